@@ -1,0 +1,1 @@
+"""Rules, the reverse sweep, the egglog engine, extraction and rule verification. Private."""

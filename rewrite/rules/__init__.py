@@ -1,0 +1,9 @@
+"""The built-in rules. Importing this package declares them all."""
+
+import importlib
+import pkgutil
+
+import gradsmith.symbolic.spellings  # noqa: F401  (rules are written in NumPy)
+
+for _module in pkgutil.iter_modules(__path__):
+    importlib.import_module(f"{__name__}.{_module.name}")

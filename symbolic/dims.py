@@ -1,0 +1,120 @@
+"""Dimensions: ints, or SymPy expressions over named sizes and run-time integers.
+
+A named size is bound by the shapes of a call's arguments. A run-time integer is a symbol that
+stands for a scalar node, its *definer*. SymPy is imported only when one of them is made.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterable, Iterator
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+if TYPE_CHECKING:
+    from gradsmith.symbolic.node import Node
+
+Dim: TypeAlias = Any  # an int or a sympy.Expr, and SymPy has no types to offer
+Shape: TypeAlias = tuple[Dim, ...]
+
+
+def is_expression(value: object) -> bool:
+    """Whether `value` is a SymPy expression, decided without importing SymPy."""
+    return hasattr(type(value), "free_symbols")
+
+
+def is_static(shape: Iterable[Dim]) -> bool:
+    return all(type(dim) is int for dim in shape)
+
+
+def named_size(name: str) -> Dim:
+    import sympy
+
+    return sympy.Symbol(name, integer=True, nonnegative=True)
+
+
+@functools.cache
+def _run_time_symbol() -> Any:
+    import sympy
+
+    return type("RunTimeSize", (sympy.Dummy,), {"__slots__": ("definer",)})
+
+
+def run_time_size(definer: Node) -> Dim:
+    """The symbol for the value of `definer`, an int64 scalar that is never negative."""
+    if definer.symbol is None:
+        definer.symbol = _run_time_symbol()("size", integer=True, nonnegative=True)
+        definer.symbol.definer = definer
+    return definer.symbol
+
+
+def symbols_of(dim: Dim) -> list[Any]:
+    """The symbols in `dim`, in an order that is the same on every run."""
+    if type(dim) is int:
+        return []
+    return sorted(dim.free_symbols, key=lambda s: (s.name, getattr(s, "dummy_index", 0)))
+
+
+def canonical(dim: Dim) -> Dim:
+    """`dim` in the one form that equal dimensions share, an int where it is one."""
+    if not is_expression(dim):
+        return int(dim)
+    dim = dim.expand()
+    return int(dim) if dim.is_Integer else dim
+
+
+def dim_max(a: Dim, b: Dim) -> Dim:
+    if is_static((a, b)):
+        return max(a, b)
+    import sympy
+
+    return canonical(sympy.Max(a, b))
+
+
+def dim_min(a: Dim, b: Dim) -> Dim:
+    if is_static((a, b)):
+        return min(a, b)
+    import sympy
+
+    return canonical(sympy.Min(a, b))
+
+
+def product(shape: Iterable[Dim]) -> Dim:
+    total: Dim = 1
+    for dim in shape:
+        total = total * dim
+    return canonical(total)
+
+
+def may_equal(a: Dim, b: Dim) -> bool:
+    """False only where the two differ whatever their symbols hold."""
+    difference = canonical(a - b)
+    return type(difference) is not int or difference == 0
+
+
+def expressions_in(value: object) -> Iterator[Dim]:
+    """The symbolic dimensions inside nested tuples, such as a type or an attribute."""
+    if isinstance(value, tuple):
+        for item in value:
+            if type(item) is not int:
+                yield from expressions_in(item)
+    elif is_expression(value):
+        yield value
+
+
+def map_expressions(change: Callable[[Dim], Dim], value: Any) -> Any:
+    """`value` with `change` applied to each symbolic dimension inside it."""
+    if isinstance(value, tuple):
+        items = [map_expressions(change, item) for item in value]
+        return value._make(items) if hasattr(value, "_make") else type(value)(items)
+    return canonical(change(value)) if is_expression(value) else value
+
+
+def definers_in(value: object) -> tuple[Node, ...]:
+    """The nodes behind the run-time integers inside `value`."""
+    found = (
+        symbol.definer
+        for dim in expressions_in(value)
+        for symbol in symbols_of(dim)
+        if hasattr(symbol, "definer")
+    )
+    return tuple(dict.fromkeys(found))

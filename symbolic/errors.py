@@ -1,0 +1,58 @@
+"""The errors that gradsmith raises, each pointing at the user's own line."""
+
+from __future__ import annotations
+
+import sys
+from types import FrameType
+from typing import Any, NamedTuple
+
+_LIBRARIES = frozenset({"gradsmith", "numpy", "scipy", "sympy", "contextlib", "functools"})
+
+
+class Location(NamedTuple):
+    file: str
+    line: int
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.line}"
+
+
+def user_location() -> Location | None:
+    """The innermost line on the stack that belongs to the user."""
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None:
+        if str(frame.f_globals.get("__name__")).partition(".")[0] not in _LIBRARIES:
+            return Location(frame.f_code.co_filename, frame.f_lineno)
+        frame = frame.f_back
+    return None
+
+
+class GradsmithError(Exception):
+    """The base of every error that gradsmith raises."""
+
+    def __init__(self, message: str, location: Location | None = None) -> None:
+        super().__init__(message)
+        self.message = message
+        self.location = location or user_location()
+
+    def __str__(self) -> str:
+        return f"{self.message} (at {self.location})" if self.location else self.message
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.message, self.location)
+
+
+class TraceError(GradsmithError):
+    """Code that cannot be traced."""
+
+
+class ShapeError(GradsmithError, ValueError):
+    """Shapes that do not fit."""
+
+
+class MissingGradientError(GradsmithError):
+    """A gradient must pass through an op that has no VJP rule."""
+
+
+class LimitError(GradsmithError):
+    """A documented size limit is passed."""

@@ -1,0 +1,60 @@
+"""A plain interpreter for graphs: it folds constants, checks rules and is the back ends' oracle."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from gradsmith.symbolic.dims import map_expressions
+from gradsmith.symbolic.errors import TraceError
+from gradsmith.symbolic.graph import Body, topological_order
+from gradsmith.symbolic.node import Node
+from gradsmith.symbolic.types import TensorType
+
+
+def evaluate(
+    outputs: Sequence[Node],
+    inputs: Mapping[Node, Any] | None = None,
+    sizes: Mapping[Any, int] | None = None,
+    *,
+    by_reference: bool = False,
+) -> list[Any]:
+    """The values of `outputs`, given those of the inputs and of the named sizes.
+
+    Results may be views of the inputs. `by_reference` computes a composite by its reference
+    function where it has one, so that the result does not depend on its rules.
+    """
+    values = dict(inputs or {})
+
+    def resolve(dim: Any) -> Any:
+        known = {s: int(values[s.definer]) for s in dim.free_symbols if hasattr(s, "definer")}
+        return dim.xreplace({**(sizes or {}), **known})
+
+    def as_function(body: Body) -> Any:
+        return lambda *arguments: evaluate(
+            body.outputs,
+            dict(zip(body.parameters, arguments, strict=True)),
+            sizes,
+            by_reference=by_reference,
+        )
+
+    for node in topological_order(outputs, stop=values):
+        if node in values:
+            continue
+        operands = [values[operand] for operand in node.operands]
+        function = (by_reference and node.op.reference) or node.op.function
+        if function is not None:
+            attrs = {
+                name: as_function(value) if isinstance(value, Body) else value
+                for name, value in map_expressions(resolve, node.attrs)
+            }
+            value = function(*operands, **attrs)
+        elif node.op.decompositions:
+            expansion = node.op.decompositions[0].expand(node)
+            (value,) = evaluate([expansion], values, sizes, by_reference=by_reference)
+        else:
+            raise TraceError(f"{node.op.name} has no value here: it is an input or has no kernel")
+        if isinstance(node.type, TensorType) and getattr(value, "dtype", None) != node.type.dtype:
+            value = node.type.dtype.type(value)
+        values[node] = value
+    return [values[node] for node in outputs]

@@ -1,0 +1,141 @@
+"""The kind of op that works number by number, and those of them that the engine itself needs."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from gradsmith.symbolic.node import Op
+from gradsmith.symbolic.ops.shape import broadcast_shapes, broadcast_to, cast_to
+from gradsmith.symbolic.registry import spells
+from gradsmith.symbolic.tensor import Tensor, apply, as_tensor, is_python_number
+from gradsmith.symbolic.types import TensorType
+
+# From the operands' dtypes (`int`, `float` or `complex` for Python numbers) to the dtypes that
+# they are cast to, and then the result's.
+Resolver = Callable[..., tuple[np.dtype[Any], ...]]
+_WEAK = {"i": int, "f": float, "c": complex}
+
+
+def promoted(*dtypes: Any) -> np.dtype[Any]:
+    """NumPy's common dtype, where `int`, `float` and `complex` stand for weak Python numbers."""
+    return np.result_type(*[dtype(0) if isinstance(dtype, type) else dtype for dtype in dtypes])
+
+
+def to_common(*dtypes: Any) -> tuple[np.dtype[Any], ...]:
+    return (promoted(*dtypes),) * (len(dtypes) + 1)
+
+
+def to_float(*dtypes: Any) -> tuple[np.dtype[Any], ...]:
+    return (promoted(*dtypes, float),) * (len(dtypes) + 1)
+
+
+def promotion_dtype(value: Any) -> Any:
+    """The dtype with which `value`, a tensor or a Python number, takes part in promotion."""
+    dtype = value.dtype if isinstance(value, Tensor) else np.dtype(type(value))
+    return _WEAK.get(dtype.kind, dtype) if is_python_number(value) else dtype
+
+
+class Elementwise(Op):
+    """An op whose operands and result have one shape. Calling it adds the casts and broadcasts.
+
+    `formula(sympy, *operands, **attrs)` is its mathematics, which verification and display use.
+    `resolve` picks the dtypes; by default a ufunc kernel does, and other ops work in floats.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        kernel: str | Callable[..., Any] | None = None,
+        formula: Callable[..., Any] | None = None,
+        *,
+        resolve: Resolver | None = None,
+        **options: Any,
+    ) -> None:
+        super().__init__(name, self._infer, kernel, **options)
+        self.formula = formula
+        self._resolve = resolve
+        self._resolved = functools.cache(self._resolve_dtypes)
+
+    def resolve(self, *dtypes: Any) -> tuple[np.dtype[Any], ...]:
+        # `float` equals float64 as a key, so the weak operands are named apart.
+        return self._resolved(dtypes, tuple([isinstance(dtype, type) for dtype in dtypes]))
+
+    def _resolve_dtypes(self, dtypes: tuple[Any, ...], weak: Any) -> tuple[np.dtype[Any], ...]:
+        if self._resolve is None and isinstance(self.function, np.ufunc):
+            if all(weak):
+                dtypes = tuple(map(np.dtype, dtypes))
+            return self.function.resolve_dtypes((*dtypes, None))
+        return (self._resolve or to_float)(*dtypes)
+
+    def _infer(self, *operands: TensorType, **_: Any) -> TensorType:
+        return operands[0].with_dtype(self.resolve(*[x.dtype for x in operands])[-1])
+
+    def __call__(self, *operands: Any, **attrs: Any) -> Tensor:
+        # Python numbers are cast directly, so that one out of range raises as it does in NumPy.
+        values = [x if type(x) in (bool, int, float) else as_tensor(x) for x in operands]
+        dtypes = self.resolve(*map(promotion_dtype, values))
+        tensors = [cast_to(x, dtype) for x, dtype in zip(values, dtypes, strict=False)]
+        shape = broadcast_shapes(*[x._type.shape for x in tensors])
+        return apply(self, [broadcast_to(x, shape) for x in tensors], attrs)
+
+
+def ufunc_op(kernel: str, formula: Callable[..., Any] | None = None, **options: Any) -> Elementwise:
+    """The op for a NumPy or SciPy ufunc, registered as that ufunc's spelling."""
+    op = Elementwise(kernel.rpartition(".")[2], kernel, formula, **options)
+    spells(kernel)(lambda *operands: op(*operands))
+    return op
+
+
+add = ufunc_op("numpy.add", lambda s, x, y: x + y)
+subtract = ufunc_op("numpy.subtract", lambda s, x, y: x - y)
+multiply = ufunc_op("numpy.multiply", lambda s, x, y: x * y)
+divide = ufunc_op("numpy.divide", lambda s, x, y: x / y)
+negative = ufunc_op("numpy.negative", lambda s, x: -x)
+square = ufunc_op("numpy.square", lambda s, x: x**2)
+conjugate = ufunc_op("numpy.conjugate", lambda s, x: s.conjugate(x))
+maximum = ufunc_op("numpy.maximum", lambda s, x, y: s.Max(x, y))
+minimum = ufunc_op("numpy.minimum", lambda s, x, y: s.Min(x, y))
+floor_divide = ufunc_op("numpy.floor_divide", lambda s, x, y: s.floor(x / y))
+less = ufunc_op("numpy.less", lambda s, x, y: s.Lt(x, y))
+less_equal = ufunc_op("numpy.less_equal", lambda s, x, y: s.Le(x, y))
+greater = ufunc_op("numpy.greater", lambda s, x, y: s.Gt(x, y))
+greater_equal = ufunc_op("numpy.greater_equal", lambda s, x, y: s.Ge(x, y))
+equal = ufunc_op("numpy.equal", lambda s, x, y: s.Eq(x, y))
+not_equal = ufunc_op("numpy.not_equal", lambda s, x, y: s.Ne(x, y))
+logical_and = ufunc_op("numpy.logical_and", lambda s, x, y: s.And(x, y))
+logical_or = ufunc_op("numpy.logical_or", lambda s, x, y: s.Or(x, y))
+logical_not = ufunc_op("numpy.logical_not", lambda s, x: s.Not(x))
+
+where = Elementwise(
+    "where",
+    "numpy.where",
+    lambda s, condition, x, y: s.Piecewise((x, condition), (y, True)),
+    resolve=lambda condition, x, y: (np.dtype(bool), *to_common(x, y)),
+)
+real = Elementwise(
+    "real", "numpy.real", lambda s, z: s.re(z), resolve=lambda z: (np.dtype(z), np.finfo(z).dtype)
+)
+
+# The reverse sweep's own sum. Unlike a user's `add`, it may be regrouped.
+accumulate = Elementwise("accumulate", "numpy.add", lambda s, x, y: x + y)
+
+
+def zero_wins_multiply(x: Any, y: Any, *, masks: tuple[bool, bool]) -> Any:
+    discarded = (masks[0] & (x == 0)) | (masks[1] & (y == 0))
+    return np.multiply(x, y, out=np.zeros_like(x), where=~discarded)[()]
+
+
+def zero_wins_divide(x: Any, y: Any) -> Any:
+    return np.divide(x, y, out=np.zeros_like(x), where=x != 0)[()]
+
+
+# Arithmetic on a cotangent whose zeros mark discarded values: such a zero times or over anything,
+# NaN included, is zero. `masks` says which operands are such cotangents.
+masked_multiply = Elementwise(
+    "masked_multiply", zero_wins_multiply, lambda s, x, y, masks: x * y, resolve=to_common
+)
+masked_divide = Elementwise("masked_divide", zero_wins_divide, lambda s, x, y: x / y)

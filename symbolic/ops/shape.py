@@ -1,0 +1,191 @@
+"""Ops that move, repeat or relabel numbers without arithmetic."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from gradsmith.symbolic.dims import Dim, Shape, canonical, may_equal, product
+from gradsmith.symbolic.errors import ShapeError
+from gradsmith.symbolic.leaves import constant, constant_node, fill_value, filled_node, known_zeros
+from gradsmith.symbolic.node import Op
+from gradsmith.symbolic.tensor import Tensor, as_tensor
+from gradsmith.symbolic.types import TensorType
+
+Axes = tuple[int, ...]
+
+# A join of more operands is built as a tree, which bounds the arity of e-nodes.
+_WIDEST_JOIN = 32
+
+
+def _reshaped(x: TensorType, *, shape: Shape) -> TensorType:
+    if not may_equal(x.size, product(shape)):
+        raise ShapeError(f"cannot reshape an array of shape {x.shape} into {shape}")
+    return x.with_shape(shape)
+
+
+def _broadcast(x: TensorType, *, axes: Axes, shape: Shape) -> TensorType:
+    if without(shape, axes) != x.shape:
+        raise ShapeError(f"cannot broadcast shape {x.shape} along {axes} to {shape}")
+    return x.with_shape(shape)
+
+
+def _joined(*parts: TensorType, axis: int) -> TensorType:
+    length = canonical(sum(part.shape[axis] for part in parts))
+    return parts[0].with_shape(replaced(parts[0].shape, axis, length))
+
+
+def checked_shape(x: Any, *, shape: Shape) -> Any:
+    if x.shape != shape:
+        raise ShapeError(f"an array of shape {x.shape} met one of shape {shape}")
+    return x
+
+
+def as_diagonal(x: Any) -> Any:
+    result = np.zeros(x.shape + x.shape[-1:], x.dtype)
+    np.einsum("...ii->...i", result)[...] = x
+    return result
+
+
+stop_gradient = Op("stop_gradient", lambda x: x, lambda x: x)
+cast = Op("cast", lambda x, *, dtype: x.with_dtype(dtype), lambda x, *, dtype: x.astype(dtype))
+reshape = Op("reshape", _reshaped, lambda x, *, shape: np.reshape(x, shape))
+transpose = Op(
+    "transpose",
+    lambda x, *, axes: x.with_shape(x.shape[axis] for axis in axes),
+    lambda x, *, axes: np.transpose(x, axes),
+)
+# `axes` are the result's new axes, so this is the transpose of a sum over the same `axes`.
+broadcast = Op(
+    "broadcast",
+    _broadcast,
+    lambda x, *, axes, shape: np.broadcast_to(np.expand_dims(x, axes), shape),
+)
+# Sizes that can be compared only at run time are made equal, or refused, by this op.
+require_shape = Op("require_shape", lambda x, *, shape: x.with_shape(shape), checked_shape)
+concatenate = Op("concatenate", _joined, lambda *parts, axis: np.concatenate(parts, axis))
+# Both work on the last two axes, which have one length.
+diagonal = Op("diagonal", lambda x: x.with_shape(x.shape[:-1]), lambda x: np.diagonal(x, 0, -2, -1))
+embed_diagonal = Op("embed_diagonal", lambda x: x.with_shape(x.shape + x.shape[-1:]), as_diagonal)
+arange = Op(
+    "arange",
+    lambda *, length: TensorType((length,), np.dtype(np.int64)),
+    lambda *, length: np.arange(length, dtype=np.int64),
+)
+
+
+def without(items: Sequence[Any], axes: Sequence[int]) -> tuple[Any, ...]:
+    return tuple(item for axis, item in enumerate(items) if axis not in axes)
+
+
+def replaced(items: Sequence[Any], axis: int, item: Any) -> tuple[Any, ...]:
+    return (*items[:axis], item, *items[axis + 1 :])
+
+
+def inverse(permutation: Sequence[int]) -> Axes:
+    return tuple(sorted(range(len(permutation)), key=permutation.__getitem__))
+
+
+# The functions below give `x` itself where there is nothing to do, and never a view of it.
+
+
+def filled(value: Any, like: TensorType) -> Tensor:
+    return Tensor(filled_node(value, *like))
+
+
+def zero_cotangent(like: TensorType) -> Tensor:
+    return Tensor(known_zeros.node(type=like))
+
+
+def cast_to(x: Any, dtype: Any) -> Tensor:
+    dtype = np.dtype(dtype)
+    if type(x) in (bool, int, float):
+        return Tensor(constant_node(x, dtype))
+    x = as_tensor(x)
+    if x.dtype == dtype:
+        return x
+    node = x._node
+    if node.op is constant and (node.type.dtype.kind != "c" or dtype.kind == "c"):
+        value = fill_value(node)
+        if value is not None:
+            return filled(value.astype(dtype), x._type.with_dtype(dtype))
+    return cast(x, dtype=dtype)
+
+
+def reshape_to(x: Tensor, shape: Sequence[Dim]) -> Tensor:
+    shape = tuple(shape)
+    return x if x._type.shape == shape else reshape(x, shape=shape)
+
+
+def permute(x: Tensor, axes: Sequence[int]) -> Tensor:
+    axes = tuple(axes)
+    return x if axes == tuple(range(len(axes))) else transpose(x, axes=axes)
+
+
+def spread(x: Tensor, axes: Sequence[int], shape: Sequence[Dim]) -> Tensor:
+    """`x` repeated along the new `axes` of `shape`."""
+    if not axes:
+        return x
+    value = fill_value(x._node)
+    if value is not None:
+        return filled(value, x._type.with_shape(shape))
+    return broadcast(x, axes=tuple(sorted(axes)), shape=tuple(shape))
+
+
+def conform(x: Tensor, shape: Sequence[Dim]) -> Tensor:
+    """`x` with exactly this shape, checked at run time where it cannot be checked now."""
+    shape = tuple(shape)
+    have = x._type.shape
+    if have == shape:
+        return x
+    if len(have) != len(shape) or not all(map(may_equal, have, shape)):
+        raise ShapeError(f"expected shape {shape}, not {have}")
+    return require_shape(x, shape=shape)
+
+
+def common_dim(dims: Sequence[Dim]) -> Dim | None:
+    """The one length that all of `dims` must have, or None if they cannot agree."""
+    chosen = next((dim for dim in dims if type(dim) is int), dims[0])
+    return chosen if all(dim == chosen or may_equal(dim, chosen) for dim in dims) else None
+
+
+def broadcast_shapes(*shapes: Shape) -> Shape:
+    """NumPy's broadcast of the shapes. A size not known while tracing never counts as 1."""
+    if all(shape in (shapes[0], ()) for shape in shapes):
+        return shapes[0]
+    result = []
+    for axis in range(-max(map(len, shapes)), 0):
+        dims = [shape[axis] for shape in shapes if len(shape) >= -axis and shape[axis] != 1]
+        result.append(common_dim(dims or [1]))
+    if None in result:
+        listed = " ".join(map(str, shapes))
+        raise ShapeError(f"operands could not be broadcast together with shapes {listed}")
+    return tuple(result)
+
+
+def broadcast_to(x: Tensor, shape: Sequence[Dim]) -> Tensor:
+    shape = tuple(shape)
+    have = x._type.shape
+    if have == shape:
+        return x
+    added = len(shape) - len(have)
+    if added < 0 or not all(h == 1 or may_equal(h, s) for h, s in zip(have[::-1], shape[::-1])):  # noqa: B905
+        raise ShapeError(f"cannot broadcast shape {have} to {shape}")
+    ones = [axis for axis, dim in enumerate(have) if dim == 1 and shape[axis + added] != 1]
+    axes = [*range(added), *(axis + added for axis in ones)]
+    return spread(conform(reshape_to(x, without(have, ones)), without(shape, axes)), axes, shape)
+
+
+def join(parts: Sequence[Tensor], axis: int) -> Tensor:
+    """The parts, of one dtype and rank, one after another along a non-negative `axis`."""
+    shapes = [part._type.shape for part in parts]
+    common = [common_dim(dims) for dims in zip(*shapes, strict=False)]
+    if len(set(map(len, shapes))) > 1 or None in without(common, [axis]):
+        raise ShapeError(f"cannot join shapes {' '.join(map(str, shapes))} along axis {axis}")
+    parts = [conform(part, replaced(common, axis, part._type.shape[axis])) for part in parts]
+    while len(parts) > 1:
+        groups = [parts[i : i + _WIDEST_JOIN] for i in range(0, len(parts), _WIDEST_JOIN)]
+        parts = [concatenate(*group, axis=axis) if group[1:] else group[0] for group in groups]
+    return parts[0]

@@ -1,0 +1,148 @@
+"""Which function stands in for each NumPy or SciPy call on tensors.
+
+Calls are registered by dotted name, so that naming one of SciPy's does not import SciPy.
+"""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+
+from gradsmith.symbolic.errors import TraceError
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+SPELLINGS: dict[str, Callable[..., Any]] = {}
+METHODS: dict[str, Callable[..., Any]] = {}
+PROPERTIES: dict[str, Callable[..., Any]] = {}
+UFUNC_METHODS: dict[str, Callable[..., Any]] = {}  # "reduce" and its kin; they take the ufunc first
+
+_by_object: dict[Any, str] = {}
+_unresolved: dict[str, list[str]] = {}  # module name -> names waiting for its import
+
+
+def spells(*names: str, method: str | None = None) -> Callable[[Function], Function]:
+    """Register the function as the traced form of the named calls, and of an ndarray method.
+
+    It takes the arguments that it supports; any other is refused. An `out=` that it does not
+    take is handled for it.
+    """
+
+    def register(function: Function) -> Function:
+        for name in names:
+            SPELLINGS[name] = function
+            parts = name.split(".")
+            module = ".".join(parts[:2]) if len(parts) > 2 else parts[0]
+            _unresolved.setdefault(module, []).append(name)
+        if method:
+            METHODS[method] = function
+        return function
+
+    return register
+
+
+def spells_property(name: str) -> Callable[[Function], Function]:
+    """Register the function as an ndarray attribute such as `T`."""
+
+    def register(function: Function) -> Function:
+        PROPERTIES[name] = function
+        return function
+
+    return register
+
+
+def name_of(function: Any) -> str | None:
+    """The name under which a library function is registered, if it is."""
+    for module in [module for module in list(_unresolved) if module in sys.modules]:
+        for name in _unresolved.get(module, ()):
+            path = name[len(module) + 1 :].split(".")
+            # A name may be missing from this version of the library.
+            found = functools.reduce(lambda at, p: getattr(at, p, None), path, sys.modules[module])
+            if found is not None:
+                _by_object.setdefault(found, name)
+        _unresolved.pop(module, None)
+    try:
+        return _by_object.get(function)
+    except TypeError:
+        return None
+
+
+_signature = functools.cache(inspect.signature)
+
+
+def _call(name: str, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    signature = _signature(function)
+    out = None if "out" in signature.parameters else kwargs.pop("out", None)
+    try:
+        result = function(*args, **kwargs)
+    except TypeError:
+        try:
+            signature.bind(*args, **kwargs)
+        except TypeError as error:
+            raise TraceError(f"{name} cannot be traced with these arguments: {error}") from None
+        raise
+    if out is None:
+        return result
+    from gradsmith.symbolic.views import write_out
+
+    return write_out(result, out)
+
+
+def _unsupported(name: str, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    """Run a call on constants for real; refuse it on anything traced."""
+    from gradsmith.symbolic.tensor import Tensor
+    from gradsmith.symbolic.trees import flatten_tree
+
+    leaves, structure = flatten_tree((tuple(args), dict(kwargs)))
+    if any(isinstance(leaf, Tensor) and not leaf._node.is_constant for leaf in leaves):
+        raise TraceError(
+            f"{name} is not supported on traced values; write it with supported calls, or wrap "
+            "it with gs.define_op"
+        )
+    arrays = [np.asarray(leaf) if isinstance(leaf, Tensor) else leaf for leaf in leaves]
+    for leaf, array in zip(leaves, arrays, strict=True):
+        if leaf is not array:
+            array.flags.writeable = False  # a write to this copy would be lost in silence
+    args, kwargs = structure.build(arrays)
+    return function(*args, **kwargs)
+
+
+def call_function(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    name = name_of(function)
+    if name is None:
+        shown = f"{getattr(function, '__module__', None) or 'ufunc'}.{function.__name__}"
+        return _unsupported(shown, function, args, kwargs)
+    return _call(name, SPELLINGS[name], *args, **kwargs)
+
+
+def call_ufunc(
+    ufunc: np.ufunc, method: str, inputs: Sequence[Any], kwargs: Mapping[str, Any]
+) -> Any:
+    if method == "__call__":
+        return call_function(ufunc, inputs, kwargs)
+    name = f"{ufunc.__name__}.{method}"
+    if method not in UFUNC_METHODS or name_of(ufunc) is None:
+        return _unsupported(name, getattr(ufunc, method), inputs, kwargs)
+    return _call(name, UFUNC_METHODS[method], ufunc, *inputs, **kwargs)
+
+
+def attribute(tensor: Any, name: str) -> Any:
+    if name in PROPERTIES:
+        return PROPERTIES[name](tensor)
+    if name in METHODS:
+        return functools.partial(_call, f"ndarray.{name}", METHODS[name], tensor)
+    if not name.startswith("_") and hasattr(np.ndarray, name):
+        raise _MissingAttributeError(
+            f"ndarray.{name} is not supported on traced values; write it with supported calls, "
+            "or wrap it with gs.define_op"
+        )
+    raise AttributeError(f"'Tensor' object has no attribute {name!r}")
+
+
+class _MissingAttributeError(TraceError, AttributeError):
+    """Also an AttributeError, so that `hasattr` answers."""

@@ -1,0 +1,343 @@
+"""`Tensor`: the mutable handle on a node that user code computes with."""
+
+from __future__ import annotations
+
+import enum
+import operator
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Protocol
+
+import numpy as np
+
+from gradsmith.symbolic import registry
+from gradsmith.symbolic.dims import (
+    Dim,
+    Shape,
+    canonical,
+    definers_in,
+    is_expression,
+    is_static,
+    named_size,
+    product,
+)
+from gradsmith.symbolic.errors import TraceError, user_location
+from gradsmith.symbolic.evaluate import evaluate
+from gradsmith.symbolic.leaves import constant_node, dim_of, new_serial, node_of
+from gradsmith.symbolic.node import Node, Op, make_node
+from gradsmith.symbolic.scope import Storage, current_scope
+from gradsmith.symbolic.types import TensorType, TupleType
+
+if TYPE_CHECKING:
+    _operator: Any
+
+get = Op(
+    "get", lambda results, *, item: results.items[item], lambda results, *, item: results[item]
+)
+
+
+class Form(enum.IntEnum):
+    """What the real value is. The three promote differently, and only an array is mutable."""
+
+    PYTHON = 0  # a Python number: weak, as in NEP 50
+    SCALAR = 1  # a NumPy scalar
+    ARRAY = 2
+
+
+class View(Protocol):
+    """How a tensor shows part or all of another's memory."""
+
+    def read(self, base: Tensor) -> Tensor: ...
+
+    def write(self, base: Tensor, value: Tensor) -> Tensor:
+        """The base's new contents once the view holds `value`."""
+
+    def lay_out(self, base: np.ndarray[Any, Any]) -> np.ndarray[Any, Any] | None:
+        """The same view of a real array, to learn its strides; None if sizes are not known."""
+
+
+class Tensor:
+    """A symbolic array. NumPy's functions and operators work on it and build a graph."""
+
+    __slots__ = ("__weakref__", "_form", "_seen", "_storage", "_type", "_views")
+    __array_priority__ = 1000
+    __pandas_priority__ = 5000
+    # Identity, so that tensors can sit in sets such as `no_grad_set` although `==` is elementwise.
+    __hash__ = object.__hash__
+
+    def __init__(self, node: Node, form: Form | None = None, *, row_major: bool = True) -> None:
+        self._type: Any = node.type
+        is_array = bool(getattr(node.type, "shape", True))
+        self._form = Form.ARRAY if is_array else Form.SCALAR if form is None else form
+        self._storage = Storage(node, row_major=row_major)
+        self._views: tuple[View, ...] = ()
+        self._seen: tuple[Node, Storage] | None = None
+
+    @property
+    def _node(self) -> Node:
+        """The value that the tensor holds now."""
+        storage = self._storage
+        if not self._views:
+            return storage.read()
+        if self._seen is not None and storage.spoilt_at is None:
+            base, seen = self._seen
+            if base is storage.node and (seen.writer is None or seen.writer.is_open):
+                return seen.read()
+        value = Tensor(storage.read())
+        for view in self._views:
+            value = view.read(value)
+        self._seen = (storage.node, value._storage)
+        return value._node
+
+    @property
+    def _row_major(self) -> bool:
+        """Whether strides surely fall from the first axis to the last."""
+        if not isinstance(self._type, TensorType) or self._type.ndim < 2:
+            return True
+        return self._storage.row_major and not any(
+            getattr(view, "permutes", False) for view in self._views
+        )
+
+    def _view(self, view: View) -> Tensor:
+        """A tensor on the same memory."""
+        result = Tensor(view.read(self)._node, Form.ARRAY)
+        result._seen = (self._storage.node, result._storage)
+        result._storage, result._views = self._storage, (*self._views, view)
+        return result
+
+    def _store(self, value: Tensor) -> None:
+        """Replace the whole contents by `value`, which has this tensor's type."""
+        bases = [Tensor(self._storage.read())] if self._views else []
+        for view in self._views[:-1]:
+            bases.append(view.read(bases[-1]))
+        for view, base in zip(reversed(self._views), reversed(bases), strict=True):
+            value = view.write(base, value)
+        self._storage.write(value._node)
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self._type.dtype
+
+    @property
+    def ndim(self) -> int:
+        return self._type.ndim
+
+    @property
+    def shape(self) -> tuple[Any, ...]:
+        """Ints, SymPy expressions for named sizes, and tensors for sizes that depend on data."""
+        shape = self._type.shape
+        return shape if is_static(shape) else tuple(map(self._shown, shape))
+
+    @property
+    def size(self) -> Any:
+        return self._shown(product(self._type.shape))
+
+    def _shown(self, dim: Dim) -> Any:
+        if not definers_in(dim):
+            return dim
+        _ = self._node  # the scope must see where the size comes from
+        return Tensor(node_of(dim), Form.PYTHON)
+
+    @property
+    def stop_gradient(self) -> bool:
+        """Whether no gradient can flow into this tensor."""
+        return self._node.stopped
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
+        return registry.call_ufunc(ufunc, method, inputs, kwargs)
+
+    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        return registry.call_function(function, args, kwargs)
+
+    def __getattr__(self, name: str) -> Any:
+        return registry.attribute(self, name)
+
+    def __getitem__(self, key: Any) -> Tensor:
+        return registry.call_function(operator.getitem, (self, key), {})
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        registry.call_function(operator.setitem, (self, key, value), {})
+
+    def __len__(self) -> int:
+        if not self.ndim:
+            raise TypeError("len() of unsized object")
+        if type(self._type.shape[0]) is not int:
+            raise TraceError("len() needs a length known while tracing; use .shape[0]")
+        return self._type.shape[0]
+
+    def __iter__(self) -> Iterator[Tensor]:
+        if not self.ndim:
+            raise TypeError("iteration over a 0-d array")
+        return (self[i] for i in range(len(self)))
+
+    def _concrete(self, use: str, way_out: str) -> np.ndarray[Any, Any]:
+        """The value itself, which only a constant has while tracing."""
+        node = self._node
+        if not node.is_constant:
+            raise TraceError(f"{use} needs the value of a traced {self._type}; {way_out}")
+        return np.array(evaluate([node])[0])
+
+    def __bool__(self) -> bool:
+        return bool(self._concrete("`if` or bool()", "use gs.cond, gs.while_loop or np.where"))
+
+    def __float__(self) -> float:
+        return float(self._concrete("float()", "use NumPy's functions on it instead"))
+
+    def __complex__(self) -> complex:
+        return complex(self._concrete("complex()", "use .astype(complex)"))
+
+    def __int__(self) -> int:
+        return int(self._concrete("int()", "use .astype(int)"))
+
+    def __index__(self) -> int:
+        if self.ndim or self.dtype.kind not in "iu":
+            raise TypeError("only integer scalar arrays can be converted to a scalar index")
+        return operator.index(self._concrete("use as a Python int", "pass a Python int"))
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray[Any, Any]:
+        way_out = "use np.stack to join traced values, and gs.define_op to wrap foreign code"
+        return np.asarray(self._concrete("conversion to a NumPy array", way_out), dtype)
+
+    def __copy__(self) -> Tensor:
+        return snapshot(self)
+
+    def __deepcopy__(self, memo: Any) -> Tensor:
+        return snapshot(self)
+
+    def __reduce__(self) -> Any:
+        raise TraceError("a traced value cannot be pickled; pickle the compiled function")
+
+    def __repr__(self) -> str:
+        node = self._storage.node
+        name = node.attrs.name if node.op.name == "variable" else node.op.name
+        return f"<Tensor {'view of ' if self._views else ''}{name}: {self._type}>"
+
+    if TYPE_CHECKING:  # the operators are set below
+        __add__ = __sub__ = __mul__ = __truediv__ = __floordiv__ = __mod__ = __pow__ = _operator
+        __radd__ = __rsub__ = __rmul__ = __rtruediv__ = __rpow__ = __matmul__ = _operator
+        __lt__ = __le__ = __gt__ = __ge__ = __and__ = __or__ = __xor__ = __rmatmul__ = _operator
+        __neg__ = __abs__ = __invert__ = _operator
+
+
+def _operate(ufunc: np.ufunc, mode: str, *operands: Any) -> Any:
+    """A Python operator. Unlike its ufunc, it keeps Python numbers weak."""
+    if mode == "in place" and operands[0]._form is Form.ARRAY:
+        return registry.call_function(ufunc, operands, {"out": operands[0]})
+    if operands[-1] is None or isinstance(operands[-1], str):
+        return NotImplemented
+    if mode == "reflected":
+        operands = operands[::-1]
+    if not all(map(is_python_number, operands)):
+        return registry.call_function(ufunc, operands, {})
+    numbers = [as_tensor(operand) for operand in operands]
+    if not ufunc.__name__.startswith("bitwise"):  # Python's bools count as ints
+        numbers = [x.astype(np.int64) if x.dtype == bool else x for x in numbers]
+    if ufunc is np.power and type(operands[1]) is int and operands[1] < 0:
+        numbers[0] = numbers[0] * 1.0
+    result = registry.call_function(ufunc, numbers, {})
+    for item in result if isinstance(result, tuple) else (result,):
+        item._form = Form.PYTHON
+    return result
+
+
+def is_python_number(value: Any) -> bool:
+    if isinstance(value, Tensor):
+        return value._form is Form.PYTHON
+    return type(value) in (bool, int, float, complex) or is_expression(value)
+
+
+def _define_operators() -> None:
+    def method(ufunc: np.ufunc, mode: str) -> Callable[..., Any]:
+        return lambda *operands: _operate(ufunc, mode, *operands)
+
+    arithmetic = {
+        "add": np.add, "sub": np.subtract, "mul": np.multiply, "truediv": np.divide,
+        "floordiv": np.floor_divide, "mod": np.remainder, "pow": np.power, "matmul": np.matmul,
+        "and": np.bitwise_and, "or": np.bitwise_or, "xor": np.bitwise_xor,
+        "lshift": np.left_shift, "rshift": np.right_shift, "divmod": np.divmod,
+    }  # fmt: skip
+    others = {
+        "lt": np.less, "le": np.less_equal, "gt": np.greater, "ge": np.greater_equal,
+        "eq": np.equal, "ne": np.not_equal, "neg": np.negative, "pos": np.positive,
+        "abs": np.absolute, "invert": np.invert,
+    }  # fmt: skip
+    for name, ufunc in (arithmetic | others).items():
+        setattr(Tensor, f"__{name}__", method(ufunc, "plain"))
+    for name, ufunc in arithmetic.items():
+        setattr(Tensor, f"__r{name}__", method(ufunc, "reflected"))
+        setattr(Tensor, f"__i{name}__", method(ufunc, "in place"))
+
+
+_define_operators()
+
+
+def contains_tensor(value: Any) -> bool:
+    """Whether `value` is a tensor, or nested lists and tuples that hold one."""
+    if isinstance(value, list | tuple):
+        return any(map(contains_tensor, value))
+    return isinstance(value, Tensor)
+
+
+def as_tensor(value: Any) -> Tensor:
+    """`value` itself if it is a tensor; else a new tensor, stacking nested sequences."""
+    if isinstance(value, Tensor):
+        return value
+    if type(value) in (bool, int, float, complex):
+        huge = type(value) is int and not -(2**63) <= value < 2**63
+        return Tensor(constant_node(float(value) if huge else value), Form.PYTHON)
+    if is_expression(value):
+        return Tensor(node_of(as_dim(value)), Form.PYTHON)
+    if contains_tensor(value):
+        return np.stack([as_tensor(item) for item in value])  # type: ignore[return-value]
+    if isinstance(value, np.ndarray):
+        return Tensor(constant_node(value), Form.ARRAY, row_major=value.flags.c_contiguous)
+    return Tensor(constant_node(value))
+
+
+def as_dim(value: Any) -> Dim:
+    """A size as users give it (an int, a name, a SymPy expression or a traced int) as a `Dim`."""
+    if isinstance(value, str):
+        return named_size(value)
+    if is_expression(value):
+        named = [symbol for symbol in value.free_symbols if not hasattr(symbol, "definer")]
+        return canonical(value.xreplace({symbol: named_size(symbol.name) for symbol in named}))
+    if isinstance(value, Tensor) and not value._node.is_constant:
+        if value.ndim or value.dtype.kind not in "iu":
+            raise TypeError(f"a size must be an integer, not {value._type}")
+        return dim_of(value.astype(np.int64, copy=False)._node)
+    return operator.index(value)
+
+
+def as_shape(value: Any) -> Shape:
+    is_sequence = isinstance(value, list | tuple) or getattr(value, "ndim", 0) == 1
+    return tuple(map(as_dim, value)) if is_sequence else (as_dim(value),)
+
+
+def new_tensor(node: Node, form: Form | None = None, *, row_major: bool = True) -> Tensor:
+    """A tensor for a value just computed. In a symbolic graph it equals no other tensor."""
+    if current_scope() is None and node.operands and not node.is_constant:
+        node = make_node(node.op, node.operands, node.attrs, node.type, new_serial())
+    if node.origin is None:
+        node.origin = user_location()
+    return Tensor(node, form, row_major=row_major)
+
+
+def apply(op: Op, operands: Sequence[Tensor], attrs: Mapping[str, Any]) -> Any:
+    """The result of an op on tensors of exactly the types that it takes."""
+    node = op.node(*[operand._node for operand in operands], **attrs)
+    row_major = all(operand._row_major for operand in operands)
+    if isinstance(node.type, TupleType):
+        node.origin = node.origin or user_location()
+        items = range(len(node.type.items))
+        return tuple(new_tensor(get.node(node, item=i), row_major=row_major) for i in items)
+    return new_tensor(node, row_major=row_major)
+
+
+identity = Op("identity", lambda x: x, lambda x: x)
+
+
+def snapshot(x: Tensor, form: Form | None = None) -> Tensor:
+    """A new row-major tensor with the value that `x` has now."""
+    node = x._node
+    if current_scope() is None and not node.is_constant:
+        node = new_tensor(identity.node(node))._node
+    return Tensor(node, x._form if form is None else form)

@@ -1,0 +1,100 @@
+"""Nested tuples, lists, dicts, named tuples and dataclasses, as leaves and a structure."""
+
+from __future__ import annotations
+
+import collections
+import dataclasses
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
+
+_MAPPINGS = (dict, collections.OrderedDict)
+
+
+class Structure(NamedTuple):
+    """A tree without its leaves. `kind` is None for a leaf."""
+
+    kind: Any
+    keys: tuple[Any, ...]
+    children: tuple[Structure, ...]
+
+    def build(self, leaves: Iterable[Any]) -> Any:
+        """The tree with these leaves."""
+        return self._build(iter(leaves))
+
+    def _build(self, leaves: Iterator[Any]) -> Any:
+        if self.kind is None:
+            return next(leaves)
+        items = [child._build(leaves) for child in self.children]
+        if self.kind in (tuple, list):
+            return self.kind(items)
+        if self.kind in _MAPPINGS:
+            return self.kind(zip(self.keys, items, strict=True))
+        if issubclass(self.kind, tuple):
+            return self.kind._make(items)
+        # Not through __init__: a __post_init__ must not run again, least of all on a gradient.
+        instance = object.__new__(self.kind)
+        for key, item in zip(self.keys, items, strict=True):
+            object.__setattr__(instance, key, item)
+        return instance
+
+    def paths(self) -> list[tuple[Any, ...]]:
+        """For each leaf, the keys and positions that lead to it."""
+        if self.kind is None:
+            return [()]
+        keys = self.keys or range(len(self.children))
+        return [
+            (key, *path)
+            for key, child in zip(keys, self.children, strict=True)
+            for path in child.paths()
+        ]
+
+
+LEAF = Structure(None, (), ())
+
+
+def flatten_tree(tree: Any) -> tuple[list[Any], Structure]:
+    """The leaves of `tree` in order, and its structure. None is a leaf."""
+    leaves: list[Any] = []
+    return leaves, _flatten(tree, leaves)
+
+
+def _flatten(tree: Any, leaves: list[Any]) -> Structure:
+    kind = type(tree)
+    keys: tuple[Any, ...]
+    if kind in (tuple, list):
+        keys, items = (), tree
+    elif kind in _MAPPINGS:
+        keys, items = tuple(tree), tree.values()
+    elif isinstance(tree, tuple) and hasattr(tree, "_fields"):
+        keys, items = tree._fields, tree
+    elif hasattr(kind, "__dataclass_fields__"):
+        fields = [field.name for field in dataclasses.fields(tree) if hasattr(tree, field.name)]
+        keys = tuple(dict.fromkeys([*fields, *getattr(tree, "__dict__", ())]))
+        items = [getattr(tree, key) for key in keys]
+    else:
+        leaves.append(tree)
+        return LEAF
+    return Structure(kind, keys, tuple([_flatten(item, leaves) for item in items]))
+
+
+def leaves_like(structure: Structure, tree: Any) -> list[Any] | None:
+    """The leaves of `tree` in the order of `structure`, or None if it is built differently.
+
+    Dicts match whatever the order of their keys, and a list matches a tuple.
+    """
+    if structure.kind is None:
+        return [tree] if flatten_tree(tree)[1] == LEAF else None
+    if structure.kind in _MAPPINGS:
+        if not isinstance(tree, dict) or set(tree) != set(structure.keys):
+            return None
+        items = [tree[key] for key in structure.keys]
+    elif issubclass(structure.kind, tuple | list):
+        if not isinstance(tree, tuple | list) or len(tree) != len(structure.children):
+            return None
+        items = list(tree)
+    elif type(tree) is structure.kind:
+        items = [getattr(tree, key) for key in structure.keys]
+    else:
+        return None
+    found = [leaves_like(*pair) for pair in zip(structure.children, items, strict=True)]
+    return None if any(f is None for f in found) else [x for f in found for x in f or ()]

@@ -1,0 +1,173 @@
+"""NumPy's aliasing: which results share memory with their operand, and writes through them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gradsmith.symbolic.dims import Dim, Shape, expressions_in, is_static
+from gradsmith.symbolic.errors import ShapeError, TraceError
+from gradsmith.symbolic.ops.indexing import Key, assign_out_, index, numpy_key, selected, whole
+from gradsmith.symbolic.ops.shape import (
+    Axes,
+    broadcast_to,
+    cast_to,
+    inverse,
+    permute,
+    reshape_to,
+)
+from gradsmith.symbolic.tensor import Form, Tensor, as_tensor, snapshot
+from gradsmith.symbolic.types import TensorType
+
+Array = np.ndarray[Any, Any]
+
+
+class IndexView(NamedTuple):
+    key: Key
+    indices: tuple[Tensor, ...]  # scalars
+
+    def read(self, base: Tensor) -> Tensor:
+        return index(base, *self.indices, key=self.key)
+
+    def write(self, base: Tensor, value: Tensor) -> Tensor:
+        return assign_out_(base, value, *self.indices, key=self.key)
+
+    def lay_out(self, base: Array) -> Array | None:
+        if any(True for _ in expressions_in(self.key)) or not base.size:
+            return None
+        return base[(*numpy_key(self.key, [0] * len(self.indices)), ...)]
+
+
+class TransposeView(NamedTuple):
+    axes: Axes
+    permutes: bool = True
+
+    def read(self, base: Tensor) -> Tensor:
+        return permute(base, self.axes)
+
+    def write(self, base: Tensor, value: Tensor) -> Tensor:
+        return permute(value, inverse(self.axes))
+
+    def lay_out(self, base: Array) -> Array | None:
+        return base.transpose(self.axes)
+
+
+class ReshapeView(NamedTuple):
+    shape: Shape
+
+    def read(self, base: Tensor) -> Tensor:
+        return reshape_to(base, self.shape)
+
+    def write(self, base: Tensor, value: Tensor) -> Tensor:
+        return reshape_to(value, base._type.shape)
+
+    def lay_out(self, base: Array) -> Array | None:
+        return base.reshape(self.shape, copy=False) if is_static(self.shape) else None
+
+
+class ReadOnlyView(NamedTuple):
+    """Any function of the base that NumPy gives as a read-only view, such as `broadcast_to`."""
+
+    read: Any
+    permutes: bool = True
+
+    def write(self, base: Tensor, value: Tensor) -> Tensor:
+        raise ValueError("assignment destination is read-only")
+
+    def lay_out(self, base: Array) -> Array | None:
+        return None
+
+
+def view_of(x: Tensor, view: Any) -> Tensor:
+    """A view of an array; of a scalar, which has no memory to share, a new array."""
+    return (x if x._form is Form.ARRAY else snapshot(x, Form.ARRAY))._view(view)
+
+
+def transposed(x: Tensor, axes: Sequence[int]) -> Tensor:
+    axes = tuple(axes)
+    return view_of(x, TransposeView(axes, permutes=axes != tuple(range(len(axes)))))
+
+
+def reshaped(x: Tensor, shape: Sequence[Dim], *, only_if_contiguous: bool = False) -> Tensor:
+    """`x` in C order with a new shape: a view where NumPy gives one, else a copy.
+
+    `only_if_contiguous` is the stricter test that `ravel` makes.
+    """
+    view = ReshapeView(tuple(shape))
+    same_axes = [d for d in x._type.shape if d != 1] == [d for d in view.shape if d != 1]
+    contiguous = _dense(x) and all(isinstance(step, ReshapeView) for step in x._views)
+    if contiguous or (same_axes and not only_if_contiguous):
+        return view_of(x, view)
+    result = snapshot(view.read(x), Form.ARRAY)
+    layout = _layout(x)
+    if layout is None or not is_static(view.shape):
+        result._storage.share_with(x._storage)
+        return result
+    try:
+        view.lay_out(layout)
+    except ValueError:
+        return result
+    return result if only_if_contiguous and not layout.flags.c_contiguous else view_of(x, view)
+
+
+def _dense(x: Tensor) -> bool:
+    return x._storage.row_major or x._storage.node.type.ndim < 2
+
+
+def _layout(x: Tensor) -> Array | None:
+    """An array with the strides that `x` has, and no memory behind it: it must never be read."""
+    shape = x._storage.node.type.shape
+    if not _dense(x) or not is_static(shape):
+        return None
+    strides = [int(np.prod(shape[axis + 1 :])) for axis in range(len(shape))]
+    layout: Array | None = np.lib.stride_tricks.as_strided(np.empty(1, np.int8), shape, strides)
+    for view in x._views:
+        layout = None if layout is None else view.lay_out(layout)
+    return layout
+
+
+def fit(value: Any, slot: TensorType) -> Tensor:
+    """`value` cast and broadcast as an assignment to a slot of this type does."""
+    value = cast_to(value, slot.dtype)
+    shape = value._type.shape
+    extra = max(len(shape) - slot.ndim, 0)
+    if all(dim == 1 for dim in shape[:extra]):
+        value = reshape_to(value, shape[extra:])
+    return broadcast_to(value, slot.shape)
+
+
+def write(destination: Tensor, value: Any, key: Key | None = None, *indices: Tensor) -> None:
+    """Overwrite the part of `destination` that `key` selects, by default all of it."""
+    key = whole(destination._type.shape) if key is None else key
+    value = fit(value, selected(destination._type, *[i._type for i in indices], key=key))
+    node = value._node
+    # `a[i] += v` ends by assigning the view `a[i]` to itself.
+    target = (destination._node, *[i._node for i in indices])
+    is_own_part = node.op is index and node.operands == target and node.attrs.key == key
+    if not (is_own_part and all(i.ndim == 0 for i in indices)):
+        destination._store(assign_out_(destination, value, *indices, key=key))
+
+
+def write_out(result: Any, out: Any) -> Any:
+    """Store a call's result in its `out=` argument, with NumPy's checks."""
+    if isinstance(result, tuple):
+        return tuple(r if o is None else write_out(r, o) for r, o in zip(result, out, strict=True))
+    out = out[0] if isinstance(out, tuple) else out
+    result = as_tensor(result)
+    if not isinstance(out, Tensor):
+        raise TraceError(
+            "a traced value cannot be written into a plain NumPy array; make the array inside "
+            "the traced function, for example with np.zeros_like"
+        )
+    if out._form is not Form.ARRAY:
+        raise TypeError("return arrays must be of ArrayType")
+    if not np.can_cast(result.dtype, out.dtype, "same_kind"):
+        raise TypeError(
+            f"Cannot cast output from {result.dtype!r} to {out.dtype!r} with casting rule 'same_kind'"
+        )
+    if result.ndim > out.ndim:
+        raise ShapeError(f"an output of shape {out._type.shape} cannot hold {result._type.shape}")
+    write(out, result)
+    return out
