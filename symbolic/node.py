@@ -27,6 +27,9 @@ class Op:
     value. A kernel is a dotted name such as "numpy.exp", or a function that uses only `np`,
     `scipy` and other such functions, since back ends copy its source. An op without a kernel is
     a composite: its decomposition rule defines it, and `reference` is plain NumPy to check that by.
+
+    `batches` says that when all operands get one more leading axis, and any `axis` or `axes`
+    attribute moves along, the op works on each slice apart. `vmap` then applies it once.
     """
 
     def __init__(
@@ -38,6 +41,8 @@ class Op:
         differentiable: bool = True,
         reference: Callable[..., Any] | None = None,
         built_in: bool = True,
+        batches: bool = False,
+        foldable: bool = True,
     ) -> None:
         self.name = name
         self.infer = infer
@@ -45,6 +50,8 @@ class Op:
         self.differentiable = differentiable
         self.reference = reference
         self.built_in = built_in
+        self.batches = batches
+        self.foldable = foldable and built_in  # may be computed early when its operands are known
         # Filled by the rule decorators. They live here so that they die with a user's op.
         self.vjp_rule: Any = None
         self.decompositions: list[Any] = []
@@ -124,7 +131,7 @@ class Node:
         symbolic = bool(attrs) and any(True for _ in expressions_in(attrs))
         self.inputs = operands + definers_in(attrs) if symbolic else operands
         is_input = op.built_in and op.name in ("variable", "parameter")
-        self.is_constant: bool = not (is_input or symbolic) and all(
+        self.is_constant: bool = op.foldable and not (is_input or symbolic) and all(
             operand.is_constant for operand in operands
         )
         if not carries_gradient(result) or (op.built_in and op.name == "stop_gradient"):
