@@ -1,0 +1,94 @@
+"""Copying the source of our own functions into generated modules, which cannot import us."""
+
+from __future__ import annotations
+
+import ast
+import builtins
+import functools
+import linecache
+import sys
+import types
+from collections.abc import Mapping
+from typing import Any
+
+_Definition = ast.FunctionDef | ast.Lambda | ast.ClassDef
+
+
+@functools.cache
+def _definitions_in(file: str) -> list[_Definition]:
+    tree = ast.parse("".join(linecache.getlines(file)))
+    found = [node for node in ast.walk(tree) if isinstance(node, _Definition)]
+    for node in found:
+        if isinstance(node, ast.FunctionDef):
+            node.returns = None
+            for argument in ast.walk(node.args):
+                if isinstance(argument, ast.arg):
+                    argument.annotation = None
+    return found
+
+
+def _is_source_of(node: _Definition, code: types.CodeType) -> bool:
+    if isinstance(node, ast.FunctionDef):
+        return node.name == code.co_name and node.lineno == code.co_firstlineno
+    if not isinstance(node, ast.Lambda) or node.lineno != code.co_firstlineno:
+        return False
+    body = node.body
+    return (body.lineno, body.end_lineno, body.col_offset, body.end_col_offset) in set(
+        code.co_positions()
+    )
+
+
+@functools.cache
+def definition_of(value: Any) -> str | None:
+    """The source of a plain function or class, without annotations; None if it cannot be had."""
+    if isinstance(value, type):
+        nodes = _definitions_in(getattr(sys.modules[value.__module__], "__file__", ""))
+        found = [n for n in nodes if isinstance(n, ast.ClassDef) and n.name == value.__name__]
+        if not found or found[0].decorator_list:
+            return None
+        return ast.unparse(_WithoutTypes().visit(ast.parse(ast.unparse(found[0]))))
+    if isinstance(value, types.FunctionType):
+        nodes = _definitions_in(value.__code__.co_filename)
+        node = next((n for n in nodes if _is_source_of(n, value.__code__)), None)
+        if isinstance(node, ast.Lambda):
+            return f"def kernel({ast.unparse(node.args)}):\n    return {ast.unparse(node.body)}"
+        return node and ast.unparse(_WithoutTypes().visit(ast.parse(ast.unparse(node))))
+    return None
+
+
+class _WithoutTypes(ast.NodeTransformer):
+    def visit_AnnAssign(self, node: ast.AnnAssign) -> ast.AST:
+        node.annotation = ast.Name("object")
+        return node
+
+
+@functools.cache
+def outer_values(value: Any) -> dict[str, Any]:
+    """What the names that a function or class takes from outside itself stand for."""
+    nodes = list(ast.walk(ast.parse(definition_of(value) or "")))
+    names = [node for node in nodes if isinstance(node, ast.Name)]
+    own = {node.id for node in names if not isinstance(node.ctx, ast.Load)}
+    own |= {node.arg for node in nodes if isinstance(node, ast.arg)}
+    own |= {node.name for node in nodes[2:] if isinstance(node, ast.FunctionDef)}
+    own |= {n.asname or n.name.partition(".")[0] for n in nodes if isinstance(n, ast.alias)}
+    outside = {**vars(builtins), **vars(sys.modules[value.__module__])}
+    if getattr(value, "__closure__", None):
+        cells = zip(value.__code__.co_freevars, value.__closure__, strict=True)
+        outside.update({name: cell.cell_contents for name, cell in cells})
+    return {n.id: outside[n.id] for n in names if n.id not in own and n.id in outside}
+
+
+def renamed(definition: str, name: str, names: Mapping[str, str]) -> str:
+    """The definition under another name, with other text for the names that it uses."""
+    return _renamed(definition, name, tuple(names.items()))
+
+
+@functools.lru_cache(maxsize=1024)
+def _renamed(definition: str, name: str, pairs: tuple[tuple[str, str], ...]) -> str:
+    tree: Any = ast.parse(definition)
+    tree.body[0].name = name
+    names = dict(pairs)
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Name):
+            node.id = names.get(node.id, node.id)
+    return ast.unparse(tree)
