@@ -17,16 +17,18 @@ from gradsmith.rewrite.tuples import pack
 from gradsmith.symbolic.errors import GradsmithError, ShapeError, TraceError
 from gradsmith.symbolic.graph import substitute, topological_order
 from gradsmith.symbolic.leaves import constant, fill_value, variable
-from gradsmith.symbolic.node import Node, Op
+from gradsmith.symbolic.node import Node, Op, make_node
 from gradsmith.symbolic.ops.shape import broadcast_to, cast_to
 from gradsmith.symbolic.scope import Scope
 from gradsmith.symbolic.tensor import Tensor, as_tensor
 from gradsmith.symbolic.types import TensorType, Type
 
 Function = Callable[..., Any]
+Discards = bool | Callable[[Node], bool]
 BUILT_IN_RULES: dict[str, Rule] = {}
 
 
+@functools.lru_cache(maxsize=4096)
 def hole(position: int, kind: Type) -> Node:
     """The placeholder for a rule's operand."""
     return variable.node(name=f"x{position}", type=kind, stopped=False, serial=-1 - position)
@@ -36,10 +38,10 @@ def hole_position(node: Node) -> int | None:
     return -1 - node.attrs.serial if node.op is variable and node.attrs.serial < 0 else None
 
 
-def on_holes(node: Node) -> Node:
-    """The same op on holes, without its label."""
-    holes = [hole(i, operand.type) for i, operand in enumerate(node.operands)]
-    return node.op.node(*holes, **dict(node.attrs))
+def on_holes(node: Node, label: int = 0) -> Node:
+    """The same op on holes. Nodes are hash-consed, so this stands for a node's signature."""
+    holes = tuple([hole(i, operand.type) for i, operand in enumerate(node.operands)])
+    return make_node(node.op, holes, node.attrs, node.type, label)
 
 
 class Example:
@@ -108,10 +110,10 @@ class VjpRule(Rule):
     operands may have no effect on the result, so zeros in their cotangents mark discarded values.
     """
 
-    def __init__(self, function: Function, op: Op, discards: bool, examples: Sequence[Example]):
+    def __init__(self, function: Function, op: Op, discards: Discards, examples: Sequence[Example]):
         super().__init__(function, "vjp", examples)
         self._op = op
-        self._discards = discards
+        self._discards = discards if callable(discards) else lambda _: discards
         self._takes_request = "request" in inspect.signature(function).parameters and op.built_in
 
 
@@ -184,6 +186,7 @@ class Identity(Rule):
     def __init__(self, function: Function, kind: str, reorders: bool, examples: Sequence[Example]):
         super().__init__(function, kind, examples)
         self._reorders = reorders
+        self._compiled: Any = None  # the engine's form of the patterns
 
     def _sides(self, holes: Sequence[Node]) -> tuple[list[Node], Tensor]:
         sides = self._function(*map(Tensor, holes))
@@ -252,7 +255,7 @@ def _same_constants(left: Node, pattern: Node) -> bool:
 
 
 def vjp_rule(
-    op: Op, *, discards: bool = False, examples: Sequence[Example] = ()
+    op: Op, *, discards: Discards = False, examples: Sequence[Example] = ()
 ) -> Callable[[Function], VjpRule]:
     """Declare the VJP of `op`. An op that is not elementwise needs `examples` to be verified on."""
 

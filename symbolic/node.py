@@ -131,8 +131,10 @@ class Node:
         symbolic = bool(attrs) and any(True for _ in expressions_in(attrs))
         self.inputs = operands + definers_in(attrs) if symbolic else operands
         is_input = op.built_in and op.name in ("variable", "parameter")
-        self.is_constant: bool = op.foldable and not (is_input or symbolic) and all(
-            operand.is_constant for operand in operands
+        self.is_constant: bool = (
+            op.foldable
+            and not (is_input or symbolic)
+            and all(operand.is_constant for operand in operands)
         )
         if not carries_gradient(result) or (op.built_in and op.name == "stop_gradient"):
             self.stopped = True

@@ -28,7 +28,7 @@ from gradsmith.symbolic.scope import Storage, current_scope
 from gradsmith.symbolic.types import TensorType, TupleType
 
 if TYPE_CHECKING:
-    _operator: Any
+    _operator: Any = None
 
 get = Op(
     "get", lambda results, *, item: results.items[item], lambda results, *, item: results[item]

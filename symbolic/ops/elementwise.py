@@ -123,6 +123,8 @@ real = Elementwise(
 # The reverse sweep's own sum. Unlike a user's `add`, it may be regrouped.
 accumulate = Elementwise("accumulate", "numpy.add", lambda s, x, y: x + y)
 
+COMMUTATIVE = (add, multiply, accumulate)
+
 
 def zero_wins_multiply(x: Any, y: Any, *, masks: tuple[bool, bool]) -> Any:
     discarded = (masks[0] & (x == 0)) | (masks[1] & (y == 0))

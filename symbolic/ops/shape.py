@@ -50,6 +50,10 @@ def as_diagonal(x: Any) -> Any:
 
 
 stop_gradient = Op("stop_gradient", lambda x: x, lambda x: x)
+# Stands on a tensor that a gradient is taken for, or stopped at, while that gradient is built.
+boundary = Op(
+    "boundary", lambda x, *, number, stops: x, lambda x, *, number, stops: x, foldable=False
+)
 cast = Op("cast", lambda x, *, dtype: x.with_dtype(dtype), lambda x, *, dtype: x.astype(dtype))
 reshape = Op("reshape", _reshaped, lambda x, *, shape: np.reshape(x, shape))
 transpose = Op(

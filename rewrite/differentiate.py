@@ -1,0 +1,77 @@
+"""One order of differentiation: stabilise, decompose, sweep, and apply the VJP rules."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import gradsmith.rewrite.rules  # noqa: F401  (declares the built-in rules)
+from gradsmith.rewrite.session import current_session
+from gradsmith.rewrite.stages import stabilise, with_vjp_rules
+from gradsmith.rewrite.sweep import Cotangent, apply_vjp_rules, sweep
+from gradsmith.symbolic.graph import topological_order, transform
+from gradsmith.symbolic.leaves import variable
+from gradsmith.symbolic.node import Node
+from gradsmith.symbolic.ops.elementwise import accumulate, conjugate
+from gradsmith.symbolic.ops.shape import boundary
+
+
+def _conjugated(node: Node) -> Node:
+    """Rules take plain transposes; users get the direction of steepest ascent."""
+    return conjugate.node(node) if node.type.dtype.kind == "c" else node
+
+
+def _identity_of(node: Node) -> object:
+    # A labelled node stays the user's tensor when the graph above it is rewritten.
+    return node.label or node
+
+
+def backpropagate(
+    targets: Sequence[Node],
+    seeds: Sequence[Node],
+    sources: Sequence[Node],
+    *,
+    stops: Sequence[Node] = (),
+    also: Sequence[Node] = (),
+    masked_seeds: bool = False,
+) -> tuple[list[Node], list[Node | None]]:
+    """The stabilised (*targets, *also), and the cotangent of each source or None.
+
+    No gradient passes `stops`. `masked_seeds` says that zeros in the seeds discard their targets.
+    """
+    with current_session() as session, session.stage("differentiate"):
+        stopped = {_identity_of(node) for node in stops}
+        named = {_identity_of(node): i for i, node in enumerate([*sources, *stops])}
+
+        def fence(node: Node) -> Node:
+            """No rule matches across a boundary, so the tensor behind it survives rewriting."""
+            key = _identity_of(node)
+            if key not in named or (node.op is variable and key not in stopped):
+                return node
+            return boundary.node(node, number=named[key], stops=key in stopped)
+
+        values = transform([*targets, *also], fence)
+        if session.optimize != "none":
+            with session.stage("stabilise"):
+                values = stabilise(values)
+            session.stabilised = True
+        values = with_vjp_rules(values)
+        order = topological_order(values)
+        stand_ins = [
+            (named[node] if node.op is variable else node.attrs.number, node)
+            for node in order
+            if (node.op is boundary and not node.attrs.stops)
+            or (node.op is variable and node in named and node not in stopped)
+        ]
+        given = [Cotangent(_conjugated(seed), masked_seeds) for seed in seeds]
+        found = sweep(zip(values, given, strict=False), [node for _, node in stand_ins])
+        totals: dict[int, Node] = {}
+        for (number, _), cotangent in zip(stand_ins, found, strict=True):
+            if cotangent is not None:
+                term = _conjugated(cotangent.node)
+                totals[number] = accumulate.node(totals[number], term) if number in totals else term
+        results = transform(
+            apply_vjp_rules([*values, *totals.values()]),
+            lambda node: node.operands[0] if node.op is boundary else node,
+        )
+        totals = dict(zip(totals, results[len(values) :], strict=True))
+        return results[: len(values)], [totals.get(named[_identity_of(node)]) for node in sources]

@@ -1,0 +1,267 @@
+"""Choosing one e-node for each class, so that the joint cost of the outputs is small.
+
+A shared class is paid for once. The search starts from the graph as written and takes only steps
+that lower the exact cost, so the result is never worse than that.
+"""
+
+from __future__ import annotations
+
+import copy
+import heapq
+import math
+from collections.abc import Callable, Iterable, Sequence
+
+from gradsmith.rewrite.egraph import EGraph, ENode
+from gradsmith.symbolic.node import Node
+
+Cost = Callable[[Node], float]  # of a signature; infinite for what may not be extracted
+
+_MOST_ROUNDS = 8
+_EVICTIONS = 12  # how many of the dearest shared classes to try doing without
+_NOTICEABLE = 0.004  # of the total cost
+
+
+class UnextractableError(Exception):
+    """A root needs a class that holds only forbidden e-nodes."""
+
+    def __init__(self, signature: Node, origin: Node | None) -> None:
+        self.signature, self.origin = signature, origin
+
+
+class Problem:
+    """An e-graph's allowed e-nodes, numbered, with integer costs."""
+
+    def __init__(self, egraph: EGraph, cost: Cost) -> None:
+        self.egraph = egraph
+        self.enodes: list[ENode] = []
+        self.owner: list[int] = []
+        self.cost: list[int] = []
+        self.children: list[tuple[int, ...]] = []  # each once
+        self.members: list[list[int]] = [[] for _ in egraph.classes]
+        self.parents: list[list[int]] = [[] for _ in egraph.classes]
+        self.written: list[int | None] = [None] * len(egraph.classes)
+        prices: dict[Node, float] = {}
+        for number, members in enumerate(egraph.classes):
+            written = egraph.written[number]
+            twins = set()
+            for enode in [written, *members] if written else members:
+                if enode.signature not in prices:
+                    prices[enode.signature] = cost(enode.signature)
+                children = tuple(sorted(set(enode.children)))
+                # Of e-nodes with one cost and the same children, such as a + b and b + a, one will do.
+                key = (prices[enode.signature], children)
+                if key[0] == math.inf or number in children or key in twins:
+                    continue
+                twins.add(key)
+                if enode is written:
+                    self.written[number] = len(self.enodes)
+                for child in children:
+                    self.parents[child].append(len(self.enodes))
+                self.members[number].append(len(self.enodes))
+                self.enodes.append(enode)
+                self.owner.append(number)
+                self.cost.append(round(key[0]))
+                self.children.append(children)
+
+    def settle(
+        self,
+        choice: list[int],
+        fixed: dict[int, float],
+        share: Sequence[int] | None = None,
+        *,
+        prefer_written: bool = False,
+        banned: int = -1,
+    ) -> dict[int, float]:
+        """Choose, cheapest first and without cycles, for each class that `fixed` gives no price.
+
+        A class costs its users its own price over its `share`. Gives the prices, in the order found.
+        """
+        prices = dict(fixed)
+        missing = [len(children) for children in self.children]
+        total = [float(cost) for cost in self.cost]
+        queue: list[tuple[bool, float, int]] = []
+
+        def offer(enode: int) -> None:
+            owner = self.owner[enode]
+            if owner not in prices and owner != banned:
+                is_second = prefer_written and self.written[owner] not in (None, enode)
+                heapq.heappush(queue, (is_second, total[enode], enode))
+
+        def announce(number: int) -> None:
+            part = prices[number] / (share[number] if share else 1)
+            for parent in self.parents[number]:
+                total[parent] = min(total[parent] + part, 1e300)
+                missing[parent] -= 1
+                if not missing[parent]:
+                    offer(parent)
+
+        for enode, count in enumerate(missing):
+            if not count:
+                offer(enode)
+        for number in fixed:
+            announce(number)
+        while queue:
+            _, price, enode = heapq.heappop(queue)
+            if self.owner[enode] not in prices:
+                choice[self.owner[enode]] = enode
+                prices[self.owner[enode]] = price
+                announce(self.owner[enode])
+        return prices
+
+    def as_written(self) -> list[int]:
+        """The graph as written, with the cheapest stand-in for each node that is forbidden."""
+        choice = [-1] * len(self.members)
+        self.settle(choice, {}, prefer_written=True)
+        if any(choice[root] < 0 for root in self.egraph.roots):
+            loaded = {number: node for node, number in self.egraph.class_of.items()}
+            stuck = [n for n, members in enumerate(self.egraph.classes) if choice[n] < 0]
+            culprit = next((n for n in reversed(stuck) if not self.members[n]), stuck[0])
+            raise UnextractableError(self.egraph.classes[culprit][0].signature, loaded.get(culprit))
+        return choice
+
+    def enodes_of(self, choice: Sequence[int]) -> list[ENode | None]:
+        return [self.enodes[enode] if enode >= 0 else None for enode in choice]
+
+
+class Selection:
+    """An acyclic choice with its exact cost, kept by counting the references to each class."""
+
+    def __init__(self, problem: Problem, choice: list[int]) -> None:
+        self.problem = problem
+        self.choice = choice
+        self.references = [0] * len(choice)
+        self.cost = self._count(problem.egraph.roots, 1)
+        self.level = [0] * len(choice)  # never lower than a chosen child's
+
+    def copy(self) -> Selection:
+        twin = copy.copy(self)
+        twin.choice, twin.references = list(self.choice), list(self.references)
+        twin.level = list(self.level)
+        return twin
+
+    def live(self) -> list[int]:
+        return self.problem.egraph.needed(self.problem.enodes_of(self.choice))
+
+    def _count(self, classes: Iterable[int], change: int) -> int:
+        """Add or drop a reference to each class; gives the cost of what came or went with it."""
+        references, choice, problem = self.references, self.choice, self.problem
+        boundary = max(change, 0)
+        cost, stack = 0, list(classes)
+        while stack:
+            number = stack.pop()
+            references[number] += change
+            if references[number] == boundary:
+                cost += problem.cost[choice[number]]
+                stack.extend(problem.children[choice[number]])
+        return cost
+
+    def _switch(self, number: int, enode: int) -> None:
+        problem, old = self.problem, self.choice[number]
+        # New references first, so that what both need is never released.
+        self.cost += problem.cost[enode] + self._count(problem.children[enode], 1)
+        self.cost -= problem.cost[old] + self._count(problem.children[old], -1)
+        self.choice[number] = enode
+
+    def _fits_below(self, number: int, enode: int) -> bool:
+        """Whether the e-node needs nothing that needs this class; if so, levels are put right."""
+        level, limit = self.level, self.level[number]
+        seen: set[int] = set()
+        stack = list(self.problem.children[enode])
+        while stack:
+            child = stack.pop()
+            if child == number:
+                return False
+            if level[child] >= limit and child not in seen:
+                seen.add(child)
+                stack.extend(self.problem.children[self.choice[child]])
+        for child in seen:
+            level[child] = limit
+        return True
+
+    def _settle_unused(self, *, live_is_free: bool, banned: int = -1) -> tuple[list[int], set[int]]:
+        """Choose afresh for the classes not in use. Gives those in use, and all that are usable."""
+        problem, live = self.problem, self.live()
+        prices: dict[int, float] = {}
+        for position, number in enumerate(live):
+            self.level[number] = position
+            enode = self.choice[number]
+            # What it would save to do without the class, if its users shared that equally.
+            inherited = sum(prices[child] for child in problem.children[enode])
+            saved = (problem.cost[enode] + inherited) / self.references[number]
+            prices[number] = 0.0 if live_is_free else saved
+        prices.pop(banned, None)
+        usable = problem.settle(self.choice, prices, banned=banned)
+        for number in usable:
+            if not self.references[number]:
+                children = problem.children[self.choice[number]]
+                self.level[number] = max([self.level[child] for child in children], default=0)
+        return live, set(usable)
+
+    def _best_switch(self, number: int, usable: set[int], *, must_change: bool = False) -> bool:
+        problem, current, before = self.problem, self.choice[number], self.cost
+        options = []
+        for enode in problem.members[number]:
+            if enode != current and usable.issuperset(problem.children[enode]):
+                self._switch(number, enode)
+                if must_change or self.cost < before:
+                    options.append((self.cost, enode))
+                self._switch(number, current)
+        for _, enode in sorted(options):
+            if self._fits_below(number, enode):
+                self._switch(number, enode)
+                return True
+        return False
+
+    def _sweep(self, live: Sequence[int], usable: set[int]) -> bool:
+        members = self.problem.members
+        changed = False
+        for number in reversed(live):
+            if self.references[number] and len(members[number]) > 1:
+                changed |= self._best_switch(number, usable)
+        return changed
+
+    def descend(self) -> Selection:
+        """Switch single classes for as long as that helps."""
+        idle = 0
+        for round_number in range(_MOST_ROUNDS):
+            changed = self._sweep(*self._settle_unused(live_is_free=round_number % 2 == 1))
+            idle = 0 if changed else idle + 1
+            if idle == 2:
+                break
+        return self
+
+    def without(self, number: int) -> Selection:
+        """A selection in which all the users of one class do without it, where they can."""
+        trial = self.copy()
+        live, usable = trial._settle_unused(live_is_free=False, banned=number)
+        for user in live:
+            if trial.references[user] and number in self.problem.children[trial.choice[user]]:
+                if not trial._best_switch(user, usable, must_change=True):
+                    return self
+        trial._sweep(live, usable)
+        return trial
+
+
+def improve(problem: Problem, start: list[int]) -> Selection:
+    """A selection that costs no more than `start`."""
+    best = Selection(problem, list(start))
+    if all(len(members) < 2 for members in problem.members):
+        return best
+    share = [max(count, 1) for count in best.references]
+    fresh = list(start)
+    problem.settle(fresh, {}, share)
+    best = min(best.descend(), Selection(problem, fresh).descend(), key=lambda s: s.cost)
+    shared = [number for number, count in enumerate(best.references) if count > 1]
+    shared.sort(key=lambda number: -problem.cost[best.choice[number]])
+    for number in shared[:_EVICTIONS]:
+        if best.references[number] and problem.cost[best.choice[number]] > _NOTICEABLE * best.cost:
+            trial = best.without(number)
+            if trial.cost < best.cost:
+                best = trial.descend()
+    return best
+
+
+def extract_as_written(egraph: EGraph, allowed: Callable[[Node], bool]) -> list[Node]:
+    """The roots as written, except that forbidden and removed nodes are replaced."""
+    problem = Problem(egraph, lambda signature: 1 if allowed(signature) else math.inf)
+    return egraph.build(problem.enodes_of(problem.as_written()))

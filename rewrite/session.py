@@ -1,0 +1,70 @@
+"""The options of one compilation, and the record of what the engine did in it."""
+
+from __future__ import annotations
+
+import contextlib
+import contextvars
+import dataclasses
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple, TypeVar
+
+Result = TypeVar("Result")
+_CURRENT: contextvars.ContextVar[Session | None] = contextvars.ContextVar("session", default=None)
+
+
+class Saturation(NamedTuple):
+    stage: str
+    sizes: list[int]  # e-nodes after loading, and after each step
+    stop_reason: str
+
+
+@dataclasses.dataclass
+class Session:
+    """`rules` are the user's; `without` names rules to leave out of the egglog program."""
+
+    optimize: str | None = None
+    rules: tuple[Any, ...] = ()
+    without: frozenset[str] = frozenset()
+    rules_fired: Counter[str] = dataclasses.field(default_factory=Counter)
+    seconds: dict[str, float] = dataclasses.field(default_factory=dict)
+    saturations: list[Saturation] = dataclasses.field(default_factory=list)
+    stabilised: bool = False
+    _memo: dict[Any, Any] = dataclasses.field(default_factory=dict, repr=False)
+    _tokens: list[Any] = dataclasses.field(default_factory=list, repr=False)
+    _stages: list[str] = dataclasses.field(default_factory=list, repr=False)
+
+    def __enter__(self) -> Session:
+        self._tokens.append(_CURRENT.set(self))
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        _CURRENT.reset(self._tokens.pop())
+        if not self._tokens:
+            self._memo.clear()
+
+    def remember(self, key: Any, compute: Callable[[], Result]) -> Result:
+        """`compute()`, once for each key while the session is open."""
+        if key not in self._memo:
+            self._memo[key] = compute()
+        return self._memo[key]
+
+    @contextlib.contextmanager
+    def stage(self, name: str) -> Iterator[None]:
+        """Count the time inside towards this stage, and not towards the one around it."""
+        start = time.perf_counter()
+        self._stages.append(name)
+        try:
+            yield
+        finally:
+            elapsed = time.perf_counter() - start
+            self._stages.pop()
+            self.seconds[name] = self.seconds.get(name, 0.0) + elapsed
+            for outer in self._stages[-1:]:
+                self.seconds[outer] = self.seconds.get(outer, 0.0) - elapsed
+
+
+def current_session() -> Session:
+    """The open session, or a new one with the default options."""
+    return _CURRENT.get() or Session()

@@ -1,0 +1,87 @@
+"""The rewriting stages that keep a graph as written except where a rule must or should apply."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+
+from gradsmith.rewrite.engine import saturate
+from gradsmith.rewrite.extract import UnextractableError, extract_as_written
+from gradsmith.rewrite.folding import fold
+from gradsmith.rewrite.rule import BUILT_IN_RULES, Decomposition, Identity, Rule, pattern_nodes
+from gradsmith.rewrite.session import current_session
+from gradsmith.symbolic.errors import TraceError
+from gradsmith.symbolic.graph import Body, map_bodies, topological_order, transform
+from gradsmith.symbolic.leaves import variable
+from gradsmith.symbolic.node import Node, Op
+
+Pass = Callable[[Sequence[Node]], list[Node]]
+
+
+def in_bodies(outputs: Sequence[Node], run: Pass) -> list[Node]:
+    """`outputs` with `run` applied to the outputs of each body that its nodes hold."""
+
+    def change(body: Body) -> Body:
+        return current_session().remember((run, body), lambda: body.with_outputs(run(body.outputs)))
+
+    return transform(outputs, lambda node: map_bodies(node, change))
+
+
+def identities(kind: str) -> list[Identity]:
+    return [r for r in BUILT_IN_RULES.values() if isinstance(r, Identity) and r.kind == kind]
+
+
+def _edges(nodes: Sequence[Node]) -> set[tuple[Op, Op | None]]:
+    pairs = {(node.op, x.op) for node in nodes for x in node.operands if x.op is not variable}
+    return {*pairs, *[(node.op, None) for node in nodes if node.op is not variable]}
+
+
+@functools.cache
+def _pattern_edges(rule: Identity) -> list[set[tuple[Op, Op | None]]]:
+    return [_edges(pattern_nodes(pattern)) for pattern in rule._patterns]
+
+
+def stabilise(outputs: Sequence[Node]) -> list[Node]:
+    """`outputs` with each form that a stability rule knows replaced by the accurate one."""
+    outputs = in_bodies(transform(outputs, fold), stabilise)
+    rules = identities("stability")
+    present = _edges(topological_order(outputs))
+    if not any(edges <= present for rule in rules for edges in _pattern_edges(rule)):
+        return outputs
+    commuting = [rule for rule in identities("algebra") if rule.name == "operands_commute"]
+    egraph = saturate("stabilise", outputs, identities=[*commuting, *rules])
+    return extract_as_written(egraph, lambda _: True)
+
+
+def decompositions_of(node: Node, rules: Sequence[Decomposition]) -> list[tuple[Rule, Node]]:
+    """Those of the rules that apply to `node`, an op on holes, each with its right side."""
+    session = current_session()
+    found = [
+        (r, session.remember((r, node), functools.partial(r._right_side, node))) for r in rules
+    ]
+    return [(rule, right) for rule, right in found if right is not None]
+
+
+def no_decomposition(error: UnextractableError) -> TraceError:
+    return TraceError(f"{error.signature.op.name} has no kernel, and no decomposition rule applies")
+
+
+def decompose_where(outputs: Sequence[Node], chosen: Callable[[Op], bool]) -> list[Node]:
+    """`outputs` with the chosen ops replaced, by rules that keep their derivatives."""
+
+    def rule_for(op: Op) -> list[Decomposition]:
+        keeping = [rule for rule in op.decompositions if rule._keeps_derivatives]
+        return keeping[:1] if keeping and chosen(op) else []
+
+    if not any(rule_for(node.op) for node in topological_order(outputs)):
+        return list(outputs)
+    egraph = saturate("decompose", outputs, lambda node: decompositions_of(node, rule_for(node.op)))
+    try:
+        return extract_as_written(egraph, lambda node: not rule_for(node.op))
+    except UnextractableError as error:
+        raise no_decomposition(error) from None
+
+
+def with_vjp_rules(outputs: Sequence[Node]) -> list[Node]:
+    """`outputs` with the composites that have no VJP of their own decomposed."""
+    return decompose_where(outputs, lambda op: op.vjp_rule is None and op.differentiable)

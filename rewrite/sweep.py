@@ -1,0 +1,159 @@
+"""The reverse sweep: it prunes, adds up cotangents, and leaves `vjp` terms for rules to remove."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from gradsmith.rewrite.activity import active_nodes
+from gradsmith.rewrite.engine import saturate
+from gradsmith.rewrite.extract import UnextractableError, extract_as_written
+from gradsmith.rewrite.folding import is_known_zero
+from gradsmith.rewrite.rule import Rule, on_holes
+from gradsmith.rewrite.templates import Request, traced_vjp
+from gradsmith.symbolic.dims import definers_in
+from gradsmith.symbolic.errors import Location, MissingGradientError
+from gradsmith.symbolic.graph import Body, topological_order
+from gradsmith.symbolic.leaves import constant_node, known_zeros, new_variable
+from gradsmith.symbolic.node import Node, Op
+from gradsmith.symbolic.ops.control import scan
+from gradsmith.symbolic.ops.elementwise import accumulate
+from gradsmith.symbolic.tensor import get
+from gradsmith.symbolic.types import INT, TapeType, TupleType
+
+# The cotangent of one operand of `of`, an op on holes. It takes (*operands, result, *cotangents).
+vjp = Op("vjp", lambda *types, of, operand, request: types[operand])
+
+
+class Cotangent(NamedTuple):
+    node: Node
+    masked: bool = False  # its zeros mark discarded values
+
+
+def sweep(
+    seeds: Iterable[tuple[Node, Cotangent]], sources: Sequence[Node]
+) -> list[Cotangent | None]:
+    """The cotangent of each source, given those of some targets; None where nothing reaches it."""
+    seeds = list(seeds)
+    order = topological_order([target for target, _ in seeds])
+    active = active_nodes(order, set(sources))
+    # An empty list says that only known zeros have come.
+    arrived: dict[Node, list[Cotangent]] = {}
+    totals: dict[Node, Cotangent] = {}
+    items: dict[Node, dict[int, list[Cotangent]]] = {}
+
+    def send(node: Node, cotangent: Cotangent | None) -> None:
+        if node in active:
+            terms = arrived.setdefault(node, [])
+            if cotangent and not is_known_zero(cotangent.node):
+                terms.append(cotangent)
+
+    for target, seed in seeds:
+        send(target, seed)
+    for node in reversed(order):
+        if node not in arrived:
+            continue
+        terms = arrived.pop(node)
+        given: list[Cotangent | None]
+        if isinstance(node.type, TupleType):
+            parts = [items[node].get(i) for i in range(len(node.type.items))]
+            given = [_total(part, node) if part else None for part in parts]
+        elif node.op is get:
+            items.setdefault(node.operands[0], {}).setdefault(node.attrs.item, []).extend(terms)
+            send(node.operands[0], None)
+            continue
+        else:
+            totals[node] = _total(terms, node)
+            given = [totals[node] if terms else None]
+        if not active.isdisjoint(node.operands) and node.op.differentiable:
+            for operand, cotangent in _pull_through(node, given, active):
+                send(operand, cotangent)
+    return [totals.get(source) for source in sources]
+
+
+def _pull_through(
+    node: Node, given: Sequence[Cotangent | None], active: set[Node]
+) -> list[tuple[Node, Cotangent | None]]:
+    if not any(given):
+        return [(operand, None) for operand in node.operands]
+    if node.op.vjp_rule is None:
+        raise _missing_rule(node.op, node.origin)
+    request = Request(
+        wanted=tuple(operand in active for operand in node.operands),
+        given=tuple(g is not None for g in given),
+        masked=tuple(g is not None and g.masked for g in given),
+    )
+    masked = node.op.vjp_rule._discards(node) or all(g.masked for g in given if g)
+    signature = on_holes(node)
+    operands = (*node.operands, node, *[g.node for g in given if g])
+    sent: list[tuple[Node, Cotangent | None]] = []
+    # The traced rule says only where a gradient goes. What it is, is for egglog to fill in.
+    for position, traced in enumerate(traced_vjp(signature, request)):
+        if traced is not None:
+            term = vjp.node(*operands, of=signature, operand=position, request=request)
+            term.origin = node.origin
+            cotangent = None if is_known_zero(traced) else Cotangent(term, masked)
+            sent.append((node.operands[position], cotangent))
+    return sent
+
+
+def _missing_rule(op: Op, origin: Location | None) -> MissingGradientError:
+    return MissingGradientError(
+        f"the gradient must pass through {op.name}, which has no VJP rule; give it one with "
+        "@gs.vjp_rule, or put it behind gs.stop_gradient",
+        origin,
+    )
+
+
+def _total(terms: Sequence[Cotangent], node: Node) -> Cotangent:
+    """The sum of the cotangents of `node`, or of one of its results."""
+    if not terms:
+        return Cotangent(known_zeros.node(type=node.type), masked=True)
+    nodes = [term.node for term in terms]
+    if isinstance(nodes[0].type, TapeType) and nodes[1:]:
+        total = _sum_of_tapes(nodes, trips=get.node(node, item=0))
+    else:
+        total = functools.reduce(accumulate.node, nodes)
+    return Cotangent(total, all(term.masked for term in terms))
+
+
+def _sum_of_tapes(tapes: Sequence[Node], trips: Node) -> Node:
+    kind = tapes[0].type
+    elements = [new_variable("element", kind.element) for _ in tapes]
+    sizes = definers_in(kind)
+    total = functools.reduce(accumulate.node, elements)
+    body = Body.of([new_variable("i", INT), *elements, *sizes], [constant_node(True), total])
+    loop = scan.node(
+        trips,
+        *tapes,
+        *sizes,
+        body=body,
+        carries=0,
+        tapes=len(tapes),
+        reverse=False,
+        types=(INT, kind),
+    )
+    return get.node(loop, item=1)
+
+
+def _vjp_expansions(term: Node) -> list[tuple[Rule, Node]]:
+    if term.op is not vjp:
+        return []
+    of = term.attrs.of
+    right = traced_vjp(of, term.attrs.request)[term.attrs.operand]
+    assert right is not None
+    return [(of.op.vjp_rule, right)]
+
+
+def apply_vjp_rules(outputs: Sequence[Node]) -> list[Node]:
+    """`outputs` with each `vjp` term replaced by what egglog's rules make of it."""
+    if not any(node.op is vjp for node in topological_order(outputs)):
+        return list(outputs)
+    try:
+        return extract_as_written(
+            saturate("vjp", outputs, _vjp_expansions), lambda node: node.op is not vjp
+        )
+    except UnextractableError as error:
+        origin = error.origin and error.origin.origin
+        raise _missing_rule(error.signature.attrs.of.op, origin) from None
