@@ -1,0 +1,170 @@
+"""Kernels that factorise a matrix once and use the factors. Back ends copy their source."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+
+def lapack(name: str, *arrays: Any, **options: Any) -> Any:
+    """Call SciPy's LAPACK, on one thread unless the problem is large.
+
+    NumPy's and SciPy's wheels each bring an OpenBLAS whose idle threads spin, so a threaded call
+    to one soon after a call to the other waits milliseconds for a core.
+    """
+    import ctypes
+
+    import scipy.linalg
+
+    routine = scipy.linalg.get_lapack_funcs(name, dtype=arrays[0].dtype)
+    work = len(arrays[0]) * arrays[0].size + len(arrays[0]) * arrays[-1].size
+    if not 2_000 < work < 10**9:
+        return routine(*arrays, **options)
+    try:
+        if not vars(lapack):
+            library = ctypes.CDLL(scipy.linalg.cython_lapack.__file__)
+            vars(lapack)["library"] = library
+        set_threads = vars(lapack)["library"].scipy_openblas_set_num_threads
+        threads = vars(lapack)["library"].scipy_openblas_get_num_threads()
+    except (AttributeError, OSError):  # another BLAS, which NumPy then shares
+        threads = 1
+    if threads == 1:
+        return routine(*arrays, **options)
+    set_threads(1)
+    try:
+        return routine(*arrays, **options)
+    finally:
+        set_threads(threads)
+
+
+def each_matrix(function: Any, results: Any, a: Any, *others: Any, **options: Any) -> Any:
+    """Fill the arrays in `results` from `function` on each matrix of the stack `a`."""
+    for at in np.ndindex(a.shape[:-2]) if a.size else ():
+        found = function(a[at], *[other[at] for other in others], **options)
+        for result, value in zip(results, found if results[1:] else [found], strict=True):
+            result[at] = value
+    return results if results[1:] else results[0]
+
+
+def factorise(a: Any, *, may_use_cholesky: bool) -> Any:
+    """LU factors and pivots; or, with pivots of -1, the upper Cholesky factor at half the work."""
+    if a.ndim > 2 or not a.size:
+        results = np.empty(a.shape, a.dtype), np.empty(a.shape[:-1], np.int32)
+        return each_matrix(factorise, results, a, may_use_cholesky=may_use_cholesky)
+    is_worth_trying = may_use_cholesky and len(a) >= 48 and a.dtype.kind == "f"
+    if is_worth_trying and a[0, -1] == a[-1, 0] and (a == a.T).all():
+        upper, failed = lapack("potrf", a.T)
+        # A matrix that may be singular is left to LU, which then fails where NumPy does.
+        if not failed and (upper.diagonal() ** 2 > 1e4 * np.spacing(a.diagonal())).all():
+            return upper, np.full(len(a), -1, np.int32)
+    return lapack("getrf", a)[:2]
+
+
+def unless_singular(*values: Any) -> Any:
+    """The first value, if the last holds the factors of matrices that are not singular."""
+    if not values[-1].diagonal(0, -2, -1).all():
+        raise np.linalg.LinAlgError("Singular matrix")
+    return values[0]
+
+
+def factored_solve(factors: Any, pivots: Any, b: Any, *, transposed: bool) -> Any:
+    if factors.ndim > 2 or not b.size:
+        results = (np.empty(b.shape, b.dtype),)
+        if not b.size:
+            return results[0]
+        return each_matrix(factored_solve, results, factors, pivots, b, transposed=transposed)
+    if pivots[0] < 0:
+        return lapack("potrs", factors, b)[0]
+    # SciPy shifts the pivots in place during the call, and they may be shared or read-only.
+    return lapack("getrs", factors, pivots.copy(), b, trans=int(transposed))[0]
+
+
+def factored_inverse(factors: Any, pivots: Any) -> Any:
+    """The inverse; NaN for a singular matrix."""
+    if factors.ndim > 2 or not factors.size:
+        results = (np.empty(factors.shape, factors.dtype),)
+        return each_matrix(factored_inverse, results, factors, pivots)
+    if pivots[0] < 0:
+        upper = lapack("potri", factors)[0]  # zero below the diagonal, as the factor is
+        inverse = upper.T + upper
+        np.fill_diagonal(inverse, upper.diagonal())
+        return inverse
+    if not factors.diagonal().all():
+        return np.full(factors.shape, np.nan, factors.dtype)
+    identity = np.eye(len(factors), dtype=factors.dtype, order="F")
+    return lapack("getrs", factors, pivots.copy(), identity, overwrite_b=True)[0]
+
+
+def factored_slogdet(factors: Any, pivots: Any) -> Any:
+    diagonal = factors.diagonal(0, -2, -1)
+    sizes = np.abs(diagonal)
+    swaps = pivots > np.arange(pivots.shape[-1])
+    phases = np.where(swaps, -diagonal, diagonal) / np.where(sizes == 0, 1, sizes)
+    with np.errstate(divide="ignore"):
+        logs = np.log(sizes)
+    return phases.prod(-1) + 0, np.where(pivots < 0, 2 * logs, logs).sum(-1)
+
+
+def stack_solve(a: Any, b: Any, *, transposed: bool) -> Any:
+    a = a.mT if transposed else a
+    return np.linalg.solve(a, b[..., None])[..., 0] if b.ndim < a.ndim else np.linalg.solve(a, b)
+
+
+def stack_inverse(a: Any, *, checked: bool) -> Any:
+    """The inverses. A singular matrix raises if `checked`, and otherwise gives NaN."""
+    try:
+        return np.linalg.inv(a)
+    except np.linalg.LinAlgError:
+        if checked:
+            raise
+    singular = (np.linalg.slogdet(a)[0] == 0)[..., None, None]
+    regular = np.where(singular, np.eye(a.shape[-1], dtype=a.dtype), a)
+    return np.where(singular, np.nan, np.linalg.inv(regular))
+
+
+def cofactor_derivative(a: Any, *directions: Any) -> Any:
+    """The cofactor matrix, differentiated once along each direction, at any rank.
+
+    It is a polynomial in the singular values, so it equals its mean over a circle about the
+    smallest of them. On that circle the formulas with an inverse hold and do not cancel.
+    """
+    n, order = a.shape[-1], len(directions)
+    if order >= n:
+        return np.zeros(a.shape, a.dtype)
+    finite = np.isfinite(a).all((-2, -1), keepdims=True)
+    u, s, vh = np.linalg.svd(np.where(finite, a, 0))
+    steps = [u.conj().mT @ direction @ vh.conj().mT for direction in directions]
+    kept = n - order - 1
+    radius = 2 * s[..., max(kept - 1, 0), None]
+    vanishes = (radius == 0) & (kept > 0)
+    radius = np.where(radius == 0, 1, radius)
+    total = np.zeros(a.shape, complex)
+    for root in np.exp(2j * np.pi * np.arange(order + 2) / (order + 2)):
+        shifted = np.where(vanishes, 1, s + root * radius * (np.arange(n) >= kept))
+        # Differentiate `a @ adjugate == det * identity` along each subset of the directions.
+        adjugates: list[Any] = []
+        for subset in range(2**order):
+            terms = [steps[i] @ adjugates[subset ^ 1 << i] for i in range(order) if subset >> i & 1]
+            det = np.trace(terms[0], 0, -2, -1) if terms else shifted.prod(-1)
+            adjugates.append((det[..., None, None] * np.eye(n) - sum(terms)) / shifted[..., None])
+        total += np.where(vanishes[..., None], 0, adjugates[-1]) / (order + 2)
+    phase = np.linalg.det(u @ vh)[..., None, None]
+    result = np.where(finite, phase * (u.conj() @ total.mT @ vh.conj()), np.nan)
+    return (result if a.dtype.kind == "c" else result.real).astype(a.dtype)
+
+
+def cofactor_from_inverse(a: Any, det: Any, inverse: Any) -> Any:
+    """`det * inverse.T`, which is accurate however near to singular `a` is, unless it fails."""
+    with np.errstate(all="ignore"):
+        result = det[..., None, None] * inverse.mT
+    failed = ~np.isfinite(result).all((-2, -1)) | (np.abs(det) < np.finfo(a.dtype).tiny)
+    if failed.any():
+        n = a.shape[-1]
+        if n <= 8:  # minors keep exact zeros
+            rest = np.arange(n - 1) + (np.arange(n - 1) >= np.arange(n)[:, None])
+            minors = a[failed][:, rest[:, None, :, None], rest[None, :, None, :]]
+            result[failed] = np.linalg.det(minors) * (-1) ** np.indices((n, n)).sum(0) + 0
+        else:
+            result[failed] = cofactor_derivative(a[failed])
+    return result

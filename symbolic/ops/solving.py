@@ -1,0 +1,79 @@
+"""Solves, inverses and determinants: composites that lower to one shared factorisation.
+
+Operands are stacks of square matrices with one batch shape and one dtype. A right-hand side is a
+stack of matrices, or of vectors if it has one axis fewer.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from gradsmith.symbolic.node import Op
+from gradsmith.symbolic.ops import lapack
+from gradsmith.symbolic.ops.elementwise import Elementwise
+from gradsmith.symbolic.ops.shape import permute
+from gradsmith.symbolic.tensor import Tensor
+from gradsmith.symbolic.types import TensorType, TupleType
+
+
+def like_first(first: TensorType, *_: TensorType, **__: Any) -> TensorType:
+    return first
+
+
+def like_last(*operands: TensorType, **_: Any) -> TensorType:
+    return operands[-1]
+
+
+def real_type(kind: TensorType) -> TensorType:
+    return kind.with_dtype(np.finfo(kind.dtype).dtype)
+
+
+def flipped(x: Tensor) -> Tensor:
+    """Each matrix of the stack transposed, as a value and not a view."""
+    return permute(x, (*range(x.ndim - 2), x.ndim - 1, x.ndim - 2))
+
+
+def _one_each(a: TensorType) -> TensorType:
+    return a.with_shape(a.shape[:-2])
+
+
+def _sign_and_log(a: TensorType, *_: TensorType) -> TupleType:
+    return TupleType((_one_each(a), real_type(_one_each(a))))
+
+
+def _factors(a: TensorType, **_: Any) -> TupleType:
+    return TupleType((a, TensorType(a.shape[:-1], np.dtype(np.int32))))
+
+
+solve = Op("solve", like_last, reference=lapack.stack_solve, batches=True)
+# Unless `checked`, a singular matrix gives NaN: `slogdet` does not raise, so its VJP must not.
+inv = Op("inv", like_first, reference=lapack.stack_inverse, batches=True)
+slogdet = Op("slogdet", _sign_and_log, reference=np.linalg.slogdet, batches=True)
+det = Op("det", _one_each, reference=np.linalg.det, batches=True)
+# The gradient of `det`. Further operands are directions to differentiate it along.
+cofactor = Op("cofactor", like_first, reference=lapack.cofactor_derivative, batches=True)
+
+
+class Lowered(Op):
+    """An op that only lowering makes, after all differentiation, so it needs no VJP."""
+
+    def __init__(self, name: str, infer: Any, kernel: Any = None) -> None:
+        super().__init__(name, infer, kernel or getattr(lapack, name))
+
+
+factorise = Lowered("factorise", _factors)
+unless_singular = Lowered("unless_singular", like_first)
+factored_solve = Lowered("factored_solve", like_last)
+factored_inverse = Lowered("factored_inverse", like_first)
+factored_slogdet = Lowered("factored_slogdet", _sign_and_log)
+cofactor_from_inverse = Lowered("cofactor_from_inverse", like_first)
+cofactor_derivative = Lowered("cofactor_derivative", like_first)
+# For stacks of small matrices, where NumPy's compiled loop gains more than sharing does.
+stack_solve = Lowered("stack_solve", like_last)
+stack_inverse = Lowered("stack_inverse", like_first)
+stack_slogdet = Lowered("stack_slogdet", _sign_and_log, "numpy.linalg.slogdet")
+
+# The square root of a sum of squares. Its slope at 0 is 0, which is the convention for norms.
+norm_root = Elementwise("norm_root", None, lambda s, x: s.sqrt(x), reference=np.sqrt)
