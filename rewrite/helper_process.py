@@ -87,18 +87,16 @@ def drop(key: int) -> None:
     _GRAPHS.pop(key, None)
 
 
-def solve(
-    costs: Any, integral: Any, upper: Any, entries: Any, lowest: Any, node_limit: int
-) -> tuple[int, Any]:
-    """Minimise `costs @ x` where `entries @ x >= lowest` and `0 <= x <= upper`."""
+def solve(costs: list[int], entries: Any, lowest: list[int], node_limit: int) -> tuple[int, Any]:
+    """Minimise `costs @ x` over zeros and ones, where the sparse `entries @ x >= lowest`."""
     from scipy import optimize, sparse
 
     rows, columns, values = zip(*entries, strict=True)
     matrix = sparse.csr_array((values, (rows, columns)), shape=(len(lowest), len(costs)))
     result = optimize.milp(
         costs,
-        integrality=integral,
-        bounds=optimize.Bounds(0, upper),
+        integrality=[1] * len(costs),
+        bounds=optimize.Bounds(0, 1),
         constraints=optimize.LinearConstraint(matrix, lowest),
         options={"node_limit": node_limit, "mip_rel_gap": 0},
     )

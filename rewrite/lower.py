@@ -3,14 +3,21 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import math
 from collections.abc import Collection, Sequence
 
 import gradsmith.rewrite.rules  # noqa: F401  (declares the built-in rules)
 from gradsmith.rewrite.engine import saturate
-from gradsmith.rewrite.extract import Cost, Problem, Selection, UnextractableError, improve
+from gradsmith.rewrite.exact import solve_exactly
+from gradsmith.rewrite.extract import Cost, Problem, UnextractableError, improve
+from gradsmith.rewrite.flow.hoist import hoist
+from gradsmith.rewrite.flow.prune import prune
+from gradsmith.rewrite.flow.sums import add_in_place
+from gradsmith.rewrite.flow.tapes import narrow_tapes
+from gradsmith.rewrite.flow.twins import merge_twins
 from gradsmith.rewrite.folding import fold
-from gradsmith.rewrite.rule import Identity, on_holes
+from gradsmith.rewrite.rule import Identity, on_holes, pattern_nodes
 from gradsmith.rewrite.session import current_session
 from gradsmith.rewrite.stages import (
     decompose_where,
@@ -21,9 +28,10 @@ from gradsmith.rewrite.stages import (
     stabilise,
 )
 from gradsmith.rewrite.tuples import pack
-from gradsmith.symbolic.graph import bodies_of, rebuild, topological_order
+from gradsmith.symbolic.graph import bodies_of, rebuild, topological_order, transform
+from gradsmith.symbolic.leaves import fill_value
 from gradsmith.symbolic.node import Node, Op
-from gradsmith.symbolic.ops.control import cond, custom_vjp, scan, while_loop
+from gradsmith.symbolic.ops.control import LOOPS, custom_vjp, scan
 from gradsmith.symbolic.ops.shape import stop_gradient
 from gradsmith.symbolic.tensor import get, identity
 
@@ -71,66 +79,81 @@ def erase(outputs: Sequence[Node]) -> list[Node]:
     return [moved[node] for node in outputs]
 
 
-def graph_cost(outputs: Sequence[Node], cost: Cost) -> float:
-    """The modelled cost of a lowered graph, bodies included."""
-    total = 0.0
-    for node in topological_order(outputs):
-        inside = [graph_cost(body.outputs, cost) for body in bodies_of(node).values()]
+class _Costs:
+    """A back end's cost model, extended to composites, bodies and whole graphs."""
+
+    def __init__(self, cost: Cost) -> None:
+        self._of_signature = functools.cache(cost)
+
+    def for_extraction(self, signature: Node) -> float:
+        if is_composite(signature.op):
+            return math.inf
+        return 0 if signature.op in (get, pack) else self._of_signature(signature)
+
+    def of_node(self, node: Node) -> float:
+        signature = on_holes(node)
+        if is_composite(node.op):
+            expansions = decompositions_of(signature, node.op.decompositions)
+            return min((sum(map(self.of_node, pattern_nodes(x))) for _, x in expansions), default=0)
+        inside = [self.of_graph(body.outputs) for body in bodies_of(node).values()]
         trips = 1
-        if node.op in (scan, while_loop):
-            is_counted = node.op is scan and node.operands[0].op.name == "constant"
-            trips = (
-                max(int(node.operands[0].attrs.value.array), 0) if is_counted else _ASSUMED_TRIPS
-            )
-        total += cost(on_holes(node)) + trips * (max if node.op is cond else sum)(inside)
-    return total
+        if node.op in LOOPS:
+            count = fill_value(node.operands[0]) if node.op is scan else None
+            trips = _ASSUMED_TRIPS if count is None else max(int(count), 0)
+        return self.for_extraction(signature) + trips * max(inside, default=0)
+
+    def of_graph(self, outputs: Sequence[Node]) -> float:
+        return sum(map(self.of_node, topological_order(outputs)))
 
 
 class _Optimiser:
-    def __init__(self, cost: Cost) -> None:
+    def __init__(self, costs: _Costs) -> None:
         self.session = current_session()
-        self.backend_cost = cost
+        self.costs = costs
         self.optimal = self.session.optimize == "optimal"
-        self.saved = 0.0
         self.rules: list[Identity] = list(self.session.rules)
         if self.session.optimize != "none":
             self.rules += identities("algebra")
 
-    def cost(self, signature: Node) -> float:
-        if is_composite(signature.op):
-            return math.inf
-        if signature.op in (get, pack):
-            return 0
-        return self.session.remember((self, signature), lambda: self.backend_cost(signature))
-
     def run(self, outputs: Sequence[Node]) -> list[Node]:
         nodes = topological_order(outputs)
-        if not any(node.op.decompositions or (self.rules and node.operands) for node in nodes):
-            return in_bodies(outputs, self.run)
+        if any(node.op.decompositions or (self.rules and node.operands) for node in nodes):
+            outputs = self._cheapest(outputs)
+        return in_bodies(outputs, self.run)
+
+    def _cheapest(self, outputs: Sequence[Node]) -> list[Node]:
         with self.session.stage("saturate"):
             egraph = saturate(
                 "lower", outputs, lambda x: decompositions_of(x, x.op.decompositions), self.rules
             )
         with self.session.stage("extract"):
-            problem = Problem(egraph, self.cost)
+            problem = Problem(egraph, self.costs.for_extraction)
             try:
-                start = problem.as_written()
+                best = improve(problem, problem.as_written())
             except UnextractableError as error:
                 raise no_decomposition(error) from None
-            best = improve(problem, start)
-            self.saved += Selection(problem, start).cost - best.cost
-            outputs = egraph.build(problem.enodes_of(best.choice))
-        return in_bodies(outputs, self.run)
+            if self.session.optimize == "optimal":
+                best, proved = solve_exactly(problem, best)
+                self.optimal &= proved
+            return egraph.build(problem.enodes_of(best.choice))
 
 
 def lower(outputs: Sequence[Node], cost: Cost) -> Lowering:
     """The graph to generate code from, under the session's options."""
     with current_session() as session, session.stage("lower"):
+        costs, optimising = _Costs(cost), session.optimize != "none"
         outputs = erase(outputs)
-        if session.optimize != "none" and not session.stabilised:
+        has_bodies = any(map(bodies_of, topological_order(outputs)))
+        if optimising and not session.stabilised:
             with session.stage("stabilise"):
                 outputs = stabilise(outputs)
-        optimiser = _Optimiser(cost)
-        outputs = erase(optimiser.run(outputs))
-        after = graph_cost(outputs, optimiser.cost)
-        return Lowering(outputs, after, after + optimiser.saved, False)
+        if has_bodies:
+            outputs = prune(narrow_tapes(merge_twins(outputs), costs.of_node))
+        outputs = add_in_place(outputs)
+        before = costs.of_graph(outputs)
+        if has_bodies and optimising:
+            outputs = prune(hoist(outputs))
+        optimiser = _Optimiser(costs)
+        outputs = optimiser.run(outputs)
+        outputs = prune(outputs) if has_bodies else transform(outputs, fold)
+        return Lowering(outputs, costs.of_graph(outputs), before, optimiser.optimal)

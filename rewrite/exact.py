@@ -1,0 +1,71 @@
+"""Exact extraction, as an integer program that HiGHS solves under a deterministic limit."""
+
+from __future__ import annotations
+
+from gradsmith.rewrite.extract import Problem, Selection
+from gradsmith.rewrite.helper import HELPER
+
+_MOST_ENODES = 5000
+_MOST_BRANCHES = 2000  # nodes of HiGHS's search tree
+_MOST_CYCLES = 40  # rounds of forbidding the cycles that a solution had
+
+
+def solve_exactly(problem: Problem, known: Selection) -> tuple[Selection, bool]:
+    """The cheapest selection and True; or `known` and False, if a limit is reached first.
+
+    Cycles are forbidden only as solutions show them, which keeps the program small. An acyclic
+    optimum of the program with fewer constraints is the optimum of the whole one.
+    """
+    count = len(problem.enodes)
+    if count > _MOST_ENODES:
+        return known, False
+    rows: list[tuple[list[tuple[int, int]], int]] = []  # sum of weight * chosen >= bound
+
+    def any_of(number: int) -> list[tuple[int, int]]:
+        return [(enode, 1) for enode in problem.members[number]]
+
+    rows += [(any_of(root), 1) for root in dict.fromkeys(problem.egraph.roots)]
+    readers: dict[tuple[int, int], list[int]] = {}
+    for enode, children in enumerate(problem.children):
+        for child in children:
+            readers.setdefault((problem.owner[enode], child), []).append(enode)
+    # One row for all of a class's e-nodes that read a child is tighter than one for each.
+    rows += [(any_of(child) + [(e, -1) for e in group], 0) for (_, child), group in readers.items()]
+    for _ in range(_MOST_CYCLES):
+        entries = [(row, *entry) for row, (terms, _) in enumerate(rows) for entry in terms]
+        bounds = [bound for _, bound in rows]
+        status, values = HELPER.call("solve", problem.cost, entries, bounds, _MOST_BRANCHES)
+        if status != 0:
+            break
+        choice = [-1] * len(problem.members)
+        for enode, value in enumerate(values):
+            if value > 0.5:
+                choice[problem.owner[enode]] = enode
+        cycles = _cycles(problem, choice)
+        if not cycles:
+            return min(known, Selection(problem, choice), key=lambda s: s.cost), True
+        for cycle in cycles:
+            edges = zip(cycle, [*cycle[1:], cycle[0]], strict=True)
+            rows.append(([(e, -1) for edge in edges for e in readers[edge]], 1 - len(cycle)))
+    return known, False
+
+
+def _cycles(problem: Problem, choice: list[int]) -> list[list[int]]:
+    """Cycles of classes among those that the roots need."""
+    cycles = []
+    finished: set[int] = set()
+    path: dict[int, None] = {}
+    stack = [iter(problem.egraph.roots)]
+    while stack:
+        for child in stack[-1]:
+            if child in path:
+                cycles.append(list(path)[list(path).index(child) :])
+            elif child not in finished:
+                path[child] = None
+                stack.append(iter(problem.children[choice[child]]))
+                break
+        else:
+            stack.pop()
+            if path:
+                finished.add(path.popitem()[0])
+    return cycles

@@ -1,0 +1,133 @@
+"""Adding cotangents where they are needed, so that a few elements never cost a whole array."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Mapping, Sequence
+
+from gradsmith.rewrite.flow.parts import Branches, Input, Loop, replace_nodes
+from gradsmith.rewrite.folding import drop_zeros, is_known_zero
+from gradsmith.rewrite.stages import in_bodies
+from gradsmith.rewrite.tuples import pack
+from gradsmith.symbolic.graph import map_bodies, topological_order, transform, users_of
+from gradsmith.symbolic.leaves import new_variable
+from gradsmith.symbolic.node import Node
+from gradsmith.symbolic.ops.control import LOOPS, cond
+from gradsmith.symbolic.ops.elementwise import accumulate
+from gradsmith.symbolic.ops.indexing import add_at
+from gradsmith.symbolic.tensor import get
+
+
+class _Sums:
+    """The sums of one graph, each flattened through the partial sums that only it reads."""
+
+    def __init__(self, outputs: Sequence[Node]) -> None:
+        self.order = topological_order(outputs)
+        self.users = users_of(self.order)
+        for output in outputs:
+            self.users[output].append(output)
+
+    def is_private(self, node: Node) -> bool:
+        return len(self.users[node]) == 1
+
+    def _is_partial(self, node: Node) -> bool:
+        user = self.users[node][0]
+        return self.is_private(node) and user is not node and user.op is accumulate
+
+    def roots(self) -> list[Node]:
+        return [
+            x for x in self.order if x.op is accumulate and x.type.ndim and not self._is_partial(x)
+        ]
+
+    def terms(self, root: Node) -> list[Node]:
+        terms, stack = [], [root]
+        while stack:
+            node = stack.pop()
+            if node.op is accumulate and (node is root or self.is_private(node)):
+                stack += reversed(node.operands)
+            else:
+                terms.append(node)
+        return terms
+
+
+def _sum(terms: Sequence[Node]) -> Node:
+    return functools.reduce(lambda a, b: drop_zeros(accumulate.node(a, b)), terms)
+
+
+def _scattered(sums: _Sums, root: Node) -> Node:
+    """The sum with its dense terms first, and the others added into that in place."""
+    dense, scatters = [], []
+    for term in sums.terms(root):
+        is_scatter = term.op is add_at and is_known_zero(term.operands[0]) and sums.is_private(term)
+        (scatters if is_scatter else dense).append(term)
+    if not scatters:
+        return root
+    total = _sum(dense) if dense else scatters.pop(0)
+    for scatter in scatters:
+        total = scatter.with_operands([total, *scatter.operands[1:]])
+    return total
+
+
+def _only_adds_to(node: Node, item: int) -> bool:
+    """Whether a loop does nothing with one of its carries but add to it."""
+    if not 0 < item <= node.attrs.carries:
+        return False
+    body = node.attrs.body
+    sums, before, after = _Sums(body.outputs), body.parameters[item], body.outputs[item]
+    return sums.is_private(after) and before in sums.terms(after) and sums.is_private(before)
+
+
+def _starting_from(base: Node, node: Node, item: int) -> Node:
+    """A branch or loop whose result `item` has `base` added to it inside."""
+    if node.op in LOOPS:
+        loop = Loop.of(node)
+        carry = loop.carries[item - 1]
+        loop.carries[item - 1] = carry._replace(outer=_sum([base, carry.outer]))
+        return loop.standing_for(node)
+    parts = Branches.of(node)
+    inner = new_variable("sum", next(iter(parts.outputs.values()))[item].type)
+    parts.inputs.append(Input(base, inner))
+    for outputs in parts.outputs.values():
+        outputs[item] = _sum([inner, outputs[item]])
+    return pack.node(*parts.results())
+
+
+def _next_to_sink(sums: _Sums) -> Mapping[Node, Node]:
+    """One sum moved into the branch or loop that gives one of its terms."""
+    position = {node: number for number, node in enumerate(sums.order)}
+    for root in sums.roots():
+        terms = sums.terms(root)
+        results = [x for x in terms if x.op is get and sums.is_private(x)]
+        for term in sorted(results, key=lambda x: -position[x.operands[0]]):
+            source, item = term.operands[0], term.attrs.item
+            if source.op is cond or (source.op in LOOPS and _only_adds_to(source, item)):
+                later = {source}
+                for node in sums.order[position[source] :]:
+                    if not later.isdisjoint(node.inputs):
+                        later.add(node)
+                if earlier := [x for x in terms if x not in later]:
+                    rest = _sum([x for x in terms if x in later])
+                    return {root: rest, source: _starting_from(_sum(earlier), source, item)}
+    return {}
+
+
+def _inside_loops(outputs: Sequence[Node]) -> list[Node]:
+    outputs = list(outputs)
+    while changes := _next_to_sink(_Sums(outputs)):
+        outputs = replace_nodes(outputs, changes)
+    return in_bodies(_scatter_all(outputs), _inside_loops)
+
+
+def _scatter_all(outputs: Sequence[Node]) -> list[Node]:
+    sums = _Sums(outputs)
+    return replace_nodes(outputs, {root: _scattered(sums, root) for root in sums.roots()})
+
+
+def add_in_place(outputs: Sequence[Node]) -> list[Node]:
+    """`outputs` with the cotangents of slices and elements added straight into their sums."""
+
+    def enter(node: Node) -> Node:
+        run = _inside_loops if node.op in LOOPS else add_in_place
+        return map_bodies(node, lambda body: body.with_outputs(run(body.outputs)))
+
+    return transform(_scatter_all(outputs), enter)

@@ -1,0 +1,85 @@
+"""Merging loops that differ only in what they record, and branches on one predicate."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from gradsmith.rewrite.flow.parts import Branches, Loop, replace_nodes
+from gradsmith.rewrite.session import current_session
+from gradsmith.rewrite.stages import in_bodies
+from gradsmith.rewrite.tuples import pack
+from gradsmith.symbolic.graph import Body, substitute, topological_order, transform
+from gradsmith.symbolic.node import Node
+from gradsmith.symbolic.ops.control import LOOPS, cond
+from gradsmith.symbolic.tensor import get
+
+
+def _course(node: Node) -> object:
+    """What decides the carries of a loop, whatever it and the loops inside it record."""
+    body, attrs = node.attrs.body, node.attrs
+    steps = body.with_outputs(body.outputs[: 1 + attrs.carries])
+    bare = current_session().remember((_course, steps), lambda: _without_records(steps))
+    return node.op, node.operands, attrs.tapes, attrs.reverse, bare
+
+
+def _without_records(body: Body) -> Body:
+    def strip(node: Node) -> Node:
+        if node.op is get and node.operands[0].op in LOOPS:
+            source = node.operands[0]
+            if node.attrs.item <= source.attrs.carries:
+                count = 1 + source.attrs.carries
+                steps = source.attrs.body.with_outputs(source.attrs.body.outputs[:count])
+                attrs = source.attrs.replace(
+                    body=_without_records(steps), types=source.type.items[:count]
+                )
+                return node.with_operands([source.op.node(*source.operands, **dict(attrs))])
+        return node
+
+    return body.with_outputs(transform(body.outputs, strip))
+
+
+def _merged_loops(twins: Sequence[Node]) -> dict[Node, Node]:
+    loop = Loop.of(twins[0])
+    for twin in twins[1:]:
+        loop.records |= Loop.of(twin).records
+    return {twin: loop.standing_for(twin) for twin in twins}
+
+
+def _merged_branches(host: Node, guest: Node) -> dict[Node, Node]:
+    """`guest` has no operand that `host` lacks, so neither can need the other."""
+    parts, extra = Branches.of(host), Branches.of(guest)
+    inner = dict(parts.inputs)
+    renaming = {pair.inner: inner[pair.outer] for pair in extra.inputs}
+    for name, nodes in extra.outputs.items():
+        parts.outputs[name] += substitute(nodes, renaming)
+    parts.types += extra.types
+    results, count = parts.results(), len(host.type.items)
+    return {host: pack.node(*results[:count]), guest: pack.node(*results[count:])}
+
+
+def _find_merges(order: Sequence[Node]) -> dict[Node, Node]:
+    groups: dict[object, list[Node]] = {}
+    for node in order:
+        if node.op in LOOPS:
+            groups.setdefault(_course(node), []).append(node)
+        elif node.op is cond:
+            groups.setdefault(node.operands[0], []).append(node)
+    merges: dict[Node, Node] = {}
+    for group in groups.values():
+        if group[0].op is not cond:
+            merges |= _merged_loops(group) if group[1:] else {}
+            continue
+        for guest in group:
+            for host in group:
+                is_free = host is not guest and host not in merges and guest not in merges
+                if is_free and set(guest.operands) <= set(host.operands):
+                    merges |= _merged_branches(host, guest)
+    return merges
+
+
+def merge_twins(outputs: Sequence[Node]) -> list[Node]:
+    """`outputs` with each loop run once, however many of its tapes are wanted."""
+    outputs = list(outputs)
+    while merges := _find_merges(topological_order(outputs)):
+        outputs = replace_nodes(outputs, merges)
+    return in_bodies(outputs, merge_twins)
