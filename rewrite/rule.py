@@ -151,11 +151,17 @@ class Decomposition(Rule):
 class Found:
     """The nodes that a pattern matched: `found[op]` lists those of one op, innermost first."""
 
-    def __init__(self, root: Node) -> None:
+    def __init__(self, root: Node, pattern: Node) -> None:
         self.root = root
+        # By the pattern's nodes, since two of those may match one node, as in 2 * (2 * x).
+        order = pattern_nodes(pattern)
+        matched = {pattern: root}
+        for node in reversed(order):
+            matched.update(zip(node.operands, matched[node].operands, strict=True))
+        self._nodes = [matched[node] for node in order]
 
     def __getitem__(self, op: Op) -> list[Node]:
-        return [node for node in pattern_nodes(self.root) if node.op is op]
+        return [node for node in self._nodes if node.op is op]
 
 
 def pattern_nodes(root: Node) -> list[Node]:
@@ -224,7 +230,9 @@ class Identity(Rule):
         with Scope(isolated=True):
             if self._examples:
                 count = len(self._examples[pattern].shapes)
-                right = self._function(Found(left), *[Tensor(known[i]) for i in range(count)])
+                right = self._function(
+                    Found(left, self._patterns[pattern]), *[Tensor(known[i]) for i in range(count)]
+                )
             elif _same_constants(left, self._patterns[pattern]):
                 count = len(inspect.signature(self._function).parameters)
                 try:

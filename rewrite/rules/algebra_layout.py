@@ -1,0 +1,211 @@
+"""Transposes, reshapes, broadcasts and slices, cancelled or moved to where they cost less."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from gradsmith.rewrite.rule import Example, Found, algebra
+from gradsmith.symbolic.dims import canonical, is_static
+from gradsmith.symbolic.leaves import fill_value
+from gradsmith.symbolic.node import Node
+from gradsmith.symbolic.ops import elementwise as ew
+from gradsmith.symbolic.ops.indexing import Key, Span, assign_out_, index, whole
+from gradsmith.symbolic.ops.reductions import reduce_sum
+from gradsmith.symbolic.ops.shape import (
+    broadcast,
+    cast,
+    filled,
+    permute,
+    reshape,
+    reshape_to,
+    spread,
+    transpose,
+    without,
+)
+from gradsmith.symbolic.tensor import Tensor
+
+Maybe = Tensor | None
+
+
+def kept_axes(node: Node) -> tuple[int, ...]:
+    """The axes of the larger side of a broadcast or sum that the smaller side has too."""
+    rank = max(node.type.ndim, node.operands[0].type.ndim)
+    return without(range(rank), node.attrs.axes)
+
+
+def repeated(x: Tensor, axis: int = 0) -> Tensor:
+    """A broadcast, for examples."""
+    shape = x._type.shape
+    return broadcast(x, axes=(axis,), shape=(*shape[:axis], 3, *shape[axis:]))
+
+
+def _flat(x: Tensor) -> Tensor:
+    return reshape(x, shape=(x._type.size,))
+
+
+def _column(x: Tensor) -> Tensor:
+    return reshape(x, shape=(*x._type.shape, 1))
+
+
+def select(x: Tensor, key: Key) -> Tensor:
+    return x if key == whole(x._type.shape) else index(x, key=key)
+
+
+@algebra(Example(lambda x: permute(permute(x, (1, 0, 2)), (2, 0, 1)), "ijk"))
+def transposes_compose(found: Found, x: Tensor) -> Tensor:
+    inner, outer = found[transpose]
+    return permute(x, [inner.attrs.axes[axis] for axis in outer.attrs.axes])
+
+
+@algebra(Example(lambda x: _flat(_column(x)), "ij"))
+def reshapes_compose(found: Found, x: Tensor) -> Tensor:
+    return reshape_to(x, found.root.type.shape)
+
+
+@algebra(Example(lambda x: repeated(repeated(x), 2), "i"))
+def broadcasts_compose(found: Found, x: Tensor) -> Tensor:
+    inner, outer = found[broadcast]
+    added = [kept_axes(outer)[axis] for axis in inner.attrs.axes]
+    return spread(x, [*outer.attrs.axes, *added], outer.type.shape)
+
+
+@algebra(Example(lambda x: repeated(x).T, "i"))
+def transposed_broadcast_is_a_broadcast(found: Found, x: Tensor) -> Tensor:
+    inner, order = found.root.operands[0], found.root.attrs.axes
+    kept = kept_axes(inner)
+    x = permute(x, [kept.index(axis) for axis in order if axis in kept])
+    return spread(x, [i for i, axis in enumerate(order) if axis not in kept], found.root.type.shape)
+
+
+@algebra(Example(lambda x: _column(repeated(x)), "i"), Example(lambda x: _flat(repeated(x)), ""))
+def reshaped_broadcast_is_a_broadcast(found: Found, x: Tensor) -> Maybe:
+    """Where the reshape only adds or drops axes of length 1, or there is a single number."""
+    inner, shape = found.root.operands[0], found.root.type.shape
+    before, after = ([i for i, d in enumerate(s) if d != 1] for s in (inner.type.shape, shape))
+    if x.ndim and [inner.type.shape[i] for i in before] != [shape[i] for i in after]:
+        return None
+    kept = [new for old, new in zip(before, after, strict=False) if old in kept_axes(inner)]
+    x = reshape_to(x, [shape[axis] for axis in kept])
+    return spread(x, without(range(len(shape)), kept), shape)
+
+
+def _masked(x: Any, y: Any) -> Tensor:
+    return ew.masked_multiply(x, y, masks=(True, False))
+
+
+@algebra(
+    *[
+        Example(lambda x, y, op=op: op(repeated(x), repeated(y)), "i", "i")
+        for op in (ew.multiply, ew.divide, ew.accumulate, _masked)
+    ],
+    Example(lambda x: 2 * repeated(x), "i"),
+    Example(lambda x: cast(repeated(x), dtype=np.dtype(np.float64)), "i", dtype=np.float32),
+)
+def arithmetic_comes_before_broadcast(found: Found, *holes: Tensor) -> Maybe:
+    """Along the axes that all the operands repeat, the work is done once."""
+    root, broadcasts = found.root, found[broadcast]
+    common = sorted(set.intersection(*[set(node.attrs.axes) for node in broadcasts]))
+    # Along an empty axis nothing is computed, so nothing may warn.
+    if not common or any(
+        type(root.type.shape[a]) is not int or not root.type.shape[a] for a in common
+    ):
+        return None
+    axes, shape = without(range(root.type.ndim), common), without(root.type.shape, common)
+    operands = []
+    for node in root.operands:
+        if node.op is broadcast:
+            own = [i for i, axis in enumerate(axes) if axis in node.attrs.axes]
+            operands.append(spread(Tensor(node.operands[0]), own, shape))
+        elif fill_value(node) is None:
+            return None
+        else:
+            operands.append(filled(fill_value(node), node.type.with_shape(shape)))
+    return spread(root.op(*operands, **dict(root.attrs)), common, root.type.shape)
+
+
+@algebra(Example(lambda x: reduce_sum.over(_column(x), (1,)), "i"))
+def sum_passes_unit_axes(found: Found, x: Tensor) -> Maybe:
+    shape, have = found.root.operands[0].type.shape, x._type.shape
+    before, after = ([i for i, d in enumerate(s) if d != 1] for s in (have, shape))
+    if found.root.type.ndim == 0:
+        return reduce_sum.over(x, range(x.ndim))
+    if [have[i] for i in before] != [shape[i] for i in after]:
+        return None
+    axes = [old for old, new in zip(before, after, strict=True) if new in found.root.attrs.axes]
+    return reshape_to(reduce_sum.over(x, axes), found.root.type.shape)
+
+
+@algebra(Example(lambda x: reduce_sum.over(reduce_sum.over(x, (1,)), (1,)), "ijk"), reorders=True)
+def sums_compose(found: Found, x: Tensor) -> Tensor:
+    inner, outer = found[reduce_sum]
+    return reduce_sum.over(x, [*inner.attrs.axes, *[kept_axes(inner)[a] for a in outer.attrs.axes]])
+
+
+@algebra(Example(lambda x: reduce_sum.over(permute(x, (2, 0, 1)), (1,)), "ijk"), reorders=True)
+def sum_comes_before_transpose(found: Found, x: Tensor) -> Tensor:
+    order, axes = found.root.operands[0].attrs.axes, found.root.attrs.axes
+    remaining = without(order, axes)
+    total = reduce_sum.over(x, [order[axis] for axis in axes])
+    return permute(total, [sorted(remaining).index(axis) for axis in remaining])
+
+
+@algebra(Example(lambda x: reduce_sum.over(repeated(x, 1), (0, 1)), "ij"), reorders=True)
+def sum_of_broadcast_is_a_multiple(found: Found, x: Tensor) -> Maybe:
+    root, inner = found.root, found.root.operands[0]
+    counts = [inner.type.shape[axis] for axis in root.attrs.axes if axis in inner.attrs.axes]
+    if not (is_static(counts) and all(counts)) or x.dtype.kind not in "fc":
+        return None
+    total = reduce_sum.over(x, [i for i, a in enumerate(kept_axes(inner)) if a in root.attrs.axes])
+    axes = [i for i, axis in enumerate(kept_axes(root)) if axis in inner.attrs.axes]
+    return spread(int(np.prod(counts)) * total if counts else total, axes, root.type.shape)
+
+
+@algebra(Example(lambda x: x[1:, ::-2][::2, 1], (4, 5)))
+def slices_compose(found: Found, x: Tensor) -> Maybe:
+    inner, outer = (node.attrs.key for node in found[index])
+    remaining = iter(outer)
+    key: list[Any] = []
+    for entry in inner:
+        if isinstance(entry, Span):
+            part = next(remaining)
+            start = canonical(entry.start + entry.step * getattr(part, "start", part))
+            if type(start) is not int or start < 0:
+                return None
+            key.append(
+                Span(start, part.length, entry.step * part.step)
+                if isinstance(part, Span)
+                else start
+            )
+        else:
+            key.append(entry)
+    return select(x, tuple(key))
+
+
+@algebra(Example(lambda x: repeated(x)[1, 1:], (4,)), Example(lambda x: repeated(x)[:2, 0], (4,)))
+def slice_comes_before_broadcast(found: Found, x: Tensor) -> Tensor:
+    key, axes = found.root.attrs.key, found.root.operands[0].attrs.axes
+    spans = [axis for axis, entry in enumerate(key) if isinstance(entry, Span)]
+    added = [i for i, axis in enumerate(spans) if axis in axes]
+    return spread(select(x, without(key, axes)), added, found.root.type.shape)
+
+
+def _read_back(destination: Tensor, source: Tensor) -> Tensor:
+    key = (Span(1, 2), 0)
+    return index(assign_out_(destination, source, key=key), key=key)
+
+
+@algebra(Example(_read_back, (3, 2), (2,)))
+def reading_back_a_write(found: Found, destination: Tensor, source: Tensor) -> Maybe:
+    """The source where the same part is read; the old contents where another element is."""
+    read, written = found.root.attrs.key, found.root.operands[0].attrs.key
+    if read == written:
+        return source
+    apart = any(type(a) is type(b) is int and a != b for a, b in zip(read, written, strict=True))
+    return index(destination, key=read) if apart else None
+
+
+@algebra(Example(lambda a, b: assign_out_(a, b, key=whole(a._type.shape)), "ij", "ij"))
+def overwriting_everything(found: Found, destination: Tensor, source: Tensor) -> Maybe:
+    return source if found.root.attrs.key == whole(destination._type.shape) else None
