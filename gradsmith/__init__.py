@@ -1,0 +1,42 @@
+"""Fast, exact, readable gradient code from ordinary NumPy.
+
+The names in `__all__` are public. Everything else, submodules included, is private.
+"""
+
+from __future__ import annotations
+
+import importlib
+from typing import Any
+
+__version__ = "0.1.0"
+
+# Each module loads when one of its names is first used, which keeps the import fast.
+_EXPORTS = {
+    "compiled": ["RecompileWarning"],
+    "derivatives": ["elementwise_grad", "grad", "jit", "value_and_grad", "vjp"],
+    "flow": ["assign_out_", "checkpoint", "cond", "scan", "stop_gradient", "while_loop"],
+    "functions": ["function"],
+    "graphs": ["decompose", "gradients", "graph", "tensor"],
+    "symbolic.errors": [
+        "GradsmithError",
+        "LimitError",
+        "MissingGradientError",
+        "ShapeError",
+        "TraceError",
+    ],
+}
+_HOMES = {name: module for module, names in _EXPORTS.items() for name in names}
+__all__ = sorted([*_HOMES, "nn"])  # noqa: PLE0605
+
+
+def __getattr__(name: str) -> Any:
+    if name == "nn":
+        return importlib.import_module("gradsmith.nn")
+    if name not in _HOMES:
+        raise AttributeError(f"module 'gradsmith' has no attribute {name!r}")
+    globals()[name] = getattr(importlib.import_module(f"gradsmith.{_HOMES[name]}"), name)
+    return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

@@ -1,0 +1,101 @@
+"""The compilations that wrappers of the same code and options share."""
+
+from __future__ import annotations
+
+import collections
+import os
+import threading
+import weakref
+from collections.abc import Hashable
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from gradsmith.entry import Entry
+from gradsmith.signature import Signature
+
+if TYPE_CHECKING:
+    from gradsmith.program import Program
+
+MOST_VARIANTS = 64  # compilations kept for one function
+_MOST_DROPPED = 64  # functions whose compilations outlive their wrappers
+_INT_VALUES = 2  # values of an int that are compiled in, before it is traced
+
+
+class CacheInfo(NamedTuple):
+    hits: int
+    misses: int
+    maxsize: int
+    currsize: int
+
+
+class Variant(NamedTuple):
+    signature: Signature
+    program: Program
+    entry: Entry
+
+
+class Family:
+    """The compilations of one function.
+
+    `variants` has the last one used first. It is replaced and never changed, so that calls need
+    no lock.
+    """
+
+    def __init__(self) -> None:
+        self.clear()
+
+    def clear(self) -> None:
+        self.hits = self.misses = 0
+        self.variants: tuple[Variant, ...] = ()
+        self.entry: Entry | None = None
+        self.static_ints: set[int] = set()  # the positions of ints that could not be traced
+
+    def use(self, variant: Variant) -> None:
+        others = [other for other in self.variants if other is not variant]
+        self.variants = (variant, *others[: MOST_VARIANTS - 1])
+        self.entry = variant.entry
+
+    def changing_ints(self, signature: Signature) -> list[int]:
+        """The positions of the call's ints that have changed often enough to be traced."""
+        alike = [v.signature for v in self.variants if v.signature.structure == signature.structure]
+        return [
+            i
+            for i in signature.ints()
+            if i not in self.static_ints
+            and (
+                len({other.leaves[i] for other in (signature, *alike)}) > _INT_VALUES
+                or any(other.with_traced_ints([i]) == other for other in alike)
+            )
+        ]
+
+    def info(self) -> CacheInfo:
+        return CacheInfo(self.hits, self.misses, MOST_VARIANTS, len(self.variants))
+
+
+class _Shared:
+    def __init__(self) -> None:
+        self.families: weakref.WeakValueDictionary[Any, Family] = weakref.WeakValueDictionary()
+        self.recent: collections.OrderedDict[Family, None] = collections.OrderedDict()
+        self.new_locks()
+        if hasattr(os, "register_at_fork"):
+            os.register_at_fork(after_in_child=self.new_locks)
+
+    def new_locks(self) -> None:
+        self.lock = threading.RLock()
+        # One compilation at a time: threads that call together compile once, and SymPy's and the
+        # engine's caches see one user.
+        self.compiling = threading.RLock()
+
+
+SHARED = _Shared()
+
+
+def family_for(key: Hashable) -> Family:
+    with SHARED.lock:
+        family = SHARED.families.get(key)
+        if family is None:
+            family = SHARED.families[key] = Family()
+        SHARED.recent[family] = None
+        SHARED.recent.move_to_end(family)
+        if len(SHARED.recent) > _MOST_DROPPED:
+            SHARED.recent.popitem(last=False)
+    return family

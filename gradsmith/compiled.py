@@ -1,0 +1,317 @@
+"""The wrapper that every transformation returns.
+
+A transformation is a module-level function `(traceable, *parameters) -> traceable`, where a
+traceable takes and gives tensors. `compile_with` does the rest: options, caching and compiling.
+"""
+
+from __future__ import annotations
+
+import functools
+import types
+import warnings
+from collections.abc import Hashable, Iterable, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple, TypedDict, Unpack
+
+import numpy as np
+
+from gradsmith.cache import SHARED, CacheInfo, Family, Variant, family_for
+from gradsmith.capture import call_traced, code_key
+from gradsmith.entry import MISS, make_entry
+from gradsmith.module import add_users_line, load
+from gradsmith.naming import Namer, argument_names, path_name
+from gradsmith.program import Traces, build_program, subject_of, trace_call
+from gradsmith.signature import Signature, describe, plain
+from gradsmith.symbolic.errors import TraceError, user_location
+from gradsmith.symbolic.scope import _CURRENT
+from gradsmith.symbolic.tensor import Tensor
+from gradsmith.symbolic.trees import flatten_tree
+from gradsmith.tracing import COMPILATION, Function
+
+if TYPE_CHECKING:
+    from gradsmith.lowered import Lowered
+    from gradsmith.rewrite.session import Session
+
+_open_scope = _CURRENT.get
+_WARN_AT = 10
+_QUICK_TRIES = 4  # recent compilations whose entries are tried before a call is taken apart
+
+
+class RecompileWarning(UserWarning):
+    """A function keeps being compiled again."""
+
+
+class Keywords(TypedDict, total=False):
+    backend: str | None
+    optimize: str | None
+    rules: Iterable[Any]
+
+
+class Options(NamedTuple):
+    backend: str | None = None
+    optimize: str | None = None
+    rules: tuple[Any, ...] = ()
+
+    @classmethod
+    def checked(cls, **keywords: Any) -> Options:
+        choices = {"backend": ("numpy", "numba"), "optimize": ("default", "none", "optimal")}
+        for name, value in keywords.items():
+            if name not in cls._fields:
+                raise TypeError(f"unexpected keyword {name!r}; the options are {cls._fields}")
+            if name in choices and value is not None and value not in choices[name]:
+                raise ValueError(f"{name} must be one of {choices[name]}, not {value!r}")
+        rules = keywords.pop("rules", None) or ()
+        rules = tuple(rules) if isinstance(rules, Iterable) else (rules,)
+        for rule in rules:
+            if getattr(rule, "kind", None) not in ("algebra", "stability"):
+                raise TypeError(f"rules= takes rules made with @gs.rule, not {rule!r}")
+        return cls(rules=rules, **keywords)
+
+    def around(self, inner: Options) -> Options:
+        rules = tuple(dict.fromkeys(self.rules + inner.rules))
+        return Options(self.backend or inner.backend, self.optimize or inner.optimize, rules)
+
+
+class Step(NamedTuple):
+    transformation: Function
+    parameters: tuple[Hashable, ...]
+
+    @property
+    def name(self) -> str:
+        return self.transformation.__name__.strip("_")
+
+
+def compile_with(
+    f: Function, transformation: Function | None, *parameters: Any, **keywords: Unpack[Keywords]
+) -> Compiled:
+    """`transformation(f, *parameters)`, compiled. The parameters must be hashable."""
+    if not callable(f):
+        raise TypeError(f"expected a function, not a {type(f).__name__}")
+    options = Options.checked(**keywords)
+    steps = (Step(transformation, parameters),) if transformation else ()
+    if isinstance(f, Compiled):
+        return Compiled(f._function, f._steps + steps, options.around(f._options))
+    return Compiled(f, steps, options)
+
+
+class Compiled:
+    """A function that is traced and compiled once for each signature that it is called with."""
+
+    def __init__(self, function: Function, steps: tuple[Step, ...], options: Options) -> None:
+        functools.update_wrapper(self, function, updated=())
+        self._function = function
+        self._steps = steps
+        self._options = options
+        self._family: Family = family_for((code_key(function), steps, options))
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if _open_scope() is not None:
+            return self._inline(args, kwargs)
+        family = self._family
+        try:
+            if family.entry is not None:
+                result = family.entry(self._function, args, kwargs)
+                if result is not MISS:
+                    family.hits += 1
+                    return result
+            return self._call_slowly(args, kwargs)
+        except Exception as error:
+            add_users_line(error)
+            raise
+
+    def lower(self, /, *args: Any, **kwargs: Any) -> Lowered:
+        """The compilation for these arguments: its source, graph and report."""
+        from gradsmith.lowered import Lowered
+
+        leaves, structure = flatten_tree((args, kwargs))
+        if any(isinstance(leaf, Tensor) for leaf in leaves):
+            raise TraceError("lower() takes example arrays, not symbolic tensors")
+        values = [plain(leaf) for leaf in leaves]
+        variant, captured = self._variant(
+            Signature(structure, tuple(map(describe, values))), values
+        )
+        return Lowered(variant.program, captured)
+
+    def cache_info(self) -> CacheInfo:
+        """Calls that found a compilation (`hits`) and compilations made (`misses`)."""
+        return self._family.info()
+
+    def cache_clear(self) -> None:
+        """Forget this function's compilations."""
+        self._family.clear()
+
+    def __get__(self, instance: Any, owner: type | None = None) -> Any:
+        return self if instance is None else types.MethodType(self, instance)
+
+    def __repr__(self) -> str:
+        text = getattr(self, "__qualname__", type(self._function).__name__)
+        for step in self._steps:
+            text = f"{step.name}({text})"
+        return f"<compiled {text}>"
+
+    def _traceable(self) -> Function:
+        function = self._function
+        traceable: Function = lambda *args, **kwargs: call_traced(function, args, kwargs)
+        for step in self._steps:
+            traceable = step.transformation(traceable, *step.parameters)
+        return traceable
+
+    def _inline(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """Add this function's graph to the one being built."""
+        from gradsmith.rewrite.session import current_session
+
+        compilation = COMPILATION.get()
+        if compilation is not None:
+            compilation.backend = compilation.backend or self._options.backend
+        with current_session() as session:
+            merged = Options(None, session.optimize, session.rules).around(self._options)
+            session.optimize, session.rules = merged.optimize, merged.rules
+            return self._traceable()(*args, **kwargs)
+
+    def _call_slowly(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        family = self._family
+        for variant in family.variants[1:_QUICK_TRIES]:
+            result = variant.entry(self._function, args, kwargs)
+            if result is not MISS:
+                family.hits += 1
+                family.use(variant)
+                return result
+        leaves, structure = flatten_tree((args, kwargs))
+        if any(isinstance(leaf, Tensor) for leaf in leaves):
+            return self._inline(args, kwargs)
+        values = [plain(leaf) for leaf in leaves]
+        variant, _ = self._variant(Signature(structure, tuple(map(describe, values))), values)
+        result = variant.entry(self._function, *structure.build(values))
+        if result is MISS:
+            raise TraceError(_UNSTEADY)
+        traces = variant.program.traces
+        traced = [i for i, x in enumerate(variant.signature.leaves) if hasattr(x, "form")]
+        for i in (traced[k] for k in traces.written if k < len(traced)):
+            if values[i].dtype != leaves[i].dtype:  # the write went to a byte-swapped copy
+                np.copyto(leaves[i], values[i])
+        return result
+
+    def _variant(self, signature: Signature, values: list[Any]) -> tuple[Variant, Sequence[Any]]:
+        """The compilation for a call, made now if need be, and the outside values that it reads."""
+        family = self._family
+        subject = subject_of(self._function, signature, values)
+        found = self._find(signature, subject)
+        if found is None:
+            with SHARED.compiling:
+                found = self._find(signature, subject)
+                if found is None:
+                    variant = self._compile(signature, values)
+                    family.misses += 1
+                    if family.misses == _WARN_AT and family.variants:
+                        self._warn(family.variants[0].signature, variant.signature)
+                    family.use(variant)
+                    captured = _captured(variant, subject)
+                    if captured is None:
+                        raise TraceError(_UNSTEADY)
+                    return variant, captured
+        family.hits += 1
+        family.use(found[0])
+        return found
+
+    def _find(self, signature: Signature, subject: Any) -> tuple[Variant, Sequence[Any]] | None:
+        ints = signature.ints()
+        for variant in self._family.variants:
+            known = variant.signature
+            if known.structure == signature.structure:
+                traced = [i for i in ints if hasattr(known.leaves[i], "form")]
+                if known == signature.with_traced_ints(traced):
+                    captured = _captured(variant, subject)
+                    if captured is not None:
+                        return variant, captured
+        return None
+
+    def _compile(self, signature: Signature, values: list[Any]) -> Variant:
+        changing = self._family.changing_ints(signature)
+        while changing:
+            try:
+                return self._compile_as(signature.with_traced_ints(changing), values)
+            except Exception:  # some use needs a real int: find out which
+                self._family.static_ints.add(self._culprit(signature, values, changing))
+                changing = self._family.changing_ints(signature)
+        return self._compile_as(signature, values)
+
+    def _culprit(self, signature: Signature, values: list[Any], changing: list[int]) -> int:
+        for position in changing[:-1]:
+            try:
+                with self._session():
+                    self._trace(signature.with_traced_ints([position]), values)
+            except Exception:
+                return position
+        return changing[-1]
+
+    def _session(self) -> Session:
+        from gradsmith.rewrite.session import Session, current_session
+
+        return Session(self._options.optimize, self._options.rules, current_session().without)
+
+    def _trace(self, signature: Signature, values: list[Any]) -> Traces:
+        skip = ["g"] * sum(step.name == "pullback" for step in self._steps)
+        return trace_call(self._function, self._traceable(), signature, values, skip)
+
+    def _compile_as(self, signature: Signature, values: list[Any]) -> Variant:
+        with self._session() as session:
+            with session.stage("trace"):
+                traces = self._trace(signature, values)
+            name = getattr(self, "__name__", "function")
+            name = "_".join([*[step.name for step in reversed(self._steps)], name.strip("<>")])
+            backend = self._options.backend or traces.backend or "numpy"
+            program = build_program(name, traces, session, backend, self._result_names(traces))
+        inputs = list(traces.inputs.values())
+        captured = [node.type for node in inputs[len(inputs) - traces.captured :]]
+        entry = make_entry(
+            signature, load(program), traces.reader, captured, traces.overwritten, [*traces.written]
+        )
+        return Variant(signature, program, entry)
+
+    def _result_names(self, traces: Traces) -> list[str]:
+        """`value` and `grad_w` for gradients; `result` for anything else."""
+        paths = traces.structure.paths()
+        step = self._steps[-1] if self._steps else None
+        if step is None or not step.name.endswith("grad"):
+            return [path_name("result", path) for path in paths]
+        argnums, *has_aux = step.parameters
+        where = (1,) if step.name == "value_and_grad" else (0,) if any(has_aux) else ()
+        positional = traces.parameters[: len(traces.signature.structure.children[0].children)]
+
+        def name(path: tuple[Any, ...]) -> str:
+            if path[: len(where)] != where:
+                return path_name("value" if where == (1,) else "aux", path[1:])
+            number, *rest = (
+                path[len(where) :] if isinstance(argnums, tuple) else (0, *path[len(where) :])
+            )
+            numbers: Any = argnums if isinstance(argnums, tuple) else (argnums,)
+            return path_name(f"grad_{positional[numbers[number]]}", rest)
+
+        return list(map(name, paths))
+
+    def _warn(self, old: Signature, new: Signature) -> None:
+        if old.structure != new.structure:
+            change = "the number or nesting of its arguments changed"
+        else:
+            _, names = argument_names(self._function, new.structure, Namer())
+            changes = zip(names, old.leaves, new.leaves, strict=True)
+            change = "; ".join(f"{n} changed from {a} to {b}" for n, a, b in changes if a != b)
+        change = change or "a global, closure variable or attribute that it reads changed"
+        file, line = user_location() or ("<unknown>", 0)
+        warnings.warn_explicit(
+            f"{self!r} has been compiled {_WARN_AT} times; this time {change}. Pad arrays to a few "
+            "shapes, or use named sizes with gs.function, and pass numbers as floats or arrays",
+            RecompileWarning,
+            file,
+            line,
+        )
+
+
+_UNSTEADY = (
+    "the function changes a value that it reads from outside its arguments; pass that value in, "
+    "and return the new one"
+)
+
+
+def _captured(variant: Variant, subject: Any) -> Sequence[Any] | None:
+    reader = variant.program.traces.reader
+    return reader(subject) if reader else ()

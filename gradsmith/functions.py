@@ -1,0 +1,179 @@
+"""`gs.function`: a symbolic graph as a compiled function."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Sequence
+from typing import Any, Unpack
+
+import numpy as np
+
+from gradsmith.cache import SHARED, Variant
+from gradsmith.compiled import Compiled, Keywords, Options
+from gradsmith.graphs import as_input, listed
+from gradsmith.module import add_users_line, load
+from gradsmith.naming import Namer
+from gradsmith.program import Traces, build_program, result_leaf
+from gradsmith.signature import Signature, Traced
+from gradsmith.symbolic.dims import map_expressions, symbols_of
+from gradsmith.symbolic.errors import ShapeError, TraceError
+from gradsmith.symbolic.graph import Body, bodies_of, substitute, topological_order
+from gradsmith.symbolic.leaves import dim_of, new_variable, numeric_array, variable
+from gradsmith.symbolic.node import Node, make_node
+from gradsmith.symbolic.ops.shape import cast_to, conform
+from gradsmith.symbolic.tensor import Form, as_tensor
+from gradsmith.symbolic.trees import flatten_tree
+from gradsmith.symbolic.types import TensorType
+from gradsmith.tracing import is_tracing, result_tensor
+
+
+def function(inputs: Any, outputs: Any, **keywords: Unpack[Keywords]) -> Compiled:
+    """Compile `outputs` as a function of `inputs`. One compilation serves every named size."""
+    options = Options.checked(**keywords)
+    return _CompiledGraph(_Graph([as_input(x) for x in listed(inputs)], outputs), (), options)
+
+
+class _Graph:
+    """Outputs and their inputs. Called on tensors, it gives a copy of itself built on them."""
+
+    def __init__(self, inputs: Sequence[Node], outputs: Any) -> None:
+        if len(set(inputs)) < len(inputs):
+            raise ValueError("a tensor is listed twice among the inputs")
+        namer = Namer()
+        self.inputs = {}
+        for node in inputs:
+            name = namer.fresh(node.attrs.name if node.op is variable else "x")
+            self.inputs[name] = new_variable(name, node.type)
+        leaves, self.structure = flatten_tree(outputs)
+        leaves = [result_leaf(leaf) for leaf in leaves]
+        nodes = [leaf for leaf in leaves if isinstance(leaf, Node)]
+        nodes = substitute(nodes, dict(zip(inputs, self.inputs.values(), strict=True)))
+        known = set(self.inputs.values())
+        for node in topological_order(nodes):
+            if node.op is variable and node not in known:
+                raise TraceError(
+                    f"the outputs need the tensor {node.attrs.name!r}; add it to the inputs"
+                )
+        remaining = iter(nodes)
+        self.leaves = [next(remaining) if isinstance(x, Node) else x for x in leaves]
+        self.__name__ = self.__qualname__ = "function"
+        kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
+        self.__signature__ = inspect.Signature([inspect.Parameter(n, kind) for n in self.inputs])
+
+    def bind(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Sequence[Any]:
+        if kwargs or len(args) != len(self.inputs):
+            return self.__signature__.bind(*args, **kwargs).args
+        return args
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        given = [as_tensor(x) for x in self.bind(args, kwargs)]
+        sizes = _solve_sizes([x.type for x in self.inputs.values()], [x._type for x in given])
+        nodes = [*self.inputs.values(), *[x for x in self.leaves if isinstance(x, Node)]]
+        nodes = _with_sizes(nodes, sizes) if sizes else nodes
+        replacements = {}
+        for (name, _), node, x in zip(self.inputs.items(), nodes, given, strict=False):
+            _check_cast(name, x.dtype, node.type.dtype)
+            replacements[node] = conform(cast_to(x, node.type.dtype), node.type.shape)._node
+        results = iter(substitute(nodes[len(given) :], replacements))
+        return self.structure.build(
+            result_tensor(next(results)) if isinstance(x, Node) else x for x in self.leaves
+        )
+
+
+def _solve_sizes(declared: Sequence[TensorType], given: Sequence[TensorType]) -> dict[Any, Any]:
+    """The value of each named size, from the first dimension that fixes it."""
+    pairs = [p for a, b in zip(declared, given, strict=True) for p in zip(a.shape, b.shape)]  # noqa: B905
+    sizes: dict[Any, Any] = {}
+    for dim, have in sorted(pairs, key=lambda pair: len(symbols_of(pair[0]))):
+        unknown = [symbol for symbol in symbols_of(dim) if symbol not in sizes]
+        if len(unknown) == 1:
+            dim = dim.xreplace(sizes)
+            slope = dim.diff(unknown[0])
+            size = (have - dim.xreplace({unknown[0]: 0})) / slope
+            if not slope.is_Integer or size.is_integer is False or size.is_negative:
+                raise ShapeError(f"an axis of length {have} does not fit the size {dim}")
+            sizes[unknown[0]] = size
+    return sizes
+
+
+def _with_sizes(outputs: Sequence[Node], sizes: dict[Any, Any]) -> list[Node]:
+    """`outputs` with other values for the named sizes."""
+    moved: dict[Node, Node] = {}
+
+    def resize(dim: Any) -> Any:
+        own = {s: dim_of(moved[s.definer]) for s in symbols_of(dim) if hasattr(s, "definer")}
+        return dim.xreplace({**sizes, **own})
+
+    for node in topological_order(outputs):
+        bodies = {}
+        for name, body in bodies_of(node).items():
+            nodes = _with_sizes([*body.parameters, *body.outputs], sizes)
+            bodies[name] = Body(nodes[: len(body.parameters)], nodes[len(body.parameters) :])
+        attrs = map_expressions(resize, node.attrs).replace(**bodies)
+        operands = tuple(moved[operand] for operand in node.operands)
+        kind = map_expressions(resize, node.type)
+        moved[node] = make_node(node.op, operands, attrs, kind, node.label)
+        moved[node].origin = node.origin
+    return [moved[node] for node in outputs]
+
+
+def _check_cast(name: str, have: np.dtype[Any], wanted: np.dtype[Any]) -> None:
+    if not np.can_cast(have, wanted, "same_kind") and not (have.kind == "i" and wanted.kind == "u"):
+        raise TypeError(f"{name} holds {wanted}, and {have} cannot be converted to that")
+
+
+def _converted(name: str, kind: TensorType, value: Any) -> Any:
+    array = value if type(value) is np.ndarray else numeric_array(value)
+    if array.dtype != kind.dtype:
+        _check_cast(name, array.dtype, kind.dtype)
+        array = array.astype(kind.dtype)
+    if array.shape != kind.shape and (
+        array.ndim != kind.ndim
+        or any(type(a) is int and a != b for a, b in zip(kind.shape, array.shape, strict=True))
+    ):
+        raise ShapeError(f"{name} must have shape {kind.shape}, not {array.shape}")
+    return array if array.ndim else array[()]
+
+
+class _CompiledGraph(Compiled):
+    """Has one compilation, whose signature the inputs state."""
+
+    _function: _Graph
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        graph = self._function
+        args = tuple(graph.bind(args, kwargs))
+        if is_tracing(*[x for x in args if type(x) is not np.ndarray]):
+            return self._inline(args, {})
+        values = [
+            _converted(n, x.type, v) for (n, x), v in zip(graph.inputs.items(), args, strict=True)
+        ]
+        try:
+            return self._only_variant().entry(*values)
+        except Exception as error:
+            add_users_line(error)
+            raise
+
+    def lower(self, /, *args: Any, **kwargs: Any) -> Any:
+        """The compilation. It is the same for all arguments, so they may be left out."""
+        from gradsmith.lowered import Lowered
+
+        return Lowered(self._only_variant().program, ())
+
+    def _only_variant(self) -> Any:
+        family = self._family
+        for variant in family.variants:
+            family.hits += 1
+            return variant
+        graph = self._function
+        leaves = tuple(Traced(node.type, Form.ARRAY) for node in graph.inputs.values())
+        signature = Signature(flatten_tree((tuple(graph.inputs), {}))[1], leaves)
+        traces = Traces(signature, [*graph.inputs], graph.inputs, graph.leaves, graph.structure)
+        with SHARED.compiling, self._session() as session:
+            backend = self._options.backend or "numpy"
+            program = build_program(
+                "function", traces, session, backend, self._result_names(traces)
+            )
+        family.misses += 1
+        family.variants = (Variant(signature, program, load(program)),)
+        return family.variants[0]

@@ -1,0 +1,97 @@
+"""Symbolic graphs: inputs, gradients, and compiling them."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from gradsmith.derivatives import as_cotangent
+from gradsmith.symbolic.errors import ShapeError, TraceError
+from gradsmith.symbolic.graph import Graph
+from gradsmith.symbolic.leaves import filled_node, new_variable
+from gradsmith.symbolic.node import BUILT_IN_OPS, Node
+from gradsmith.symbolic.scope import current_scope
+from gradsmith.symbolic.tensor import Form, Tensor, as_shape, as_tensor
+from gradsmith.symbolic.trees import flatten_tree
+from gradsmith.symbolic.types import TensorType
+from gradsmith.tracing import result_tensor
+
+
+def tensor(
+    name: str, shape: Any = (), dtype: Any = "float64", *, stop_gradient: bool = False
+) -> Tensor:
+    """An input of a symbolic graph. A dimension is an int, a name or a SymPy expression."""
+    if not isinstance(name, str):
+        raise TypeError(f"a tensor's name must be a string, not {name!r}")
+    kind = TensorType(as_shape(shape), np.dtype(dtype).newbyteorder("="))
+    if kind.dtype.kind not in "biufc":
+        raise TypeError(f"a tensor holds numbers, not {kind.dtype}")
+    if any(type(dim) is int and dim < 0 for dim in kind.shape):
+        raise ShapeError(f"the shape {kind.shape} has a negative size; name a size that varies")
+    return Tensor(new_variable(name, kind, stopped=bool(stop_gradient)), Form.ARRAY)
+
+
+def listed(values: Any) -> list[Any]:
+    return list(values) if isinstance(values, list | tuple | set | frozenset) else [values]
+
+
+def as_input(x: Any) -> Node:
+    """The node that a tensor named as an input stands for: for a `tensor`, the value passed in."""
+    if not isinstance(x, Tensor):
+        raise TypeError(f"an input must be a symbolic tensor, not a {type(x).__name__}")
+    initial = x._storage.initial
+    return initial if initial.op.name == "variable" and not x._views else x._node
+
+
+def gradients(
+    targets: Any, inputs: Any, target_gradients: Any = None, *, no_grad_set: Iterable[Tensor] = ()
+) -> list[Tensor | None]:
+    """The gradient of the sum of `targets` for each input, or None where none reaches it."""
+    from gradsmith.rewrite.differentiate import backpropagate
+
+    if current_scope() is not None:
+        raise TraceError("gs.gradients is for symbolic graphs; inside a function use gs.grad")
+    nodes = [as_tensor(target)._node for target in listed(targets)]
+    if target_gradients is None:
+        given = [None] * len(nodes)
+    else:
+        given = (
+            listed(target_gradients) if isinstance(targets, list | tuple) else [target_gradients]
+        )
+        if len(nodes) == 1 and isinstance(given[0], list | tuple) and len(given[0]) == 1:
+            given = given[0] if np.ndim(given[0][0]) == nodes[0].type.ndim else given
+    if len(given) != len(nodes):
+        raise ValueError(f"{len(nodes)} target(s) need as many target_gradients, not {len(given)}")
+    pairs = [
+        (node, filled_node(1, *node.type) if seed is None else as_cotangent(seed, node))
+        for node, seed in zip(nodes, given, strict=True)
+        if not node.stopped
+    ]
+    sources = [as_input(x) for x in listed(inputs)]
+    stops = [as_input(x) for x in listed(no_grad_set or ())]
+    found: Sequence[Node | None] = [None] * len(sources)
+    if pairs:
+        _, found = backpropagate([p[0] for p in pairs], [p[1] for p in pairs], sources, stops=stops)
+    return [None if node is None else result_tensor(node) for node in found]
+
+
+def graph(outputs: Any) -> Graph:
+    """The graph that computes `outputs`, as it was built."""
+    return Graph(as_tensor(x)._node for x in flatten_tree(outputs)[0] if x is not None)
+
+
+def decompose(
+    outputs: Any, *, only: Collection[str] | None = None, keep: Collection[str] = ()
+) -> Any:
+    """`outputs` with composites replaced by primitives. Both keywords hold op names."""
+    from gradsmith.rewrite import lower
+
+    only, keep = (None if only is None else listed(only)), listed(keep)
+    for name in (*(only or ()), *keep):
+        if name not in BUILT_IN_OPS:
+            raise ValueError(f"there is no op named {name!r}; gs.graph(x).op_counts() lists names")
+    leaves, structure = flatten_tree(outputs)
+    nodes = iter(lower.decompose([as_tensor(x)._node for x in leaves if x is not None], only, keep))
+    return structure.build(None if x is None else result_tensor(next(nodes)) for x in leaves)

@@ -1,0 +1,159 @@
+"""One compilation: a call traced into a graph, lowered, and turned into code."""
+
+from __future__ import annotations
+
+import dataclasses
+import importlib
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+from gradsmith.capture import Recording
+from gradsmith.naming import Namer, argument_names
+from gradsmith.signature import Opaque, Signature, Traced, is_static_value
+from gradsmith.symbolic.control import is_numeric
+from gradsmith.symbolic.errors import TraceError
+from gradsmith.symbolic.leaves import new_variable
+from gradsmith.symbolic.node import Node
+from gradsmith.symbolic.scope import Scope
+from gradsmith.symbolic.tensor import Form, Tensor, as_tensor
+from gradsmith.symbolic.trees import Structure, flatten_tree
+from gradsmith.tracing import COMPILATION, Compilation, Function, is_written
+
+if TYPE_CHECKING:
+    from gradsmith.backends.routine import Routine
+    from gradsmith.rewrite.lower import Lowering
+    from gradsmith.rewrite.session import Session
+
+
+@dataclasses.dataclass
+class Traces:
+    """A call as a graph."""
+
+    signature: Signature
+    parameters: list[str]  # the name of each positional argument
+    inputs: dict[str, Node]  # the traced leaves, then the captured values
+    leaves: list[Any]  # of the result: nodes, and static values
+    structure: Structure
+    effects: Node | None = None
+    written: dict[int, Node] = dataclasses.field(default_factory=dict)  # by position in `inputs`
+    overwritten: list[int] = dataclasses.field(default_factory=list)
+    captured: int = 0
+    reader: Callable[[Any], Any] | None = None
+    backend: str | None = None
+
+
+def subject_of(function: Any, signature: Signature, values: Sequence[Any]) -> Any:
+    """All that a call can read outside values from."""
+    objects = [x for x, leaf in zip(values, signature.leaves, strict=True) if type(leaf) is Opaque]
+    return (function, *objects) if objects else function
+
+
+def trace_call(
+    function: Any,
+    traceable: Function,
+    signature: Signature,
+    values: Sequence[Any],
+    skip: Sequence[str] = (),
+) -> Traces:
+    """Trace `traceable`, which is the user's `function` transformed, on a call's leaves.
+
+    `skip` names the arguments that the transformations put before the function's own.
+    """
+    namer = Namer()
+    parameters, names = argument_names(function, signature.structure, namer, skip)
+    compilation = Compilation()
+    token = COMPILATION.set(compilation)
+    try:
+        with Scope(isolated=True) as scope:
+            inputs: dict[str, Tensor] = {}
+            given = list(values)
+            for i, (name, leaf) in enumerate(zip(names, signature.leaves, strict=True)):
+                if isinstance(leaf, Traced):
+                    node = new_variable(name, leaf.type)
+                    given[i] = inputs[name] = Tensor(node, leaf.form, row_major=leaf.row_major)
+            args, kwargs = signature.structure.build(given)
+            with Recording(subject_of(function, signature, values)) as recording:
+                leaves, structure = flatten_tree(traceable(*args, **kwargs))
+            _refuse_changed_containers((args, kwargs), given, signature.structure)
+            inputs.update({namer.fresh(item.name): item.tensor for item in recording.inputs})
+            arrays = {i: x for i, x in enumerate(inputs.values()) if x._form is Form.ARRAY}
+            written = {i: x._node for i, x in arrays.items() if is_written(x)}
+            return Traces(
+                signature,
+                parameters,
+                {name: x._storage.initial for name, x in inputs.items()},
+                [result_leaf(leaf) for leaf in leaves],
+                structure,
+                None if scope.effects.node is scope.effects.initial else scope.effects.node,
+                written,
+                [
+                    i
+                    for i, x in arrays.items()
+                    if i in written or x._storage in compilation.overwritten
+                ],
+                len(recording.inputs),
+                recording.reader(),
+                compilation.backend,
+            )
+    finally:
+        COMPILATION.reset(token)
+
+
+def _refuse_changed_containers(tree: Any, leaves: Sequence[Any], structure: Structure) -> None:
+    now, structure_now = flatten_tree(tree)
+    if structure_now != structure or any(a is not b for a, b in zip(now, leaves, strict=True)):
+        raise TraceError(
+            "the function changes a list, dict or dataclass that it was passed, which compiled "
+            "code cannot do; return the new value, or write into the array (a[...] = value)"
+        )
+
+
+def result_leaf(leaf: Any) -> Any:
+    if is_numeric(leaf) and type(leaf) is not bool:
+        return as_tensor(leaf)._node
+    if not is_static_value(leaf):
+        if hasattr(type(leaf), "free_symbols"):
+            return as_tensor(leaf)._node
+        raise TraceError(
+            f"a compiled function cannot return a {type(leaf).__name__}; return arrays and "
+            "numbers, in tuples, lists, dicts, named tuples or dataclasses"
+        )
+    return leaf
+
+
+@dataclasses.dataclass
+class Program:
+    """A traced call, lowered and emitted by a back end."""
+
+    name: str
+    traces: Traces
+    session: Session
+    lowering: Lowering
+    routine: Routine
+    backend: str
+    prefix: str  # starts every name that the module adds around the routine
+
+
+def build_program(
+    name: str, traces: Traces, session: Session, backend_name: str, result_names: Sequence[str]
+) -> Program:
+    """Lower and emit. The routine's results are the effects, the result's nodes, then writes."""
+    from gradsmith.rewrite.lower import lower
+
+    backend = importlib.import_module(f"gradsmith.backends.{backend_name}")
+    inputs = list(traces.inputs)
+    namer = Namer([*inputs, *traces.parameters])
+    name = namer.fresh(name)
+    prefix = "_gs_"
+    while any(taken.startswith(prefix) for taken in namer.taken):
+        prefix += "_"
+    pairs = zip(result_names, traces.leaves, strict=True)
+    outputs = [("checked", traces.effects)] if traces.effects else []
+    outputs += [(label, leaf) for label, leaf in pairs if isinstance(leaf, Node)]
+    outputs += [(f"new_{inputs[i]}", node) for i, node in traces.written.items()]
+    taken = sorted(namer.taken - set(inputs))
+    lowering = lower([node for _, node in outputs], cost=backend.cost)
+    named = [(namer.fresh(n), x) for (n, _), x in zip(outputs, lowering.outputs, strict=True)]
+    with session.stage("emit"):
+        routine = backend.emit(traces.inputs, named, taken)
+    return Program(name, traces, session, lowering, routine, backend_name, prefix)

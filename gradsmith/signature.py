@@ -1,0 +1,104 @@
+"""What a compilation assumes about a call's arguments, and the test that a call meets it."""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Collection, Hashable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gradsmith.capture import code_key
+from gradsmith.symbolic.leaves import numeric_array
+from gradsmith.symbolic.tensor import Form
+from gradsmith.symbolic.trees import Structure
+from gradsmith.symbolic.types import TensorType
+
+_STATIC = (type(None), type(...), bool, int, str, bytes, enum.Enum, np.dtype, range)
+
+
+class Traced(NamedTuple):
+    """A leaf whose value is read at every call."""
+
+    type: TensorType
+    form: Form
+    row_major: bool = True
+
+    def __str__(self) -> str:
+        if self.form is Form.PYTHON:
+            return f"a Python {type(self.type.dtype.type().item()).__name__}"
+        return f"{self.type}{'' if self.row_major else ' (not C-contiguous)'}"
+
+
+class Static(NamedTuple):
+    """A leaf that is compiled in."""
+
+    kind: type
+    value: Any
+
+    def __str__(self) -> str:
+        return repr(self.value)
+
+
+class Opaque(NamedTuple):
+    """Any other object. What the function reads from it is found while tracing."""
+
+    key: Hashable
+
+    def __str__(self) -> str:
+        return "an object"
+
+
+Leaf = Traced | Static | Opaque
+
+
+class Signature(NamedTuple):
+    """The structure of `(args, kwargs)`, and what each leaf is."""
+
+    structure: Structure
+    leaves: tuple[Leaf, ...]
+
+    def ints(self) -> dict[int, int]:
+        """The Python ints that could be traced, by position."""
+        return {
+            i: leaf.value
+            for i, leaf in enumerate(self.leaves)
+            if isinstance(leaf, Static) and leaf.kind is int and abs(leaf.value) < 2**63
+        }
+
+    def with_traced_ints(self, positions: Collection[int]) -> Signature:
+        leaves = [TRACED_INT if i in positions else x for i, x in enumerate(self.leaves)]
+        return self._replace(leaves=tuple(leaves))
+
+
+def _python_number(dtype: type) -> Traced:
+    return Traced(TensorType((), np.dtype(dtype)), Form.PYTHON)
+
+
+TRACED_INT = _python_number(np.int64)
+_WEAK = {float: _python_number(np.float64), complex: _python_number(np.complex128)}
+
+
+def is_static_value(value: Any) -> bool:
+    if isinstance(value, type):
+        return issubclass(value, np.generic) or value in (bool, int, float, complex)
+    return isinstance(value, _STATIC)
+
+
+def plain(value: Any) -> Any:
+    """An array of numbers as a base-class array in native byte order; anything else unchanged."""
+    if isinstance(value, np.ndarray) and value.dtype.kind not in "US":
+        array = numeric_array(value)
+        return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))
+    return float(value) if isinstance(value, float) and not isinstance(value, np.generic) else value
+
+
+def describe(value: Any) -> Leaf:
+    """What a compilation may assume about a leaf that has been through `plain`."""
+    if type(value) in _WEAK:
+        return _WEAK[type(value)]
+    if isinstance(value, np.ndarray | np.generic) and value.dtype.kind in "biufc":
+        form = Form.ARRAY if isinstance(value, np.ndarray) else Form.SCALAR
+        row_major = value.ndim < 2 or value.flags.c_contiguous
+        return Traced(TensorType(value.shape, value.dtype), form, row_major)
+    return Static(type(value), value) if is_static_value(value) else Opaque(code_key(value))
