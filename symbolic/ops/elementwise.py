@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 import functools
+import pkgutil
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
+from gradsmith.symbolic.errors import TraceError
 from gradsmith.symbolic.node import Op
 from gradsmith.symbolic.ops.shape import broadcast_shapes, broadcast_to, cast_to
-from gradsmith.symbolic.registry import spells
+from gradsmith.symbolic.registry import Function, spells
 from gradsmith.symbolic.tensor import Tensor, apply, as_tensor, is_python_number
 from gradsmith.symbolic.types import TensorType
+from gradsmith.symbolic.views import write_out
 
 # From the operands' dtypes (`int`, `float` or `complex` for Python numbers) to the dtypes that
 # they are cast to, and then the result's.
@@ -83,10 +86,52 @@ class Elementwise(Op):
         return apply(self, [broadcast_to(x, shape) for x in tensors], attrs)
 
 
+def spells_ufunc(*names: str) -> Callable[[Function], Function]:
+    """Register a function of the operands as the named ufuncs, whose keywords are handled here."""
+
+    def register(function: Function) -> Function:
+        for name in names:
+            spells(name)(_with_ufunc_keywords(name, function))
+        return function
+
+    return register
+
+
+def _with_ufunc_keywords(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
+    def call(*operands: Any, out: Any = None, where: Any = True, dtype: Any = None) -> Any:
+        if dtype is not None:
+            operands = _cast_for_loop(pkgutil.resolve_name(name), operands, np.dtype(dtype))
+        if where is not True:
+            return _call_where(name, function, operands, as_tensor(where), out)
+        return function(*operands) if out is None else write_out(function(*operands), out)
+
+    return call
+
+
+def _cast_for_loop(ufunc: np.ufunc, operands: tuple[Any, ...], dtype: Any) -> tuple[Tensor, ...]:
+    """The operands in the dtypes that the ufunc uses to give `dtype`."""
+    given = (*[promotion_dtype(as_tensor(x)) for x in operands], *[None] * ufunc.nout)
+    loop = ufunc.resolve_dtypes(given, signature=(*[None] * ufunc.nin, *[dtype] * ufunc.nout))
+    return tuple(map(cast_to, operands, loop))
+
+
+def _call_where(name: str, function: Any, operands: tuple[Any, ...], mask: Tensor, out: Any) -> Any:
+    outs = out if isinstance(out, tuple) else (out,)
+    if any(item is None for item in outs):
+        raise TraceError(f"{name} with where= leaves elements unset; pass out=, or use np.where")
+    if mask.dtype != bool:
+        raise TypeError(f"where= must be boolean, not {mask.dtype}")
+    # NumPy does not compute the other elements, so they must not warn here.
+    results = function(*[x if is_python_number(x) else where(mask, x, True) for x in operands])
+    results = results if isinstance(results, tuple) else (results,)
+    written = tuple(write_out(where(mask, r, o), o) for r, o in zip(results, outs, strict=True))
+    return written if written[1:] else written[0]
+
+
 def ufunc_op(kernel: str, formula: Callable[..., Any] | None = None, **options: Any) -> Elementwise:
     """The op for a NumPy or SciPy ufunc, registered as that ufunc's spelling."""
     op = Elementwise(kernel.rpartition(".")[2], kernel, formula, **options)
-    spells(kernel)(lambda *operands: op(*operands))
+    spells_ufunc(kernel)(op)
     return op
 
 

@@ -1,0 +1,188 @@
+"""The logistic function and its kin.
+
+Each slope is an op of its own, so no order of derivative falls back on `s * (1 - s)`, which is 0
+in the upper tail. Lowering then chooses between two exponentials for all of them together:
+`tail(x)`, which is accurate in both tails, and a capped exp(x), which takes fewer passes.
+"""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from gradsmith.rewrite.rule import algebra, decomposition, vjp_rule
+from gradsmith.rewrite.rules.kinks import gated
+from gradsmith.symbolic.ops import elementwise as ew
+from gradsmith.symbolic.ops import ufuncs as uf
+from gradsmith.symbolic.ops.activations import (
+    relu,
+    relu_grad,
+    sigmoid,
+    sigmoid_grad,
+    silu,
+    silu_double_grad,
+    silu_grad,
+    softplus,
+    tail,
+    tanh_double_grad,
+    tanh_grad,
+)
+from gradsmith.symbolic.ops.shape import zero_cotangent
+from gradsmith.symbolic.tensor import Tensor
+
+
+def _is_positive(x: Tensor) -> Tensor:
+    return (ew.real(x) if uf.is_complex(x) else x) > 0
+
+
+def _capped(x: Tensor) -> Tensor:
+    """`x`, cut off where the sigmoid has long been rounded to 1 and exp has not yet overflowed."""
+    limits = np.finfo(x.dtype)
+    return ew.minimum(x, int(min(8 - math.log(limits.eps), np.log(limits.max) - 1)))
+
+
+@decomposition(tail)
+def tail_by_cases(x: Tensor) -> Tensor:
+    return uf.exp(ew.where(_is_positive(x), -x, x))
+
+
+@decomposition(tail, keeps_derivatives=False)
+def tail_by_absolute(x: Tensor) -> Tensor | None:
+    return None if uf.is_complex(x) else uf.exp(-abs(x))
+
+
+@algebra()
+def absolute_is_even(x: Tensor) -> tuple[Tensor, Tensor]:
+    return abs(-x), abs(x)
+
+
+@vjp_rule(sigmoid)
+def sigmoid_vjp(g: Tensor, out: Tensor, x: Tensor) -> Tensor:
+    return g * sigmoid_grad(x)
+
+
+@decomposition(sigmoid)
+def sigmoid_by_cases(x: Tensor) -> Tensor:
+    return ew.where(_is_positive(x), 1, tail(x)) / (1 + tail(x))
+
+
+@decomposition(sigmoid, keeps_derivatives=False)
+def sigmoid_without_select(x: Tensor) -> Tensor | None:
+    return None if uf.is_complex(x) else ew.maximum(tail(x), x > 0) / (1 + tail(x))
+
+
+@decomposition(sigmoid, keeps_derivatives=False)
+def sigmoid_by_capped_exp(x: Tensor) -> Tensor | None:
+    return None if uf.is_complex(x) else uf.exp(_capped(x)) / (1 + uf.exp(_capped(x)))
+
+
+@vjp_rule(sigmoid_grad)
+def sigmoid_grad_vjp(g: Tensor, out: Tensor, x: Tensor) -> Tensor:
+    return -g * out * uf.tanh(0.5 * x)  # 1 - 2 * sigmoid(x) cancels near 0
+
+
+@decomposition(sigmoid_grad)
+def sigmoid_grad_by_tail(x: Tensor) -> Tensor:
+    return tail(x) / (1 + tail(x)) ** 2
+
+
+@vjp_rule(softplus)
+def softplus_vjp(g: Tensor, out: Tensor, x: Tensor) -> Tensor:
+    return g * sigmoid(x)
+
+
+@decomposition(softplus)
+def softplus_by_cases(x: Tensor) -> Tensor:
+    return ew.where(x > 0, x, 0) + uf.log1p(tail(x))
+
+
+@decomposition(softplus, keeps_derivatives=False)
+def softplus_without_select(x: Tensor) -> Tensor:
+    return ew.maximum(x, 0) + uf.log1p(tail(x))
+
+
+@decomposition(softplus, keeps_derivatives=False)
+def softplus_by_capped_exp(x: Tensor) -> Tensor:
+    return ew.maximum(uf.log1p(uf.exp(_capped(x))), x)
+
+
+@vjp_rule(silu)
+def silu_vjp(g: Tensor, out: Tensor, x: Tensor) -> Tensor:
+    return g * silu_grad(x)
+
+
+@decomposition(silu)
+def silu_is_gated(x: Tensor) -> Tensor:
+    return x * sigmoid(x)
+
+
+@vjp_rule(silu_grad)
+def silu_grad_vjp(g: Tensor, out: Tensor, x: Tensor) -> Tensor:
+    return g * silu_double_grad(x)
+
+
+@decomposition(silu_grad)
+def silu_grad_by_product_rule(x: Tensor) -> Tensor:
+    return sigmoid(x) + x * sigmoid_grad(x)
+
+
+@decomposition(silu_grad, keeps_derivatives=False)
+def silu_grad_by_capped_exp(x: Tensor) -> Tensor | None:
+    return None if uf.is_complex(x) else sigmoid(x) * (1 + _capped(x) / (1 + uf.exp(_capped(x))))
+
+
+@decomposition(silu_double_grad)
+def silu_double_grad_by_product_rule(x: Tensor) -> Tensor:
+    return sigmoid_grad(x) * (2 + x * (1 - 2 * sigmoid(x)))
+
+
+@vjp_rule(uf.tanh)
+def tanh_vjp(g: Tensor, out: Tensor, x: Tensor) -> Tensor:
+    return g * tanh_grad(x)  # 1 - out**2 cancels to zero in the tails
+
+
+@vjp_rule(tanh_grad)
+def tanh_grad_vjp(g: Tensor, out: Tensor, x: Tensor) -> Tensor:
+    return g * tanh_double_grad(x)
+
+
+@decomposition(tanh_grad)
+def tanh_grad_is_sigmoid_grad(x: Tensor) -> Tensor:
+    return 4 * sigmoid_grad(2 * x)
+
+
+@decomposition(tanh_grad, keeps_derivatives=False)
+def tanh_grad_by_exp(x: Tensor) -> Tensor | None:
+    decay = uf.exp(-abs(x))
+    return None if uf.is_complex(x) else (decay / (0.5 + 0.5 * decay**2)) ** 2
+
+
+@decomposition(tanh_double_grad)
+def tanh_double_grad_is_product(x: Tensor) -> Tensor:
+    return -2 * uf.tanh(x) * tanh_grad(x)
+
+
+@vjp_rule(relu, discards=True)
+def relu_vjp(g: Tensor, out: Tensor, x: Tensor) -> Tensor:
+    return gated(g, relu_grad(x))
+
+
+@decomposition(relu)
+def relu_by_cases(x: Tensor) -> Tensor:
+    return gated(x, relu_grad(x))
+
+
+@decomposition(relu, keeps_derivatives=False)
+def relu_is_maximum(x: Tensor) -> Tensor:
+    return ew.maximum(x, 0)
+
+
+@vjp_rule(relu_grad)
+def relu_grad_vjp(g: Tensor, out: Tensor, x: Tensor) -> Tensor:
+    return zero_cotangent(x._type)
+
+
+@decomposition(relu_grad)
+def relu_grad_by_rounding(x: Tensor) -> Tensor:
+    return uf.ceil(ew.minimum(ew.maximum(x, 0), 1))  # unlike x > 0, this keeps a NaN

@@ -1,0 +1,146 @@
+"""Functions with kinks and steps, and the parts of complex numbers."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from gradsmith.rewrite.rule import Example, decomposition, vjp_rule
+from gradsmith.symbolic.ops import elementwise as ew
+from gradsmith.symbolic.ops import ufuncs as uf
+from gradsmith.symbolic.ops.shape import zero_cotangent
+from gradsmith.symbolic.ops.ufuncs import indicator, share_of_larger
+from gradsmith.symbolic.tensor import Tensor
+
+Pair = tuple[Tensor, Tensor]
+
+
+def gated(g: Tensor, share: Tensor) -> Tensor:
+    """`g * share`, where a share of zero discards even an infinite or NaN cotangent."""
+    return ew.masked_multiply(g, share, masks=(False, True))
+
+
+def _flat(x: Tensor) -> Tensor:
+    return zero_cotangent(x._type)
+
+
+@vjp_rule(ew.maximum, discards=True)
+def maximum_vjp(g: Tensor, out: Tensor, x: Tensor, y: Tensor) -> Pair:
+    return gated(g, share_of_larger(x, y)), gated(g, share_of_larger(y, x))
+
+
+@vjp_rule(ew.minimum, discards=True)
+def minimum_vjp(g: Tensor, out: Tensor, x: Tensor, y: Tensor) -> Pair:
+    return gated(g, share_of_larger(y, x)), gated(g, share_of_larger(x, y))
+
+
+def _shared_ignoring_nan(g: Tensor, out: Tensor, x: Tensor, y: Tensor) -> Pair:
+    ties = ew.where(uf.isnan(out), np.nan, indicator(x == out, x) + (y == out))
+    return gated(g, (x == out) / ties), gated(g, (y == out) / ties)
+
+
+@vjp_rule(uf.fmax, discards=True)
+def fmax_vjp(g: Tensor, out: Tensor, x: Tensor, y: Tensor) -> Pair:
+    return _shared_ignoring_nan(g, out, x, y)
+
+
+@vjp_rule(uf.fmin, discards=True)
+def fmin_vjp(g: Tensor, out: Tensor, x: Tensor, y: Tensor) -> Pair:
+    return _shared_ignoring_nan(g, out, x, y)
+
+
+@vjp_rule(share_of_larger)
+def share_of_larger_vjp(g: Tensor, out: Tensor, x: Tensor, y: Tensor) -> Pair:
+    return _flat(x), _flat(y)
+
+
+@decomposition(share_of_larger)
+def share_of_larger_by_comparisons(x: Tensor, y: Tensor) -> Tensor:
+    is_ordered = (x >= y) | (x < y)
+    return ew.where(is_ordered, 0.5 * (indicator(x > y, x) + (x >= y)), np.nan)
+
+
+@vjp_rule(uf.absolute)
+def absolute_vjp(g: Tensor, out: Tensor, x: Tensor) -> Tensor:
+    return g * (ew.conjugate(uf.sign(x)) if uf.is_complex(x) else uf.sign(x))
+
+
+@vjp_rule(uf.sign)
+def sign_vjp(g: Tensor, out: Tensor, x: Tensor) -> Tensor:
+    if not uf.is_complex(x):
+        return _flat(x)
+    return ew.where(x == 0, _flat(x), 1j * uf.imag(g * out) / ew.where(x == 0, 1, x))
+
+
+@vjp_rule(uf.copysign)
+def copysign_vjp(g: Tensor, out: Tensor, x: Tensor, y: Tensor) -> Pair:
+    return g * (uf.sign(x) * uf.sign(out)), _flat(y)
+
+
+@vjp_rule(uf.heaviside, discards=True)
+def heaviside_vjp(g: Tensor, out: Tensor, x: Tensor, at_zero: Tensor) -> Pair:
+    return _flat(x), ew.where(x == 0, g, _flat(g))
+
+
+@vjp_rule(uf.floor)
+def floor_vjp(g: Tensor, out: Tensor, x: Tensor) -> Tensor:
+    return _flat(x)
+
+
+@vjp_rule(uf.ceil)
+def ceil_vjp(g: Tensor, out: Tensor, x: Tensor) -> Tensor:
+    return _flat(x)
+
+
+@vjp_rule(uf.trunc)
+def trunc_vjp(g: Tensor, out: Tensor, x: Tensor) -> Tensor:
+    return _flat(x)
+
+
+@vjp_rule(uf.rint)
+def rint_vjp(g: Tensor, out: Tensor, x: Tensor) -> Tensor:
+    return _flat(x)
+
+
+@vjp_rule(uf.round_, examples=[Example(lambda x: uf.round_(x, decimals=1), "i")])
+def round_vjp(g: Tensor, out: Tensor, x: Tensor, *, decimals: int) -> Tensor:
+    return _flat(x)
+
+
+@vjp_rule(ew.floor_divide)
+def floor_divide_vjp(g: Tensor, out: Tensor, x: Tensor, y: Tensor) -> Pair:
+    return _flat(x), _flat(y)
+
+
+@vjp_rule(uf.remainder)
+def remainder_vjp(g: Tensor, out: Tensor, x: Tensor, y: Tensor) -> Pair:
+    return g, -g * (x // y)
+
+
+@vjp_rule(uf.fmod)
+def fmod_vjp(g: Tensor, out: Tensor, x: Tensor, y: Tensor) -> Pair:
+    return g, -g * uf.rint((x - out) / y)  # trunc(x / y) is off by one where the quotient rounds up
+
+
+@vjp_rule(uf.fraction)
+def fraction_vjp(g: Tensor, out: Tensor, x: Tensor) -> Tensor:
+    return g
+
+
+@vjp_rule(uf.nextafter)
+def nextafter_vjp(g: Tensor, out: Tensor, x: Tensor, toward: Tensor) -> Pair:
+    return g, _flat(toward)
+
+
+@vjp_rule(uf.ldexp, examples=[Example(lambda x: uf.ldexp(x, 3), "i")])
+def ldexp_vjp(g: Tensor, out: Tensor, x: Tensor, n: Tensor) -> tuple[Tensor, None]:
+    return uf.ldexp(g, n), None
+
+
+@vjp_rule(uf.imag, examples=[Example(uf.imag, "i", dtype=complex)])
+def imag_vjp(g: Tensor, out: Tensor, z: Tensor) -> Tensor:
+    return uf.complex_(0, -g)
+
+
+@vjp_rule(uf.complex_)
+def complex_vjp(g: Tensor, out: Tensor, x: Tensor, y: Tensor) -> Pair:
+    return ew.real(g), -uf.imag(g)

@@ -1,0 +1,194 @@
+"""VJPs of exponentials, logarithms and the trigonometric functions."""
+
+from __future__ import annotations
+
+import itertools
+import math
+
+import numpy as np
+
+from gradsmith.rewrite.rule import Example, decomposition, vjp_rule
+from gradsmith.symbolic.ops import elementwise as ew
+from gradsmith.symbolic.ops import ufuncs as uf
+from gradsmith.symbolic.ops.activations import sigmoid
+from gradsmith.symbolic.tensor import Tensor
+
+Pair = tuple[Tensor, Tensor]
+_LOG_2 = math.log(2)
+
+
+@vjp_rule(uf.exp)
+def exp_vjp(g: Tensor, out: Tensor, x: Tensor) -> Tensor:
+    return g * out
+
+
+@vjp_rule(uf.exp2)
+def exp2_vjp(g: Tensor, out: Tensor, x: Tensor) -> Tensor:
+    return g * _LOG_2 * out
+
+
+@vjp_rule(uf.expm1)
+def expm1_vjp(g: Tensor, out: Tensor, x: Tensor) -> Tensor:
+    return g * uf.exp(x)  # out + 1 cancels for negative x
+
+
+@vjp_rule(uf.log)
+def log_vjp(g: Tensor, out: Tensor, x: Tensor) -> Tensor:
+    return g / x
+
+
+@vjp_rule(uf.log2)
+def log2_vjp(g: Tensor, out: Tensor, x: Tensor) -> Tensor:
+    return g / _LOG_2 / x
+
+
+@vjp_rule(uf.log10)
+def log10_vjp(g: Tensor, out: Tensor, x: Tensor) -> Tensor:
+    return g / math.log(10) / x
+
+
+@vjp_rule(uf.log1p)
+def log1p_vjp(g: Tensor, out: Tensor, x: Tensor) -> Tensor:
+    return g / (1 + x)
+
+
+@vjp_rule(uf.logaddexp)
+def logaddexp_vjp(g: Tensor, out: Tensor, x: Tensor, y: Tensor) -> Pair:
+    odds = uf.log_odds(x, y)  # exp(x - out) loses the digits that a large x takes from out
+    return g * sigmoid(odds), g * sigmoid(-odds)
+
+
+@vjp_rule(uf.logaddexp2)
+def logaddexp2_vjp(g: Tensor, out: Tensor, x: Tensor, y: Tensor) -> Pair:
+    odds = _LOG_2 * uf.log_odds(x, y)
+    return g * sigmoid(odds), g * sigmoid(-odds)
+
+
+@vjp_rule(uf.log_odds)
+def log_odds_vjp(g: Tensor, out: Tensor, x: Tensor, y: Tensor) -> Pair:
+    return g, -g
+
+
+@decomposition(uf.log_odds, keeps_derivatives=False)
+def log_odds_is_difference(x: Tensor, y: Tensor) -> Tensor:
+    lowest = np.finfo(x.dtype).min
+    return ew.maximum(x, lowest) - ew.maximum(y, lowest)
+
+
+@vjp_rule(uf.sin)
+def sin_vjp(g: Tensor, out: Tensor, x: Tensor) -> Tensor:
+    return g * uf.cos(x)
+
+
+@vjp_rule(uf.cos)
+def cos_vjp(g: Tensor, out: Tensor, x: Tensor) -> Tensor:
+    return -g * uf.sin(x)
+
+
+@vjp_rule(uf.tan)
+def tan_vjp(g: Tensor, out: Tensor, x: Tensor) -> Tensor:
+    return g / uf.cos(x) ** 2 if uf.is_complex(x) else g * (1 + out**2)
+
+
+@vjp_rule(uf.sinh)
+def sinh_vjp(g: Tensor, out: Tensor, x: Tensor) -> Tensor:
+    return g * uf.cosh(x)
+
+
+@vjp_rule(uf.cosh)
+def cosh_vjp(g: Tensor, out: Tensor, x: Tensor) -> Tensor:
+    return g * uf.sinh(x)
+
+
+@vjp_rule(uf.one_minus_square)
+def one_minus_square_vjp(g: Tensor, out: Tensor, x: Tensor) -> Tensor:
+    return -2 * g * x
+
+
+@decomposition(uf.one_minus_square)
+def one_minus_square_factors(x: Tensor) -> Tensor:
+    return (1 - x) * (1 + x)
+
+
+@vjp_rule(uf.arcsin)
+def arcsin_vjp(g: Tensor, out: Tensor, x: Tensor) -> Tensor:
+    return g / uf.sqrt(uf.one_minus_square(x))
+
+
+@vjp_rule(uf.arccos)
+def arccos_vjp(g: Tensor, out: Tensor, x: Tensor) -> Tensor:
+    return -g / uf.sqrt(uf.one_minus_square(x))
+
+
+@vjp_rule(uf.arctanh)
+def arctanh_vjp(g: Tensor, out: Tensor, x: Tensor) -> Tensor:
+    return g / uf.one_minus_square(x)
+
+
+@vjp_rule(uf.arctan)
+def arctan_vjp(g: Tensor, out: Tensor, x: Tensor) -> Tensor:
+    if uf.is_complex(x):
+        return g / (1 + x**2)
+    length = uf.hypot(x, 1)  # x**2 overflows
+    return g / length / length
+
+
+@vjp_rule(uf.arctan2)
+def arctan2_vjp(g: Tensor, out: Tensor, y: Tensor, x: Tensor) -> Pair:
+    length = uf.hypot(x, y)
+    return g * (x / length) / length, -g * (y / length) / length
+
+
+@vjp_rule(uf.arcsinh)
+def arcsinh_vjp(g: Tensor, out: Tensor, x: Tensor) -> Tensor:
+    return g / (uf.sqrt(1 + x**2) if uf.is_complex(x) else uf.hypot(x, 1))
+
+
+@vjp_rule(uf.arccosh)
+def arccosh_vjp(g: Tensor, out: Tensor, x: Tensor) -> Tensor:
+    return g / (uf.sqrt(x - 1) * uf.sqrt(x + 1))
+
+
+@vjp_rule(uf.deg2rad)
+def deg2rad_vjp(g: Tensor, out: Tensor, x: Tensor) -> Tensor:
+    return uf.deg2rad(g)
+
+
+@vjp_rule(uf.rad2deg)
+def rad2deg_vjp(g: Tensor, out: Tensor, x: Tensor) -> Tensor:
+    return uf.rad2deg(g)
+
+
+_SINC_ORDERS = [Example(lambda x, n=n: uf.sinc_derivative(x, order=n), "i") for n in (1, 2, 5)]
+
+
+@vjp_rule(uf.sinc)
+def sinc_vjp(g: Tensor, out: Tensor, x: Tensor) -> Tensor:
+    return g * uf.sinc_derivative(x, order=1)
+
+
+@vjp_rule(uf.sinc_derivative, examples=_SINC_ORDERS)
+def sinc_derivative_vjp(g: Tensor, out: Tensor, x: Tensor, *, order: int) -> Tensor:
+    return g * uf.sinc_derivative(x, order=order + 1)
+
+
+@decomposition(uf.sinc_derivative, examples=_SINC_ORDERS)
+def sinc_derivative_by_series_or_recurrence(x: Tensor, *, order: int) -> Tensor:
+    """The recurrence for the derivatives of sin(u) / u cancels near 0, where the series is short."""
+    angle, radius = math.pi * x, max(1, order / 2)
+    is_near = abs(angle) < radius
+    near, far = ew.where(is_near, angle, 0), ew.where(is_near, radius, angle)
+
+    negligible = float(np.finfo(x.dtype).eps) / 4
+    degrees = itertools.count(order % 2, 2)
+    series: Tensor | float = 0.0
+    for n in [*itertools.takewhile(lambda n: radius**n / math.factorial(n) > negligible, degrees)][
+        ::-1
+    ]:
+        series = series * near**2 + (-1) ** ((n + order) // 2) / (n + order + 1) / math.factorial(n)
+
+    waves = [uf.sin(far), uf.cos(far), -uf.sin(far), -uf.cos(far)]
+    quotient = waves[0] / far
+    for n in range(1, order + 1):
+        quotient = (waves[n % 4] - n * quotient) / far
+    return math.pi**order * ew.where(is_near, series * near if order % 2 else series, quotient)
