@@ -169,9 +169,8 @@ class _Engine:
         for name, rows in self.tables.items():
             operands = [f"x{i}" for i in range(len(rows[0]) - 3)]
             term = self._term("op", "s", [f"(Id {x})" for x in operands])
-            self.declarations.append(
-                f"(rule (({name} n op s {' '.join(operands)})) ((union (Id n) {term})) :ruleset load)"
-            )
+            query = f"({name} n op s {' '.join(operands)})"
+            self.declarations.append(f"(rule ({query}) ((union (Id n) {term})) :ruleset load)")
         return signatures
 
     # ---- rules

@@ -12,6 +12,7 @@ import math
 from collections.abc import Callable, Iterable, Sequence
 
 from gradsmith.rewrite.egraph import EGraph, ENode
+from gradsmith.symbolic.errors import Location
 from gradsmith.symbolic.node import Node
 
 Cost = Callable[[Node], float]  # of a signature; infinite for what may not be extracted
@@ -24,7 +25,7 @@ _NOTICEABLE = 0.004  # of the total cost
 class UnextractableError(Exception):
     """A root needs a class that holds only forbidden e-nodes."""
 
-    def __init__(self, signature: Node, origin: Node | None) -> None:
+    def __init__(self, signature: Node, origin: Location | None) -> None:
         self.signature, self.origin = signature, origin
 
 
@@ -48,7 +49,7 @@ class Problem:
                 if enode.signature not in prices:
                     prices[enode.signature] = cost(enode.signature)
                 children = tuple(sorted(set(enode.children)))
-                # Of e-nodes with one cost and the same children, such as a + b and b + a, one will do.
+                # One of a + b and b + a will do: they have one cost and the same children.
                 key = (prices[enode.signature], children)
                 if key[0] == math.inf or number in children or key in twins:
                     continue
@@ -74,7 +75,7 @@ class Problem:
     ) -> dict[int, float]:
         """Choose, cheapest first and without cycles, for each class that `fixed` gives no price.
 
-        A class costs its users its own price over its `share`. Gives the prices, in the order found.
+        Each user of a class pays its price over its `share`. Gives the prices in the order found.
         """
         prices = dict(fixed)
         missing = [len(children) for children in self.children]
@@ -113,7 +114,7 @@ class Problem:
         choice = [-1] * len(self.members)
         self.settle(choice, {}, prefer_written=True)
         if any(choice[root] < 0 for root in self.egraph.roots):
-            loaded = {number: node for node, number in self.egraph.class_of.items()}
+            loaded = {number: node.origin for node, number in self.egraph.class_of.items()}
             stuck = [n for n, members in enumerate(self.egraph.classes) if choice[n] < 0]
             culprit = next((n for n in reversed(stuck) if not self.members[n]), stuck[0])
             raise UnextractableError(self.egraph.classes[culprit][0].signature, loaded.get(culprit))
@@ -235,9 +236,9 @@ class Selection:
         trial = self.copy()
         live, usable = trial._settle_unused(live_is_free=False, banned=number)
         for user in live:
-            if trial.references[user] and number in self.problem.children[trial.choice[user]]:
-                if not trial._best_switch(user, usable, must_change=True):
-                    return self
+            reads = trial.references[user] and number in self.problem.children[trial.choice[user]]
+            if reads and not trial._best_switch(user, usable, must_change=True):
+                return self
         trial._sweep(live, usable)
         return trial
 

@@ -70,7 +70,7 @@ def read(key: int, prefixes: tuple[str, ...]) -> dict[str, Rows]:
     def class_number(value: Any) -> int:
         return classes.setdefault(value, len(classes))
 
-    tables = {}
+    tables: dict[str, Rows] = {}
     for name, table in sorted(graph.freeze().functions.items()):
         if name.startswith(prefixes):
             readers = [class_number if sort == "E" else integer for sort in table.input_sorts]

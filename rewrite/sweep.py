@@ -155,5 +155,4 @@ def apply_vjp_rules(outputs: Sequence[Node]) -> list[Node]:
             saturate("vjp", outputs, _vjp_expansions), lambda node: node.op is not vjp
         )
     except UnextractableError as error:
-        origin = error.origin and error.origin.origin
-        raise _missing_rule(error.signature.attrs.of.op, origin) from None
+        raise _missing_rule(error.signature.attrs.of.op, error.origin) from None

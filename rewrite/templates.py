@@ -31,7 +31,8 @@ class Template(NamedTuple):
     @classmethod
     def of(cls, root: Node) -> Template:
         numbers: dict[Node, int] = {}
-        steps, signatures = [], []
+        steps: list[Step] = []
+        signatures = []
         for node in pattern_nodes(root):
             position = hole_position(node)
             if position is not None:

@@ -287,7 +287,7 @@ def as_tensor(value: Any) -> Tensor:
     if is_expression(value):
         return Tensor(node_of(as_dim(value)), Form.PYTHON)
     if contains_tensor(value):
-        return np.stack([as_tensor(item) for item in value])  # type: ignore[return-value]
+        return np.stack([as_tensor(item) for item in value])
     if isinstance(value, np.ndarray):
         return Tensor(constant_node(value), Form.ARRAY, row_major=value.flags.c_contiguous)
     return Tensor(constant_node(value))

@@ -132,7 +132,7 @@ def absent(kind: Type) -> Node:
 
 
 def replace_nodes(outputs: Sequence[Node], changes: Mapping[Node, Node]) -> list[Node]:
-    """`outputs` with nodes replaced by others that are built on the same graph, not on themselves."""
+    """`outputs` with nodes replaced by others, built on the same graph but not on themselves."""
     moved: dict[Node, Node] = {}
     stack = list(outputs)
     while stack:

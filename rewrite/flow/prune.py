@@ -73,13 +73,13 @@ def _pruned_loop(old: Node, operands: dict[int, Node], results: set[int]) -> Nod
         if c.inner in outer
     }
     unchanged = {i: carry for i, carry in carries.items() if carry.next is carry.inner}
-    invariants = [x for x in (*loop.invariants, *unchanged.values()) if x.inner in outer]
+    steady = [x.inner for x in loop.invariants] + [x.inner for x in unchanged.values()]
     replacing: dict[Node, Node] = {}
     loop.control = loop.control._replace(outer=operands[0])
     loop.carries = [carry for i, carry in carries.items() if i not in unchanged]
     tapes = [Input(outer[x.inner], x.inner) for x in loop.tapes if x.inner in outer]
     loop.tapes = _distinct(tapes, replacing, inline=False)
-    invariants = [Input(outer[x.inner], x.inner) for x in invariants]
+    invariants = [Input(outer[inner], inner) for inner in steady if inner in outer]
     loop.invariants = _distinct(invariants, replacing, inline=True)
     loop.records = {value: old.type.items[i] for i, value in recorded.items()}
     node = loop.node(replacing)

@@ -56,7 +56,8 @@ def _sum(terms: Sequence[Node]) -> Node:
 
 def _scattered(sums: _Sums, root: Node) -> Node:
     """The sum with its dense terms first, and the others added into that in place."""
-    dense, scatters = [], []
+    dense: list[Node] = []
+    scatters: list[Node] = []
     for term in sums.terms(root):
         is_scatter = term.op is add_at and is_known_zero(term.operands[0]) and sums.is_private(term)
         (scatters if is_scatter else dense).append(term)

@@ -265,7 +265,7 @@ def factor_leaves_sum(found: Found, x: Tensor) -> Maybe:
     reorders=True,
 )
 def repeated_factor_leaves_operand(found: Found, s: Tensor, x: Tensor, y: Tensor) -> Maybe:
-    """A factor with few axes moves to the result if that has them all, or else to the other operand."""
+    """A factor with few axes moves to the result if that has them all, or to the other operand."""
     a, b, out = _factors(found.root)
     sizes = a.sizes | b.sizes
     small = Factor(s, without(a.letters, found[broadcast][0].attrs.axes))

@@ -89,7 +89,7 @@ def _loop_pullback(body: Body, carries: int, request: Request) -> Pullback:
         wider = dict(masks)
         for i in range(1, 1 + carries):
             if i in masks or i in pullback.reached:
-                # Without a cotangent from after the loop or from the next trip, a value is discarded.
+                # A value with no cotangent from after the loop, or from a trip, is discarded.
                 wider[i] = masks.get(i, True) or pullback.reached.get(i, True)
         if wider == masks:
             return pullback
