@@ -72,7 +72,7 @@ class _Engine:
         self.signatures: dict[Node, int] = {}
         self.unexamined: list[Node] = []
         self.ops: dict[Op, int] = {}
-        self.single: dict[Op, list[_Pattern]] = defaultdict(list)
+        self.single: dict[tuple[Op, int], list[_Pattern]] = defaultdict(list)
         self.waiting: list[tuple[_Pattern, set[Op]]] = []  # until all their ops have appeared
         self.probed: list[_Pattern] = []
         self.needs_met: set[tuple[int, ...]] = set()
@@ -94,7 +94,7 @@ class _Engine:
         for pattern in rule._compiled:
             steps = pattern.wiring[0]
             if len(steps) == 1 and len(set(steps[0][1])) == len(steps[0][1]):
-                self.single[steps[0][0]].append(pattern)
+                self.single[steps[0][0], len(steps[0][1])].append(pattern)
             else:
                 self.waiting.append((pattern, {op for op, _ in steps}))
 
@@ -184,7 +184,7 @@ class _Engine:
             for rule, right in self.expansions(left):
                 if rule.name not in self.session.without:
                     self._add_row(rule, wiring, [signature], right, "required")
-            for pattern in self.single.get(left.op, ()) if exploring else ():
+            for pattern in self.single[left.op, len(left.operands)] if exploring else ():
                 self._instantiate(pattern, [signature])
 
     def _declare_probes(self) -> None:
