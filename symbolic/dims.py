@@ -85,6 +85,15 @@ def product(shape: Iterable[Dim]) -> Dim:
     return canonical(total)
 
 
+def exact_quotient(a: Dim, b: Dim) -> Dim:
+    """`a // b`, with common factors cancelled."""
+    if is_static((a, b)):
+        return a // b
+    import sympy
+
+    return canonical(sympy.floor(sympy.cancel(a / b)))
+
+
 def may_equal(a: Dim, b: Dim) -> bool:
     """False only where the two differ whatever their symbols hold."""
     difference = canonical(a - b)

@@ -1,71 +1,106 @@
-"""Copies, casts, reshapes and transposes."""
+"""Copies, casts, and questions about an array's type."""
 
 from __future__ import annotations
 
 from typing import Any
 
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_tuple
 
-from gradsmith.symbolic.dims import canonical, product
-from gradsmith.symbolic.errors import ShapeError
-from gradsmith.symbolic.ops import elementwise
-from gradsmith.symbolic.ops.reductions import reduce_sum
-from gradsmith.symbolic.ops.shape import cast_to, join, reshape_to
+from gradsmith.symbolic.dims import product
+from gradsmith.symbolic.ops.elementwise import promotion_dtype
 from gradsmith.symbolic.registry import spells, spells_property
-from gradsmith.symbolic.tensor import Form, Tensor, as_shape, as_tensor, snapshot
-from gradsmith.symbolic.views import reshaped, transposed
+from gradsmith.symbolic.spellings.arguments import (
+    flattened,
+    in_common,
+    refuse_unless,
+    shows,
+    some_axes,
+    static,
+)
+from gradsmith.symbolic.tensor import Form, Tensor, snapshot
 
 
-@spells(method="astype")
-def astype(x: Tensor, dtype: Any, *, copy: bool = True) -> Tensor:
-    if not copy and x.dtype == dtype:
+def laid_out(x: Tensor, order: Any, like: Tensor | None = None) -> Tensor:
+    """The new tensor `x`, marked as `order` leaves it; "K" and "A" follow `like`."""
+    order = (order or "K").upper()
+    if order not in ("C", "F", "A", "K"):
+        raise ValueError(f"order must be one of 'C', 'F', 'A', or 'K' (got {order!r})")
+    x._storage.row_major = order == "C" or (order != "F" and (like is None or like._row_major))
+    return x
+
+
+@shows("astype", method="astype")
+def astype(
+    x: Tensor, dtype: Any, order: str = "K", casting: str = "unsafe", *, copy: bool = True
+) -> Tensor:
+    dtype = np.dtype(dtype)
+    refuse_unless(dtype.kind in "biufc" and dtype.isnative, f"a cast to {dtype}")
+    if x.dtype == dtype and not copy and order == "K":
         return x
-    return snapshot(cast_to(x, dtype), max(x._form, Form.SCALAR))
+    (result,) = in_common([x], dtype, casting)
+    result = snapshot(x) if result is x else result
+    result._form = x._form
+    if x.dtype == dtype and not copy:  # whether NumPy copies depends on the strides
+        result._storage.share_with(x._storage)
+    return laid_out(result, order, x)
+
+
+@shows("copy")
+def copy_function(a: Tensor, order: str = "K") -> Tensor:
+    return laid_out(snapshot(a, Form.ARRAY), order, a)
 
 
 @spells(method="copy")
-def copy(x: Tensor) -> Tensor:
-    return snapshot(x)
+def copy(a: Tensor, order: str = "C") -> Tensor:
+    return laid_out(snapshot(a), order, a)
 
 
-@spells("numpy.ndim")
+@spells(method="item")
+def item(a: Tensor, *position: Any) -> Tensor:
+    if not position and static(a._type.size, "item") != 1:
+        raise ValueError("can only convert an array of size 1 to a Python scalar")
+    key = position[0] if len(position) == 1 else position or 0
+    element = a[key] if isinstance(key, tuple) else flattened(a)[key] if a.ndim else a
+    python_dtype = type(np.zeros((), a.dtype).item())
+    return snapshot(in_common([element], python_dtype)[0], Form.PYTHON)
+
+
+@spells(method="tolist")
+def tolist(a: Tensor) -> Any:
+    if a._node.is_constant:
+        return np.asarray(a).tolist()
+    return [tolist(row) for row in a] if a.ndim else item(a)
+
+
+@shows("ndim")
 def ndim(a: Tensor) -> int:
     return a.ndim
 
 
-@spells("numpy.where")
-def where(condition: Any, x: Any, y: Any) -> Tensor:
-    return elementwise.where(condition, x, y)
+@shows("shape")
+def shape(a: Tensor) -> tuple[Any, ...]:
+    return a.shape
 
 
-@spells("numpy.reshape", method="reshape")
-def reshape(a: Tensor, shape: Any, *more: Any) -> Tensor:
-    dims = as_shape((shape, *more) if more else shape)
-    known = product(dim for dim in dims if dim != -1)
-    if dims.count(-1) > 1 or (-1 in dims and known == 0):
-        raise ShapeError(f"cannot reshape an array of shape {a._type.shape} into {dims}")
-    return reshaped(a, [canonical(a._type.size // known) if dim == -1 else dim for dim in dims])
+@shows("size")
+def size(a: Tensor, axis: Any = None) -> Any:
+    return a._shown(product(a._type.shape[i] for i in some_axes(axis, a.ndim)))
 
 
-@spells_property("T")
-@spells("numpy.transpose")
-def transpose(a: Tensor, axes: Any = None) -> Tensor:
-    return transposed(
-        a, range(a.ndim)[::-1] if axes is None else normalize_axis_tuple(axes, a.ndim)
-    )
+@spells_property("itemsize")
+def itemsize(a: Tensor) -> int:
+    return a.dtype.itemsize
 
 
-@spells("numpy.sum", method="sum")
-def sum_(a: Tensor, axis: Any = None, *, keepdims: bool = False) -> Tensor:
-    axes = range(a.ndim) if axis is None else normalize_axis_tuple(axis, a.ndim)
-    total = reduce_sum.over(cast_to(a, np.zeros(0, a.dtype).sum().dtype), axes)
-    kept = [1 if i in axes else dim for i, dim in enumerate(a._type.shape)]
-    return snapshot(reshape_to(total, kept) if keepdims else total, Form.SCALAR)
+@spells_property("nbytes")
+def nbytes(a: Tensor) -> Any:
+    return a.size * a.itemsize
 
 
-@spells("numpy.stack")
-def stack(arrays: Any) -> Tensor:
-    parts = [as_tensor(part) for part in arrays]
-    dtype = np.result_type(*[part.dtype for part in parts])
-    return join([reshape_to(cast_to(p, dtype), (1, *p._type.shape)) for p in parts], 0)
+@shows("result_type")
+def result_type(*arrays_and_dtypes: Any) -> np.dtype[Any]:
+    def stand_in(x: Tensor) -> Any:
+        dtype = promotion_dtype(x)
+        return dtype(0) if isinstance(dtype, type) else dtype
+
+    return np.result_type(*[stand_in(x) if isinstance(x, Tensor) else x for x in arrays_and_dtypes])

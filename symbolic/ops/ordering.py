@@ -1,0 +1,57 @@
+"""Ops that find positions, by size or by truth. Positions are integers and carry no gradient."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from gradsmith.symbolic.dims import Dim
+from gradsmith.symbolic.node import Op
+from gradsmith.symbolic.ops.shape import without
+from gradsmith.symbolic.types import INT, TensorType
+
+
+def _extreme_position(name: str) -> Op:
+    def infer(x: TensorType, *, axis: int) -> TensorType:
+        if x.shape[axis] == 0:
+            raise ValueError(f"attempt to get {name} of an empty sequence")
+        return INT.with_shape(without(x.shape, [axis]))
+
+    return Op(name, infer, f"numpy.{name}", batches=True)
+
+
+def _one_position_each(x: TensorType, **_: Any) -> TensorType:
+    return INT.with_shape(x.shape)
+
+
+def partition_positions(x: Any, *, kth: tuple[int, ...], axis: int) -> Any:
+    """Where each element of `np.partition` comes from; `np.argpartition` may differ from it."""
+    positions = np.empty(x.shape, np.int64)
+    ranked = np.argsort(np.partition(x, kth, axis), axis)
+    np.put_along_axis(positions, ranked, np.argsort(x, axis), axis)
+    return positions
+
+
+def true_positions(mask: Any, *, count: Dim) -> Any:
+    return np.flatnonzero(mask)
+
+
+def values_at_ranks(x: Any, ranks: Any) -> Any:
+    return np.take_along_axis(np.sort(x), ranks, -1)
+
+
+argmax = _extreme_position("argmax")
+argmin = _extreme_position("argmin")
+argsort = Op("argsort", _one_position_each, "numpy.argsort", batches=True)
+argpartition = Op("argpartition", _one_position_each, "numpy.argpartition", batches=True)
+partition_order = Op("partition_order", _one_position_each, partition_positions, batches=True)
+searchsorted = Op(
+    "searchsorted", lambda edges, x, *, side: INT.with_shape(x.shape), "numpy.searchsorted"
+)
+flatnonzero = Op("flatnonzero", lambda mask, *, count: INT.with_shape([count]), true_positions)
+# The elements that sorting the last axis puts at `ranks`; the other axes of the two agree. It
+# differs from a gather by `argsort` in its gradient, which equal elements share.
+order_statistic = Op(
+    "order_statistic", lambda x, ranks: x.with_shape(ranks.shape), values_at_ranks, batches=True
+)

@@ -1,0 +1,105 @@
+"""Ops that run along one axis, and the shifts that their rules and spellings are written with."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from gradsmith.symbolic.dims import Dim, canonical, dim_max, product
+from gradsmith.symbolic.node import Op
+from gradsmith.symbolic.ops.indexing import Span, along
+from gradsmith.symbolic.ops.shape import filled, join, permute, replaced, reshape_to, without
+from gradsmith.symbolic.tensor import Tensor
+from gradsmith.symbolic.types import TensorType
+
+
+def running_sum(x: Any, *, axis: int) -> Any:
+    return np.add.accumulate(x, axis, x.dtype)
+
+
+def running_product(x: Any, *, axis: int) -> Any:
+    return np.multiply.accumulate(x, axis, x.dtype)
+
+
+class Accumulation(Op):
+    """A ufunc's `accumulate` along `axis`, in the operand's own dtype."""
+
+    def __init__(self, name: str, ufunc: np.ufunc, kernel: Any = None) -> None:
+        kernel = kernel or f"numpy.{ufunc.__name__}.accumulate"
+        super().__init__(name, lambda x, *, axis: x, kernel, batches=True)
+        self.ufunc = ufunc
+
+
+cumsum = Accumulation("cumsum", np.add, running_sum)
+cumprod = Accumulation("cumprod", np.multiply, running_product)
+cummax = Accumulation("cummax", np.maximum)
+cummin = Accumulation("cummin", np.minimum)
+cumlogaddexp = Accumulation("cumlogaddexp", np.logaddexp)
+
+
+def solve_recurrence(factors: Any, terms: Any, *, axis: int) -> Any:
+    """`y[i] = factors[i] * y[i - 1] + terms[i]`, by doubling. A zero times anything is zero."""
+    factors, y = np.moveaxis(factors, axis, 0).copy(), np.moveaxis(terms, axis, 0).copy()
+
+    def times(a: Any, b: Any) -> Any:
+        return np.multiply(a, b, out=np.zeros_like(a), where=(a != 0) & (b != 0))
+
+    reach = 1
+    while reach < len(y):
+        y[reach:] += times(factors[reach:], y[:-reach])
+        factors[2 * reach :] = times(factors[2 * reach :], factors[reach:-reach])
+        reach *= 2
+    return np.moveaxis(y, 0, axis)
+
+
+# The VJPs of the accumulations are such recurrences, and so is its own. None of them divides.
+recurrence = Op("recurrence", lambda factors, terms, *, axis: terms, solve_recurrence, batches=True)
+
+
+def sliding_products(signal: Any, weights: Any, *, masks: tuple[bool, bool]) -> Any:
+    """`y[..., i] = sum(signal[..., i + j] * weights[..., j] for each j)`."""
+    width = weights.shape[-1]
+    y = np.zeros((*signal.shape[:-1], signal.shape[-1] - width + 1), signal.dtype)
+    for row in np.ndindex(y.shape[:-1] if y.size and width else (0,)):
+        y[row] = np.convolve(signal[row], weights[row][::-1], "valid")
+    if any(masks):  # as for `masked_multiply`
+        for *batch, i in np.argwhere(np.isnan(y)):
+            a, b = signal[tuple(batch)][i : i + width], weights[tuple(batch)]
+            live = ~((masks[0] & (a == 0)) | (masks[1] & (b == 0)))
+            y[(*batch, i)] = a[live] @ b[live]
+    return y
+
+
+def _correlated(signal: TensorType, weights: TensorType, *, masks: Any) -> TensorType:
+    length = canonical(signal.shape[-1] - weights.shape[-1] + 1)
+    return signal.with_shape((*signal.shape[:-1], length))
+
+
+correlate = Op("correlate", _correlated, sliding_products, batches=True)
+
+
+def flipped(x: Tensor, axis: int) -> Tensor:
+    length = x._type.shape[axis]
+    return x if length in (0, 1) else along(x, axis, Span(dim_max(length - 1, 0), length, -1))
+
+
+def padded(x: Tensor, axis: int, before: Dim, after: Dim, value: Any = 0) -> Tensor:
+    def border(length: Dim) -> list[Tensor]:
+        shape = replaced(x._type.shape, axis, canonical(length))
+        return [filled(value, x._type.with_shape(shape))] if length != 0 else []
+
+    return join([*border(before), x, *border(after)], axis)
+
+
+def previous(x: Tensor, axis: int, first: Any) -> Tensor:
+    """For each element the one before it, and the number `first` where there is none."""
+    return along(padded(x, axis, 1, 0, first), axis, Span(0, x._type.shape[axis]))
+
+
+def merged_last(x: Tensor, axes: Sequence[int]) -> Tensor:
+    """`x` with `axes` moved to the end and merged into one."""
+    shape = x._type.shape
+    moved = permute(x, (*without(range(x.ndim), axes), *axes))
+    return reshape_to(moved, (*without(shape, axes), product(shape[axis] for axis in axes)))

@@ -1,0 +1,163 @@
+"""What the spellings of NumPy's array functions share: reading arguments, shaping results."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import operator
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
+
+from gradsmith.symbolic.dims import Dim
+from gradsmith.symbolic.errors import TraceError
+from gradsmith.symbolic.ops.shape import cast_to, reshape_to
+from gradsmith.symbolic.registry import spells
+from gradsmith.symbolic.tensor import Form, Tensor, as_tensor, snapshot
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+def as_array(value: Any) -> Tensor:
+    """`value` as a tensor that promotes as an array does, even if it is a Python number."""
+    x = as_tensor(value)
+    return snapshot(x, Form.SCALAR) if x._form is Form.PYTHON else x
+
+
+def tensors_in(value: Any) -> Iterator[Tensor]:
+    if isinstance(value, Tensor):
+        yield value
+    elif isinstance(value, list | tuple):
+        for item in value:
+            yield from tensors_in(item)
+
+
+def _converting(function: Callable[..., Any]) -> Callable[..., Any]:
+    """`function`, with `as_array` applied to the arguments that it annotates as tensors."""
+    hints = {name: p.annotation for name, p in inspect.signature(function).parameters.items()}
+    names = {name for name, hint in hints.items() if hint in ("Tensor", "Tensor | None")}
+    positions = {position for position, name in enumerate(hints) if name in names}
+
+    @functools.wraps(function)
+    def convert(*args: Any, **kwargs: Any) -> Any:
+        return function(
+            *[as_array(x) if i in positions and x is not None else x for i, x in enumerate(args)],
+            **{k: as_array(x) if k in names and x is not None else x for k, x in kwargs.items()},
+        )
+
+    return convert
+
+
+def _qualified(names: str) -> list[str]:
+    return [f"numpy.{name}" for name in names.split()]
+
+
+def shows(names: str, method: str | None = None) -> Callable[[Function], Function]:
+    """Register the spelling of NumPy calls whose result may be their argument or a view of it."""
+    return lambda function: spells(*_qualified(names), method=method)(_converting(function))  # type: ignore[return-value]
+
+
+def computes(
+    names: str, method: str | None = None, form: Form = Form.SCALAR
+) -> Callable[[Function], Function]:
+    """Register the spelling of NumPy calls whose results have memory of their own.
+
+    `form` is that of a result without axes.
+    """
+
+    def register(function: Function) -> Function:
+        convert = _converting(function)
+
+        @functools.wraps(function)
+        def compute(*args: Any, **kwargs: Any) -> Any:
+            result = convert(*args, **kwargs)
+            given = list(tensors_in([args, list(kwargs.values())]))
+            if isinstance(result, tuple):
+                return tuple(_owned(item, given, form) for item in result)
+            return _owned(result, given, form)
+
+        return spells(*_qualified(names), method=method)(compute)  # type: ignore[return-value]
+
+    return register
+
+
+def _owned(result: Tensor, given: Sequence[Tensor], form: Form) -> Tensor:
+    shared = result._views or result._storage.links
+    if shared or any(result._storage is x._storage for x in given):
+        result = snapshot(result)
+    result._form = Form.ARRAY if result.ndim else form
+    result._storage.row_major &= all(x._row_major for x in given)
+    return result
+
+
+def refuse_unless(supported: Any, what: str) -> None:
+    if not supported:
+        raise TraceError(
+            f"{what} is not supported on traced values; write it with supported calls, or wrap it "
+            "with gs.define_op"
+        )
+
+
+def one_axis(axis: Any, ndim: int) -> int:
+    return normalize_axis_index(operator.index(axis), ndim)
+
+
+def some_axes(axis: Any, ndim: int) -> tuple[int, ...]:
+    """The axes that an `axis` argument names: all of them for None."""
+    return tuple(range(ndim)) if axis is None else normalize_axis_tuple(axis, ndim)
+
+
+def flattened(x: Tensor) -> Tensor:
+    return reshape_to(x, [x._type.size])
+
+
+def axis_or_flat(x: Tensor, axis: Any) -> tuple[Tensor, int]:
+    """The operand and axis of a call for which `axis=None` means the flattened array."""
+    if axis is None or not x.ndim:
+        return flattened(x), one_axis(axis or 0, 1)
+    return x, one_axis(axis, x.ndim)
+
+
+def kept_shape(x: Tensor, axes: Sequence[int]) -> list[Dim]:
+    """The shape that `keepdims` gives."""
+    return [1 if axis in axes else dim for axis, dim in enumerate(x._type.shape)]
+
+
+def with_rank(x: Tensor, ndim: int) -> Tensor:
+    """`x` with leading axes of length 1 added, until it has `ndim` axes."""
+    return reshape_to(x, (1,) * (ndim - x.ndim) + x._type.shape)
+
+
+def static(dim: Dim, call: str) -> int:
+    refuse_unless(type(dim) is int, f"{call} over a length that is not known while tracing")
+    return dim
+
+
+def in_common(values: Iterable[Any], dtype: Any = None, casting: Any = "unsafe") -> list[Tensor]:
+    """The values as tensors of one dtype, by default the one that NumPy promotes them to."""
+    tensors = [as_tensor(value) for value in values]
+    dtype = np.result_type(*{x.dtype for x in tensors}) if dtype is None else np.dtype(dtype)
+    for x in tensors:
+        if not np.can_cast(x.dtype, dtype, casting):
+            raise TypeError(
+                f"Cannot cast array data from {x.dtype!r} to {dtype!r} according to the rule "
+                f"{casting!r}"
+            )
+    return [cast_to(x, dtype) for x in tensors]
+
+
+def inexact(x: Tensor) -> Tensor:
+    """`x`, as float64 if it holds integers or booleans."""
+    return x if x.dtype.kind in "fc" else cast_to(x, np.float64)
+
+
+def writable(target: Any) -> Tensor:
+    """The array that a call writes into, which must be traced for the write to be seen."""
+    if not isinstance(target, Tensor):
+        raise TraceError(
+            "a traced value cannot be written into a plain NumPy array; make the array inside "
+            "the traced function, for example with np.zeros_like"
+        )
+    return target
