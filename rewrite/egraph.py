@@ -23,6 +23,7 @@ class EGraph:
     written: list[ENode | None]  # each class as it was first written, unless a rule removed that
     roots: list[int]
     class_of: dict[Node, int]  # for the nodes that were loaded
+    constants: set[int] = dataclasses.field(default_factory=set)  # classes computed only once
 
     def needed(self, choice: Sequence[ENode | None]) -> list[int]:
         """The classes that the roots need under an acyclic choice, children first."""

@@ -27,7 +27,7 @@ from gradsmith.symbolic.ops.elementwise import COMMUTATIVE
 Expansions = Callable[[Node], Iterable[tuple[Rule, Node]]]
 Wiring = tuple[tuple[Step, ...], int]
 
-_MOST_STEPS = 12
+_MOST_STEPS = 16
 _SPARE_NODES = 3000  # identities may add this many e-nodes, plus twice the graph's own
 _DEEPEST_DECOMPOSITION = 100
 _KEYS = itertools.count()
@@ -239,7 +239,9 @@ class _Engine:
                 *(f"r{i}" for i in range(len(made))),
             ]
             query = f"{self._query(left)} ({relation} {number} {' '.join(columns)})"
-            actions = self._actions(left, template.wiring, one_way=rule.kind == "stability")
+            # A left side that comes down to its own operand would only leave a cycle behind.
+            one_way = rule.kind == "stability" or (ruleset == "optional" and not made)
+            actions = self._actions(left, template.wiring, one_way=one_way)
             self.declarations.append(
                 f'(rule ({query}) ({actions}) :ruleset {ruleset} :name "rule{number}")'
             )
@@ -289,11 +291,23 @@ class _Engine:
             written[class_of[node]] = first if first in classes[class_of[node]] else None
         for members in classes:
             _check_agreement(members)
-        return EGraph(classes, written, [class_of[node] for node in outputs], class_of)
+        roots = [class_of[node] for node in outputs]
+        return EGraph(classes, written, roots, class_of, _constant_classes(classes, class_of))
 
 
 def _name(wire: int, step: str) -> str:
     return f"{step}{wire}" if wire >= 0 else f"x{-1 - wire}"
+
+
+def _constant_classes(classes: Sequence[Sequence[ENode]], class_of: dict[Node, int]) -> set[int]:
+    found = {number for node, number in class_of.items() if node.is_constant}
+    for number, members in enumerate(classes):
+        if any(member.signature.is_constant for member in members):
+            found.add(number)
+    for number, members in enumerate(classes):  # one pass finds nearly all, and it is only a price
+        if any(m.signature.op.foldable and m.children and found.issuperset(m.children) for m in members):
+            found.add(number)
+    return found
 
 
 def _check_agreement(members: Sequence[ENode]) -> None:

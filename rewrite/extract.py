@@ -61,7 +61,8 @@ class Problem:
                 self.members[number].append(len(self.enodes))
                 self.enodes.append(enode)
                 self.owner.append(number)
-                self.cost.append(round(key[0]))
+                is_constant = number in egraph.constants and egraph.constants.issuperset(children)
+                self.cost.append(min(round(key[0]), 1) if is_constant else round(key[0]))
                 self.children.append(children)
 
     def settle(

@@ -91,6 +91,8 @@ class _Costs:
         return 0 if signature.op in (get, pack) else self._of_signature(signature)
 
     def of_node(self, node: Node) -> float:
+        if node.is_constant:
+            return 0
         signature = on_holes(node)
         if is_composite(node.op):
             expansions = decompositions_of(signature, node.op.decompositions)

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from gradsmith.rewrite.rule import Example, Found, algebra
 from gradsmith.rewrite.rules.algebra_layout import kept_axes, repeated, select
 from gradsmith.rewrite.rules.algebra_scales import scale_of, scaled
-from gradsmith.symbolic.dims import Dim
+from gradsmith.symbolic.dims import Dim, is_static
 from gradsmith.symbolic.leaves import constant
 from gradsmith.symbolic.node import Node
 from gradsmith.symbolic.ops import elementwise as ew
@@ -250,7 +250,10 @@ def factor_leaves_contraction(found: Found, x: Tensor, y: Tensor) -> Maybe:
 @algebra(Example(lambda x, y: 3 * _dot(x, y), "ij", "jk"), reorders=True)
 def factor_enters_contraction(found: Found, x: Tensor, y: Tensor) -> Maybe:
     factor, attrs = scale_of(*found[constant]), dict(found[contract][0].attrs)
-    return None if factor is None else contract(scaled(factor, x), y, **attrs)
+    sizes = x._type.size, found.root.type.size
+    if factor is None or not is_static(sizes) or sizes[0] >= sizes[1]:
+        return None
+    return contract(scaled(factor, x), y, **attrs)
 
 
 @algebra(Example(lambda x: _rows(3 * x), "ij"), reorders=True)

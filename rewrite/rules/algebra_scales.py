@@ -10,10 +10,12 @@ from typing import Any
 import numpy as np
 
 from gradsmith.rewrite.rule import Example, Found, algebra
+from gradsmith.rewrite.rules.algebra_layout import repeated
 from gradsmith.symbolic.leaves import constant, fill_value
 from gradsmith.symbolic.node import Node
 from gradsmith.symbolic.ops import elementwise as ew
 from gradsmith.symbolic.ops.elementwise import accumulate
+from gradsmith.symbolic.ops.shape import broadcast
 from gradsmith.symbolic.tensor import Tensor
 
 Maybe = Tensor | None
@@ -106,14 +108,16 @@ def factor_leaves_product(found: Found, x: Tensor, y: Tensor) -> Maybe:
 
 
 @algebra(
-    Example(lambda x, y: 3 * (x * y), "i", "i"),
-    Example(lambda x, y: 3 * _masked(x, y), "i", "i"),
-    Example(lambda x, y: 3 * (x / y), "i", "i"),
+    Example(lambda s, y: 3 * (repeated(s) * y), (2,), (3, 2)),
+    Example(lambda s, y: 3 * _masked(repeated(s), y), (2,), (3, 2)),
     reorders=True,
 )
-def factor_enters_product(found: Found, x: Tensor, y: Tensor) -> Maybe:
+def factor_joins_a_repeated_factor(found: Found, s: Tensor, y: Tensor) -> Maybe:
+    """The only way back into a product: any other would multiply the forms of a long one."""
     factor = scale_of(*found[constant])
-    return None if factor is None else _same_op(found.root.operands[1], scaled(factor, x), y)
+    if factor is None:
+        return None
+    return _same_op(found.root.operands[1], _same_op(found[broadcast][0], scaled(factor, s)), y)
 
 
 @algebra(Example(lambda x: _masked(x, 3), "i"), Example(lambda x: ew.masked_divide(x, 3), "i"))
