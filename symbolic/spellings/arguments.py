@@ -11,10 +11,13 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
+from gradsmith.symbolic.control import require
 from gradsmith.symbolic.dims import Dim
 from gradsmith.symbolic.errors import TraceError
+from gradsmith.symbolic.ops import control, elementwise
 from gradsmith.symbolic.ops.shape import cast_to, reshape_to
 from gradsmith.symbolic.registry import spells
+from gradsmith.symbolic.scope import current_scope
 from gradsmith.symbolic.tensor import Form, Tensor, as_tensor, snapshot
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -38,12 +41,12 @@ def _converting(function: Callable[..., Any]) -> Callable[..., Any]:
     """`function`, with `as_array` applied to the arguments that it annotates as tensors."""
     hints = {name: p.annotation for name, p in inspect.signature(function).parameters.items()}
     names = {name for name, hint in hints.items() if hint in ("Tensor", "Tensor | None")}
-    positions = {position for position, name in enumerate(hints) if name in names}
+    places = {position for position, name in enumerate(hints) if name in names}
 
     @functools.wraps(function)
     def convert(*args: Any, **kwargs: Any) -> Any:
         return function(
-            *[as_array(x) if i in positions and x is not None else x for i, x in enumerate(args)],
+            *[as_array(x) if i in places and x is not None else x for i, x in enumerate(args)],
             **{k: as_array(x) if k in names and x is not None else x for k, x in kwargs.items()},
         )
 
@@ -161,3 +164,28 @@ def writable(target: Any) -> Tensor:
             "the traced function, for example with np.zeros_like"
         )
     return target
+
+
+def checked(x: Tensor, holds: Any, error: type[Exception], message: str) -> Tensor:
+    """`x`, which NumPy refuses with this error unless `holds` everywhere."""
+    holds = as_tensor(holds).all()
+    if holds._node.is_constant:
+        if not holds:
+            raise error(message)
+    elif current_scope() is not None:
+        require(holds, error, message)
+    else:  # a symbolic graph has no chain of checks, so the value itself must wait for this one
+        passed = control.check(True, holds, failure=control.Failure(error, message))
+        return elementwise.where(passed, x, np.zeros((), x.dtype))
+    return x
+
+
+def positions(indices: Any) -> Tensor:
+    """An argument that holds indices, as int64."""
+    is_empty = isinstance(indices, list | tuple) and not indices
+    return in_common([np.zeros(0, int) if is_empty else indices], np.int64, "same_kind")[0]
+
+
+def on_axis(axis: int, entry: Any) -> tuple[Any, ...]:
+    """The index expression that applies `entry` to one axis."""
+    return (*[slice(None)] * axis, entry)

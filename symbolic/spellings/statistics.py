@@ -1,0 +1,285 @@
+"""Variances, weighted means, covariances, histograms, and the reductions that skip NaN."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from gradsmith.symbolic.dims import may_equal
+from gradsmith.symbolic.errors import ShapeError
+from gradsmith.symbolic.ops import elementwise
+from gradsmith.symbolic.ops.indexing import OPERAND, add_at
+from gradsmith.symbolic.ops.shape import (
+    broadcast_to,
+    cast_to,
+    conform,
+    filled,
+    inverse,
+    permute,
+    reshape_to,
+)
+from gradsmith.symbolic.spellings import reductions
+from gradsmith.symbolic.spellings.arguments import (
+    as_array,
+    checked,
+    computes,
+    flattened,
+    in_common,
+    inexact,
+    positions,
+    refuse_unless,
+    some_axes,
+    with_rank,
+)
+from gradsmith.symbolic.spellings.reductions import count_of, per, sum_
+from gradsmith.symbolic.tensor import Form, Tensor, as_dim, as_tensor
+
+
+def _is_present(a: Tensor, where: Any = True) -> Any:
+    """`where`, without the NaNs of `a`."""
+    if a.dtype.kind not in "fc":
+        return where
+    return a == a if where is True else (a == a) & where
+
+
+def _variance(
+    a: Tensor, axis: Any, dtype: Any, ddof: Any, keepdims: bool, where: Any, mean: Any
+) -> tuple[Tensor, Any]:
+    """The variance, and its degrees of freedom."""
+    a = inexact(a)
+    if mean is None:
+        mean = reductions.mean(a, axis, dtype, keepdims=True, where=where)
+    deviation: Any = a - mean
+    if where is not True:
+        deviation = elementwise.where(where, deviation, 0)
+    if deviation.dtype.kind == "c":
+        squares = deviation.real**2 + deviation.imag**2
+    else:
+        squares = elementwise.square(deviation)
+    freedom = count_of(a, axis, keepdims, where)
+    freedom = freedom if type(ddof) is int and not ddof else np.maximum(freedom - ddof, 0)
+    return per(sum_(squares, axis, dtype, keepdims=keepdims), freedom), freedom
+
+
+def _spread(name: str, *, root: bool, skips_nan: bool) -> None:
+    @computes(name, method=None if skips_nan else name)
+    def spread(
+        a: Tensor,
+        axis: Any = None,
+        dtype: Any = None,
+        *,
+        ddof: Any = 0,
+        keepdims: bool = False,
+        where: Any = True,
+        mean: Tensor | None = None,
+        correction: Any = None,
+    ) -> Tensor:
+        if correction is not None and ddof != 0:
+            raise ValueError("ddof and correction can't be provided simultaneously.")
+        ddof = ddof if correction is None else correction
+        where = _is_present(a, where) if skips_nan else where
+        result, freedom = _variance(a, axis, dtype, ddof, keepdims, where, mean)
+        if skips_nan and a.dtype.kind in "fc":
+            result = elementwise.where(freedom > 0, result, np.nan)
+        if not root:
+            return result
+        # The root has no slope at 0: the gradient there is 0 by convention.
+        is_flat = result == 0
+        return elementwise.where(is_flat, 0, np.sqrt(elementwise.where(is_flat, 1, result)))
+
+
+_spread("var", root=False, skips_nan=False)
+_spread("std", root=True, skips_nan=False)
+_spread("nanvar", root=False, skips_nan=True)
+_spread("nanstd", root=True, skips_nan=True)
+
+
+def _nan_as(a: Tensor, value: float) -> Tensor:
+    return elementwise.where(_is_present(a), a, value) if a.dtype.kind in "fc" else a
+
+
+def _with_nan_as(name: str, function: Callable[..., Tensor], value: float) -> None:
+    def skipping(a: Any, *args: Any, **kwargs: Any) -> Tensor:
+        return function(_nan_as(as_array(a), value), *args, **kwargs)
+
+    skipping.__wrapped__ = function  # type: ignore[attr-defined]  # it takes the same arguments
+    computes(name)(skipping)
+
+
+_with_nan_as("nansum", reductions.sum_, 0)
+_with_nan_as("nanprod", reductions.prod, 1)
+_with_nan_as("nancumsum", reductions.cumsum, 0)
+_with_nan_as("nancumprod", reductions.cumprod, 1)
+
+
+@computes("nanmean")
+def nanmean(
+    a: Tensor, axis: Any = None, dtype: Any = None, *, keepdims: bool = False, where: Any = True
+) -> Tensor:
+    return reductions.mean(a, axis, dtype, keepdims=keepdims, where=_is_present(a, where))
+
+
+def _nan_extreme(name: str, extreme: Any, position: Any, loser: float) -> Callable[..., Tensor]:
+    @computes(f"nanarg{name}")
+    def find(a: Tensor, axis: Any = None, *, keepdims: bool = False) -> Tensor:
+        found = position(_nan_as(a, loser), axis, keepdims=keepdims)
+        if a.dtype.kind != "f":
+            return found
+        return checked(found, _is_present(a).any(axis), ValueError, "All-NaN slice encountered")
+
+    @computes(f"nan{name}")
+    def reduce(
+        a: Tensor,
+        axis: Any = None,
+        *,
+        keepdims: bool = False,
+        initial: Any = None,
+        where: Any = True,
+    ) -> Tensor:
+        result = extreme(_nan_as(a, loser), axis, keepdims=keepdims, initial=initial, where=where)
+        if a.dtype.kind != "f" or initial is not None:
+            return result
+        return elementwise.where(_is_present(a).any(axis, keepdims=keepdims), result, np.nan)
+
+    return reduce
+
+
+nanmax = _nan_extreme("max", reductions.max_, reductions.argmax, -np.inf)
+nanmin = _nan_extreme("min", reductions.min_, reductions.argmin, np.inf)
+
+
+@computes("average")
+def average(
+    a: Tensor,
+    axis: Any = None,
+    weights: Tensor | None = None,
+    returned: bool = False,
+    *,
+    keepdims: bool = False,
+) -> Any:
+    if weights is None:
+        result = a.mean(axis, keepdims=keepdims)
+        total = cast_to(count_of(a, axis, keepdims, True), result.dtype)
+    else:
+        weights = _aligned(weights, a, axis)
+        dtype = np.result_type(a.dtype, weights.dtype, *["f8"] * (a.dtype.kind in "biu"))
+        a, weights = in_common([a, weights], dtype)
+        total = weights.sum(axis, keepdims=keepdims)
+        message = "Weights sum to zero, can't be normalized"
+        total = checked(total, total != 0, ZeroDivisionError, message)
+        result = (a * weights).sum(axis, keepdims=keepdims) / total
+    return (result, broadcast_to(total, result._type.shape)) if returned else result
+
+
+def _aligned(weights: Tensor, a: Tensor, axis: Any) -> Tensor:
+    """Weights for all of `a` or for its `axis`, with the rank of `a`."""
+    shape = a._type.shape
+    if weights.ndim == a.ndim and all(map(may_equal, weights._type.shape, shape)):
+        return conform(weights, shape)
+    if axis is None:
+        raise TypeError("Axis must be specified when shapes of a and weights differ.")
+    axes = some_axes(axis, a.ndim)
+    weights = conform(weights, [shape[i] for i in axes])
+    weights = permute(weights, inverse([sorted(axes).index(i) for i in axes]))
+    return reshape_to(weights, [dim if i in axes else 1 for i, dim in enumerate(shape)])
+
+
+@computes("cov", form=Form.ARRAY)
+def cov(
+    m: Tensor,
+    y: Tensor | None = None,
+    rowvar: bool = True,
+    bias: bool = False,
+    ddof: Any = None,
+    fweights: Tensor | None = None,
+    aweights: Tensor | None = None,
+    *,
+    dtype: Any = None,
+) -> Tensor:
+    given = [m] if y is None else [m, y]
+    if any(x.ndim > 2 for x in given):
+        raise ShapeError("an argument of cov has more than 2 dimensions")
+    dtype = dtype or np.result_type(*given, np.float64)
+    rows = [with_rank(x, 2) if rowvar or x.ndim < 2 else x.T for x in in_common(given, dtype)]
+    x: Any = np.concatenate(rows)
+    ddof = (0 if bias else 1) if ddof is None else ddof
+    weights: Any = None
+    for part in (fweights, aweights):
+        if part is not None:
+            part = conform(cast_to(part, np.float64), x._type.shape[1:])
+            part = checked(part, ~(part < 0), ValueError, "weights cannot be negative")
+            weights = part if weights is None else weights * part
+    centre, total = average(x, 1, weights, returned=True, keepdims=True)
+    x = x - cast_to(centre, dtype)
+    if aweights is not None:
+        ddof = ddof * (weights * aweights).sum() / weights.sum()
+    freedom = np.maximum(total - ddof, 0)
+    weighted = x if weights is None else x * weights
+    return per(x @ (weighted.conj() if x.dtype.kind == "c" else weighted).T, freedom).squeeze()
+
+
+@computes("corrcoef")
+def corrcoef(x: Tensor, y: Tensor | None = None, rowvar: bool = True, *, dtype: Any = None) -> Any:
+    """Rounding may leave an entry a hair beyond 1, which NumPy clips and a gradient cannot."""
+    c = cov(x, y, rowvar, dtype=dtype)
+    if not c.ndim:
+        return c / c
+    deviations = np.sqrt(np.diag(c).real)
+    return c / deviations[:, None] / deviations
+
+
+def _counted(at: Tensor, weights: Tensor | None, length: Any) -> Tensor:
+    shape = at._type.shape
+    weights = broadcast_to(as_array(1), shape) if weights is None else conform(weights, shape)
+    return add_at(filled(0, weights._type.with_shape([length])), weights, at, key=(OPERAND,))
+
+
+@computes("bincount")
+def bincount(x: Any, weights: Tensor | None = None, minlength: Any = 0) -> Tensor:
+    at = positions(x)
+    if at.ndim != 1:
+        raise ShapeError("bincount takes an array of one dimension")
+    at = checked(at, at >= 0, ValueError, "'list' argument must have no negative elements")
+    length = as_dim(np.maximum(at.max(initial=-1) + 1, minlength))
+    weights = None if weights is None else in_common([weights], np.float64, "safe")[0]
+    return _counted(at, weights, length)
+
+
+@computes("histogram_bin_edges")
+def histogram_bin_edges(a: Tensor, bins: Any = 10, range: Any = None) -> Any:
+    refuse_unless(not isinstance(bins, str), f"a histogram with bins={bins!r}")
+    if isinstance(bins, list | tuple) or np.ndim(bins):
+        edges = as_array(bins)
+        rising = ~(edges[:-1] > edges[1:])
+        return checked(edges, rising, ValueError, "`bins` must increase monotonically")
+    if type(bins) is int and bins < 1:
+        raise ValueError("`bins` must be positive, when an integer")
+    if range is None:
+        range = (0, 1) if a._type.size == 0 else (a.min(), a.max())
+    low, high = (as_tensor(end) * 1.0 for end in range)
+    is_valid = (low <= high) & np.isfinite(low) & np.isfinite(high)
+    low = checked(low, is_valid, ValueError, "a histogram's range must be finite and not reversed")
+    margin = cast_to(low == high, low.dtype) * 0.5
+    dtype = a.dtype if a.dtype.kind == "f" else np.float64
+    return np.linspace(low - margin, high + margin, bins + 1, dtype=dtype)
+
+
+@computes("histogram")
+def histogram(
+    a: Tensor,
+    bins: Any = 10,
+    range: Any = None,
+    density: Any = None,
+    weights: Tensor | None = None,
+) -> tuple[Tensor, Tensor]:
+    edges = histogram_bin_edges(a, bins, range)
+    weights = None if weights is None else flattened(conform(weights, a._type.shape))
+    x = flattened(a)
+    # The first and the last slot take what lies outside; the last bin includes its right edge.
+    slot = np.where(x == edges[-1], edges.size - 1, np.searchsorted(edges, x, "right"))
+    counts = _counted(slot, weights, edges._type.size + 1)[1:-1]  # type: ignore[arg-type]
+    if density:
+        counts = counts / cast_to(edges[1:] - edges[:-1], float) / counts.sum()
+    return counts, edges
