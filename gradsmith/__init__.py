@@ -17,6 +17,7 @@ _EXPORTS = {
     "flow": ["assign_out_", "checkpoint", "cond", "scan", "stop_gradient", "while_loop"],
     "functions": ["function"],
     "graphs": ["decompose", "gradients", "graph", "tensor"],
+    "rewrite.verify": ["verify"],
     "symbolic.errors": [
         "GradsmithError",
         "LimitError",

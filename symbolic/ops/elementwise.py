@@ -47,6 +47,7 @@ class Elementwise(Op):
 
     `formula(sympy, *operands, **attrs)` is its mathematics, which verification and display use.
     `resolve` picks the dtypes; by default a ufunc kernel does, and other ops work in floats.
+    `nonnegative` says that the op is never given a negative number, so verification tries none.
     """
 
     def __init__(
@@ -56,10 +57,12 @@ class Elementwise(Op):
         formula: Callable[..., Any] | None = None,
         *,
         resolve: Resolver | None = None,
+        nonnegative: bool = False,
         **options: Any,
     ) -> None:
         super().__init__(name, self._infer, kernel, **options)
         self.formula = formula
+        self.nonnegative = nonnegative
         self._resolve = resolve
         self._resolved = functools.cache(self._resolve_dtypes)
 

@@ -63,7 +63,7 @@ def factorise(a: Any, *, may_use_cholesky: bool) -> Any:
 
 def unless_singular(*values: Any) -> Any:
     """The first value, if the last holds the factors of matrices that are not singular."""
-    if not values[-1].diagonal(0, -2, -1).all():
+    if not values[-1].diagonal(0, -2, -1).all() and not np.isnan(values[-1]).any():
         raise np.linalg.LinAlgError("Singular matrix")
     return values[0]
 
@@ -100,10 +100,13 @@ def factored_slogdet(factors: Any, pivots: Any) -> Any:
     diagonal = factors.diagonal(0, -2, -1)
     sizes = np.abs(diagonal)
     swaps = pivots > np.arange(pivots.shape[-1])
-    phases = np.where(swaps, -diagonal, diagonal) / np.where(sizes == 0, 1, sizes)
+    phases = (
+        np.sign(diagonal) if factors.dtype.kind == "c" else np.where(diagonal < 0, -1, sizes != 0)
+    )
+    sign = np.where(swaps, -phases, phases).prod(-1).astype(factors.dtype)
     with np.errstate(divide="ignore"):
         logs = np.log(sizes)
-    return phases.prod(-1) + 0, np.where(pivots < 0, 2 * logs, logs).sum(-1)
+    return sign, np.where(pivots < 0, 2 * logs, logs).sum(-1)
 
 
 def stack_solve(a: Any, b: Any, *, transposed: bool) -> Any:

@@ -76,4 +76,6 @@ stack_inverse = Lowered("stack_inverse", like_first)
 stack_slogdet = Lowered("stack_slogdet", _sign_and_log, "numpy.linalg.slogdet")
 
 # The square root of a sum of squares. Its slope at 0 is 0, which is the convention for norms.
-norm_root = Elementwise("norm_root", None, lambda s, x: s.sqrt(x), reference=np.sqrt)
+norm_root = Elementwise(
+    "norm_root", None, lambda s, x: s.sqrt(x), reference=np.sqrt, nonnegative=True
+)

@@ -11,7 +11,15 @@ from gradsmith.symbolic.dims import may_equal
 from gradsmith.symbolic.errors import ShapeError, TraceError
 from gradsmith.symbolic.ops import elementwise as ew
 from gradsmith.symbolic.ops.reductions import reduce_max, reduce_min, reduce_sum
-from gradsmith.symbolic.ops.shape import Axes, cast_to, conform, filled, permute, reshape_to, without
+from gradsmith.symbolic.ops.shape import (
+    Axes,
+    cast_to,
+    conform,
+    filled,
+    permute,
+    reshape_to,
+    without,
+)
 from gradsmith.symbolic.ops.solving import norm_root
 from gradsmith.symbolic.registry import spells
 from gradsmith.symbolic.tensor import Form, Tensor, as_tensor, snapshot

@@ -1,0 +1,277 @@
+"""Trials of derivatives: against finite differences on arrays, and against mpmath at extremes."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from gradsmith.rewrite.differentiate import backpropagate
+from gradsmith.rewrite.rule import Decomposition, VjpRule, hole
+from gradsmith.rewrite.templates import vjp_of
+from gradsmith.rewrite.tuples import pack
+from gradsmith.rewrite.verify import precise, trials
+from gradsmith.rewrite.verify.cases import Case, op_cases
+from gradsmith.rewrite.verify.trials import REFUSALS, Trial, Values, described, draw, is_float
+from gradsmith.symbolic.evaluate import evaluate
+from gradsmith.symbolic.leaves import known_zeros, new_variable
+from gradsmith.symbolic.node import Node
+from gradsmith.symbolic.ops.elementwise import Elementwise, conjugate
+from gradsmith.symbolic.tensor import get
+from gradsmith.symbolic.types import TupleType
+
+# From an op on holes and its results' cotangents, to the cotangent of each operand or None.
+Pullback = Callable[[Node, Sequence[Node]], Sequence[Node | None]]
+
+# A slope that few digits confirm is settled; only the others pay for more.
+_DIGITS = (50, 200, 900)
+
+
+def _results(node: Node) -> list[Node]:
+    if isinstance(node.type, TupleType):
+        return [get.node(node, item=i) for i in range(len(node.type.items))]
+    return [node]
+
+
+def _seeds(node: Node, only: int | None = None) -> list[Node]:
+    return [
+        new_variable("g", result.type)
+        if is_float(result.type) and only in (None, i)
+        else known_zeros.node(type=result.type)
+        for i, result in enumerate(_results(node))
+    ]
+
+
+def _evaluated(left: Node, cotangents: Sequence[Node | None], values: Values) -> list[Any]:
+    """The value of each operand's cotangent, zeros for None."""
+    found = iter(evaluate([x for x in cotangents if x is not None], values))
+    return [
+        next(found) if x is not None else np.zeros(*operand.type) if is_float(operand.type) else 0
+        for x, operand in zip(cotangents, left.operands, strict=True)
+    ]
+
+
+def _difference(function: Callable[[float], Any], rounding: float) -> tuple[Any, Any]:
+    """The derivative at 0, and a bound on its error, which is large near a kink."""
+    h = rounding**0.25 / 4
+    far_left, left, centre, right, far_right = (function(k * h) for k in range(-2, 3))
+    narrow, wide = (right - left) / (2 * h), (far_right - far_left) / (4 * h)
+    bend = abs(far_right + far_left - 4 * (right + left) + 6 * centre) / h
+    return (4 * narrow - wide) / 3, abs(narrow - wide) + bend
+
+
+def _against_differences(
+    left: Node, cotangents: Sequence[Node | None], seeds: Sequence[Node], values: Values, rng: Any
+) -> Iterator[Trial]:
+    """For each operand, the cotangent along a random direction against the change in value."""
+    weighted = [
+        pair for pair in zip(seeds, _results(left), strict=True) if pair[0].op is not known_zeros
+    ]
+    weights = {seed: draw(rng, seed.type) for seed, _ in weighted}
+    kinds = [x.type for x in (*left.operands, *seeds)]
+    rounding = trials.resolution(*kinds)
+    total: Any = np.asarray if isinstance(left.op, Elementwise) else np.sum
+
+    def terms(inputs: Values) -> list[Any]:
+        results = evaluate([result for _, result in weighted], inputs, by_reference=True)
+        return [w.astype(complex) * x for w, x in zip(weights.values(), results, strict=True)]
+
+    found = None
+    for position, operand in enumerate(left.operands):
+        if not is_float(operand.type):
+            continue
+        direction = draw(rng, operand.type)
+
+        def moved(step: float, operand: Node = operand, direction: Any = direction) -> Any:
+            shifted = terms({**values, operand: values[operand] + step * direction})
+            return sum(total(term.real) for term in shifted)
+
+        try:
+            expected, error = _difference(moved, rounding)
+            size = sum(total(abs(term)) for term in terms(values))
+        except REFUSALS:
+            continue
+        found = found or _evaluated(left, cotangents, {**values, **weights})
+        if np.shape(found[position]) != operand.type.shape:
+            yield Trial(True, f"at {described(values)}: a cotangent of the wrong shape")
+        slope = total((found[position] * direction).real)
+        noise = 100 * rounding**0.75 * (size + abs(expected))
+        is_sound = error + noise <= max(1e-4, 200 * rounding**0.5) * (size + abs(expected))
+        wrong = is_sound & np.isfinite(size) & ~(abs(slope - expected) <= 4 * error + 4 * noise)
+        if np.any(wrong):
+            at = tuple(np.argwhere(wrong)[0].tolist())
+            yield Trial(
+                True,
+                f"at {described({**values, **weights}, at or None, np.shape(wrong))}: along a "
+                f"random direction of operand {position} the rule gives the slope "
+                f"{np.asarray(slope)[at]}, and finite differences {np.asarray(expected)[at]}",
+            )
+        yield Trial(bool(np.any(is_sound & np.isfinite(size)) and operand.type.size))
+
+
+def _samples(case: Case, samplers: Sequence[trials.Sampler], rng: Any) -> Iterator[Values]:
+    for sampler in samplers:
+        try:
+            values = case.sample(rng, sampler)
+            evaluate([case.left], values, by_reference=True)
+        except REFUSALS:
+            continue
+        yield values
+
+
+def _array_trials(case: Case, pullback: Pullback) -> Iterator[Trial]:
+    rng = np.random.default_rng(0)
+    floats = [i for i, result in enumerate(_results(case.left)) if is_float(result.type)]
+    for only in (None, *floats) if floats[1:] else (None,) if floats else ():
+        samples = list(_samples(case, trials.ORDINARY[: 3 if only is None else 1], rng))
+        if not samples:
+            continue
+        seeds = _seeds(case.left, only)
+        try:
+            cotangents = pullback(case.left, seeds)
+        except REFUSALS:
+            if any(x.type.dtype.kind == "c" for x in case.inputs):
+                continue  # to refuse complex numbers is not to be wrong
+            raise
+        for values in samples:
+            yield from _against_differences(case.left, cotangents, seeds, values, rng)
+
+
+def _singular_operands(node: Node) -> list[Any]:
+    """Columns of operands: each at every singular point in turn, and then all together."""
+    kinds = [x.type.dtype for x in node.operands]
+    points = trials.singular_points(node.type.dtype)
+    rows = [[x] * len(kinds) for x in points]
+    for position in range(len(kinds)) if kinds[1:] else ():
+        for other in (0.0, 0.75, 2.0)[: 3 if len(kinds) == 2 else 2]:
+            rows += [[x if i == position else other for i in range(len(kinds))] for x in points]
+    columns = np.array(rows).T
+    return [
+        (column if dtype.kind == "f" else np.clip(column, -9, 9)).astype(dtype)
+        for column, dtype in zip(columns, kinds, strict=True)
+    ]
+
+
+def _slope_fault(node: Node, point: Sequence[Any], position: int, value: Any, found: float) -> Any:
+    """The true slope if `found` is not that; else None."""
+    function, limits = precise.formula_of(node), np.finfo(node.type.dtype)
+    relative = trials.tolerance(node.type)
+    floor = float(limits.tiny) / float(limits.eps)
+
+    def near(a: float, b: float, slack: float = 0) -> bool:
+        return abs(a - b) <= relative * abs(b) + floor + slack
+
+    slopes = [math.nan]
+    for digits in _DIGITS:
+        coarser = slopes[0]
+        slopes = precise.one_sided_slopes(function, point, position, digits)
+        if slopes[0] == slopes[1] != 0 and near(found, slopes[0]):
+            return None
+    low, high = sorted(slopes)
+    if not all(abs(slope) < float(limits.max) for slope in slopes if not math.isnan(slope)):
+        return None
+    if math.isnan(low + high) or 0 < 1e3 * abs(coarser) < abs(low):  # no slope, or an infinite one
+        return None
+    if low != high:  # a kink, where any slope between the two sides will do
+        return None if low <= found <= high or near(found, low) or near(found, high) else slopes
+    # No more can be asked than the op's own accuracy, or than rounding the operands changes.
+    if not near(float(value), precise.rounded_value(function, point, digits)):
+        return None
+    slack = 0.0
+    if node.op.vjp_rule is None and 0 < abs(point[position]) < 1e-3:
+        slack = 4 * float(limits.eps)  # a slope through zero is a sum of the parts' slopes
+    for i, x in enumerate(point):
+        if isinstance(x, np.floating) and x:
+            nudged = [*point[:i], np.nextafter(x, x.dtype.type(0)), *point[i + 1 :]]
+            change = precise.one_sided_slopes(function, nudged, position, digits)[0] - low
+            slack += 0 if math.isnan(change) else 16 * abs(change)
+    return None if near(found, low, slack) else low
+
+
+def _singular_trials(like: Node, pullback: Pullback) -> Iterator[Trial]:
+    """Relative errors at singular points and in the tails, for an op with a formula."""
+    columns = _singular_operands(like)
+    holes = [hole(i, x.type.with_shape(columns[0].shape)) for i, x in enumerate(like.operands)]
+    node = like.op.node(*holes, **dict(like.attrs))
+    values = dict(zip(holes, columns, strict=True))
+    (seed,) = _seeds(node)
+    (results,) = evaluate([node], values, by_reference=True)
+    found = _evaluated(node, pullback(node, [seed]), {**values, seed: np.ones_like(results)})
+    for row in np.flatnonzero(np.isfinite(results)):
+        point = [column[row] for column in columns]
+        for position, operand in enumerate(holes):
+            if is_float(operand.type):
+                slope = float(found[position][row])
+                truth = _slope_fault(node, point, position, results[row], slope)
+                if truth is not None:
+                    yield Trial(
+                        True,
+                        f"at {described(values, row, results.shape)}: the rule gives the slope "
+                        f"{slope} for operand {position}, and mpmath {truth}",
+                    )
+        yield Trial(True)
+
+
+def _trials(cases: Sequence[Case], pullback: Pullback) -> Iterator[Trial]:
+    for case in cases:
+        yield from _array_trials(case, pullback)
+    scalar = [c.left for c in cases if precise.has_formula(c.left) and is_float(c.left.type)]
+    for like in {(node.attrs, node.type.dtype): node for node in scalar}.values():
+        yield from _singular_trials(like, pullback)
+
+
+def vjp_trials(rule: VjpRule) -> Iterator[Trial]:
+    yield from _trials(list(op_cases(rule)), lambda node, seeds: vjp_of(node, seeds, rule=rule))
+
+
+def _conjugated(node: Any) -> Any:
+    return conjugate.node(node) if node is not None and node.type.dtype.kind == "c" else node
+
+
+def _kinks_agree(case: Case, pullback: Pullback) -> Iterator[Trial]:
+    """Where calculus gives no answer, the decomposition must give that of the op's own VJP."""
+    left, rng = case.left, np.random.default_rng(0)
+    seeds = _seeds(left)
+    both = pullback(left, seeds), vjp_of(left, seeds)
+    for values in _samples(case, [trials.TIES] * 3, rng):
+        weights = {seed: draw(rng, seed.type) for seed in seeds if seed.op is not known_zeros}
+        new, old = (_evaluated(left, cotangents, {**values, **weights}) for cotangents in both)
+        allowed = trials.tolerance(*[x.type for x in left.operands]) * 100
+        for position, (found, own) in enumerate(zip(new, old, strict=True)):
+            if not np.all(trials.agree(found, own, allowed, allowed) | ~np.isfinite(own)):
+                yield Trial(
+                    True,
+                    f"at {described({**values, **weights})}: the decomposition gives operand "
+                    f"{position} the gradient {found}, and the op's own VJP {own}",
+                )
+
+
+def kept_derivative_trials(rule: Decomposition) -> Iterator[Trial]:
+    """Differentiating the decomposition must give the derivatives of the op."""
+
+    def pullback(left: Node, seeds: Sequence[Node]) -> list[Node | None]:
+        right = rule._right_side(left)
+        assert right is not None
+        results = right.operands if right.op is pack else [right]
+        given = [pair for pair in zip(results, seeds, strict=True) if pair[1].op is not known_zeros]
+        targets, weights = [x for x, _ in given], [_conjugated(seed) for _, seed in given]
+        return list(map(_conjugated, backpropagate(targets, weights, left.operands)[1]))
+
+    # Each case costs a run of the engine, so keep the largest of each kind.
+    cases = {
+        (
+            case.left.attrs.replace(shape=None),
+            *[(x.type.dtype, x.type.ndim) for x in case.inputs],
+        ): case
+        for case in sorted(op_cases(rule), key=lambda c: sum(x.type.size for x in c.inputs))
+        if all(x.type.dtype.kind != "c" and x.type.size > 1 for x in case.inputs[:1])
+        and rule._right_side(case.left) is not None
+    }
+    if rule._op.vjp_rule is None:
+        yield from _trials(list(cases.values()), pullback)
+        return
+    for case in cases.values():
+        yield from _array_trials(case, pullback)
+        yield from _kinks_agree(case, pullback)

@@ -1,0 +1,152 @@
+"""Proving a rule's scalar identity over the reals with SymPy.
+
+`simplify` may take any time, so only fixed steps are used, on expressions of bounded size.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import sympy
+
+from gradsmith.rewrite.rule import Decomposition, Identity, Rule, VjpRule, hole_position
+from gradsmith.rewrite.templates import vjp_of
+from gradsmith.rewrite.verify.cases import Case, identity_cases, op_cases
+from gradsmith.rewrite.verify.precise import has_formula, symbol_for
+from gradsmith.rewrite.verify.trials import is_float
+from gradsmith.symbolic.graph import topological_order
+from gradsmith.symbolic.leaves import fill_value, filled_node, known_zeros
+from gradsmith.symbolic.node import Node
+from gradsmith.symbolic.ops.elementwise import Elementwise
+
+_MOST_OPS = 120
+_MOST_TERMS = 2000
+
+
+class _NotScalarError(Exception):
+    """An expression has an op whose mathematics is not known number by number."""
+
+
+@functools.cache
+def _named_constants() -> list[tuple[float, Any]]:
+    pi = sympy.pi
+    bases = [pi, pi**2, *map(sympy.sqrt, (2, pi, 2 * pi)), sympy.log(2), sympy.log(10)]
+    return [(float(x), x) for x in (sympy.S.One, *bases, *[1 / base for base in bases])]
+
+
+def _number(value: Any) -> Any:
+    """The number that a float constant stands for, such as 1/3 or 2/sqrt(pi)."""
+    if value.dtype.kind == "b" or not math.isfinite(value):
+        return sympy.sympify(value.item())
+    for rounded, exact in _named_constants():
+        ratio = sympy.Rational(float(value) / rounded).limit_denominator(360)
+        if abs(ratio) <= 360 and math.isclose(float(ratio) * rounded, value, rel_tol=1e-15):
+            return ratio * exact
+    return sympy.Rational(repr(float(value)))
+
+
+def _expression(root: Node) -> Any:
+    known: dict[Node, Any] = {}
+    for node in topological_order([root]):
+        operands = [known[x] for x in node.operands]
+        if hole_position(node) is not None:
+            result = symbol_for(node, node.attrs.name)
+        elif node.op is known_zeros:
+            result = 0
+        elif fill_value(node) is not None and node.type.dtype.kind != "c":
+            result = _number(fill_value(node))
+        elif has_formula(node):
+            result = node.op.formula(sympy, *operands, **dict(node.attrs))  # type: ignore[attr-defined]
+        elif isinstance(node.op, Elementwise) and not node.op.built_in:
+            name = getattr(node.op.function, "__name__", node.op.name)
+            result = sympy.Function(f"{name}_{id(node.op)}", real=True)(*operands)
+        elif node.op.name == "cast" and is_float(node.type):
+            is_flag = node.operands[0].type.dtype.kind == "b"
+            result = sympy.Piecewise((1, operands[0]), (0, True)) if is_flag else operands[0]
+        else:
+            raise _NotScalarError
+        known[node] = sympy.sympify(result)
+        if sympy.count_ops(known[node]) > _MOST_OPS:
+            raise _NotScalarError
+    return known[root]
+
+
+def _terms(expression: Any) -> float:
+    """A bound on the number of terms that expanding makes."""
+    counts = [_terms(argument) for argument in expression.args]
+    if expression.is_Pow and expression.exp.is_Rational:
+        return counts[0] ** min(max(abs(float(expression.exp)), 1), 20)
+    return sum(counts) if expression.is_Add else math.prod(counts)
+
+
+def _is_zero(difference: Any) -> bool:
+    if difference == 0:
+        return True
+    if sympy.count_ops(difference) > _MOST_OPS:
+        return False
+    if difference.has(sympy.Piecewise):
+        if len(difference.atoms(sympy.Piecewise)) > 4:
+            return False
+        folded = sympy.piecewise_fold(difference)
+        pieces = [piece for piece, _ in folded.args] if folded.is_Piecewise else [folded]
+        return not any(p.has(sympy.Piecewise) for p in pieces) and all(map(_is_zero, pieces))
+    steps = (
+        lambda e: e,
+        lambda e: sympy.expand_func(e).rewrite([sympy.erfc], sympy.erf),
+        lambda e: e.rewrite([sympy.functions.elementary.hyperbolic.HyperbolicFunction], sympy.exp),
+        lambda e: e.rewrite([sympy.sin, sympy.cos, sympy.tan], sympy.exp),
+    )
+    for step in steps:
+        difference = step(difference)
+        numerator = difference.as_numer_denom()[0]
+        if _terms(numerator) > _MOST_TERMS:
+            return False
+        if sympy.powsimp(sympy.expand(numerator)) == 0:
+            return True
+    return False
+
+
+def _scalar_cases(cases: Iterator[Case]) -> list[Case]:
+    """A float64 case for each pattern and set of attributes."""
+    chosen: dict[Any, Case] = {}
+    for case in cases:
+        kinds = [x.type for x in case.inputs]
+        if all(k.dtype.kind in "bi" or k.dtype == float for k in kinds):
+            chosen.setdefault((case.pattern, case.left.attrs), case)
+    return list(chosen.values())
+
+
+def _differences(rule: Rule) -> Iterator[Any]:
+    """Expressions that are all zero if the rule is right."""
+    if isinstance(rule, Identity):
+        for case in _scalar_cases(identity_cases(rule)):
+            right = rule._right_side(case.left, case.pattern)
+            if right is not None:
+                yield _expression(case.left) - _expression(right)
+        return
+    assert isinstance(rule, VjpRule | Decomposition)
+    if not isinstance(rule._op, Elementwise):
+        return
+    for left in [case.left for case in _scalar_cases(op_cases(rule))]:
+        if isinstance(rule, Decomposition):
+            right = rule._right_side(left)
+            if right is not None:
+                yield _expression(left) - _expression(right)
+            continue
+        # A VJP is linear in its cotangent, which the numeric trials have checked.
+        cotangents = vjp_of(left, [filled_node(1, *left.type)], rule=rule)
+        for operand, cotangent in zip(left.operands, cotangents, strict=True):
+            if is_float(operand.type):
+                slope = _expression(left).diff(_expression(operand))
+                yield slope - (0 if cotangent is None else _expression(cotangent))
+
+
+def prove(rule: Rule) -> bool:
+    try:
+        differences = list(_differences(rule))
+        return bool(differences) and all(map(_is_zero, differences))
+    except (_NotScalarError, TypeError, ValueError, NotImplementedError):
+        return False

@@ -1,0 +1,100 @@
+"""What trials share: the numbers tried, and how two results are compared."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gradsmith.symbolic.errors import GradsmithError
+from gradsmith.symbolic.node import Node
+from gradsmith.symbolic.types import TensorType
+
+Values = Mapping[Node, Any]
+Sampler = Callable[[np.random.Generator, tuple[int, ...], Any], Any]
+
+# How an expression says that it does not take some shapes, dtypes or values.
+REFUSALS = (GradsmithError, ValueError, TypeError, IndexError, ArithmeticError)
+
+
+class Trial(NamedTuple):
+    compared: bool  # false where nothing was finite, or the reference could not be trusted
+    failure: str | None = None
+
+
+def is_float(kind: Any) -> bool:
+    return isinstance(kind, TensorType) and kind.dtype.kind in "fc"
+
+
+def resolution(*kinds: Any) -> float:
+    """The rounding error of the coarsest of these types."""
+    return max([2.0**-52, *[float(np.finfo(k.dtype).eps) for k in kinds if is_float(k)]])
+
+
+def tolerance(*kinds: Any) -> float:
+    """The relative error allowed: 1e-10 in float64 and 4e-5 in float32."""
+    return resolution(*kinds) ** 0.64
+
+
+def singular_points(dtype: Any) -> list[float]:
+    """Kinks, zeros of denominators, and the tails where formulas cancel or leave the range."""
+    if np.finfo(dtype).bits < 64:
+        sizes = [1e-25, 1e-9, 1e-4, 0.5, 1 - 2**-13, 1, 2, 3, 6, 10, 20, 45, 80, 95, 1e4, 1e25]
+    else:
+        sizes = [1e-170, 1e-20, 1e-8, 0.5, 1 - 2**-30, 1, 2, 3, 6, 20, 45, 300, 710, 800, 1e170]
+    return [0.0, *sizes, *[-size for size in sizes]]
+
+
+def _between(low: float, high: float) -> Sampler:
+    return lambda rng, shape, dtype: rng.uniform(low, high, shape)
+
+
+def _sprinkled(points: Callable[[Any], Sequence[float]], share: float) -> Sampler:
+    def sample(rng: np.random.Generator, shape: tuple[int, ...], dtype: Any) -> Any:
+        special = rng.choice(points(dtype), shape)
+        return np.where(rng.random(shape) < share, special, rng.uniform(-2, 2, shape))
+
+    return sample
+
+
+# Between them these meet the domain of every function.
+ORDINARY = [_between(-2, 2), _between(0.1, 0.9), _between(1.2, 3)]
+TIES = _sprinkled(lambda _: [0.0, 0.0, 1.0, -1.0], 1)
+NOT_FINITE = [_sprinkled(lambda _: [0.0, -0.0, np.inf, -np.inf, np.nan], p) for p in (0.15, 0.6)]
+EXTREME = [
+    *[_sprinkled(singular_points, share) for share in (0.3, 0.9)],
+    _between(995, 1000),
+    _between(-1000, -995),
+]
+
+
+def draw(rng: np.random.Generator, kind: TensorType, sampler: Sampler = ORDINARY[0]) -> Any:
+    shape, dtype = kind
+    if dtype.kind in "biu":
+        value = rng.integers(0, 2 if dtype.kind == "b" else 4, shape)
+    elif dtype.kind == "c":
+        value = sampler(rng, shape, dtype) + 1j * rng.uniform(-1, 1, shape)
+    else:
+        value = sampler(rng, shape, dtype)
+    return np.asarray(value).astype(dtype)[()]
+
+
+def agree(found: Any, expected: Any, relative: float, absolute: Any = 0) -> Any:
+    """Which elements are equal, both NaN, or close."""
+    if np.asarray(expected).dtype.kind not in "fc":
+        return np.asarray(found == expected)
+    close = np.isfinite(expected) & (abs(found - expected) <= relative * abs(expected) + absolute)
+    return close | (found == expected) | (np.isnan(found) & np.isnan(expected))
+
+
+def described(values: Values, at: Any = None, shape: Any = None) -> str:
+    """The inputs of a trial; only the element `at` of those that have this shape."""
+
+    def shown(value: Any) -> str:
+        value = np.asarray(value)
+        value = value[at] if at is not None and value.shape == shape else value
+        return f"{value.dtype.name}({np.array2string(np.asarray(value), separator=', ')})"
+
+    inputs = [(hole, x) for hole, x in values.items() if isinstance(hole.type, TensorType)]
+    return ", ".join(f"{hole.attrs.name} = {shown(value)}" for hole, value in inputs)

@@ -1,0 +1,169 @@
+"""Trials of rules that replace one expression by another: does the value stay?"""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from gradsmith.rewrite.rule import Decomposition, Identity
+from gradsmith.rewrite.verify import trials
+from gradsmith.rewrite.verify.cases import Case, identity_cases, op_cases
+from gradsmith.rewrite.verify.precise import has_formula, true_value
+from gradsmith.rewrite.verify.trials import REFUSALS, Trial, Values, agree, described, tolerance
+from gradsmith.symbolic.evaluate import evaluate
+from gradsmith.symbolic.graph import topological_order
+from gradsmith.symbolic.node import Node
+from gradsmith.symbolic.ops.elementwise import Elementwise
+from gradsmith.symbolic.types import TensorType
+
+
+class Latitude(enum.Enum):
+    """How far a rule may depart from NumPy's result."""
+
+    EXACT = "by rounding alone"
+    STABILISES = "towards the true value"
+    REORDERS = "at extremes, and where that result is not finite"
+
+
+def _mixes_elements(node: Node) -> bool:
+    moves = ("broadcast", "reshape", "cast")
+    return any(
+        x.operands and not isinstance(x.op, Elementwise) and x.op.name not in moves
+        for x in topological_order([node])
+    )
+
+
+def _respects_domains(root: Node, values: dict[Node, Any]) -> None:
+    """Move inputs to where the ops that read them are ever used."""
+    for node in topological_order([root]):
+        if getattr(node.op, "nonnegative", False):
+            for operand in node.operands:
+                if operand in values:
+                    values[operand] = np.abs(values[operand].real).astype(operand.type.dtype)
+
+
+def _acceptable(
+    left: Node, found: Any, expected: Any, values: Values, latitude: Latitude, *, ordinary: bool
+) -> Any:
+    """Which elements of the right side's value are as good as the left side's."""
+    expected = np.asarray(expected)
+    if expected.dtype.kind not in "fc":
+        return agree(found, expected, 0)
+    relative = tolerance(TensorType((), expected.dtype), *[hole.type for hole in values])
+    floor: Any = np.finfo(expected.dtype).tiny / relative
+    finite = np.isfinite(expected)
+    if ordinary or _mixes_elements(left):  # a sum may cancel, to zero even
+        floor += relative * np.max(abs(expected), where=finite, initial=float(ordinary))
+    good = agree(found, expected, relative, floor)
+    if good.all() or latitude is Latitude.EXACT:
+        return good
+    if latitude is Latitude.REORDERS:
+        has_finite_inputs = all(np.isfinite(x).all() for x in values.values())
+        is_outside_domain = has_finite_inputs and ordinary and not _mixes_elements(left)
+        return good | (~finite & (not is_outside_domain))
+    truth = true_value(left, values)
+    if truth is None:
+        return good | (~finite & (not ordinary))
+    # No more can be asked than what rounding the inputs changes.
+    nudged = true_value(left, values, nudge=np.finfo(expected.dtype).eps)
+    floor += 16 * np.nan_to_num(abs(nudged - truth), nan=0, posinf=0)
+    good |= agree(found, truth.astype(expected.dtype), relative, floor) & (
+        np.isfinite(found) | ~finite
+    )
+    good |= finite & (abs(found - truth) <= abs(expected - truth))
+    # At an infinite input the true value is a limit, which mpmath does not take.
+    at_limit = _has_input(np.isinf, left, values)
+    if _has_only_formula(left):
+        return (
+            good
+            | np.isnan(truth)
+            | _has_input(np.isnan, left, values)
+            | (at_limit & ~np.isnan(found))
+        )
+    return good | (np.isnan(truth) & ~finite & at_limit)
+
+
+def _has_input(test: Any, left: Node, values: Values) -> Any:
+    """Which elements of `left` may depend on an input that passes the test."""
+    apart = not _mixes_elements(left)
+    flags = [
+        test(x) if apart and np.shape(x) == left.type.shape else test(x).any()
+        for x in values.values()
+    ]
+    return np.any(np.broadcast_arrays(*flags), 0)
+
+
+def _has_only_formula(left: Node) -> bool:
+    on_holes = not any(operand.operands for operand in left.operands)
+    return on_holes and has_formula(left) and left.op.reference is None and left.op.kernel is None
+
+
+def _reference(left: Node, values: Values, latitude: Latitude) -> Any:
+    if _has_only_formula(left) and latitude is Latitude.STABILISES:
+        return true_value(left, values).astype(left.type.dtype)
+    return evaluate([left], values, by_reference=True)[0]
+
+
+def _compare(case: Case, right: Node, latitude: Latitude, *, infinite: bool) -> Iterator[Trial]:
+    left, rng = case.left, np.random.default_rng(0)
+    samplers = [(sampler, True) for sampler in (*trials.ORDINARY, trials.TIES)]
+    if not any(x.type.dtype.kind == "c" for x in case.inputs):
+        samplers += [(sampler, False) for sampler in trials.NOT_FINITE if infinite]
+        if latitude is not Latitude.REORDERS:
+            repeats = 4 if max([x.type.size for x in case.inputs], default=0) > 8 else 1
+            samplers += [(sampler, False) for sampler in trials.EXTREME * repeats]
+    for sampler, ordinary in samplers:
+        try:
+            values = case.sample(rng, sampler)
+            _respects_domains(left, values)
+            expected = _reference(left, values, latitude)
+        except REFUSALS:
+            continue
+        (found,) = evaluate([right], values, by_reference=True)
+        several = not isinstance(left.type, TensorType)
+        for new, old in zip(found, expected, strict=True) if several else [(found, expected)]:
+            new, old = np.asarray(new), np.asarray(old)
+            if new.shape != old.shape:
+                yield Trial(True, f"at {described(values)}: shape {new.shape}, not {old.shape}")
+            good = _acceptable(left, new, old, values, latitude, ordinary=ordinary)
+            if not good.all():
+                at = tuple(np.argwhere(~good)[0].tolist())
+                inputs = described(values, None if _mixes_elements(left) else at, old.shape)
+                yield Trial(True, f"at {inputs}: the rule gives {new[at]}, not {old[at]}")
+            yield Trial(bool(np.isfinite(old).any()))
+
+
+def decomposition_trials(rule: Decomposition) -> Iterator[Trial]:
+    op = rule._op
+    is_own_definition = op.kernel is None and op.reference is None and rule is op.decompositions[0]
+    for case in op_cases(rule):
+        if is_own_definition and not has_formula(case.left):
+            if getattr(op, "formula", None) is None:
+                yield Trial(False, f"{op.name} has no reference or formula to be checked against")
+            continue
+        try:
+            right = rule._right_side(case.left)
+        except REFUSALS:
+            if any(x.type.dtype.kind == "c" for x in case.inputs):
+                continue
+            raise
+        if right is not None:
+            latitude = Latitude.STABILISES if isinstance(op, Elementwise) else Latitude.REORDERS
+            yield from _compare(case, right, latitude, infinite=True)
+
+
+def identity_trials(rule: Identity) -> Iterator[Trial]:
+    for case in identity_cases(rule):
+        right = rule._right_side(case.left, case.pattern)
+        if right is None:
+            continue
+        if rule._reorders or (not rule._built_in and _mixes_elements(case.left)):
+            latitude = Latitude.REORDERS
+        elif rule.kind == "stability" or not rule._built_in:
+            latitude = Latitude.STABILISES
+        else:
+            latitude = Latitude.EXACT
+        yield from _compare(case, right, latitude, infinite=rule._built_in)
