@@ -28,7 +28,7 @@ Expansions = Callable[[Node], Iterable[tuple[Rule, Node]]]
 Wiring = tuple[tuple[Step, ...], int]
 
 _MOST_STEPS = 16
-_SPARE_NODES = 3000  # identities may add this many e-nodes, plus twice the graph's own
+_SPARE_NODES = 1200  # identities may add this many e-nodes, plus twice the graph's own
 _DEEPEST_DECOMPOSITION = 100
 _KEYS = itertools.count()
 
@@ -69,6 +69,7 @@ class _Engine:
         self.key = next(_KEYS)
         self.session = current_session()
         self.expansions = expansions
+        self.stabilises = any(rule.kind == "stability" for rule in identities)
         self.signatures: dict[Node, int] = {}
         self.unexamined: list[Node] = []
         self.ops: dict[Op, int] = {}
@@ -240,7 +241,7 @@ class _Engine:
             ]
             query = f"{self._query(left)} ({relation} {number} {' '.join(columns)})"
             # A left side that comes down to its own operand would only leave a cycle behind.
-            one_way = rule.kind == "stability" or (ruleset == "optional" and not made)
+            one_way = isinstance(rule, Identity) and (rule._one_way or not made)
             actions = self._actions(left, template.wiring, one_way=one_way)
             self.declarations.append(
                 f'(rule ({query}) ({actions}) :ruleset {ruleset} :name "rule{number}")'
@@ -283,7 +284,7 @@ class _Engine:
             return ENode(signature, (*operands, *[class_of[definer] for definer in sizes]))
 
         for _, signature, *operands, found, subsumed in rows:
-            if not subsumed:
+            if not (subsumed and self.stabilises):
                 classes[found].append(enode(signatures[signature], operands))
         written: list[ENode | None] = [None] * len(classes)
         for node, signature in zip(reversed(nodes), reversed(loaded), strict=True):
@@ -305,7 +306,9 @@ def _constant_classes(classes: Sequence[Sequence[ENode]], class_of: dict[Node, i
         if any(member.signature.is_constant for member in members):
             found.add(number)
     for number, members in enumerate(classes):  # one pass finds nearly all, and it is only a price
-        if any(m.signature.op.foldable and m.children and found.issuperset(m.children) for m in members):
+        if any(
+            m.signature.op.foldable and m.children and found.issuperset(m.children) for m in members
+        ):
             found.add(number)
     return found
 

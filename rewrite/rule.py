@@ -186,12 +186,21 @@ class Identity(Rule):
     With examples, each gives a pattern of ops, in which attributes and constants match anything.
     `function(found, *operands)` returns the right side, or None where the rule does not apply.
 
-    `reorders` marks a rule that regroups floating-point arithmetic.
+    `reorders` marks a rule that regroups floating-point arithmetic. After a `one_way` rule, no
+    rule matches its left side again, which keeps the forms of a long product few.
     """
 
-    def __init__(self, function: Function, kind: str, reorders: bool, examples: Sequence[Example]):
+    def __init__(
+        self,
+        function: Function,
+        kind: str,
+        reorders: bool,
+        examples: Sequence[Example],
+        one_way: bool = False,
+    ) -> None:
         super().__init__(function, kind, examples)
         self._reorders = reorders
+        self._one_way = one_way
         self._compiled: Any = None  # the engine's form of the patterns
 
     def _sides(self, holes: Sequence[Node]) -> tuple[list[Node], Tensor]:
@@ -286,11 +295,13 @@ def decomposition(
     return declare
 
 
-def algebra(*examples: Example, reorders: bool = False) -> Callable[[Function], Identity]:
+def algebra(
+    *examples: Example, reorders: bool = False, one_way: bool = False
+) -> Callable[[Function], Identity]:
     """Declare an identity that lowering may use in either form, whichever is cheaper."""
-    return lambda function: Identity(function, "algebra", reorders, examples)
+    return lambda function: Identity(function, "algebra", reorders, examples, one_way)
 
 
 def stability(*examples: Example) -> Callable[[Function], Identity]:
     """Declare a more accurate form, which replaces the left side before differentiation."""
-    return lambda function: Identity(function, "stability", False, examples)
+    return lambda function: Identity(function, "stability", False, examples, one_way=True)

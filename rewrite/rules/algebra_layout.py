@@ -102,6 +102,7 @@ def _masked(x: Any, y: Any) -> Tensor:
     ],
     Example(lambda x: 2 * repeated(x), "i"),
     Example(lambda x: cast(repeated(x), dtype=np.dtype(np.float64)), "i", dtype=np.float32),
+    one_way=True,
 )
 def arithmetic_comes_before_broadcast(found: Found, *holes: Tensor) -> Maybe:
     """Along the axes that all the operands repeat, the work is done once."""

@@ -159,7 +159,7 @@ def contraction_absorbs_broadcast(found: Found, x: Tensor, y: Tensor) -> Maybe:
     return Factor(_product(small, b, varying), varying).laid_out(out, sizes)
 
 
-@algebra(Example(lambda y: _dot(filled(2, y._type), y), "jj"), reorders=True)
+@algebra(Example(lambda y: _dot(filled(2, y._type), y), "jj"), reorders=True, one_way=True)
 def contraction_with_a_fill_is_a_sum(found: Found, y: Tensor) -> Maybe:
     factor = scale_of(*found[constant])
     if factor is None:
@@ -241,7 +241,7 @@ def contractions_regroup(found: Found, x: Tensor, y: Tensor, z: Tensor) -> Maybe
     return _product(a, Factor(_product(b, c, kept), kept, c.masked), out)
 
 
-@algebra(Example(lambda x, y: _dot(3 * x, y), "ij", "jk"), reorders=True)
+@algebra(Example(lambda x, y: _dot(3 * x, y), "ij", "jk"), reorders=True, one_way=True)
 def factor_leaves_contraction(found: Found, x: Tensor, y: Tensor) -> Maybe:
     factor = scale_of(*found[constant])
     return None if factor is None else scaled(factor, contract(x, y, **dict(found.root.attrs)))
@@ -256,7 +256,7 @@ def factor_enters_contraction(found: Found, x: Tensor, y: Tensor) -> Maybe:
     return contract(scaled(factor, x), y, **attrs)
 
 
-@algebra(Example(lambda x: _rows(3 * x), "ij"), reorders=True)
+@algebra(Example(lambda x: _rows(3 * x), "ij"), reorders=True, one_way=True)
 def factor_leaves_sum(found: Found, x: Tensor) -> Maybe:
     factor = scale_of(*found[constant])
     return None if factor is None else scaled(factor, reduce_sum.over(x, found.root.attrs.axes))

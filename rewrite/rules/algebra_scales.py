@@ -90,7 +90,7 @@ def product_with_itself_is_square(x: Tensor) -> tuple[Tensor, Tensor]:
     return x * x, ew.square(x)
 
 
-@algebra(Example(lambda x: 2 * (3 * x), "i"), reorders=True)
+@algebra(Example(lambda x: 2 * (3 * x), "i"), reorders=True, one_way=True)
 def factors_combine(found: Found, x: Tensor) -> Maybe:
     factor = scale_of(*found[constant])
     return None if factor is None else scaled(factor, x)
@@ -101,6 +101,7 @@ def factors_combine(found: Found, x: Tensor) -> Maybe:
     Example(lambda x, y: _masked(3 * x, y), "i", "i"),
     Example(lambda x, y: (3 * x) / y, "i", "i"),
     reorders=True,
+    one_way=True,
 )
 def factor_leaves_product(found: Found, x: Tensor, y: Tensor) -> Maybe:
     factor = scale_of(*found[constant])
