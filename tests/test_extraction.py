@@ -21,7 +21,9 @@ def random_problem(seed, size):
         return ENode((rng.choice([1, 2, 5, 20, 100]), next(serials)), tuple(children))
 
     written = [enode(range(number)) for number in range(size)]
-    classes = [[first, *[enode(range(size)) for _ in range(rng.randint(0, 2))]] for first in written]
+    classes = [
+        [first, *[enode(range(size)) for _ in range(rng.randint(0, 2))]] for first in written
+    ]
     return Problem(EGraph(classes, written, [size - 1, size - 2], {}), lambda pair: pair[0])
 
 
@@ -60,7 +62,12 @@ def test_a_shared_class_is_dropped_although_no_single_switch_gains():
     def enode(cost, *children):
         return ENode((cost, children), children)
 
-    classes = [[enode(0)], [enode(100, 0)], [enode(1, 1), enode(30, 0)], [enode(2, 1), enode(60, 0)]]
+    classes = [
+        [enode(0)],
+        [enode(100, 0)],
+        [enode(1, 1), enode(30, 0)],
+        [enode(2, 1), enode(60, 0)],
+    ]
     egraph = EGraph(classes, [members[0] for members in classes], [2, 3], {})
     problem = Problem(egraph, lambda pair: pair[0])
     assert improve(problem, problem.as_written()).cost == 90

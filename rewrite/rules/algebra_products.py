@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Hashable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from gradsmith.rewrite.rule import Example, Found, algebra
 from gradsmith.rewrite.rules.algebra_layout import kept_axes, repeated, select
@@ -17,7 +17,7 @@ from gradsmith.symbolic.leaves import constant
 from gradsmith.symbolic.node import Node
 from gradsmith.symbolic.ops import elementwise as ew
 from gradsmith.symbolic.ops.contraction import UNMASKED, contract, contract_by
-from gradsmith.symbolic.ops.indexing import Span
+from gradsmith.symbolic.ops.indexing import Span, add_at, whole
 from gradsmith.symbolic.ops.reductions import reduce_sum
 from gradsmith.symbolic.ops.shape import (
     broadcast,
@@ -28,11 +28,13 @@ from gradsmith.symbolic.ops.shape import (
     permute,
     spread,
     without,
+    zero_cotangent,
 )
 from gradsmith.symbolic.tensor import Tensor
 
 Maybe = Tensor | None
 Letters = Sequence[Hashable]
+Entries = dict[Hashable, Any]
 _ASSUMED_LENGTH = 100  # of an axis whose length is not known, when comparing orders of work
 
 
@@ -50,6 +52,15 @@ class Factor(NamedTuple):
         value = permute(self.value, [self.letters.index(a) for a in letters if a in self.letters])
         added = [axis for axis, letter in enumerate(letters) if letter not in self.letters]
         return spread(value, added, [sizes[letter] for letter in letters])
+
+    def sliced(self, entries: Entries) -> Factor:
+        key = tuple(entries.get(letter, Span(0, size)) for letter, size in self.sizes.items())
+        return Factor(select(self.value, key), _spanned(self.letters, entries), self.masked)
+
+
+def _spanned(letters: Letters, entries: Entries) -> Letters:
+    """The letters that are left once some are given these entries of a key."""
+    return [letter for letter in letters if type(entries.get(letter)) is not int]
 
 
 def _factors(node: Node) -> tuple[Factor, Factor, Letters]:
@@ -202,13 +213,23 @@ def contraction_skips_discarded_off_diagonals(found: Found, x: Tensor, y: Tensor
 def slice_enters_contraction(found: Found, x: Tensor, y: Tensor) -> Tensor:
     a, b, out = _factors(found.root.operands[0])
     entries = dict(zip(out, found.root.attrs.key, strict=True))
+    return _product(a.sliced(entries), b.sliced(entries), _spanned(out, entries))
 
-    def sliced(factor: Factor) -> Factor:
-        key = {c: entries.get(c, Span(0, size)) for c, size in factor.sizes.items()}
-        letters = [letter for letter, entry in key.items() if isinstance(entry, Span)]
-        return Factor(select(factor.value, tuple(key.values())), letters, factor.masked)
 
-    return _product(sliced(a), sliced(b), [c for c in out if isinstance(entries[c], Span)])
+def _embedded(x: Tensor) -> Tensor:
+    return add_at(zero_cotangent(x._type.with_shape((4, 3))), x, key=(Span(1, 2), 1))
+
+
+@algebra(Example(lambda x, y: _dot(_embedded(x), y), (2,), (3, 2)), reorders=True)
+def contraction_skips_known_zeros(found: Found, x: Tensor, y: Tensor) -> Tensor:
+    """The cotangent of a slice meets only the matching slice of the other factor."""
+    a, b, out = _factors(found.root)
+    entries = dict(zip(a.letters, found[add_at][0].attrs.key, strict=True))
+    part = Factor(x, _spanned(a.letters, entries), a.masked)
+    result = _product(part, b.sliced(entries), _spanned(out, entries))
+    kind = found.root.type
+    key = tuple(entries.get(c, Span(0, size)) for c, size in zip(out, kind.shape, strict=True))
+    return result if key == whole(kind.shape) else add_at(zero_cotangent(kind), result, key=key)
 
 
 def _work(sizes: dict[Hashable, Dim], left: Letters, right: Letters) -> int:
