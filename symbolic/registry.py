@@ -14,6 +14,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from gradsmith.symbolic.errors import TraceError
+from gradsmith.symbolic.scope import known_value
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -75,17 +76,23 @@ def name_of(function: Any) -> str | None:
 _signature = functools.cache(inspect.signature)
 
 
-def _call(name: str, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-    signature = _signature(function)
+def _call(
+    name: str, spelling: Callable[..., Any], real: Callable[..., Any], /, *args: Any, **kwargs: Any
+) -> Any:
+    signature = _signature(spelling)
     out = None if "out" in signature.parameters else kwargs.pop("out", None)
     try:
-        result = function(*args, **kwargs)
+        result = spelling(*args, **kwargs)
+    except TraceError as refusal:
+        result = _on_constants(refusal, real, args, kwargs)
     except TypeError:
         try:
             signature.bind(*args, **kwargs)
         except TypeError as error:
-            raise TraceError(f"{name} cannot be traced with these arguments: {error}") from None
-        raise
+            unfit = TraceError(f"{name} cannot be traced with these arguments: {error}")
+        else:
+            raise
+        result = _on_constants(unfit, real, args, kwargs)
     if out is None:
         return result
     from gradsmith.symbolic.views import write_out
@@ -93,17 +100,23 @@ def _call(name: str, function: Callable[..., Any], /, *args: Any, **kwargs: Any)
     return write_out(result, out)
 
 
-def _unsupported(name: str, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-    """Run a call on constants for real; refuse it on anything traced."""
+def _not_supported(name: str) -> str:
+    return (
+        f"{name} is not supported on traced values; write it with supported calls, or wrap it "
+        "with gs.define_op"
+    )
+
+
+def _on_constants(
+    refusal: TraceError, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]
+) -> Any:
+    """Run a call that cannot be traced for real, or raise `refusal` if it has traced arguments."""
     from gradsmith.symbolic.tensor import Tensor
     from gradsmith.symbolic.trees import flatten_tree
 
     leaves, structure = flatten_tree((tuple(args), dict(kwargs)))
-    if any(isinstance(leaf, Tensor) and not leaf._node.is_constant for leaf in leaves):
-        raise TraceError(
-            f"{name} is not supported on traced values; write it with supported calls, or wrap "
-            "it with gs.define_op"
-        )
+    if any(isinstance(leaf, Tensor) and known_value(leaf._node) is None for leaf in leaves):
+        raise refusal from None
     arrays = [np.asarray(leaf) if isinstance(leaf, Tensor) else leaf for leaf in leaves]
     for leaf, array in zip(leaves, arrays, strict=True):
         if leaf is not array:
@@ -116,8 +129,8 @@ def call_function(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any])
     name = name_of(function)
     if name is None:
         shown = f"{getattr(function, '__module__', None) or 'ufunc'}.{function.__name__}"
-        return _unsupported(shown, function, args, kwargs)
-    return _call(name, SPELLINGS[name], *args, **kwargs)
+        return _on_constants(TraceError(_not_supported(shown)), function, args, kwargs)
+    return _call(name, SPELLINGS[name], function, *args, **kwargs)
 
 
 def call_ufunc(
@@ -125,22 +138,23 @@ def call_ufunc(
 ) -> Any:
     if method == "__call__":
         return call_function(ufunc, inputs, kwargs)
-    name = f"{ufunc.__name__}.{method}"
+    name, real = f"{ufunc.__name__}.{method}", getattr(np.ufunc, method)
     if method not in UFUNC_METHODS or name_of(ufunc) is None:
-        return _unsupported(name, getattr(ufunc, method), inputs, kwargs)
-    return _call(name, UFUNC_METHODS[method], ufunc, *inputs, **kwargs)
+        return _on_constants(TraceError(_not_supported(name)), real, (ufunc, *inputs), kwargs)
+    return _call(name, UFUNC_METHODS[method], real, ufunc, *inputs, **kwargs)
 
 
 def attribute(tensor: Any, name: str) -> Any:
     if name in PROPERTIES:
         return PROPERTIES[name](tensor)
     if name in METHODS:
-        return functools.partial(_call, f"ndarray.{name}", METHODS[name], tensor)
+        real = getattr(np.ndarray, name, METHODS[name])
+        return functools.partial(_call, f"ndarray.{name}", METHODS[name], real, tensor)
     if not name.startswith("_") and hasattr(np.ndarray, name):
-        raise _MissingAttributeError(
-            f"ndarray.{name} is not supported on traced values; write it with supported calls, "
-            "or wrap it with gs.define_op"
-        )
+        refusal = _MissingAttributeError(_not_supported(f"ndarray.{name}"))
+        if name in ("tobytes", "tofile", "dump", "dumps"):  # they only read the values
+            return _on_constants(refusal, getattr, (tensor, name), {})
+        raise refusal
     raise AttributeError(f"'Tensor' object has no attribute {name!r}")
 
 

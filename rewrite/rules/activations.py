@@ -16,6 +16,9 @@ from gradsmith.rewrite.rules.kinks import gated
 from gradsmith.symbolic.ops import elementwise as ew
 from gradsmith.symbolic.ops import ufuncs as uf
 from gradsmith.symbolic.ops.activations import (
+    elu,
+    leaky_relu,
+    log1mexp,
     relu,
     relu_grad,
     sigmoid,
@@ -24,16 +27,13 @@ from gradsmith.symbolic.ops.activations import (
     silu_double_grad,
     silu_grad,
     softplus,
+    softsign,
     tail,
     tanh_double_grad,
     tanh_grad,
 )
 from gradsmith.symbolic.ops.shape import zero_cotangent
 from gradsmith.symbolic.tensor import Tensor
-
-
-def _is_positive(x: Tensor) -> Tensor:
-    return (ew.real(x) if uf.is_complex(x) else x) > 0
 
 
 def _capped(x: Tensor) -> Tensor:
@@ -44,12 +44,12 @@ def _capped(x: Tensor) -> Tensor:
 
 @decomposition(tail)
 def tail_by_cases(x: Tensor) -> Tensor:
-    return uf.exp(ew.where(_is_positive(x), -x, x))
+    return uf.exp(ew.where(x > 0, -x, x))
 
 
 @decomposition(tail, keeps_derivatives=False)
-def tail_by_absolute(x: Tensor) -> Tensor | None:
-    return None if uf.is_complex(x) else uf.exp(-abs(x))
+def tail_by_absolute(x: Tensor) -> Tensor:
+    return uf.exp(-abs(x))
 
 
 @algebra()
@@ -64,17 +64,17 @@ def sigmoid_vjp(g: Tensor, out: Tensor, x: Tensor) -> Tensor:
 
 @decomposition(sigmoid)
 def sigmoid_by_cases(x: Tensor) -> Tensor:
-    return ew.where(_is_positive(x), 1, tail(x)) / (1 + tail(x))
+    return ew.where(x > 0, 1, tail(x)) / (1 + tail(x))
 
 
 @decomposition(sigmoid, keeps_derivatives=False)
-def sigmoid_without_select(x: Tensor) -> Tensor | None:
-    return None if uf.is_complex(x) else ew.maximum(tail(x), x > 0) / (1 + tail(x))
+def sigmoid_without_select(x: Tensor) -> Tensor:
+    return ew.maximum(tail(x), x > 0) / (1 + tail(x))
 
 
 @decomposition(sigmoid, keeps_derivatives=False)
-def sigmoid_by_capped_exp(x: Tensor) -> Tensor | None:
-    return None if uf.is_complex(x) else uf.exp(_capped(x)) / (1 + uf.exp(_capped(x)))
+def sigmoid_by_capped_exp(x: Tensor) -> Tensor:
+    return uf.exp(_capped(x)) / (1 + uf.exp(_capped(x)))
 
 
 @vjp_rule(sigmoid_grad)
@@ -107,6 +107,26 @@ def softplus_by_capped_exp(x: Tensor) -> Tensor:
     return ew.maximum(uf.log1p(uf.exp(_capped(x))), x)
 
 
+@decomposition(softplus, keeps_derivatives=False)
+def softplus_by_corrected_log(x: Tensor) -> Tensor:
+    """NumPy's log1p is often several times slower than its log, even with the rounding undone."""
+    small = uf.exp(_capped(x))
+    total = 1 + small
+    return ew.maximum(uf.log(total) + (small - (total - 1)) / total, x)
+
+
+@vjp_rule(log1mexp)
+def log1mexp_vjp(g: Tensor, out: Tensor, x: Tensor) -> Tensor:
+    return -g * uf.exp(x) / (0 - uf.expm1(x))
+
+
+@decomposition(log1mexp)
+def log1mexp_by_cases(x: Tensor) -> Tensor:
+    is_near = x > -1
+    near, far = ew.where(is_near, x, -1), ew.where(is_near, -1, x)
+    return ew.where(is_near, uf.log(-uf.expm1(near)), uf.log1p(-uf.exp(far)))
+
+
 @vjp_rule(silu)
 def silu_vjp(g: Tensor, out: Tensor, x: Tensor) -> Tensor:
     return g * silu_grad(x)
@@ -128,8 +148,8 @@ def silu_grad_by_product_rule(x: Tensor) -> Tensor:
 
 
 @decomposition(silu_grad, keeps_derivatives=False)
-def silu_grad_by_capped_exp(x: Tensor) -> Tensor | None:
-    return None if uf.is_complex(x) else sigmoid(x) * (1 + _capped(x) / (1 + uf.exp(_capped(x))))
+def silu_grad_by_capped_exp(x: Tensor) -> Tensor:
+    return sigmoid(x) * (1 + _capped(x) / (1 + uf.exp(_capped(x))))
 
 
 @decomposition(silu_double_grad)
@@ -139,6 +159,8 @@ def silu_double_grad_by_product_rule(x: Tensor) -> Tensor:
 
 @vjp_rule(uf.tanh)
 def tanh_vjp(g: Tensor, out: Tensor, x: Tensor) -> Tensor:
+    if uf.is_complex(x):
+        return g / uf.cosh(x) / uf.cosh(x)
     return g * tanh_grad(x)  # 1 - out**2 cancels to zero in the tails
 
 
@@ -153,9 +175,9 @@ def tanh_grad_is_sigmoid_grad(x: Tensor) -> Tensor:
 
 
 @decomposition(tanh_grad, keeps_derivatives=False)
-def tanh_grad_by_exp(x: Tensor) -> Tensor | None:
+def tanh_grad_by_exp(x: Tensor) -> Tensor:
     decay = uf.exp(-abs(x))
-    return None if uf.is_complex(x) else (decay / (0.5 + 0.5 * decay**2)) ** 2
+    return (decay / (0.5 + 0.5 * decay**2)) ** 2
 
 
 @decomposition(tanh_double_grad)
@@ -186,3 +208,23 @@ def relu_grad_vjp(g: Tensor, out: Tensor, x: Tensor) -> Tensor:
 @decomposition(relu_grad)
 def relu_grad_by_rounding(x: Tensor) -> Tensor:
     return uf.ceil(ew.minimum(ew.maximum(x, 0), 1))  # unlike x > 0, this keeps a NaN
+
+
+@decomposition(leaky_relu)
+def leaky_relu_by_cases(x: Tensor, slope: Tensor) -> Tensor:
+    return ew.where(x > 0, x, slope * x)
+
+
+@decomposition(elu)
+def elu_by_cases(x: Tensor, alpha: Tensor) -> Tensor:
+    return ew.where(x > 0, x, alpha * uf.expm1(ew.where(x > 0, 0, x)))
+
+
+@vjp_rule(softsign)
+def softsign_vjp(g: Tensor, out: Tensor, x: Tensor) -> Tensor:
+    return g / (1 + abs(x)) / (1 + abs(x))  # the quotient rule cancels in the tails
+
+
+@decomposition(softsign)
+def softsign_is_quotient(x: Tensor) -> Tensor:
+    return x / (1 + abs(x))

@@ -1,14 +1,31 @@
-"""The logistic function and its kin. All are composites: rules alone define them."""
+"""Activations and normalisations. All are composites: rules alone define them."""
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from gradsmith.symbolic.node import Op
-from gradsmith.symbolic.ops.elementwise import Elementwise
+from gradsmith.symbolic.ops.elementwise import Elementwise, to_float
 from gradsmith.symbolic.ops.shape import Axes, without
+from gradsmith.symbolic.types import TensorType
+
+
+def to_real(*dtypes: Any) -> tuple[np.dtype[Any], ...]:
+    resolved = to_float(*dtypes)
+    if resolved[0].kind == "c":
+        raise TypeError("activation functions take real numbers, not complex ones")
+    return resolved
+
+
+def _activation(name: str, formula: Callable[..., Any]) -> Elementwise:
+    return Elementwise(name, None, formula, resolve=to_real)
+
+
+def _real(x: TensorType, *_: TensorType, axes: Axes) -> TensorType:
+    return x.with_dtype(to_real(x.dtype)[0])
 
 
 def _sigmoid(s: Any, x: Any) -> Any:
@@ -20,23 +37,30 @@ def _slope(s: Any, x: Any) -> Any:
 
 
 # exp(-|x|), which never overflows. At 0 its derivatives are those from the left.
-tail = Elementwise("tail", None, lambda s, x: s.Piecewise((s.exp(-x), x > 0), (s.exp(x), True)))
-sigmoid = Elementwise("sigmoid", None, _sigmoid)
-softplus = Elementwise("softplus", None, lambda s, x: s.log(1 + s.exp(x)))
-silu = Elementwise("silu", None, lambda s, x: x * _sigmoid(s, x))
-relu = Elementwise("relu", None, lambda s, x: s.Max(x, 0))
+tail = _activation("tail", lambda s, x: s.Piecewise((s.exp(-x), x > 0), (s.exp(x), True)))
+sigmoid = _activation("sigmoid", _sigmoid)
+softplus = _activation("softplus", lambda s, x: s.log(1 + s.exp(x)))
+silu = _activation("silu", lambda s, x: x * _sigmoid(s, x))
+relu = _activation("relu", lambda s, x: s.Max(x, 0))
+gelu = _activation("gelu", lambda s, x: x * s.erfc(-x / s.sqrt(2)) / 2)
+softsign = _activation("softsign", lambda s, x: x / (1 + s.Abs(x)))
+elu = _activation(
+    "elu", lambda s, x, alpha: s.Piecewise((x, x > 0), (alpha * (s.exp(x) - 1), True))
+)
+leaky_relu = _activation(
+    "leaky_relu", lambda s, x, slope: s.Piecewise((x, x > 0), (slope * x, True))
+)
+log1mexp = _activation("log1mexp", lambda s, x: s.log(1 - s.exp(x)))
 
 # `f_grad` is the first derivative of `f`, and `f_double_grad` the second.
-sigmoid_grad = Elementwise("sigmoid_grad", None, _slope)
-silu_grad = Elementwise("silu_grad", None, lambda s, x: _sigmoid(s, x) + x * _slope(s, x))
-silu_double_grad = Elementwise(
-    "silu_double_grad", None, lambda s, x: _slope(s, x) * (2 + x * (1 - 2 * _sigmoid(s, x)))
+sigmoid_grad = _activation("sigmoid_grad", _slope)
+silu_grad = _activation("silu_grad", lambda s, x: _sigmoid(s, x) + x * _slope(s, x))
+silu_double_grad = _activation(
+    "silu_double_grad", lambda s, x: _slope(s, x) * (2 + x * (1 - 2 * _sigmoid(s, x)))
 )
-relu_grad = Elementwise("relu_grad", None, lambda s, x: s.Piecewise((1, x > 0), (0, True)))
-tanh_grad = Elementwise("tanh_grad", None, lambda s, x: 1 / s.cosh(x) ** 2)
-tanh_double_grad = Elementwise(
-    "tanh_double_grad", None, lambda s, x: -2 * s.tanh(x) / s.cosh(x) ** 2
-)
+relu_grad = _activation("relu_grad", lambda s, x: s.Piecewise((1, x > 0), (0, True)))
+tanh_grad = _activation("tanh_grad", lambda s, x: 1 / s.cosh(x) ** 2)
+tanh_double_grad = _activation("tanh_double_grad", lambda s, x: -2 * s.tanh(x) / s.cosh(x) ** 2)
 
 
 def _logsumexp(x: Any, *, axes: Axes) -> Any:
@@ -48,17 +72,28 @@ def _log_softmax(x: Any, *, axes: Axes) -> Any:
     return x - np.expand_dims(_logsumexp(x, axes=axes), axes)
 
 
+def _rms_norm(x: Any, eps: Any, *, axes: Axes) -> Any:
+    return x / np.sqrt(np.mean(x * x, axis=axes, keepdims=True) + eps)
+
+
+def _layer_norm(x: Any, eps: Any, *, axes: Axes) -> Any:
+    return _rms_norm(x - np.mean(x, axis=axes, keepdims=True), eps, axes=axes)
+
+
 # These work over the sorted `axes`, of which there is at least one.
 logsumexp = Op(
     "logsumexp",
-    lambda x, *, axes: x.with_shape(without(x.shape, axes)),
+    lambda x, *, axes: _real(x, axes=axes).with_shape(without(x.shape, axes)),
     reference=_logsumexp,
     batches=True,
 )
-log_softmax = Op("log_softmax", lambda x, *, axes: x, reference=_log_softmax, batches=True)
+log_softmax = Op("log_softmax", _real, reference=_log_softmax, batches=True)
 softmax = Op(
     "softmax",
-    lambda x, *, axes: x,
+    _real,
     reference=lambda x, *, axes: np.exp(_log_softmax(x, axes=axes)),
     batches=True,
 )
+# These take (x, a scalar epsilon), and have no weight or bias.
+layer_norm = Op("layer_norm", _real, reference=_layer_norm)
+rms_norm = Op("rms_norm", _real, reference=_rms_norm)

@@ -1,0 +1,238 @@
+"""Elementwise spellings that overflow, cancel or have a false kink, and their accurate forms.
+
+A rule removes the form that it matched, so a larger pattern is written in terms of what the smaller
+ones leave: `log(1 + exp(x))` becomes `log1p(exp(x))`, and only that becomes `softplus(x)`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from gradsmith.rewrite.rule import Example, Found, stability
+from gradsmith.symbolic.ops import activations as act
+from gradsmith.symbolic.ops import elementwise as ew
+from gradsmith.symbolic.ops import ufuncs as uf
+from gradsmith.symbolic.ops.activations import sigmoid, softplus
+from gradsmith.symbolic.ops.contraction import contract, contract_by
+from gradsmith.symbolic.ops.reductions import reduce_sum
+from gradsmith.symbolic.ops.shape import broadcast, reshape, spread
+from gradsmith.symbolic.ops.ufuncs import exp, expm1, log, log1p, tanh
+from gradsmith.symbolic.tensor import Tensor
+
+Sides = tuple[Tensor | list[Tensor], Tensor | None]
+
+
+def _if_real(right: Tensor) -> Tensor | None:
+    """Activations refuse complex operands themselves; other right sides need this guard."""
+    return right if right.dtype.kind == "f" else None
+
+
+@stability()
+def log_of_one_plus(x: Tensor) -> Sides:
+    return log(1 + x), _if_real(log1p(x))
+
+
+@stability()
+def log_of_one_minus(x: Tensor) -> Sides:
+    return log(1 - x), _if_real(log1p(-x))
+
+
+@stability()
+def exp_minus_one(x: Tensor) -> Sides:
+    return [exp(x) - 1, -1 + exp(x)], _if_real(expm1(x))
+
+
+@stability()
+def one_minus_exp(x: Tensor) -> Sides:
+    return 1 - exp(x), _if_real(0 - expm1(x))  # a negation would give -0.0
+
+
+@stability()
+def log_of_one_minus_exp(x: Tensor) -> Sides:
+    return log1p(-exp(x)), act.log1mexp(x)
+
+
+@stability()
+def log_of_one_plus_exp(x: Tensor) -> Sides:
+    return [log1p(exp(x)), uf.logaddexp(0, x), uf.logaddexp(x, 0)], softplus(x)
+
+
+@stability()
+def log_of_two_exps(x: Tensor, y: Tensor) -> Sides:
+    return log(exp(x) + exp(y)), uf.logaddexp(x, y)
+
+
+@stability()
+def log_of_three_exps(x: Tensor, y: Tensor, z: Tensor) -> Sides:
+    return log(exp(x) + exp(y) + exp(z)), uf.logaddexp(uf.logaddexp(x, y), z)
+
+
+# ---- the sigmoid
+
+
+@stability()
+def double_negation(x: Tensor) -> Sides:
+    return ew.negative(-x), x
+
+
+@stability()
+def over_one_plus_exp(x: Tensor, y: Tensor) -> Sides:
+    return y / (1 + exp(x)), y * sigmoid(-x)
+
+
+@stability(Example(lambda x, y: y / spread(1 + exp(x), (0,), y._type.shape), "j", "ij"))
+def over_broadcast_one_plus_exp(found: Found, x: Tensor, y: Tensor) -> Tensor | None:
+    (repeated,) = found[broadcast]
+    if uf.is_complex(x) or repeated.operands[0] is not (1 + exp(x))._node:
+        return None
+    return y * broadcast(sigmoid(-x), **dict(repeated.attrs))
+
+
+@stability()
+def reciprocal_of_one_plus_exp(x: Tensor) -> Sides:
+    return uf.reciprocal(1 + exp(x)), sigmoid(-x)
+
+
+@stability()
+def products_that_are_sigmoid(x: Tensor) -> Sides:
+    return [1 * sigmoid(x), exp(x) * sigmoid(-x)], sigmoid(x)
+
+
+@stability()
+def scaled_exp_over_one_plus_exp(x: Tensor, y: Tensor) -> Sides:
+    return y * exp(x) * sigmoid(-x), y * sigmoid(x)
+
+
+@stability()
+def complement_of_sigmoid(x: Tensor) -> Sides:
+    return [1 - sigmoid(x), exp(-x) * sigmoid(x)], sigmoid(-x)
+
+
+@stability()
+def logistic_density(x: Tensor) -> Sides:
+    return exp(x) / (1 + exp(x)) ** 2, act.sigmoid_grad(x)
+
+
+@stability()
+def gated_by_own_sigmoid(x: Tensor) -> Sides:
+    return x * sigmoid(x), act.silu(x)
+
+
+@stability()
+def log_of_sigmoid(x: Tensor) -> Sides:
+    return [log(sigmoid(x)), x - softplus(x)], -softplus(-x)
+
+
+@stability()
+def log_of_complement_of_sigmoid(x: Tensor) -> Sides:
+    return log1p(-sigmoid(x)), -softplus(x)
+
+
+@stability()
+def softplus_less_its_operand(x: Tensor) -> Sides:
+    return softplus(x) - x, softplus(-x)
+
+
+@stability()
+def one_plus_tanh(x: Tensor) -> Sides:
+    return 1 + tanh(x), 2 * sigmoid(2 * x)
+
+
+@stability()
+def one_minus_tanh(x: Tensor) -> Sides:
+    return 1 - tanh(x), 2 * sigmoid(-2 * x)
+
+
+@stability()
+def half_plus_half_tanh(x: Tensor) -> Sides:
+    return 0.5 + 0.5 * tanh(x), sigmoid(2 * x)
+
+
+@stability()
+def one_minus_tanh_squared(x: Tensor) -> Sides:
+    return [1 - tanh(x) ** 2, 1 - tanh(x) * tanh(x)], act.tanh_grad(x)
+
+
+# ---- smooth functions written in pieces, whose conventions at the joint give false derivatives
+
+
+def _ramps(x: Tensor) -> list[Tensor]:
+    selected = [ew.where(x > 0, x, 0), ew.where(x >= 0, x, 0), x * (x > 0)]
+    return [ew.maximum(x, 0), ew.maximum(0, x), act.relu(x), *selected]
+
+
+def _bump(x: Tensor) -> Tensor:
+    return softplus(-abs(x))
+
+
+@stability()
+def softplus_in_pieces(x: Tensor) -> Sides:
+    return [ramp + _bump(x) for ramp in _ramps(x)], softplus(x)
+
+
+@stability()
+def cross_entropy_in_pieces(x: Tensor, y: Tensor) -> Sides:
+    """softplus(x) - y would cancel. These pieces are both taken from the left at 0, so they fit."""
+    return [ramp - y + _bump(x) for ramp in _ramps(x)], act.relu(x) - y + log1p(act.tail(x))
+
+
+@stability()
+def log_sigmoid_in_pieces(x: Tensor) -> Sides:
+    return [ew.minimum(x, 0) - _bump(x), ew.minimum(0, x) - _bump(x)], -softplus(-x)
+
+
+@stability()
+def logaddexp_in_pieces(x: Tensor, y: Tensor) -> Sides:
+    return [ew.maximum(x, y) + _bump(x - y), ew.maximum(y, x) + _bump(x - y)], uf.logaddexp(x, y)
+
+
+@stability()
+def sigmoid_in_pieces(x: Tensor) -> Sides:
+    high, low = sigmoid(abs(x)), sigmoid(-abs(x))
+    pieces = [ew.where(x > 0, high, low), ew.where(x >= 0, high, low), ew.where(x < 0, low, high)]
+    return pieces, sigmoid(x)
+
+
+@stability()
+def squared_magnitude(x: Tensor) -> Sides:
+    square = ew.real(x) ** 2 + uf.imag(x) ** 2 if uf.is_complex(x) else x**2
+    return [abs(x) ** 2, abs(x) * abs(x)], square
+
+
+@stability(Example(lambda x: abs(x) ** 4, "i"))
+def even_power_of_magnitude(found: Found, x: Tensor) -> Tensor | None:
+    exponent = found.root.attrs.exponent
+    return _if_real(uf.raised(x, exponent)) if exponent % 2 == 0 else None
+
+
+@stability()
+def squared_hypot(x: Tensor, y: Tensor) -> Sides:
+    return [uf.hypot(x, y) ** 2, uf.hypot(x, y) * uf.hypot(x, y)], x**2 + y**2
+
+
+def _squared_roots(total: Callable[..., Tensor], *shapes: str) -> list[Example]:
+    return [
+        Example(lambda *xs: uf.sqrt(total(*xs)) ** 2, *shapes),
+        Example(lambda *xs: uf.sqrt(total(*xs)) * uf.sqrt(total(*xs)), *shapes),
+    ]
+
+
+def _total(x: Tensor) -> Tensor:
+    return reduce_sum(x, axes=(0,))
+
+
+@stability(
+    *_squared_roots(lambda x: _total(x**2), "i"),
+    *_squared_roots(lambda x: _total(x * x), "i"),
+    *_squared_roots(lambda x: reshape(_total(x**2), shape=(1,)), "i"),
+    *_squared_roots(lambda x: contract_by(x, "i", x, "i", ""), "i"),
+    *_squared_roots(lambda x, y: x**2 + y**2, "i", "i"),
+    *_squared_roots(lambda x, y: x * x + y * y, "i", "i"),
+    *_squared_roots(lambda x, y, z: x**2 + y**2 + z**2, "i", "i", "i"),
+)
+def squared_root_of_squares(found: Found, *operands: Any) -> Tensor | None:
+    """Only of a sum of squares: the root of a negative number must stay NaN."""
+    if any(node.attrs.subscripts.left != node.attrs.subscripts.right for node in found[contract]):
+        return None
+    return _if_real(Tensor(found[uf.sqrt][0].operands[0]))

@@ -1,0 +1,131 @@
+"""The functions of scipy.special that are not one op each."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from gradsmith.symbolic.node import Op
+from gradsmith.symbolic.ops import activations as act
+from gradsmith.symbolic.ops import elementwise as ew
+from gradsmith.symbolic.ops import special as sp
+from gradsmith.symbolic.ops import ufuncs as uf
+from gradsmith.symbolic.ops.elementwise import promotion_dtype, spells_ufunc
+from gradsmith.symbolic.ops.shape import cast_to, reshape_to, stop_gradient
+from gradsmith.symbolic.registry import spells
+from gradsmith.symbolic.spellings.arguments import inexact, kept_shape, refuse_unless, some_axes
+from gradsmith.symbolic.tensor import Tensor, as_tensor
+
+
+def _stands_for(name: str, function: Callable[..., Tensor]) -> None:
+    """Register `function` as a ufunc of scipy.special, with that ufunc's dtypes."""
+    resolve = sp.like_ufunc(name)
+
+    @spells_ufunc(f"scipy.special.{name}")
+    def call(*operands: Any) -> Tensor:
+        dtype = resolve(*[promotion_dtype(as_tensor(x)) for x in operands])[-1]
+        return function(*[cast_to(x, dtype) for x in operands])
+
+
+def huber(delta: Tensor, residual: Tensor) -> Tensor:
+    size = abs(residual)
+    inside = ew.where(size <= delta, residual, 0)
+    loss = ew.where(size <= delta, 0.5 * inside**2, delta * (size - 0.5 * delta))
+    return ew.where(delta < 0, np.inf, loss)
+
+
+_stands_for("expit", act.sigmoid)
+_stands_for("log_expit", lambda x: -act.softplus(-x))
+_stands_for("expm1", uf.expm1)
+_stands_for("log1p", uf.log1p)
+_stands_for("exp2", uf.exp2)
+_stands_for("cbrt", uf.cbrt)
+_stands_for("huber", huber)
+_stands_for("kl_div", lambda x, y: sp.rel_entr(x, y) - x + y)
+_stands_for("yn", lambda n, x: sp.yv(uf.trunc(n), x))
+_stands_for("kn", lambda n, x: sp.kv(uf.trunc(n), x))
+
+
+@spells("numpy.i0")
+def i0(x: Any) -> Tensor:
+    x = inexact(as_tensor(x))
+    return cast_to(sp.i0(x), x.dtype)
+
+
+@spells("scipy.special.softplus")
+def softplus(x: Any) -> Tensor:
+    return act.softplus(x)
+
+
+@spells("scipy.special.polygamma")
+def polygamma(n: Any, x: Any) -> Tensor:
+    n, x = as_tensor(n), cast_to(x, float)
+    refuse_unless(n.dtype.kind in "iu", "polygamma of an order that is not an integer")
+    scale = (2 * (n % 2) - 1.0) * sp.gamma(n + 1.0)
+    return ew.where(n == 0, sp.psi(x), scale * sp.zeta(ew.maximum(n, 1) + 1, x))
+
+
+@spells("scipy.special.multigammaln")
+def multigammaln(a: Any, d: int) -> Tensor:
+    a, d = as_tensor(a), operator.index(d)
+    total = sp.gammaln(a[..., None] - np.arange(d) / 2).sum(axis=-1)
+    # SciPy raises outside the domain; a value that is not known yet can only become NaN.
+    return ew.where(a > (d - 1) / 2, total + d * (d - 1) / 4 * math.log(math.pi), np.nan)
+
+
+@spells("scipy.special.factorial")
+def factorial(n: Any, exact: bool = False) -> Tensor:
+    refuse_unless(not exact, "factorial with exact=True")
+    n = cast_to(n, float)
+    return ew.where(n < 0, 0, sp.gamma(n + 1))
+
+
+@spells("scipy.special.comb")
+def comb(N: Any, k: Any, *, exact: bool = False) -> Tensor:
+    refuse_unless(not exact, "comb with exact=True")
+    n, k = as_tensor(N), as_tensor(k)
+    return ew.where((k <= n) & (k >= 0), sp.binom(n, k), 0)
+
+
+def over_axes(op: Op, x: Any, axis: Any, *rest: Tensor) -> Tensor:
+    """An op of the softmax kind, on any real operand and for any `axis` argument."""
+    x = inexact(as_tensor(x))
+    axes = () if not x.ndim and axis in (0, -1) else tuple(sorted(some_axes(axis, x.ndim)))
+    if axes:
+        return op(x, *rest, axes=axes)
+    shape = x._type.shape
+    return reshape_to(op(reshape_to(x, (1, *shape)), *rest, axes=(0,)), shape)
+
+
+@spells("scipy.special.softmax")
+def softmax(x: Any, axis: Any = None) -> Tensor:
+    return over_axes(act.softmax, x, axis)
+
+
+@spells("scipy.special.log_softmax")
+def log_softmax(x: Any, axis: Any = None) -> Tensor:
+    return over_axes(act.log_softmax, x, axis)
+
+
+@spells("scipy.special.logsumexp")
+def logsumexp(
+    a: Any, axis: Any = None, b: Any = None, keepdims: bool = False, return_sign: bool = False
+) -> Any:
+    a = inexact(as_tensor(a))
+    a = a if a.ndim else reshape_to(a, (1,))
+    if b is None and not return_sign:
+        result = over_axes(act.logsumexp, a, axis)
+        return reshape_to(result, kept_shape(a, some_axes(axis, a.ndim))) if keepdims else result
+    b = as_tensor(1 if b is None else b)
+    # Any shift cancels; that of the terms with a weight keeps those in range.
+    top = stop_gradient(ew.where(b == 0, -np.inf, a)).max(axis=axis, keepdims=True)
+    top = ew.where(uf.isfinite(top), top, 0)
+    is_dropped = (b == 0) & ~(a - top < np.log(np.finfo(a.dtype).max))
+    terms = b * uf.exp(ew.where(is_dropped, -np.inf, a - top))
+    total = terms.sum(axis=axis, keepdims=keepdims)
+    result = uf.log(abs(total) if return_sign else total) + reshape_to(top, total._type.shape)
+    return (result, uf.sign(total)) if return_sign else result

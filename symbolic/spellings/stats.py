@@ -1,0 +1,191 @@
+"""Densities of scipy.stats, frozen or not. As in SciPy, they work in float64."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from gradsmith.symbolic.errors import ShapeError, TraceError
+from gradsmith.symbolic.ops import special as sp
+from gradsmith.symbolic.ops.elementwise import where
+from gradsmith.symbolic.ops.shape import cast_to, embed_diagonal, filled, reshape_to
+from gradsmith.symbolic.ops.ufuncs import exp, floor, log, log1p
+from gradsmith.symbolic.registry import SPELLINGS, spells
+from gradsmith.symbolic.spellings.arguments import refuse_unless
+from gradsmith.symbolic.tensor import Tensor
+
+Function = Callable[..., Tensor]
+_LOG_TWO_PI = math.log(2 * math.pi)
+
+
+def _real(value: Any) -> Tensor:
+    return cast_to(value, float)
+
+
+def _valid(value: Any, test: Callable[[Tensor], Tensor] = lambda x: x > 0) -> Tensor:
+    """A parameter that is NaN where it fails the test, and so is its gradient."""
+    value = _real(value)
+    return value * where(test(value), 1, np.nan)
+
+
+def _standard(x: Any, loc: Any, scale: Any) -> Tensor:
+    return (_real(x) - _real(loc)) / _valid(scale)
+
+
+def _on_support(density: Function, z: Tensor, is_outside: Tensor, *parameters: Tensor) -> Tensor:
+    """The log density: -inf outside the support, unless a parameter is NaN."""
+    for parameter in parameters:
+        is_outside = is_outside & (parameter == parameter)
+    return where(is_outside, -np.inf, density(where(is_outside, 0.5, z)))
+
+
+class Frozen:
+    """A distribution whose parameters may be traced."""
+
+    def __init__(self, name: str, *args: Any, **kwargs: Any) -> None:
+        self._name, self._args, self._kwargs = name, args, kwargs
+
+    def __getattr__(self, method: str) -> Function:
+        if method.startswith("_"):
+            raise AttributeError(method)
+        name = f"scipy.stats.{self._name}.{method}"
+        refuse_unless(name in SPELLINGS, name)
+        return lambda x: SPELLINGS[name](x, *self._args, **self._kwargs)
+
+
+def _distribution(name: str, kind: str = "pdf") -> Callable[[Function], Function]:
+    """Register a log density, the density itself, and the call that freezes them."""
+
+    def register(function: Function) -> Function:
+        def density(*args: Any, **kwargs: Any) -> Tensor:
+            return exp(function(*args, **kwargs))
+
+        density.__wrapped__ = function  # type: ignore[attr-defined]  # for its signature
+        spells(f"scipy.stats.{name}")(lambda *args, **kwargs: Frozen(name, *args, **kwargs))
+        spells(f"scipy.stats.{name}.{kind}")(density)
+        return spells(f"scipy.stats.{name}.log{kind}")(function)
+
+    return register
+
+
+def _method_of_frozen(method: str) -> Function:
+    """The method of one of SciPy's own frozen distributions, whose parameters are plain."""
+
+    def call(frozen: Any, x: Any) -> Tensor:
+        if not hasattr(frozen, "dist"):
+            refuse_unless(not frozen.allow_singular, "multivariate_normal with allow_singular")
+            return getattr(Frozen("multivariate_normal", frozen.mean, frozen.cov), method)(x)
+        if not type(frozen.dist).__module__.startswith("scipy."):
+            raise TraceError("a distribution of your own cannot be traced; write out its density")
+        return getattr(Frozen(frozen.dist.name, *frozen.args, **frozen.kwds), method)(x)
+
+    return call
+
+
+for _kind, _methods in {
+    "_distn_infrastructure.rv_frozen": "cdf logcdf sf logsf ppf",
+    "_distn_infrastructure.rv_continuous_frozen": "pdf logpdf",
+    "_distn_infrastructure.rv_discrete_frozen": "pmf logpmf",
+    "_multivariate.multivariate_normal_frozen": "pdf logpdf",
+}.items():
+    for _method in _methods.split():
+        spells(f"scipy.stats.{_kind}.{_method}")(_method_of_frozen(_method))
+
+
+@_distribution("norm")
+def norm_logpdf(x: Any, loc: Any = 0, scale: Any = 1) -> Tensor:
+    return -0.5 * _standard(x, loc, scale) ** 2 - (0.5 * _LOG_TWO_PI + log(_valid(scale)))
+
+
+def _normal_tail(function: Function, side: int) -> Function:
+    return lambda x, loc=0, scale=1: function(side * _standard(x, loc, scale))
+
+
+spells("scipy.stats.norm.cdf")(_normal_tail(sp.ndtr, 1))
+spells("scipy.stats.norm.sf")(_normal_tail(sp.ndtr, -1))
+spells("scipy.stats.norm.logcdf")(_normal_tail(sp.log_ndtr, 1))
+spells("scipy.stats.norm.logsf")(_normal_tail(sp.log_ndtr, -1))
+
+
+@spells("scipy.stats.norm.ppf")
+def norm_ppf(q: Any, loc: Any = 0, scale: Any = 1) -> Tensor:
+    return sp.ndtri(_real(q)) * _valid(scale) + _real(loc)
+
+
+@_distribution("t")
+def t_logpdf(x: Any, df: Any, loc: Any = 0, scale: Any = 1) -> Tensor:
+    df = _valid(df)
+    is_normal = df == np.inf
+    df = where(is_normal, 1, df)
+    peak = log(sp.poch(0.5 * df, 0.5)) - 0.5 * log(math.pi * df) - log(_valid(scale))
+    density = peak - 0.5 * (df + 1) * log1p(_standard(x, loc, scale) ** 2 / df)
+    return where(is_normal, norm_logpdf(x, loc, scale), density)
+
+
+@_distribution("expon")
+def expon_logpdf(x: Any, loc: Any = 0, scale: Any = 1) -> Tensor:
+    z = _standard(x, loc, scale)
+    return _on_support(lambda z: -z - log(_valid(scale)), z, z < 0)
+
+
+@_distribution("gamma")
+def gamma_logpdf(x: Any, a: Any, loc: Any = 0, scale: Any = 1) -> Tensor:
+    z, a = _standard(x, loc, scale), _valid(a)
+    norm = sp.gammaln(a) + log(_valid(scale))
+    return _on_support(lambda z: sp.xlogy(a - 1, z) - z - norm, z, z < 0, a)
+
+
+@_distribution("beta")
+def beta_logpdf(x: Any, a: Any, b: Any, loc: Any = 0, scale: Any = 1) -> Tensor:
+    z, a, b = _standard(x, loc, scale), _valid(a), _valid(b)
+    norm = sp.betaln(a, b) + log(_valid(scale))
+    return _on_support(
+        lambda z: sp.xlogy(a - 1, z) + sp.xlog1py(b - 1, -z) - norm, z, (z < 0) | (z > 1), a, b
+    )
+
+
+def _is_no_count(k: Tensor) -> Tensor:
+    return (k < 0) | (floor(k) < k)
+
+
+@_distribution("poisson", "pmf")
+def poisson_logpmf(k: Any, mu: Any, loc: Any = 0) -> Tensor:
+    k, mu = _real(k) - _real(loc), _valid(mu, lambda mu: mu >= 0)
+    return _on_support(lambda k: sp.xlogy(k, mu) - sp.gammaln(k + 1) - mu, k, _is_no_count(k), mu)
+
+
+@_distribution("binom", "pmf")
+def binom_logpmf(k: Any, n: Any, p: Any, loc: Any = 0) -> Tensor:
+    k = _real(k) - _real(loc)
+    n, p = _valid(n, lambda n: ~_is_no_count(n)), _valid(p, lambda p: (p >= 0) & (p <= 1))
+
+    def mass(k: Tensor) -> Tensor:
+        ways = sp.gammaln(n + 1) - (sp.gammaln(k + 1) + sp.gammaln(n - k + 1))
+        return ways + sp.xlogy(k, p) + sp.xlog1py(n - k, -p)
+
+    return _on_support(mass, k, _is_no_count(k) | (k > n), n, p)
+
+
+@_distribution("multivariate_normal")
+def multivariate_normal_logpdf(
+    x: Any, mean: Any = None, cov: Any = 1, allow_singular: bool = False
+) -> Tensor:
+    refuse_unless(not allow_singular, "multivariate_normal with allow_singular")
+    x, cov = _real(x), _real(cov)
+    size = _real(mean)._type.size if mean is not None else cov._type.shape[0] if cov.ndim else 1
+    if cov.ndim < 2:
+        cov = embed_diagonal(cov * filled(1, cov._type.with_shape([size])))
+    if x.ndim == 0 or (x.ndim == 1 and size == 1):
+        x = x[..., None]
+    if cov._type.shape != (size, size) or (mean is not None and _real(mean).ndim > 1):
+        raise ShapeError(f"multivariate_normal needs a mean vector and a {size} by {size} cov")
+    deviations = x - (filled(0, cov._type.with_shape([size])) if mean is None else _real(mean))
+    rows = reshape_to(deviations, (deviations[..., 0]._type.size, size))
+    factor = SPELLINGS["numpy.linalg.cholesky"](cov)
+    whitened = SPELLINGS["scipy.linalg.solve_triangular"](factor, rows.T, lower=True)
+    norm = (log(factor.diagonal()) + 0.5 * _LOG_TWO_PI).sum()
+    result = -0.5 * (whitened**2).sum(axis=0) - norm
+    return reshape_to(result, [dim for dim in deviations._type.shape[:-1] if dim != 1])
