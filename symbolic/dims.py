@@ -26,10 +26,33 @@ def is_static(shape: Iterable[Dim]) -> bool:
     return all(type(dim) is int for dim in shape)
 
 
-def named_size(name: str) -> Dim:
+# A size is known by its name alone. This holds the symbol that a user last gave for each.
+_USERS_SYMBOLS: dict[Dim, Dim] = {}
+
+
+def named_size(name: Any) -> Dim:
+    """The size that a user calls by this name, or by this SymPy symbol."""
     import sympy
 
-    return sympy.Symbol(name, integer=True, nonnegative=True)
+    size = sympy.Symbol(getattr(name, "name", name), integer=True, nonnegative=True)
+    if name != size or size not in _USERS_SYMBOLS:
+        _USERS_SYMBOLS[size] = sympy.Symbol(name) if isinstance(name, str) else name
+    return size
+
+
+def as_declared(dim: Dim) -> Dim:
+    """`dim` in the user's own symbols."""
+    return dim if type(dim) is int else dim.xreplace(_USERS_SYMBOLS)
+
+
+def is_whole(expression: Dim) -> bool:
+    """Whether arithmetic on sizes gives an integer, as `n // 2` does and `1 / n` does not."""
+    if type(expression) is int or expression.is_integer:
+        return True
+    name = type(expression).__name__
+    if name in ("Add", "Mul", "Max", "Min", "Mod"):
+        return all(map(is_whole, expression.args))
+    return name in ("floor", "ceiling")
 
 
 @functools.cache

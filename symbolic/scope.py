@@ -3,13 +3,21 @@
 from __future__ import annotations
 
 import contextvars
+import itertools
 import weakref
+from collections.abc import Iterator
+from collections.abc import Callable, Iterable
 from types import TracebackType
+from typing import Any
 
 from gradsmith.symbolic.dims import definers_in
-from gradsmith.symbolic.errors import Location, TraceError, user_location
+from gradsmith.symbolic.errors import LimitError, Location, TraceError, user_location
+from gradsmith.symbolic.evaluate import evaluate
 from gradsmith.symbolic.leaves import constant_node
 from gradsmith.symbolic.node import Node
+
+MOST_OPS = 250_000  # in one trace, casts and broadcasts included
+MOST_NESTING = 100
 
 _CURRENT: contextvars.ContextVar[Scope | None] = contextvars.ContextVar("scope", default=None)
 
@@ -19,26 +27,52 @@ def current_scope() -> Scope | None:
     return _CURRENT.get()
 
 
+def _constant_value(node: Node) -> Any:
+    return evaluate([node])[0] if node.is_constant else None
+
+
+def known_value(node: Node) -> Any:
+    """The value of `node` if it can be had while tracing, else None. It must not be written to."""
+    scope = current_scope()
+    return scope.root.find_value(node) if scope else _constant_value(node)
+
+
 class Scope:
     """The tracing of one function, branch or loop body.
 
     `captured` lists the outer values that it read. Its writes to outer storage are undone when it
-    ends and left in `writes`, for whoever opened it to turn into results. An `isolated` scope
-    knows nothing of those around it.
+    ends and left in `writes` and `spoilt`, for whoever opened it to turn into results. Entering
+    it again carries on where it ended. An `isolated` scope knows nothing of those around it.
     """
 
     def __init__(self, *, isolated: bool = False) -> None:
         self.parent = None if isolated else current_scope()
+        self.root: Scope = self.parent.root if self.parent else self
         self.captured: dict[Node, None] = {}
         self.writes: dict[Storage, Node] = {}
+        self.spoilt: dict[Storage, Location | str] = {}
         self.is_open = False
+        self.depth: int = self.parent.depth + 1 if self.parent else 0
+        self._ops: Iterator[int] = self.parent._ops if self.parent else itertools.count(1)
+        if self.depth > MOST_NESTING:
+            raise LimitError(
+                f"branches, loops and transformations nest more than {MOST_NESTING} deep; write a "
+                "recursion whose depth depends on traced data as a loop"
+            )
         self._undo: dict[Storage, tuple[Node, Scope | None]] = {}
+        # Run-time checks chain on this value, so it threads through control flow like any write.
+        self.effects: Storage = self.parent.effects if self.parent else Storage(constant_node(True))
+        if self.parent is None:
+            self.effects.writer = self
+        # Both are kept by the root alone.
+        self.operations = 0
+        self.find_value: Callable[[Node], Any] = _constant_value
 
     def __enter__(self) -> Scope:
         self._token = _CURRENT.set(self)
         self.is_open = True
-        # Run-time checks chain on this value, so it threads through control flow like any write.
-        self.effects: Storage = self.parent.effects if self.parent else Storage(constant_node(True))
+        self._undo = {}
+        self.take_effects(self.writes.items(), self.spoilt.items())
         return self
 
     def __exit__(
@@ -50,8 +84,33 @@ class Scope:
         for storage, before in self._undo.items():
             self.writes[storage] = storage.node
             storage.node, storage.writer = before
+        for storage in self.spoilt if self.parent else ():
+            storage.spoilt_at = None
         self.is_open = False
         _CURRENT.reset(self._token)
+
+    @staticmethod
+    def take_effects(
+        writes: Iterable[tuple[Storage, Node]], spoilt: Iterable[tuple[Storage, Location | str]]
+    ) -> None:
+        """Let what a nested scope did to outer storage take effect in the current one."""
+        for storage, node in list(writes):
+            storage.rebind(node)
+        for storage, where in list(spoilt):
+            storage.spoil(where)
+
+    def owns(self, storage: Storage) -> bool:
+        """Whether `storage` was made inside this scope, which must be the current one."""
+        if storage.writer is self:
+            return storage not in self._undo
+        return storage.writer is not None and not storage.writer.is_open
+
+    def count_op(self) -> None:
+        if next(self._ops) > MOST_OPS:
+            raise LimitError(
+                f"tracing made more than {MOST_OPS:,} ops, so a Python loop is being unrolled or "
+                "never ends; use array operations, gs.scan or gs.while_loop"
+            )
 
     def capture(self, node: Node) -> None:
         if node not in self.captured:
@@ -62,7 +121,8 @@ class Storage:
     """The memory behind a tensor and its views: a write replaces the node, old readers keep theirs.
 
     Where NumPy might or might not share memory between two arrays, their storages are linked, and
-    a write to one makes the other unreadable rather than possibly wrong.
+    a write to one spoils the other: it becomes unreadable rather than possibly wrong. Links are
+    not transitive, which is what lets a loop swap two buffers.
     """
 
     __slots__ = ("__weakref__", "initial", "links", "node", "row_major", "spoilt_at", "writer")
@@ -73,6 +133,8 @@ class Storage:
         self.row_major = row_major  # known to be C-contiguous
         self.links: weakref.WeakSet[Storage] | None = None
         self.spoilt_at: Location | str | None = None
+        if self.writer is not None and node.operands and not node.is_constant:
+            self.writer.root.operations += 1
 
     def read(self) -> Node:
         if self.spoilt_at is not None:
@@ -95,7 +157,14 @@ class Storage:
     def write(self, node: Node) -> None:
         self.rebind(node)
         for other in self.links or ():
-            other.spoilt_at = user_location() or "another line"
+            other.spoil(user_location() or "another line")
+
+    def spoil(self, where: Location | str) -> None:
+        if self.spoilt_at is None:
+            self.spoilt_at = where
+            scope = current_scope()
+            if scope is not None:
+                scope.spoilt[self] = where
 
     def rebind(self, node: Node) -> None:
         """Let `node` stand for the contents from here on, without touching linked storage."""
@@ -107,6 +176,10 @@ class Storage:
                 scope._undo.setdefault(self, (self.node, self.writer))
         self.node, self.writer = node, scope
 
+    def may_be(self) -> list[Storage]:
+        """This storage, and those that may be the same memory."""
+        return [self, *(self.links or ())]
+
     def link(self, other: Storage) -> None:
         """Record that the two may be the same memory."""
         for one, two in ((self, other), (other, self)):
@@ -116,5 +189,5 @@ class Storage:
 
     def share_with(self, other: Storage) -> None:
         """Record that this may be the memory of `other`, or of anything that may be `other`."""
-        for storage in (other, *(other.links or ())):
+        for storage in other.may_be():
             self.link(storage)

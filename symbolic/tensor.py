@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+import functools
 import operator
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Protocol
@@ -13,18 +14,19 @@ from gradsmith.symbolic import registry
 from gradsmith.symbolic.dims import (
     Dim,
     Shape,
+    as_declared,
     canonical,
     definers_in,
     is_expression,
     is_static,
+    is_whole,
     named_size,
     product,
 )
 from gradsmith.symbolic.errors import TraceError, user_location
-from gradsmith.symbolic.evaluate import evaluate
 from gradsmith.symbolic.leaves import constant_node, dim_of, new_serial, node_of
 from gradsmith.symbolic.node import Node, Op, make_node
-from gradsmith.symbolic.scope import Storage, current_scope
+from gradsmith.symbolic.scope import Storage, current_scope, known_value
 from gradsmith.symbolic.types import TensorType, TupleType
 
 if TYPE_CHECKING:
@@ -133,7 +135,7 @@ class Tensor:
 
     def _shown(self, dim: Dim) -> Any:
         if not definers_in(dim):
-            return dim
+            return as_declared(dim)
         _ = self._node  # the scope must see where the size comes from
         return Tensor(node_of(dim), Form.PYTHON)
 
@@ -170,11 +172,11 @@ class Tensor:
         return (self[i] for i in range(len(self)))
 
     def _concrete(self, use: str, way_out: str) -> np.ndarray[Any, Any]:
-        """The value itself, which only a constant has while tracing."""
-        node = self._node
-        if not node.is_constant:
+        """The value itself, which can be had only if it does not depend on the arguments."""
+        value = known_value(self._node)
+        if value is None:
             raise TraceError(f"{use} needs the value of a traced {self._type}; {way_out}")
-        return np.array(evaluate([node])[0])
+        return np.array(value)
 
     def __bool__(self) -> bool:
         return bool(self._concrete("`if` or bool()", "use gs.cond, gs.while_loop or np.where"))
@@ -197,6 +199,12 @@ class Tensor:
         way_out = "use np.stack to join traced values, and gs.define_op to wrap foreign code"
         return np.asarray(self._concrete("conversion to a NumPy array", way_out), dtype)
 
+    def _sympy_(self) -> Any:
+        """Makes `size * tensor` fall to the tensor's own operator."""
+        import sympy
+
+        raise sympy.SympifyError(f"{self!r} is not a SymPy expression; use gs.to_sympy")
+
     def __copy__(self) -> Tensor:
         return snapshot(self)
 
@@ -211,11 +219,16 @@ class Tensor:
         name = node.attrs.name if node.op.name == "variable" else node.op.name
         return f"<Tensor {'view of ' if self._views else ''}{name}: {self._type}>"
 
+    def _repr_latex_(self) -> str:
+        from gradsmith.symbolic.display.mathematics import tensor_latex
+
+        return tensor_latex(self._node)
+
     if TYPE_CHECKING:  # the operators are set below
         __add__ = __sub__ = __mul__ = __truediv__ = __floordiv__ = __mod__ = __pow__ = _operator
         __radd__ = __rsub__ = __rmul__ = __rtruediv__ = __rpow__ = __matmul__ = _operator
         __lt__ = __le__ = __gt__ = __ge__ = __and__ = __or__ = __xor__ = __rmatmul__ = _operator
-        __neg__ = __abs__ = __invert__ = _operator
+        __neg__ = __abs__ = __invert__ = __eq__ = __ne__ = _operator
 
 
 def _operate(ufunc: np.ufunc, mode: str, *operands: Any) -> Any:
@@ -285,12 +298,27 @@ def as_tensor(value: Any) -> Tensor:
         huge = type(value) is int and not -(2**63) <= value < 2**63
         return Tensor(constant_node(float(value) if huge else value), Form.PYTHON)
     if is_expression(value):
-        return Tensor(node_of(as_dim(value)), Form.PYTHON)
+        return _from_sizes(as_dim(value))
     if contains_tensor(value):
         return np.stack([as_tensor(item) for item in value])
     if isinstance(value, np.ndarray):
         return Tensor(constant_node(value), Form.ARRAY, row_major=value.flags.c_contiguous)
     return Tensor(constant_node(value))
+
+
+def _from_sizes(expression: Dim) -> Tensor:
+    """Arithmetic on named sizes, as the Python number that it gives for real sizes."""
+    if is_whole(expression):
+        return Tensor(node_of(expression), Form.PYTHON)
+    if expression.is_number:
+        return as_tensor(float(expression) if expression.is_extended_real else complex(expression))
+    name = type(expression).__name__
+    operands = [_from_sizes(operand) * 1.0 for operand in expression.args]
+    ufuncs = {"Add": np.add, "Mul": np.multiply, "Pow": np.power, "log": np.log, "exp": np.exp}
+    if name not in ufuncs:
+        raise TraceError(f"{name} of a size is not supported; convert it with gs.from_sympy")
+    result = functools.reduce(ufuncs[name], operands) if operands[1:] else ufuncs[name](*operands)
+    return Tensor(result._node, Form.PYTHON)
 
 
 def as_dim(value: Any) -> Dim:
@@ -299,7 +327,7 @@ def as_dim(value: Any) -> Dim:
         return named_size(value)
     if is_expression(value):
         named = [symbol for symbol in value.free_symbols if not hasattr(symbol, "definer")]
-        return canonical(value.xreplace({symbol: named_size(symbol.name) for symbol in named}))
+        return canonical(value.xreplace({symbol: named_size(symbol) for symbol in named}))
     if isinstance(value, Tensor) and not value._node.is_constant:
         if value.ndim or value.dtype.kind not in "iu":
             raise TypeError(f"a size must be an integer, not {value._type}")
@@ -314,7 +342,10 @@ def as_shape(value: Any) -> Shape:
 
 def new_tensor(node: Node, form: Form | None = None, *, row_major: bool = True) -> Tensor:
     """A tensor for a value just computed. In a symbolic graph it equals no other tensor."""
-    if current_scope() is None and node.operands and not node.is_constant:
+    scope = current_scope()
+    if scope is not None:
+        scope.count_op()
+    elif node.operands and not node.is_constant:
         node = make_node(node.op, node.operands, node.attrs, node.type, new_serial())
     if node.origin is None:
         node.origin = user_location()

@@ -26,7 +26,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 def as_array(value: Any) -> Tensor:
     """`value` as a tensor that promotes as an array does, even if it is a Python number."""
     x = as_tensor(value)
-    return snapshot(x, Form.SCALAR) if x._form is Form.PYTHON else x
+    return Tensor(x._node, Form.SCALAR) if x._form is Form.PYTHON else x
 
 
 def tensors_in(value: Any) -> Iterator[Tensor]:

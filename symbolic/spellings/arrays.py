@@ -55,6 +55,12 @@ def copy(a: Tensor, order: str = "C") -> Tensor:
     return laid_out(snapshot(a), order, a)
 
 
+@spells(method="view")
+def view(a: Tensor, dtype: Any = None) -> Tensor:
+    refuse_unless(dtype is None or a.dtype == dtype, "a view with another dtype")
+    return a[...] if a._form is Form.ARRAY else a
+
+
 @spells(method="item")
 def item(a: Tensor, *position: Any) -> Tensor:
     if not position and static(a._type.size, "item") != 1:
@@ -95,6 +101,21 @@ def itemsize(a: Tensor) -> int:
 @spells_property("nbytes")
 def nbytes(a: Tensor) -> Any:
     return a.size * a.itemsize
+
+
+@shows("iscomplexobj")
+def iscomplexobj(x: Tensor) -> bool:
+    return x.dtype.kind == "c"
+
+
+@shows("isrealobj")
+def isrealobj(x: Tensor) -> bool:
+    return x.dtype.kind != "c"
+
+
+@shows("can_cast")
+def can_cast(from_: Tensor, to: Any, casting: Any = "safe") -> bool:
+    return np.can_cast(from_.dtype, to, casting)
 
 
 @shows("result_type")

@@ -182,7 +182,7 @@ def gradient(f: Tensor, *varargs: Any, axis: Any = None, edge_order: int = 1) ->
     return slopes[0] if len(axes) == 1 else tuple(slopes)
 
 
-@computes("trapezoid")
+@computes("trapezoid trapz")
 def trapezoid(y: Tensor, x: Tensor | None = None, dx: Any = 1.0, axis: Any = -1) -> Tensor:
     which = one_axis(axis, y.ndim)
     if x is not None:
@@ -222,7 +222,7 @@ def interp(
     x0, f0, f1 = knots[upper - 1], values[upper - 1], values[upper]
     width = knots[upper] - x0
     line = (f1 - f0) / elementwise.where(width == 0, 1, width) * (at - x0) + f0
-    result = elementwise.where(width == 0, f1, line)
+    result = elementwise.where((width == 0) & (at == at), f1, line)
     result = elementwise.where(at < knots[0], values[0] if left is None else left, result)
     return elementwise.where(at > knots[-1], values[-1] if right is None else right, result)
 

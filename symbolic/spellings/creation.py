@@ -11,10 +11,16 @@ from typing import Any
 
 import numpy as np
 
-from gradsmith.symbolic.dims import Shape, canonical, dim_max, is_expression
+from gradsmith.symbolic.dims import Shape, canonical, dim_max, is_expression, is_whole
 from gradsmith.symbolic.ops import elementwise
 from gradsmith.symbolic.ops import shape as ops
-from gradsmith.symbolic.spellings.arguments import as_array, in_common, refuse_unless, shows
+from gradsmith.symbolic.spellings.arguments import (
+    as_array,
+    checked,
+    in_common,
+    refuse_unless,
+    shows,
+)
 from gradsmith.symbolic.spellings.arrays import laid_out
 from gradsmith.symbolic.spellings.diagonals import band
 from gradsmith.symbolic.tensor import Form, Tensor, as_dim, as_shape, as_tensor, snapshot
@@ -51,7 +57,7 @@ def full(shape: Any, fill_value: Any, dtype: Any = None, order: str = "C") -> An
     if not is_traced(fill_value):
         value = np.full(np.shape(fill_value), fill_value, dtype)
         if not _holds_numbers(value.dtype):
-            return np.full(dims, fill_value, dtype, order)  # type: ignore[call-overload]
+            return np.full(dims, fill_value, dtype, order)
         fill_value = value
     x = as_tensor(fill_value)
     dtype = x.dtype if dtype is None else np.dtype(dtype)
@@ -65,7 +71,7 @@ def full_like(
     a: Any, fill_value: Any, dtype: Any = None, order: str = "K", *, shape: Any = None
 ) -> Any:
     if not is_traced([a, fill_value, shape]):
-        return adopted(np.full_like(a, fill_value, dtype, order, shape=shape))  # type: ignore[call-overload]
+        return adopted(np.full_like(a, fill_value, dtype, order, shape=shape))
     like = as_tensor(a)
     dtype = like.dtype if dtype is None else dtype
     result = full(like.shape if shape is None else shape, fill_value, dtype)
@@ -94,8 +100,8 @@ _filled_with("empty", 0)
 
 
 def _banded(compare: Any, rows: Any, columns: Any, k: Any, dtype: Any) -> Any:
-    mask = band(compare, *sizes((rows, rows if columns is None else columns)), k)
-    return ops.cast_to(mask, np.dtype(dtype))
+    rows, columns = sizes((rows, rows if columns is None else columns))
+    return ops.cast_to(band(compare, rows, columns, k), np.dtype(dtype))
 
 
 @shows("eye")
@@ -146,7 +152,7 @@ def arange(start: Any = None, stop: Any = None, step: Any = None, dtype: Any = N
 
 def _plain(bound: Any) -> Any:
     """A bound of `arange` as a Python or NumPy number where it is known, or as a size."""
-    if is_expression(bound) and not as_dim(bound).is_integer:
+    if is_expression(bound) and not is_whole(as_dim(bound)):
         return as_tensor(bound)
     if not isinstance(bound, Tensor):
         return bound
@@ -157,13 +163,19 @@ def _plain(bound: Any) -> Any:
 
 @shows("array")
 def array(
-    object: Any, dtype: Any = None, *, copy: Any = True, order: Any = "K", ndmin: int = 0
+    object: Any,
+    dtype: Any = None,
+    *,
+    copy: Any = True,
+    order: Any = "K",
+    subok: bool = False,
+    ndmin: int = 0,
 ) -> Any:
     if not is_traced(object) or not _holds_numbers(dtype):
         if is_traced(object):
             constant = isinstance(object, Tensor) and object._node.is_constant
             refuse_unless(constant, f"an array of dtype {np.dtype(dtype)}")
-        result = np.array(object, dtype, copy=copy, order=order, ndmin=ndmin)
+        result = np.array(object, dtype, copy=copy, order=order, subok=subok, ndmin=ndmin)
         is_shared = result is object or (not copy and result.base is not None)
         return result if is_shared else adopted(result)
     x = as_array(object)
@@ -184,9 +196,20 @@ def _is_contiguous(x: Tensor) -> bool:
     return x.ravel()._storage is x._storage
 
 
-@shows("asarray asanyarray")
+@shows("asarray")
 def asarray(a: Any, dtype: Any = None, order: Any = None, *, copy: Any = None) -> Any:
     return array(a, dtype, copy=copy, order=order)
+
+
+@shows("asanyarray")
+def asanyarray(a: Any, dtype: Any = None, order: Any = None, *, copy: Any = None) -> Any:
+    return array(a, dtype, copy=copy, order=order, subok=True)
+
+
+@shows("asarray_chkfinite")
+def asarray_chkfinite(a: Tensor, dtype: Any = None) -> Any:
+    message = "array must not contain infs or NaNs"
+    return asarray(checked(a, np.isfinite(a), ValueError, message), dtype)
 
 
 @shows("ascontiguousarray")

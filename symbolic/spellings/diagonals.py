@@ -80,7 +80,7 @@ def fill_diagonal(a: Any, val: Tensor) -> None:
     length = dim_min(*a._type.shape[:2])
     values = flattened(val) if val.ndim else val
     if values._type.shape not in ((), (1,), (length,)):
-        values = np.resize(values, length)  # type: ignore[assignment]
+        values = np.resize(values, length)
     a[(ops.arange(length=length),) * a.ndim] = values
 
 

@@ -20,7 +20,7 @@ from gradsmith.symbolic.spellings.arguments import (
     shows,
     with_rank,
 )
-from gradsmith.symbolic.tensor import Form, Tensor
+from gradsmith.symbolic.tensor import Form, Tensor, as_tensor
 from gradsmith.symbolic.views import ReadOnlyView, view_of
 
 
@@ -36,16 +36,12 @@ def concatenate(
     arrays: Any, axis: Any = 0, *, dtype: Any = None, casting: str = "same_kind"
 ) -> Tensor:
     if axis is None:  # only here do Python numbers stay weak
-        dtype = dtype or np.result_type(*[x if np.isscalar(x) else _weak(x) for x in arrays])
+        dtype = dtype or np.result_type(*map(as_tensor, arrays))
         return join(in_common(map(flattened, _parts(arrays)), dtype, casting), 0)
     parts = in_common(_parts(arrays), dtype, casting)
     if not all(part.ndim for part in parts):
         raise ShapeError("zero-dimensional arrays cannot be concatenated")
     return join(parts, one_axis(axis, parts[0].ndim))
-
-
-def _weak(x: Any) -> Any:
-    return x if isinstance(x, Tensor) else as_array(x)
 
 
 @computes("stack")

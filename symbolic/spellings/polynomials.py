@@ -10,7 +10,14 @@ import numpy as np
 from gradsmith.symbolic.errors import ShapeError
 from gradsmith.symbolic.ops.sequences import padded
 from gradsmith.symbolic.ops.shape import cast_to, filled, reshape_to
-from gradsmith.symbolic.spellings.arguments import computes, in_common, inexact, static, with_rank
+from gradsmith.symbolic.spellings.arguments import (
+    computes,
+    in_common,
+    inexact,
+    refuse_unless,
+    static,
+    with_rank,
+)
 from gradsmith.symbolic.tensor import Tensor, as_tensor
 
 
@@ -84,6 +91,17 @@ def polyadd(a1: Tensor, a2: Tensor) -> Tensor:
 @computes("polysub")
 def polysub(a1: Tensor, a2: Tensor) -> Tensor:
     return operator.sub(*_same_degree(a1, a2))
+
+
+@computes("poly")
+def poly(seq_of_zeros: Tensor) -> Tensor:
+    is_real_vector = seq_of_zeros.ndim == 1 and seq_of_zeros.dtype.kind != "c"
+    refuse_unless(is_real_vector, "poly of a matrix or of complex roots")
+    roots = inexact(seq_of_zeros)
+    coefficients = filled(1, roots._type.with_shape([1]))
+    for root in roots:
+        coefficients = padded(coefficients, 0, 0, 1) - root * padded(coefficients, 0, 1, 0)
+    return coefficients
 
 
 @computes("polyder")

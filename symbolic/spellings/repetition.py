@@ -115,7 +115,7 @@ def _copied_border(x: Tensor, axis: int, width: Dim, mode: str) -> Tensor:
     """What `mode` puts before `x`."""
     length = x._type.shape[axis]
     if mode == "edge":
-        return broadcast_to(x[on_axis(axis, slice(1))], replaced(x._type.shape, axis, width))
+        return spread(x[on_axis(axis, 0)], [axis], replaced(x._type.shape, axis, width))
     skipped = int(mode == "reflect")
     if is_static((length, width)) and skipped + width <= length:
         if mode == "wrap":
@@ -140,9 +140,9 @@ def _border(x: Tensor, axis: int, width: Dim, mode: str, setting: Any) -> Tensor
         return _copied_border(x, axis, width, mode)
     if mode == "linear_ramp":
         edge = x[on_axis(axis, 0)]
-        return np.linspace(setting, edge, width, endpoint=False, dtype=x.dtype, axis=axis)  # type: ignore[return-value]
+        return np.linspace(setting, edge, width, endpoint=False, dtype=x.dtype, axis=axis)
     statistic = {"maximum": np.max, "minimum": np.min, "mean": np.mean, "median": np.median}[mode]
-    value = statistic(x[on_axis(axis, slice(setting))], axis, keepdims=True)  # type: ignore[operator]
+    value = statistic(x[on_axis(axis, slice(setting))], axis, keepdims=True)
     rounded = np.rint(value) if value.dtype != x.dtype else value
     return broadcast_to(cast_to(rounded, x.dtype), shape)
 

@@ -113,7 +113,7 @@ def piecewise(x: Tensor, condlist: Any, funclist: Any, *args: Any, **kw: Any) ->
     is_list = isinstance(condlist, list | tuple) or np.ndim(condlist) > x.ndim
     conditions = [cast_to(c, bool) for c in (condlist if is_list else [condlist])]
     if len(funclist) == len(conditions) + 1:
-        conditions.append(~np.stack(conditions).any(0))  # type: ignore[arg-type]
+        conditions.append(~np.stack(conditions).any(0))
     if len(funclist) != len(conditions):
         raise ValueError("piecewise needs one function for each condition, and at most one more")
     elements, result = flattened(x), flattened(filled(0, x._type))
@@ -229,7 +229,7 @@ def insert(arr: Tensor, obj: Any, values: Tensor, axis: Any = None) -> Tensor:
     at = _position(obj, length, end=length + 1)
     if at._type.size == 1:  # the one position takes as many entries as `values` has
         values = reshape_to(values, (1,) * (arr.ndim - values.ndim) + values._type.shape)
-        values = values if at.ndim else np.moveaxis(values, 0, axis)  # type: ignore[assignment]
+        values = values if at.ndim else np.moveaxis(values, 0, axis)
     (count,) = broadcast_shapes(at._type.shape, values._type.shape[axis:][:1] * (at.size == 1))
     places = np.concatenate([broadcast_to(at, [count]), arange(length=length)])
     joined: Any = np.concatenate([broadcast_to(values, replaced(shape, axis, count)), arr], axis)

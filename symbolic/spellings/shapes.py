@@ -48,7 +48,7 @@ def reshape(a: Tensor, shape: Any, order: Any = "C", *, copy: bool | None = None
     if (free and known == 0) or not may_equal(product(filled), a._type.size):
         raise ShapeError(f"cannot reshape an array of shape {a._type.shape} into {dims}")
     result = reshaped(a.T, filled[::-1]).T if _is_fortran(a, order) else reshaped(a, filled)
-    return np.copy(result) if copy else result  # type: ignore[return-value]
+    return np.copy(result) if copy else result
 
 
 @spells(method="reshape")

@@ -1,4 +1,4 @@
-"""Variances, weighted means, covariances, histograms, and the reductions that skip NaN."""
+"""Variances, weighted means, covariances, and the reductions that skip NaN."""
 
 from __future__ import annotations
 
@@ -10,31 +10,27 @@ import numpy as np
 from gradsmith.symbolic.dims import may_equal
 from gradsmith.symbolic.errors import ShapeError
 from gradsmith.symbolic.ops import elementwise
-from gradsmith.symbolic.ops.indexing import OPERAND, add_at
 from gradsmith.symbolic.ops.shape import (
     broadcast_to,
     cast_to,
     conform,
-    filled,
     inverse,
     permute,
     reshape_to,
 )
+from gradsmith.symbolic.ops.solving import norm_root
 from gradsmith.symbolic.spellings import reductions
 from gradsmith.symbolic.spellings.arguments import (
     as_array,
     checked,
     computes,
-    flattened,
     in_common,
     inexact,
-    positions,
-    refuse_unless,
     some_axes,
     with_rank,
 )
 from gradsmith.symbolic.spellings.reductions import count_of, per, sum_
-from gradsmith.symbolic.tensor import Form, Tensor, as_dim, as_tensor
+from gradsmith.symbolic.tensor import Form, Tensor
 
 
 def _is_present(a: Tensor, where: Any = True) -> Any:
@@ -83,11 +79,7 @@ def _spread(name: str, *, root: bool, skips_nan: bool) -> None:
         result, freedom = _variance(a, axis, dtype, ddof, keepdims, where, mean)
         if skips_nan and a.dtype.kind in "fc":
             result = elementwise.where(freedom > 0, result, np.nan)
-        if not root:
-            return result
-        # The root has no slope at 0: the gradient there is 0 by convention.
-        is_flat = result == 0
-        return elementwise.where(is_flat, 0, np.sqrt(elementwise.where(is_flat, 1, result)))
+        return norm_root(result) if root else result
 
 
 _spread("var", root=False, skips_nan=False)
@@ -228,58 +220,3 @@ def corrcoef(x: Tensor, y: Tensor | None = None, rowvar: bool = True, *, dtype: 
         return c / c
     deviations = np.sqrt(np.diag(c).real)
     return c / deviations[:, None] / deviations
-
-
-def _counted(at: Tensor, weights: Tensor | None, length: Any) -> Tensor:
-    shape = at._type.shape
-    weights = broadcast_to(as_array(1), shape) if weights is None else conform(weights, shape)
-    return add_at(filled(0, weights._type.with_shape([length])), weights, at, key=(OPERAND,))
-
-
-@computes("bincount")
-def bincount(x: Any, weights: Tensor | None = None, minlength: Any = 0) -> Tensor:
-    at = positions(x)
-    if at.ndim != 1:
-        raise ShapeError("bincount takes an array of one dimension")
-    at = checked(at, at >= 0, ValueError, "'list' argument must have no negative elements")
-    length = as_dim(np.maximum(at.max(initial=-1) + 1, minlength))
-    weights = None if weights is None else in_common([weights], np.float64, "safe")[0]
-    return _counted(at, weights, length)
-
-
-@computes("histogram_bin_edges")
-def histogram_bin_edges(a: Tensor, bins: Any = 10, range: Any = None) -> Any:
-    refuse_unless(not isinstance(bins, str), f"a histogram with bins={bins!r}")
-    if isinstance(bins, list | tuple) or np.ndim(bins):
-        edges = as_array(bins)
-        rising = ~(edges[:-1] > edges[1:])
-        return checked(edges, rising, ValueError, "`bins` must increase monotonically")
-    if type(bins) is int and bins < 1:
-        raise ValueError("`bins` must be positive, when an integer")
-    if range is None:
-        range = (0, 1) if a._type.size == 0 else (a.min(), a.max())
-    low, high = (as_tensor(end) * 1.0 for end in range)
-    is_valid = (low <= high) & np.isfinite(low) & np.isfinite(high)
-    low = checked(low, is_valid, ValueError, "a histogram's range must be finite and not reversed")
-    margin = cast_to(low == high, low.dtype) * 0.5
-    dtype = a.dtype if a.dtype.kind == "f" else np.float64
-    return np.linspace(low - margin, high + margin, bins + 1, dtype=dtype)
-
-
-@computes("histogram")
-def histogram(
-    a: Tensor,
-    bins: Any = 10,
-    range: Any = None,
-    density: Any = None,
-    weights: Tensor | None = None,
-) -> tuple[Tensor, Tensor]:
-    edges = histogram_bin_edges(a, bins, range)
-    weights = None if weights is None else flattened(conform(weights, a._type.shape))
-    x = flattened(a)
-    # The first and the last slot take what lies outside; the last bin includes its right edge.
-    slot = np.where(x == edges[-1], edges.size - 1, np.searchsorted(edges, x, "right"))
-    counts = _counted(slot, weights, edges._type.size + 1)[1:-1]  # type: ignore[arg-type]
-    if density:
-        counts = counts / cast_to(edges[1:] - edges[:-1], float) / counts.sum()
-    return counts, edges

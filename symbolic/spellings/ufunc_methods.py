@@ -12,6 +12,7 @@ import numpy as np
 from gradsmith.symbolic.errors import ShapeError
 from gradsmith.symbolic.ops import elementwise, sequences
 from gradsmith.symbolic.ops import reductions as ops
+from gradsmith.symbolic.ops.activations import logsumexp
 from gradsmith.symbolic.ops.indexing import OPERAND, add_at, whole
 from gradsmith.symbolic.ops.shape import (
     arange,
@@ -22,7 +23,7 @@ from gradsmith.symbolic.ops.shape import (
     replaced,
     reshape_to,
 )
-from gradsmith.symbolic.registry import SPELLINGS, UFUNC_METHODS
+from gradsmith.symbolic.registry import UFUNC_METHODS
 from gradsmith.symbolic.spellings import statistics
 from gradsmith.symbolic.spellings.arguments import (
     as_array,
@@ -114,7 +115,7 @@ def reduce(
     if x._type.shape[-1] == 0:
         raise ShapeError(f"zero-size array to reduction {ufunc.__name__} which has no identity")
     if ufunc is np.logaddexp:
-        result = SPELLINGS["scipy.special.logsumexp"](x, -1)
+        result = logsumexp(x, axes=(x.ndim - 1,))
     else:
         result = functools.reduce(ufunc, _slices(ufunc, x, x.ndim - 1))
     return reshape_to(result, shape) if keepdims else result
