@@ -12,11 +12,17 @@ __version__ = "0.1.0"
 
 # Each module loads when one of its names is first used, which keeps the import fast.
 _EXPORTS = {
+    "checking": ["check_grads"],
     "compiled": ["RecompileWarning"],
     "derivatives": ["elementwise_grad", "grad", "jit", "value_and_grad", "vjp"],
+    "extending": ["custom_vjp", "define_op", "rule", "rules", "vjp_rule"],
     "flow": ["assign_out_", "checkpoint", "cond", "scan", "stop_gradient", "while_loop"],
+    "formulas": ["from_sympy", "lambdify", "to_sympy"],
     "functions": ["function"],
     "graphs": ["decompose", "gradients", "graph", "tensor"],
+    "parallel": ["data_parallel"],
+    "jacobians": ["hessian", "hvp", "jacobian", "jvp"],
+    "mapping": ["vmap"],
     "rewrite.verify": ["verify"],
     "symbolic.errors": [
         "GradsmithError",
@@ -25,6 +31,7 @@ _EXPORTS = {
         "ShapeError",
         "TraceError",
     ],
+    "trees": ["flatten", "tree_map"],
 }
 _HOMES = {name: module for module, names in _EXPORTS.items() for name in names}
 __all__ = sorted([*_HOMES, "nn"])  # noqa: PLE0605
