@@ -9,7 +9,7 @@ ifeq ($(VENV),.venv)
 extra = .venv/installed-$(1)
 endif
 
-.PHONY: help demo test lint format types bench scaling wheel-check
+.PHONY: help demo test lint format types supported bench scaling wheel-check
 
 help: ## list the targets
 	@sed -n 's/^\([a-z-]*\):.*## /\1: /p' Makefile
@@ -31,6 +31,9 @@ format: $(call extra,dev) ## fix what ruff can
 
 types: $(call extra,dev) ## type-check the source
 	"$(BIN)/python" .ci/staged.py "$(BIN)/mypy" --cache-dir "$(CURDIR)/.mypy_cache" -p gradsmith
+
+supported: $(call extra,dev) ## rewrite docs/supported.md from the code
+	"$(BIN)/python" docs/write_supported.py
 
 bench: $(call extra,bench) ## time the workloads beside other tools
 	"$(BIN)/python" -m benchmarks.compare $(ARGS)

@@ -1,6 +1,7 @@
 """Array functions where formulas divide by zero, data is missing or tied, or arguments are bad."""
 
 import itertools
+import re
 
 import numpy as np
 import pytest
@@ -125,7 +126,7 @@ MISTAKES = """
 """
 
 
-@pytest.mark.parametrize("call", map(str.strip, MISTAKES.strip().replace("\n", ";").split(";")))
+@pytest.mark.parametrize("call", re.split(r"\s*[;\n]\s*", MISTAKES.strip()))
 def test_a_mistake_raises_as_in_numpy(call):
     with pytest.raises(Exception) as numpys:
         eval(call, {"np": np, "x": np.ones((2, 3))})

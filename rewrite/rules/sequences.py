@@ -20,6 +20,7 @@ from gradsmith.symbolic.ops.sequences import (
     cumsum,
     flipped,
     merged_last,
+    others_product,
     padded,
     previous,
     recurrence,
@@ -70,17 +71,25 @@ def recurrence_vjp(
     examples=[Example(lambda x, a=axes: reduce_prod.over(x, a), "ijk") for axes in [(1,), (0, 2)]],
 )
 def prod_vjp(g: Tensor, out: Tensor, x: Tensor, *, axes: Axes) -> Tensor:
-    """The product of the others, as those before times those after: `out / x` fails at zeros."""
-    row = merged_last(x, axes)
-    last = row.ndim - 1
-
-    def before(factors: Tensor) -> Tensor:
-        return cumprod(previous(factors, last, 1), axis=last)
-
-    others = before(row) * flipped(before(flipped(row, last)), last)
+    others = others_product(merged_last(x, axes))
     order = (*without(range(x.ndim), axes), *axes)
     others = permute(reshape_to(others, [x._type.shape[axis] for axis in order]), inverse(order))
     return spread(g, axes, x._type.shape) * others
+
+
+@vjp_rule(others_product, examples=[Example(others_product, "ij")])
+def others_product_vjp(g: Tensor, out: Tensor, x: Tensor) -> Tensor:
+    """The product rule on (those before) * (those after), which needs no division."""
+    last = x.ndim - 1
+
+    def before(factors: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
+        """The product of the earlier factors, and its derivative along `weights`."""
+        product = previous(cumprod(factors, axis=last), last, 1)
+        return product, previous(recurrence(factors, weights * product, axis=last), last, 0)
+
+    left, left_slope = before(x, g)
+    right, right_slope = (flipped(y, last) for y in before(flipped(x, last), flipped(g, last)))
+    return left_slope * right + left * right_slope
 
 
 def _shared_along_each_run(g: Tensor, out: Tensor, x: Tensor, axis: int) -> Tensor:

@@ -40,21 +40,43 @@ cumlogaddexp = Accumulation("cumlogaddexp", np.logaddexp)
 
 
 def solve_recurrence(factors: Any, terms: Any, *, axis: int) -> Any:
-    """`y[i] = factors[i] * y[i - 1] + terms[i]`, by doubling. A zero times anything is zero."""
-    factors, y = np.moveaxis(factors, axis, 0).copy(), np.moveaxis(terms, axis, 0).copy()
+    """`y[i] = factors[i] * y[i - 1] + terms[i]`, where a zero times anything is zero."""
+    factors, terms = np.swapaxes(factors, axis, 0).copy("K"), np.swapaxes(terms, axis, 0)
+    factors[:1] = 1
+    try:  # the closed form, as long as nothing in it leaves the range of the dtype
+        with np.errstate(all="raise"):
+            growth = np.cumprod(factors, 0)
+            y = growth * np.cumsum(terms / growth, 0)
+        if np.isfinite(y).all():
+            return np.swapaxes(y, 0, axis)
+    except FloatingPointError:
+        pass
 
     def times(a: Any, b: Any) -> Any:
         return np.multiply(a, b, out=np.zeros_like(a), where=(a != 0) & (b != 0))
 
-    reach = 1
-    while reach < len(y):
+    y, reach = terms.copy("K"), 1
+    while reach < len(y):  # each pass doubles how far back the sums reach
         y[reach:] += times(factors[reach:], y[:-reach])
         factors[2 * reach :] = times(factors[2 * reach :], factors[reach:-reach])
         reach *= 2
-    return np.moveaxis(y, 0, axis)
+    return np.swapaxes(y, 0, axis)
 
 
-# The VJPs of the accumulations are such recurrences, and so is its own. None of them divides.
+def products_of_others(x: Any) -> Any:
+    """For each element, the product of the others along the last axis."""
+    with np.errstate(all="ignore"):
+        total = np.prod(x, -1, keepdims=True)
+    if np.all(np.isfinite(total) & (abs(total) >= np.finfo(x.dtype).tiny)):
+        return total / x
+    before, after = np.ones_like(x), np.ones_like(x)
+    np.cumprod(x[..., :-1], -1, out=before[..., 1:])
+    np.cumprod(x[..., :0:-1], -1, out=after[..., -2::-1])
+    return before * after
+
+
+others_product = Op("others_product", lambda x: x, products_of_others, batches=True)
+# The VJPs of the accumulations are such recurrences, and so is its own.
 recurrence = Op("recurrence", lambda factors, terms, *, axis: terms, solve_recurrence, batches=True)
 
 

@@ -69,7 +69,7 @@ def _spread(name: str, *, root: bool, skips_nan: bool) -> None:
         ddof: Any = 0,
         keepdims: bool = False,
         where: Any = True,
-        mean: Tensor | None = None,
+        mean: Any = None,
         correction: Any = None,
     ) -> Tensor:
         if correction is not None and ddof != 0:

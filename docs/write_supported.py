@@ -1,0 +1,88 @@
+"""Writes supported.md from the registry of traced calls. Run it with `make supported`."""
+
+import inspect
+import itertools
+import pkgutil
+import textwrap
+from pathlib import Path
+
+import numpy as np
+
+import gradsmith as gs
+import gradsmith.symbolic.spellings
+from gradsmith.symbolic import registry
+
+PAGE = Path(__file__).with_name("supported.md")
+INTRODUCTION = """\
+# Supported calls
+
+`make supported` writes this page from the code. Each call is shown with the arguments that it
+takes on traced values, and gives NumPy's or SciPy's shape, dtype, aliasing and errors. A call that
+returns an array also takes `out=` as a keyword.
+
+Any other call or argument raises a `gs.TraceError` that names it, and `gs.define_op` adds a new
+one. A call whose arguments are all constants needs no support: it runs as usual.
+
+- A length may depend on data (`nonzero`, `unique`, `bincount`, `x[mask]`). It is then a traced
+  integer. Like a named size, it never broadcasts as 1.
+- Equal elements share the gradient of `median`, `quantile` and `maximum.accumulate`. In `sort`
+  each keeps its own.
+- A NaN that a `nan*` reduction skips has the gradient 0.
+- `empty` and `empty_like` give zeros.
+- `apply_along_axis`, and `reduce` or `accumulate` of an uncommon ufunc such as `subtract`, are
+  traced once for each slice. The axis needs a fixed and modest length.
+- `ravel`, `flatten` and `reshape` refuse the orders "K" and "A", which depend on memory layout.
+"""
+
+
+def shown(name, function, skipped=0):
+    stars = {inspect.Parameter.VAR_POSITIONAL: "*", inspect.Parameter.VAR_KEYWORD: "**"}
+    parameters = list(inspect.signature(function).parameters.values())[skipped:]
+    return f"{name}({', '.join(stars.get(p.kind, '') + p.name for p in parameters)})"
+
+
+def section(title, entries):
+    # A line may break between entries and not inside one.
+    text = ", ".join(f"`{entry}`".replace(" ", "\0") for entry in sorted(entries, key=str.lower))
+    lines = textwrap.fill(text, 100, break_long_words=False, break_on_hyphens=False)
+    return f"## {title}\n\n" + lines.replace("\0", " ") + "\n"
+
+
+def place(name):
+    """The title that a registered call stands under, and its entry there."""
+    library, _, short = name.rpartition(".")
+    if name.startswith("scipy.stats."):
+        library, short = "scipy.stats", name.removeprefix("scipy.stats.")
+    elif name.startswith("numpy.polynomial."):
+        library, short = "numpy.polynomial", name.removeprefix("numpy.polynomial.")
+    try:
+        is_ufunc = isinstance(pkgutil.resolve_name(name), np.ufunc)
+    except AttributeError:  # not in every version of the library
+        is_ufunc = False
+    # Which of SciPy's functions are ufuncs changes between versions, and this page must not.
+    if library == "numpy" and (is_ufunc or short in ("matvec", "vecmat")):
+        return "numpy ufuncs", short
+    if short in ("r_", "c_"):
+        return library, f"{short}[...]"
+    return library, shown(short, registry.SPELLINGS[name])
+
+
+def page():
+    hidden = ("operator.", "scipy.sparse.matmul")  # these stand for operators
+    placed = sorted(place(name) for name in registry.SPELLINGS if not name.startswith(hidden))
+    sections = [
+        section(title, [entry for _, entry in group])
+        for title, group in itertools.groupby(placed, lambda pair: pair[0])
+    ]
+    attributes = ["dtype", "ndim", "shape", "size", *registry.PROPERTIES]
+    sections += [
+        section("ufunc methods", [shown(*item, 1) for item in registry.UFUNC_METHODS.items()]),
+        section("ndarray methods", [shown(*item, 1) for item in registry.METHODS.items()]),
+        section("ndarray attributes", attributes),
+        section("gs.nn", [shown(name, getattr(gs.nn, name)) for name in gs.nn.__all__]),
+    ]
+    return "\n".join([INTRODUCTION, *sections])
+
+
+if __name__ == "__main__":
+    PAGE.write_text(page(), encoding="utf-8")
