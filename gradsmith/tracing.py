@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 import gradsmith.symbolic.spellings  # noqa: F401  (registers NumPy's calls)
+from gradsmith.frames import PandasTensor, labelled
 from gradsmith.symbolic.control import is_numeric
 from gradsmith.symbolic.errors import TraceError
 from gradsmith.symbolic.graph import substitute
@@ -54,7 +55,9 @@ def is_float(leaf: Any) -> bool:
 
 def like(model: Tensor, node: Node) -> Tensor:
     """A new tensor for `node` that promotes and is laid out as `model` is."""
-    return Tensor(node, model._form, row_major=model._row_major)
+    result = Tensor(node, model._form, row_major=model._row_major)
+    is_labelled = isinstance(model, PandasTensor) and node.type == model._type
+    return labelled(result, model._labels) if is_labelled else result
 
 
 def result_tensor(node: Node, form: Form | None = None) -> Tensor:
@@ -105,13 +108,14 @@ class Trace:
         found = self.substitute([*writes.values(), *nodes])
         for storage, node in zip(writes, found, strict=False):
             storage.rebind(node)
+        Scope.take_effects((), self.scope.spoilt.items())
         return found[len(writes) :]
 
-    def build(self, nodes: Sequence[Node]) -> Any:
-        """The function's result, with these nodes for its numeric leaves."""
+    def build(self, nodes: Sequence[Node], *, every: bool = False) -> Any:
+        """The function's result, with these nodes for its arrays, or for `every` numeric leaf."""
         leaves = list(self.leaves)
         for (i, tensor), node in zip(self.results.items(), nodes, strict=True):
-            if isinstance(leaves[i], Tensor | np.ndarray):
+            if every or isinstance(leaves[i], Tensor | np.ndarray):
                 leaves[i] = result_tensor(node, tensor._form)
         return self.structure.build(leaves)
 

@@ -6,30 +6,34 @@ both an input and an output of it.
 
 from __future__ import annotations
 
-import dataclasses
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
-from gradsmith.symbolic.dims import definers_in
-from gradsmith.symbolic.errors import ShapeError, TraceError
-from gradsmith.symbolic.graph import Body, topological_order
-from gradsmith.symbolic.leaves import constant_node, new_variable, variable
+from gradsmith.symbolic.errors import Location, ShapeError, TraceError
+from gradsmith.symbolic.graph import Body
+from gradsmith.symbolic.leaves import constant_node, fill_value, new_variable
 from gradsmith.symbolic.node import Node, Op
 from gradsmith.symbolic.ops import control as ops
-from gradsmith.symbolic.ops.elementwise import promoted, promotion_dtype
-from gradsmith.symbolic.ops.shape import cast_to, common_dim, conform, reshape_to
+from gradsmith.symbolic.ops.shape import cast_to, reshape_to
+from gradsmith.symbolic.paths import (
+    ABSENT,
+    Sharing,
+    Slot,
+    differ,
+    is_numeric,
+    matching_leaves,
+    memory_of,
+    outer_inputs,
+    result_types,
+)
 from gradsmith.symbolic.scope import Scope, Storage, current_scope
-from gradsmith.symbolic.tensor import Form, Tensor, apply, as_tensor, snapshot
-from gradsmith.symbolic.trees import Structure, flatten_tree, leaves_like
-from gradsmith.symbolic.types import BOOL, INT, TensorType
+from gradsmith.symbolic.tensor import Form, Tensor, apply, as_tensor
+from gradsmith.symbolic.trees import flatten_tree
+from gradsmith.symbolic.types import BOOL, INT
 
-
-def is_numeric(value: Any) -> bool:
-    if isinstance(value, np.ndarray | np.generic):
-        return value.dtype.kind in "biufc"
-    return isinstance(value, Tensor | int | float | complex)
+__all__ = ["Loop", "as_predicate", "branch", "is_numeric", "join", "repeat", "require", "run_apart"]
 
 
 def as_predicate(value: Any) -> Tensor:
@@ -44,178 +48,92 @@ def as_predicate(value: Any) -> Tensor:
     return x if x.dtype == bool else np.not_equal(x, 0)  # type: ignore[return-value]
 
 
-@dataclasses.dataclass(frozen=True)
-class Slot:
-    """The type of a value that control flow chooses at run time."""
-
-    type: TensorType
-    form: Form
-    row_major: bool = True
-
-    @classmethod
-    def holding(cls, *values: Tensor) -> Slot:
-        shapes = [value._type.shape for value in values]
-        shape = tuple(common_dim(dims) for dims in zip(*shapes, strict=False))
-        if len(set(map(len, shapes))) > 1 or None in shape:
-            raise ShapeError(
-                f"a value has shape {shapes[0]} on one path through a branch or loop and "
-                f"{shapes[-1]} on another; give it one shape on all of them"
-            )
-        dtype = promoted(*map(promotion_dtype, values))
-        form = max(value._form for value in values)
-        return cls(TensorType(shape, dtype), form, all(value._row_major for value in values))
-
-    def fit(self, value: Tensor) -> Tensor:
-        return conform(cast_to(value, self.type.dtype), self.type.shape)
-
-    def tensor(self, node: Node) -> Tensor:
-        return Tensor(node, self.form, row_major=self.row_major)
-
-
-def outer_inputs(
-    scopes: Sequence[Scope], outputs: Sequence[Node], own: Sequence[Node]
-) -> list[Node]:
-    """The values from outside the scopes that `outputs` need, besides the body's `own` inputs."""
-    boundary = {node for scope in scopes for node in scope.captured} | set(own)
-    found = [
-        node
-        for node in topological_order(
-            [*definers_in(tuple(x.type for x in own)), *outputs], boundary
-        )
-        if node in boundary or node.op is variable
-    ]
-    sizes = definers_in(tuple(node.type for node in found))
-    return [node for node in dict.fromkeys([*sizes, *found]) if node not in own]
-
-
-def _result_types(outputs: Sequence[Node], known: Sequence[Node]) -> tuple[Any, ...]:
-    types = tuple(node.type for node in outputs)
-    if not set(definers_in(types)) <= set(known):
-        raise TraceError(
-            "an array whose length is computed inside a branch or loop cannot leave it; write it "
-            "into an array made beforehand"
-        )
-    return types
-
-
 def _run(op: Op, operands: Sequence[Node], **attrs: Any) -> list[Node]:
     return [result._node for result in apply(op, [Tensor(node) for node in operands], attrs)]
 
 
-def _matching_leaves(structure: Structure, tree: Any, what: str) -> list[Any]:
-    leaves = leaves_like(structure, tree)
-    if leaves is None:
-        raise TraceError(f"{what} must have the same structure of tuples, lists and dicts")
-    return leaves
+def _contents(storage: Storage) -> Node:
+    """What `storage` holds, spoilt or not: if it is, it stays so outside and is never read."""
+    where, storage.spoilt_at = storage.spoilt_at, None
+    try:
+        return storage.read()
+    finally:
+        storage.spoilt_at = where
 
 
-def _unchanged(before: Any, after: Any) -> bool:
-    """Whether a leaf is the same on two paths. Only numbers and arrays may differ."""
-    if before is after:
-        return True
-    is_plain = type(before) is type(after) and isinstance(before, str | int | float | range | slice)
-    if is_plain and repr(before) == repr(after):
-        return True
-    if is_numeric(before) and is_numeric(after):
-        return False
-    raise TraceError(
-        f"a value is {before!r} on one path through a branch or loop and {after!r} on another; "
-        "only numbers and arrays can depend on traced data"
-    )
-
-
-class _Arm:
-    """A function traced in a scope of its own, which can be reopened to fit its results."""
-
-    def __init__(self, function: Callable[[], Any]) -> None:
-        with Scope() as self.scope:
-            self.result = function()
-            leaves = [x for x in flatten_tree(self.result)[0] if isinstance(x, Tensor)]
-            self._nodes = {x: x._node for x in leaves if x._storage.spoilt_at is None}
-
-    def value(self, leaf: Any) -> Tensor:
-        """A leaf of the result as it was when the function ended."""
-        if not isinstance(leaf, Tensor):
-            return as_tensor(leaf)
-        return Tensor(self._nodes.get(leaf) or leaf._node, leaf._form, row_major=leaf._row_major)
-
-    def written(self, storage: Storage) -> Node:
-        node = self.scope.writes.get(storage)
-        if node is None:
-            node = storage.read()
-            self.scope.capture(node)
-        return node
-
-
-def _share(results: Sequence[Tensor], sources: Sequence[Sequence[Any]]) -> None:
-    """Link each result with the arrays that it may be, and with results that may be the same."""
-    seen: dict[Storage, list[Storage]] = {}
-    for result, candidates in zip(results, sources, strict=True):
-        for source in candidates:
-            if isinstance(source, Tensor) and source._form is Form.ARRAY:
-                result._storage.share_with(source._storage)
-                for other in seen.setdefault(source._storage, []):
-                    result._storage.link(other)
-                seen[source._storage].append(result._storage)
-
-
-def branch(predicate: Any, if_true: Callable[[], Any], if_false: Callable[[], Any]) -> Any:
-    """The result of one of two functions, chosen at run time."""
-    chosen = as_predicate(predicate)._node
-    arms = _Arm(if_true), _Arm(if_false)
-    leaves, structure = flatten_tree(arms[0].result)
-    others = _matching_leaves(structure, arms[1].result, "the results of both branches")
-    pairs = {i: p for i, p in enumerate(zip(leaves, others, strict=True)) if not _unchanged(*p)}
-    written = list(dict.fromkeys(storage for arm in arms for storage in arm.scope.writes))
-    outputs = [[arm.written(storage) for storage in written] for arm in arms]
-    slots = []
+def join(chosen: Node, arms: Sequence[Scope], sides: Sequence[Sequence[Any]]) -> list[Any]:
+    """The leaves after a branch whose arms, true and then false, ended with these leaves."""
+    pairs = list(zip(*sides, strict=True))
+    leaves = [other if one is ABSENT else one for one, other in pairs]
     with Scope():
-        for pair in pairs.values():
-            values = [arm.value(leaf) for arm, leaf in zip(arms, pair, strict=True)]
-            slots.append(Slot.holding(*values))
-            for nodes, value in zip(outputs, values, strict=True):
-                nodes.append(slots[-1].fit(value)._node)
+        slots = {i: Slot.holding(*pair) for i, pair in enumerate(pairs) if differ(*pair)}
+    written = list(dict.fromkeys(storage for arm in arms for storage in arm.writes))
+    outputs = []
+    sharing = Sharing()
+    for arm, side in zip(arms, sides, strict=True):
+        with arm:
+            outputs.append([*map(_contents, written), *[s.fit(side[i]) for i, s in slots.items()]])
+            sharing.add_path({i: side[i] for i in slots}, arm)
     if not outputs[0]:
-        return arms[0].result
+        return leaves
     # Inside a branch the predicate is an ordinary captured value, so parameter 0 goes unused.
     unused = new_variable("predicate", BOOL)
-    inputs = outer_inputs([arm.scope for arm in arms], [*outputs[0], *outputs[1]], [unused])
+    inputs = outer_inputs(arms, [*outputs[0], *outputs[1]], [unused])
     results = _run(
         ops.cond,
         [chosen, *inputs],
         if_true=Body.of([unused, *inputs], outputs[0]),
         if_false=Body.of([unused, *inputs], outputs[1]),
-        types=_result_types(outputs[0], inputs),
+        types=result_types(outputs[0], inputs),
     )
-    for storage, node in zip(written, results, strict=False):
-        storage.rebind(node)
-    for i, slot, node in zip(pairs, slots, results[len(written) :], strict=True):
+    spoilt = [item for arm in arms for item in arm.spoilt.items()]
+    Scope.take_effects(zip(written, results, strict=False), spoilt)
+    for (i, slot), node in zip(slots.items(), results[len(written) :], strict=True):
         leaves[i] = slot.tensor(node)
-    _share([leaves[i] for i in pairs], list(pairs.values()))
-    return structure.build(leaves)
+    sharing.apply(leaves)
+    return leaves
+
+
+def branch(predicate: Any, if_true: Callable[[], Any], if_false: Callable[[], Any]) -> Any:
+    """The result of one of two functions, chosen at run time."""
+    chosen = as_predicate(predicate)._node
+    with Scope() as true_arm:
+        leaves, structure = flatten_tree(if_true())
+    with Scope() as false_arm:
+        others = matching_leaves(structure, if_false(), "the results of both branches")
+    return structure.build(join(chosen, [true_arm, false_arm], [leaves, others]))
+
+
+def _storages(leaves: Iterable[Any]) -> Iterable[Storage]:
+    for leaf in leaves:
+        if isinstance(leaf, Tensor):
+            yield leaf._storage
+            yield from _storages(x for view in leaf._views for x in getattr(view, "indices", ()))
 
 
 def run_apart(function: Callable[[], Any], errstate: tuple[tuple[str, str], ...] = ()) -> Any:
-    """The result of `function`, traced into a region."""
-    arm = _Arm(function)
-    leaves, structure = flatten_tree(arm.result)
-    made = [
-        i for i, x in enumerate(leaves) if isinstance(x, Tensor) and x._storage.writer is arm.scope
-    ]
-    values = [arm.value(leaves[i]) for i in made]
-    outputs = [*arm.scope.writes.values(), *[value._node for value in values]]
-    if not outputs:
-        return arm.result
-    inputs = outer_inputs([arm.scope], outputs, [])
-    body, types = Body.of(inputs, outputs), _result_types(outputs, inputs)
-    results = _run(ops.region, inputs, body=body, errstate=errstate, types=types)
-    for storage, node in zip(arm.scope.writes, results, strict=False):
-        storage.rebind(node)
-    sources = [[leaves[i]] for i in made]
-    for i, value, node in zip(made, values, results[len(arm.scope.writes) :], strict=True):
-        leaves[i] = Tensor(node, value._form, row_major=value._row_major)
-    _share([leaves[i] for i in made], sources)
-    return structure.build(leaves)
+    """The result of `function`, traced into a region.
+
+    A region runs exactly once, so the arrays made in it move out with their aliasing intact.
+    """
+    with Scope() as scope:
+        result = function()
+        made = [s for s in dict.fromkeys(_storages(flatten_tree(result)[0])) if scope.owns(s)]
+        leaving = [s for s in made if not s.node.is_constant]
+        outputs = [_contents(storage) for storage in leaving]
+    outputs += scope.writes.values()
+    results = []
+    if outputs:
+        inputs = outer_inputs([scope], outputs, [])
+        body, types = Body.of(inputs, outputs), result_types(outputs, inputs)
+        results = _run(ops.region, inputs, body=body, errstate=errstate, types=types)
+    for storage, node in zip(leaving, results, strict=False):
+        storage.node = node
+    for storage in made:
+        storage.writer = current_scope()
+    writes = zip(scope.writes, results[len(leaving) :], strict=True)
+    Scope.take_effects(writes, scope.spoilt.items())
+    return result
 
 
 def require(holds: Any, error: type[BaseException], message: str, *values: Any) -> None:
@@ -228,84 +146,96 @@ def require(holds: Any, error: type[BaseException], message: str, *values: Any) 
     scope.effects.write(after._node)
 
 
-class _Loop:
-    """Traces a loop's body until what it carries, and with which types, stops changing."""
+class Loop:
+    """A loop's body, traced until what it carries, and with which types, stops changing.
 
-    def __init__(self, step: Callable[[Tensor, Any], tuple[Any, Any]], state: Any) -> None:
-        self.step = step
-        self.leaves, self.structure = flatten_tree(state)
+    A trip runs `step(trip number, leaves) -> (leaves, go on)`. Nothing takes effect before `run`.
+    """
+
+    def __init__(
+        self, step: Callable[[Tensor, list[Any]], tuple[Sequence[Any], Any]], leaves: Sequence[Any]
+    ) -> None:
+        self._step = step
+        self._leaves = list(leaves)
         self.slots: dict[int, Slot] = {}  # the leaves that a trip rebinds
-        self.written: dict[Storage, None] = {}  # the outer arrays that a trip writes into
-        self.may_be: dict[int, dict[Storage, None]] = {}  # the outer arrays that a leaf may be
-        self.twins: set[tuple[int, int]] = set()  # the leaves that may be one array
+        self._written: dict[Storage, None] = {}  # the outer arrays that a trip writes into
+        self._spoilt: dict[Storage, Location | str] = {}
+        self._sharing = Sharing()  # at the start of any trip
         while self._trace():
             pass
 
     def _progress(self) -> tuple[Any, ...]:
-        sharing = sum(map(len, self.may_be.values())), len(self.twins)
-        spoilt = [s.spoilt_at is None for outer in self.may_be.values() for s in outer]
-        return dict(self.slots), len(self.written), sharing, spoilt
+        return dict(self.slots), len(self._written), len(self._spoilt), len(self._sharing)
 
     def _trace(self) -> bool:
         """Trace one trip; true if that showed something new, so that it must be traced again."""
         before = self._progress()
-        self.trip = new_variable("i", INT)
-        stand_ins = [new_variable("written", storage.node.type) for storage in self.written]
-        carried = [new_variable("carried", slot.type) for slot in self.slots.values()]
-        self.carries = [*stand_ins, *carried]
-        with Scope() as self.scope:
-            for storage, node in zip(self.written, stand_ins, strict=True):
-                storage.rebind(node)
-            entering = self.state(carried)
-            state, go = self.step(Tensor(self.trip, Form.PYTHON), self.structure.build(entering))
-            leaving = _matching_leaves(
-                self.structure, state, "a loop's state before and after a trip"
-            )
-            self.outputs = [as_predicate(go)._node, *[storage.read() for storage in self.written]]
-            self._widen(entering, leaving)
+        self._trip = new_variable("i", INT)
+        self._stand_ins = [new_variable("written", s.node.type) for s in self._written]
+        self.carried = {i: new_variable("carried", slot.type) for i, slot in self.slots.items()}
+        with Scope() as self._scope:
+            written = zip(self._written, self._stand_ins, strict=True)
+            Scope.take_effects(written, self._spoilt.items())
+            entering = self._state(self.carried.values(), self._sharing)
+            self.leaving, go = self._step(Tensor(self._trip, Form.PYTHON), list(entering))
+            self.go = as_predicate(go)._node
+            self._outputs = [_contents(storage) for storage in self._written]
+            for i, pair in enumerate(zip(entering, self.leaving, strict=True)):
+                if i in self.slots or differ(*pair):
+                    differ(0, pair[1])
+                    self.slots[i] = Slot.holding(*pair)
             if self.slots == before[0]:
-                self.outputs += [s.fit(as_tensor(leaving[i]))._node for i, s in self.slots.items()]
-        # A leaf that starts to be carried takes the writes to it along, so look at those afresh.
-        newly_carried = self.slots.keys() != before[0].keys()
-        moved = {m for i in self.slots for m in _memory_of(self.leaves[i])[:1] if newly_carried}
-        self.written.update({s: None for s in self.scope.writes if s not in moved})
+                self.next = {i: slot.fit(self.leaving[i]) for i, slot in self.slots.items()}
+            self._at_end = Sharing()  # after at least one trip
+            for sharing in (self._at_end, self._sharing):
+                sharing.add_path({i: self.leaving[i] for i in self.slots}, self._scope)
+            outer = {s: at for s, at in self._scope.spoilt.items() if not self._scope.owns(s)}
+        self._sharing.add_path({i: self._leaves[i] for i in self.slots})
+        if self.slots.keys() == before[0].keys():
+            self._written.update(dict.fromkeys(self._scope.writes))
+            self._spoilt.update(outer)
+        else:  # a leaf that starts to be carried takes the writes to it along
+            moved = {s for i in self.slots for s in memory_of(self._leaves[i])[:1]}
+            self._written = {s: None for s in self._scope.writes if s not in moved}
         return self._progress() != before
 
-    def state(self, carried: Sequence[Node]) -> list[Any]:
+    def _state(self, carried: Iterable[Node], sharing: Sharing) -> list[Any]:
         """The state's leaves, with these nodes for the ones that a trip rebinds."""
-        leaves = list(self.leaves)
+        leaves = list(self._leaves)
         for (i, slot), node in zip(self.slots.items(), carried, strict=True):
             leaves[i] = slot.tensor(node)
-            for storage in self.may_be[i]:
-                leaves[i]._storage.link(storage)
-        for i, j in self.twins:
-            leaves[i]._storage.link(leaves[j]._storage)
+        sharing.apply(leaves)
         return leaves
 
-    def _widen(self, entering: Sequence[Any], leaving: Sequence[Any]) -> None:
-        for i, (old, new) in enumerate(zip(entering, leaving, strict=True)):
-            if i in self.slots or not _unchanged(old, new):
-                _unchanged(0, new)
-                self.slots[i] = Slot.holding(as_tensor(old), as_tensor(new))
-                self.may_be.setdefault(i, {})
-        for side in (self.leaves, leaving):
-            memory = {i: _memory_of(side[i]) for i in self.slots}
-            for i, storages in memory.items():
-                self.may_be[i].update({s: None for s in storages if self._is_outer(s)})
-                self.twins.update(
-                    (i, j) for j in memory if j < i and storages and storages[0] in memory[j]
-                )
+    def run(self, *, trips: Any = None, start: Any = True) -> list[Any]:
+        """The leaves after the loop.
 
-    def _is_outer(self, storage: Storage) -> bool:
-        if storage.writer is self.scope:
-            return storage in self.scope._undo
-        return storage.writer is None or storage.writer.is_open
-
-
-def _memory_of(value: Any) -> list[Storage]:
-    if isinstance(value, Tensor) and value._form is Form.ARRAY:
-        return [value._storage, *(value._storage.links or ())]
-    return []
+        With `trips` and a body that always goes on, it runs that many times. Otherwise it starts
+        if `start` holds and runs until a trip says to stop.
+        """
+        if not self._stand_ins and not self.carried:
+            return self._leaves
+        control = (as_predicate(start) if trips is None else cast_to(trips, np.int64))._node
+        initial = [_contents(storage) for storage in self._written]
+        initial += [slot.fit(self._leaves[i]) for i, slot in self.slots.items()]
+        go = self.go if trips is None else constant_node(True)
+        outputs = [go, *self._outputs, *self.next.values()]
+        own = [self._trip, *self._stand_ins, *self.carried.values()]
+        inputs = outer_inputs([self._scope], outputs, own)
+        _, *results = _run(
+            ops.while_loop if trips is None else ops.scan,
+            [control, *initial, *inputs],
+            body=Body.of([*own, *inputs], outputs),
+            carries=len(initial),
+            tapes=0,
+            reverse=False,
+            types=(INT, *result_types(outputs[1:], inputs)),
+        )
+        Scope.take_effects(zip(self._written, results, strict=False), self._spoilt.items())
+        surely_runs = (fill_value(control) or 0) > 0
+        return self._state(
+            results[len(self._written) :], self._at_end if surely_runs else self._sharing
+        )
 
 
 def repeat(
@@ -315,31 +245,11 @@ def repeat(
     trips: Any = None,
     start: Any = True,
 ) -> Any:
-    """The state after a loop whose trips run `step(trip number, state) -> (state, go on)`.
+    """The state after a loop whose trips run `step(trip number, state) -> (state, go on)`."""
+    leaves, structure = flatten_tree(state)
 
-    With `trips`, the loop runs that many times and `step` must always go on. Otherwise it starts
-    if `start` holds and runs until `step` says to stop.
-    """
-    control = as_predicate(start) if trips is None else cast_to(trips, np.int64)
-    # Taken now, since a trip that swaps and overwrites buffers leaves the first ones unreadable.
-    entry = [snapshot(x) if isinstance(x, Tensor) else x for x in flatten_tree(state)[0]]
-    loop = _Loop(step, state)
-    if not loop.carries:
-        return state
-    initial = [storage.read() for storage in loop.written]
-    initial += [slot.fit(as_tensor(entry[i]))._node for i, slot in loop.slots.items()]
-    outputs = loop.outputs if trips is None else [constant_node(True), *loop.outputs[1:]]
-    own = [loop.trip, *loop.carries]
-    inputs = outer_inputs([loop.scope], outputs, own)
-    _, *results = _run(
-        ops.while_loop if trips is None else ops.scan,
-        [control._node, *initial, *inputs],
-        body=Body.of([*own, *inputs], outputs),
-        carries=len(initial),
-        tapes=0,
-        reverse=False,
-        types=(INT, *_result_types(outputs[1:], inputs)),
-    )
-    for storage, node in zip(loop.written, results, strict=False):
-        storage.rebind(node)
-    return loop.structure.build(loop.state(results[len(loop.written) :]))
+    def flat_step(trip: Tensor, leaves: list[Any]) -> tuple[list[Any], Any]:
+        state, go = step(trip, structure.build(leaves))
+        return matching_leaves(structure, state, "a loop's state before and after a trip"), go
+
+    return structure.build(Loop(flat_step, leaves).run(trips=trips, start=start))

@@ -68,7 +68,7 @@ def name_of(function: Any) -> str | None:
                 _by_object.setdefault(found, name)
         _unresolved.pop(module, None)
     try:
-        return _by_object.get(function)
+        return _by_object.get(function) or _by_object.get(getattr(function, "__func__", None))
     except TypeError:
         return None
 
@@ -130,6 +130,8 @@ def call_function(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any])
     if name is None:
         shown = f"{getattr(function, '__module__', None) or 'ufunc'}.{function.__name__}"
         return _on_constants(TraceError(_not_supported(shown)), function, args, kwargs)
+    if function not in _by_object:  # a bound method, registered by its class
+        function, args = function.__func__, (function.__self__, *args)
     return _call(name, SPELLINGS[name], function, *args, **kwargs)
 
 

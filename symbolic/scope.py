@@ -101,9 +101,7 @@ class Scope:
 
     def owns(self, storage: Storage) -> bool:
         """Whether `storage` was made inside this scope, which must be the current one."""
-        if storage.writer is self:
-            return storage not in self._undo
-        return storage.writer is not None and not storage.writer.is_open
+        return storage not in self._undo if storage.writer is self else storage.has_ended
 
     def count_op(self) -> None:
         if next(self._ops) > MOST_OPS:
@@ -135,6 +133,10 @@ class Storage:
         self.spoilt_at: Location | str | None = None
         if self.writer is not None and node.operands and not node.is_constant:
             self.writer.root.operations += 1
+
+    @property
+    def has_ended(self) -> bool:
+        return self.writer is not None and not self.writer.is_open
 
     def read(self) -> Node:
         if self.spoilt_at is not None:
@@ -170,7 +172,7 @@ class Storage:
         """Let `node` stand for the contents from here on, without touching linked storage."""
         scope = current_scope()
         if scope is not self.writer:
-            if self.writer is not None and not self.writer.is_open:
+            if self.has_ended:
                 self.read()
             if scope is not None:
                 scope._undo.setdefault(self, (self.node, self.writer))

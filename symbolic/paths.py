@@ -1,0 +1,150 @@
+"""Joining the values that different paths through a branch or loop give one variable."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from gradsmith.symbolic.dims import definers_in, is_expression
+from gradsmith.symbolic.errors import ShapeError, TraceError
+from gradsmith.symbolic.graph import topological_order
+from gradsmith.symbolic.leaves import variable
+from gradsmith.symbolic.node import Node
+from gradsmith.symbolic.ops.elementwise import promoted, promotion_dtype
+from gradsmith.symbolic.ops.shape import cast_to, common_dim, conform, filled
+from gradsmith.symbolic.scope import Scope, Storage
+from gradsmith.symbolic.tensor import Form, Tensor, as_tensor
+from gradsmith.symbolic.trees import Structure, leaves_like
+from gradsmith.symbolic.types import TensorType
+
+ABSENT: Any = object()  # a leaf that is never used if this path is the one taken
+
+
+def is_numeric(value: Any) -> bool:
+    if isinstance(value, np.ndarray | np.generic):
+        return value.dtype.kind in "biufc"
+    return isinstance(value, Tensor | int | float | complex)
+
+
+def differ(one: Any, other: Any) -> bool:
+    """Whether a leaf must be chosen at run time. Only numbers and arrays can be."""
+    if one is other:
+        return False
+    if one is ABSENT or other is ABSENT:
+        return isinstance(other if one is ABSENT else one, Tensor)
+    is_plain = isinstance(one, str | int | float | range | slice) or is_expression(one)
+    if is_plain and type(one) is type(other) and repr(one) == repr(other):
+        return False
+    if all(is_numeric(value) or is_expression(value) for value in (one, other)):
+        return True
+    raise TraceError(
+        f"a value is {one!r} on one path through a branch or loop and {other!r} on another; "
+        "only numbers and arrays can depend on traced data"
+    )
+
+
+def matching_leaves(structure: Structure, tree: Any, what: str) -> list[Any]:
+    leaves = leaves_like(structure, tree)
+    if leaves is None:
+        raise TraceError(f"{what} must have the same structure of tuples, lists and dicts")
+    return leaves
+
+
+@dataclasses.dataclass(frozen=True)
+class Slot:
+    """The type of a value that control flow chooses at run time."""
+
+    type: TensorType
+    form: Form
+    row_major: bool = True
+
+    @classmethod
+    def holding(cls, *leaves: Any) -> Slot:
+        values = [as_tensor(leaf) for leaf in leaves if leaf is not ABSENT]
+        shapes = [value._type.shape for value in values]
+        shape = tuple(common_dim(dims) for dims in zip(*shapes, strict=False))
+        if len(set(map(len, shapes))) > 1 or None in shape:
+            raise ShapeError(
+                f"a value has shape {shapes[0]} on one path through a branch or loop and "
+                f"{shapes[-1]} on another; give it one shape on all of them"
+            )
+        forms = {value._form for value in values}
+        dtype = promoted(*map(promotion_dtype, values))
+        return cls(TensorType(shape, dtype), max(forms), all(map(_is_dense, values)))
+
+    def fit(self, leaf: Any) -> Node:
+        if leaf is ABSENT:
+            return filled(0, self.type)._node
+        return conform(cast_to(leaf, self.type.dtype), self.type.shape)._node
+
+    def tensor(self, node: Node) -> Tensor:
+        return Tensor(node, self.form, row_major=self.row_major)
+
+
+def _is_dense(value: Tensor) -> bool:
+    return value._row_major and not value._views
+
+
+def memory_of(leaf: Any) -> list[Storage]:
+    """The storage of an array, and then whatever else it may be. Scalars have none."""
+    return leaf._storage.may_be() if isinstance(leaf, Tensor) and leaf._form is Form.ARRAY else []
+
+
+class Sharing:
+    """Which of some chosen values may be which outer array, or one another.
+
+    Two of them may share memory only if they do on one and the same path.
+    """
+
+    def __init__(self) -> None:
+        self.outer: dict[tuple[int, Storage], None] = {}
+        self.twins: set[tuple[int, int]] = set()
+
+    def add_path(self, leaves: dict[int, Any], body: Scope | None = None) -> None:
+        """Note what the leaves are on one path; arrays made in `body`, still open, end with it."""
+        holders: dict[Storage, list[int]] = {}
+        for i, leaf in leaves.items():
+            for position, storage in enumerate(memory_of(leaf)):
+                if position == 0:
+                    holders.setdefault(storage, []).append(i)
+                if not (storage.has_ended or (body and body.owns(storage))):
+                    self.outer[i, storage] = None
+        for i, leaf in leaves.items():
+            self.twins.update((i, j) for s in memory_of(leaf) for j in holders.get(s, ()) if i != j)
+
+    def apply(self, leaves: Sequence[Any]) -> None:
+        for i, storage in self.outer:
+            leaves[i]._storage.link(storage)
+        for i, j in self.twins:
+            leaves[i]._storage.link(leaves[j]._storage)
+
+    def __len__(self) -> int:
+        return len(self.outer) + len(self.twins)
+
+
+def outer_inputs(
+    scopes: Sequence[Scope], outputs: Sequence[Node], own: Sequence[Node]
+) -> list[Node]:
+    """The values from outside the scopes that `outputs` need, besides the body's `own` inputs."""
+    own_sizes = definers_in(tuple(x.type for x in own))
+    boundary = {node for scope in scopes for node in scope.captured} | {*own, *own_sizes}
+    found = [
+        node
+        for node in topological_order([*own_sizes, *outputs], boundary)
+        if node in boundary or node.op is variable
+    ]
+    sizes = definers_in(tuple(node.type for node in found))
+    return [node for node in dict.fromkeys([*sizes, *found]) if node not in own]
+
+
+def result_types(outputs: Sequence[Node], inputs: Sequence[Node]) -> tuple[Any, ...]:
+    types = tuple(node.type for node in outputs)
+    if not set(definers_in(types)) <= set(inputs):
+        raise TraceError(
+            "an array whose length is computed inside a branch or loop cannot leave it; write it "
+            "into an array made beforehand"
+        )
+    return types
