@@ -7,7 +7,7 @@ traceable takes and gives tensors. `compile_with` does the rest: options, cachin
 from __future__ import annotations
 
 import functools
-import types
+import sys
 import warnings
 from collections.abc import Hashable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, TypedDict, Unpack
@@ -17,11 +17,13 @@ import numpy as np
 from gradsmith.cache import SHARED, CacheInfo, Family, Variant, family_for
 from gradsmith.capture import call_traced, code_key
 from gradsmith.entry import MISS, make_entry
+from gradsmith.exploring import progress
+from gradsmith.exploring.nans import watch_for_nans
 from gradsmith.module import add_users_line, load
-from gradsmith.naming import Namer, argument_names, path_name
+from gradsmith.naming import Namer, argument_names, gradient_name, path_name
 from gradsmith.program import Traces, build_program, subject_of, trace_call
-from gradsmith.signature import Signature, describe, plain
-from gradsmith.symbolic.errors import TraceError, user_location
+from gradsmith.signature import Signature, Traced, describe, plain
+from gradsmith.symbolic.errors import LimitError, TraceError, user_location
 from gradsmith.symbolic.scope import _CURRENT
 from gradsmith.symbolic.tensor import Tensor
 from gradsmith.symbolic.trees import flatten_tree
@@ -44,12 +46,14 @@ class Keywords(TypedDict, total=False):
     backend: str | None
     optimize: str | None
     rules: Iterable[Any]
+    debug_nans: bool
 
 
 class Options(NamedTuple):
     backend: str | None = None
     optimize: str | None = None
     rules: tuple[Any, ...] = ()
+    debug_nans: bool = False
 
     @classmethod
     def checked(cls, **keywords: Any) -> Options:
@@ -68,7 +72,8 @@ class Options(NamedTuple):
 
     def around(self, inner: Options) -> Options:
         rules = tuple(dict.fromkeys(self.rules + inner.rules))
-        return Options(self.backend or inner.backend, self.optimize or inner.optimize, rules)
+        backend, optimize = self.backend or inner.backend, self.optimize or inner.optimize
+        return Options(backend, optimize, rules, self.debug_nans or inner.debug_nans)
 
 
 class Step(NamedTuple):
@@ -96,6 +101,8 @@ def compile_with(
 class Compiled:
     """A function that is traced and compiled once for each signature that it is called with."""
 
+    __qualname__: str
+
     def __init__(self, function: Function, steps: tuple[Step, ...], options: Options) -> None:
         functools.update_wrapper(self, function, updated=())
         self._function = function
@@ -114,22 +121,31 @@ class Compiled:
                     family.hits += 1
                     return result
             return self._call_slowly(args, kwargs)
+        except RecursionError as error:
+            raise LimitError(
+                "calls or arguments nest too deeply; write a recursion whose depth depends on "
+                "traced data as a loop, and pass no container that holds itself"
+            ) from error
         except Exception as error:
             add_users_line(error)
             raise
 
     def lower(self, /, *args: Any, **kwargs: Any) -> Lowered:
         """The compilation for these arguments: its source, graph and report."""
+        return self._lower(args, kwargs, bound=0)
+
+    def _lower(self, args: tuple[Any, ...], kwargs: dict[str, Any], bound: int) -> Lowered:
         from gradsmith.lowered import Lowered
 
         leaves, structure = flatten_tree((args, kwargs))
         if any(isinstance(leaf, Tensor) for leaf in leaves):
             raise TraceError("lower() takes example arrays, not symbolic tensors")
-        values = [plain(leaf) for leaf in leaves]
-        variant, captured = self._variant(
-            Signature(structure, tuple(map(describe, values))), values
-        )
-        return Lowered(variant.program, captured)
+        values = plain(leaves)
+        signature = Signature(structure, tuple(map(describe, values)))
+        variant, captured = self._variant(signature, values)
+        pairs = zip(flatten_tree(args[:bound])[0], variant.signature.leaves, strict=False)
+        constants = [value for value, leaf in pairs if isinstance(leaf, Traced)]
+        return Lowered(variant.program, [*constants, *captured], bound)
 
     def cache_info(self) -> CacheInfo:
         """Calls that found a compilation (`hits`) and compilations made (`misses`)."""
@@ -140,7 +156,24 @@ class Compiled:
         self._family.clear()
 
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
-        return self if instance is None else types.MethodType(self, instance)
+        return self if instance is None else _Method(self, instance)
+
+    def __reduce__(self) -> Any:
+        from gradsmith.pickling import reduce_to_payload
+
+        return self.__qualname__ if self._is_importable() else reduce_to_payload(self)
+
+    def __copy__(self, memo: Any = None) -> Compiled:
+        return self
+
+    __deepcopy__ = __copy__
+
+    def _is_importable(self) -> bool:
+        """Whether this very wrapper stands in a module under the name of its function."""
+        found = sys.modules.get(self.__module__) if self.__module__ != "__main__" else None
+        for name in getattr(self, "__qualname__", "<>").split("."):
+            found = getattr(found, name, None)
+        return found is self
 
     def __repr__(self) -> str:
         text = getattr(self, "__qualname__", type(self._function).__name__)
@@ -178,13 +211,13 @@ class Compiled:
         leaves, structure = flatten_tree((args, kwargs))
         if any(isinstance(leaf, Tensor) for leaf in leaves):
             return self._inline(args, kwargs)
-        values = [plain(leaf) for leaf in leaves]
+        values = plain(leaves)
         variant, _ = self._variant(Signature(structure, tuple(map(describe, values))), values)
         result = variant.entry(self._function, *structure.build(values))
         if result is MISS:
             raise TraceError(_UNSTEADY)
         traces = variant.program.traces
-        traced = [i for i, x in enumerate(variant.signature.leaves) if hasattr(x, "form")]
+        traced = [i for i, x in enumerate(variant.signature.leaves) if isinstance(x, Traced)]
         for i in (traced[k] for k in traces.written if k < len(traced)):
             if values[i].dtype != leaves[i].dtype:  # the write went to a byte-swapped copy
                 np.copyto(leaves[i], values[i])
@@ -217,7 +250,7 @@ class Compiled:
         for variant in self._family.variants:
             known = variant.signature
             if known.structure == signature.structure:
-                traced = [i for i in ints if hasattr(known.leaves[i], "form")]
+                traced = [i for i in ints if isinstance(known.leaves[i], Traced)]
                 if known == signature.with_traced_ints(traced):
                     captured = _captured(variant, subject)
                     if captured is not None:
@@ -229,6 +262,8 @@ class Compiled:
         while changing:
             try:
                 return self._compile_as(signature.with_traced_ints(changing), values)
+            except LimitError:
+                raise
             except Exception:  # some use needs a real int: find out which
                 self._family.static_ints.add(self._culprit(signature, values, changing))
                 changing = self._family.changing_ints(signature)
@@ -253,13 +288,15 @@ class Compiled:
         return trace_call(self._function, self._traceable(), signature, values, skip)
 
     def _compile_as(self, signature: Signature, values: list[Any]) -> Variant:
-        with self._session() as session:
+        name = getattr(self, "__name__", "function")
+        name = "_".join([*[step.name for step in reversed(self._steps)], name.strip("<>")])
+        with self._session() as session, progress.shown(name, session.current_stage):
             with session.stage("trace"):
                 traces = self._trace(signature, values)
-            name = getattr(self, "__name__", "function")
-            name = "_".join([*[step.name for step in reversed(self._steps)], name.strip("<>")])
             backend = self._options.backend or traces.backend or "numpy"
             program = build_program(name, traces, session, backend, self._result_names(traces))
+        if self._options.debug_nans:
+            watch_for_nans(program)
         inputs = list(traces.inputs.values())
         captured = [node.type for node in inputs[len(inputs) - traces.captured :]]
         entry = make_entry(
@@ -268,25 +305,13 @@ class Compiled:
         return Variant(signature, program, entry)
 
     def _result_names(self, traces: Traces) -> list[str]:
-        """`value` and `grad_w` for gradients; `result` for anything else."""
         paths = traces.structure.paths()
-        step = self._steps[-1] if self._steps else None
-        if step is None or not step.name.endswith("grad"):
+        if not self._steps or not self._steps[-1].name.endswith("grad"):
             return [path_name("result", path) for path in paths]
-        argnums, *has_aux = step.parameters
-        where = (1,) if step.name == "value_and_grad" else (0,) if any(has_aux) else ()
-        positional = traces.parameters[: len(traces.signature.structure.children[0].children)]
-
-        def name(path: tuple[Any, ...]) -> str:
-            if path[: len(where)] != where:
-                return path_name("value" if where == (1,) else "aux", path[1:])
-            number, *rest = (
-                path[len(where) :] if isinstance(argnums, tuple) else (0, *path[len(where) :])
-            )
-            numbers: Any = argnums if isinstance(argnums, tuple) else (argnums,)
-            return path_name(f"grad_{positional[numbers[number]]}", rest)
-
-        return list(map(name, paths))
+        argnums, *has_aux = self._steps[-1].parameters
+        where = (1,) if self._steps[-1].name == "value_and_grad" else (0,) if any(has_aux) else ()
+        count = len(traces.signature.structure.children[0].children)
+        return [gradient_name(path, where, argnums, traces.parameters[:count]) for path in paths]
 
     def _warn(self, old: Signature, new: Signature) -> None:
         if old.structure != new.structure:
@@ -315,3 +340,17 @@ _UNSTEADY = (
 def _captured(variant: Variant, subject: Any) -> Sequence[Any] | None:
     reader = variant.program.traces.reader
     return reader(subject) if reader else ()
+
+
+class _Method(functools.partial[Any]):
+    """A compiled function bound to an instance."""
+
+    func: Compiled
+
+    def lower(self, /, *args: Any, **kwargs: Any) -> Lowered:
+        return self.func._lower((*self.args, *args), kwargs, bound=1)
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in ("cache_info", "cache_clear", "__name__", "__qualname__"):
+            raise AttributeError(name)
+        return getattr(self.func, name)

@@ -47,9 +47,11 @@ class EGraph:
         origins: dict[int, Location | None] = {}
         for node, number in self.class_of.items():
             origins[number] = origins.get(number) or node.origin
-        for number in reversed(order):  # what a rule made comes from the line that it serves
-            for child in chosen[number].children:
-                origins[child] = origins.get(child) or origins.get(number)
+        unplaced = {number for number in order if not origins.get(number)}
+        for number in reversed(order):  # what a rule made comes from the first line that it serves
+            for child in unplaced.intersection(chosen[number].children):
+                if type(origins.get(child)) is not Location:
+                    origins[child] = origins.get(number) or origins.get(child)
         built: dict[int, Node] = {}
         has_sizes = any(node.symbol is not None for node in self.class_of)
         for number, (signature, children) in chosen.items():

@@ -199,17 +199,28 @@ class Selection:
                 self.level[number] = max([self.level[child] for child in children], default=0)
         return live, set(usable)
 
-    def _best_switch(self, number: int, usable: set[int], *, must_change: bool = False) -> bool:
+    def _switches(self, number: int, usable: set[int]) -> list[tuple[int, int]]:
+        """The other e-nodes of a class, each after the change in cost that it would bring."""
         problem, current, before = self.problem, self.choice[number], self.cost
         options = []
         for enode in problem.members[number]:
             if enode != current and usable.issuperset(problem.children[enode]):
                 self._switch(number, enode)
-                if must_change or self.cost < before:
-                    options.append((self.cost, enode))
+                options.append((self.cost - before, enode))
                 self._switch(number, current)
-        for _, enode in sorted(options):
-            if self._fits_below(number, enode):
+        return sorted(options)
+
+    def alternatives(self) -> dict[int, list[tuple[int, int]]]:
+        """For each class in use, the switches that would leave no cycle."""
+        live, usable = self._settle_unused(live_is_free=False)
+        return {
+            number: [s for s in self._switches(number, usable) if self._fits_below(number, s[1])]
+            for number in live
+        }
+
+    def _best_switch(self, number: int, usable: set[int], *, must_change: bool = False) -> bool:
+        for change, enode in self._switches(number, usable):
+            if (must_change or change < 0) and self._fits_below(number, enode):
                 self._switch(number, enode)
                 return True
         return False

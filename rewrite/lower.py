@@ -10,7 +10,7 @@ from collections.abc import Collection, Sequence
 import gradsmith.rewrite.rules  # noqa: F401  (declares the built-in rules)
 from gradsmith.rewrite.engine import saturate
 from gradsmith.rewrite.exact import solve_exactly
-from gradsmith.rewrite.extract import Cost, Problem, UnextractableError, improve
+from gradsmith.rewrite.extract import Cost, Problem, Selection, UnextractableError, improve
 from gradsmith.rewrite.flow.hoist import hoist
 from gradsmith.rewrite.flow.prune import prune
 from gradsmith.rewrite.flow.sums import add_in_place
@@ -40,10 +40,12 @@ _ASSUMED_TRIPS = 10  # for the cost of a loop whose trips are not known
 
 @dataclasses.dataclass
 class Lowering:
+    given: list[Node]
     outputs: list[Node]
     cost: float  # modelled nanoseconds
     cost_before: float  # as written, with composites decomposed
     optimal: bool  # a solver proved each graph and body the cheapest in its e-graph
+    selections: list[Selection]  # what was extracted from each e-graph, if that was asked for
 
 
 def is_composite(op: Op) -> bool:
@@ -109,7 +111,9 @@ class _Costs:
 
 
 class _Optimiser:
-    def __init__(self, costs: _Costs) -> None:
+    def __init__(self, costs: _Costs, keep_egraphs: bool) -> None:
+        self.selections: list[Selection] = []
+        self.keep_egraphs = keep_egraphs
         self.session = current_session()
         self.costs = costs
         self.optimal = self.session.optimize == "optimal"
@@ -137,14 +141,15 @@ class _Optimiser:
             if self.session.optimize == "optimal":
                 best, proved = solve_exactly(problem, best)
                 self.optimal &= proved
+            self.selections += [best] * self.keep_egraphs
             return egraph.build(problem.enodes_of(best.choice))
 
 
-def lower(outputs: Sequence[Node], cost: Cost) -> Lowering:
+def lower(given: Sequence[Node], cost: Cost, *, keep_egraphs: bool = False) -> Lowering:
     """The graph to generate code from, under the session's options."""
     with current_session() as session, session.stage("lower"):
         costs, optimising = _Costs(cost), session.optimize != "none"
-        outputs = erase(outputs)
+        outputs = erase(given)
         has_bodies = any(map(bodies_of, topological_order(outputs)))
         if optimising and not session.stabilised:
             with session.stage("stabilise"):
@@ -155,7 +160,8 @@ def lower(outputs: Sequence[Node], cost: Cost) -> Lowering:
         before = costs.of_graph(outputs)
         if has_bodies and optimising:
             outputs = prune(hoist(outputs))
-        optimiser = _Optimiser(costs)
+        optimiser = _Optimiser(costs, keep_egraphs)
         outputs = optimiser.run(outputs)
         outputs = prune(outputs) if has_bodies else transform(outputs, fold)
-        return Lowering(outputs, costs.of_graph(outputs), before, optimiser.optimal)
+        after = costs.of_graph(outputs)
+        return Lowering([*given], outputs, after, before, optimiser.optimal, optimiser.selections)

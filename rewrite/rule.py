@@ -88,6 +88,11 @@ class Rule:
     def __repr__(self) -> str:
         return f"<{self.kind} rule {self.name}>"
 
+    def _repr_latex_(self) -> str:
+        from gradsmith.rewrite.notation import rule_latex
+
+        return rule_latex(self)
+
     def _fitted(self, value: Any, kind: Type, what: str) -> Node:
         """A result of the rule's function, with the type that it must have."""
         if isinstance(value, Tensor) and value._type == kind:

@@ -50,6 +50,9 @@ class Session:
             self._memo[key] = compute()
         return self._memo[key]
 
+    def current_stage(self) -> str:
+        return " > ".join(self._stages[:1] + self._stages[1:][-1:]) or "finishing"
+
     @contextlib.contextmanager
     def stage(self, name: str) -> Iterator[None]:
         """Count the time inside towards this stage, and not towards the one around it."""

@@ -13,7 +13,7 @@ from gradsmith.rewrite.folding import is_known_zero
 from gradsmith.rewrite.rule import Rule, on_holes
 from gradsmith.rewrite.templates import Request, traced_vjp
 from gradsmith.symbolic.dims import definers_in
-from gradsmith.symbolic.errors import Location, MissingGradientError
+from gradsmith.symbolic.errors import BackwardLocation, Location, MissingGradientError
 from gradsmith.symbolic.graph import Body, topological_order
 from gradsmith.symbolic.leaves import constant_node, known_zeros, new_variable
 from gradsmith.symbolic.node import Node, Op
@@ -92,10 +92,14 @@ def _pull_through(
     for position, traced in enumerate(traced_vjp(signature, request)):
         if traced is not None:
             term = vjp.node(*operands, of=signature, operand=position, request=request)
-            term.origin = node.origin
+            term.origin = _backward(node)
             cotangent = None if is_known_zero(traced) else Cotangent(term, masked)
             sent.append((node.operands[position], cotangent))
     return sent
+
+
+def _backward(node: Node) -> Location | None:
+    return node.origin and BackwardLocation(*node.origin)
 
 
 def _missing_rule(op: Op, origin: Location | None) -> MissingGradientError:
@@ -115,6 +119,8 @@ def _total(terms: Sequence[Cotangent], node: Node) -> Cotangent:
         total = _sum_of_tapes(nodes, trips=get.node(node, item=0))
     else:
         total = functools.reduce(accumulate.node, nodes)
+    if nodes[1:]:
+        total.origin = nodes[-1].origin
     return Cotangent(total, all(term.masked for term in terms))
 
 

@@ -136,11 +136,14 @@ class _Masking:
         return node
 
 
-def vjp_of(node: Node, cotangents: Sequence[Node], masked: bool = False) -> list[Node | None]:
+def vjp_of(
+    node: Node, cotangents: Sequence[Node], masked: bool = False, rule: VjpRule | None = None
+) -> list[Node | None]:
     """What the VJP rule of `node` gives for each operand, without the engine: for the verifier."""
     wanted = tuple(carries_gradient(operand.type) for operand in node.operands)
     given = tuple(g is not None and g.op is not known_zeros for g in cotangents)
     request = Request(wanted, given, tuple(masked and flag for flag in given))
     actual = [*node.operands, node, *[g for g, flag in zip(cotangents, given, strict=True) if flag]]
     filling = {hole(i, value.type): value for i, value in enumerate(actual)}
-    return [x and substitute([x], filling)[0] for x in traced_vjp(on_holes(node), request)]
+    traced = _trace_vjp(rule or node.op.vjp_rule, on_holes(node), request)
+    return [x and substitute([x], filling)[0] for x in traced]

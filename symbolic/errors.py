@@ -17,6 +17,15 @@ class Location(NamedTuple):
         return f"{self.file}:{self.line}"
 
 
+class BackwardLocation(Location):
+    """The origin of code that computes the gradient of a line."""
+
+    __slots__ = ()
+
+    def __str__(self) -> str:
+        return f"the gradient of {self.file}:{self.line}"
+
+
 def user_location() -> Location | None:
     """The innermost line on the stack that belongs to the user."""
     frame: FrameType | None = sys._getframe(1)

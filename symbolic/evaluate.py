@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from gradsmith.symbolic.dims import map_expressions
@@ -18,11 +18,13 @@ def evaluate(
     sizes: Mapping[Any, int] | None = None,
     *,
     by_reference: bool = False,
+    watch: Callable[[Node, Sequence[Any], Any], None] | None = None,
 ) -> list[Any]:
     """The values of `outputs`, given those of the inputs and of the named sizes.
 
     Results may be views of the inputs. `by_reference` computes a composite by its reference
-    function where it has one, so that the result does not depend on its rules.
+    function where it has one, so that the result does not depend on its rules. `watch` is shown
+    each node with its operands' values and its own.
     """
     values = dict(inputs or {})
 
@@ -36,6 +38,7 @@ def evaluate(
             dict(zip(body.parameters, arguments, strict=True)),
             sizes,
             by_reference=by_reference,
+            watch=watch,
         )
 
     for node in topological_order(outputs, stop=values):
@@ -56,5 +59,7 @@ def evaluate(
             raise TraceError(f"{node.op.name} has no value here: it is an input or has no kernel")
         if isinstance(node.type, TensorType) and getattr(value, "dtype", None) != node.type.dtype:
             value = node.type.dtype.type(value)
+        if watch:
+            watch(node, operands, value)
         values[node] = value
     return [values[node] for node in outputs]

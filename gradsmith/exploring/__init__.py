@@ -1,0 +1,1 @@
+"""Looking inside a compilation: its report, its e-graphs, its progress, and where a NaN began."""
