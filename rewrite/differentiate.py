@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 import gradsmith.rewrite.rules  # noqa: F401  (declares the built-in rules)
 from gradsmith.rewrite.session import current_session
+from gradsmith.rewrite.spectral import with_matrix_functions
 from gradsmith.rewrite.stages import stabilise, with_vjp_rules
 from gradsmith.rewrite.sweep import Cotangent, apply_vjp_rules, sweep
 from gradsmith.symbolic.graph import topological_order, transform
@@ -49,7 +50,7 @@ def backpropagate(
                 return node
             return boundary.node(node, number=named[key], stops=key in stopped)
 
-        values = transform([*targets, *also], fence)
+        values = with_matrix_functions(transform([*targets, *also], fence))
         if session.optimize != "none":
             with session.stage("stabilise"):
                 values = stabilise(values)

@@ -17,7 +17,7 @@ from gradsmith.symbolic.leaves import constant
 from gradsmith.symbolic.node import Node
 from gradsmith.symbolic.ops.elementwise import Elementwise
 
-_DIGITS = 400  # enough to tell 1 + exp(-800) from 1
+_DIGITS = 1000  # enough for a formula to cancel the fifth power of 1e-170
 _FAILURES = (ArithmeticError, ValueError, TypeError, mpmath.libmp.NoConvergence)
 # Ops whose kernels only add, multiply, compare and move numbers, so they work on objects.
 _GENERIC = (

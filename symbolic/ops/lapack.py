@@ -7,35 +7,39 @@ from typing import Any
 import numpy as np
 
 
-def lapack(name: str, *arrays: Any, **options: Any) -> Any:
-    """Call SciPy's LAPACK, on one thread unless the problem is large.
+def on_one_thread(work: int, function: Any, *args: Any, **kwargs: Any) -> Any:
+    """Call a function that uses SciPy's BLAS, on one thread unless it has much work.
 
     NumPy's and SciPy's wheels each bring an OpenBLAS whose idle threads spin, so a threaded call
     to one soon after a call to the other waits milliseconds for a core.
     """
+    if not 2_000 < work < 10**9:
+        return function(*args, **kwargs)
     import ctypes
 
     import scipy.linalg
 
-    routine = scipy.linalg.get_lapack_funcs(name, dtype=arrays[0].dtype)
-    work = len(arrays[0]) * arrays[0].size + len(arrays[0]) * arrays[-1].size
-    if not 2_000 < work < 10**9:
-        return routine(*arrays, **options)
+    kept = vars(on_one_thread)
     try:
-        if not vars(lapack):
-            library = ctypes.CDLL(scipy.linalg.cython_lapack.__file__)
-            vars(lapack)["library"] = library
-        set_threads = vars(lapack)["library"].scipy_openblas_set_num_threads
-        threads = vars(lapack)["library"].scipy_openblas_get_num_threads()
+        blas = kept.get("blas") or ctypes.CDLL(scipy.linalg.cython_lapack.__file__)
+        threads = kept.setdefault("blas", blas).scipy_openblas_get_num_threads()
     except (AttributeError, OSError):  # another BLAS, which NumPy then shares
         threads = 1
     if threads == 1:
-        return routine(*arrays, **options)
-    set_threads(1)
+        return function(*args, **kwargs)
+    blas.scipy_openblas_set_num_threads(1)
     try:
-        return routine(*arrays, **options)
+        return function(*args, **kwargs)
     finally:
-        set_threads(threads)
+        blas.scipy_openblas_set_num_threads(threads)
+
+
+def lapack(name: str, *arrays: Any, **options: Any) -> Any:
+    import scipy.linalg.lapack
+
+    prefix = {"f": "s", "d": "d", "F": "c", "D": "z"}[arrays[0].dtype.char]
+    work = len(arrays[0]) * (arrays[0].size + arrays[-1].size)
+    return on_one_thread(work, getattr(scipy.linalg.lapack, prefix + name), *arrays, **options)
 
 
 def each_matrix(function: Any, results: Any, a: Any, *others: Any, **options: Any) -> Any:

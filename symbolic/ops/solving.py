@@ -12,9 +12,10 @@ import numpy as np
 
 from gradsmith.symbolic.node import Op
 from gradsmith.symbolic.ops import lapack
-from gradsmith.symbolic.ops.elementwise import Elementwise
-from gradsmith.symbolic.ops.shape import permute
-from gradsmith.symbolic.tensor import Tensor
+from gradsmith.symbolic.ops.elementwise import Elementwise, conjugate, where
+from gradsmith.symbolic.ops.shape import permute, zero_cotangent
+from gradsmith.symbolic.registry import SPELLINGS
+from gradsmith.symbolic.tensor import Tensor, as_tensor
 from gradsmith.symbolic.types import TensorType, TupleType
 
 
@@ -35,6 +36,29 @@ def flipped(x: Tensor) -> Tensor:
     return permute(x, (*range(x.ndim - 2), x.ndim - 1, x.ndim - 2))
 
 
+def conjugated(x: Tensor) -> Tensor:
+    return conjugate(x) if x.dtype.kind == "c" else x
+
+
+def adjoint(x: Tensor) -> Tensor:
+    return flipped(conjugated(x))
+
+
+def identity_like(x: Tensor, dtype: Any = None) -> Tensor:
+    """One identity matrix, as wide as the last axis of `x`."""
+    return as_tensor(SPELLINGS["numpy.eye"](x._type.shape[-1], dtype=dtype or x.dtype))
+
+
+def in_triangle(x: Tensor, *, lower: bool, strict: bool = False) -> Tensor:
+    """Which elements of a square matrix lie in one triangle; `strict` leaves out the diagonal."""
+    mask = as_tensor(SPELLINGS["numpy.tri"](x._type.shape[-1], k=-strict, dtype=bool))
+    return mask if lower else flipped(mask)
+
+
+def triangle(x: Tensor, *, lower: bool, strict: bool = False) -> Tensor:
+    return where(in_triangle(x, lower=lower, strict=strict), x, zero_cotangent(x._type))
+
+
 def _one_each(a: TensorType) -> TensorType:
     return a.with_shape(a.shape[:-2])
 
@@ -43,7 +67,7 @@ def _sign_and_log(a: TensorType, *_: TensorType) -> TupleType:
     return TupleType((_one_each(a), real_type(_one_each(a))))
 
 
-def _factors(a: TensorType, **_: Any) -> TupleType:
+def factor_types(a: TensorType, **_: Any) -> TupleType:
     return TupleType((a, TensorType(a.shape[:-1], np.dtype(np.int32))))
 
 
@@ -63,7 +87,7 @@ class Lowered(Op):
         super().__init__(name, infer, kernel or getattr(lapack, name))
 
 
-factorise = Lowered("factorise", _factors)
+factorise = Lowered("factorise", factor_types)
 unless_singular = Lowered("unless_singular", like_first)
 factored_solve = Lowered("factored_solve", like_last)
 factored_inverse = Lowered("factored_inverse", like_first)

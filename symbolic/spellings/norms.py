@@ -46,7 +46,8 @@ def _vector_norm(x: Tensor, order: Any, axes: Axes) -> Tensor:
     if order in (0, 1):
         return reduce_sum.over(sizes if order else cast_to(sizes != 0, sizes.dtype), axes)
     total = reduce_sum.over(sizes ** float(order), axes)
-    return ew.where(ew.equal(total, 0) & (order > 0), 0, total ** (1 / float(order)))
+    vanishes = ew.equal(total, 0) & (order > 0)
+    return ew.where(vanishes, 0, ew.where(vanishes, 1, total) ** (1 / float(order)))
 
 
 def _matrix_norm(x: Tensor, order: Any, axes: Axes) -> Tensor:

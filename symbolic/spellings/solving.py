@@ -51,9 +51,14 @@ def matrices(a: Any, dtype: Any = None, *, square: bool = True) -> Tensor:
     return conform(a, (*shape[:-1], shape[-2])) if square else a
 
 
-def in_double(*arrays: Any) -> Tensor:
-    """The first array, as square matrices in the double precision that NumPy works in."""
-    return matrices(arrays[0], np.result_type(float_dtype(*arrays), float))
+def in_double(*arrays: Any, square: bool = True) -> Tensor:
+    """The first array, as matrices in the double precision that NumPy works in."""
+    return matrices(arrays[0], np.result_type(float_dtype(*arrays), float), square=square)
+
+
+def narrowed(x: Tensor, dtype: Any) -> Tensor:
+    """`x` at the precision of `dtype`, still real if it was."""
+    return cast_to(x, dtype if x.dtype.kind == "c" else np.finfo(dtype).dtype)
 
 
 def solved(solver: Callable[[Tensor, Tensor], Tensor], a: Tensor, b: Any) -> Tensor:
@@ -86,9 +91,7 @@ def inv(a: Any) -> Tensor:
 
 @spells("numpy.linalg.slogdet")
 def slogdet(a: Any) -> SlogdetResult:
-    sign, log = ops.slogdet(in_double(a))
-    dtype = float_dtype(a)
-    return SlogdetResult(cast_to(sign, dtype), cast_to(log, np.finfo(dtype).dtype))
+    return SlogdetResult(*[narrowed(x, float_dtype(a)) for x in ops.slogdet(in_double(a))])
 
 
 @spells("numpy.linalg.det")

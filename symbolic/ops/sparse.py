@@ -1,0 +1,34 @@
+"""The product of a sparse matrix, held as its three CSR arrays, with a dense array."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from gradsmith.symbolic.dims import Shape
+from gradsmith.symbolic.node import Op
+from gradsmith.symbolic.types import TensorType
+
+
+def _multiplied(*operands: TensorType, shape: Shape, transposed: bool) -> TensorType:
+    return operands[-1].with_shape((shape[transposed], *operands[-1].shape[1:]))
+
+
+def sparse_product(
+    data: Any, indices: Any, indptr: Any, x: Any, *, shape: Shape, transposed: bool
+) -> Any:
+    import scipy.sparse
+
+    if transposed:
+        return scipy.sparse.csc_array((data, indices, indptr), shape[::-1]) @ x
+    return scipy.sparse.csr_array((data, indices, indptr), shape) @ x
+
+
+def rows_of_entries(indices: Any, indptr: Any) -> Any:
+    return np.searchsorted(indptr, np.arange(len(indices)), "right") - 1
+
+
+# Takes (data, indices, indptr, x), where `x` is a vector or a matrix of the data's dtype.
+sparse_matmul = Op("sparse_matmul", _multiplied, sparse_product)
+entry_rows = Op("entry_rows", lambda indices, indptr: indices.with_dtype(np.int64), rows_of_entries)
