@@ -89,6 +89,12 @@ class _Shared:
 SHARED = _Shared()
 
 
+def forget_all() -> None:
+    with SHARED.lock:
+        for family in list(SHARED.families.values()):
+            family.clear()
+
+
 def family_for(key: Hashable) -> Family:
     with SHARED.lock:
         family = SHARED.families.get(key)

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from gradsmith.capture import code_key
+from gradsmith.frames import Labelled
 from gradsmith.signature import TRACED_INT, Leaf, Signature, Static, Traced
 from gradsmith.symbolic.errors import TraceError
 from gradsmith.symbolic.tensor import Form
@@ -64,6 +65,11 @@ class _Writer:
             self.miss_if(f"type({name}) is not {kind}", f"{name} != {value}")
         elif not isinstance(leaf, Traced):
             self.miss_if(f"{self.constant(code_key)}({name}) != {self.constant(leaf.key)}")
+        elif leaf.labels is not None:
+            kind, labels = self.constant(Labelled), self.constant(leaf.labels)
+            self.miss_if(f"type({name}) is not {kind}", f"{name}.labels != {labels}")
+            self.lines.append(f"{name} = {name}.array")
+            self.test(leaf._replace(labels=None), name)
         elif leaf.form is Form.ARRAY:
             dtype = self.constant(leaf.type.dtype)
             layout = f"{'not ' * leaf.row_major}{name}.flags.c_contiguous"

@@ -17,7 +17,7 @@ from gradsmith.program import Traces, build_program, result_leaf
 from gradsmith.signature import Signature, Traced
 from gradsmith.symbolic.dims import map_expressions, symbols_of
 from gradsmith.symbolic.errors import ShapeError, TraceError
-from gradsmith.symbolic.graph import Body, bodies_of, substitute, topological_order
+from gradsmith.symbolic.graph import Body, bodies_of, rebuild, substitute, topological_order
 from gradsmith.symbolic.leaves import dim_of, new_variable, numeric_array, variable
 from gradsmith.symbolic.node import Node, make_node
 from gradsmith.symbolic.ops.shape import cast_to, conform
@@ -49,16 +49,26 @@ class _Graph:
         nodes = [leaf for leaf in leaves if isinstance(leaf, Node)]
         nodes = substitute(nodes, dict(zip(inputs, self.inputs.values(), strict=True)))
         known = set(self.inputs.values())
+        # Without labels, so that a copy of this graph shares no tensor's identity with it.
+        moved: dict[Node, Node] = {}
         for node in topological_order(nodes):
+            moved[node] = rebuild(node, moved, label=0)
             if node.op is variable and node not in known:
                 raise TraceError(
                     f"the outputs need the tensor {node.attrs.name!r}; add it to the inputs"
                 )
-        remaining = iter(nodes)
+        remaining = (moved[node] for node in nodes)
         self.leaves = [next(remaining) if isinstance(x, Node) else x for x in leaves]
         self.__name__ = self.__qualname__ = "function"
         kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
         self.__signature__ = inspect.Signature([inspect.Parameter(n, kind) for n in self.inputs])
+
+    def __getstate__(self) -> Any:
+        # With its operands listed before each node, pickle need not recurse on the depth.
+        return topological_order(x for x in self.leaves if isinstance(x, Node)), vars(self)
+
+    def __setstate__(self, state: Any) -> None:
+        vars(self).update(state[1])
 
     def bind(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Sequence[Any]:
         if kwargs or len(args) != len(self.inputs):

@@ -7,7 +7,7 @@ import hashlib
 import linecache
 import weakref
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 from gradsmith.backends.routine import Line
 from gradsmith.program import Program
@@ -125,7 +125,7 @@ def load(program: Program) -> Callable[..., Any]:
 class _Listing:
     """Keeps a module's text in linecache, for tracebacks and debuggers, while its code lives."""
 
-    _alive: weakref.WeakValueDictionary[str, _Listing] = weakref.WeakValueDictionary()
+    _alive: ClassVar[weakref.WeakValueDictionary[str, _Listing]] = weakref.WeakValueDictionary()
 
     @classmethod
     def of(cls, file: str, text: str) -> _Listing:

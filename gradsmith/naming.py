@@ -46,6 +46,18 @@ def path_name(stem: str, path: Sequence[Any]) -> str:
     return "_".join([stem, *[str(key) if isinstance(key, str | int) else "item" for key in path]])
 
 
+def gradient_name(
+    path: tuple[Any, ...], where: tuple[int, ...], argnums: Any, parameters: Sequence[str]
+) -> str:
+    """A name such as `grad_w` for a leaf of a result that has its gradients at `where`."""
+    if path[: len(where)] != where:
+        return path_name("value" if where == (1,) else "aux", path[1:])
+    path = path[len(where) :]
+    if isinstance(argnums, tuple):
+        argnums, path = argnums[path[0]], path[1:]
+    return path_name(f"grad_{parameters[argnums]}", path)
+
+
 def positional_names(function: Any) -> list[str]:
     try:
         parameters = inspect.signature(function).parameters.values()

@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from gradsmith.capture import Recording
+from gradsmith.frames import labelled
 from gradsmith.naming import Namer, argument_names
 from gradsmith.signature import Opaque, Signature, Traced, is_static_value
 from gradsmith.symbolic.control import is_numeric
@@ -71,6 +72,8 @@ def trace_call(
                 if isinstance(leaf, Traced):
                     node = new_variable(name, leaf.type)
                     given[i] = inputs[name] = Tensor(node, leaf.form, row_major=leaf.row_major)
+                    if leaf.labels is not None:
+                        given[i] = labelled(given[i], leaf.labels)
             args, kwargs = signature.structure.build(given)
             with Recording(subject_of(function, signature, values)) as recording:
                 leaves, structure = flatten_tree(traceable(*args, **kwargs))

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import array
 import enum
-from collections.abc import Collection, Hashable
+from collections.abc import Collection, Hashable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from gradsmith.capture import code_key
+from gradsmith.frames import Labelled, Labels, is_pandas
+from gradsmith.symbolic.errors import TraceError
 from gradsmith.symbolic.leaves import numeric_array
 from gradsmith.symbolic.tensor import Form
 from gradsmith.symbolic.trees import Structure
@@ -23,10 +26,13 @@ class Traced(NamedTuple):
     type: TensorType
     form: Form
     row_major: bool = True
+    labels: Labels | None = None  # of a pandas object
 
     def __str__(self) -> str:
         if self.form is Form.PYTHON:
             return f"a Python {type(self.type.dtype.type().item()).__name__}"
+        if self.labels is not None:
+            return f"a pandas {self.type}"
         return f"{self.type}{'' if self.row_major else ' (not C-contiguous)'}"
 
 
@@ -85,18 +91,36 @@ def is_static_value(value: Any) -> bool:
     return isinstance(value, _STATIC)
 
 
-def plain(value: Any) -> Any:
-    """An array of numbers as a base-class array in native byte order; anything else unchanged."""
-    if isinstance(value, np.ndarray) and value.dtype.kind not in "US":
-        array = numeric_array(value)
-        return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))
-    return float(value) if isinstance(value, float) and not isinstance(value, np.generic) else value
+def plain(leaves: Sequence[Any]) -> list[Any]:
+    """A call's leaves, with each array as a base-class array in native byte order."""
+    indexes: list[Any] = []
+    return [Labelled(x, indexes) if is_pandas(x) else _plain(x) for x in leaves]
+
+
+def _plain(value: Any) -> Any:
+    kind = type(value)
+    if isinstance(value, np.generic):
+        return value.item() if value.dtype.kind in "US" else value
+    if isinstance(value, float):
+        return float(value)
+    if not hasattr(kind, "__array__") and kind not in (array.array, memoryview):
+        return value
+    if not isinstance(value, np.ndarray) or kind.__array_ufunc__ is not np.ndarray.__array_ufunc__:
+        is_dask = kind.__module__.startswith("dask")
+        raise TraceError(
+            f"an argument of type {kind.__module__}.{kind.__name__} cannot be traced; "
+            + ("use gs.data_parallel" if is_dask else "pass np.asarray() of it")
+        )
+    value = numeric_array(value)
+    return value if value.dtype.isnative else value.astype(value.dtype.newbyteorder("="))
 
 
 def describe(value: Any) -> Leaf:
     """What a compilation may assume about a leaf that has been through `plain`."""
     if type(value) in _WEAK:
         return _WEAK[type(value)]
+    if isinstance(value, Labelled):
+        return describe(value.array)._replace(labels=value.labels)  # type: ignore[call-arg]
     if isinstance(value, np.ndarray | np.generic) and value.dtype.kind in "biufc":
         form = Form.ARRAY if isinstance(value, np.ndarray) else Form.SCALAR
         row_major = value.ndim < 2 or value.flags.c_contiguous
