@@ -18,7 +18,9 @@ INTRODUCTION = """\
 
 `make supported` writes this page from the code. Each call is shown with the arguments that it
 takes on traced values, and gives NumPy's or SciPy's shape, dtype, aliasing and errors. A call that
-returns an array also takes `out=` as a keyword.
+returns an array also takes `out=` as a keyword, and a ufunc takes `where=` and `dtype=`. Python's
+operators and every kind of subscript work too, as do `@` with a constant `scipy.sparse` matrix
+and the frozen forms of the distributions.
 
 Any other call or argument raises a `gs.TraceError` that names it, and `gs.define_op` adds a new
 one. A call whose arguments are all constants needs no support: it runs as usual.
@@ -29,8 +31,8 @@ one. A call whose arguments are all constants needs no support: it runs as usual
   each keeps its own.
 - A NaN that a `nan*` reduction skips has the gradient 0.
 - `empty` and `empty_like` give zeros.
-- `apply_along_axis`, and `reduce` or `accumulate` of an uncommon ufunc such as `subtract`, are
-  traced once for each slice. The axis needs a fixed and modest length.
+- `apply_along_axis`, and `reduce` or `accumulate` of an uncommon ufunc such as `subtract`, run
+  as a loop over the slices. `gs.vmap` is much faster than the first.
 - `ravel`, `flatten` and `reshape` refuse the orders "K" and "A", which depend on memory layout.
 """
 
@@ -38,7 +40,9 @@ one. A call whose arguments are all constants needs no support: it runs as usual
 def shown(name, function, skipped=0):
     stars = {inspect.Parameter.VAR_POSITIONAL: "*", inspect.Parameter.VAR_KEYWORD: "**"}
     parameters = list(inspect.signature(function).parameters.values())[skipped:]
-    return f"{name}({', '.join(stars.get(p.kind, '') + p.name for p in parameters)})"
+    names = [stars.get(p.kind, "") + p.name for p in parameters]
+    passes_on = "*operands" in names or "**options" in names or names == ["*args", "**kwargs"]
+    return name if passes_on else f"{name}({', '.join(names)})"
 
 
 def section(title, entries):
@@ -68,7 +72,8 @@ def place(name):
 
 
 def page():
-    hidden = ("operator.", "scipy.sparse.matmul")  # these stand for operators
+    # These stand for operators, and for the methods of frozen distributions.
+    hidden = ("operator.", "scipy.sparse.", "scipy.stats._")
     placed = sorted(place(name) for name in registry.SPELLINGS if not name.startswith(hidden))
     sections = [
         section(title, [entry for _, entry in group])

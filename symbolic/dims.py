@@ -117,6 +117,14 @@ def exact_quotient(a: Dim, b: Dim) -> Dim:
     return canonical(sympy.floor(sympy.cancel(a / b)))
 
 
+@functools.lru_cache(256)
+def is_one_or_none(dim: Dim) -> bool:
+    """Whether `dim` looks like the length of `x[:1]`, which is 1 unless `x` is empty."""
+    if type(dim) is int or definers_in(dim):
+        return dim == 1
+    return all(dim.xreplace(dict.fromkeys(dim.free_symbols, n)) == 1 for n in (100, 10**9))
+
+
 def may_equal(a: Dim, b: Dim) -> bool:
     """False only where the two differ whatever their symbols hold."""
     difference = canonical(a - b)

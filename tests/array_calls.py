@@ -171,7 +171,7 @@ CALLS = {
         np.interp(x, np.sort(u), y[0]), np.interp(s, [0, 1, 2], m[0]), np.interp(u, [0], [s])
         np.interp(v, np.sort(u), k, left=s, right=2), np.interp(v, u, y[0], period=1.5)
         [np.convolve(a, b, mode) for a, b in [(v, u), (u, v)] for mode in ("full", "same", "valid")]
-        [np.correlate(*pair, mode) for pair in [(v, u), (u, v)] for mode in ("full", "same", "valid")]
+        [np.correlate(*ab, mode) for ab in [(v, u), (u, v)] for mode in ("full", "same", "valid")]
         [np.convolve(c.ravel(), v[1:], mode) for mode in ("full", "same", "valid")]
         np.correlate(x.ravel(), v + 1j * v[::-1]), np.convolve(k, [1, 2])
     """,

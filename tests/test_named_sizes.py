@@ -35,6 +35,7 @@ CALLS = {
         np.zeros_like(x) + x; np.full_like(v, 2) * v; np.select([v > 0], [v]); np.insert(v, 0, 1)
         np.diff(v); np.diff(x, 2, 0); np.trapezoid(v); np.trapezoid(x, v, axis=0); np.unwrap(4 * v)
         v[1:] - v[:-1]; v[::2]; v[-2:]; v[1:-1] * v[2:]; v[: v.shape[0] // 2]; v[::-2]
+        x - x[:1]; v[-1:] * x.T; x[:1] * x[-1:]; np.subtract.accumulate(x); np.hypot.reduce(v)
     """,
     "sizes as numbers": """
         v.shape[0] * v; v / (v.size + 1); 1.0 / (x.size + 1) * v; v * (v.size / 2); v.size**0.5 * v
@@ -46,6 +47,7 @@ CALLS = {
         np.pad(v, 2, "edge"); np.pad(v, 3, "reflect"); np.pad(x, 2, "wrap"); np.cov(x.T, ddof=0)
         np.convolve(v, [1, 2, 3]); np.convolve(v, [1, 2, 3, 4], "same"); np.convolve(v, v, "valid")
         np.correlate(v, [1, 2, 3, 4], "same"); np.correlate([1, 2, 3], v); np.histogram(v, 2)[0]
+        np.apply_along_axis(lambda row: row[1:] * row[0], 1, x * v[:, None])
     """,
     "at least three": """
         np.gradient(v); np.gradient(x, np.cumsum(v**2), axis=0, edge_order=2); np.partition(v, 2)

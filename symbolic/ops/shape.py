@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from gradsmith.symbolic.dims import Dim, Shape, canonical, may_equal, product
+from gradsmith.symbolic.dims import Dim, Shape, canonical, is_one_or_none, may_equal, product
 from gradsmith.symbolic.errors import ShapeError
 from gradsmith.symbolic.leaves import constant, constant_node, fill_value, filled_node, known_zeros
 from gradsmith.symbolic.node import Op
@@ -156,13 +156,13 @@ def common_dim(dims: Sequence[Dim]) -> Dim | None:
 
 
 def broadcast_shapes(*shapes: Shape) -> Shape:
-    """NumPy's broadcast of the shapes. A size not known while tracing never counts as 1."""
+    """NumPy's broadcast of the shapes. A named or run-time size never counts as 1."""
     if all(shape in (shapes[0], ()) for shape in shapes):
         return shapes[0]
     result = []
     for axis in range(-max(map(len, shapes)), 0):
         dims = [shape[axis] for shape in shapes if len(shape) >= -axis and shape[axis] != 1]
-        result.append(common_dim(dims or [1]))
+        result.append(common_dim([dim for dim in dims if not is_one_or_none(dim)] or dims or [1]))
     if None in result:
         listed = " ".join(map(str, shapes))
         raise ShapeError(f"operands could not be broadcast together with shapes {listed}")
@@ -177,6 +177,10 @@ def broadcast_to(x: Tensor, shape: Sequence[Dim]) -> Tensor:
     added = len(shape) - len(have)
     if added < 0 or not all(h == 1 or may_equal(h, s) for h, s in zip(have[::-1], shape[::-1])):  # noqa: B905
         raise ShapeError(f"cannot broadcast shape {have} to {shape}")
+    for axis, (dim, wanted) in enumerate(zip(have, shape[added:], strict=True)):
+        if dim not in (1, wanted) and is_one_or_none(dim):
+            copies = spread(x, [axis], (*have[:axis], wanted, *have[axis:]))
+            x = reshape_to(copies, have := replaced(have, axis, wanted))
     ones = [axis for axis, dim in enumerate(have) if dim == 1 and shape[axis + added] != 1]
     axes = [*range(added), *(axis + added for axis in ones)]
     return spread(conform(reshape_to(x, without(have, ones)), without(shape, axes)), axes, shape)

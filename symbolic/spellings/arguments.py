@@ -11,8 +11,8 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
-from gradsmith.symbolic.control import require
-from gradsmith.symbolic.dims import Dim
+from gradsmith.symbolic.control import repeat, require
+from gradsmith.symbolic.dims import Dim, dim_max
 from gradsmith.symbolic.errors import TraceError
 from gradsmith.symbolic.ops import control, elementwise
 from gradsmith.symbolic.ops.shape import cast_to, reshape_to
@@ -21,6 +21,7 @@ from gradsmith.symbolic.scope import current_scope
 from gradsmith.symbolic.tensor import Form, Tensor, as_tensor, snapshot
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+_LONGEST_UNROLLED = 8
 
 
 def as_array(value: Any) -> Tensor:
@@ -178,6 +179,15 @@ def checked(x: Tensor, holds: Any, error: type[Exception], message: str) -> Tens
         passed = control.check(True, holds, failure=control.Failure(error, message))
         return elementwise.where(passed, x, np.zeros((), x.dtype))
     return x
+
+
+def for_each(count: Dim, step: Callable[[Any], None]) -> None:
+    """Run `step(i)`, which writes into arrays, for each i below `count`; many make a loop."""
+    if type(count) is int and count <= _LONGEST_UNROLLED:
+        for i in range(count):
+            step(i)
+    else:
+        repeat(lambda i, _: (step(i), True), None, trips=as_tensor(dim_max(count, 0)))
 
 
 def positions(indices: Any) -> Tensor:

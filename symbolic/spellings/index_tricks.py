@@ -7,17 +7,18 @@ from typing import Any
 
 import numpy as np
 
+from gradsmith.symbolic.dims import product
 from gradsmith.symbolic.errors import ShapeError
-from gradsmith.symbolic.ops.shape import arange, cast_to, join, replaced, reshape_to
+from gradsmith.symbolic.ops.shape import arange, join, replaced, reshape_to, without
 from gradsmith.symbolic.spellings import creation
 from gradsmith.symbolic.spellings.arguments import (
     as_array,
     computes,
+    for_each,
     in_common,
     one_axis,
     positions,
     refuse_unless,
-    static,
     with_rank,
 )
 from gradsmith.symbolic.spellings.calculus import linspace
@@ -95,14 +96,18 @@ def c_(key: Any) -> Any:
 
 @computes("apply_along_axis", form=Form.ARRAY)
 def apply_along_axis(func1d: Any, axis: Any, arr: Tensor, *args: Any, **kwargs: Any) -> Any:
-    """`func1d` is traced once for each slice."""
     axis = one_axis(axis, arr.ndim)
-    rows: Any = np.moveaxis(arr, axis, -1)
-    outer = [static(dim, "apply_along_axis") for dim in rows._type.shape[:-1]]
+    outer = without(arr._type.shape, [axis])
     if 0 in outer:
         raise ShapeError("Cannot apply_along_axis when any iteration dimensions are 0")
-    results = [as_array(func1d(rows[i], *args, **kwargs)).copy() for i in np.ndindex(*outer)]
-    inner = results[0]._type.shape
-    stacked: Any = np.stack([cast_to(result, results[0].dtype) for result in results])
+    rows = np.moveaxis(arr, axis, -1).reshape(product(outer), arr._type.shape[axis])
+    first = as_array(func1d(rows[0], *args, **kwargs))
+    inner = first._type.shape
+    results = creation.full((product(outer), *inner), first)
+
+    def step(i: Any) -> None:
+        results[i + 1] = func1d(rows[i + 1], *args, **kwargs)
+
+    for_each(product(outer) - 1, step)
     added = range(-len(inner), 0)
-    return np.moveaxis(stacked.reshape((*outer, *inner)), added, range(axis, axis + len(inner)))
+    return np.moveaxis(results.reshape((*outer, *inner)), added, range(axis, axis + len(inner)))

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import functools
-import itertools
 from collections.abc import Callable
 from typing import Any
 
@@ -29,13 +27,13 @@ from gradsmith.symbolic.spellings.arguments import (
     as_array,
     checked,
     computes,
+    for_each,
     kept_shape,
     on_axis,
     one_axis,
     positions,
     refuse_unless,
     some_axes,
-    static,
 )
 from gradsmith.symbolic.spellings.reductions import reduced
 from gradsmith.symbolic.tensor import Tensor
@@ -80,10 +78,15 @@ def _operand(ufunc: Any, array: Tensor, dtype: Any) -> tuple[Any, Tensor]:
     return _ON_BOOLEANS.get(ufunc, ufunc) if dtype.kind == "b" else ufunc, cast_to(array, dtype)
 
 
-def _slices(ufunc: Any, x: Tensor, axis: int) -> list[Tensor]:
-    """For a ufunc that has no op of its own for this: it is applied slice by slice."""
-    length = static(x._type.shape[axis], f"a fold with {ufunc.__name__}")
-    return [x[on_axis(axis, i)] for i in range(length)]
+def _folded(ufunc: Any, x: Tensor, axis: int) -> Tensor:
+    """The accumulation of a ufunc that has no op for it, slice by slice."""
+    result = x.copy()
+
+    def step(i: Any) -> None:
+        result[on_axis(axis, i + 1)] = ufunc(result[on_axis(axis, i)], x[on_axis(axis, i + 1)])
+
+    for_each(x._type.shape[axis] - 1, step)
+    return result
 
 
 @_method
@@ -117,7 +120,7 @@ def reduce(
     if ufunc is np.logaddexp:
         result = logsumexp(x, axes=(x.ndim - 1,))
     else:
-        result = functools.reduce(ufunc, _slices(ufunc, x, x.ndim - 1))
+        result = _folded(ufunc, x, x.ndim - 1)[..., -1]
     return reshape_to(result, shape) if keepdims else result
 
 
@@ -128,8 +131,7 @@ def accumulate(ufunc: Any, array: Tensor, axis: Any = 0, dtype: Any = None) -> A
     ufunc = {np.logical_or: np.maximum, np.logical_and: np.minimum}.get(ufunc, ufunc)
     if ufunc in _ACCUMULATIONS:
         return _ACCUMULATIONS[ufunc](x, axis=axis)
-    slices = _slices(ufunc, x, axis)
-    return np.stack(list(itertools.accumulate(slices, ufunc)), axis) if slices else x
+    return _folded(ufunc, x, axis)
 
 
 @_method
