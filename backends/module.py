@@ -8,6 +8,7 @@ import keyword
 import re
 import sys
 import types
+import unicodedata
 from collections.abc import Callable, Hashable, Iterable
 from typing import Any
 
@@ -50,6 +51,7 @@ class Module:
 
     def fresh(self, hint: str, *, numbered: bool = False) -> str:
         """An identifier like `hint` that nothing else has."""
+        hint = unicodedata.normalize("NFKC", hint)  # as Python does to identifiers
         stem = hint if hint.isidentifier() else re.sub(r"\W|^(?=\d)|^$", "_", hint, flags=re.ASCII)
         name = None if numbered else stem
         while name is None or name in self._used or _is_pythons(name):

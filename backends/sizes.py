@@ -18,7 +18,7 @@ def print_dim(dim: Dim, symbol: Callable[[Any], str], module: Module) -> str:
 
     def atom(part: Any) -> str:
         text = whole(part)
-        return text if text.isidentifier() or text.isdigit() else f"({text})"
+        return text if part.is_Symbol or text.isdigit() else f"({text})"
 
     def whole(part: Any) -> str:
         if type(part) is int or part.is_Integer:
@@ -51,6 +51,18 @@ def print_dim(dim: Dim, symbol: Callable[[Any], str], module: Module) -> str:
     return whole(dim)
 
 
+def _escaped(dim: Dim) -> str:
+    """A size's name is any text of the user's, and goes into an f-string."""
+    return str(dim).replace("{", "{{").replace("}", "}}")
+
+
+def unbound_size(symbol: Any) -> ShapeError:
+    return ShapeError(
+        f"the size {symbol} cannot be read off the inputs' shapes; give some input an axis of "
+        "that length"
+    )
+
+
 def bind_sizes(inputs: Mapping[str, Node], module: Module) -> tuple[dict[Any, str], list[Line]]:
     """A local name for each named size, and the lines that read those off the inputs and check."""
     shapes = {
@@ -66,7 +78,7 @@ def bind_sizes(inputs: Mapping[str, Node], module: Module) -> tuple[dict[Any, st
         return print_dim(dim, {**definers, **names}.__getitem__, module)
 
     def refuse(name: str, condition: str, detail: str = "") -> None:
-        wanted = tuple_of(map(str, shapes[name]))
+        wanted = tuple_of(map(_escaped, shapes[name]))
         message = f"{name} must have shape {wanted}{detail}, not {{{name}.shape}}"
         lines.extend([f"if {condition}:", f"    raise ShapeError(f{message!r})"])
 
@@ -93,11 +105,8 @@ def bind_sizes(inputs: Mapping[str, Node], module: Module) -> tuple[dict[Any, st
         symbols = dict.fromkeys(s for dim in shape for s in symbols_of(dim) if s not in definers)
         for symbol in symbols:
             if symbol not in names:
-                raise ShapeError(
-                    f"the size {symbol} cannot be read off the inputs' shapes; give some input "
-                    "an axis of that length"
-                )
+                raise unbound_size(symbol)
         if any((name, axis) not in settled for axis in range(len(shape))):
-            known = ", ".join(f"{symbol} = {{{names[symbol]}}}" for symbol in symbols)
+            known = ", ".join(f"{_escaped(symbol)} = {{{names[symbol]}}}" for symbol in symbols)
             refuse(name, f"{name}.shape != {tuple_of(map(text, shape))}", f" with {known}")
     return names, [Line(line) for line in lines]

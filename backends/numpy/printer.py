@@ -1,0 +1,249 @@
+"""Steps as lines of source: names for values, and short expressions written where they are used."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from gradsmith.backends.module import Module
+from gradsmith.backends.numpy.precedence import ATOM, levels
+from gradsmith.backends.numpy.steps import MENTION, Block, Kind, Step, Value
+from gradsmith.backends.routine import Line
+from gradsmith.symbolic.errors import Location
+
+_WIDTH = 88  # expressions are written into a line only while it stays this short
+_FREED_EARLY = 1 << 20  # bytes
+_NAME = re.compile(r"\w+")
+
+
+class _Waiting(NamedTuple):
+    """An expression that is used once, and is held back in the hope of writing it there."""
+
+    text: str
+    level: int
+    origin: Location | None
+    is_glue: bool  # a view or conversion, which belongs to whichever line uses it
+
+
+def _text_of(step: Step) -> str:
+    """The form of the step that the memory plan chose."""
+    if step.into is not None and _has_memory(step.results[0]):
+        return step.into
+    return step.text
+
+
+def _has_memory(value: Value) -> bool:
+    return value.replaces is not None or (value.buffer is not None and not value.buffer.escapes)
+
+
+class Printer:
+    def __init__(self, module: Module, values: Sequence[Value], blocks: Sequence[Block]) -> None:
+        self.module = module
+        self.values = values
+        self.uses: Counter[Value] = Counter()
+        self.views: dict[tuple[int, str, tuple[int, ...]], Value] = {}  # of the workspace's slots
+        self.hints: dict[Value, str] = {}
+        self.lines: list[Line] = []
+        self.large: dict[str, None] = {}
+        self.indent = ""
+        self.stem = "t"
+        # The second kind reads memory that a later step may overwrite.
+        self.waiting: dict[Value, _Waiting] = {}
+        self.fragile: dict[Value, _Waiting] = {}
+        for block in blocks:
+            self._count(block)
+
+    def _count(self, block: Block) -> None:
+        self.uses.update(block.ends)
+        for step in block.steps:
+            texts = [body.header for body in step.bodies] or [_text_of(step)]
+            self.uses.update([self.values[int(n)] for t in texts for n in MENTION.findall(t)])
+            self.uses.update(step.takes * (step.kind is Kind.LOOP))
+            self.uses.update([x.replaces for x in step.results if x.replaces] * 2)
+            for body in step.bodies:
+                self._count(body)
+
+    def block(
+        self, block: Block, stem: str, results: Sequence[str] = ()
+    ) -> tuple[list[Line], list[str]]:
+        """The lines of an outermost block, and the names, like `results`, that hold its ends."""
+        self.lines, self.large, self.stem = [], {}, stem
+        for end, hint in zip(block.ends, results, strict=True):
+            while end.replaces is not None:
+                end = end.replaces
+            if end.block is block or end.block.repeats:
+                self.hints.setdefault(end, hint)
+        self._steps(block)
+        self._flush(self.fragile, self.waiting)
+        names = []
+        for end, hint in zip(block.ends, results, strict=True):
+            name = self._name(end)
+            if (
+                not re.fullmatch(rf"{re.escape(hint)}(_\d+)?", name)
+                or name in names
+                or end.block is not block
+            ):
+                name, source = self.module.fresh(hint), name
+                self._line(f"{name} = {source}", None)
+            names.append(name)
+        return self.lines, names
+
+    def _name(self, value: Value) -> str:
+        if value.name is None:
+            buffer = value.buffer
+            if value.replaces is not None:
+                value.name = self._name(value.replaces)
+            elif buffer is not None and buffer.slot is not None and buffer.first is value:
+                twin = self.views.setdefault((buffer.slot, value.dtype.str, value.shape), value)
+                value.name = twin.name or self.module.fresh("w", numbered=True)
+            elif value in self.hints:
+                value.name = self.module.fresh(self.hints[value])
+            else:
+                stem = "tape" if value.dtype is None and not value.bases else self.stem
+                value.name = self.module.fresh(stem, numbered=True)
+                if (
+                    value.shape
+                    and not self.indent
+                    and (value.nbytes or _FREED_EARLY) >= _FREED_EARLY
+                ):
+                    self.large[value.name] = None
+        return value.name
+
+    def _line(self, text: str, origin: Location | None) -> None:
+        self.lines += [Line(self.indent + line, origin) for line in text.split("\n") if line]
+
+    def _assign(self, value: Value, waiting: _Waiting) -> None:
+        self._line(f"{self._name(value)} = {waiting.text}", waiting.origin)
+
+    def _flush(self, *groups: dict[Value, _Waiting]) -> None:
+        for group in groups:
+            for value, waiting in group.items():
+                self._assign(value, waiting)
+            group.clear()
+
+    def _render(self, text: str, origin: Location | None) -> tuple[str, int, bool]:
+        """The text with its values filled in, how tightly it binds, and whether it is fragile."""
+        parts = MENTION.split(text)
+        level, needs = levels(tuple(parts[::2]))
+        room = _WIDTH - len(self.indent) - 8 - sum(map(len, parts))
+        is_fragile = False
+        for i, need in enumerate(needs):
+            value = self.values[int(parts[2 * i + 1])]
+            reads_memory = value in self.fragile
+            waiting = self.fragile.pop(value, None) or self.waiting.pop(value, None)
+            belongs = waiting and (
+                waiting.is_glue or origin is None or waiting.origin in (origin, None)
+            )
+            if waiting and belongs and len(waiting.text) <= room:
+                filled, binds = waiting.text, waiting.level
+                room -= len(filled)
+                is_fragile |= reads_memory
+            else:
+                if waiting:
+                    self._assign(value, waiting)
+                filled = self._name(value)
+                binds = ATOM - 2 * filled.startswith("-")
+            parts[2 * i + 1] = f"({filled})" if binds < need else filled
+            level = binds if parts[::2] == ["", ""] else level
+        return "".join(parts), level, is_fragile
+
+    def _steps(self, block: Block) -> None:
+        glue = set(block.shared.values())
+        for step in block.steps:
+            if step.bodies:
+                self._compound(step)
+            elif step.kind in (Kind.EXPRESSION, Kind.OWN) and not _has_memory(step.results[0]):
+                self._expression(step, step.results[0] in glue)
+            else:
+                text = self._render(_text_of(step), step.origin)[0]
+                self._flush(self.fragile, *[self.waiting] * (step.kind is Kind.CHECK))
+                self._line(text, step.origin)
+
+    def _expression(self, step: Step, is_glue: bool) -> None:
+        (result,) = step.results
+        text, level, is_fragile = self._render(step.text, step.origin)
+        waiting = _Waiting(text, level, step.origin, is_glue)
+        if self.uses[result] != 1 or result in self.hints:
+            self._assign(result, waiting)
+        elif is_fragile or (not result.bases and any(value.roots for value in step.reads)):
+            self.fragile[result] = waiting
+        else:
+            self.waiting[result] = waiting
+
+    def _move(
+        self, targets: Sequence[Value], sources: Sequence[Value], origin: Location | None
+    ) -> None:
+        """Assign all at once: line by line where no later source reads an earlier target."""
+        texts = [self._render(str(source), None)[0] for source in sources]
+        self._flush(self.fragile, self.waiting)
+        moves = [(self._name(x), text) for x, text in zip(targets, texts, strict=True)]
+        moves = [(name, text) for name, text in moves if name != text]
+        reads = [set(_NAME.findall(text)) - {name} for name, text in moves]
+        readers = Counter(name for names in reads for name in names)
+        blocked = []
+        for move, names in zip(moves, reads, strict=True):
+            if readers[move[0]]:
+                blocked.append(move)
+            else:
+                readers.subtract(names)
+                self._line(" = ".join(move), origin)
+        if blocked:
+            self._line(" = ".join(", ".join(side) for side in zip(*blocked, strict=True)), origin)
+
+    def _compound(self, step: Step) -> None:
+        is_loop = step.kind is Kind.LOOP
+        if is_loop:
+            self._move(step.bodies[0].parameters, step.takes, step.origin)
+        else:
+            for result, *ends in zip(
+                step.results, *[body.ends for body in step.bodies], strict=True
+            ):
+                result.replaces = _common_source(ends)
+        for body in step.bodies:
+            header = self._render(body.header, step.origin)[0]
+            self._flush(self.fragile, self.waiting)
+            self._line(header, step.origin)
+            start = len(self.lines)
+            self.indent += "    "
+            self._steps(body)
+            self._move(body.parameters if is_loop else step.results, body.ends, step.origin)
+            if len(self.lines) == start:
+                self._line("pass", step.origin)
+            self.indent = self.indent[:-4]
+            if (
+                header == "else:"
+                and self.lines[-1].text.strip() == "pass"
+                and len(self.lines) == start + 1
+            ):
+                del self.lines[-2:]
+
+    def with_early_frees(self, lines: Sequence[Line], kept: set[str]) -> list[Line]:
+        """The lines, with each large array that is not `kept` deleted after its last use."""
+        alive = set(self.large) - kept
+        if not alive:
+            return list(lines)
+        result: list[Line] = []
+        end, dead = len(lines), []
+        for i in reversed(range(len(lines))):
+            names = [name for name in dict.fromkeys(_NAME.findall(lines[i].text)) if name in alive]
+            alive.difference_update(names)
+            dead += names
+            if not lines[i].text.startswith((" ", "else:")):
+                if dead and (end < len(lines) - 1 or kept):
+                    result.append(Line(f"del {', '.join(dead)}"))
+                result += lines[i:end][::-1]
+                end, dead = i, []
+        return result[::-1]
+
+
+def _common_source(ends: Sequence[Value]) -> Value | None:
+    """The outer array that every arm updates in place, whose name the result can keep."""
+    sources = set()
+    for end in ends:
+        arm = end.block
+        while end.replaces is not None and (end.block is arm or end.block.parent is arm):
+            end = end.replaces
+        sources.add(None if end.block is arm or not end.shape else end)
+    return sources.pop() if len(sources) == 1 else None

@@ -1,0 +1,88 @@
+"""Helpers whose source is copied into the generated modules that need them."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from gradsmith.symbolic.errors import ShapeError
+from gradsmith.symbolic.ops.contraction import zero_wins_einsum
+
+
+def all_finite(x: Any) -> bool:
+    """A quick test, which huge finite numbers fail too."""
+    x = np.asarray(x).ravel("K")
+    return math.isfinite(np.vdot(x, x).real)
+
+
+def masked_multiply(g: Any, x: Any, out: Any = None) -> Any:
+    """g * x, where a zero of g wins over NaN and infinity."""
+    return np.multiply(g, x if all_finite(x) else np.where(g == 0, 0, x), out)
+
+
+def masked_multiply_both(g: Any, h: Any, out: Any = None) -> Any:
+    """g * h, where a zero of either wins over NaN and infinity."""
+    return masked_multiply(g if all_finite(g) else np.where(h == 0, 0, g), h, out)
+
+
+def masked_divide(g: Any, x: Any, out: Any = None) -> Any:
+    """g / x, where a zero of g wins over zero and NaN."""
+    is_safe = not x.size or x.min() > 0 or np.abs(x).min() > 0
+    return np.divide(g, x if is_safe else np.where(g == 0, 1, x), out)
+
+
+def masked_product(
+    product: Any, spec: str, a: Any, b: Any, masks: tuple[bool, bool], out: Any = None
+) -> Any:
+    """The contraction `spec`, where a zero of a masked operand wins over NaN and infinity."""
+    with np.errstate(invalid="ignore"):
+        result = product(a, b, out=out) if product else np.einsum(spec, a, b, out=out)
+        if all_finite(result):
+            return result
+        repaired = zero_wins_einsum(spec, a, b, masks).astype(result.dtype)
+    if out is None:
+        return repaired
+    out[...] = repaired
+    return out
+
+
+def keep_where(mask: Any, x: Any, out: Any = None) -> Any:
+    """np.where(mask, x, 0), as a product of bit patterns, which has no branch to mispredict."""
+    bits = f"i{x.itemsize}"
+    return np.multiply(x.view(bits), mask, None if out is None else out.view(bits)).view(x.dtype)
+
+
+def pick_in_rows(find: Any, x: Any) -> Any:
+    """The entry that `find` picks along the last axis; quicker than a reduction of short rows."""
+    positions = find(x, -1)
+    positions += np.arange(0, x.size, x.shape[-1]).reshape(positions.shape)
+    return x.take(positions)
+
+
+def scatter_add(target: Any, indices: tuple[Any, ...], values: Any) -> None:
+    """np.add.at on the leading axes, by way of its fast one-dimensional case."""
+    rows: Any = 0
+    for index, length in zip(indices, target.shape, strict=False):
+        if not (target.flags.c_contiguous and 0 <= index.min() <= index.max() < length):
+            return np.add.at(target, indices, values)
+        rows = rows * length + index
+    width = math.prod(target.shape[len(indices) :])
+    if width != 1:
+        rows = rows[..., None] * width + np.arange(width)
+    return np.add.at(target.reshape(-1), rows.ravel(), values.ravel())
+
+
+def checked_result(value: Any, shape: tuple[int, ...], dtype: Any, op: str) -> Any:
+    """A copy of what an op's function returned, which must have the declared shape."""
+    result = np.array(value, dtype, order="C")
+    if result.shape != shape:
+        raise ShapeError(f"{op} returned shape {result.shape}, but was declared to give {shape}")
+    return result[()]
+
+
+def aligned_bytes(size: int) -> Any:
+    """Memory that starts on a cache line, where vector instructions are fastest."""
+    raw = np.empty(size + 63, np.uint8)
+    return raw[-raw.ctypes.data % 64 :]
