@@ -164,6 +164,7 @@ CALLS = {
         np.gradient(v), np.gradient(x, s), np.gradient(k), np.gradient(x, s, np.cumsum(u**2))
         np.gradient(x, axis=1, edge_order=2), np.gradient(u, np.cumsum(k + 1), edge_order=2)
         np.trapezoid(x), np.trapezoid(x, u), np.trapezoid(x, y, axis=0), np.trapezoid(h, dx=0.5)
+        scipy.integrate.trapezoid(x, u), scipy.integrate.cumulative_trapezoid(x, u, initial=0)
         np.linspace(s, 2, 5), np.linspace(u, s, 3, False, True, axis=-1), np.linspace(0, s, 1)
         np.linspace(0, s, k[0] + 2), np.logspace(s, 1, 3, base=2), np.geomspace(s, 8, 4)
     """,

@@ -62,7 +62,11 @@ def check(rows, folder):
     path = folder / f"rows_{len(list(folder.iterdir()))}.py"
     functions = [source_of(number, row) for number, row in enumerate(rows)]
     names = ", ".join(f"row_{number}" for number in range(len(rows)))
-    path.write_text("\n".join(["import numpy as np", *functions, f"ROWS = ({names},)", PROGRAM]))
+    path.write_text(
+        "\n".join(
+            ["import numpy as np, scipy.integrate", *functions, f"ROWS = ({names},)", PROGRAM]
+        )
+    )
     weighted = runpy.run_path(str(path))["weighted"]
 
     (_, results), gradient = gs.value_and_grad(weighted, has_aux=True)(FLOATS, OTHERS)
@@ -106,7 +110,7 @@ def test_every_spelling_has_a_row():
 
     patterns = [
         *[
-            (rf"np{re.escape(name[5:])}\b", f)
+            (re.escape(name.replace("numpy.", "np.")) + r"\b", f)
             for name, f in registry.SPELLINGS.items()
             if name != "numpy.trapz"
         ],

@@ -84,6 +84,11 @@ def test_the_square_of_std_keeps_its_curvature_at_zero():
     np.testing.assert_allclose(got, [-2 / 3, 0, 2 / 3], atol=1e-15)
 
 
+def test_correlations_stay_within_one():
+    x = np.random.default_rng(0).normal(size=(40, 5))
+    assert np.abs(gs.jit(np.corrcoef)(x)).max() == 1
+
+
 def test_each_op_to_third_order():
     def function(x):
         running = np.maximum.accumulate(x) * np.logaddexp.accumulate(x) * np.cumsum(x)

@@ -55,7 +55,7 @@ def _converting(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _qualified(names: str) -> list[str]:
-    return [f"numpy.{name}" for name in names.split()]
+    return [name if name.startswith("scipy.") else f"numpy.{name}" for name in names.split()]
 
 
 def shows(names: str, method: str | None = None) -> Callable[[Function], Function]:
@@ -88,11 +88,12 @@ def computes(
 
 
 def _owned(result: Tensor, given: Sequence[Tensor], form: Form) -> Tensor:
+    row_major = result._row_major and all(x._row_major for x in given)
     shared = result._views or result._storage.links
     if shared or any(result._storage is x._storage for x in given):
         result = snapshot(result)
     result._form = Form.ARRAY if result.ndim else form
-    result._storage.row_major &= all(x._row_major for x in given)
+    result._storage.row_major = row_major
     return result
 
 
@@ -181,7 +182,7 @@ def checked(x: Tensor, holds: Any, error: type[Exception], message: str) -> Tens
     return x
 
 
-def for_each(count: Dim, step: Callable[[Any], None]) -> None:
+def for_each(count: Dim, step: Callable[[Any], object]) -> None:
     """Run `step(i)`, which writes into arrays, for each i below `count`; many make a loop."""
     if type(count) is int and count <= _LONGEST_UNROLLED:
         for i in range(count):

@@ -182,12 +182,26 @@ def gradient(f: Tensor, *varargs: Any, axis: Any = None, edge_order: int = 1) ->
     return slopes[0] if len(axes) == 1 else tuple(slopes)
 
 
-@computes("trapezoid trapz")
-def trapezoid(y: Tensor, x: Tensor | None = None, dx: Any = 1.0, axis: Any = -1) -> Tensor:
+def _trapezia(y: Tensor, x: Tensor | None, dx: Any, axis: Any) -> Tensor:
     which = one_axis(axis, y.ndim)
     if x is not None:
         dx = _on(which, y.ndim, diff(x)) if x.ndim == 1 else diff(x, axis=axis)
-    return (dx * (_part(y, which, 1, None) + _part(y, which, None, -1)) / 2.0).sum(axis)
+    return dx * (_part(y, which, 1, None) + _part(y, which, None, -1)) / 2.0
+
+
+@computes("trapezoid trapz scipy.integrate.trapezoid")
+def trapezoid(y: Tensor, x: Tensor | None = None, dx: Any = 1.0, axis: Any = -1) -> Tensor:
+    return _trapezia(y, x, dx, axis).sum(axis)
+
+
+@computes("scipy.integrate.cumulative_trapezoid")
+def cumulative_trapezoid(
+    y: Tensor, x: Tensor | None = None, dx: Any = 1.0, axis: Any = -1, initial: Any = None
+) -> Tensor:
+    if initial not in (None, 0):
+        raise ValueError("`initial` must be `None` or `0`.")
+    areas = _trapezia(y, x, dx, axis).cumsum(axis)
+    return areas if initial is None else sequences.padded(areas, one_axis(axis, y.ndim), 1, 0)
 
 
 @computes("unwrap")

@@ -71,7 +71,9 @@ def matmul(x1: Any, x2: Any, *, dtype: Any = None) -> Tensor:
         return SPELLINGS["scipy.sparse.matmul"](x1, x2)
     a, b = in_common([x1, x2], dtype, "same_kind")
     rows, columns = "i" * (a.ndim > 1), "k" * (b.ndim > 1)
-    return _batched("matmul", a, rows + "j", b, "j" + columns, rows + columns)
+    result = _batched("matmul", a, rows + "j", b, "j" + columns, rows + columns)
+    result._storage.row_major |= result.ndim == 2 and bool(rows and columns)
+    return result
 
 
 def _conjugated(x: Tensor) -> Any:
@@ -243,14 +245,19 @@ def einsum(
     only_moves = len(arrays) == 1 and len(out) == len(counts) > 0
     repeats_gone = functools.partial(_without_repeats, as_view=only_moves)
     terms = list(map(repeats_gone, arrays, spelled))
-    if len(terms) > 1:
-        return _contract_all(_unstretched(terms), out)
-    ((x, names),) = terms
-    summed = [axis for axis, name in enumerate(names) if name not in out]
-    order = [without(names, summed).index(name) for name in out]
+    x, names = terms[0]
     if only_moves:
-        return transposed(x, order)
-    return permute(reduce_sum.over(x, summed), order) if summed else snapshot(x, Form.SCALAR)
+        return transposed(x, [names.index(name) for name in out])
+    if terms[1:]:
+        result = _contract_all(_unstretched(terms), out)
+    else:
+        summed = [axis for axis, name in enumerate(names) if name not in out]
+        order = [without(names, summed).index(name) for name in out]
+        result = permute(reduce_sum.over(x, summed), order) if summed else snapshot(x, Form.SCALAR)
+    # NumPy lays the result out in the order of the operands' axes.
+    places = [[out.index(name) for name in names if name in out] for names in spelled]
+    result._storage.row_major &= all(place == sorted(place) for place in places)
+    return result
 
 
 def _unstretched(terms: list[Term]) -> list[Term]:

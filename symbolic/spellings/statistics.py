@@ -17,6 +17,7 @@ from gradsmith.symbolic.ops.shape import (
     inverse,
     permute,
     reshape_to,
+    stop_gradient,
 )
 from gradsmith.symbolic.ops.solving import norm_root
 from gradsmith.symbolic.spellings import reductions
@@ -214,9 +215,10 @@ def cov(
 
 @computes("corrcoef")
 def corrcoef(x: Tensor, y: Tensor | None = None, rowvar: bool = True, *, dtype: Any = None) -> Any:
-    """Rounding may leave an entry a hair beyond 1, which NumPy clips and a gradient cannot."""
     c = cov(x, y, rowvar, dtype=dtype)
     if not c.ndim:
         return c / c
     deviations = np.sqrt(np.diag(c).real)
-    return c / deviations[:, None] / deviations
+    r = c / deviations[:, None] / deviations
+    # NumPy clips what rounding puts beyond 1. That must not cut the derivatives.
+    return r if r.dtype.kind == "c" else r + stop_gradient(np.clip(r, -1, 1) - r)
