@@ -1,0 +1,45 @@
+"""The modelled time of each op, in nanoseconds, on the assumption that it fuses."""
+
+from __future__ import annotations
+
+from gradsmith.backends import numpy as numpy_backend
+from gradsmith.backends.numba.storing import cycles_of
+from gradsmith.backends.numba.support import (
+    COMBINERS,
+    CONTROL,
+    UPDATES,
+    domain_of,
+    is_generated,
+    is_native,
+    is_view,
+    name_of,
+    volume,
+)
+from gradsmith.symbolic.node import Node
+from gradsmith.symbolic.types import TensorType
+
+_CYCLE = 0.3
+_VECTOR_BYTES = 32
+_MEMORY = 2.0  # cycles to pass one vector through memory, which a call of NumPy forces
+_CALL = 1000.0  # to leave one kernel and enter another
+
+
+def cost(node: Node) -> float:
+    name = name_of(node)
+    if not node.operands or is_generated(node) or name in (*CONTROL, "get", "check"):
+        return 1.0
+    kinds = [x.type for x in (node, *node.operands) if isinstance(x.type, TensorType)]
+    if not is_native(node):
+        size = sum(volume(kind.shape) * kind.dtype.itemsize for kind in kinds)
+        return numpy_backend.cost(node) + _CALL + _CYCLE * _MEMORY * size / _VECTOR_BYTES
+    if is_view(node):
+        return 1.0
+    shape, cycles = domain_of(node)[0], cycles_of(node)
+    if name in UPDATES:
+        shape = node.operands[1].type.shape
+    if name in (*UPDATES, "index") and any(x.shape for x in kinds[2 + (name in UPDATES) :]):
+        cycles = 12.0  # one element at a time, each with its bounds check
+    width = max(4, *(kind.dtype.itemsize for kind in kinds)) / _VECTOR_BYTES
+    stored = volume(node.type.shape) if name in COMBINERS else 0
+    cycles += 0.25 * (name in COMBINERS)
+    return 2.0 + _CYCLE * (cycles + width * (cycles * volume(shape) + _MEMORY * stored))

@@ -1,0 +1,235 @@
+"""Replacing the parts of a graph that kernels compute by calls of those kernels."""
+
+from __future__ import annotations
+
+import functools
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+from gradsmith.backends.module import Module
+from gradsmith.backends.native import native
+from gradsmith.backends.numba.nests import Tiling
+from gradsmith.backends.numba.runtime.heap import new_heap
+from gradsmith.backends.numba.source import Scope, Source
+from gradsmith.backends.numba.step_writer import StepWriter
+from gradsmith.backends.numba.steps import Group, Plan, Step, nodes_of
+from gradsmith.backends.numba.support import (
+    CONTROL,
+    LOOPS,
+    consumed_by,
+    is_array,
+    is_generated,
+    is_native,
+    is_reduction,
+    is_update,
+    is_view,
+    largest_work,
+    name_of,
+    volume,
+)
+from gradsmith.backends.numba.terms import sizes_needed
+from gradsmith.symbolic.dims import Dim
+from gradsmith.symbolic.graph import (
+    Body,
+    map_bodies,
+    move_sizes,
+    rebuild,
+    topological_order,
+    users_of,
+)
+from gradsmith.symbolic.node import Node
+from gradsmith.symbolic.tensor import get
+from gradsmith.symbolic.types import INT, TapeType
+
+# With larger work in its body, a loop or branch is better left to Python, whose kernels use threads.
+_LARGEST_NATIVE_BODY = 400_000
+_LONGEST_KERNEL = 400  # terms; Numba's time grows faster than a function's length
+
+
+class Fuser:
+    """Rewrites graphs for one module. `left` counts the ops that NumPy or SciPy still compute."""
+
+    def __init__(self, module: Module, hints: dict[Node, str]) -> None:
+        self.module, self.hints = module, hints
+        self.left: Counter[str] = Counter()
+        self._bodies: dict[Body, Body] = {}
+
+    def fuse(self, outputs: Sequence[Node], *, in_body: bool = False) -> list[Node]:
+        return _Graph(self, outputs, in_body).rewritten()
+
+    def fuse_body(self, body: Body) -> Body:
+        if body not in self._bodies:
+            self._bodies[body] = body.with_outputs(self.fuse(body.outputs, in_body=True))
+        return self._bodies[body]
+
+
+def _is_outside(node: Node, outside: set[Node], in_body: bool) -> bool:
+    """Whether the Python code around the kernels has the node's value, or computes it."""
+    name = name_of(node)
+    if name == "get":
+        return node.operands[0] in outside
+    if name in ("variable", "parameter", "check", "require_shape") or not is_native(node):
+        return True
+    if node.is_constant and (is_reduction(node) or (name == "constant" and not is_generated(node))):
+        return True
+    # A kernel would copy an array that a Python loop carries, where NumPy updates it in place.
+    carried = [node.operands[i] for i in consumed_by(node) if node.operands[i] in outside]
+    if name in CONTROL:
+        work = largest_work(node)
+        copied = sum(volume(x.type.shape) for x in carried) if in_body else 0
+        return work > _LARGEST_NATIVE_BODY or copied > 16 * work + 4096
+    return in_body and bool(carried)
+
+
+def _outside_nodes(order: Sequence[Node], outputs: Sequence[Node], in_body: bool) -> set[Node]:
+    """Kernels and Python keep tapes differently, so all the loops on one tape go the same way."""
+    users = users_of(order)
+    outside: set[Node] = set()
+    while True:
+        for node in order:
+            if node not in outside and _is_outside(node, outside, in_body):
+                outside.add(node)
+        before = len(outside)
+        for tape in order:
+            if isinstance(tape.type, TapeType):
+                sharing = [tape, *tape.operands, *users[tape]]
+                if tape in outputs or not outside.isdisjoint(sharing):
+                    outside.update(sharing)
+        if len(outside) == before:
+            return outside
+
+
+class _Graph:
+    def __init__(self, fuser: Fuser, outputs: Sequence[Node], in_body: bool) -> None:
+        self.fuser, self.outputs = fuser, outputs
+        order = topological_order(outputs)
+        self.outside = _outside_nodes(order, outputs, in_body)
+        self.sizes = {x for node in order for x in sizes_needed(node)}
+        feeds = {node: self._sources(node.inputs) for node in order if node in self.outside}
+        wanted = self._sources([*outputs, *[x for node in outputs for x in sizes_needed(node)]])
+        self.plan = Plan(order, wanted, self.outside, feeds)
+        self.moved: dict[Node, Node] = {}
+
+    def _is_free(self, node: Node) -> bool:
+        """Whether Python can have the node's value at no cost, given its inputs."""
+        is_cheap = node.is_constant or is_view(node) or name_of(node) in ("constant", "size_value")
+        is_zeros = name_of(node) == "known_zeros"
+        return (is_cheap or is_zeros) and node not in self.sizes
+
+    def _sources(self, nodes: Iterable[Node]) -> list[Node]:
+        """What must be in memory for Python to have the nodes' values."""
+        found, pending = [], list(dict.fromkeys(nodes))
+        for node in pending:
+            if not self._is_free(node) or (node in self.outside and not node.is_constant):
+                found.append(node)
+            elif not node.is_constant:
+                pending += [x for x in node.inputs if x not in pending]
+        return found
+
+    def _in_python(self, nodes: Sequence[Node]) -> list[Node]:
+        for node in topological_order(nodes, stop=self.moved):
+            if node not in self.moved:
+                assert node in self.outside or self._is_free(node) or node.is_constant
+                self.moved[node] = rebuild(node, self.moved)
+        return [self.moved[node] for node in nodes]
+
+    def rewritten(self) -> list[Node]:
+        for steps, chunks in self._runs():
+            if isinstance(node := steps[0], Node) and node in self.outside:
+                self._leave(node)
+            else:
+                self._call_kernel(steps, chunks)
+        return self._in_python(self.outputs)
+
+    def _leave(self, node: Node) -> None:
+        (rebuilt,) = self._in_python([node])
+        if not getattr(node.attrs, "errstate", ()):  # only NumPy heeds an errstate
+            self.moved[node] = map_bodies(rebuilt, self.fuser.fuse_body)
+        if node.operands and not (node.is_constant or is_view(node)):
+            self.fuser.left[node.op.name] += name_of(node) not in ("get", "check")
+
+    def _runs(self) -> Iterator[tuple[list[Any], Dim]]:
+        """The steps, cut into kernels and single ops for Python, each with its number of chunks."""
+        run: list[Any] = []
+        held: set[Node] = set()
+        length = 0
+        for step in self.plan.steps:
+            nodes = nodes_of(step)
+            tiling = Tiling(self.plan, step) if isinstance(step, Group) else None
+            chunks = tiling.chunks if tiling else 1
+            is_alone = chunks != 1 or nodes[0] in self.outside
+            # The caller provides buffers, so it must know their sizes before the kernel runs.
+            needed = (x for node in nodes for x in self.plan.needs[node] if x in self.sizes)
+            is_full = length > _LONGEST_KERNEL or not held.isdisjoint(needed)
+            if run and (is_alone or (is_full and name_of(nodes[0]) != "get")):
+                yield run, 1
+                run, held, length = [], set(), 0
+            if is_alone:
+                yield [tiling or step], chunks
+            else:
+                run.append(tiling or step)
+                held.update(nodes)
+                length += sum(len(s.terms) for s in tiling.statements) if tiling else 3
+        if run:
+            yield run, 1
+
+    def _call_kernel(self, steps: Sequence[Step | Tiling], chunks: Dim) -> None:
+        source = Source(self.fuser.module, self.fuser.hints)
+        source.chunks = chunks
+        scope = Scope(source, inside=False)
+        nodes = [
+            node
+            for step in steps
+            for node in ([s.node for s in step.statements] if isinstance(step, Tiling) else [step])
+        ]
+        members = set(nodes)
+        results = [node for node in nodes if not self.plan.is_local(node, members)]
+        homes = {x: source.buffer(source.name_for(x), x.type) for x in results if is_array(x)}
+        scope.homes = self._homes(homes, nodes)
+        writer = StepWriter(scope, self.plan)
+        for step in steps:
+            writer.write(step)
+        for node, home in homes.items():
+            if scope[node].name != home:
+                scope.copy(home, scope[node].name, node.type)
+        scalars = [node for node in results if node not in homes]
+        function = source.define([scope[node].name for node in scalars], scope.dim)
+
+        operands = self._in_python(list(source.operands))
+        kinds = [INT if isinstance(x.type, TapeType) else x.type for x in scalars]
+        call = native.node(
+            *operands,
+            *([self._heap] if source.uses_heap else []),
+            function=function,
+            types=move_sizes((*source.buffers.values(), *kinds), self.moved),
+            overwrites=(),
+            buffers=tuple(range(len(source.buffers))),
+            sizes=tuple(source.sizes),
+        )
+        call.origin = call.origin or nodes[0].origin
+        items = {node: list(source.buffers).index(home) for node, home in homes.items()}
+        items |= {node: len(source.buffers) + number for number, node in enumerate(scalars)}
+        for node, item in items.items():
+            self.moved[node] = get.node(call, item=item)
+
+    def _homes(self, homes: dict[Node, str], nodes: Sequence[Node]) -> dict[Node, str]:
+        """A result that comes of updates in place starts out in the result's buffer."""
+        homes, members = dict(homes), set(nodes)
+        for node in reversed(nodes):
+            writer, position = node, 0
+            if name_of(node) == "get" and name_of(node.operands[0]) in LOOPS:
+                writer, position = node.operands[0], node.attrs.item
+            elif not is_update(node):
+                continue
+            is_donated = node in homes and position in self.plan.donated[writer]
+            if is_donated and writer.operands[position] in members:
+                homes[writer.operands[position]] = homes[node]
+        return homes
+
+    @functools.cached_property
+    def _heap(self) -> Node:
+        function = self.fuser.module.helper(new_heap)
+        kinds = (INT.with_shape([1]),)
+        call = native.node(function=function, types=kinds, overwrites=(), buffers=(), sizes=())
+        return get.node(call, item=0)

@@ -1,0 +1,50 @@
+"""Memory whose size only a running kernel knows: tapes, and arrays of changing length."""
+
+from __future__ import annotations
+
+import ctypes
+import weakref
+from typing import Any
+
+import numpy as np
+
+from gradsmith.backends.numba.runtime.intrinsics import copy, malloc, pointer
+
+
+def new_heap() -> Any:
+    """An array that holds the address of a heap's state. The heap is freed when the array is."""
+    state = (ctypes.c_int64 * 4)()  # the newest block, its free part's two ends, the total size
+    heap = np.array([ctypes.addressof(state)])
+    weakref.finalize(heap, free_blocks, state).atexit = False
+    return (heap,)
+
+
+def free_blocks(state: Any) -> None:
+    block = state[0]
+    while block:
+        older = ctypes.c_int64.from_address(block).value
+        ctypes.pythonapi.PyMem_RawFree(ctypes.c_void_p(block))
+        block = older
+
+
+def allocate(heap: Any, size: int) -> int:
+    """The address of `size` new bytes."""
+    state = pointer(heap[0], np.int64)
+    size = (size + 15) & -16
+    if state[1] + size > state[2]:
+        length = size + 4096 + state[3] // 4
+        block = malloc(length)
+        if block == 0:
+            raise MemoryError("no memory is left for a loop's tape")
+        pointer(block, np.int64)[0] = state[0]
+        state[0], state[1], state[2] = block, (block + 71) & -64, block + length
+        state[3] += length
+    state[1] += size
+    return state[1] - size
+
+
+def moved(heap: Any, address: int, used: int, size: int) -> int:
+    """The address of `size` new bytes that start with the `used` bytes at `address`."""
+    larger = allocate(heap, size)
+    copy(pointer(larger, np.uint8), pointer(address, np.uint8), used)
+    return larger
