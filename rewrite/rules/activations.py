@@ -8,20 +8,24 @@ in the upper tail. Lowering then chooses between two exponentials for all of the
 from __future__ import annotations
 
 import math
+from typing import Any
 
 import numpy as np
 
-from gradsmith.rewrite.rule import algebra, decomposition, vjp_rule
+from gradsmith.rewrite.rule import Example, algebra, decomposition, vjp_rule
 from gradsmith.rewrite.rules.kinks import gated
 from gradsmith.symbolic.ops import elementwise as ew
 from gradsmith.symbolic.ops import ufuncs as uf
 from gradsmith.symbolic.ops.activations import (
     elu,
+    gompertz,
     leaky_relu,
     log1mexp,
+    log_cosh,
     relu,
     relu_grad,
     sigmoid,
+    sigmoid_derivative,
     sigmoid_grad,
     silu,
     silu_double_grad,
@@ -79,12 +83,38 @@ def sigmoid_by_capped_exp(x: Tensor) -> Tensor:
 
 @vjp_rule(sigmoid_grad)
 def sigmoid_grad_vjp(g: Tensor, out: Tensor, x: Tensor) -> Tensor:
-    return -g * out * uf.tanh(0.5 * x)  # 1 - 2 * sigmoid(x) cancels near 0
+    return g * sigmoid_derivative(x, order=2)
 
 
 @decomposition(sigmoid_grad)
 def sigmoid_grad_by_tail(x: Tensor) -> Tensor:
     return tail(x) / (1 + tail(x)) ** 2
+
+
+_ORDERS = [Example(lambda x, n=n: sigmoid_derivative(x, order=n), "i") for n in (2, 3)]
+
+
+@vjp_rule(sigmoid_derivative, examples=_ORDERS)
+def sigmoid_derivative_vjp(g: Tensor, out: Tensor, x: Tensor, *, order: int) -> Tensor:
+    return g * sigmoid_derivative(x, order=order + 1)
+
+
+@decomposition(sigmoid_derivative, examples=_ORDERS)
+def sigmoid_derivative_by_polynomial(x: Tensor, *, order: int) -> Tensor:
+    """A polynomial in the slope p, times t = 1 - 2 sigmoid(x) at even orders.
+
+    The coefficients follow from p' = p t, t' = -2 p and t**2 = 1 - 4 p.
+    """
+    terms = [1]  # of p, p**2 and so on
+    for n in range(2, order + 1):
+        own = [k * c for k, c in enumerate(terms, 1)]
+        carried = [-(4 * k + 2) * c for k, c in enumerate(terms, 1)]
+        terms = [a + b for a, b in zip([*own, 0], [0, *carried], strict=True)] if n % 2 else own
+    slope = sigmoid_grad(x)
+    result: Any = float(terms[-1]) * slope
+    for term in reversed(terms[:-1]):
+        result = (result + float(term)) * slope
+    return result if order % 2 else result * uf.tanh(-0.5 * x)  # 1 - 2 sigmoid(x) cancels near 0
 
 
 @vjp_rule(softplus)
@@ -127,6 +157,22 @@ def log1mexp_by_cases(x: Tensor) -> Tensor:
     return ew.where(is_near, uf.log(-uf.expm1(near)), uf.log1p(-uf.exp(far)))
 
 
+@vjp_rule(log_cosh)
+def log_cosh_vjp(g: Tensor, out: Tensor, x: Tensor) -> Tensor:
+    return g * uf.tanh(x)
+
+
+@decomposition(log_cosh, keeps_derivatives=False)
+def log_cosh_is_linear_far_out(x: Tensor) -> Tensor:
+    near = _capped(abs(x))
+    return uf.log1p(2 * uf.sinh(0.5 * near) ** 2) + (abs(x) - near)
+
+
+@decomposition(gompertz)
+def gompertz_by_capped_exp(x: Tensor) -> Tensor:
+    return uf.exp(-uf.exp(_capped(x)))  # an infinite inner slope would meet a zero outer one
+
+
 @vjp_rule(silu)
 def silu_vjp(g: Tensor, out: Tensor, x: Tensor) -> Tensor:
     return g * silu_grad(x)
@@ -150,6 +196,11 @@ def silu_grad_by_product_rule(x: Tensor) -> Tensor:
 @decomposition(silu_grad, keeps_derivatives=False)
 def silu_grad_by_capped_exp(x: Tensor) -> Tensor:
     return sigmoid(x) * (1 + _capped(x) / (1 + uf.exp(_capped(x))))
+
+
+@vjp_rule(silu_double_grad)
+def silu_double_grad_vjp(g: Tensor, out: Tensor, x: Tensor) -> Tensor:
+    return g * (3 * sigmoid_derivative(x, order=2) + x * sigmoid_derivative(x, order=3))
 
 
 @decomposition(silu_double_grad)

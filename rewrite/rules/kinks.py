@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from gradsmith.rewrite.rule import Example, decomposition, vjp_rule
+from gradsmith.rewrite.rule import Example, Found, algebra, decomposition, vjp_rule
+from gradsmith.symbolic.leaves import constant, fill_value
 from gradsmith.symbolic.ops import elementwise as ew
 from gradsmith.symbolic.ops import ufuncs as uf
 from gradsmith.symbolic.ops.shape import zero_cotangent
@@ -57,6 +58,19 @@ def share_of_larger_vjp(g: Tensor, out: Tensor, x: Tensor, y: Tensor) -> Pair:
 def share_of_larger_by_comparisons(x: Tensor, y: Tensor) -> Tensor:
     is_ordered = (x >= y) | (x < y)
     return ew.where(is_ordered, 0.5 * (indicator(x > y, x) + (x >= y)), np.nan)
+
+
+@algebra(
+    *[Example(lambda x, c=c: share_of_larger(x, c), "i") for c in (0, 1)],
+    Example(lambda x: share_of_larger(1, x), "i"),
+)
+def share_against_a_bound_by_sign(found: Found, x: Tensor) -> Tensor | None:
+    """The difference from a moderate constant neither overflows nor meets inf - inf."""
+    bound = fill_value(found[constant][0])
+    if bound is None or not abs(bound) < np.sqrt(np.finfo(x.dtype).max) / 16 or uf.is_complex(x):
+        return None
+    half = -0.5 if found.root.operands[0].op is constant else 0.5
+    return 0.5 + half * uf.sign(x - bound if bound else x)
 
 
 @vjp_rule(uf.absolute)

@@ -113,7 +113,7 @@ def layer_norm_centres_first(x: Tensor, eps: Tensor, *, axes: Axes) -> Tensor:
     return rms_norm(x - spread(_mean(x, axes), axes, x._type.shape), eps, axes=axes)
 
 
-# ---- spellings. A sum with `keepdims` is reshaped once to keep its axes and once more to broadcast.
+# ---- spellings. A `keepdims` sum is reshaped once to keep its axes and again to broadcast.
 
 
 def _column(x: Tensor) -> Tensor:

@@ -21,7 +21,6 @@ from gradsmith.symbolic.tensor import Tensor
 Pair = tuple[Tensor, Tensor]
 _ERF_SLOPE = 2 / math.sqrt(math.pi)
 _NORMAL_PEAK = 1 / math.sqrt(2 * math.pi)
-_ASYMPTOTIC = 50  # beyond this, the short series below are exact to rounding
 
 
 def _of_order(op: Op, *orders: int) -> list[Example]:
@@ -81,19 +80,14 @@ def hurwitz_zeta_vjp(g: Tensor, out: Tensor, n: Tensor, x: Tensor) -> tuple[None
     return None, -n * g * sp.zeta(n + 1, x)
 
 
-@vjp_rule(sp.psi_difference)
-def psi_difference_vjp(g: Tensor, out: Tensor, x: Tensor, step: Tensor) -> Pair:
-    return g * (sp.zeta(2, x + step) - sp.zeta(2, x)), g * sp.zeta(2, x + step)
-
-
 @decomposition(sp.psi_difference)
 def psi_difference_by_cases(x: Tensor, step: Tensor) -> Tensor:
-    is_far = (x > 1000) & (x + step > 1000)
-    start, length = ew.where(is_far, x, 1), ew.where(is_far, step, 0)
-    a, b = 1 / start, 1 / (start + length)
-    # The difference of log(x) - 1/(2x) - 1/(12x²) + 1/(120x⁴), with a - b taken out.
-    series = log1p(length * a) + length * a * b * (0.5 + (a + b) * (1 / 12 - (a**2 + b**2) / 120))
-    return ew.where(is_far, series, sp.psi(x + step) - sp.psi(x))
+    """Over a short step, two-point Gauss quadrature of the slope of psi."""
+    x, step = cast_to(x, float), cast_to(step, float)
+    is_short = (abs(step) < 2e-3 * x) & (x > 1e-100)
+    start, half = ew.where(is_short, x, 1), 0.5 * ew.where(is_short, step, 0)
+    left, right = (sp.zeta(2, start + half * (1 + side / math.sqrt(3))) for side in (-1, 1))
+    return ew.where(is_short, half * (left + right), sp.psi(x + step) - sp.psi(x))
 
 
 @vjp_rule(sp.poch)
@@ -161,7 +155,7 @@ def erfi_vjp(g: Tensor, out: Tensor, x: Tensor) -> Tensor:
 def _erfcx_slope(x: Tensor) -> Tensor:
     """2 x erfcx(x) - 2 / sqrt(pi), which cancels for large x."""
     x = cast_to(x, float)
-    is_far = x > _ASYMPTOTIC
+    is_far = x > 50  # where the asymptotic series is exact to rounding
     near, small = ew.where(is_far, 0, x), 0.5 * (1 / ew.where(is_far, x, 1)) ** 2
     series: Any = 1
     for factor in (13, 11, 9, 7, 5, 3):

@@ -154,6 +154,21 @@ def one_minus_tanh_squared(x: Tensor) -> Sides:
     return [1 - tanh(x) ** 2, 1 - tanh(x) * tanh(x)], act.tanh_grad(x)
 
 
+@stability()
+def over_cosh_squared(x: Tensor, y: Tensor) -> Sides:
+    return y / uf.cosh(x) ** 2, y * act.tanh_grad(x)
+
+
+@stability()
+def log_of_cosh(x: Tensor) -> Sides:
+    return log(uf.cosh(x)), act.log_cosh(x)
+
+
+@stability()
+def exp_of_minus_exp(x: Tensor) -> Sides:
+    return exp(-exp(x)), act.gompertz(x)
+
+
 # ---- smooth functions written in pieces, whose conventions at the joint give false derivatives
 
 

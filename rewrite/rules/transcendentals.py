@@ -174,7 +174,7 @@ def sinc_derivative_vjp(g: Tensor, out: Tensor, x: Tensor, *, order: int) -> Ten
 
 @decomposition(uf.sinc_derivative, examples=_SINC_ORDERS)
 def sinc_derivative_by_series_or_recurrence(x: Tensor, *, order: int) -> Tensor:
-    """The recurrence for the derivatives of sin(u) / u cancels near 0, where the series is short."""
+    """The recurrence for derivatives of sin(u) / u cancels near 0, where the series is short."""
     angle, radius = math.pi * x, max(1, order / 2)
     is_near = abs(angle) < radius
     near, far = ew.where(is_near, angle, 0), ew.where(is_near, radius, angle)

@@ -36,6 +36,15 @@ def _slope(s: Any, x: Any) -> Any:
     return _sigmoid(s, x) * _sigmoid(s, -x)
 
 
+def _higher_slope(s: Any, x: Any, order: int) -> Any:
+    # In terms of the two tails, which differentiate into each other and keep the result short.
+    high, low = s.Dummy(), s.Dummy()
+    result = high * low
+    for _ in range(order - 1):
+        result = s.expand(high * low * (result.diff(high) - result.diff(low)))
+    return result.subs({high: _sigmoid(s, x), low: _sigmoid(s, -x)})
+
+
 # exp(-|x|), which never overflows. At 0 its derivatives are those from the left.
 tail = _activation("tail", lambda s, x: s.Piecewise((s.exp(-x), x > 0), (s.exp(x), True)))
 sigmoid = _activation("sigmoid", _sigmoid)
@@ -50,10 +59,13 @@ elu = _activation(
 leaky_relu = _activation(
     "leaky_relu", lambda s, x, slope: s.Piecewise((x, x > 0), (slope * x, True))
 )
+log_cosh = _activation("log_cosh", lambda s, x: s.log(s.cosh(x)))
+gompertz = _activation("gompertz", lambda s, x: s.exp(-s.exp(x)))
 log1mexp = _activation("log1mexp", lambda s, x: s.log(1 - s.exp(x)))
 
 # `f_grad` is the first derivative of `f`, and `f_double_grad` the second.
 sigmoid_grad = _activation("sigmoid_grad", _slope)
+sigmoid_derivative = _activation("sigmoid_derivative", _higher_slope)  # of an order from 2 up
 silu_grad = _activation("silu_grad", lambda s, x: _sigmoid(s, x) + x * _slope(s, x))
 silu_double_grad = _activation(
     "silu_double_grad", lambda s, x: _slope(s, x) * (2 + x * (1 - 2 * _sigmoid(s, x)))
@@ -68,7 +80,7 @@ def _logsumexp(x: Any, *, axes: Axes) -> Any:
 
 
 def _log_softmax(x: Any, *, axes: Axes) -> Any:
-    x = x - np.max(x, axis=axes, keepdims=True, initial=-np.inf)
+    x = x - np.nan_to_num(np.max(x, axis=axes, keepdims=True, initial=-np.inf))
     return x - np.expand_dims(_logsumexp(x, axes=axes), axes)
 
 

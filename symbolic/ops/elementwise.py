@@ -48,6 +48,7 @@ class Elementwise(Op):
     `formula(sympy, *operands, **attrs)` is its mathematics, which verification and display use.
     `resolve` picks the dtypes; by default a ufunc kernel does, and other ops work in floats.
     `nonnegative` says that the op is never given a negative number, so verification tries none.
+    `checked_at(*numbers)` narrows the extreme points at which its slopes are compared with mpmath.
     """
 
     def __init__(
@@ -58,11 +59,13 @@ class Elementwise(Op):
         *,
         resolve: Resolver | None = None,
         nonnegative: bool = False,
+        checked_at: Callable[..., bool] = lambda *_: True,
         **options: Any,
     ) -> None:
         super().__init__(name, self._infer, kernel, **options)
         self.formula = formula
         self.nonnegative = nonnegative
+        self.checked_at = checked_at
         self._resolve = resolve
         self._resolved = functools.cache(self._resolve_dtypes)
 
@@ -84,6 +87,12 @@ class Elementwise(Op):
         # Python numbers are cast directly, so that one out of range raises as it does in NumPy.
         values = [x if type(x) in (bool, int, float) else as_tensor(x) for x in operands]
         dtypes = self.resolve(*map(promotion_dtype, values))
+        if dtypes[-1].kind == "b" and dtypes[0].kind in "iu":
+            limits = np.iinfo(dtypes[0])
+            if any(type(x) is int and not limits.min <= x <= limits.max for x in values):
+                # NumPy compares exactly with an int out of range, which lies beyond every element.
+                values = [np.inf * (1 if x > 0 else -1) if type(x) is int else x for x in values]
+                dtypes = self.resolve(*map(promotion_dtype, values))
         tensors = [cast_to(x, dtype) for x, dtype in zip(values, dtypes, strict=False)]
         shape = broadcast_shapes(*[x._type.shape for x in tensors])
         return apply(self, [broadcast_to(x, shape) for x in tensors], attrs)

@@ -11,6 +11,12 @@ import numpy as np
 from gradsmith.symbolic.errors import TraceError
 from gradsmith.symbolic.ops.elementwise import Elementwise, Resolver, spells_ufunc
 
+Function = Callable[..., Any]
+
+
+def _scipy(name: str) -> Any:
+    return pkgutil.resolve_name(f"scipy.special:{name}")
+
 
 def like_ufunc(name: str, *, takes_complex: bool = False, orders: int = 0) -> Resolver:
     """The dtypes of a ufunc of scipy.special. Its first `orders` operands may stay integers."""
@@ -23,7 +29,7 @@ def like_ufunc(name: str, *, takes_complex: bool = False, orders: int = 0) -> Re
                 f"scipy.special.{name} is not supported on traced complex values; wrap it with "
                 "gs.define_op"
             )
-        resolved = pkgutil.resolve_name(f"scipy.special:{name}").resolve_dtypes((*dtypes, None))
+        resolved = _scipy(name).resolve_dtypes((*dtypes, None))
         is_count = [isinstance(dtype, np.dtype) and dtype == np.int64 for dtype in dtypes[:orders]]
         return (
             *[dtypes[i] if is_count[i] else resolved[i] for i in range(orders)],
@@ -33,14 +39,27 @@ def like_ufunc(name: str, *, takes_complex: bool = False, orders: int = 0) -> Re
     return resolve
 
 
-def _special(name: str, formula: Callable[..., Any], **options: Any) -> Elementwise:
-    op = Elementwise(name, f"scipy.special.{name}", formula, resolve=like_ufunc(name, **options))
-    spells_ufunc(f"scipy.special.{name}")(op)
+def _special(
+    name: str, formula: Function, checked_at: Function = lambda *_: True, **options: Any
+) -> Elementwise:
+    kernel, resolve = f"scipy.special.{name}", like_ufunc(name, **options)
+    op = Elementwise(name, kernel, formula, resolve=resolve, checked_at=checked_at)
+    spells_ufunc(kernel)(op)
     return op
 
 
-def _log_gamma(s: Any, x: Any) -> Any:
-    return s.re(s.loggamma(x))
+def _positive(*numbers: float) -> bool:
+    """To the right of the poles of gamma, and within the range that SciPy computes accurately."""
+    return all(1e-30 < x < 1e30 for x in numbers)
+
+
+def _moderate(*numbers: float) -> bool:
+    """For functions that mpmath needs seconds for at other points."""
+    return all(1e-10 < x < 8 for x in numbers)
+
+
+def _beta(s: Any, a: Any, b: Any) -> Any:
+    return s.gamma(a) * s.gamma(b) / s.gamma(a + b)
 
 
 def _ndtr(s: Any, x: Any) -> Any:
@@ -53,19 +72,23 @@ def _times_log(s: Any, x: Any, y: Any) -> Any:
 
 gamma = _special("gamma", lambda s, x: s.gamma(x))
 rgamma = _special("rgamma", lambda s, x: 1 / s.gamma(x))
-gammaln = _special("gammaln", _log_gamma)
+gammaln = _special("gammaln", lambda s, x: s.re(s.loggamma(x)))
 loggamma = _special("loggamma", lambda s, x: s.loggamma(x))
 gammasgn = _special("gammasgn", lambda s, x: s.sign(s.gamma(x)))
 psi = _special("psi", lambda s, x: s.polygamma(0, x))
-poch = _special("poch", lambda s, x, m: s.gamma(x + m) / s.gamma(x))
-beta = _special("beta", lambda s, a, b: s.gamma(a) * s.gamma(b) / s.gamma(a + b))
-betaln = _special(
-    "betaln", lambda s, a, b: _log_gamma(s, a) + _log_gamma(s, b) - _log_gamma(s, a + b)
+poch = _special("poch", lambda s, x, m: s.gamma(x + m) / s.gamma(x), _positive)
+beta = _special("beta", _beta, _positive)
+betaln = _special("betaln", lambda s, a, b: s.log(s.Abs(_beta(s, a, b))), _positive)
+binom = _special("binom", lambda s, n, k: s.binomial(n, k), lambda n, k: _moderate(n, k, n - k))
+gammainc = _special(
+    "gammainc", lambda s, a, x: s.lowergamma(a, x) / s.gamma(a), _positive, orders=1
 )
-binom = _special("binom", lambda s, n, k: s.binomial(n, k))
-gammainc = _special("gammainc", lambda s, a, x: s.lowergamma(a, x) / s.gamma(a), orders=1)
-gammaincc = _special("gammaincc", lambda s, a, x: s.uppergamma(a, x) / s.gamma(a), orders=1)
-betainc = _special("betainc", lambda s, a, b, x: s.betainc_regularized(a, b, 0, x), orders=2)
+gammaincc = _special(
+    "gammaincc", lambda s, a, x: s.uppergamma(a, x) / s.gamma(a), _positive, orders=1
+)
+betainc = _special(
+    "betainc", lambda s, a, b, x: s.betainc_regularized(a, b, 0, x), _positive, orders=2
+)
 # Hurwitz's, which gives the derivatives of psi.
 zeta = Elementwise(
     "hurwitz_zeta",
@@ -75,7 +98,11 @@ zeta = Elementwise(
 )
 # psi(x + step) - psi(x), without the cancellation where x is much the larger.
 psi_difference = Elementwise(
-    "psi_difference", None, lambda s, x, step: s.polygamma(0, x + step) - s.polygamma(0, x)
+    "psi_difference",
+    None,
+    lambda s, x, step: s.digamma(x + step) - s.digamma(x),
+    reference=lambda x, step: _scipy("psi")(x + step) - _scipy("psi")(x),
+    checked_at=_positive,
 )
 
 erf = _special("erf", lambda s, x: s.erf(x), takes_complex=True)
@@ -98,20 +125,20 @@ entr = _special("entr", lambda s, x: -_times_log(s, x, x))
 rel_entr = _special("rel_entr", lambda s, x, y: _times_log(s, x, x / y))
 
 jv = _special("jv", lambda s, v, x: s.besselj(v, x), orders=1, takes_complex=True)
-yv = _special("yv", lambda s, v, x: s.bessely(v, x), orders=1, takes_complex=True)
-iv = _special("iv", lambda s, v, x: s.besseli(v, x), orders=1, takes_complex=True)
-kv = _special("kv", lambda s, v, x: s.besselk(v, x), orders=1, takes_complex=True)
-ive = _special("ive", lambda s, v, x: s.besseli(v, x) * s.exp(-s.Abs(x)), orders=1)
-kve = _special("kve", lambda s, v, x: s.besselk(v, x) * s.exp(x), orders=1)
+yv = _special("yv", lambda s, v, x: s.bessely(v, x), _moderate, orders=1, takes_complex=True)
+iv = _special("iv", lambda s, v, x: s.besseli(v, x), _positive, orders=1, takes_complex=True)
+kv = _special("kv", lambda s, v, x: s.besselk(v, x), _moderate, orders=1, takes_complex=True)
+ive = _special("ive", lambda s, v, x: s.besseli(v, x) * s.exp(-s.Abs(x)), _positive, orders=1)
+kve = _special("kve", lambda s, v, x: s.besselk(v, x) * s.exp(x), _moderate, orders=1)
 j0 = _special("j0", lambda s, x: s.besselj(0, x))
 j1 = _special("j1", lambda s, x: s.besselj(1, x))
-y0 = _special("y0", lambda s, x: s.bessely(0, x))
-y1 = _special("y1", lambda s, x: s.bessely(1, x))
+y0 = _special("y0", lambda s, x: s.bessely(0, x), _moderate)
+y1 = _special("y1", lambda s, x: s.bessely(1, x), _moderate)
 i0 = _special("i0", lambda s, x: s.besseli(0, x))
 i1 = _special("i1", lambda s, x: s.besseli(1, x))
-k0 = _special("k0", lambda s, x: s.besselk(0, x))
-k1 = _special("k1", lambda s, x: s.besselk(1, x))
+k0 = _special("k0", lambda s, x: s.besselk(0, x), _moderate)
+k1 = _special("k1", lambda s, x: s.besselk(1, x), _moderate)
 i0e = _special("i0e", lambda s, x: s.besseli(0, x) * s.exp(-s.Abs(x)))
 i1e = _special("i1e", lambda s, x: s.besseli(1, x) * s.exp(-s.Abs(x)))
-k0e = _special("k0e", lambda s, x: s.besselk(0, x) * s.exp(x))
-k1e = _special("k1e", lambda s, x: s.besselk(1, x) * s.exp(x))
+k0e = _special("k0e", lambda s, x: s.besselk(0, x) * s.exp(x), _moderate)
+k1e = _special("k1e", lambda s, x: s.besselk(1, x) * s.exp(x), _moderate)
