@@ -6,7 +6,7 @@ import collections
 import os
 import threading
 import weakref
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from gradsmith.entry import Entry
@@ -30,7 +30,8 @@ class CacheInfo(NamedTuple):
 class Variant(NamedTuple):
     signature: Signature
     program: Program
-    entry: Entry
+    code: Callable[..., Any]  # takes the value of each input
+    entry: Any = None
 
 
 class Family:

@@ -9,25 +9,23 @@ from __future__ import annotations
 import functools
 import sys
 import warnings
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable
 from typing import TYPE_CHECKING, Any, NamedTuple, TypedDict, Unpack
 
 import numpy as np
 
 from gradsmith.cache import SHARED, CacheInfo, Family, Variant, family_for
 from gradsmith.capture import call_traced, code_key
-from gradsmith.entry import MISS, make_entry
+from gradsmith.entry import MISS, is_unchanged, make_entry
 from gradsmith.exploring import progress
 from gradsmith.exploring.nans import watch_for_nans
 from gradsmith.module import add_users_line, load
 from gradsmith.naming import Namer, argument_names, gradient_name, path_name
-from gradsmith.program import Traces, build_program, subject_of, trace_call
-from gradsmith.signature import Signature, Traced, describe, plain
+from gradsmith.program import Program, Traces, build_program, input_values, subject_of, trace_call
+from gradsmith.signature import Signature, Traced, take_apart
 from gradsmith.symbolic.errors import LimitError, TraceError, user_location
 from gradsmith.symbolic.scope import _CURRENT
-from gradsmith.symbolic.tensor import Tensor
-from gradsmith.symbolic.trees import flatten_tree
-from gradsmith.tracing import COMPILATION, Function
+from gradsmith.tracing import COMPILATION, Function, is_tracing
 
 if TYPE_CHECKING:
     from gradsmith.lowered import Lowered
@@ -137,15 +135,14 @@ class Compiled:
     def _lower(self, args: tuple[Any, ...], kwargs: dict[str, Any], bound: int) -> Lowered:
         from gradsmith.lowered import Lowered
 
-        leaves, structure = flatten_tree((args, kwargs))
-        if any(isinstance(leaf, Tensor) for leaf in leaves):
-            raise TraceError("lower() takes example arrays, not symbolic tensors")
-        values = plain(leaves)
-        signature = Signature(structure, tuple(map(describe, values)))
-        variant, captured = self._variant(signature, values)
-        pairs = zip(flatten_tree(args[:bound])[0], variant.signature.leaves, strict=False)
-        constants = [value for value, leaf in pairs if isinstance(leaf, Traced)]
-        return Lowered(variant.program, [*constants, *captured], bound)
+        if is_tracing(args, kwargs):
+            raise TraceError("lower() takes example arrays, and works outside traced functions")
+        variant, inputs = self._variant(*take_apart(args, kwargs)[:2])
+        children = variant.signature.structure.children[0].children[:bound]
+        leaves = variant.signature.leaves[: sum(len(child.paths()) for child in children)]
+        own = sum(isinstance(leaf, Traced) for leaf in leaves)
+        captured = inputs[len(inputs) - variant.program.traces.captured :]
+        return Lowered(variant.program, [*inputs[:own], *captured], bound)
 
     def cache_info(self) -> CacheInfo:
         """Calls that found a compilation (`hits`) and compilations made (`misses`)."""
@@ -208,12 +205,11 @@ class Compiled:
                 family.hits += 1
                 family.use(variant)
                 return result
-        leaves, structure = flatten_tree((args, kwargs))
-        if any(isinstance(leaf, Tensor) for leaf in leaves):
+        if is_tracing(args, kwargs):
             return self._inline(args, kwargs)
-        values = plain(leaves)
-        variant, _ = self._variant(Signature(structure, tuple(map(describe, values))), values)
-        result = variant.entry(self._function, *structure.build(values))
+        signature, values, leaves = take_apart(args, kwargs)
+        variant, _ = self._variant(signature, values)
+        result = variant.entry(self._function, *signature.structure.build(values))
         if result is MISS:
             raise TraceError(_UNSTEADY)
         traces = variant.program.traces
@@ -223,38 +219,42 @@ class Compiled:
                 np.copyto(leaves[i], values[i])
         return result
 
-    def _variant(self, signature: Signature, values: list[Any]) -> tuple[Variant, Sequence[Any]]:
-        """The compilation for a call, made now if need be, and the outside values that it reads."""
+    def _variant(self, signature: Signature, values: list[Any]) -> tuple[Variant, list[Any]]:
+        """The compilation for a call, made now if need be, and the values of its inputs."""
         family = self._family
-        subject = subject_of(self._function, signature, values)
-        found = self._find(signature, subject)
+        found = self._find(signature, values)
         if found is None:
             with SHARED.compiling:
-                found = self._find(signature, subject)
+                found = self._find(signature, values)
                 if found is None:
                     variant = self._compile(signature, values)
+                    previous = family.variants[:1]
                     family.misses += 1
-                    if family.misses == _WARN_AT and family.variants:
-                        self._warn(family.variants[0].signature, variant.signature)
                     family.use(variant)
-                    captured = _captured(variant, subject)
-                    if captured is None:
+                    if family.misses == _WARN_AT and previous:
+                        self._warn(previous[0].signature, variant.signature)
+                    found = self._find(signature, values)
+                    if found is None:
                         raise TraceError(_UNSTEADY)
-                    return variant, captured
+                    return found
         family.hits += 1
         family.use(found[0])
         return found
 
-    def _find(self, signature: Signature, subject: Any) -> tuple[Variant, Sequence[Any]] | None:
+    def _find(self, signature: Signature, values: list[Any]) -> tuple[Variant, list[Any]] | None:
+        subject = subject_of(self._function, signature, values)
         ints = signature.ints()
         for variant in self._family.variants:
-            known = variant.signature
-            if known.structure == signature.structure:
-                traced = [i for i in ints if isinstance(known.leaves[i], Traced)]
-                if known == signature.with_traced_ints(traced):
-                    captured = _captured(variant, subject)
-                    if captured is not None:
-                        return variant, captured
+            known, traces = variant.signature, variant.program.traces
+            if known.structure != signature.structure:
+                continue
+            traced = {i for i in ints if isinstance(known.leaves[i], Traced)}
+            if known == signature.with_traced_ints(traced):
+                captured = traces.reader(subject) if traces.reader else ()
+                if captured is not None:
+                    inputs = input_values(known, values, captured)
+                    if all(is_unchanged(inputs[i], x) for i, x in traces.frozen.items()):
+                        return variant, inputs
         return None
 
     def _compile(self, signature: Signature, values: list[Any]) -> Variant:
@@ -288,21 +288,21 @@ class Compiled:
         return trace_call(self._function, self._traceable(), signature, values, skip)
 
     def _compile_as(self, signature: Signature, values: list[Any]) -> Variant:
-        name = getattr(self, "__name__", "function")
+        program = self._build(lambda: self._trace(signature, values))
+        code = load(program)
+        return Variant(signature, program, code, make_entry(program.traces, code))
+
+    def _build(self, trace: Callable[[], Traces]) -> Program:
+        name = str(getattr(self, "__name__", "function"))
         name = "_".join([*[step.name for step in reversed(self._steps)], name.strip("<>")])
         with self._session() as session, progress.shown(name, session.current_stage):
             with session.stage("trace"):
-                traces = self._trace(signature, values)
+                traces = trace()
             backend = self._options.backend or traces.backend or "numpy"
             program = build_program(name, traces, session, backend, self._result_names(traces))
         if self._options.debug_nans:
             watch_for_nans(program)
-        inputs = list(traces.inputs.values())
-        captured = [node.type for node in inputs[len(inputs) - traces.captured :]]
-        entry = make_entry(
-            signature, load(program), traces.reader, captured, traces.overwritten, [*traces.written]
-        )
-        return Variant(signature, program, entry)
+        return program
 
     def _result_names(self, traces: Traces) -> list[str]:
         paths = traces.structure.paths()
@@ -335,11 +335,6 @@ _UNSTEADY = (
     "the function changes a value that it reads from outside its arguments; pass that value in, "
     "and return the new one"
 )
-
-
-def _captured(variant: Variant, subject: Any) -> Sequence[Any] | None:
-    reader = variant.program.traces.reader
-    return reader(subject) if reader else ()
 
 
 class _Method(functools.partial[Any]):

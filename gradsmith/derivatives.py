@@ -8,8 +8,11 @@ from typing import Any, Unpack
 import numpy as np
 
 from gradsmith.compiled import Compiled, Keywords, compile_with
+from gradsmith.program import Traces
+from gradsmith.signature import take_apart
 from gradsmith.symbolic.errors import ShapeError
-from gradsmith.symbolic.leaves import filled_node, known_zeros, new_variable
+from gradsmith.symbolic.graph import substitute
+from gradsmith.symbolic.leaves import filled_node, known_zeros, new_variable, numeric_array
 from gradsmith.symbolic.node import Node
 from gradsmith.symbolic.ops.shape import cast_to, conform
 from gradsmith.symbolic.tensor import Tensor, as_tensor
@@ -53,11 +56,50 @@ def vjp(f: Function, *args: Any, **keywords: Unpack[Keywords]) -> tuple[Any, Fun
     """`(f(*args), pullback)`. `pullback(g)` gives the cotangent of each argument."""
     if is_tracing(args):
         return compile_with(f, _vjp, **keywords)(*args)
-    leaves, structure = flatten_tree(args)
-    kept = structure.build(x.copy("K") if isinstance(x, np.ndarray) else x for x in leaves)
-    output = compile_with(f, _output, **keywords)(*kept)
+    output = compile_with(f, _output, **keywords)(*args)
     backward = compile_with(f, _pullback, **keywords)
-    return output, lambda g: backward(g, *kept)
+    outputs, structure = flatten_tree(output)
+    types = {i: (x.shape, x.dtype) for i, x in enumerate(outputs) if hasattr(x, "dtype")}
+    # Copies of all that f read, so that the pullback belongs to this point whatever changes later.
+    variant, inputs = backward._variant(*take_apart((output, *args), {})[:2])
+    inputs = [np.array(x, order="K") for x in inputs[len(types) :]]
+
+    def pullback(g: Any) -> tuple[Any, ...]:
+        leaves = _matching(structure, g)
+        given = [np.zeros(*kind) if leaves[i] is None else leaves[i] for i, kind in types.items()]
+        if is_tracing(given):
+            return _replay(variant.program.traces, [*given, *inputs])
+        seeds = [_plain_cotangent(x, *kind) for x, kind in zip(given, types.values(), strict=True)]
+        result = variant.code(*[x if x.ndim else x[()] for x in (*seeds, *inputs)])
+        return result[0] if variant.program.traces.written else result
+
+    return output, pullback
+
+
+def _matching(structure: Structure, g: Any) -> list[Any]:
+    leaves = leaves_like(structure, g)
+    if structure == LEAF and isinstance(g, list):
+        return [g]
+    if leaves is None:
+        raise TypeError("the cotangent must have the structure of the function's output")
+    return leaves
+
+
+def _plain_cotangent(value: Any, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Any:
+    array = numeric_array(value)
+    if array.shape != shape:
+        raise ShapeError(f"a cotangent must have its output's shape {shape}, not {array.shape}")
+    return array.astype(dtype, casting="same_kind" if dtype.kind == "f" else "unsafe", order="C")
+
+
+def _replay(traces: Traces, values: Sequence[Any]) -> Any:
+    """The graph of a traced call, built again on other values of its inputs."""
+    pairs = zip(traces.inputs.values(), values, strict=True)
+    nodes = [leaf for leaf in traces.leaves if isinstance(leaf, Node)]
+    found = iter(substitute(nodes, {node: as_cotangent(x, node) for node, x in pairs}))
+    return traces.structure.build(
+        result_tensor(next(found)) if isinstance(leaf, Node) else leaf for leaf in traces.leaves
+    )
 
 
 def checked_argnums(argnums: Any) -> Argnums:
@@ -169,9 +211,7 @@ def _vjp(f: Function) -> Function:
         outer = [Tensor(node) for node in (*trace.operands, *trace.scope.captured)]
 
         def pullback(g: Any) -> tuple[Any, ...]:
-            leaves = leaves_like(trace.structure, g)
-            if leaves is None:
-                raise TypeError("the cotangent must have the structure of the function's output")
+            leaves = _matching(trace.structure, g)
             for tensor in outer:
                 tensor._storage.read()
             given = {

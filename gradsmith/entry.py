@@ -4,17 +4,20 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from gradsmith.capture import code_key
 from gradsmith.frames import Labelled
-from gradsmith.signature import TRACED_INT, Leaf, Signature, Static, Traced
+from gradsmith.signature import TRACED_INT, Leaf, Static, Traced
 from gradsmith.symbolic.errors import TraceError
 from gradsmith.symbolic.tensor import Form
 from gradsmith.symbolic.trees import Structure, flatten_tree
 from gradsmith.symbolic.types import TensorType
+
+if TYPE_CHECKING:
+    from gradsmith.program import Traces
 
 MISS: Any = object()
 Entry = Callable[[Any, tuple[Any, ...], dict[str, Any]], Any]
@@ -98,20 +101,15 @@ def fields_of(instance: Any) -> tuple[Any, ...]:
     return flatten_tree(instance)[1].keys
 
 
-def make_entry(
-    signature: Signature,
-    code: Callable[..., Any],
-    reader: Callable[[Any], Any] | None,
-    captured: Sequence[TensorType],
-    overwritten: Sequence[int],
-    written: Sequence[int],
-) -> Entry:
+def make_entry(traces: Traces, code: Callable[..., Any]) -> Entry:
     """`entry(function, args, kwargs)`: the call's result, or MISS if it needs other code.
 
     `code` takes the traced leaves and then the captured values. It returns the result, and after
     it the new contents of the `written` inputs, if any. No `overwritten` one may overlap another.
     """
     out = _Writer()
+    signature, reader = traces.signature, traces.reader
+    overwritten, written = traces.overwritten, list(traces.written)
     for structure, name in zip(signature.structure.children, ("args", "kwargs"), strict=True):
         out.unpack(structure, name, check_kind=False)
     inputs, objects = [], []
@@ -125,16 +123,23 @@ def make_entry(
         subject = f"(function, {', '.join(objects)})" if objects else "function"
         out.lines.append(f"captured = {out.constant(reader)}({subject})")
         out.miss_if("captured is None")
-        inputs += [(kind, f"captured[{i}]") for i, kind in enumerate(captured)]
+        captured = list(traces.inputs.values())[len(inputs) :]
+        inputs += [(node.type, f"captured[{i}]") for i, node in enumerate(captured)]
     names = [name for _, name in inputs]
+    for i, value in traces.frozen.items():
+        out.miss_if(f"not {out.constant(is_unchanged)}({names[i]}, {out.constant(value)})")
     if overwritten:
         check = out.constant(check_writes)
-        out.lines.append(f"{check}([{', '.join(names)}], {list(overwritten)}, {list(written)})")
+        out.lines.append(f"{check}([{', '.join(names)}], {overwritten}, {written})")
     call = f"{out.constant(code)}({', '.join(out.value(*pair) for pair in inputs)})"
     targets = "".join(f", {names[i]}[...]" for i in written)
     out.lines += [f"result{targets} = {call}", "return result"]
     exec("\n    ".join(["def entry(function, args, kwargs):", *out.lines]), out.globals)
     return out.globals.pop("entry")
+
+
+def is_unchanged(value: Any, frozen: np.ndarray[Any, Any]) -> bool:
+    return np.array_equal(value, frozen, equal_nan=frozen.dtype.kind in "fc")
 
 
 def check_writes(inputs: Sequence[Any], overwritten: Sequence[int], written: Sequence[int]) -> None:

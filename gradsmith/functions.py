@@ -8,12 +8,12 @@ from typing import Any, Unpack
 
 import numpy as np
 
-from gradsmith.cache import SHARED, Variant
-from gradsmith.compiled import Compiled, Keywords, Options
+from gradsmith.cache import SHARED, Family, Variant
+from gradsmith.compiled import Compiled, Keywords, Options, Step
 from gradsmith.graphs import as_input, listed
 from gradsmith.module import add_users_line, load
 from gradsmith.naming import Namer
-from gradsmith.program import Traces, build_program, result_leaf
+from gradsmith.program import Traces, result_leaf
 from gradsmith.signature import Signature, Traced
 from gradsmith.symbolic.dims import map_expressions, symbols_of
 from gradsmith.symbolic.errors import ShapeError, TraceError
@@ -21,10 +21,11 @@ from gradsmith.symbolic.graph import Body, bodies_of, rebuild, substitute, topol
 from gradsmith.symbolic.leaves import dim_of, new_variable, numeric_array, variable
 from gradsmith.symbolic.node import Node, make_node
 from gradsmith.symbolic.ops.shape import cast_to, conform
-from gradsmith.symbolic.tensor import Form, as_tensor
+from gradsmith.symbolic.scope import current_scope
+from gradsmith.symbolic.tensor import Form, as_tensor, contains_tensor
 from gradsmith.symbolic.trees import flatten_tree
 from gradsmith.symbolic.types import TensorType
-from gradsmith.tracing import is_tracing, result_tensor
+from gradsmith.tracing import result_tensor
 
 
 def function(inputs: Any, outputs: Any, **keywords: Unpack[Keywords]) -> Compiled:
@@ -44,6 +45,11 @@ class _Graph:
         for node in inputs:
             name = namer.fresh(node.attrs.name if node.op is variable else "x")
             self.inputs[name] = new_variable(name, node.type)
+        # For each input: its name, its type, and the axes whose lengths are known.
+        self.wanted = [
+            (name, x.type, [(i, dim) for i, dim in enumerate(x.type.shape) if type(dim) is int])
+            for name, x in self.inputs.items()
+        ]
         leaves, self.structure = flatten_tree(outputs)
         leaves = [result_leaf(leaf) for leaf in leaves]
         nodes = [leaf for leaf in leaves if isinstance(leaf, Node)]
@@ -69,6 +75,11 @@ class _Graph:
 
     def __setstate__(self, state: Any) -> None:
         vars(self).update(state[1])
+
+    def traces(self) -> Traces:
+        leaves = tuple(Traced(node.type, Form.ARRAY) for node in self.inputs.values())
+        signature = Signature(flatten_tree((tuple(self.inputs), {}))[1], leaves)
+        return Traces(signature, [*self.inputs], self.inputs, self.leaves, self.structure)
 
     def bind(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Sequence[Any]:
         if kwargs or len(args) != len(self.inputs):
@@ -132,17 +143,15 @@ def _check_cast(name: str, have: np.dtype[Any], wanted: np.dtype[Any]) -> None:
         raise TypeError(f"{name} holds {wanted}, and {have} cannot be converted to that")
 
 
-def _converted(name: str, kind: TensorType, value: Any) -> Any:
+def _converted(value: Any, name: str, kind: TensorType, fixed: Sequence[tuple[int, int]]) -> Any:
     array = value if type(value) is np.ndarray else numeric_array(value)
-    if array.dtype != kind.dtype:
+    if array.dtype is not kind.dtype:
         _check_cast(name, array.dtype, kind.dtype)
-        array = array.astype(kind.dtype)
-    if array.shape != kind.shape and (
-        array.ndim != kind.ndim
-        or any(type(a) is int and a != b for a, b in zip(kind.shape, array.shape, strict=True))
-    ):
-        raise ShapeError(f"{name} must have shape {kind.shape}, not {array.shape}")
-    return array if array.ndim else array[()]
+        array = array.astype(kind.dtype, copy=False)
+    shape = array.shape
+    if len(shape) != len(kind.shape) or (fixed and any(shape[i] != dim for i, dim in fixed)):
+        raise ShapeError(f"{name} must have shape {kind.shape}, not {shape}")
+    return array if shape else array[()]
 
 
 class _CompiledGraph(Compiled):
@@ -150,16 +159,18 @@ class _CompiledGraph(Compiled):
 
     _function: _Graph
 
+    def __init__(self, graph: _Graph, steps: tuple[Step, ...], options: Options) -> None:
+        super().__init__(graph, steps, options)
+        self._family = Family()  # its variant has no entry, so no other wrapper may share it
+
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         graph = self._function
         args = tuple(graph.bind(args, kwargs))
-        if is_tracing(*[x for x in args if type(x) is not np.ndarray]):
+        if current_scope() is not None or contains_tensor(args):
             return self._inline(args, {})
-        values = [
-            _converted(n, x.type, v) for (n, x), v in zip(graph.inputs.items(), args, strict=True)
-        ]
+        values = [_converted(x, *wanted) for x, wanted in zip(args, graph.wanted, strict=True)]
         try:
-            return self._only_variant().entry(*values)
+            return self._only_variant().code(*values)
         except Exception as error:
             add_users_line(error)
             raise
@@ -170,20 +181,14 @@ class _CompiledGraph(Compiled):
 
         return Lowered(self._only_variant().program, ())
 
-    def _only_variant(self) -> Any:
+    def _only_variant(self) -> Variant:
         family = self._family
-        for variant in family.variants:
-            family.hits += 1
-            return variant
-        graph = self._function
-        leaves = tuple(Traced(node.type, Form.ARRAY) for node in graph.inputs.values())
-        signature = Signature(flatten_tree((tuple(graph.inputs), {}))[1], leaves)
-        traces = Traces(signature, [*graph.inputs], graph.inputs, graph.leaves, graph.structure)
-        with SHARED.compiling, self._session() as session:
-            backend = self._options.backend or "numpy"
-            program = build_program(
-                "function", traces, session, backend, self._result_names(traces)
-            )
-        family.misses += 1
-        family.variants = (Variant(signature, program, load(program)),)
+        if not family.variants:
+            with SHARED.compiling:
+                if not family.variants:
+                    program = self._build(self._function.traces)
+                    family.misses += 1
+                    family.variants = (Variant(program.traces.signature, program, load(program)),)
+                    return family.variants[0]
+        family.hits += 1
         return family.variants[0]

@@ -21,7 +21,8 @@ def identifier(text: object) -> str:
     if not name.isidentifier():
         name = re.sub(r"[^0-9A-Za-z_]+", "_", name).strip("_")
         name = name if name.isidentifier() else f"x{name}"
-    reserved = keyword.iskeyword(name) or (name.startswith("__") and name.endswith("__"))
+    is_special = name.startswith("__") and name.endswith("__")
+    reserved = keyword.iskeyword(name) or is_special or name == "ShapeError"
     return f"{name.strip('_') or 'x'}_" if reserved else name
 
 

@@ -94,7 +94,9 @@ def restore_blank(kind: type) -> Any:
 
 def restore_compiled(compiled: Compiled, state: Any) -> None:
     function, steps, options = state
-    Compiled.__init__(compiled, function, tuple(Step(*step) for step in steps), Options(**options))
+    type(compiled).__init__(
+        compiled, function, tuple(Step(*step) for step in steps), Options(**options)
+    )
 
 
 def restore_op(name: str, fn: Any, differentiable: bool, elementwise: Any, infer: Any) -> Op:

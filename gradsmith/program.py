@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import builtins
 import dataclasses
 import importlib
 from collections.abc import Callable, Sequence
@@ -9,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from gradsmith.capture import Recording
 from gradsmith.frames import labelled
-from gradsmith.naming import Namer, argument_names
+from gradsmith.naming import Namer, argument_names, identifier
 from gradsmith.signature import Opaque, Signature, Traced, is_static_value
 from gradsmith.symbolic.control import is_numeric
 from gradsmith.symbolic.errors import TraceError
@@ -41,12 +42,20 @@ class Traces:
     captured: int = 0
     reader: Callable[[Any], Any] | None = None
     backend: str | None = None
+    frozen: dict[int, Any] = dataclasses.field(default_factory=dict)  # inputs' values relied on
 
 
 def subject_of(function: Any, signature: Signature, values: Sequence[Any]) -> Any:
     """All that a call can read outside values from."""
     objects = [x for x, leaf in zip(values, signature.leaves, strict=True) if type(leaf) is Opaque]
     return (function, *objects) if objects else function
+
+
+def input_values(signature: Signature, values: Sequence[Any], captured: Sequence[Any]) -> list[Any]:
+    """The value of each input of a program, from a call's leaves and what it reads outside."""
+    pairs = zip(values, signature.leaves, strict=True)
+    traced = [x.array if leaf.labels else x for x, leaf in pairs if isinstance(leaf, Traced)]
+    return [*traced, *captured]
 
 
 def trace_call(
@@ -75,16 +84,27 @@ def trace_call(
                     if leaf.labels is not None:
                         given[i] = labelled(given[i], leaf.labels)
             args, kwargs = signature.structure.build(given)
-            with Recording(subject_of(function, signature, values)) as recording:
+            subject = subject_of(function, signature, values)
+
+            def value_of(node: Node) -> Any:
+                reader = recording.reader()
+                tensors = [*inputs.values(), *[item.tensor for item in recording.inputs]]
+                known = input_values(signature, values, (reader and reader(subject)) or ())
+                pairs = zip(tensors, known, strict=False)
+                return next((value for x, value in pairs if x._storage.initial is node), None)
+
+            compilation.value_of = value_of
+            with Recording(subject) as recording:
                 leaves, structure = flatten_tree(traceable(*args, **kwargs))
             _refuse_changed_containers((args, kwargs), given, signature.structure)
             inputs.update({namer.fresh(item.name): item.tensor for item in recording.inputs})
             arrays = {i: x for i, x in enumerate(inputs.values()) if x._form is Form.ARRAY}
             written = {i: x._node for i, x in arrays.items() if is_written(x)}
+            variables = {name: x._storage.initial for name, x in inputs.items()}
             return Traces(
                 signature,
                 parameters,
-                {name: x._storage.initial for name, x in inputs.items()},
+                variables,
                 [result_leaf(leaf) for leaf in leaves],
                 structure,
                 None if scope.effects.node is scope.effects.initial else scope.effects.node,
@@ -97,6 +117,11 @@ def trace_call(
                 len(recording.inputs),
                 recording.reader(),
                 compilation.backend,
+                {
+                    i: compilation.frozen[x]
+                    for i, x in enumerate(variables.values())
+                    if x in compilation.frozen
+                },
             )
     finally:
         COMPILATION.reset(token)
@@ -146,7 +171,7 @@ def build_program(
     backend = importlib.import_module(f"gradsmith.backends.{backend_name}")
     inputs = list(traces.inputs)
     namer = Namer([*inputs, *traces.parameters])
-    name = namer.fresh(name)
+    name = namer.fresh(f"{name}_" if hasattr(builtins, identifier(name)) else name)
     prefix = "_gs_"
     while any(taken.startswith(prefix) for taken in namer.taken):
         prefix += "_"

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import array
 import enum
-from collections.abc import Collection, Hashable, Sequence
+import sys
+from collections.abc import Collection, Hashable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,8 +14,9 @@ from gradsmith.capture import code_key
 from gradsmith.frames import Labelled, Labels, is_pandas
 from gradsmith.symbolic.errors import TraceError
 from gradsmith.symbolic.leaves import numeric_array
+from gradsmith.symbolic.spellings.sparse import SparseMatrix
 from gradsmith.symbolic.tensor import Form
-from gradsmith.symbolic.trees import Structure
+from gradsmith.symbolic.trees import Structure, flatten_tree
 from gradsmith.symbolic.types import TensorType
 
 _STATIC = (type(None), type(...), bool, int, str, bytes, enum.Enum, np.dtype, range)
@@ -66,15 +68,29 @@ class Signature(NamedTuple):
 
     def ints(self) -> dict[int, int]:
         """The Python ints that could be traced, by position."""
+        fixed = set(_sparse_leaves(self.structure, 0))
         return {
             i: leaf.value
             for i, leaf in enumerate(self.leaves)
-            if isinstance(leaf, Static) and leaf.kind is int and abs(leaf.value) < 2**63
+            if isinstance(leaf, Static)
+            and leaf.kind is int
+            and abs(leaf.value) < 2**63
+            and i not in fixed
         }
 
     def with_traced_ints(self, positions: Collection[int]) -> Signature:
         leaves = [TRACED_INT if i in positions else x for i, x in enumerate(self.leaves)]
         return self._replace(leaves=tuple(leaves))
+
+
+def _sparse_leaves(structure: Structure, start: int) -> Iterator[int]:
+    """The positions of the leaves inside sparse matrices, whose shapes must stay static."""
+    if structure.kind is SparseMatrix:
+        yield from range(start, start + len(structure.paths()))
+        return
+    for child in structure.children:
+        yield from _sparse_leaves(child, start)
+        start += len(child.paths())
 
 
 def _python_number(dtype: type) -> Traced:
@@ -91,10 +107,16 @@ def is_static_value(value: Any) -> bool:
     return isinstance(value, _STATIC)
 
 
-def plain(leaves: Sequence[Any]) -> list[Any]:
-    """A call's leaves, with each array as a base-class array in native byte order."""
+def take_apart(args: Any, kwargs: Any) -> tuple[Signature, list[Any], list[Any]]:
+    """A call's signature, its leaves in the forms that compiled code takes, and as given."""
+    leaves, structure = flatten_tree((args, kwargs))
+    sparse = sys.modules.get("scipy.sparse")
+    if sparse and any(map(sparse.issparse, leaves)):
+        opened = (SparseMatrix.of(x, np.asarray) if sparse.issparse(x) else x for x in leaves)
+        leaves, structure = flatten_tree(structure.build(opened))
     indexes: list[Any] = []
-    return [Labelled(x, indexes) if is_pandas(x) else _plain(x) for x in leaves]
+    values = [Labelled(x, indexes) if is_pandas(x) else _plain(x) for x in leaves]
+    return Signature(structure, tuple(map(describe, values))), values, leaves
 
 
 def _plain(value: Any) -> Any:
@@ -116,7 +138,7 @@ def _plain(value: Any) -> Any:
 
 
 def describe(value: Any) -> Leaf:
-    """What a compilation may assume about a leaf that has been through `plain`."""
+    """What a compilation may assume about a leaf that has been through `_plain`."""
     if type(value) in _WEAK:
         return _WEAK[type(value)]
     if isinstance(value, Labelled):

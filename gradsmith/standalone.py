@@ -17,6 +17,7 @@ from gradsmith.module import ModuleWriter
 from gradsmith.naming import identifier
 from gradsmith.program import Program
 from gradsmith.signature import Leaf, Static, Traced
+from gradsmith.symbolic.spellings.sparse import SparseMatrix
 from gradsmith.symbolic.trees import Structure
 
 FORMAT_VERSION = 1
@@ -49,6 +50,12 @@ def $items(value, name, keys):
     if len(value) != len(keys) or (isinstance(value, dict) and set(value) != set(keys)):
         raise ValueError(f"{name} must have the items {list(keys)}")
     return [value[key] for key in keys] if isinstance(value, dict) else list(value)""",
+    "compressed": """\
+def $compressed(matrix):
+    stored = matrix if matrix.format == "csc" else matrix.tocsr()
+    is_legacy = type(matrix).__name__.endswith("_matrix")
+    arrays = stored.data, stored.indices, stored.indptr
+    return *arrays, stored.shape, stored.format == "csc", is_legacy""",
     "record": """\
 def $record(kind, keys, items):
     if issubclass(kind, tuple):
@@ -61,6 +68,10 @@ def $record(kind, keys, items):
 def $apart(array, others):
     if any($shares_memory(array, other) for other in others):
         raise ValueError("an array that is written to shares memory with another; pass a copy")""",
+    "same": """\
+def $same(value, name, frozen):
+    if not $array_equal(value, frozen, equal_nan=True):
+        raise ValueError(f"this code was made for other values of {name}")""",
     "unpacked": """\
 def $unpacked(text, shape, dtype):
     return $frombuffer($decompress($b64decode(text)), dtype).reshape(shape).copy()""",
@@ -76,6 +87,7 @@ def $loaded(digest):
 _IMPORTS = (
     "numpy.asarray",
     "numpy.shares_memory",
+    "numpy.array_equal",
     "numpy.frombuffer",
     "numpy.load",
     "zlib.decompress",
@@ -187,7 +199,9 @@ class StandaloneWriter(ModuleWriter):
                 checked = self.helper("checked")
                 yield f"{target} = {checked}({name}, {label!a}, {shape}, {leaf.type.dtype.name!r})"
             return
-        if structure.kind not in (tuple, list) and not issubclass(structure.kind, dict):
+        if structure.kind is SparseMatrix:
+            yield f"{name} = {self.helper('compressed')}({name})"
+        elif structure.kind not in (tuple, list) and not issubclass(structure.kind, dict):
             kind = self._kinds[structure.kind] = f"{self.program.prefix}kind{len(self._kinds)}"
             yield f"{kind} = {name}.__class__"
         keys = structure.keys or tuple(range(len(structure.children)))
@@ -226,6 +240,9 @@ class StandaloneWriter(ModuleWriter):
                     before.append(self._constant_input(target, captured[len(self._originals)]))
         for name, value in zip(inputs, captured[len(captured) - traces.captured :], strict=True):
             before.append(self._constant_input(name, value))
+        for i, value in traces.frozen.items():
+            name, kept = list(traces.inputs)[i], self._global(self._array(value))
+            before.append(f"{self.helper('same')}({name}, {name!a}, {kept})")
         for i in traces.overwritten:
             others = ", ".join(x for j, x in enumerate(self._originals) if j != i)
             before += [f"{self.helper('apart')}({self._originals[i]}, [{others}])"] * bool(others)

@@ -17,6 +17,7 @@ from gradsmith.symbolic.graph import substitute
 from gradsmith.symbolic.leaves import new_variable
 from gradsmith.symbolic.node import Node
 from gradsmith.symbolic.scope import Scope, Storage, current_scope
+from gradsmith.symbolic.spellings.sparse import SparseMatrix
 from gradsmith.symbolic.tensor import Form, Tensor, as_tensor, snapshot
 from gradsmith.symbolic.trees import Structure, flatten_tree
 from gradsmith.symbolic.types import Type
@@ -32,11 +33,24 @@ class Compilation:
     backend: str | None = None
     # Arrays of which a private copy was written, so that no other argument may overlap them.
     overwritten: set[Storage] = dataclasses.field(default_factory=set)
+    value_of: Callable[[Node], Any] = lambda node: None  # this call's value of an input
+    frozen: dict[Node, Any] = dataclasses.field(default_factory=dict)
 
 
 COMPILATION: contextvars.ContextVar[Compilation | None] = contextvars.ContextVar(
     "compilation", default=None
 )
+
+
+def frozen_value(node: Node) -> np.ndarray[Any, Any] | None:
+    """This call's value of `node`, if it is an input. A call with another value compiles again."""
+    compilation = COMPILATION.get()
+    value = compilation.value_of(node) if compilation else None
+    return (
+        None
+        if compilation is None or value is None
+        else compilation.frozen.setdefault(node, np.array(value))
+    )
 
 
 def is_tracing(*trees: Any) -> bool:
@@ -167,7 +181,12 @@ class ArgumentTrace(Trace):
     ) -> None:
         trees = [flatten_tree(argument) for argument in (*args, dict(kwargs))]
         self.chosen: list[tuple[list[Any], Structure]] = [trees[i] for i in positions]
-        for position, (leaves, _) in zip(positions, self.chosen, strict=True):
+        for position, (leaves, structure) in zip(positions, self.chosen, strict=True):
+            if _holds_sparse(structure):
+                raise TraceError(
+                    f"argument {position} holds a sparse matrix, which has no gradient here; pass "
+                    "it as an argument that is not differentiated, or use .toarray()"
+                )
             if not any(map(is_float, leaves)):
                 raise TypeError(
                     f"argument {position} holds no float, so it has no gradient; pass a float "
@@ -211,6 +230,10 @@ class ArgumentTrace(Trace):
             structure.build([next(remaining) if is_float(leaf) else None for leaf in leaves])
             for leaves, structure in self.chosen
         ]
+
+
+def _holds_sparse(structure: Structure) -> bool:
+    return structure.kind is SparseMatrix or any(map(_holds_sparse, structure.children))
 
 
 def _varies(leaf: Any) -> bool:
