@@ -20,10 +20,16 @@ from benchmarks.reference import Reference
 from benchmarks.report import MISSING, describe_machine, digits, duration, megabytes, print_table
 from benchmarks.tools import OURS, PEERS, TOOLS, VALUE_ONLY
 from benchmarks.worker import ToolError, worker
-from benchmarks.workloads import WITH_CONTROL_FLOW, WORKLOADS
+from benchmarks.workloads import OTHER_FIELDS, WITH_CONTROL_FLOW, WORKLOADS
 
-STRAIGHT = [name for name in WORKLOADS if name not in WITH_CONTROL_FLOW]
-WORKLOAD_GROUPS = {"all": list(WORKLOADS), "straight": STRAIGHT, "loops": list(WITH_CONTROL_FLOW)}
+MAIN = [name for name in WORKLOADS if name not in OTHER_FIELDS]
+STRAIGHT = [name for name in MAIN if name not in WITH_CONTROL_FLOW]
+WORKLOAD_GROUPS = {
+    "main": MAIN,
+    "straight": STRAIGHT,
+    "loops": list(WITH_CONTROL_FLOW),
+    "other": list(OTHER_FIELDS),
+}
 TOOL_GROUPS = {
     "all": list(TOOLS),
     "ours": list(OURS),
@@ -147,7 +153,7 @@ def parse_options():
             f"-{option[0]}",
             f"--{option}",
             nargs="+",
-            default=["all"],
+            default=[next(iter(groups))],
             choices=choices,
             metavar="NAME",
             help=", ".join(choices),

@@ -97,6 +97,25 @@ def predator_prey(p, observed):
     return loss
 
 
+def spectrum_fit(params, frequency, signal):
+    centre, log_width, height, mixing = params
+    offset = ((frequency[:, None] - centre) / np.exp(log_width)) ** 2
+    profile = mixing / (1.0 + offset) + (1.0 - mixing) * np.exp(-0.693147 * offset)
+    return np.sum(np.log(1.0 + (np.sum(height * profile, axis=1) - signal) ** 2))
+
+
+def truss_energy(position, start, end, rest, load):
+    length = np.sqrt(np.sum((position[start] - position[end]) ** 2, axis=1))
+    return 0.5 * np.sum((length - rest) ** 2 / rest) - np.sum(load * position)
+
+
+def item_response(params, answers, seen):
+    ability, loading, difficulty = params
+    p = 1.0 / (1.0 + np.exp(-(ability @ loading.T - difficulty)))
+    likelihood = answers * np.log(p) + (1.0 - answers) * np.log(1.0 - p)
+    return 0.5 * np.sum(ability**2) - np.sum(np.where(seen, likelihood, 0.0))
+
+
 def weights(rng, *shapes):
     return tuple((rng.normal(size=s) / np.sqrt(s[0])).astype(np.float32) for s in shapes)
 
@@ -166,7 +185,36 @@ WORKLOADS = {
         predator_prey,
         lambda r, k=1: (np.array([1.5, 1.0, 1.0, 3.0, 0.2]), 2.0 + r.normal(size=2000 * k)),
     ),
+    "spectrum_fit": (
+        spectrum_fit,
+        lambda r, k=1: (
+            (r.uniform(0, 10, 30), r.uniform(-1, 0, 30), r.uniform(size=30), r.uniform(size=30)),
+            np.linspace(0, 10, 4000 * k),
+            r.uniform(size=4000 * k),
+        ),
+    ),
+    "truss_energy": (
+        truss_energy,
+        lambda r, k=1: (
+            r.normal(size=(10_000 * k, 3)),
+            r.integers(0, 5000 * k, 40_000 * k),
+            r.integers(5000 * k, 10_000 * k, 40_000 * k),
+            r.uniform(1, 2, 40_000 * k),
+            r.normal(size=(10_000 * k, 3)),
+        ),
+    ),
+    "item_response": (
+        item_response,
+        lambda r, k=1: (
+            (r.normal(size=(1000 * k, 4)), r.normal(size=(100, 4)) / 2, r.normal(size=100)),
+            r.integers(0, 2, (1000 * k, 100)) * 1.0,
+            r.uniform(size=(1000 * k, 100)) < 0.8,
+        ),
+    ),
 }
+
+# From other fields, and written to see whether gains carry over. They count in no headline figure.
+OTHER_FIELDS = ("spectrum_fit", "truss_energy", "item_response")
 
 # These two write in place or branch on data; the others are straight-line code.
 WITH_CONTROL_FLOW = ("heat", "predator_prey")
