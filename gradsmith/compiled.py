@@ -9,7 +9,7 @@ from __future__ import annotations
 import functools
 import sys
 import warnings
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any, NamedTuple, TypedDict, Unpack
 
 import numpy as np
@@ -76,7 +76,7 @@ class Options(NamedTuple):
 
 class Step(NamedTuple):
     transformation: Function
-    parameters: tuple[Hashable, ...]
+    parameters: tuple[Any, ...]
 
     @property
     def name(self) -> str:
@@ -167,7 +167,7 @@ class Compiled:
 
     def _is_importable(self) -> bool:
         """Whether this very wrapper stands in a module under the name of its function."""
-        found = sys.modules.get(self.__module__) if self.__module__ != "__main__" else None
+        found: Any = sys.modules.get(self.__module__) if self.__module__ != "__main__" else None
         for name in getattr(self, "__qualname__", "<>").split("."):
             found = getattr(found, name, None)
         return found is self

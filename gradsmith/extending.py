@@ -67,7 +67,7 @@ def define_op(
     if name in BUILT_IN_OPS:
         raise ValueError(f"{name!r} is a built-in op; choose another name")
     is_ufunc = isinstance(fn, np.ufunc) and fn.signature is None and fn.nout == 1
-    options = {"differentiable": bool(differentiable), "built_in": False}
+    options: dict[str, Any] = {"differentiable": bool(differentiable), "built_in": False}
     op: UserOp
     if elementwise or (elementwise is None and is_ufunc):
         resolve = functools.partial(_inferred_dtypes, name, infer) if infer else None
@@ -80,7 +80,7 @@ def define_op(
             "elementwise=True if it works element by element"
         )
     else:
-        op = UserOp(name, functools.partial(_inferred_type, name, infer), fn, **options)  # type: ignore[arg-type]
+        op = UserOp(name, functools.partial(_inferred_type, name, infer), fn, **options)
     op.definition = (name, fn, bool(differentiable), elementwise, infer)
     return op
 
@@ -249,7 +249,7 @@ def _cotangent_leaves(found: Any, args: Sequence[Any]) -> list[Any]:
             f"backward must return a tuple of {len(args)}: one entry an argument, None for no "
             "gradient"
         )
-    result = []
+    result: list[Any] = []
     for entry, argument in zip(found, args, strict=True):
         leaves, structure = flatten_tree(argument)
         matched = [None] * len(leaves) if entry is None else leaves_like(structure, entry)

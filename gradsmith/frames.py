@@ -201,7 +201,7 @@ class PandasTensor(Tensor):
         labels = self._labels
         if isinstance(key, list) and key and labels.columns and type(key[0]) is not bool:
             columns = np.stack([_bare(self[name]) for name in key], axis=1)
-            return labelled(columns, Labels((labels.axes[0], tuple(key)), tuple(key)))  # type: ignore[arg-type]
+            return labelled(columns, Labels((labels.axes[0], tuple(key)), tuple(key)))
         if not labels.columns or isinstance(key, Tensor | np.ndarray | slice | list):
             _refuse("indexing by label")
         if labels.columns.count(key) != 1:

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import io
 import linecache
+import marshal
 import pickle
 import sys
 import types
@@ -62,28 +63,29 @@ class _Pickler(cloudpickle.Pickler):
     def reducer_override(self, value: Any) -> Any:
         if isinstance(value, types.CodeType):
             self.sources[value.co_filename] = linecache.getlines(value.co_filename)
-        elif isinstance(value, Compiled) and not value._is_importable():
+            return marshal.loads, (marshal.dumps(value),)  # cloudpickle would drop the file name
+        if isinstance(value, Compiled) and not value._is_importable():
             steps = [tuple(step) for step in value._steps]
             state = (value._function, steps, value._options._asdict())
             return restore_blank, (type(value),), state, None, None, restore_compiled
-        elif isinstance(value, extending.UserOp):
+        if isinstance(value, extending.UserOp):
             rule = value.vjp_rule and value.vjp_rule._function
             return restore_op, value.definition, rule, None, None, restore_vjp_rule
-        elif isinstance(value, extending.UserVjpRule):
+        if isinstance(value, extending.UserVjpRule):
             return extending.UserVjpRule, (value._function, value._op, False, ())
-        elif isinstance(value, extending.UserRule):
+        if isinstance(value, extending.UserRule):
             return extending.rule, (value._function,)
-        elif isinstance(value, Op):
+        if isinstance(value, Op):
             return restore_built_in, (value.name,)
-        elif isinstance(value, Node):
+        if isinstance(value, Node):
             parts = (value.op, value.operands, tuple(value.attrs), value.type, value.origin)
             return restore_node, parts
-        elif isinstance(value, Body):
+        if isinstance(value, Body):
             # With its operands listed before each node, pickle need not recurse on the depth.
             return restore_body, (topological_order(value.outputs), value.parameters, value.outputs)
-        elif isinstance(value, Literal):
+        if isinstance(value, Literal):
             return Literal, (value.array,)
-        elif is_expression(value) and hasattr(value, "definer"):
+        if is_expression(value) and hasattr(value, "definer"):
             return run_time_size, (value.definer,)
         return super().reducer_override(value)
 

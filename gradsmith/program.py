@@ -87,7 +87,7 @@ def trace_call(
             subject = subject_of(function, signature, values)
 
             def value_of(node: Node) -> Any:
-                reader = recording.reader()
+                reader: Any = recording.reader()
                 tensors = [*inputs.values(), *[item.tensor for item in recording.inputs]]
                 known = input_values(signature, values, (reader and reader(subject)) or ())
                 pairs = zip(tensors, known, strict=False)

@@ -101,7 +101,7 @@ def importable_name(value: Any) -> str | None:
     name = getattr(value, "__name__", None)
     if not isinstance(name, str) or identifier(name) != name:
         return None
-    module = getattr(value, "__module__", None) or pickle.whichmodule(value, name)
+    module = getattr(value, "__module__", None) or pickle.whichmodule(value, name)  # type: ignore[attr-defined]
     parts = module.split(".")
     if parts[0] in ("__main__", "__mp_main__", "gradsmith") or not all(
         map(str.isidentifier, parts)
