@@ -380,7 +380,7 @@ def conv2d(
     if outputs % groups:
         raise ShapeError(f"{outputs} filters do not divide into {groups} groups")
     windows = _windows(x, weight.shape[2:], stride, padding, dilation, 0)
-    batch, height, width = x.shape[0], *windows.shape[-2:]
+    batch, *_, height, width = windows.shape
     columns = windows.reshape(batch, groups, span, height * width)
     result = np.einsum("gos,ngsp->ngop", weight.reshape(groups, outputs // groups, span), columns)
     result = result.reshape(batch, outputs, height, width)

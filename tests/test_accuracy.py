@@ -348,3 +348,59 @@ def test_arithmetic_keeps_numpys_result_at_special_values():
 def test_small_powers_become_products():
     lowered = gs.value_and_grad(lambda x: np.sum(x**-6 - x**3 + x**-1.5)).lower(np.ones(10_000))
     assert "power" not in lowered.graph.op_counts()
+
+
+def overwritten(x):
+    y = np.log(x)
+    y[0] = 5.0
+    return y
+
+
+@pytest.mark.parametrize(
+    "f",
+    [
+        lambda x: np.log(x)[1:],
+        lambda x: np.log(x)[[2, 1]],
+        lambda x: np.log(x)[x > 0],
+        lambda x: np.sum(np.log(x), where=x > 0),
+        lambda x: np.nansum(np.log(x) + 0 * np.sqrt(x - 0.5)),
+        overwritten,
+    ],
+)
+def test_every_way_to_discard_an_infinite_slope(f):
+    assert_close(slope(f, [0, 1, 2]), [0, 1, 0.5])
+    assert_close(slope(gs.elementwise_grad(f), [0, 1, 2]), [0, -1, -0.25])
+
+
+# ---- every order
+
+
+def ufuncs_named(module, names):
+    return [getattr(module, name) for name in names.split()]
+
+
+@pytest.mark.parametrize(
+    ("functions", "order"),
+    [
+        (ufuncs_named(np, "exp exp2 expm1 log log2 log10 log1p sqrt cbrt reciprocal deg2rad"), 3),
+        (ufuncs_named(np, "sin cos tan sinh cosh arcsin arccos arctan arcsinh arctanh"), 3),
+        (
+            [
+                lambda x, f=f: f(x, 1 + x**2)
+                for f in ufuncs_named(np, "power hypot arctan2 logaddexp logaddexp2 maximum fmod")
+            ],
+            3,
+        ),
+        (ufuncs_named(special, "gamma rgamma gammaln erf erfi erfcx erfinv ndtr ndtri logit"), 3),
+        (ufuncs_named(special, "j0 y0 i0 k0 i1e k1e log_ndtr entr"), 3),
+        ([np.tanh, np.sqrt, np.sin, special.expit, gs.nn.silu, gs.nn.softplus], 6),
+    ],
+)
+def test_each_derivative_is_the_slope_of_the_last(functions, order):
+    def f(x):
+        return np.stack([function(row) for function, row in zip(functions, x)])
+
+    step = 1e-5
+    x = np.tile([0.6 - step, 0.6, 0.6 + step], (len(functions), 1))
+    found = np.array(derivatives(f, order)(x))
+    assert_close(found[1:, :, 1], (found[:-1, :, 2] - found[:-1, :, 0]) / (2 * step), 1e-6, 1e-8)

@@ -137,12 +137,20 @@ def softplus_by_capped_exp(x: Tensor) -> Tensor:
     return ew.maximum(uf.log1p(uf.exp(_capped(x))), x)
 
 
-@decomposition(softplus, keeps_derivatives=False)
-def softplus_by_corrected_log(x: Tensor) -> Tensor:
-    """NumPy's log1p is often several times slower than its log, even with the rounding undone."""
-    small = uf.exp(_capped(x))
+def _corrected_log(small: Tensor) -> Tensor:
+    """log1p of a finite number, by a log with its rounding undone, which NumPy does faster."""
     total = 1 + small
-    return ew.maximum(uf.log(total) + (small - (total - 1)) / total, x)
+    return uf.log(total) + (small - (total - 1)) / total
+
+
+@decomposition(softplus, keeps_derivatives=False)
+def softplus_by_log_of_tail(x: Tensor) -> Tensor:
+    return ew.maximum(x, 0) + _corrected_log(tail(x))
+
+
+@decomposition(softplus, keeps_derivatives=False)
+def softplus_by_log_of_capped_exp(x: Tensor) -> Tensor:
+    return ew.maximum(_corrected_log(uf.exp(_capped(x))), x)
 
 
 @vjp_rule(log1mexp)

@@ -60,7 +60,7 @@ leaky_relu = _activation(
     "leaky_relu", lambda s, x, slope: s.Piecewise((x, x > 0), (slope * x, True))
 )
 log_cosh = _activation("log_cosh", lambda s, x: s.log(s.cosh(x)))
-gompertz = _activation("gompertz", lambda s, x: s.exp(-s.exp(x)))
+gompertz = Elementwise("gompertz", resolve=to_real, reference=lambda x: np.exp(-np.exp(x)))
 log1mexp = _activation("log1mexp", lambda s, x: s.log(1 - s.exp(x)))
 
 # `f_grad` is the first derivative of `f`, and `f_double_grad` the second.

@@ -101,6 +101,7 @@ psi_difference = Elementwise(
     "psi_difference",
     None,
     lambda s, x, step: s.digamma(x + step) - s.digamma(x),
+    resolve=like_ufunc("poch"),
     reference=lambda x, step: _scipy("psi")(x + step) - _scipy("psi")(x),
     checked_at=_positive,
 )
