@@ -95,6 +95,12 @@ class Module:
         """How to reach one of Python's built-in names."""
         return f"{self.library('builtins')}.{name}" if name in self._reserved else name
 
+    @property
+    def shape_error(self) -> str:
+        """The caller supplies this class under its own name, which an argument may hide."""
+        name = "ShapeError"
+        return self.define(name, name) if name in self._reserved else name
+
     def dotted(self, path: str) -> str:
         """How to reach something like "scipy.special.erf"."""
         first, _, rest = path.partition(".")
@@ -221,7 +227,7 @@ class Module:
     def _named(self, value: Any, hint: str) -> str:
         """A function or class: imported if it is a library's, and copied if it is ours."""
         if value is ShapeError:
-            return "ShapeError"
+            return self.shape_error
         name = getattr(value, "__name__", "")
         home = getattr(value, "__module__", None) or ""
         if home.partition(".")[0] == "gradsmith" and name:

@@ -80,7 +80,7 @@ def bind_sizes(inputs: Mapping[str, Node], module: Module) -> tuple[dict[Any, st
     def refuse(name: str, condition: str, detail: str = "") -> None:
         wanted = tuple_of(map(_escaped, shapes[name]))
         message = f"{name} must have shape {wanted}{detail}, not {{{name}.shape}}"
-        lines.extend([f"if {condition}:", f"    raise ShapeError(f{message!r})"])
+        lines.extend([f"if {condition}:", f"    raise {module.shape_error}(f{message!r})"])
 
     for name, shape in shapes.items():
         refuse(name, f"{name}.ndim != {len(shape)}")

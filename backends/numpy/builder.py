@@ -18,6 +18,8 @@ from gradsmith.symbolic.dims import Dim, Shape, is_static
 from gradsmith.symbolic.errors import Location
 from gradsmith.symbolic.graph import Body
 from gradsmith.symbolic.node import Node, Op
+from gradsmith.symbolic.ops.elementwise import Elementwise
+from gradsmith.symbolic.ops.shape import transpose
 from gradsmith.symbolic.types import TensorType, TupleType
 
 Handler = TypeVar("Handler", bound=Callable[..., Any])
@@ -75,6 +77,21 @@ def _is_kept(kind: Any) -> bool:
     return is_known and math.prod(kind.shape) * kind.dtype.itemsize <= _LARGEST_CONSTANT
 
 
+def _wanted_orders(order: Sequence[Node], outputs: Sequence[Node]) -> dict[Node, tuple[int, ...]]:
+    """For arrays that are read transposed, the order of axes in memory that suits the reader."""
+    wanted: dict[Node, tuple[int, ...]] = {}
+    settled = set(outputs)
+    for node in reversed(order):
+        for operand in node.operands:
+            if operand not in settled and node.op is transpose:
+                axes = wanted.get(node, range(node.type.ndim))
+                wanted[operand] = tuple(node.attrs.axes[axis] for axis in axes)
+            elif operand not in settled and node in wanted and isinstance(node.op, Elementwise):
+                wanted[operand] = wanted[node]
+            settled.add(operand)
+    return wanted
+
+
 class Builder:
     def __init__(self, module: Module, sizes: dict[Any, str], outputs: Sequence[Node]) -> None:
         self.module = module
@@ -87,6 +104,7 @@ class Builder:
         self.placed: dict[Node, Any] = {}  # a tuple of them for a node with several results
         self.reads: Counter[Node] = Counter()
         self.origin: Location | None = None
+        self.hint: Sequence[int] = ()  # the order wanted for the current node, if not its own
         self.in_loop = False
         self.in_errstate = False
         self._literals: dict[tuple[Any, str], Value] = {}
@@ -97,10 +115,11 @@ class Builder:
         """Add steps for `outputs` to the current block."""
         known, block, outer = self.placed, self.block, (self.reads, self.origin)
         order = schedule(outputs, known)
+        wanted = _wanted_orders(order, outputs)
         self.reads = Counter([*outputs, *[source for node in order for source in node.inputs]])
         for node in order:
             operands = [known[operand] for operand in node.operands]
-            self.origin = node.origin
+            self.origin, self.hint = node.origin, wanted.get(node, ())
             early = self._is_known_at_import(node, operands, block)
             self.block = self.setup if early else block
             handler = HANDLERS.get(node.op) or next(

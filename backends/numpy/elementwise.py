@@ -20,6 +20,7 @@ from gradsmith.symbolic.ops.shape import cast
 SHORT_AXIS = 32
 # Below this many elements the calls cost more than the work, so fewer calls beat better ones.
 SMALL = 2048
+_MANY_ROWS, _LONG_ROW, _BUFFERED_ROW = 24_000, 160, 4096  # elements; see `runtime.by_rows`
 
 _OPERATORS = {**scalars.ARITHMETIC, **scalars.COMPARISONS}
 _LOGIC = {"logical_and": "&", "logical_or": "|", "bitwise_and": "&", "bitwise_or": "|"}
@@ -30,22 +31,24 @@ def is_lopsided(short: Any, long: Any) -> bool:
     return type(short) is int and short < SHORT_AXIS and guess_size([long]) >= 4 * short
 
 
-def _axis_order(operands: Sequence[Placed]) -> tuple[int, ...]:
+def _axis_order(b: Builder, operands: Sequence[Placed]) -> tuple[int, ...]:
     shape = operands[0].shape
     axes = {axis for x in operands for axis in x.axes}
     orders = [x.axes for x in operands if len(x.axes) == len(axes)]
     if len(axes) < 2 or len(set(orders)) == 1:
         return orders[0]
+    wanted = tuple(axis for axis in b.hint or range(len(shape)) if axis in axes)
     if orders:
         # A constant can be laid out anew at no cost.
-        varying = [x.axes for x in operands if x.axes in orders and x.value.block.parent]
+        varying = [x.axes for x in operands if x.axes in orders and x.value.block is not b.setup]
         return max(
-            varying or orders, key=lambda order: min(guess_size([shape[order[-1]]]), SHORT_AXIS)
+            varying or orders,
+            key=lambda order: (min(guess_size([shape[order[-1]]]), SHORT_AXIS), order == wanted),
         )
     largest = max(operands, key=lambda x: x.size).axes
-    order = [*sorted(axes.difference(largest)), *largest]
-    if list(largest) == sorted(largest):
-        order.sort()
+    order = list(wanted)
+    if [axis for axis in order if axis in largest] != list(largest):
+        order = [*[axis for axis in order if axis not in largest], *largest]
     longest = max(order[::-1], key=lambda axis: guess_size([shape[axis]]))
     is_large = guess_size([shape[axis] for axis in order]) >= SMALL
     if is_large and is_lopsided(shape[order[-1]], shape[longest]):
@@ -59,7 +62,7 @@ class _Operands:
     def __init__(self, b: Builder, operands: Sequence[Placed]) -> None:
         self.b = b
         self.shape: Shape = operands[0].shape
-        self.order = _axis_order(operands)
+        self.order = _axis_order(b, operands)
         self.lengths = operands[0].lengths(self.order)
         self.size = guess_size(self.lengths)
         self.values = [b.aligned(self._with_unit_stride(x), self.order) for x in operands]
@@ -93,9 +96,20 @@ class _Operands:
         name = b.module.define(hint, f"{b.np}.array({text}{b.dtype_argument(value.dtype)})")
         return b.value(value.dtype, name=name)
 
+    def _has_long_rows(self) -> bool:
+        """Whether NumPy would copy the rows of a broadcast or slice into buffers, at a loss."""
+        if len(self.order) < 2 or not is_static(self.lengths) or self.size < _MANY_ROWS:
+            return False
+        is_flat = all(x.shape in ((), self.lengths) and x.contiguous for x in self.values)
+        return not is_flat and _LONG_ROW <= self.lengths[-1] <= _BUFFERED_ROW
+
     def call(self, function: str, values: Sequence[Value], dtype: Any, symbol: str = "") -> Placed:
         """The result of a function that takes `out`, and may be given an operand for it."""
-        result = self.b.call(function, values, dtype, self.lengths)
+        arguments: Sequence[Any] = values
+        if self._has_long_rows() and all(value.dtype == values[0].dtype for value in values):
+            function, arguments = self.b.module.helper(runtime.by_rows), [function, *values]
+            symbol = ""
+        result = self.b.call(function, arguments, dtype, self.lengths)
         step = self.b.block.steps[-1]
         if symbol:
             step.text = f" {symbol} ".join(map(str, values)) if values[1:] else f"-{values[0]}"
@@ -120,6 +134,13 @@ def ufunc(b: Builder, name: str, operands: Sequence[Placed], dtype: Any, path: s
             return given.placed(result)
         if all(is_weakable(value.dtype) for value in given.values):
             return given.call(path or f"{b.np}.{name}", given.values, dtype)
+    if name in ("maximum", "minimum") and dtype == np.float32 and given.size >= 4 * SMALL:
+        array, bound = sorted(given.values, key=lambda value: not value.shape)
+        if not bound.shape and bound.finite:
+            # In float32 these two have no vector loop for a scalar operand, and `clip` has.
+            limit = b.literal(dtype.type(np.inf if name == "maximum" else -np.inf))
+            bounds = [bound, limit] if name == "maximum" else [limit, bound]
+            return given.call(f"{b.np}.ndarray.clip", [array, *bounds], dtype)
     symbol = "" if path else _OPERATORS.get(name, "-" * (name == "negative"))
     if not path and all(value.dtype == bool for value in given.values):
         symbol = _LOGIC.get(name, "")
@@ -151,7 +172,7 @@ def elementwise(b: Builder, node: Node, *operands: Placed) -> Placed:
     # Other kernels count on operands of one shape; a user's must see the node's own.
     if not node.op.built_in:
         return call_kernel(b, node, *operands)
-    order = _axis_order(operands)
+    order = _axis_order(b, operands)
     lengths = operands[0].lengths(order)
     spanning = [Placed.of(b.arranged(b.dense(x, order), order), lengths) for x in operands]
     result = call_kernel(b, node, *spanning, kind=node.type.with_shape(lengths))

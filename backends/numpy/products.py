@@ -24,6 +24,7 @@ from gradsmith.symbolic.node import Node
 from gradsmith.symbolic.ops.contraction import UNMASKED, contract
 from gradsmith.symbolic.ops.reductions import Reduction
 from gradsmith.symbolic.ops.shape import without
+from gradsmith.symbolic.types import INT
 
 Axes = tuple[int, ...]
 # A BLAS call for each matrix of a batch pays only from this many multiplications on.
@@ -72,6 +73,12 @@ class _Product:
         if not self.summed:
             return multiply(self.b, (x, y), self.masks)
         left, right = self.free(x), self.free(y)
+        if self.batch and not left + right and not any(self.masks) and x.axes == y.axes:
+            is_row = self.summed == x.axes[-1:] and self.size(self.summed) >= SHORT_AXIS
+            if is_row and x.value.dtype.char in "fd":
+                arguments, lengths = [x.value, y.value], x.lengths(self.batch)
+                value = self.b.call(f"{self.b.np}.vecdot", arguments, x.value.dtype, lengths)
+                return Placed(value, x.shape, self.batch)
         suited = self.suits_blas(x) and self.suits_blas(y)
         is_tiny = self.size(left + right + self.summed) < (TINY_MATRIX if left + right else 32)
         if self.batch and is_tiny and self.size(self.batch) > SHORT_AXIS and not (left and right):
@@ -167,7 +174,8 @@ def contraction(b: Builder, node: Node, x: Placed, y: Placed) -> Placed:
         for z, letters in ((x, left), (y, right))
     )
     masks = needed_masks((x, y), node.attrs.masks) if node.type.dtype.kind in "fc" else UNMASKED
-    result = _Product(b, x, y, summed, masks).result(out, is_output=node in b.outputs)
+    b.hint = [out[axis] for axis in b.hint or range(len(out))]
+    result = _Product(b, x, y, summed, masks).result(b.hint, is_output=node in b.outputs)
     return Placed(result.value, node.type.shape, tuple(out.index(a) for a in result.axes))
 
 
@@ -187,22 +195,22 @@ def _reduced(b: Builder, ufunc: np.ufunc, x: Placed, axes: Axes) -> Placed:
             return _Product(b, x, weights, axes).result(kept)
         if ufunc is not np.add and is_inner and is_lopsided(length, guess_size(lengths)):
             x = b.packed(x, (*axes, *kept))
-        elif ufunc in (np.maximum, np.minimum) and axes == x.axes[-1:] and length <= 256:
-            find = f"{b.np}.arg{ufunc.__name__[:3]}"
-            if x.size >= 64 * length and dtype.kind == "f" and is_static(lengths):
-                text = f"{b.module.helper(runtime.pick_in_rows)}({find}, {x.value})"
-                return Placed(b.compute(text, dtype, lengths), x.shape, kept)
+        elif ufunc in (np.maximum, np.minimum) and axes == x.axes[-1:] and is_static(lengths):
+            if x.size >= 64 * length and 0 < length <= _LONGEST_DOTTED_ROW:
+                # `reduceat` starts each row in half the time that `reduce` takes.
+                starts = b.shared(
+                    f"{b.np}.arange(0, {x.size}, {length})", INT.dtype, (x.size // length,)
+                )
+                arguments = [b.reshaped(x.value, (x.size,)), starts]
+                flat = b.call(f"{b.module.value(ufunc)}.reduceat", arguments, dtype, starts.shape)
+                return Placed(b.reshaped(flat, lengths), x.shape, kept)
     positions = tuple(x.axes.index(axis) for axis in axes)
-    arguments: list[Any] = [x.value]
+    given: list[Any] = [x.value]
     if x.axes[1:]:
-        arguments.append(
-            f"axis={None if not kept else positions if positions[1:] else positions[0]}"
-        )
+        given.append(f"axis={None if not kept else positions if positions[1:] else positions[0]}")
     if dtype.kind in "biu" and dtype != np.int64:
-        arguments.append(f"dtype={b.module.dtype(dtype)}")
-    return Placed(
-        b.call(f"{b.module.value(ufunc)}.reduce", arguments, dtype, lengths), x.shape, kept
-    )
+        given.append(f"dtype={b.module.dtype(dtype)}")
+    return Placed(b.call(f"{b.module.value(ufunc)}.reduce", given, dtype, lengths), x.shape, kept)
 
 
 @handles(Reduction)

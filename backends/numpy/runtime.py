@@ -54,11 +54,13 @@ def keep_where(mask: Any, x: Any, out: Any = None) -> Any:
     return np.multiply(x.view(bits), mask, None if out is None else out.view(bits)).view(x.dtype)
 
 
-def pick_in_rows(find: Any, x: Any) -> Any:
-    """The entry that `find` picks along the last axis; quicker than a reduction of short rows."""
-    positions = find(x, -1)
-    positions += np.arange(0, x.size, x.shape[-1]).reshape(positions.shape)
-    return x.take(positions)
+def by_rows(function: Any, *operands: Any, out: Any = None) -> Any:
+    """Call a ufunc with buffers so small that it works on long rows where they are."""
+    size = np.setbufsize(256)
+    try:
+        return function(*operands, out=out)
+    finally:
+        np.setbufsize(size)
 
 
 def scatter_add(target: Any, indices: tuple[Any, ...], values: Any) -> None:

@@ -118,7 +118,7 @@ def require_shape(b: Builder, node: Node, x: Placed) -> Placed:
     shape = node.type.shape
     have, wanted = tuple_of(map(b.dim, x.shape)), tuple_of(map(b.dim, shape))
     message = f'"an array of shape %s met one of shape %s" % ({have}, {wanted})'
-    b.add(Kind.CHECK, [], f"if {have} != {wanted}:\n    raise ShapeError({message})")
+    b.add(Kind.CHECK, [], f"if {have} != {wanted}:\n    raise {b.module.shape_error}({message})")
     return b.retyped(x, shape)
 
 

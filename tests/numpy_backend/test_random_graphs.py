@@ -18,6 +18,8 @@ SEEDS = range(*map(int, os.environ.get("GRADSMITH_GRAPH_SEEDS", "60").split(":")
 def every_array_is_large(monkeypatch):
     monkeypatch.setattr(memory, "SMALLEST_REUSED", 1)
     monkeypatch.setattr(elementwise, "SMALL", 8)
+    monkeypatch.setattr(elementwise, "_MANY_ROWS", 100)
+    monkeypatch.setattr(elementwise, "_LONG_ROW", 8)
     monkeypatch.setattr(products, "SMALL", 8)
     monkeypatch.setattr(indexing, "_MANY_INDICES", 1)
 
