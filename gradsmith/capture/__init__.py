@@ -1,30 +1,45 @@
-"""Running a user's Python function on tensors."""
+"""Running a user's Python function on tensors, with its source converted as it is called."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+import functools
+import types
+from collections.abc import Mapping, Sequence
 from typing import Any
 
+from gradsmith.capture.libraries import is_users_class, is_users_function, is_users_module
+from gradsmith.capture.recording import Recording, current_recording
+from gradsmith.symbolic.scope import Scope, current_scope
+from gradsmith.symbolic.trees import flatten_tree
 
-class Recording:
-    """What one compilation read from outside its arguments."""
-
-    def __init__(self, function: Any) -> None:
-        self.inputs: list[Any] = []
-
-    def __enter__(self) -> Recording:
-        return self
-
-    def __exit__(self, *_: Any) -> None:
-        pass
-
-    def reader(self) -> Callable[[Any], list[Any] | None]:
-        return lambda function: []
+__all__ = ["Recording", "call_traced", "code_key"]
 
 
 def call_traced(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-    return function(*args, **kwargs)
+    """Call a user's function so that its branches, loops and outside reads are traced too."""
+    from gradsmith.capture.hooks import callee
+    from gradsmith.capture.values import exported
+
+    recording = current_recording()
+    if recording is not None:
+        leaves, structure = flatten_tree((tuple(args), dict(kwargs)))
+        given = [recording.stand_in(leaf) for leaf in leaves]
+        if any(new is not old for new, old in zip(given, leaves, strict=True)):
+            args, kwargs = structure.build(given)
+        function = recording.stand_in(function)
+    return exported(callee(function)(*args, **kwargs))
 
 
-def code_key(function: Any) -> Any:
-    return function
+def code_key(value: Any) -> Any:
+    """Equal for functions or objects that may share compilations, if the reader then agrees."""
+    if isinstance(value, types.FunctionType):
+        code = value.__code__
+        return (code, code.co_filename) if is_users_function(value) else (code, id(value))
+    if isinstance(value, types.MethodType):
+        return code_key(value.__func__), type(value.__self__)
+    if isinstance(value, functools.partial):
+        return type(value), code_key(value.func)
+    is_named = isinstance(value, type | types.ModuleType) or (
+        callable(value) and not is_users_class(type(value))
+    )
+    return (type(value), id(value)) if is_named else type(value)

@@ -1,0 +1,267 @@
+"""What a call in converted code really calls."""
+
+from __future__ import annotations
+
+import copy
+import functools
+import importlib
+import types
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from gradsmith.capture.conversion import converted, is_converted, literal_defaults
+from gradsmith.capture.foreign import NUMERICAL_PACKAGES, call_numerical
+from gradsmith.capture.freezing import filled_cells
+from gradsmith.capture.libraries import (
+    class_member,
+    is_users_class,
+    is_users_function,
+    package_of,
+    refuse_impure,
+)
+from gradsmith.capture.recording import Origin, current_recording, refuse_change
+from gradsmith.capture.values import exported, exposed, is_traced, plain, settled
+from gradsmith.symbolic.scope import current_scope
+from gradsmith.symbolic.tensor import Tensor
+
+Function = Callable[..., Any]
+
+# Traced forms of Python's own functions. One may give NotImplemented, to let the real one run.
+STAND_INS: dict[Any, Function] = {}
+
+_MUTATORS = frozenset(
+    [
+        "append",
+        "appendleft",
+        "extend",
+        "extendleft",
+        "insert",
+        "pop",
+        "popleft",
+        "popitem",
+        "remove",
+        "clear",
+        "sort",
+        "reverse",
+        "add",
+        "discard",
+        "update",
+        "setdefault",
+        "rotate",
+        "move_to_end",
+        "__setitem__",
+        "__delitem__",
+    ]
+)
+_ITERATING = (list, tuple, zip, enumerate, iter)
+_ONLY_HOLDING = (
+    dict,
+    slice,
+    functools.partial,
+    callable,
+    id,
+    print,
+    issubclass,
+    types.SimpleNamespace,
+)
+
+
+def callee(function: Any) -> Any:
+    """What to call in place of `function` while tracing."""
+    if current_scope() is None:
+        return function
+    if is_users_function(function):
+        return function if is_converted(function) else _converted(function)
+    if isinstance(function, types.MethodType) and _is_users(function.__func__):
+        return types.MethodType(callee(function.__func__), function.__self__)
+    if isinstance(function, functools.partial) and package_of(function.func) != "gradsmith":
+        return functools.partial(callee(function.func), *function.args, **function.keywords)
+    if is_users_class(function):
+        return functools.partial(_instantiate, function)
+    return special_method(function, "__call__") or functools.partial(_call_library, function)
+
+
+def _is_users(function: Any) -> bool:
+    """Whether it is a user's function, or a library's wrapper around one."""
+    return is_users_function(function) or is_users_function(getattr(function, "__wrapped__", None))
+
+
+def special_method(value: Any, name: str) -> Function | None:
+    """The converted method, if the user's class of `value` defines it."""
+    if not is_users_class(type(value)) or not is_users_function(class_member(type(value), name)):
+        return None
+    recording = current_recording()
+    if recording is not None:
+        recording.adopt_attribute(type(value), recording.fixed_origin(type(value)), name)
+    return types.MethodType(callee(class_member(type(value), name)), value)
+
+
+def iterated(items: Any) -> Iterator[Any]:
+    method = special_method(items, "__iter__")
+    found = method() if method else items
+    advance = special_method(found, "__next__")
+    if advance:
+        return iter(advance, object())
+    if isinstance(found, Tensor):
+        return map(settled, found)
+    recording = current_recording()
+    if recording is not None:
+        recording.freeze(found)
+    return iter(found)
+
+
+def _converted(function: Any) -> Function:
+    recording = current_recording()
+    if recording is not None and id(function) in recording.converted:
+        return recording.converted[id(function)]
+    hooks = importlib.import_module("gradsmith.capture.hooks")
+    result: Any = converted(function, hooks, functools.partial(_read_outer, function))
+    if result is None:
+        return functools.partial(_call_unconverted, function)
+    result.__defaults__, result.__kwdefaults__ = function.__defaults__, function.__kwdefaults__
+    if recording is not None:
+        origin = recording.fixed_origin(function)
+        for name in ("__defaults__", "__kwdefaults__"):
+            value = getattr(function, name)
+            if value is not None and literal_defaults(function):
+                recording.guards.same_value(
+                    recording.guards.attribute(origin.path, name), copy.copy(value)
+                )
+            else:
+                setattr(result, name, recording.adopt_attribute(function, origin, name))
+        recording.converted[id(function)] = result
+    return result
+
+
+def _read_outer(function: Any, name: str, only_indexed: bool = False) -> Any:
+    """A global, a built-in or a variable of the closure of an outside function."""
+    free = function.__code__.co_freevars
+    namespace = (
+        {free[i]: x for i, x in filled_cells(function)} if name in free else function.__globals__
+    )
+    recording = current_recording()
+    path = recording.fixed_origin(function).path if recording else ""
+    if name not in namespace:
+        if name in free or name not in function.__builtins__:
+            raise NameError(f"name {name!r} is not defined", name=name)
+        if recording is not None:
+            recording.guards.require(
+                f"{{}} not in {recording.guards.attribute(path, '__globals__')}", name
+            )
+        return function.__builtins__[name]
+    if recording is None:
+        return namespace[name]
+    if name in free:
+        path = recording.guards.step(f"{path}.__closure__[{free.index(name)}].cell_contents")
+    else:
+        path = recording.guards.item(recording.guards.attribute(path, "__globals__"), name)
+    return recording.adopt(namespace[name], Origin(path, name), only_indexed=only_indexed)
+
+
+def _call_unconverted(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    recording = current_recording()
+    if recording is not None and not isinstance(function, types.MethodType):
+        recording.fixed_origin(function)
+    exposed((function, args, kwargs))
+    return settled(function(*args, **kwargs))
+
+
+def _instantiate(kind: Any, /, *args: Any, **kwargs: Any) -> Any:
+    initialise = class_member(kind, "__init__")
+    is_ordinary = kind.__new__ is object.__new__ and type(kind).__call__ is type.__call__
+    if not (is_ordinary and is_users_function(initialise)):
+        if is_users_function(class_member(kind, "__new__")) or is_users_function(initialise):
+            return _call_unconverted(kind, *args, **kwargs)
+        return kind(*args, **kwargs)
+    instance = object.__new__(kind)
+    if hasattr(kind, "__dataclass_fields__") and initialise.__code__.co_filename == "<string>":
+        _initialise_dataclass(instance, args, kwargs)
+    else:
+        special_method(instance, "__init__")(*args, **kwargs)  # type: ignore[misc]
+    return instance
+
+
+def _initialise_dataclass(instance: Any, args: Any, kwargs: Any) -> None:
+    """Run a generated `__init__`, which has no source, with `__post_init__` converted."""
+    finish = special_method(instance, "__post_init__")
+    fields = type(instance).__dataclass_fields__.values()
+    exposed([field.default_factory for field in fields])
+    if finish is not None and hasattr(instance, "__dict__"):
+        vars(instance)["__post_init__"] = finish
+    elif finish is not None:
+        exposed(type(instance).__post_init__)
+    instance.__init__(*args, **kwargs)
+    getattr(instance, "__dict__", {}).pop("__post_init__", None)
+
+
+def _as_callback(value: Any) -> Any:
+    """An argument for a library, which may call it."""
+    is_bound = isinstance(value, types.MethodType) and is_users_function(value.__func__)
+    if is_users_function(value) or is_bound or type(value) is functools.partial:
+        return callee(value)
+    return value
+
+
+def _call_library(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    stand_in = (
+        STAND_INS.get(function)
+        if isinstance(function, type | types.BuiltinFunctionType | types.FunctionType)
+        else None
+    )
+    result = stand_in(*args, **kwargs) if stand_in else NotImplemented
+    if result is not NotImplemented:
+        return result
+    owner = getattr(function, "__self__", None)
+    inner = function.func if isinstance(function, functools.partial) else function
+    package = package_of(inner if owner is None or isinstance(owner, types.ModuleType) else owner)
+    module = getattr(function, "__globals__", {}).get("__name__", "")
+    if package == "gradsmith" or module.startswith("gradsmith."):
+        if getattr(function, "__name__", None) == "tree_map":
+            args = (callee(args[0]), *args[1:])
+        return settled(function(*exported(args), **exported(kwargs)))
+    refuse_impure(function, args, kwargs)
+    if is_users_function(getattr(function, "__wrapped__", None)):
+        return _call_wrapper(function, args, kwargs)
+    if isinstance(owner, list | dict | set) or package_of(owner) == "collections":
+        return _call_container_method(function, owner, args, kwargs)
+    if any(function is known for known in _ONLY_HOLDING):
+        return function(*args, **kwargs)
+    if any(function is known for known in _ITERATING):
+        return function(*[iterated(x) if _iterates_itself(x) else x for x in args], **kwargs)
+    args = exposed(tuple(map(_as_callback, args)))
+    kwargs = exposed({name: _as_callback(value) for name, value in kwargs.items()})
+    if package in NUMERICAL_PACKAGES:
+        return call_numerical(function, args, kwargs)
+    return function(*args, **kwargs)
+
+
+def _iterates_itself(value: Any) -> bool:
+    return isinstance(value, Tensor) or is_users_class(type(value))
+
+
+def _call_wrapper(wrapper: Any, args: Any, kwargs: Any) -> Any:
+    """Call a user's function that a library's decorator has wrapped."""
+    inner = wrapper.__wrapped__
+    cells = filled_cells(wrapper) if isinstance(wrapper, types.FunctionType) else []
+    managers = [value for _, value in cells if isinstance(value, np.errstate)]
+    if managers:
+        from gradsmith.capture.branches import under_errstate
+
+        return under_errstate(managers[0], lambda: callee(inner)(*args, **kwargs))
+    if hasattr(wrapper, "cache_info") and is_traced((args, kwargs)):
+        return callee(inner)(*args, **kwargs)
+    return _call_unconverted(wrapper, *args, **kwargs)
+
+
+def _call_container_method(method: Any, owner: Any, args: Any, kwargs: Any) -> Any:
+    recording = current_recording()
+    if recording is not None:
+        label = recording.label_if_outliving(owner)
+        if label and method.__name__ in _MUTATORS:
+            refuse_change(label)
+        recording.freeze(owner)
+    if isinstance(owner, dict | set) and args and method.__name__ not in ("update", "union"):
+        args = (plain(args[0]), *args[1:])
+    return method(*args, **{name: _as_callback(value) for name, value in kwargs.items()})

@@ -1,0 +1,89 @@
+"""The converted form of a user's function, made once for each code object."""
+
+from __future__ import annotations
+
+import ast
+import sys
+import types
+import weakref
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from gradsmith.capture.source import compile_like, enclosing_class, find_definition
+from gradsmith.capture.statements import Converter
+from gradsmith.capture.templates import HOOKS, OUTER
+
+
+class _Conversion(NamedTuple):
+    code: types.CodeType
+    literal_defaults: bool
+
+
+# By identity, since code objects from different files can be equal.
+_CONVERTED: dict[int, _Conversion | None] = {}
+_MARK = "<converted by gradsmith>"
+
+
+def is_converted(function: types.FunctionType) -> bool:
+    return function.__code__.co_consts[-1:] == (_MARK,)
+
+
+def _marked(code: types.CodeType) -> types.CodeType:
+    consts = [_marked(c) if isinstance(c, types.CodeType) else c for c in code.co_consts]
+    # A traceback should name the user's function, not the block of it that was running.
+    consts = [
+        c.replace(co_name=code.co_name) if isinstance(c, types.CodeType) and _is_block(c) else c
+        for c in consts
+    ]
+    return code.replace(co_consts=(*consts, _MARK))
+
+
+def _is_block(code: types.CodeType) -> bool:
+    return code.co_name.startswith(HOOKS)
+
+
+def _convert(function: types.FunctionType) -> _Conversion | None:
+    code = function.__code__
+    definition = find_definition(code, function.__globals__)
+    if definition is None:
+        return None
+    defaults = [*definition.args.defaults, *filter(None, definition.args.kw_defaults)]
+    literal = all(isinstance(getattr(x, "operand", x), ast.Constant) for x in defaults)
+    # Decorators have run already, and the values of defaults come from the function object.
+    definition.args.defaults = []
+    definition.args.kw_defaults = [None] * len(definition.args.kwonlyargs)
+    if isinstance(definition, ast.FunctionDef):
+        definition.decorator_list = []
+    limit = sys.getrecursionlimit()
+    sys.setrecursionlimit(max(limit, 20_000))  # a long sum, as SymPy prints one, is a deep tree
+    try:
+        definition = Converter(enclosing_class(code)).visit(definition)
+        return _Conversion(_marked(compile_like(definition, code, (HOOKS, OUTER))), literal)
+    finally:
+        sys.setrecursionlimit(limit)
+
+
+def converted(
+    function: types.FunctionType, hooks: Any, outer: Callable[..., Any]
+) -> types.FunctionType | None:
+    """The function with hooks in its code and no defaults; None if its source cannot be had."""
+    key = id(function.__code__)
+    if key not in _CONVERTED:
+        _CONVERTED[key] = _convert(function)
+        weakref.finalize(function.__code__, _CONVERTED.pop, key, None).atexit = False
+    conversion = _CONVERTED[key]
+    if conversion is None:
+        return None
+    code = conversion.code
+    cells = dict(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True))
+    cells |= {HOOKS: types.CellType(hooks), OUTER: types.CellType(outer)}
+    closure = tuple(cells[name] for name in code.co_freevars)
+    result = types.FunctionType(code, function.__globals__, function.__name__, None, closure)
+    result.__qualname__ = function.__qualname__
+    return result
+
+
+def literal_defaults(function: types.FunctionType) -> bool:
+    """Whether the defaults of a function that was converted are all written out in its source."""
+    conversion = _CONVERTED[id(function.__code__)]
+    return conversion is not None and conversion.literal_defaults

@@ -1,0 +1,116 @@
+"""`raise`, `assert` and `try` around traced values, and the text of messages that show them."""
+
+from __future__ import annotations
+
+import contextlib
+import re
+import sys
+import weakref
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from gradsmith.symbolic.control import require
+from gradsmith.symbolic.errors import LimitError, TraceError
+from gradsmith.symbolic.leaves import new_serial
+from gradsmith.symbolic.node import Node
+from gradsmith.symbolic.scope import current_scope, known_value
+from gradsmith.symbolic.tensor import Tensor
+from gradsmith.symbolic.trees import flatten_tree
+
+_RAISED = "_raised_by_traced_code"
+_SHOWN: weakref.WeakValueDictionary[str, Node] = weakref.WeakValueDictionary()
+_PLACEHOLDER = re.compile(r"<traced [^<>#]*#(\d+)(:[^<>{}]*)?>")
+# What NumPy raises while the compiled code runs, when no handler is there any more.
+_RUN_TIME_ERRORS = (np.linalg.LinAlgError, IndexError, FloatingPointError, ZeroDivisionError,
+                    OverflowError, RuntimeWarning)  # fmt: skip
+
+
+class _Shown:
+    """A traced value in a string: a placeholder, which a run-time check fills in."""
+
+    def __init__(self, value: Tensor) -> None:
+        self._value = value
+
+    def __format__(self, spec: str) -> str:
+        number = str(new_serial())
+        _SHOWN[number] = node = self._value._node
+        scope = current_scope()
+        if scope is not None:
+            scope.capture(node)  # keeps it alive until the check is made
+        return f"<traced {node.type} #{number}{':' if spec else ''}{spec}>"
+
+    def __repr__(self) -> str:
+        return format(self)
+
+
+def shown(value: Any) -> Any:
+    """What to put in a string for `value`."""
+    if not isinstance(value, Tensor):
+        return value
+    return np.array(known_value(value._node))[()] if value._node.is_constant else _Shown(value)
+
+
+def percent_formatted(template: str, values: Any) -> str:
+    """`template % values`, where some are traced."""
+    leaves, structure = flatten_tree(values)
+    loose = re.sub(
+        r"%%|%(\(\w+\))?[-+ #0-9.]*[a-zA-Z]",
+        lambda m: m[0] if m[0] == "%%" else f"%{m[1] or ''}s",
+        template,
+    )
+    return loose % structure.build(map(shown, leaves))
+
+
+def raised(error: Any) -> Any:
+    """Mark the exception of a `raise`, so that a traced branch can put it off until run time."""
+    error = error() if isinstance(error, type) else error
+    if isinstance(error, BaseException):
+        setattr(error, _RAISED, True)
+    return error
+
+
+def can_wait(error: BaseException) -> bool:
+    """Whether the error is the program's own, to be raised only if its branch is taken."""
+    return hasattr(error, _RAISED) or type(error) in (IndexError, ZeroDivisionError)
+
+
+def require_or_raise(holds: Any, error: BaseException) -> None:
+    values: list[Tensor] = []
+
+    def field(match: re.Match[str]) -> str:
+        node = _SHOWN.get(match[1])
+        if node is None:
+            return match[0]
+        values.append(Tensor(node))
+        return f"{{{match[2] or ''}}}"
+
+    text = " ".join(str(shown(part)) for part in error.args)
+    message = _PLACEHOLDER.sub(field, text.replace("{", "{{").replace("}", "}}"))
+    require(holds, type(error), message, *values)
+
+
+def pass_on_refusal() -> None:
+    """Keep a user's handler from swallowing what we could not trace."""
+    if isinstance(sys.exception(), TraceError | LimitError):
+        raise  # noqa: PLE0704
+
+
+@contextlib.contextmanager
+def trying(handled: Callable[[], list[Any]]) -> Iterator[None]:
+    """Refuse a block whose traced work may later raise something that it was meant to catch."""
+    scope = current_scope()
+    if scope is None:
+        yield
+        return
+    operations, effects = scope.root.operations, scope.effects.node
+    yield
+    if scope.root.operations == operations:
+        return
+    kinds = tuple(flatten_tree(handled())[0])
+    if scope.effects.node is not effects or any(issubclass(e, kinds) for e in _RUN_TIME_ERRORS):
+        raise TraceError(
+            "a `try` cannot catch what traced operations raise, since they run later; test for "
+            "the condition with `if`, or put the `try` around the call of the compiled function"
+        )

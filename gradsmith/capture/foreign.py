@@ -1,0 +1,109 @@
+"""Calls into NumPy, SciPy and their kin, which mostly do not dispatch to tensors by themselves."""
+
+from __future__ import annotations
+
+import types
+from typing import Any
+
+import numpy as np
+
+from gradsmith.capture.libraries import is_sparse
+from gradsmith.capture.values import is_traced, real_value, settled
+from gradsmith.symbolic import registry
+from gradsmith.symbolic.errors import TraceError
+from gradsmith.symbolic.scope import known_value
+from gradsmith.symbolic.spellings.sparse import SparseMatrix
+from gradsmith.symbolic.tensor import Tensor, as_tensor
+from gradsmith.symbolic.trees import flatten_tree
+from gradsmith.symbolic.views import write
+
+NUMERICAL_PACKAGES = frozenset({"numpy", "scipy", "pandas", "sklearn"})
+# These become ops even on plain arguments, so that they can fuse and cost no stored constant.
+_MADE_AS_OPS = frozenset(
+    f"numpy.{name}"
+    for name in ["zeros", "ones", "empty", "full", "eye", "identity", "tri", "arange"]
+)
+
+
+def call_numerical(function: Any, args: Any, kwargs: Any) -> Any:
+    name, owner = registry.name_of(function), getattr(function, "__self__", None)
+    if name in _MADE_AS_OPS:
+        return settled(registry.call_function(function, args, kwargs))
+    if not is_traced((args, kwargs)):
+        return call_for_real(function, args, kwargs)
+    has_own_rules = any(isinstance(x, Tensor) and type(x) is not Tensor for x in args)
+    dispatches = isinstance(function, np.ufunc) or hasattr(function, "_implementation")
+    if isinstance(owner, np.ufunc) or (has_own_rules and dispatches):
+        return settled(
+            function(
+                *[as_tensor(x) if is_traced(x) and isinstance(x, list) else x for x in args],
+                **kwargs,
+            )
+        )
+    if name is not None:
+        return settled(registry.call_function(function, args, kwargs))
+    if type(owner) is np.ndarray and function.__name__ not in ("fill", "put", "sort", "itemset"):
+        return settled(getattr(as_tensor(owner), function.__name__)(*args, **kwargs))
+    if is_sparse(owner) and function.__name__ == "dot":
+        return SparseMatrix.of(owner) @ args[0]
+    return call_for_real(function, args, kwargs)
+
+
+def _name(function: Any) -> str:
+    named = function if hasattr(function, "__name__") else type(function)
+    module = getattr(named, "__module__", None) or type(named).__module__
+    public = [part for part in module.split(".") if not part.startswith("_")]
+    return ".".join([*public, getattr(named, "__qualname__", named.__name__)])
+
+
+def call_for_real(function: Any, args: Any, kwargs: Any, name: str | None = None) -> Any:
+    """Call a library on the real values of its arguments, which must not depend on the call's."""
+    leaves, structure = flatten_tree((tuple(args), dict(kwargs)))
+    given = [_real(leaf, name or _name(function)) for leaf in leaves]
+    if any(new is not old for new, old in zip(given, leaves, strict=True)):
+        args, kwargs = structure.build(given)
+    result = function(*args, **kwargs)
+    arrays = [(x, a) for x, a in zip(leaves, given, strict=True) if isinstance(a, np.ndarray)]
+    for leaf, array in arrays:
+        if leaf is not array and array.tobytes() != np.asarray(leaf).tobytes():
+            write(leaf, array)
+    owner = getattr(function, "__self__", None)
+    arrays += [(owner, owner)] if isinstance(owner, np.ndarray) else []
+    if type(result) in (tuple, list):
+        return type(result)(_adopted(part, arrays) for part in result)
+    return _adopted(result, arrays)
+
+
+def _adopted(result: Any, arguments: list[tuple[Any, Any]]) -> Any:
+    """A library's result as traced code holds it, still tied to any argument that it is a view of."""
+    if not isinstance(result, np.ndarray):
+        return settled(result) if isinstance(result, tuple) else result
+    sources = [(leaf, array) for leaf, array in arguments if np.may_share_memory(result, array)]
+    for leaf, array in sources:
+        if leaf is array or result is array:
+            return result if leaf is array else leaf
+    tensor = settled(result)
+    for leaf, _ in sources if isinstance(tensor, Tensor) else ():
+        tensor._storage.share_with(leaf._storage)
+    return tensor
+
+
+def _real(leaf: Any, name: str) -> Any:
+    if isinstance(leaf, slice):
+        return slice(*[_real(part, name) for part in (leaf.start, leaf.stop, leaf.step)])
+    if isinstance(leaf, types.FunctionType | types.MethodType):
+        return lambda *args, **kwargs: _real_tree(leaf(*settled(args), **kwargs), name)
+    if not isinstance(leaf, Tensor):
+        return leaf
+    value = known_value(leaf._node)
+    if value is None:
+        raise TraceError(
+            f"{name} is not supported on traced values; write it with supported calls, or wrap it "
+            "with gs.define_op"
+        )
+    return real_value(leaf, value)
+
+
+def _real_tree(tree: Any, name: str) -> Any:
+    leaves, structure = flatten_tree(tree)
+    return structure.build(_real(leaf, name) for leaf in leaves)

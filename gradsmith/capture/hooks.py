@@ -1,0 +1,60 @@
+"""The functions that converted code calls, under the names that it uses."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+import gradsmith.capture.standins  # noqa: F401  (registers Python's own functions)
+from gradsmith.capture.branches import (
+    Exits,
+    choose,
+    decided,
+    negation,
+    run_assert,
+    run_if,
+    run_with,
+    short_circuit,
+    truth,
+)
+from gradsmith.capture.calls import callee, iterated
+from gradsmith.capture.failures import pass_on_refusal, raised, shown, trying
+from gradsmith.capture.loops import counted, run_for, run_while
+from gradsmith.capture.operators import (
+    Target,
+    attribute,
+    binary,
+    compare,
+    in_place,
+    item,
+    unary,
+    unpacked,
+)
+from gradsmith.capture.recording import refuse_change
+from gradsmith.capture.sequences import OPEN_FORMS
+from gradsmith.capture.state import UNBOUND, Variables, local
+from gradsmith.capture.values import exposed, plain
+
+__all__ = [
+    "KEY", "UNBOUND", "Exits", "Target", "Variables", "attribute", "binary", "callee", "choose",
+    "compare", "counted", "decided", "exposed", "in_place", "item", "iterated", "local",
+    "loop_callee", "negation", "pass_on_refusal", "plain", "raised", "refuse_change", "run_assert",
+    "run_for", "run_if", "run_while", "run_with", "short_circuit", "shown", "truth", "trying",
+    "unary", "unpacked",
+]  # fmt: skip
+
+KEY = np.s_  # gives back what it is subscripted with
+
+
+def loop_callee(function: Any) -> Any:
+    """`callee` for the head of a `for`."""
+    open_form = OPEN_FORMS.get(function) if isinstance(function, type) else None
+    if open_form is None:
+        return callee(function)
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        result = open_form(*args, **kwargs)
+        return callee(function)(*args, **kwargs) if result is NotImplemented else result
+
+    return call

@@ -1,0 +1,167 @@
+"""Telling users' code, which is converted and watched, from libraries, which are called as is."""
+
+from __future__ import annotations
+
+import functools
+import sys
+import sysconfig
+import types
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from gradsmith.symbolic.errors import TraceError
+
+# Code in any other installed package counts as the user's, since it may be plain NumPy too.
+_PACKAGES = frozenset(
+    [
+        "gradsmith",
+        "numpy",
+        "scipy",
+        "sympy",
+        "mpmath",
+        "pandas",
+        "numba",
+        "dask",
+        "distributed",
+        "jax",
+        "jaxlib",
+        "torch",
+        "autograd",
+        "sklearn",
+        "matplotlib",
+        "tqdm",
+        "joblib",
+        "IPython",
+        "ipykernel",
+        "pytest",
+        "_pytest",
+        "hypothesis",
+    ]
+)
+_CLOCKS = frozenset(
+    f"time.{clock}{unit}"
+    for clock in (
+        "time",
+        "perf_counter",
+        "monotonic",
+        "process_time",
+        "thread_time",
+        "clock_gettime",
+    )
+    for unit in ("", "_ns")
+) | {"timeit.timeit", "timeit.repeat", "posix.times"}
+_DATES = frozenset({"now", "today", "utcnow"})
+_DATES_BY_DEFAULT = frozenset({"time.gmtime", "time.localtime", "time.ctime", "time.asctime"})
+_RANDOM_MODULES = ("numpy.random", "random", "_random", "secrets", "uuid")
+_SEEDED = frozenset(
+    [
+        "default_rng",
+        "RandomState",
+        "Generator",
+        "Random",
+        "SeedSequence",
+        "PCG64",
+        "PCG64DXSM",
+        "MT19937",
+        "Philox",
+        "SFC64",
+    ]
+)
+_RANDOM_CALLS = frozenset({"rvs", "urandom", "getrandom"})
+
+DRAWS = "draws random numbers, which a compiled function would repeat; draw them outside and pass them in"
+_READS_CLOCK = "reads the clock, which would stand still once compiled; pass the time in"
+
+
+@functools.cache
+def _standard_library() -> str:
+    return sysconfig.get_paths()["stdlib"]
+
+
+def is_library(module: Any) -> bool:
+    """Whether the module of this name belongs to Python or to a well-known package."""
+    package = str(module).partition(".")[0]
+    if package not in sys.stdlib_module_names:
+        return package in _PACKAGES
+    # A user's own `statistics.py` is not the standard one.
+    file = getattr(sys.modules.get(package), "__file__", None)
+    return file is None or file.startswith(_standard_library()) or "lib-dynload" in file
+
+
+def is_users_function(value: Any) -> bool:
+    return type(value) is types.FunctionType and not is_library(value.__globals__.get("__name__"))
+
+
+def is_users_class(kind: Any) -> bool:
+    # Classes from `dataclasses.make_dataclass` claim to come from `types`.
+    return isinstance(kind, type) and (
+        not is_library(kind.__module__)
+        or (hasattr(kind, "__dataclass_fields__") and kind.__module__ == "types")
+    )
+
+
+def is_users_module(value: Any) -> bool:
+    return isinstance(value, types.ModuleType) and not is_library(value.__name__)
+
+
+def package_of(value: Any) -> str:
+    """The top-level package of a function or class, or of an instance's class."""
+    is_named = isinstance(value, type | types.FunctionType | types.BuiltinFunctionType)
+    return str((value if is_named else type(value)).__module__).partition(".")[0]
+
+
+def class_member(kind: type, name: str) -> Any:
+    """What a class or its bases define under `name`, without running descriptors; else None."""
+    return next((vars(base)[name] for base in kind.__mro__ if name in vars(base)), None)
+
+
+def is_generator_of_random_numbers(value: Any) -> bool:
+    return any(
+        base.__module__.startswith(("numpy.random", "_random")) for base in type(value).__mro__
+    )
+
+
+def is_stateful(value: Any) -> bool:
+    """Whether using `value` changes it in a way that cannot be undone."""
+    if isinstance(value, Iterator):
+        return not hasattr(value, "write")
+    return is_generator_of_random_numbers(value)
+
+
+def impurity(function: Any, args: Any = (), kwargs: Any = None) -> str | None:
+    """Why this library call gives something new each time, if it does."""
+    name = getattr(function, "__name__", "")
+    owner = getattr(function, "__self__", None)
+    module = str(getattr(function, "__module__", None) or "")
+    given = [*args, *(kwargs or {}).values()]
+    if f"{module}.{name}" in _CLOCKS or (f"{module}.{name}" in _DATES_BY_DEFAULT and not given):
+        return _READS_CLOCK
+    if name in _DATES and isinstance(owner, type):
+        return _READS_CLOCK
+    if function is np.datetime64 and given and str(given[0]) in _DATES:
+        return _READS_CLOCK
+    if name in _RANDOM_CALLS or (module.startswith("scipy.sparse") and name.startswith("rand")):
+        seeds = [(kwargs or {}).get(key) for key in ("random_state", "rng")]
+        return DRAWS if all(seed is None for seed in seeds) else None
+    if is_generator_of_random_numbers(owner):
+        hidden = [
+            getattr(sys.modules.get("random"), "_inst", None),
+            getattr(sys.modules.get("numpy.random.mtrand"), "_rand", None),
+        ]
+        return DRAWS if any(owner is generator for generator in hidden) else None
+    if any(module == random or module.startswith(f"{random}.") for random in _RANDOM_MODULES):
+        return None if name in _SEEDED and given and given[0] is not None else DRAWS
+    return None
+
+
+def refuse_impure(function: Any, args: Any = (), kwargs: Any = None) -> None:
+    reason = impurity(function, args, kwargs)
+    if reason:
+        raise TraceError(f"{getattr(function, '__name__', function)}() {reason}")
+
+
+def is_sparse(value: Any) -> bool:
+    sparse = sys.modules.get("scipy.sparse")
+    return sparse is not None and sparse.issparse(value)

@@ -1,0 +1,302 @@
+"""`for` and `while`: traced once as a loop op where that is needed or pays, else run as they are."""
+
+from __future__ import annotations
+
+import contextlib
+import contextvars
+import itertools
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from gradsmith.capture import integers
+from gradsmith.capture.branches import Block, naming, refuse_irreversible, run_if, short_circuit
+from gradsmith.capture.calls import iterated
+from gradsmith.capture.sequences import as_counted
+from gradsmith.capture.state import UNBOUND, Place, Snapshot, Variables, joined, split
+from gradsmith.capture.values import exported
+from gradsmith.symbolic.control import Loop, require
+from gradsmith.symbolic.errors import LimitError, ShapeError, TraceError
+from gradsmith.symbolic.leaves import fill_value
+from gradsmith.symbolic.paths import ABSENT, Slot, differ, matching_leaves
+from gradsmith.symbolic.scope import current_scope, known_value
+from gradsmith.symbolic.tensor import Tensor
+from gradsmith.symbolic.trees import Structure, flatten_tree
+
+MOST_TRIPS = 200_000  # of one Python loop that is run while tracing
+_SHORT = 8  # loops of no more trips are unrolled,
+_MOST_COPIES = 32  # unless that, with the loops around them, copies their body more often than this
+_MOST_PEELED = 2  # first trips that may be traced apart, since they often change a variable's type
+
+_COPIES: contextvars.ContextVar[int] = contextvars.ContextVar("copies", default=1)
+
+Trip = Callable[[Any], Any]  # from the trip's number to whether to go on
+
+
+def never_ends(cause: Exception | None = None) -> LimitError:
+    reason = f". It could not be traced as a loop, because {cause}" if cause else ""
+    return LimitError(
+        f"a Python loop ran {MOST_TRIPS:,} trips while being traced; see that it ends, or use "
+        f"array operations, gs.scan or gs.while_loop{reason}"
+    )
+
+
+class _Counter:
+    """Ends the loops of generators, which always run as they are."""
+
+    def __init__(self) -> None:
+        self._scope: int | None = None
+        self._trips = 0
+
+    def __call__(self, test: bool) -> bool:
+        scope = current_scope()
+        here = id(scope and scope.root)
+        self._trips = self._trips + 1 if here == self._scope and test else 0
+        self._scope = here
+        if scope and self._trips > 5 * MOST_TRIPS:
+            self._trips = 0
+            raise never_ends()
+        return test
+
+
+counted = _Counter()
+
+
+class _NewStateError(Exception):
+    """A trip changed state that the loop does not carry yet."""
+
+
+class _Rolling:
+    """One attempt to trace a loop's body into an op. If it fails, nothing has changed."""
+
+    def __init__(self, trip: Trip, blocks: list[Any], variables: Variables) -> None:
+        self._trip = trip
+        self._state = Snapshot(blocks, variables)
+        self._initial = {place: split(exported(place.get())) for place in self._state.needed}
+        self._layouts = {
+            p: flatten_tree(x.value) for p, x in self._initial.items() if x.value is not UNBOUND
+        }
+
+    def run(self, *, trips: Any = None, start: Any = True, can_unroll: bool = False) -> None:
+        refuse_irreversible(self._state)
+        with integers.in_loop(trips if can_unroll else None):
+            loop = self._trace()
+            if integers.may_overflow(loop):
+                with integers.exactly():
+                    loop = self._trace()
+        if trips is None and start is True and fill_value(loop.go):
+            raise LimitError("this loop never ends: nothing in it changes its condition")
+        leaves = loop.run(trips=trips, start=start)
+        if trips is not None and type(trips) is int and trips > 0:
+            # What every trip sets to one known value has that value in the end.
+            leaves = [
+                end if type(end) is bool else leaf
+                for leaf, end in zip(leaves, loop.leaving, strict=True)
+            ]
+        self._state.commit(self._contents(leaves))
+
+    def _trace(self) -> Loop:
+        while True:
+            leaves = []
+            for place, (found, _) in self._layouts.items():
+                initial = self._initial[place]
+                leaves += [
+                    initial.is_bound,
+                    *([ABSENT] * len(found) if initial.value is UNBOUND else found),
+                ]
+            with contextlib.suppress(_NewStateError):
+                return Loop(self._step, leaves)
+
+    def _contents(self, leaves: list[Any]) -> dict[Place, Any]:
+        remaining = iter(leaves)
+        contents = {}
+        for place, (found, structure) in self._layouts.items():
+            is_bound, parts = next(remaining), [next(remaining) for _ in found]
+            is_absent = any(part is ABSENT for part in parts)
+            contents[place] = UNBOUND if is_absent else joined(is_bound, structure.build(parts))
+        return contents
+
+    def _step(self, number: Tensor, entering: list[Any]) -> tuple[list[Any], Any]:
+        try:
+            self._state.commit(self._contents(entering))
+            go = self._trip(number)
+            self._notice_new_state()
+            leaving: list[Any] = []
+            for place, (found, structure) in self._layouts.items():
+                before = entering[len(leaving) + 1 :][: len(found)]
+                leaving += self._leaving(place, structure, before)
+            return leaving, go
+        finally:
+            self._state.restore()
+
+    def _notice_new_state(self) -> None:
+        changes = {p: split(x).value for p, x in self._state.changes().items()}
+        new = {p: x for p, x in changes.items() if p not in self._layouts and x is not UNBOUND}
+        if new:
+            self._state.restore()
+            for place, value in new.items():
+                initial = self._initial.setdefault(place, split(exported(place.get())))
+                self._layouts[place] = flatten_tree(
+                    value if initial.value is UNBOUND else initial.value
+                )
+            raise _NewStateError
+
+    def _leaving(self, place: Place, structure: Structure, before: list[Any]) -> list[Any]:
+        is_bound, value = split(place.get())
+        if value is UNBOUND:
+            return [False, *before]
+        leaves = matching_leaves(structure, exported(value), f"before and after a trip, {place}")
+        with naming(str(place)):
+            for old, new in zip(before, leaves, strict=True):
+                if differ(old, new):
+                    Slot.holding(old, new)
+        return [is_bound, *leaves]
+
+
+@contextlib.contextmanager
+def _copying(times: int) -> Iterator[None]:
+    token = _COPIES.set(_COPIES.get() * max(times, 1))
+    try:
+        yield
+    finally:
+        _COPIES.reset(token)
+
+
+def _attempt(trip: Trip, blocks: list[Any], variables: Variables, **how: Any) -> Exception | None:
+    """Trace as a loop op what could also be unrolled; the reason if that fails."""
+    try:
+        _Rolling(trip, blocks, variables).run(can_unroll=True, **how)
+    except (LimitError, RecursionError):
+        raise
+    except Exception as error:  # if it is the program's own, unrolling will raise it again
+        return error
+    return None
+
+
+def _both(first: Any, second: Block) -> Any:
+    return short_circuit(True, first, second)
+
+
+def _roll(
+    trip_from: Callable[[int], Trip],
+    blocks: list[Any],
+    variables: Variables,
+    start: Any,
+    trips: Any = None,
+) -> None:
+    """Trace a loop whose number of trips only the running code can tell."""
+    for peeled in range(_MOST_PEELED + 1):
+        try:
+            remaining = None if trips is None else np.maximum(trips - peeled, 0)
+            _Rolling(trip_from(peeled), blocks, variables).run(trips=remaining, start=start)
+        except (TraceError, ShapeError) as error:
+            # A first trip may give a variable its lasting type, as `total = 0.0` then `total + x`.
+            if peeled or "on another" not in error.message:
+                raise
+            if isinstance(start, Tensor):
+                require(
+                    start,
+                    ShapeError,
+                    f"this loop must run at least once: {error.message}".replace("{", "(").replace(
+                        "}", ")"
+                    ),
+                )
+            start = trip_from(0)(0)
+            if start is False:
+                return
+        else:
+            return
+
+
+def run_for(items: Any, body: Callable[[Any], None], goes_on: Block, variables: Variables) -> None:
+    sequence = as_counted(items) if current_scope() else None
+    if sequence is None:
+        _unroll(iterated(items), body, goes_on, variables)
+        return
+    can_stop = bool(goes_on.__closure__)
+    blocks = [body, goes_on]
+
+    def trip_from(first: int) -> Trip:
+        def trip(number: Any) -> Any:
+            number = number + first if first else number
+            body(sequence.at(number))
+            is_counted = sequence.length is not None and (can_stop or type(number) is int)
+            return (
+                _both(goes_on(), lambda: number + 1 < sequence.length) if is_counted else goes_on()
+            )
+
+        return trip
+
+    length = sequence.length
+    if isinstance(length, Tensor):
+        try:
+            _roll(trip_from, blocks, variables, length > 0, None if can_stop else length)
+        except (TraceError, ShapeError):
+            if known_value(length._node) is None:
+                raise
+            length = int(length)
+        else:
+            return
+    cause, first = None, 0
+    if length is None or length > _SHORT or length * _COPIES.get() > _MOST_COPIES:
+        while (
+            first <= _MOST_PEELED
+            and (length is None or length - first > 1)
+            and goes_on() is not False
+        ):
+            trips = None if can_stop or length is None else length - first
+            cause = _attempt(trip_from(first), blocks, variables, trips=trips, start=goes_on())
+            if cause is None:
+                return
+            _unroll(iter([sequence.at(first)]), body, goes_on, variables)
+            first += 1
+    numbers = itertools.count(first) if length is None else range(first, length)
+    with _copying(length or _MOST_COPIES):
+        _unroll(map(sequence.at, numbers), body, goes_on, variables, cause)
+
+
+def _unroll(
+    items: Iterator[Any],
+    body: Callable[[Any], None],
+    goes_on: Block,
+    variables: Variables,
+    cause: Exception | None = None,
+) -> None:
+    if goes_on() is False:
+        return
+    for trips, item in enumerate(items):
+        if trips == MOST_TRIPS:
+            raise never_ends(cause)
+        run_if(goes_on(), lambda item=item: body(item), lambda: None, variables)  # type: ignore[misc]
+        if goes_on() is False:
+            return
+
+
+def run_while(test: Block, body: Block, goes_on: Block, variables: Variables) -> None:
+    def trip(_: Any) -> Any:
+        body()
+        return _both(goes_on(), test)
+
+    blocks = [test, body, goes_on]
+    go, cause = test(), None
+    for trips in range(MOST_TRIPS):
+        if go is False:
+            return
+        if isinstance(go, Tensor):
+            try:
+                _roll(lambda _: trip, blocks, variables, go)
+            except (TraceError, ShapeError):
+                outcome = known_value(go._node)
+                if outcome is None:
+                    raise
+                go = bool(outcome) and trip(trips)
+                continue
+            return
+        if trips == min(_SHORT, _MOST_COPIES // _COPIES.get()) and current_scope():
+            cause = _attempt(trip, blocks, variables)
+            if cause is None:
+                return
+        with _copying(_SHORT):
+            go = trip(trips)
+    raise never_ends(cause)

@@ -1,0 +1,314 @@
+"""Operators, attributes and subscripts in converted code."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from gradsmith.capture import failures, integers
+from gradsmith.capture.branches import negation, short_circuit, truth
+from gradsmith.capture.calls import callee, iterated, special_method
+from gradsmith.capture.foreign import call_for_real
+from gradsmith.capture.libraries import class_member, is_sparse, is_users_class, is_users_function
+from gradsmith.capture.recording import current_recording, is_container, refuse_change
+from gradsmith.capture.values import as_number, exposed, is_size, is_traced, plain, settled
+from gradsmith.frames import is_pandas
+from gradsmith.symbolic import registry
+from gradsmith.symbolic.errors import TraceError
+from gradsmith.symbolic.paths import Slot, is_numeric
+from gradsmith.symbolic.scope import known_value
+from gradsmith.symbolic.spellings.sparse import SparseMatrix
+from gradsmith.symbolic.tensor import Form, Tensor, as_tensor
+
+_NUMBERS = (int, float, bool)
+_KEEP_SIZES = ("add", "sub", "mul", "floordiv", "mod")
+_MIRRORED = {"lt": "gt", "gt": "lt", "le": "ge", "ge": "le", "eq": "eq", "ne": "ne"}
+
+
+def binary(name: str, left: Any, right: Any, in_place: bool = False) -> Any:
+    operate = getattr(operator, f"__{'i' * in_place}{name}__")
+    if type(left) in _NUMBERS and type(right) in _NUMBERS:
+        return operate(left, right)
+    methods = [(left, f"__i{name}__", right)] * in_place
+    methods += [
+        (left, f"__{name}__", right),
+        (right, f"__{_MIRRORED.get(name, 'r' + name)}__", left),
+    ]
+    for owner, method_name, other in methods:
+        method = special_method(owner, method_name)
+        result = method(other) if method else NotImplemented
+        if result is not NotImplemented:
+            return result
+    if name not in _KEEP_SIZES or not all(type(x) is int or is_size(x) for x in (left, right)):
+        left, right = as_number(left), as_number(right)
+    if isinstance(left, str) and name == "mod" and is_traced(right):
+        return failures.percent_formatted(left, right)
+    if isinstance(left, Tensor) or isinstance(right, Tensor):
+        return settled(_traced_binary(name, operate, left, right))
+    if is_container(left) and name not in _MIRRORED:  # joining and repeating look at no item
+        _refuse_if_outliving(left, in_place)
+        return operate(left, right)
+    result = operate(exposed(left), exposed(right))
+    return result if result is left else settled(result)
+
+
+def _traced_binary(name: str, operate: Callable[..., Any], left: Any, right: Any) -> Any:
+    if name == "mul":  # `[0.0] * n` repeats the list
+        for sequence, count in ((left, right), (right, left)):
+            if isinstance(sequence, list | tuple | str) and count._form is not Form.ARRAY:
+                return sequence * operator.index(count)
+    if isinstance(left, list) and operate is operator.iadd:
+        _refuse_if_outliving(left)
+        return operate(left, iterated(right))
+    if is_sparse(left) or is_sparse(right):
+        left, right = (SparseMatrix.of(x) if is_sparse(x) else x for x in (left, right))
+    elif is_pandas(left) or is_pandas(right):
+        left, right = (as_frame(x) if is_pandas(x) else x for x in (left, right))
+    integers.check_range(name, left, right)
+    return operate(exposed(left), exposed(right))
+
+
+def as_frame(value: Any) -> Any:
+    """A pandas object as a constant tensor that goes on behaving as pandas does."""
+    from gradsmith.frames import Labelled, labelled
+
+    recording = current_recording()
+    found = Labelled(value, recording.indexes if recording else [])
+    return labelled(as_tensor(found.array), found.labels)
+
+
+def in_place(name: str, left: Any, right: Any) -> Any:
+    if type(left) is np.ndarray and isinstance(right, Tensor):
+        right = _for_plain_array(right)
+    return binary(name, left, right, in_place=True)
+
+
+def _for_plain_array(value: Any) -> Any:
+    way_out = (
+        "that array was made by a library or outside any function, so make a new one with np.array"
+    )
+    return (
+        value._concrete("a write into a plain array", way_out)
+        if isinstance(value, Tensor)
+        else value
+    )
+
+
+def unary(name: str, value: Any) -> Any:
+    method = special_method(value, f"__{name}__")
+    return method() if method else settled(getattr(operator, name)(exposed(value)))
+
+
+def compare(names: tuple[str, ...], left: Any, right: Any, *rest: Callable[[], Any]) -> Any:
+    result = _compare(names[0], left, right)
+    if not rest:
+        return result
+    return short_circuit(True, result, lambda: compare(names[1:], right, rest[0](), *rest[1:]))
+
+
+def _compare(name: str, left: Any, right: Any) -> Any:
+    if name in ("is not", "not in"):
+        return negation(_compare(name.replace("not", "").strip(), left, right))
+    if name == "in":
+        return _contains(right, left)
+    if name != "is":
+        return binary(name, left, right)
+    recording = current_recording()
+    origins = [recording and recording.origin(x) for x in (left, right)]
+    if recording and origins[0] and origins[1]:
+        recording.guards.require(f"({origins[0].path} is {origins[1].path}) is {left is right}")
+    for flag, other in ((left, right), (right, left)):
+        if isinstance(flag, Tensor) and flag._form is Form.PYTHON and type(other) is bool:
+            return flag.dtype == bool and flag == other
+    if isinstance(left, Tensor) and isinstance(right, Tensor) and left is not right:
+        if right._storage in (left._storage.links or ()):
+            raise TraceError("whether these are one array is known only at run time; use a flag")
+    return left is right
+
+
+def _contains(container: Any, value: Any) -> Any:
+    method = special_method(container, "__contains__")
+    if method:
+        return truth(method(value))
+    if isinstance(container, Tensor):
+        return truth(np.any(container == value))
+    if isinstance(value, Tensor) and not value.ndim:
+        numbers = [x for x in iterated(container) if is_numeric(x)]
+        return truth(functools.reduce(np.logical_or, [value == x for x in numbers], False))
+    if isinstance(container, dict):
+        recording = current_recording()
+        if recording is not None:
+            recording.freeze(container)
+        return plain(value) in container
+    return plain(value) in exposed(container)
+
+
+def attribute(owner: Any, name: str, only_indexed: bool = False) -> Any:
+    if isinstance(owner, Tensor):
+        return _tensor_attribute(owner, name)
+    recording = current_recording()
+    if recording is None:
+        return getattr(owner, name)
+    if isinstance(owner, super):
+        bases = owner.__self_class__.__mro__  # type: ignore[attr-defined]
+        later = bases[bases.index(owner.__thisclass__) + 1 :]  # type: ignore[attr-defined]
+        member = next((vars(base)[name] for base in later if name in vars(base)), None)
+        is_property = isinstance(member, property)
+        return callee(member.fget)(owner.__self__) if is_property else getattr(owner, name)  # type: ignore[attr-defined,union-attr]
+    origin = recording.origin(owner)
+    if origin is not None and recording.is_watched(owner):
+        return recording.adopt_attribute(owner, origin, name, only_indexed=only_indexed)
+    if is_users_class(type(owner)) and name not in getattr(owner, "__dict__", ()):
+        return _class_attribute(owner, name)
+    return getattr(owner, name)
+
+
+def _tensor_attribute(x: Tensor, name: str) -> Any:
+    try:
+        return getattr(x, name)
+    except AttributeError as error:
+        if not isinstance(error, TraceError) or known_value(x._node) is None:
+            raise
+    member = getattr(np.ndarray, name)
+    if not callable(member):
+        return call_for_real(getattr, (x, name), {}, f"ndarray.{name}")
+    return functools.partial(_real_method, member, x)
+
+
+def _real_method(method: Any, /, *args: Any, **kwargs: Any) -> Any:
+    return call_for_real(method, args, kwargs, f"ndarray.{method.__name__}")
+
+
+def _class_attribute(owner: Any, name: str) -> Any:
+    """An attribute that an object made while tracing gets from its class, which is outside."""
+    kind = type(owner)
+    member = class_member(kind, name)
+    if isinstance(member, property):
+        return callee(member.fget)(owner)
+    if isinstance(member, functools.cached_property):
+        return vars(owner).setdefault(name, callee(member.func)(owner))
+    if not hasattr(kind, name):
+        fallback = special_method(owner, "__getattr__")
+        return fallback(name) if fallback else getattr(owner, name)
+    if not hasattr(member, "__get__") and not name.startswith("__"):
+        return attribute(kind, name)
+    if is_users_function(member):
+        attribute(kind, name)
+    return getattr(exposed(owner) if is_users_class(type(member)) else owner, name)
+
+
+def item(owner: Any, key: Any, only_indexed: bool = False) -> Any:
+    if isinstance(owner, Tensor):
+        return settled(owner[key])
+    method = special_method(owner, "__getitem__")
+    if method:
+        return method(key)
+    recording = current_recording()
+    origin = recording and recording.origin(owner)
+    if recording and origin and isinstance(owner, list | tuple | dict):
+        if type(key) in (int, str):
+            return recording.adopt_item(owner, origin, key, only_indexed=only_indexed)
+        owner = recording.adopt(owner, origin) if is_container(owner) else exposed(owner)
+    if isinstance(owner, dict):
+        return owner[plain(key)]
+    if isinstance(owner, list | tuple | str | range):
+        return _pick(owner, key) if isinstance(key, Tensor) else owner[key]
+    for name in ("r_", "c_"):
+        if owner is getattr(np, name):
+            return settled(
+                registry.SPELLINGS[f"numpy.{name}"](key) if is_traced(key) else owner[key]
+            )
+    if owner is np.s_ or not is_traced(key):
+        return (
+            settled(owner[key]) if owner is np.mgrid or owner is np.ogrid else exposed(owner)[key]
+        )
+    if type(owner) is np.ndarray and owner.dtype.kind in "biufc":
+        return as_tensor(owner)[key]
+    return call_for_real(operator.getitem, (owner, key), {}, f"indexing a {type(owner).__name__}")
+
+
+def _pick(items: Any, index: Tensor) -> Any:
+    """An item of a Python sequence at a traced position, which works if all are numbers."""
+    if not items or not all(is_numeric(x) and np.ndim(x) == 0 for x in items) or index.ndim:
+        way_out = "keep the items in one array (np.stack) and index that"
+        return items[int(index._concrete(f"indexing a {type(items).__name__}", way_out))]
+    slot = Slot.holding(*items)
+    table = (
+        np.stack([Tensor(slot.fit(x)) for x in items])
+        if is_traced(items)
+        else np.array(items, slot.type.dtype)
+    )
+    return Tensor(as_tensor(table)[index]._node, slot.form)
+
+
+def _refuse_if_outliving(value: Any, changes: bool = True) -> None:
+    recording = current_recording()
+    label = (
+        recording
+        and changes
+        and not isinstance(value, tuple)
+        and recording.label_if_outliving(value)
+    )
+    if label:
+        refuse_change(label)
+
+
+class Target:
+    """Stands for an object whose item or attribute is being set or deleted."""
+
+    owner: Any
+
+    def __init__(self, owner: Any) -> None:
+        if not isinstance(owner, Tensor):
+            _refuse_if_outliving(owner)
+        vars(self)["owner"] = owner
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        owner = self.owner
+        method = special_method(owner, "__setitem__")
+        if method:
+            method(key, value)
+        elif isinstance(owner, Tensor | list):
+            owner[key] = value
+        elif isinstance(owner, dict):
+            owner[plain(key)] = value
+        elif type(owner) is np.ndarray and owner.dtype != object:
+            owner[key] = _for_plain_array(value)
+        elif is_sparse(owner) or is_pandas(owner):
+            call_for_real(owner.__setitem__, (key, value), {})
+        else:
+            owner[key] = value
+
+    def __delitem__(self, key: Any) -> None:
+        del self.owner[key]
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        owner = self.owner
+        member = class_member(type(owner), name)
+        method = special_method(owner, "__setattr__")
+        if isinstance(owner, Tensor):
+            if name != "flat":
+                raise TraceError(
+                    f"setting .{name} of a traced array is not supported; make a new array"
+                )
+            owner.flat[:] = value
+        elif method:
+            method(name, value)
+        elif isinstance(member, property) and member.fset:
+            callee(member.fset)(owner, value)
+        else:
+            setattr(owner, name, value)
+
+    def __delattr__(self, name: str) -> None:
+        delattr(self.owner, name)
+
+
+def unpacked(value: Any) -> Any:
+    """The right side of an assignment to several names."""
+    if special_method(value, "__iter__") or (isinstance(value, Tensor) and value._node.is_constant):
+        return list(iterated(value))
+    return value if isinstance(value, list | tuple) else exposed(value)

@@ -1,0 +1,386 @@
+"""What one compilation reads from outside its arguments, and the stand-ins that it gets for it.
+
+Arrays and floats become inputs. Containers are copied, with stand-ins inside. Objects are handed
+over as they are, and watched as their attributes are read. Everything else is guarded.
+"""
+
+from __future__ import annotations
+
+import collections
+import contextvars
+import copy
+import enum
+import functools
+import math
+import sys
+import types
+from typing import Any, NamedTuple, NoReturn
+
+import numpy as np
+
+from gradsmith.capture.freezing import PLAIN, Freezer, filled_cells, stateful_use
+from gradsmith.capture.guards import SUBJECT, Guards, Path, Reader
+from gradsmith.capture.libraries import (
+    is_sparse,
+    is_stateful,
+    is_users_class,
+    is_users_function,
+    is_users_module,
+    package_of,
+)
+from gradsmith.symbolic.dims import expressions_in, symbols_of
+from gradsmith.symbolic.errors import TraceError
+from gradsmith.symbolic.evaluate import evaluate
+from gradsmith.symbolic.graph import all_nodes, topological_order
+from gradsmith.symbolic.leaves import new_variable, variable
+from gradsmith.symbolic.node import Node
+from gradsmith.symbolic.scope import current_scope
+from gradsmith.symbolic.spellings.sparse import SparseMatrix, compressed_arrays
+from gradsmith.symbolic.tensor import Form, Tensor
+from gradsmith.symbolic.types import TensorType
+
+_MAPPINGS = (dict, collections.OrderedDict, collections.defaultdict, collections.Counter)
+_SEQUENCES = (list, tuple, collections.deque)
+_NEVER_CHANGE = (math.pi, math.e, math.inf, -math.inf)
+_MOST_FLOATS_READ = 64  # a longer list of numbers is cheaper to compare than to pass one by one
+
+_CURRENT: contextvars.ContextVar[Recording | None] = contextvars.ContextVar(
+    "recording", default=None
+)
+
+
+def current_recording() -> Recording | None:
+    return _CURRENT.get()
+
+
+class Input(NamedTuple):
+    name: str
+    variable: Node
+    tensor: Tensor
+    path: Path
+    value: Any
+
+
+class Origin(NamedTuple):
+    path: Path
+    label: str  # as the user wrote it
+
+
+def refuse_change(what: str) -> NoReturn:
+    raise TraceError(
+        f"the function changes {what}, which outlives the call, and a compiled function would do "
+        "that only once; return the new value (with has_aux=True beside a gradient) instead"
+    )
+
+
+class _Unusable:
+    """Stands for an outside iterator or random generator, which may be passed around but not used."""
+
+    def __init__(self, value: Any, label: str) -> None:
+        self._error = functools.partial(stateful_use, value, label)
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return self
+
+    def __call__(self, *args: Any, **kwargs: Any) -> NoReturn:
+        raise self._error()
+
+    __iter__ = __next__ = __call__
+
+
+def is_container(value: Any) -> bool:
+    is_named_tuple = isinstance(value, tuple) and hasattr(value, "_make")
+    return type(value) in _MAPPINGS + _SEQUENCES or is_named_tuple
+
+
+def _contents(container: Any) -> list[Any]:
+    return [*container, *(container.values() if isinstance(container, dict) else ())]
+
+
+class Recording:
+    """Open while the outermost compilation traces `subject`: a function, or it and some objects."""
+
+    def __init__(self, subject: Any) -> None:
+        self.inputs: list[Input] = []
+        self.guards = Guards()
+        self.converted: dict[int, Any] = {}
+        self.indexes: list[Any] = []  # the distinct axes of the pandas objects met so far
+        self._subject = subject
+        self._scope = current_scope()
+        self._freezer = Freezer(self.guards)
+        self._kept: list[Any] = []  # so that the ids below stay taken
+        self._origins: dict[int, Origin] = {}
+        self._stand_ins: dict[int, Any] = {}
+        self._read: dict[Path, Any] = {}
+        self._copies: dict[int, tuple[Any, list[Any], str]] = {}
+        self._unfrozen: dict[Node, Input] = {}
+        self._values: dict[Node, Any] = {}
+        self._unknowable: set[Node] = set()
+        self._reader: Reader | None = None
+
+    def __enter__(self) -> Recording:
+        if isinstance(self._subject, tuple):
+            for i, value in enumerate(self._subject):
+                self.adopt(value, Origin(self.guards.item(SUBJECT, i), type(value).__name__))
+        else:
+            self.adopt(self._subject, Origin(SUBJECT, "self"))
+        if self._scope is not None:
+            self._scope.root.find_value = self._find_value
+        self._token = _CURRENT.set(self)
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, *_: Any) -> None:
+        _CURRENT.reset(self._token)
+        if kind is not None:
+            return
+        for container, before, label in self._copies.values():
+            if [*map(id, _contents(container))] != [*map(id, before)]:
+                refuse_change(label)
+        self._freezer.finish()
+        self._reader = self.guards.reader([item.path for item in self.inputs])
+        if self._reader(self._subject) is None:
+            refuse_change("a Python object outside itself")
+
+    def reader(self) -> Reader | None:
+        """From a subject to the inputs' values, or to None if it must be traced again."""
+        return self._reader
+
+    def origin(self, value: Any) -> Origin | None:
+        """Where an outside object was found; None for one made while tracing."""
+        if id(value) not in self._origins and (is_users_class(value) or is_users_module(value)):
+            return self.fixed_origin(value)
+        return self._origins.get(id(value))
+
+    def fixed_origin(self, value: Any) -> Origin:
+        """The origin of something known to be from outside, however it was reached."""
+        if id(value) not in self._origins:
+            origin = Origin(self.guards.constant(value), getattr(value, "__name__", "an object"))
+            self.adopt(value, origin)
+            self._register(value, origin)
+        return self._origins[id(value)]
+
+    def is_watched(self, value: Any) -> bool:
+        """Whether an outside object's attributes are guarded one by one, as they are read."""
+        is_users = is_users_class(value) or is_users_module(value) or is_users_function(value)
+        return is_users or _is_read_by_attribute(value)
+
+    def stand_in(self, value: Any) -> Any:
+        return self._stand_ins.get(id(value), value)
+
+    def label_if_outliving(self, value: Any) -> str | None:
+        """The name of `value` if it is, or is a copy of, something from outside."""
+        origin = self.origin(value)
+        return origin.label if origin else self._copies.get(id(value), [None] * 3)[2]
+
+    def freeze(self, value: Any) -> None:
+        """Guard all that unconverted code can get from `value`."""
+        origin = self.origin(value)
+        if origin is not None:
+            self._freezer.freeze(value, origin.path)
+        elif is_users_class(type(value)):
+            self.freeze(type(value))
+
+    def pin(self, value: Any) -> None:
+        """Guard the identity of `value`, if it is from outside."""
+        if id(value) in self._origins:
+            self.guards.same_object(self._origins[id(value)].path, value)
+
+    def adopt(self, value: Any, origin: Origin, *, only_indexed: bool = False) -> Any:
+        """What traced code gets for an outside value."""
+        path, scope = origin.path, current_scope()
+        if scope and self._scope and scope.root is not self._scope.root:
+            self._freezer.freeze(value, path)  # a rule's body, which can have no inputs of its own
+            if isinstance(value, types.FunctionType | type | types.ModuleType):
+                self._register(value, origin)
+            return value
+        if value is None or isinstance(value, (*PLAIN, enum.Enum)):
+            self._freezer.freeze(value, path)
+            return value
+        if path in self._read:
+            return self._read[path]
+        if isinstance(value, float | complex | np.inexact):
+            self._read[path] = self._number(value, origin)
+            return self._read[path]
+        first = self._origins.get(id(value))
+        if first is None:
+            self._register(value, origin)
+            self.guards.same_type(path, value)
+        elif first.path != path:
+            self.guards.require(f"{path} is {first.path}")
+        if id(value) not in self._stand_ins:
+            if only_indexed and is_container(value):
+                return value
+            self._stand_ins[id(value)] = value  # until it is finished, for one that holds itself
+            self._stand_ins[id(value)] = self._new_stand_in(value, first or origin)
+        self._read[path] = self._stand_ins[id(value)]
+        return self._read[path]
+
+    def adopt_attribute(self, owner: Any, origin: Origin, name: str, **options: bool) -> Any:
+        try:
+            value = getattr(owner, name)
+        except AttributeError:
+            self.guards.require(f"not hasattr({origin.path}, {{}})", name)
+            raise
+        found = Origin(self.guards.attribute(origin.path, name), f"{origin.label}.{name}")
+        return self.adopt(value, found, **options)
+
+    def adopt_item(self, owner: Any, origin: Origin, key: Any, **options: bool) -> Any:
+        if isinstance(owner, collections.defaultdict) and key not in owner:
+            refuse_change(origin.label)
+        try:
+            value = owner[key]
+        except LookupError:
+            self.freeze(owner)
+            raise
+        found = Origin(self.guards.item(origin.path, key), f"{origin.label}[{key!r}]")
+        return self.adopt(value, found, **options)
+
+    def _register(self, value: Any, origin: Origin) -> None:
+        self._kept.append(value)
+        self._origins.setdefault(id(value), origin)
+
+    def _number(self, value: Any, origin: Origin) -> Any:
+        if value in _NEVER_CHANGE or type(value).__module__ not in ("builtins", "numpy"):
+            self.guards.same_value(origin.path, value)
+            return value
+        self.guards.same_type(origin.path, value)
+        return self._input(value, origin)
+
+    def _input(self, value: Any, origin: Origin) -> Tensor:
+        array = np.asarray(value)
+        form = Form.SCALAR if isinstance(value, np.generic) else Form.PYTHON
+        if isinstance(value, np.ndarray):
+            form = Form.ARRAY
+            template = f"{origin.path}.shape == {{}} and {origin.path}.dtype == {{}}"
+            self.guards.require(template, array.shape, array.dtype)
+            if array.ndim > 1:
+                self.guards.require(
+                    f"{origin.path}.flags.c_contiguous is {array.flags.c_contiguous}"
+                )
+        node = new_variable(origin.label, TensorType(array.shape, array.dtype))
+        tensor = Tensor(node, form, row_major=array.flags.c_contiguous)
+        tensor._storage.writer = self._scope
+        self.inputs.append(Input(origin.label, node, tensor, origin.path, value))
+        self._unfrozen[node] = self.inputs[-1]
+        return tensor
+
+    def _new_stand_in(self, value: Any, origin: Origin) -> Any:
+        guards, path = self.guards, origin.path
+        part = functools.partial(self.adopt_attribute, value, origin)
+        if (
+            type(value) in (np.ndarray, np.memmap)
+            and value.dtype.kind in "biufc"
+            and value.dtype.isnative
+        ):
+            plain = path if type(value) is np.ndarray else guards.step(f"{{}}({path})", np.asarray)
+            return self._input(value, origin._replace(path=plain))
+        if is_container(value) or type(value) is set:
+            return self._copy(value, origin)
+        if is_stateful(value):
+            return _Unusable(value, origin.label)
+        if is_users_function(value):
+            guards.require(f"{path}.__code__ is {{0}} or {path}.__code__ == {{0}}", value.__code__)
+        elif isinstance(value, types.MethodType):
+            owner = origin.label.rpartition(".")[0] or origin.label
+            bound = self.adopt(value.__self__, Origin(guards.attribute(path, "__self__"), owner))
+            if isinstance(bound, _Unusable):
+                return bound
+            return types.MethodType(part("__func__"), bound)
+        elif isinstance(value, types.BuiltinMethodType) and not isinstance(
+            value.__self__, types.ModuleType | types.NoneType
+        ):
+            bound = self.adopt(
+                value.__self__, origin._replace(path=guards.attribute(path, "__self__"))
+            )
+            return getattr(bound, part("__name__"))
+        elif isinstance(value, functools.partial):
+            return functools.partial(part("func"), *part("args"), **part("keywords"))
+        elif is_sparse(value) and value.ndim == 2 and value.format in ("csr", "csc", "coo", "dia"):
+            return self._sparse(value, origin)
+        elif isinstance(value, type | types.ModuleType | Tensor):
+            guards.same_object(path, value)
+        elif package_of(value) == "gradsmith" or _is_our_closure(value):
+            self._adopt_wrapped(value, origin)
+        elif not _is_read_by_attribute(value):
+            self._freezer.freeze(value, path)
+        return value
+
+    def _copy(self, value: Any, origin: Origin) -> Any:
+        is_long = len(value) > _MOST_FLOATS_READ and not isinstance(value, dict)
+        if type(value) is set or (is_long and {*map(type, value)} <= {int, float, str}):
+            self._freezer.freeze(value, origin.path)
+            result = copy.copy(value)
+        elif isinstance(value, dict):
+            self.guards.require(f"list({origin.path}) == {{}}", list(value))
+            result = copy.copy(value)
+            for key in value:
+                result[key] = self.adopt_item(value, origin, key)
+        else:
+            self.guards.require(f"len({origin.path}) == {len(value)}")
+            items = [self.adopt_item(value, origin, i) for i in range(len(value))]
+            result = getattr(value, "_make", type(value))(items)
+        if not isinstance(result, tuple):
+            self._copies[id(result)] = result, _contents(result), origin.label
+        return result
+
+    def _sparse(self, matrix: Any, origin: Origin) -> Any:
+        self.guards.require(f"{origin.path}.shape == {{}}", matrix.shape)
+        path = self.guards.step(f"{{}}({origin.path})", compressed_arrays)
+        parts = iter(enumerate(("data", "indices", "indptr")))
+
+        def read(array: Any) -> Any:
+            i, name = next(parts)
+            return self._input(array, Origin(self.guards.item(path, i), f"{origin.label}.{name}"))
+
+        return SparseMatrix.of(matrix, read)
+
+    def _adopt_wrapped(self, wrapper: Any, origin: Origin) -> None:
+        """Watch the user's callables inside one of our wrappers, which will call them as they are."""
+        self.guards.same_object(origin.path, wrapper)
+        if isinstance(wrapper, types.FunctionType):
+            parts = {f"__closure__[{i}].cell_contents": x for i, x in filled_cells(wrapper)}
+        else:
+            parts = {n: x for n, x in getattr(wrapper, "__dict__", {}).items() if n == "_function"}
+        for step, part in parts.items():
+            if callable(part):
+                self.adopt(part, origin._replace(path=self.guards.step(f"{origin.path}.{step}")))
+
+    def _find_value(self, node: Node) -> Any:
+        """The value of a node that depends on no argument. The outside values in it get frozen."""
+        if node in self._values or node in self._unknowable:
+            return self._values.get(node)
+        order = topological_order([node], stop=self._values)
+        if not node.is_constant:
+            free = [n for n in order if n.op is variable and n not in self._values]
+            if any(n not in self._unfrozen for n in free) or _has_named_size(node):
+                self._unknowable.add(node)
+                return None
+            for item in [self._unfrozen.pop(n) for n in free]:
+                self._values[item.variable] = np.array(item.value)
+                self.guards.same_value(item.path, copy.copy(item.value))
+        # Operands are kept too, so that reading elements does not compute their array each time.
+        wanted = [n for n in (*node.operands, node) if isinstance(n.type, TensorType)]
+        known = {n: self._values[n] for n in order if n in self._values}
+        self._values.update(zip(wanted, evaluate(wanted, known), strict=True))
+        return self._values[node]
+
+
+def _has_named_size(node: Node) -> bool:
+    return "sympy" in sys.modules and any(
+        not hasattr(symbol, "definer")
+        for inner in all_nodes([node])
+        for dim in expressions_in(inner.attrs)
+        for symbol in symbols_of(dim)
+    )
+
+
+def _is_our_closure(value: Any) -> bool:
+    module = getattr(value, "__globals__", {}).get("__name__", "")
+    return isinstance(value, types.FunctionType) and module.startswith("gradsmith.")
+
+
+def _is_read_by_attribute(value: Any) -> bool:
+    is_namespace = type(value).__name__ in ("SimpleNamespace", "Namespace")
+    return is_namespace or is_users_class(type(value))

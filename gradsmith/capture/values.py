@@ -1,0 +1,121 @@
+"""Moving values between traced code and the plain Python around it."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from gradsmith.capture.libraries import is_users_class
+from gradsmith.capture.recording import current_recording, is_container
+from gradsmith.symbolic.dims import is_expression
+from gradsmith.symbolic.scope import current_scope, known_value
+from gradsmith.symbolic.tensor import Form, Tensor, as_tensor
+from gradsmith.symbolic.trees import flatten_tree
+
+
+def is_size(value: Any) -> bool:
+    """Whether `value` is an expression over named sizes, as `.shape` shows them."""
+    if (
+        not is_expression(value)
+        or not value.free_symbols
+        or not getattr(value, "is_integer", False)
+    ):
+        return False
+    return all(symbol.is_integer and symbol.is_nonnegative for symbol in value.free_symbols)
+
+
+def as_number(value: Any) -> Any:
+    return as_tensor(value) if is_size(value) else value
+
+
+def is_traced(value: Any) -> bool:
+    """Whether `value` is, or nested containers and slices hold, a tensor or a named size."""
+    if isinstance(value, list | tuple):
+        return any(map(is_traced, value))
+    if isinstance(value, dict):
+        return any(map(is_traced, value.values()))
+    if isinstance(value, slice):
+        return is_traced((value.start, value.stop, value.step))
+    return isinstance(value, Tensor) or is_size(value)
+
+
+def real_value(x: Tensor, value: Any) -> Any:
+    """`value` as the kind of object that `x` stands for."""
+    array = np.array(value)
+    return array if x._form is Form.ARRAY else array[()] if x._form is Form.SCALAR else array.item()
+
+
+def settled(value: Any) -> Any:
+    """`value` as traced code holds it: arrays are tensors, and known scalars are themselves.
+
+    An array made while tracing may later be written with traced values, or inside a traced loop.
+    """
+    if type(value) is Tensor:
+        is_known = value._form is not Form.ARRAY and value._storage.node.is_constant
+        return real_value(value, known_value(value._node)) if is_known else value
+    if type(value) is np.ndarray and value.dtype.kind in "biufc" and value.dtype.isnative:
+        return as_tensor(value) if current_scope() else value
+    if isinstance(value, tuple | list) and is_container(value) and value:
+        items = [settled(item) for item in value]
+        if any(new is not old for new, old in zip(items, value, strict=True)):
+            return getattr(value, "_make", type(value))(items)
+    return value
+
+
+def plain(value: Any) -> Any:
+    """`value` with its real contents, for Python to hash or compare."""
+    if isinstance(value, Tensor):
+        way_out = "compare it with `==`, or keep the values in an array and index that"
+        return real_value(value, value._concrete("use as a key or in a set", way_out))
+    if type(value) is tuple:
+        return tuple(map(plain, value))
+    recording = current_recording()
+    if recording is not None:
+        recording.pin(value)
+    return exposed(value)
+
+
+def exposed(value: Any) -> Any:
+    """`value`, about to be used by code that is not converted, with all that it leads to guarded."""
+    recording = current_recording()
+    stack, seen = [value], set()
+    while recording is not None and stack:
+        item = stack.pop()
+        if isinstance(item, Tensor | float | int | str) or id(item) in seen:
+            continue
+        seen.add(id(item))
+        recording.freeze(item)
+        if recording.origin(item) is None:
+            if isinstance(item, list | tuple | dict):
+                stack += item.values() if isinstance(item, dict) else item
+            if is_users_class(type(item)):
+                stack += getattr(item, "__dict__", {}).values()
+    return value
+
+
+def exported(tree: Any) -> Any:
+    """`tree`, safe to take apart: outside dataclasses become copies with stand-ins for fields."""
+    recording = current_recording()
+    if recording is None or isinstance(tree, Tensor | type):
+        return tree
+    origin = recording.origin(tree)
+    if hasattr(tree, "__dataclass_fields__"):
+        names = flatten_tree(tree)[1].keys
+        old = [getattr(tree, name) for name in names]
+        read = [recording.adopt_attribute(tree, origin, n) for n in names] if origin else old
+    elif is_container(tree):
+        read = old = list(tree.values() if isinstance(tree, dict) else tree)
+    else:
+        return tree
+    new = [exported(item) for item in read]
+    if all(a is b for a, b in zip(new, old, strict=True)):
+        return tree
+    if isinstance(tree, dict):
+        return type(tree)(zip(tree, new, strict=True))
+    if is_container(tree):
+        return getattr(tree, "_make", type(tree))(new)
+    result = object.__new__(type(tree))
+    for name, item in zip(names, new, strict=True):
+        object.__setattr__(result, name, item)
+    return result
