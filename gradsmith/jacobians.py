@@ -12,7 +12,8 @@ from gradsmith.derivatives import as_cotangent, checked_argnums, grad, vjp
 from gradsmith.module import Assembled
 from gradsmith.symbolic.control import is_numeric
 from gradsmith.symbolic.errors import TraceError
-from gradsmith.symbolic.leaves import known_zeros
+from gradsmith.symbolic.graph import topological_order
+from gradsmith.symbolic.leaves import known_zeros, variable
 from gradsmith.symbolic.node import Node
 from gradsmith.symbolic.tensor import as_tensor
 from gradsmith.symbolic.trees import Structure, flatten_tree, leaves_like
@@ -21,6 +22,7 @@ from gradsmith.tracing import (
     Argnums,
     ArgumentTrace,
     Function,
+    frozen_value,
     is_float,
     positions_of,
     result_tensor,
@@ -139,7 +141,13 @@ def _sparse_blocks(targets: Sequence[Node], sources: Sequence[Node]) -> list[lis
     from gradsmith.rewrite.transforms.jacobians import sparse_jacobians
 
     derivative = Derivative(targets, sources, masked=True)
-    return sparse_jacobians(derivative, {})
+    # Arrays of integers, such as the edges of a mesh, are compiled in: else they link everything.
+    indices = [
+        node
+        for node in topological_order(derivative.pullback.outputs)
+        if node.op is variable and node.type.shape and node.type.dtype.kind in "iu"
+    ]
+    return sparse_jacobians(derivative, {node: frozen_value(node) for node in indices})
 
 
 def _jacobian(f: Function, argnums: Argnums, sparse: bool) -> Function:

@@ -1,4 +1,7 @@
-"""How the ops on whole arrays take a batch axis. Each function gives the batched result."""
+"""How the ops on whole arrays take a batch axis.
+
+Each function gives the batched result, or None where it has no better way than the general one.
+"""
 
 from __future__ import annotations
 
@@ -6,11 +9,12 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from gradsmith.rewrite.transforms.lanes import Lanes, Value, batch_first
-from gradsmith.symbolic.dims import Shape
+from gradsmith.symbolic.dims import Shape, product
 from gradsmith.symbolic.node import Op
 from gradsmith.symbolic.ops import shape as ops
 from gradsmith.symbolic.ops.contraction import Subscripts, contract, contract_by
 from gradsmith.symbolic.ops.elementwise import Elementwise
+from gradsmith.symbolic.ops.factorising import solve_banded, solve_triangular
 from gradsmith.symbolic.ops.indexing import (
     OPERAND,
     Key,
@@ -20,8 +24,11 @@ from gradsmith.symbolic.ops.indexing import (
     index,
     index_axes_start,
 )
+from gradsmith.symbolic.ops.ordering import searchsorted
 from gradsmith.symbolic.ops.reductions import Reduction
 from gradsmith.symbolic.ops.shape import Axes, inverse, permute, spread
+from gradsmith.symbolic.ops.solving import solve
+from gradsmith.symbolic.ops.sparse import sparse_matmul
 from gradsmith.symbolic.tensor import Tensor, identity
 
 _SLICE_BY_SLICE = (
@@ -108,7 +115,30 @@ def _writing(op: Op) -> Callable[..., Tensor]:
     return write
 
 
-ARRAY_RULES: dict[Op, Callable[..., Tensor]] = {
+def _on_columns(op: Op) -> Callable[..., Tensor | None]:
+    """For an op that applies one matrix to each column of its last operand: lanes are columns."""
+
+    def apply(lanes: Lanes, *operands: Value, **attrs: Any) -> Tensor | None:
+        if any(value.batched for value in operands[:-1]):
+            return None
+        *shared, x = (Tensor(value.node) for value in operands)
+        is_vector = x.ndim <= max(shared[0].ndim, 2)
+        x = permute(x, (*range(1, x.ndim), 0))
+        stack, columns = (x._type.shape[: -2 + is_vector], x._type.shape[-2 + is_vector :])
+        y = op(*shared, ops.reshape_to(x, (*stack, product(columns))), **attrs)
+        y = ops.reshape_to(y, (*y._type.shape[:-1], *columns))
+        return permute(y, batch_first(y, y.ndim - 1))
+
+    return apply
+
+
+def _searchsorted(lanes: Lanes, edges: Value, x: Value, *, side: str) -> Tensor | None:
+    return None if edges.batched else searchsorted(Tensor(edges.node), Tensor(x.node), side=side)
+
+
+ARRAY_RULES: dict[Op, Callable[..., Tensor | None]] = {
+    **{op: _on_columns(op) for op in (solve, solve_triangular, solve_banded, sparse_matmul)},
+    searchsorted: _searchsorted,
     ops.reshape: _reshape,
     ops.require_shape: _require_shape,
     ops.transpose: _transpose,

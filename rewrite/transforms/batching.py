@@ -100,8 +100,9 @@ class _Pass:
         attrs = dict(move_sizes(node.attrs, moved) if sizes else node.attrs)
         if op in CONTROL_RULES:
             return CONTROL_RULES[op](_run_body, lanes, *operands, **attrs)
-        if op in ARRAY_RULES:
-            return Value(ARRAY_RULES[op](lanes, *operands, **attrs)._node, True)
+        result = ARRAY_RULES[op](lanes, *operands, **attrs) if op in ARRAY_RULES else None
+        if result is not None:
+            return Value(result._node, True)
         if takes_batch_axis(op):
             if not isinstance(op, Elementwise):
                 attrs |= {name: moved_along(attrs[name]) for name in {"axis", "axes"} & set(attrs)}

@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-Array = np.ndarray[Any, Any]
+from gradsmith.rewrite.transforms.moves import Array
+
 UNUSED = -1
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -54,8 +55,13 @@ class Derivative:
             if node.op is custom_vjp or (node.op.vjp_rule and not node.op.built_in)
         ]
 
+    @functools.cached_property
+    def is_linear(self) -> bool:
+        """False where a user's backward function keeps `pullback` from being what it should be."""
+        return not self._custom or is_linear(self.pullback.outputs, self.pullback.inputs)
+
     def require_linear(self, needed_by: str) -> None:
-        if self._custom and not is_linear(self.pullback.outputs, self.pullback.inputs):
+        if not self.is_linear:
             names = ", ".join(dict.fromkeys(node.op.name for node in self._custom))
             raise MissingGradientError(
                 f"{needed_by} needs a backward function that is linear in g, and that of {names} "

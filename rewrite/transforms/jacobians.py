@@ -10,13 +10,14 @@ import numpy as np
 
 from gradsmith.rewrite.transforms.batching import stacked
 from gradsmith.rewrite.transforms.forward import Derivative, LinearMap
+from gradsmith.rewrite.transforms.unit_vectors import OnUnitVectors
 from gradsmith.symbolic.dims import Dim, canonical, is_static
 from gradsmith.symbolic.errors import MissingGradientError, TraceError
 from gradsmith.symbolic.graph import substitute
 from gradsmith.symbolic.leaves import filled_node
 from gradsmith.symbolic.node import Node
 from gradsmith.symbolic.ops.elementwise import equal
-from gradsmith.symbolic.ops.indexing import OPERAND, Span, along, index
+from gradsmith.symbolic.ops.indexing import Span, along
 from gradsmith.symbolic.ops.shape import arange, cast_to, join, permute, reshape_to, spread
 from gradsmith.symbolic.scope import Scope
 from gradsmith.symbolic.tensor import Tensor, as_tensor
@@ -32,18 +33,17 @@ def _size(nodes: Sequence[Node]) -> Dim:
     return canonical(sum(x.type.size for x in nodes))
 
 
-def _on_lanes(linear: LinearMap, lane_of_each: Tensor, lanes: Dim) -> list[Tensor]:
-    """The map on a batch of inputs, in which each element is one in its own lane and else zero."""
+def _on_identity(linear: LinearMap, lanes: Dim) -> list[Tensor]:
     seeds = {}
     for node, span in zip(linear.inputs, _spans(linear.inputs), strict=True):
         shape = (lanes, span.length)
-        own = spread(along(lane_of_each, 0, span), (0,), shape)
+        own = spread(along(arange(length=lanes), 0, span), (0,), shape)
         ones = cast_to(equal(spread(arange(length=lanes), (1,), shape), own), node.type.dtype)
         seeds[node] = reshape_to(ones, (lanes, *node.type.shape))._node
     return list(map(Tensor, stacked(linear.outputs, seeds, lanes)))
 
 
-def _on_unit_vectors(linear: LinearMap) -> list[list[Tensor]]:
+def _matrices(linear: LinearMap, *, is_linear: bool) -> list[list[Tensor]]:
     """For each output and each input, the map's matrix, with the input's axes first."""
     lanes = _size(linear.inputs)
     if lanes == 1:
@@ -51,8 +51,10 @@ def _on_unit_vectors(linear: LinearMap) -> list[list[Tensor]]:
         found = [
             spread(Tensor(y), (0,), (1, *y.type.shape)) for y in substitute(linear.outputs, ones)
         ]
+    elif is_linear and is_static([lanes]):
+        found = list(map(OnUnitVectors(linear, np.arange(lanes), lanes).batch, linear.outputs))
     else:
-        found = _on_lanes(linear, arange(length=lanes), lanes)
+        found = _on_identity(linear, lanes)
     return [
         [
             reshape_to(along(y, 0, span), x.type.shape + y._type.shape[1:])
@@ -97,7 +99,7 @@ def dense_jacobians(targets: Sequence[Node], sources: Sequence[Node]) -> list[li
                 raise
     with Scope(isolated=True):
         if pushforward is None:
-            by_source = _on_unit_vectors(derivative.pullback)
+            by_source = _matrices(derivative.pullback, is_linear=derivative.is_linear)
             blocks = [[row[i] for row in by_source] for i in range(len(targets))]
         else:
             blocks = [
@@ -105,7 +107,7 @@ def dense_jacobians(targets: Sequence[Node], sources: Sequence[Node]) -> list[li
                     permute(x, (*range(source.type.ndim, x.ndim), *range(source.type.ndim)))
                     for x, source in zip(row, sources, strict=True)
                 ]
-                for row in _on_unit_vectors(pushforward)
+                for row in _matrices(pushforward, is_linear=True)
             ]
         return [
             [
@@ -141,41 +143,36 @@ def sparse_jacobians(derivative: Derivative, known: Mapping[Node, Any]) -> list[
     forward, reverse = _modes(targets, sources)
     colours = colour(pattern, forward=forward, reverse=reverse)
 
-    def compressed(linear: LinearMap, lane_of_each: Any) -> list[Tensor]:
-        found = _on_lanes(linear, as_tensor(lane_of_each), int(lane_of_each.max()) + 1)
-        return [reshape_to(x, [x._type.size]) for x in found]
+    def compressed(linear: LinearMap, lane_of_each: Any) -> OnUnitVectors:
+        return OnUnitVectors(linear, lane_of_each, int(lane_of_each.max()) + 1)
 
     def block(i: int, rows: Span, j: int, columns: Span) -> SparseBlock:
         part = pattern[rows.start : rows.start + rows.length]
         part = part[:, columns.start : columns.start + columns.length]
         part.sort_indices()
         row, column = np.repeat(np.arange(rows.length), np.diff(part.indptr)), part.indices
-        row_colour, column_colour = (
-            colours.rows[rows.start + row],
-            colours.columns[columns.start + column],
-        )
+        row_colour = colours.rows[rows.start + row]
         by_row = row_colour != UNUSED
         dtype = _dtype(targets[i], sources[j])
-        parts = [cast_to(by_rows[j], dtype)] if by_row.any() else []
-        offset = sum(x._type.size for x in parts)
-        parts += [] if by_row.all() else [cast_to(by_columns[i], dtype)]
-        places = np.where(
-            by_row, row_colour * columns.length + column, offset + column_colour * rows.length + row
-        )
-        data = (
-            index(join(parts, 0), places, key=(OPERAND,))
-            if parts
-            else as_tensor(np.zeros(0, dtype))
-        )
+        parts = [as_tensor(np.zeros(0, dtype))] * (not part.nnz)
+        if by_row.any():
+            places = row_colour * columns.length + column
+            parts.append(by_rows.picked(derivative.pullback.outputs[j], places[by_row]))
+        if not by_row.all():
+            places = colours.columns[columns.start + column] * rows.length + row
+            parts.append(by_columns.picked(pushforward.outputs[i], places[~by_row]))
+        data = join([cast_to(x, dtype) for x in parts], 0)
+        if len(parts) > 1:
+            data = data[np.argsort(np.argsort(~by_row, kind="stable"))]
         small = np.int32 if max(part.nnz, *part.shape) < 2**31 else np.int64
         return SparseBlock(data._node, column.astype(small), part.indptr.astype(small), part.shape)
 
-    pushforward = derivative.pushforward() if np.any(colours.columns != UNUSED) else None
     with Scope(isolated=True):
-        by_rows = (
-            compressed(derivative.pullback, colours.rows) if np.any(colours.rows != UNUSED) else []
-        )
-        by_columns = compressed(pushforward, colours.columns) if pushforward else []
+        if np.any(colours.rows != UNUSED):
+            by_rows = compressed(derivative.pullback, colours.rows)
+        if np.any(colours.columns != UNUSED):
+            pushforward = derivative.pushforward()
+            by_columns = compressed(pushforward, colours.columns)
         return [
             [block(i, rows, j, columns) for j, columns in enumerate(_spans(sources))]
             for i, rows in enumerate(_spans(targets))

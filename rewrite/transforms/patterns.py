@@ -14,7 +14,8 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 import scipy.sparse
 
-from gradsmith.symbolic.dims import Shape, is_static
+from gradsmith.rewrite.transforms.moves import IN_PLACE, MOVES, Array, numbered, origins
+from gradsmith.symbolic.dims import is_static
 from gradsmith.symbolic.errors import LimitError
 from gradsmith.symbolic.node import Node
 from gradsmith.symbolic.ops import elementwise as ew
@@ -22,16 +23,12 @@ from gradsmith.symbolic.ops import shape as ops
 from gradsmith.symbolic.ops.contraction import contract
 from gradsmith.symbolic.ops.indexing import add_at, assign_out_, index, numpy_key
 from gradsmith.symbolic.ops.reductions import Reduction
-from gradsmith.symbolic.tensor import identity
+from gradsmith.symbolic.ops.sparse import rows_of_entries, sparse_matmul
 from gradsmith.symbolic.types import TensorType
 
 Pattern: TypeAlias = Any
-Array: TypeAlias = np.ndarray[Any, Any]
 
 MOST_ENTRIES = 200_000_000
-
-_IN_PLACE = (identity, ops.stop_gradient, ops.cast, ops.reshape, ops.require_shape)
-_MOVES = (ops.transpose, ops.broadcast, ops.concatenate, ops.diagonal, ops.embed_diagonal)
 
 
 class Fact(NamedTuple):
@@ -88,10 +85,6 @@ def routed(pattern: Pattern, sources: Array, targets: Array, size: int) -> Patte
     return routes @ pattern
 
 
-def _numbers(shape: Shape) -> Array:
-    return np.arange(math.prod(shape)).reshape(shape)
-
-
 def _only_where(keep: Any, pattern: Pattern) -> Pattern:
     if keep is None or pattern is None or np.all(keep):
         return pattern
@@ -122,11 +115,9 @@ def _moved(node: Node, facts: Sequence[Fact], indices: Sequence[Array] = ()) -> 
         if pattern is None or pattern.shape[0] == 1:
             operands.append(np.full(shape, 0 if pattern is None else start))
         else:
-            operands.append(start + _numbers(shape))
+            operands.append(start + numbered(shape))
         start += 0 if pattern is None else pattern.shape[0]
-    assert node.op.function is not None
-    numbers = node.op.function(*operands, *indices, **dict(node.attrs))
-    return rows(scipy.sparse.vstack(table, format="csr"), np.ravel(numbers))
+    return rows(scipy.sparse.vstack(table, format="csr"), origins(node, operands, indices))
 
 
 def _indexed(node: Node, facts: Sequence[Fact]) -> Pattern:
@@ -135,7 +126,7 @@ def _indexed(node: Node, facts: Sequence[Fact]) -> Pattern:
     shape = node.operands[0].type.shape
     try:
         known = all(i is not None for i in indices)
-        picked = _numbers(shape)[numpy_key(node.attrs.key, indices)] if known else None
+        picked = numbered(shape)[numpy_key(node.attrs.key, indices)] if known else None
     except IndexError:
         picked = None  # the call itself will raise, if it gets this far
     if picked is None:
@@ -149,14 +140,14 @@ def _indexed(node: Node, facts: Sequence[Fact]) -> Pattern:
         return _moved(node, facts[:2], indices)
     if facts[1].pattern is None:
         return facts[0].pattern
-    added = routed(facts[1].pattern, _numbers(np.shape(picked)), picked, math.prod(shape))
+    added = routed(facts[1].pattern, numbered(np.shape(picked)), picked, math.prod(shape))
     return union([facts[0].pattern, added])
 
 
 def _across(pattern: Pattern, names: Sequence[Any], out: Sequence[Any], sizes: Any) -> Pattern:
     """Each element of the result takes in all those that agree with it on their shared axes."""
     shared = [name for name in names if name in out]
-    groups = _numbers([sizes[name] for name in shared])
+    groups = numbered([sizes[name] for name in shared])
 
     def group_of_each(axes: Sequence[Any]) -> Array:
         ordered = groups.transpose([shared.index(name) for name in axes if name in shared])
@@ -164,7 +155,7 @@ def _across(pattern: Pattern, names: Sequence[Any], out: Sequence[Any], sizes: A
         return np.broadcast_to(np.expand_dims(ordered, lone), [sizes[name] for name in axes])
 
     members = group_of_each(names)
-    merged = routed(pattern, _numbers(members.shape), members, groups.size)
+    merged = routed(pattern, numbered(members.shape), members, groups.size)
     return merged if groups.size == 1 else rows(merged, group_of_each(out).ravel())
 
 
@@ -182,10 +173,20 @@ def _through_factor(node: Node, side: int, pattern: Pattern, factor: Any) -> Pat
     at = {name: x[grid[0]] for name, x in zip(other, nonzero, strict=True)}
     at.update(zip(free, grid[1:], strict=True))
     sources, targets = (
-        _numbers([sizes[name] for name in names])[tuple(at[name] for name in names)]
+        numbered([sizes[name] for name in names])[tuple(at[name] for name in names)]
         for names in (own, out)
     )
     return routed(pattern, *np.broadcast_arrays(sources, targets, *grid)[:2], node.type.size)
+
+
+def _through_sparse(node: Node, facts: Sequence[Fact]) -> Pattern:
+    data, indices, indptr, x = facts
+    if data.pattern is not None or indices.value is None or indptr.value is None:
+        return NotImplemented
+    ends = [indices.value, rows_of_entries(indices.value, indptr.value)]
+    source, target = ends[::-1] if node.attrs.transposed else ends
+    sources, targets = numbered(node.operands[-1].type.shape), numbered(node.type.shape)
+    return routed(x.pattern, sources[source], targets[target], targets.size)
 
 
 def pattern_of(node: Node, facts: Sequence[Fact]) -> Pattern:
@@ -196,16 +197,18 @@ def pattern_of(node: Node, facts: Sequence[Fact]) -> Pattern:
         return mixed(fact.pattern for fact in facts)
     if node.type.size == 0:
         return None
-    if op in _IN_PLACE:
+    if op in IN_PLACE:
         return facts[0].pattern
     if isinstance(op, ew.Elementwise):
         return _elementwise(node, facts)
     if op in (ops.broadcast, ops.transpose) and facts[0].pattern.shape[0] == 1:
         return facts[0].pattern
-    if op in _MOVES:
+    if op in MOVES:
         return _moved(node, facts)
     if op in (index, assign_out_, add_at):
         return _indexed(node, facts)
+    if op is sparse_matmul:
+        return _through_sparse(node, facts)
     if op is contract:
         return union(
             _through_factor(node, side, facts[side].pattern, facts[1 - side].value)

@@ -11,7 +11,9 @@ import numpy as np
 import scipy.special
 
 from gradsmith.symbolic.formulas.program import scaled_product
-from gradsmith.symbolic.tensor import as_tensor
+from gradsmith.symbolic.ops.shape import embed_diagonal, filled
+from gradsmith.symbolic.tensor import as_shape, as_tensor
+from gradsmith.symbolic.types import FLOAT
 
 Function = Callable[..., Any]
 
@@ -191,8 +193,12 @@ def _trace(a: Any) -> Any:
     return np.trace(a, axis1=-2, axis2=-1)
 
 
-def _filled(value: float, rows: int, columns: int) -> Any:
-    return np.full((rows, columns), value)
+def _filled(value: float, *shape: Any) -> Any:
+    return filled(value, FLOAT.with_shape(as_shape(shape)))
+
+
+def _identity(size: Any) -> Any:
+    return embed_diagonal(_filled(1.0, size))
 
 
 ON_MATRICES: dict[str, Function] = {
@@ -204,7 +210,7 @@ ON_MATRICES: dict[str, Function] = {
     "HadamardPower": operator.pow,
     "Trace": _trace,
     "Determinant": np.linalg.det,
-    "Identity": np.eye,
+    "Identity": _identity,
     "ZeroMatrix": _partial(_filled, 0.0),
     "OneMatrix": _partial(_filled, 1.0),
 }

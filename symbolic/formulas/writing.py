@@ -58,7 +58,7 @@ _REDUCTIONS = {
 
 
 def _number(value: Any) -> Any:
-    """A number as SymPy has it: as a fraction, if a short one rounds to it."""
+    """A number as SymPy has it: a short fraction, or one of pi, if that rounds to it."""
     if isinstance(value, sympy.Basic):
         return value
     if isinstance(value, complex):
@@ -67,8 +67,9 @@ def _number(value: Any) -> Any:
         short = Fraction(value).limit_denominator(1000)
         if float(short) == value:
             return sympy.Rational(short.numerator, short.denominator)
-        if abs(value) == math.pi:
-            return sympy.pi if value > 0 else -sympy.pi
+        turns = Fraction(value / math.pi).limit_denominator(12)
+        if 0 < abs(turns) <= 12 and math.isclose(turns * math.pi, value, rel_tol=3e-16):
+            return sympy.Rational(turns.numerator, turns.denominator) * sympy.pi
     return sympy.sympify(value)
 
 
