@@ -22,8 +22,9 @@ from gradsmith.exploring.nans import watch_for_nans
 from gradsmith.module import add_users_line, load
 from gradsmith.naming import Namer, argument_names, gradient_name, path_name
 from gradsmith.program import Program, Traces, build_program, input_values, subject_of, trace_call
-from gradsmith.signature import Signature, Traced, take_apart
+from gradsmith.signature import TRACED_INT, Signature, Traced, may_overflow, take_apart
 from gradsmith.symbolic.errors import LimitError, TraceError, user_location
+from gradsmith.symbolic.graph import all_nodes
 from gradsmith.symbolic.scope import _CURRENT
 from gradsmith.tracing import COMPILATION, Function, is_tracing
 
@@ -112,9 +113,10 @@ class Compiled:
         if _open_scope() is not None:
             return self._inline(args, kwargs)
         family = self._family
+        entry = family.entry
         try:
-            if family.entry is not None:
-                result = family.entry(self._function, args, kwargs)
+            if entry is not None:
+                result = entry(self._function, args, kwargs)
                 if result is not MISS:
                     family.hits += 1
                     return result
@@ -259,24 +261,27 @@ class Compiled:
 
     def _compile(self, signature: Signature, values: list[Any]) -> Variant:
         changing = self._family.changing_ints(signature)
-        while changing:
+        traced = list(changing)
+        while True:
             try:
-                return self._compile_as(signature.with_traced_ints(changing), values)
-            except LimitError:
-                raise
-            except Exception:  # some use needs a real int: find out which
-                self._family.static_ints.add(self._culprit(signature, values, changing))
-                changing = self._family.changing_ints(signature)
-        return self._compile_as(signature, values)
+                variant = self._compile_as(signature.with_traced_ints(traced), values)
+                break
+            except Exception as error:
+                if not traced or isinstance(error, LimitError):
+                    raise
+                # Some use needs a real int: find out which.
+                failing = (i for i in traced[:-1] if not self._can_trace(signature, values, i))
+                traced.remove(next(failing, traced[-1]))
+        self._family.static_ints.update(set(changing) - set(traced))
+        return variant
 
-    def _culprit(self, signature: Signature, values: list[Any], changing: list[int]) -> int:
-        for position in changing[:-1]:
-            try:
-                with self._session():
-                    self._trace(signature.with_traced_ints([position]), values)
-            except Exception:
-                return position
-        return changing[-1]
+    def _can_trace(self, signature: Signature, values: list[Any], position: int) -> bool:
+        try:
+            with self._session():
+                self._trace(signature.with_traced_ints([position]), values)
+        except Exception:
+            return False
+        return True
 
     def _session(self) -> Session:
         from gradsmith.rewrite.session import Session, current_session
@@ -285,7 +290,10 @@ class Compiled:
 
     def _trace(self, signature: Signature, values: list[Any]) -> Traces:
         skip = ["g"] * sum(step.name == "pullback" for step in self._steps)
-        return trace_call(self._function, self._traceable(), signature, values, skip)
+        traces = trace_call(self._function, self._traceable(), signature, values, skip)
+        if TRACED_INT in signature.leaves and any(map(may_overflow, all_nodes(traces.outputs()))):
+            raise TraceError("a traced int could overflow where Python's would not")
+        return traces
 
     def _compile_as(self, signature: Signature, values: list[Any]) -> Variant:
         program = self._build(lambda: self._trace(signature, values))

@@ -13,10 +13,10 @@ from gradsmith.compiled import Compiled, Keywords, Options, Step
 from gradsmith.graphs import as_input, listed
 from gradsmith.module import add_users_line, load
 from gradsmith.naming import Namer
-from gradsmith.program import Traces, result_leaf
+from gradsmith.program import Traces, require_inputs, result_leaf
 from gradsmith.signature import Signature, Traced
 from gradsmith.symbolic.dims import map_expressions, symbols_of
-from gradsmith.symbolic.errors import ShapeError, TraceError
+from gradsmith.symbolic.errors import ShapeError
 from gradsmith.symbolic.graph import Body, bodies_of, rebuild, substitute, topological_order
 from gradsmith.symbolic.leaves import dim_of, new_variable, numeric_array, variable
 from gradsmith.symbolic.node import Node, make_node
@@ -54,15 +54,11 @@ class _Graph:
         leaves = [result_leaf(leaf) for leaf in leaves]
         nodes = [leaf for leaf in leaves if isinstance(leaf, Node)]
         nodes = substitute(nodes, dict(zip(inputs, self.inputs.values(), strict=True)))
-        known = set(self.inputs.values())
+        require_inputs(nodes, self.inputs.values())
         # Without labels, so that a copy of this graph shares no tensor's identity with it.
         moved: dict[Node, Node] = {}
         for node in topological_order(nodes):
             moved[node] = rebuild(node, moved, label=0)
-            if node.op is variable and node not in known:
-                raise TraceError(
-                    f"the outputs need the tensor {node.attrs.name!r}; add it to the inputs"
-                )
         remaining = (moved[node] for node in nodes)
         self.leaves = [next(remaining) if isinstance(x, Node) else x for x in leaves]
         self.__name__ = self.__qualname__ = "function"

@@ -54,14 +54,7 @@ def gradients(
     if current_scope() is not None:
         raise TraceError("gs.gradients is for symbolic graphs; inside a function use gs.grad")
     nodes = [as_tensor(target)._node for target in listed(targets)]
-    if target_gradients is None:
-        given = [None] * len(nodes)
-    else:
-        given = (
-            listed(target_gradients) if isinstance(targets, list | tuple) else [target_gradients]
-        )
-        if len(nodes) == 1 and isinstance(given[0], list | tuple) and len(given[0]) == 1:
-            given = given[0] if np.ndim(given[0][0]) == nodes[0].type.ndim else given
+    given = [None] * len(nodes) if target_gradients is None else listed(target_gradients)
     if len(given) != len(nodes):
         raise ValueError(f"{len(nodes)} target(s) need as many target_gradients, not {len(given)}")
     pairs = [

@@ -5,7 +5,7 @@ from __future__ import annotations
 import builtins
 import dataclasses
 import importlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from gradsmith.capture import Recording
@@ -14,7 +14,8 @@ from gradsmith.naming import Namer, argument_names, identifier
 from gradsmith.signature import Opaque, Signature, Traced, is_static_value
 from gradsmith.symbolic.control import is_numeric
 from gradsmith.symbolic.errors import TraceError
-from gradsmith.symbolic.leaves import new_variable
+from gradsmith.symbolic.graph import topological_order
+from gradsmith.symbolic.leaves import new_variable, variable
 from gradsmith.symbolic.node import Node
 from gradsmith.symbolic.scope import Scope
 from gradsmith.symbolic.tensor import Form, Tensor, as_tensor
@@ -43,6 +44,11 @@ class Traces:
     reader: Callable[[Any], Any] | None = None
     backend: str | None = None
     frozen: dict[int, Any] = dataclasses.field(default_factory=dict)  # inputs' values relied on
+
+    def outputs(self) -> list[Node]:
+        """The run-time checks, the nodes of the result, and then what was written."""
+        candidates = (self.effects, *self.leaves, *self.written.values())
+        return [node for node in candidates if isinstance(node, Node)]
 
 
 def subject_of(function: Any, signature: Signature, values: Sequence[Any]) -> Any:
@@ -162,12 +168,23 @@ class Program:
     prefix: str  # starts every name that the module adds around the routine
 
 
+def require_inputs(outputs: Iterable[Node], inputs: Iterable[Node]) -> None:
+    known = set(inputs)
+    for node in topological_order(outputs):
+        if node.op is variable and node not in known:
+            raise TraceError(
+                f"the result needs the symbolic tensor {node.attrs.name!r}; list it among the "
+                "inputs of gs.function, or pass it as an argument"
+            )
+
+
 def build_program(
     name: str, traces: Traces, session: Session, backend_name: str, result_names: Sequence[str]
 ) -> Program:
-    """Lower and emit. The routine's results are the effects, the result's nodes, then writes."""
+    """Lower and emit. The routine's results line up with `traces.outputs()`."""
     from gradsmith.rewrite.lower import lower
 
+    require_inputs(traces.outputs(), traces.inputs.values())
     backend = importlib.import_module(f"gradsmith.backends.{backend_name}")
     inputs = list(traces.inputs)
     namer = Namer([*inputs, *traces.parameters])
@@ -176,12 +193,12 @@ def build_program(
     while any(taken.startswith(prefix) for taken in namer.taken):
         prefix += "_"
     pairs = zip(result_names, traces.leaves, strict=True)
-    outputs = [("checked", traces.effects)] if traces.effects else []
-    outputs += [(label, leaf) for label, leaf in pairs if isinstance(leaf, Node)]
-    outputs += [(f"new_{inputs[i]}", node) for i, node in traces.written.items()]
+    labels = ["checked"] if traces.effects else []
+    labels += [label for label, leaf in pairs if isinstance(leaf, Node)]
+    labels += [f"new_{inputs[i]}" for i in traces.written]
     taken = sorted(namer.taken - set(inputs))
-    lowering = lower([node for _, node in outputs], cost=backend.cost)
-    named = [(namer.fresh(n), x) for (n, _), x in zip(outputs, lowering.outputs, strict=True)]
+    lowering = lower(traces.outputs(), cost=backend.cost)
+    named = [(namer.fresh(n), x) for n, x in zip(labels, lowering.outputs, strict=True)]
     with session.stage("emit"):
         routine = backend.emit(traces.inputs, named, taken)
     return Program(name, traces, session, lowering, routine, backend_name, prefix)

@@ -13,11 +13,12 @@ import numpy as np
 from gradsmith.capture import code_key
 from gradsmith.frames import Labelled, Labels, is_pandas
 from gradsmith.symbolic.errors import TraceError
-from gradsmith.symbolic.leaves import numeric_array
+from gradsmith.symbolic.leaves import fill_value, numeric_array
+from gradsmith.symbolic.node import Node
 from gradsmith.symbolic.spellings.sparse import SparseMatrix
 from gradsmith.symbolic.tensor import Form
 from gradsmith.symbolic.trees import Structure, flatten_tree
-from gradsmith.symbolic.types import TensorType
+from gradsmith.symbolic.types import INT, TensorType
 
 _STATIC = (type(None), type(...), bool, int, str, bytes, enum.Enum, np.dtype, range)
 
@@ -99,6 +100,16 @@ def _python_number(dtype: type) -> Traced:
 
 TRACED_INT = _python_number(np.int64)
 _WEAK = {float: _python_number(np.float64), complex: _python_number(np.complex128)}
+
+
+def may_overflow(node: Node) -> bool:
+    """Whether this is int arithmetic that can outgrow 64 bits from everyday values."""
+    if node.type != INT or node.op.name not in ("multiply", "power", "left_shift"):
+        return False
+    first, second = map(fill_value, node.operands)
+    if node.op.name == "multiply":
+        return all(factor is None or abs(factor) > 2**20 for factor in (first, second))
+    return second is None or second > 2
 
 
 def is_static_value(value: Any) -> bool:

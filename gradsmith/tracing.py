@@ -190,7 +190,8 @@ class ArgumentTrace(Trace):
             if not any(map(is_float, leaves)):
                 raise TypeError(
                     f"argument {position} holds no float, so it has no gradient; pass a float "
-                    "(1.0, not 1) or an array of floats (x.astype(float))"
+                    "(1.0, not 1) or an array of floats (x.astype(float)), alone or in tuples, "
+                    "lists, dicts or dataclasses"
                 )
         places = [
             (i, j)
