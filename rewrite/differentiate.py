@@ -54,7 +54,6 @@ def backpropagate(
         if session.optimize != "none":
             with session.stage("stabilise"):
                 values = stabilise(values)
-            session.stabilised = True
         values = with_vjp_rules(values)
         order = topological_order(values)
         stand_ins = [

@@ -10,7 +10,7 @@ from __future__ import annotations
 import itertools
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from gradsmith.rewrite.egraph import EGraph, ENode
 from gradsmith.rewrite.helper import HELPER
@@ -33,30 +33,38 @@ _DEEPEST_DECOMPOSITION = 100
 _KEYS = itertools.count()
 
 
-class _Pattern(NamedTuple):
+class Pattern(NamedTuple):
     rule: Identity
     number: int  # among the rule's own patterns
     wiring: Wiring
 
 
-def _patterns_of(rule: Identity) -> list[_Pattern]:
-    found: dict[object, _Pattern] = {}
-    for number, left in enumerate(rule._patterns):
-        wiring = Template.of(left).wiring
-        # Examples differ only by wiring; exact spellings by their attributes and constants too.
-        found.setdefault(wiring if rule._examples else number, _Pattern(rule, number, wiring))
-    return list(found.values())
+def patterns_of(rules: Iterable[Any]) -> list[Pattern]:
+    """The distinct left sides of some identities."""
+    patterns = []
+    for rule in rules:
+        if rule._compiled is None:
+            found: dict[object, Pattern] = {}
+            for number, left in enumerate(rule._patterns):
+                wiring = Template.of(left).wiring
+                # Examples differ by wiring alone; exact spellings by attributes and constants too.
+                found.setdefault(
+                    wiring if rule._examples else number, Pattern(rule, number, wiring)
+                )
+            rule._compiled = list(found.values())
+        patterns += rule._compiled
+    return patterns
 
 
 def saturate(
     stage: str,
     outputs: Sequence[Node],
     expansions: Expansions = lambda _: (),
-    identities: Sequence[Identity] = (),
+    patterns: Sequence[Pattern] = (),
 ) -> EGraph:
-    """The e-graph of `outputs` after every expansion, and identities within the budgets."""
+    """The e-graph of `outputs` after every expansion, and the patterns' rules within the budgets."""
     with HELPER.lock:
-        engine = _Engine(expansions, identities)
+        engine = _Engine(expansions, patterns)
         try:
             return engine.run(stage, outputs)
         finally:
@@ -65,17 +73,17 @@ def saturate(
 
 
 class _Engine:
-    def __init__(self, expansions: Expansions, identities: Sequence[Identity]) -> None:
+    def __init__(self, expansions: Expansions, patterns: Sequence[Pattern]) -> None:
         self.key = next(_KEYS)
         self.session = current_session()
         self.expansions = expansions
-        self.stabilises = any(rule.kind == "stability" for rule in identities)
+        self.stabilises = any(pattern.rule.kind == "stability" for pattern in patterns)
         self.signatures: dict[Node, int] = {}
         self.unexamined: list[Node] = []
         self.ops: dict[Op, int] = {}
-        self.single: dict[tuple[Op, int], list[_Pattern]] = defaultdict(list)
-        self.waiting: list[tuple[_Pattern, set[Op]]] = []  # until all their ops have appeared
-        self.probed: list[_Pattern] = []
+        self.single: dict[tuple[Op, int], list[Pattern]] = defaultdict(list)
+        self.waiting: list[tuple[Pattern, set[Op]]] = []  # until all their ops have appeared
+        self.probed: list[Pattern] = []
         self.needs_met: set[tuple[int, ...]] = set()
         self.egglog_rules: dict[object, int] = {}
         self.rule_names: list[str] = []
@@ -85,14 +93,9 @@ class _Engine:
             "(ruleset load) (ruleset required) (ruleset optional) (ruleset probe)",
         ]
         self.tables: dict[str, list[tuple[int, ...]]] = defaultdict(list)
-        for rule in identities:
-            if rule.name not in self.session.without:
-                self._add_patterns(rule)
-
-    def _add_patterns(self, rule: Identity) -> None:
-        if rule._compiled is None:
-            rule._compiled = _patterns_of(rule)
-        for pattern in rule._compiled:
+        for pattern in patterns:
+            if pattern.rule.name in self.session.without:
+                continue
             steps = pattern.wiring[0]
             if len(steps) == 1 and len(set(steps[0][1])) == len(steps[0][1]):
                 self.single[steps[0][0], len(steps[0][1])].append(pattern)
@@ -207,7 +210,7 @@ class _Engine:
             self._instantiate(self.probed[row[0]], [signatures[number] for number in row[1:]])
         self.needs_met = found
 
-    def _instantiate(self, pattern: _Pattern, signatures: Sequence[Node]) -> None:
+    def _instantiate(self, pattern: Pattern, signatures: Sequence[Node]) -> None:
         matched: list[Node] = []
         for (op, wires), signature in zip(pattern.wiring[0], signatures, strict=True):
             operands = tuple(

@@ -7,7 +7,7 @@ from gradsmith.rewrite.helper import HELPER
 
 _MOST_ENODES = 5000
 _MOST_BRANCHES = 2000  # nodes of HiGHS's search tree
-_MOST_CYCLES = 40  # rounds of forbidding the cycles that a solution had
+_MOST_CYCLES = 20  # rounds of forbidding the cycles that a solution had
 
 
 def solve_exactly(problem: Problem, known: Selection) -> tuple[Selection, bool]:
@@ -31,6 +31,21 @@ def solve_exactly(problem: Problem, known: Selection) -> tuple[Selection, bool]:
             readers.setdefault((problem.owner[enode], child), []).append(enode)
     # One row for all of a class's e-nodes that read a child is tighter than one for each.
     rows += [(any_of(child) + [(e, -1) for e in group], 0) for (_, child), group in readers.items()]
+
+    def require_a_way_out(classes: set[int]) -> None:
+        """If any of the classes is used, one of them must be computed without the others."""
+        enodes = [enode for number in sorted(classes) for enode in problem.members[number]]
+        exits = [(enode, 1) for enode in enodes if classes.isdisjoint(problem.children[enode])]
+        rows.extend((exits + [(e, -1) for e in problem.members[n]], 0) for n in sorted(classes))
+
+    kinds = [
+        problem.enodes[members[0]].signature if members else None for members in problem.members
+    ]
+    kinds = [getattr(signature, "type", None) for signature in kinds]
+    # Most cycles run through multiples of one value, which have one type.
+    for edges in (list(readers), [(a, b) for a, b in readers if kinds[a] == kinds[b]]):
+        for classes in _tangles(edges, len(problem.members)):
+            require_a_way_out(classes)
     for _ in range(_MOST_CYCLES):
         entries = [(row, *entry) for row, (terms, _) in enumerate(rows) for entry in terms]
         bounds = [bound for _, bound in rows]
@@ -45,9 +60,22 @@ def solve_exactly(problem: Problem, known: Selection) -> tuple[Selection, bool]:
         if not cycles:
             return min(known, Selection(problem, choice), key=lambda s: s.cost), True
         for cycle in cycles:
-            edges = zip(cycle, [*cycle[1:], cycle[0]], strict=True)
-            rows.append(([(e, -1) for edge in edges for e in readers[edge]], 1 - len(cycle)))
+            require_a_way_out(set(cycle))
     return known, False
+
+
+def _tangles(edges: list[tuple[int, int]], count: int) -> list[set[int]]:
+    """The strongly connected sets of two or more classes."""
+    from scipy import sparse
+
+    sources, targets = ([edge[end] for edge in edges] for end in (0, 1))
+    matrix = sparse.csr_array(([1] * len(edges), (sources, targets)), shape=(count, count))
+    groups: dict[int, set[int]] = {}
+    for number, label in enumerate(
+        sparse.csgraph.connected_components(matrix, connection="strong")[1]
+    ):
+        groups.setdefault(label, set()).add(number)
+    return [group for group in groups.values() if len(group) > 1]
 
 
 def _cycles(problem: Problem, choice: list[int]) -> list[list[int]]:

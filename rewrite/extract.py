@@ -6,10 +6,9 @@ that lower the exact cost, so the result is never worse than that.
 
 from __future__ import annotations
 
-import copy
 import heapq
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 
 from gradsmith.rewrite.egraph import EGraph, ENode
 from gradsmith.symbolic.errors import Location
@@ -18,7 +17,8 @@ from gradsmith.symbolic.node import Node
 Cost = Callable[[Node], float]  # of a signature; infinite for what may not be extracted
 
 _MOST_ROUNDS = 8
-_EVICTIONS = 12  # how many of the dearest shared classes to try doing without
+# How many of the dearest classes to try doing without: more of them in a small e-graph.
+_FEWEST_EVICTIONS, _EVICTION_WORK = 6, 6000
 _NOTICEABLE = 0.004  # of the total cost
 
 
@@ -70,24 +70,21 @@ class Problem:
         choice: list[int],
         fixed: dict[int, float],
         share: Sequence[int] | None = None,
-        *,
-        prefer_written: bool = False,
-        banned: int = -1,
+        reluctance: Callable[[int], int] | None = None,
     ) -> dict[int, float]:
         """Choose, cheapest first and without cycles, for each class that `fixed` gives no price.
 
         Each user of a class pays its price over its `share`. Gives the prices in the order found.
+        An e-node of higher `reluctance` is taken only when no other can be.
         """
         prices = dict(fixed)
         missing = [len(children) for children in self.children]
         total = [float(cost) for cost in self.cost]
-        queue: list[tuple[bool, float, int]] = []
+        queue: list[tuple[int, float, int]] = []
 
         def offer(enode: int) -> None:
-            owner = self.owner[enode]
-            if owner not in prices and owner != banned:
-                is_second = prefer_written and self.written[owner] not in (None, enode)
-                heapq.heappush(queue, (is_second, total[enode], enode))
+            if self.owner[enode] not in prices:
+                heapq.heappush(queue, (reluctance(enode) if reluctance else 0, total[enode], enode))
 
         def announce(number: int) -> None:
             part = prices[number] / (share[number] if share else 1)
@@ -113,7 +110,7 @@ class Problem:
     def as_written(self) -> list[int]:
         """The graph as written, with the cheapest stand-in for each node that is forbidden."""
         choice = [-1] * len(self.members)
-        self.settle(choice, {}, prefer_written=True)
+        self.settle(choice, {}, None, lambda e: self.written[self.owner[e]] not in (None, e))
         if any(choice[root] < 0 for root in self.egraph.roots):
             loaded = {number: node.origin for node, number in self.egraph.class_of.items()}
             stuck = [n for n, members in enumerate(self.egraph.classes) if choice[n] < 0]
@@ -134,12 +131,6 @@ class Selection:
         self.references = [0] * len(choice)
         self.cost = self._count(problem.egraph.roots, 1)
         self.level = [0] * len(choice)  # never lower than a chosen child's
-
-    def copy(self) -> Selection:
-        twin = copy.copy(self)
-        twin.choice, twin.references = list(self.choice), list(self.references)
-        twin.level = list(self.level)
-        return twin
 
     def live(self) -> list[int]:
         return self.problem.egraph.needed(self.problem.enodes_of(self.choice))
@@ -180,7 +171,7 @@ class Selection:
             level[child] = limit
         return True
 
-    def _settle_unused(self, *, live_is_free: bool, banned: int = -1) -> tuple[list[int], set[int]]:
+    def _settle_unused(self, *, live_is_free: bool) -> tuple[list[int], set[int]]:
         """Choose afresh for the classes not in use. Gives those in use, and all that are usable."""
         problem, live = self.problem, self.live()
         prices: dict[int, float] = {}
@@ -191,8 +182,7 @@ class Selection:
             inherited = sum(prices[child] for child in problem.children[enode])
             saved = (problem.cost[enode] + inherited) / self.references[number]
             prices[number] = 0.0 if live_is_free else saved
-        prices.pop(banned, None)
-        usable = problem.settle(self.choice, prices, banned=banned)
+        usable = problem.settle(self.choice, prices)
         for number in usable:
             if not self.references[number]:
                 children = problem.children[self.choice[number]]
@@ -218,9 +208,9 @@ class Selection:
             for number in live
         }
 
-    def _best_switch(self, number: int, usable: set[int], *, must_change: bool = False) -> bool:
+    def _best_switch(self, number: int, usable: set[int]) -> bool:
         for change, enode in self._switches(number, usable):
-            if (must_change or change < 0) and self._fits_below(number, enode):
+            if change < 0 and self._fits_below(number, enode):
                 self._switch(number, enode)
                 return True
         return False
@@ -243,16 +233,34 @@ class Selection:
                 break
         return self
 
-    def without(self, number: int) -> Selection:
-        """A selection in which all the users of one class do without it, where they can."""
-        trial = self.copy()
-        live, usable = trial._settle_unused(live_is_free=False, banned=number)
-        for user in live:
-            reads = trial.references[user] and number in self.problem.children[trial.choice[user]]
-            if reads and not trial._best_switch(user, usable, must_change=True):
-                return self
-        trial._sweep(live, usable)
-        return trial
+    def without(self, avoided: Collection[int]) -> Selection:
+        """A selection that differs from this one only so as to do without some classes."""
+        problem, references = self.problem, self.references
+        affected = set(avoided)
+        fixed = {}
+        for number in self.live():
+            if number in affected or not affected.isdisjoint(problem.children[self.choice[number]]):
+                affected.add(number)
+            else:
+                fixed[number] = 0.0
+
+        def reluctance(enode: int) -> int:
+            owner = problem.owner[enode]
+            return 2 if owner in avoided else int(owner in affected and enode != self.choice[owner])
+
+        choice = list(self.choice)
+        problem.settle(choice, fixed, [max(count, 1) for count in references], reluctance)
+        return Selection(problem, choice)
+
+    def dear_classes(self) -> list[list[int]]:
+        """Single classes, and groups that do one kind of work, dearest and most shared first."""
+        cost = {n: self.problem.cost[self.choice[n]] for n in self.live()}
+        dear = [n for n in cost if cost[n] > _NOTICEABLE * self.cost]
+        kinds: dict[Node, list[int]] = {}
+        for number in dear:
+            kinds.setdefault(self.problem.enodes[self.choice[number]].signature, []).append(number)
+        groups = [[number] for number in dear] + [group for group in kinds.values() if group[1:]]
+        return sorted(groups, key=lambda g: -cost[g[0]] * min(self.references[g[0]] * len(g), 3))
 
 
 def improve(problem: Problem, start: list[int]) -> Selection:
@@ -260,17 +268,17 @@ def improve(problem: Problem, start: list[int]) -> Selection:
     best = Selection(problem, list(start))
     if all(len(members) < 2 for members in problem.members):
         return best
-    share = [max(count, 1) for count in best.references]
     fresh = list(start)
-    problem.settle(fresh, {}, share)
+    problem.settle(fresh, {}, [max(count, 1) for count in best.references])
     best = min(best.descend(), Selection(problem, fresh).descend(), key=lambda s: s.cost)
-    shared = [number for number, count in enumerate(best.references) if count > 1]
-    shared.sort(key=lambda number: -problem.cost[best.choice[number]])
-    for number in shared[:_EVICTIONS]:
-        if best.references[number] and problem.cost[best.choice[number]] > _NOTICEABLE * best.cost:
-            trial = best.without(number)
-            if trial.cost < best.cost:
-                best = trial.descend()
+    tried: list[list[int]] = []
+    waiting = best.dear_classes()
+    while waiting and len(tried) < max(_EVICTION_WORK // len(problem.enodes), _FEWEST_EVICTIONS):
+        tried.append(group := waiting.pop(0))
+        trial = best.without(group)
+        if not all(trial.references[n] for n in group) and trial.descend().cost < best.cost:
+            best = trial
+            waiting = [group for group in best.dear_classes() if group not in tried]
     return best
 
 

@@ -8,7 +8,7 @@ import math
 from collections.abc import Collection, Sequence
 
 import gradsmith.rewrite.rules  # noqa: F401  (declares the built-in rules)
-from gradsmith.rewrite.engine import saturate
+from gradsmith.rewrite.engine import patterns_of, saturate
 from gradsmith.rewrite.exact import solve_exactly
 from gradsmith.rewrite.extract import Cost, Problem, Selection, UnextractableError, improve
 from gradsmith.rewrite.flow.hoist import hoist
@@ -17,7 +17,7 @@ from gradsmith.rewrite.flow.sums import add_in_place
 from gradsmith.rewrite.flow.tapes import narrow_tapes
 from gradsmith.rewrite.flow.twins import merge_twins
 from gradsmith.rewrite.folding import fold
-from gradsmith.rewrite.rule import Identity, on_holes, pattern_nodes
+from gradsmith.rewrite.rule import Identity, Rule, on_holes, pattern_nodes
 from gradsmith.rewrite.session import current_session
 from gradsmith.rewrite.stages import (
     decompose_where,
@@ -81,6 +81,11 @@ def erase(outputs: Sequence[Node]) -> list[Node]:
     return [moved[node] for node in outputs]
 
 
+def _all_decompositions(node: Node) -> list[tuple[Rule, Node]]:
+    found = decompositions_of(node, node.op.decompositions)
+    return [(rule, erase([right])[0]) for rule, right in found]
+
+
 class _Costs:
     """A back end's cost model, extended to composites, bodies and whole graphs."""
 
@@ -129,9 +134,7 @@ class _Optimiser:
 
     def _cheapest(self, outputs: Sequence[Node]) -> list[Node]:
         with self.session.stage("saturate"):
-            egraph = saturate(
-                "lower", outputs, lambda x: decompositions_of(x, x.op.decompositions), self.rules
-            )
+            egraph = saturate("lower", outputs, _all_decompositions, patterns_of(self.rules))
         with self.session.stage("extract"):
             problem = Problem(egraph, self.costs.for_extraction)
             try:
@@ -151,7 +154,7 @@ def lower(given: Sequence[Node], cost: Cost, *, keep_egraphs: bool = False) -> L
         costs, optimising = _Costs(cost), session.optimize != "none"
         outputs = erase(given)
         has_bodies = any(map(bodies_of, topological_order(outputs)))
-        if optimising and not session.stabilised:
+        if optimising:
             with session.stage("stabilise"):
                 outputs = stabilise(outputs)
         if has_bodies:

@@ -30,7 +30,6 @@ class Session:
     rules_fired: Counter[str] = dataclasses.field(default_factory=Counter)
     seconds: dict[str, float] = dataclasses.field(default_factory=dict)
     saturations: list[Saturation] = dataclasses.field(default_factory=list)
-    stabilised: bool = False
     _memo: dict[Any, Any] = dataclasses.field(default_factory=dict, repr=False)
     _tokens: list[Any] = dataclasses.field(default_factory=list, repr=False)
     _stages: list[str] = dataclasses.field(default_factory=list, repr=False)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Sequence
 
-from gradsmith.rewrite.engine import saturate
+from gradsmith.rewrite.engine import Pattern, patterns_of, saturate
 from gradsmith.rewrite.extract import UnextractableError, extract_as_written
 from gradsmith.rewrite.folding import fold
 from gradsmith.rewrite.rule import BUILT_IN_RULES, Decomposition, Identity, Rule, pattern_nodes
@@ -37,20 +37,25 @@ def _edges(nodes: Sequence[Node]) -> set[tuple[Op, Op | None]]:
 
 
 @functools.cache
-def _pattern_edges(rule: Identity) -> list[set[tuple[Op, Op | None]]]:
-    return [_edges(pattern_nodes(pattern)) for pattern in rule._patterns]
+def _pattern_edges(pattern: Pattern) -> set[tuple[Op, Op | None]]:
+    return _edges(pattern_nodes(pattern.rule._patterns[pattern.number]))
 
 
 def stabilise(outputs: Sequence[Node]) -> list[Node]:
     """`outputs` with each form that a stability rule knows replaced by the accurate one."""
     outputs = in_bodies(transform(outputs, fold), stabilise)
-    rules = identities("stability")
-    present = _edges(topological_order(outputs))
-    if not any(edges <= present for rule in rules for edges in _pattern_edges(rule)):
-        return outputs
-    commuting = [rule for rule in identities("algebra") if rule.name == "operands_commute"]
-    egraph = saturate("stabilise", outputs, identities=[*commuting, *rules])
-    return extract_as_written(egraph, lambda _: True)
+    commuting = patterns_of([BUILT_IN_RULES["operands_commute"]])
+    known = patterns_of(identities("stability"))
+    tried: list[Pattern] = []
+    while True:
+        # Declaring a pattern costs more than this look at which ops feed which.
+        present = _edges(topological_order(outputs))
+        possible = [pattern for pattern in known if _pattern_edges(pattern) <= present]
+        if set(possible) <= set(tried):
+            return outputs
+        tried = possible
+        egraph = saturate("stabilise", outputs, patterns=[*commuting, *possible])
+        outputs = extract_as_written(egraph, lambda _: True)
 
 
 def decompositions_of(node: Node, rules: Sequence[Decomposition]) -> list[tuple[Rule, Node]]:

@@ -84,7 +84,7 @@ class Report:
         """
         old = self._program.session
         backend = importlib.import_module(f"gradsmith.backends.{self._program.backend}")
-        with Session(old.optimize, old.rules, old.without, stabilised=old.stabilised):
+        with Session(old.optimize, old.rules, old.without):
             lowering = lower(self._program.lowering.given, backend.cost, keep_egraphs=True)
         return list(map(EGraphView, lowering.selections))
 
