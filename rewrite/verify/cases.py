@@ -39,6 +39,14 @@ class Case(NamedTuple):
         return dict(zip(self.sources, values, strict=True))
 
 
+def mixes_elements(node: Node) -> bool:
+    moves = ("broadcast", "reshape", "cast")
+    return any(
+        x.operands and not isinstance(x.op, Elementwise) and x.op.name not in moves
+        for x in topological_order([node])
+    )
+
+
 def _on_own_holes(left: Node, holes: Sequence[Node], pattern: int = 0) -> Case:
     return Case(left, dict(zip(holes, holes, strict=True)), holes, pattern)
 
@@ -63,12 +71,14 @@ def _traces(example: Example) -> Iterator[tuple[list[Node], list[Node]]]:
 def _guessed_holes(count: int, *, elementwise: bool) -> Iterator[list[Node]]:
     """Holes of all sorts, for a rule that says nothing of what it applies to."""
     shapes: list[Any] = [(shape,) * count for shape in _ELEMENTWISE_SHAPES]
-    if not elementwise:
+    if elementwise:
+        shapes.append((((2, 1), (3,), ()) * count)[:count])
+    else:
         shapes += [(shape,) * count for shape in _ARRAY_SHAPES]
         mixed = list(itertools.product(_ARRAY_SHAPES[: 5 if count < 4 else 3], repeat=count))
         shapes += [mixed[i] for i in np.random.default_rng(0).permutation(len(mixed))]
     for chosen in list(dict.fromkeys(shapes))[:_MOST_SHAPES_TRIED]:
-        is_main = len(set(chosen)) > 1 or chosen[0] in ((), (2, 12), (3, 3))
+        is_main = chosen[0] in ((2, 12), (3, 3), (2, 3))
         for dtype in _DTYPES if is_main else _DTYPES[:1]:
             yield [hole(i, TensorType(s, np.dtype(dtype))) for i, s in enumerate(chosen)]
 
@@ -128,7 +138,7 @@ def op_cases(rule: VjpRule | Decomposition) -> Iterator[Case]:
 
 def _guessed_identity_cases(rule: Identity, pattern: int) -> Iterator[Case]:
     count = len(inspect.signature(rule._function).parameters)
-    for holes in _guessed_holes(count, elementwise=False):
+    for holes in _guessed_holes(count, elementwise=not mixes_elements(rule._patterns[pattern])):
         try:
             with Scope(isolated=True):
                 left = rule._sides(holes)[0][pattern]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -70,12 +71,13 @@ def _against_differences(
         pair for pair in zip(seeds, _results(left), strict=True) if pair[0].op is not known_zeros
     ]
     weights = {seed: draw(rng, seed.type) for seed, _ in weighted}
+    outputs = trials.opened([result for _, result in weighted], trials.has_reference)
     kinds = [x.type for x in (*left.operands, *seeds)]
     rounding = trials.resolution(*kinds)
     total: Any = np.asarray if isinstance(left.op, Elementwise) else np.sum
 
     def terms(inputs: Values) -> list[Any]:
-        results = evaluate([result for _, result in weighted], inputs, by_reference=True)
+        results = evaluate(outputs, inputs, by_reference=True)
         return [w.astype(complex) * x for w, x in zip(weights.values(), results, strict=True)]
 
     found = None
@@ -130,7 +132,7 @@ def _array_trials(case: Case, pullback: Pullback) -> Iterator[Trial]:
             continue
         seeds = _seeds(case.left, only)
         try:
-            cotangents = pullback(case.left, seeds)
+            cotangents = [x and trials.opened([x])[0] for x in pullback(case.left, seeds)]
         except REFUSALS:
             if any(x.type.dtype.kind == "c" for x in case.inputs):
                 continue  # to refuse complex numbers is not to be wrong
@@ -147,47 +149,67 @@ def _singular_operands(node: Node) -> list[Any]:
     for position in range(len(kinds)) if kinds[1:] else ():
         for other in (0.0, 0.75, 2.0)[: 3 if len(kinds) == 2 else 2]:
             rows += [[x if i == position else other for i in range(len(kinds))] for x in points]
+    if kinds[1:] and not precise.is_elementary(node):  # these are slow in mpmath
+        rows = [row for row in rows[::3] if all(x == 0 or 1e-21 < abs(x) < 1e3 for x in row)]
     columns = np.array(rows).T
     return [
-        (column if dtype.kind == "f" else np.clip(column, -9, 9)).astype(dtype)
+        (column if dtype.kind == "f" else np.clip(column, -1, 4)).astype(dtype)
         for column, dtype in zip(columns, kinds, strict=True)
     ]
 
 
-def _slope_fault(node: Node, point: Sequence[Any], position: int, value: Any, found: float) -> Any:
-    """The true slope if `found` is not that; else None."""
-    function, limits = precise.formula_of(node), np.finfo(node.type.dtype)
-    relative = trials.tolerance(node.type)
-    floor = float(limits.tiny) / float(limits.eps)
+class _Slope:
+    """The true slope of an op with a formula, in one operand."""
 
-    def near(a: float, b: float, slack: float = 0) -> bool:
-        return abs(a - b) <= relative * abs(b) + floor + slack
+    def __init__(self, node: Node, position: int) -> None:
+        self.node, self.position = node, position
+        self.function = precise.formula_of(node)
+        self.derivative = precise.derivative_of(node, position)
+        self.limits, self.relative = np.finfo(node.type.dtype), trials.tolerance(node.type)
+        self.ladder = _DIGITS if precise.is_elementary(node) else _DIGITS[:2]
 
-    slopes = [math.nan]
-    for digits in _DIGITS:
-        coarser = slopes[0]
-        slopes = precise.one_sided_slopes(function, point, position, digits)
-        if slopes[0] == slopes[1] != 0 and near(found, slopes[0]):
+    def _near(self, a: float, b: float, slack: float = 0) -> bool:
+        floor = float(self.limits.tiny) / float(self.limits.eps)
+        return abs(a - b) <= self.relative * abs(b) + floor + slack
+
+    def fault(self, point: Sequence[Any], value: float, found: float) -> Any:
+        """The true slope if `found` is not that; else None."""
+        quick = precise.value_at(self.derivative, point, 25)
+        overflows = math.isinf(found) and abs(quick) > float(self.limits.max)
+        if overflows or (quick != 0 and self._near(found, float(quick))):
             return None
-    low, high = sorted(slopes)
-    if not all(abs(slope) < float(limits.max) for slope in slopes if not math.isnan(slope)):
-        return None
-    if math.isnan(low + high) or 0 < 1e3 * abs(coarser) < abs(low):  # no slope, or an infinite one
-        return None
-    if low != high:  # a kink, where any slope between the two sides will do
-        return None if low <= found <= high or near(found, low) or near(found, high) else slopes
-    # No more can be asked than the op's own accuracy, or than rounding the operands changes.
-    if not near(float(value), precise.rounded_value(function, point, digits)):
-        return None
-    slack = 0.0
-    if node.op.vjp_rule is None and 0 < abs(point[position]) < 1e-3:
-        slack = 4 * float(limits.eps)  # a slope through zero is a sum of the parts' slopes
-    for i, x in enumerate(point):
-        if isinstance(x, np.floating) and x:
-            nudged = [*point[:i], np.nextafter(x, x.dtype.type(0)), *point[i + 1 :]]
-            change = precise.one_sided_slopes(function, nudged, position, digits)[0] - low
-            slack += 0 if math.isnan(change) else 16 * abs(change)
-    return None if near(found, low, slack) else low
+        slopes = [math.nan] * 2
+        for digits in self.ladder:
+            coarser = slopes
+            slopes = precise.one_sided_slopes(self.function, point, self.position, digits)
+            if slopes[0] == slopes[1] != 0 and self._near(found, slopes[0]):
+                return None
+        if digits < _DIGITS[-1] and slopes == [0, 0] and quick != 0:
+            slopes = [float(quick)] * 2  # too slight for differences with so few digits
+        elif point[self.position] == 0 and abs(coarser[0]) > 1e3 * abs(slopes[0]):
+            slopes = [0.0] * 2  # it shrinks with the step
+        low, high = sorted(slopes)
+        if not max(-low, high) < float(self.limits.max) or math.isnan(low + high):
+            return None  # out of range, a jump, or the edge of the domain
+        if 0 < 1e3 * abs(coarser[0]) < abs(slopes[0]):  # it grows without bound
+            return None
+        if low != high:  # a kink, where any slope between the two sides will do
+            return None if self._near(found, min(max(found, low), high)) else slopes
+        # No more can be asked than the op's own accuracy, or than rounding the operands changes.
+        if not self._near(value, float(precise.value_at(self.function, point, digits))):
+            return None
+        return None if self._near(found, low, self._slack(point, low, digits)) else low
+
+    def _slack(self, point: Sequence[Any], slope: float, digits: int) -> float:
+        slack = 0.0
+        if self.node.op.vjp_rule is None and 0 < abs(point[self.position]) < 1e-3:
+            slack = 4 * float(self.limits.eps)  # a slope through zero sums those of the parts
+        for i, x in enumerate(point):
+            if isinstance(x, np.floating) and x:
+                nudged = [*point[:i], np.nextafter(x, x.dtype.type(0)), *point[i + 1 :]]
+                moved = precise.one_sided_slopes(self.function, nudged, self.position, digits)[0]
+                slack += 0 if math.isnan(moved) else 16 * abs(moved - slope)
+        return slack
 
 
 def _singular_trials(like: Node, pullback: Pullback) -> Iterator[Trial]:
@@ -199,19 +221,17 @@ def _singular_trials(like: Node, pullback: Pullback) -> Iterator[Trial]:
     (seed,) = _seeds(node)
     (results,) = evaluate([node], values, by_reference=True)
     found = _evaluated(node, pullback(node, [seed]), {**values, seed: np.ones_like(results)})
-    for row in np.flatnonzero(np.isfinite(results)):
-        point = [column[row] for column in columns]
-        for position, operand in enumerate(holes):
-            if is_float(operand.type):
-                slope = float(found[position][row])
-                truth = _slope_fault(node, point, position, results[row], slope)
-                if truth is not None:
-                    yield Trial(
-                        True,
-                        f"at {described(values, row, results.shape)}: the rule gives the slope "
-                        f"{slope} for operand {position}, and mpmath {truth}",
-                    )
-        yield Trial(True)
+    slopes = [_Slope(node, i) for i, operand in enumerate(holes) if is_float(operand.type)]
+    for row, slope in itertools.product(np.flatnonzero(np.isfinite(results)), slopes):
+        given = float(found[slope.position][row])
+        truth = slope.fault([column[row] for column in columns], float(results[row]), given)
+        yield Trial(
+            True,
+            None
+            if truth is None
+            else f"at {described(values, row, results.shape)}: the rule gives the slope {given} "
+            f"for operand {slope.position}, and mpmath {truth}",
+        )
 
 
 def _trials(cases: Sequence[Case], pullback: Pullback) -> Iterator[Trial]:

@@ -11,14 +11,13 @@ import mpmath
 import numpy as np
 import sympy
 
-from gradsmith.rewrite.verify.trials import Values
+from gradsmith.rewrite.verify.trials import Values, opened
 from gradsmith.symbolic.graph import topological_order
 from gradsmith.symbolic.leaves import constant
 from gradsmith.symbolic.node import Node
 from gradsmith.symbolic.ops.elementwise import Elementwise
 
-_DIGITS = 1000  # enough for a formula to cancel the fifth power of 1e-170
-_FAILURES = (ArithmeticError, ValueError, TypeError, mpmath.libmp.NoConvergence)
+_FAILURES = (ArithmeticError, ValueError, TypeError, RecursionError, mpmath.libmp.NoConvergence)
 # Ops whose kernels only add, multiply, compare and move numbers, so they work on objects.
 _GENERIC = (
     "sum prod max min broadcast reshape transpose index concatenate diagonal contract identity "
@@ -36,9 +35,25 @@ def has_formula(node: Node) -> bool:
     return isinstance(node.op, Elementwise) and node.op.formula is not None and real
 
 
+def _formula(node: Node) -> tuple[Any, tuple[Any, ...]]:
+    symbols = tuple(symbol_for(x, f"x{i}") for i, x in enumerate(node.operands))
+    return _expression(node.op, node.attrs, symbols), symbols
+
+
 @functools.lru_cache(maxsize=512)
-def _compiled(op: Any, attrs: Any, symbols: tuple[Any, ...]) -> Callable[..., Any]:
-    formula = sympy.sympify(op.formula(sympy, *symbols, **dict(attrs)))
+def _expression(op: Any, attrs: Any, symbols: tuple[Any, ...]) -> Any:
+    return sympy.sympify(op.formula(sympy, *symbols, **dict(attrs)))
+
+
+def is_elementary(node: Node) -> bool:
+    """Whether the formula is quick to evaluate with many hundreds of digits."""
+    return all(
+        "special" not in str(type(f).__module__) for f in _formula(node)[0].atoms(sympy.Function)
+    )
+
+
+@functools.lru_cache(maxsize=512)
+def _compiled(formula: Any, symbols: tuple[Any, ...]) -> Callable[..., Any]:
     function = sympy.lambdify(symbols, formula, "mpmath")
     functions = formula.atoms(sympy.Function)
     is_tame = all(isinstance(f, sympy.log | sympy.Piecewise | sympy.Abs) for f in functions)
@@ -63,22 +78,31 @@ def _compiled(op: Any, attrs: Any, symbols: tuple[Any, ...]) -> Callable[..., An
 
 def formula_of(node: Node) -> Callable[..., Any]:
     """The op of `node` on mpmath's numbers; NaN where it is undefined or not real."""
-    symbols = tuple(symbol_for(x, f"x{i}") for i, x in enumerate(node.operands))
-    return _compiled(node.op, node.attrs, symbols)
+    return _compiled(*_formula(node))
+
+
+def derivative_of(node: Node, position: int) -> Callable[..., Any]:
+    """SymPy's derivative of the formula, which may cancel, and is NaN where SymPy has none."""
+    formula, symbols = _formula(node)
+    slope = formula.diff(symbols[position])
+    is_known = not slope.has(sympy.Derivative, sympy.DiracDelta, sympy.meijerg)
+    return _compiled(slope if is_known else sympy.nan, symbols)
 
 
 def _exact(value: Any) -> Any:
     return bool(value) if isinstance(value, bool | np.bool_) else mpmath.mpf(float(value))
 
 
-def true_value(root: Node, values: Values, nudge: Any = 0) -> Any:
-    """The value of `root` without rounding or overflow on the way; None if it cannot be had.
+def true_value(root: Node, values: Values, digits: int, nudge: Any = 0, only: Any = None) -> Any:
+    """The value of `root` with so many digits and no overflow; None if it cannot be had.
 
-    `nudge` is a relative change to make in the inputs, or about that.
+    `nudge` is about the relative change to make in the inputs. For an expression that works
+    number by number, `only` marks the elements wanted, and the others are NaN.
     """
     exact = np.vectorize(_exact, otypes=[object])
+    (root,) = opened([root], has_formula)
     known: dict[Node, Any] = {}
-    with mpmath.workdps(_DIGITS):
+    with mpmath.workdps(digits):
         for node in topological_order([root]):
             if not hasattr(node.type, "dtype") or node.type.dtype.kind == "c":
                 return None
@@ -89,11 +113,17 @@ def true_value(root: Node, values: Values, nudge: Any = 0) -> Any:
                 if node in values and node.type.dtype.kind == "f":
                     result = result * (1 + float(nudge) / mpmath.e)
             elif has_formula(node):
-                result = np.vectorize(formula_of(node), otypes=[object])(*operands)
+                result = np.full(node.type.shape, mpmath.nan, object)
+                wanted = only if np.shape(only) == result.shape and only is not None else ...
+                result[wanted] = np.vectorize(formula_of(node), otypes=[object])(
+                    *[x[wanted] for x in operands]
+                )
             elif node.op.name == "cast" and node.type.dtype.kind == "f":
                 result = operands[0]
             elif node.op.name in _GENERIC and node.op.function is not None:
                 try:
+                    if node.op.name == "index":
+                        operands[1:] = [x.astype(int) for x in operands[1:]]
                     result = node.op.function(*operands, **dict(node.attrs))
                 except _FAILURES:
                     return None
@@ -103,12 +133,18 @@ def true_value(root: Node, values: Values, nudge: Any = 0) -> Any:
         return np.vectorize(float, otypes=[float])(known[root])
 
 
+def _span(point: Sequence[Any]) -> int:
+    """The digits that it takes to add the smallest of these numbers, or 1, to the largest."""
+    sizes = [math.log10(abs(float(x))) for x in point if x] or [0]
+    return int(max(*sizes, 0) - min(*sizes, 0) * (len(point) > 1))
+
+
 def one_sided_slopes(
     function: Callable[..., Any], point: Sequence[Any], position: int, digits: int
 ) -> list[float]:
     """The slopes to the left and right, by differences; NaN where one does not settle."""
     size = abs(float(point[position]))
-    with mpmath.workdps(digits + int(math.log10(max(size, 1)))):
+    with mpmath.workdps(digits + _span(point)):
         numbers = [_exact(x) for x in point]
         step = mpmath.mpf(10) ** -(digits * 2 // 5) * min(size or 1, 1)
         centre = function(*numbers)
@@ -126,6 +162,6 @@ def one_sided_slopes(
         ]
 
 
-def rounded_value(function: Callable[..., Any], point: Sequence[Any], digits: int) -> float:
-    with mpmath.workdps(digits):
-        return float(function(*map(_exact, point)))
+def value_at(function: Callable[..., Any], point: Sequence[Any], digits: int) -> Any:
+    with mpmath.workdps(digits + _span(point) * (len(point) > 1)):
+        return function(*map(_exact, point))

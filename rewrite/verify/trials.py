@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gradsmith.symbolic.errors import GradsmithError
+from gradsmith.symbolic.graph import transform
 from gradsmith.symbolic.node import Node
 from gradsmith.symbolic.types import TensorType
 
@@ -78,6 +79,22 @@ def draw(rng: np.random.Generator, kind: TensorType, sampler: Sampler = ORDINARY
     else:
         value = sampler(rng, shape, dtype)
     return np.asarray(value).astype(dtype)[()]
+
+
+def opened(outputs: Sequence[Node], keep: Callable[[Node], Any] = lambda _: False) -> list[Node]:
+    """`outputs` with composites decomposed once, and not on every evaluation."""
+
+    def expand(node: Node) -> Node:
+        if node.op.kernel is not None or not node.op.decompositions or keep(node):
+            return node
+        expansion = node.op.decompositions[0].expand(node)
+        return transform([expansion], expand, {x: x for x in node.operands})[0]
+
+    return transform(outputs, expand)
+
+
+def has_reference(node: Node) -> bool:
+    return node.op.reference is not None
 
 
 def agree(found: Any, expected: Any, relative: float, absolute: Any = 0) -> Any:

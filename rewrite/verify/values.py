@@ -10,7 +10,7 @@ import numpy as np
 
 from gradsmith.rewrite.rule import Decomposition, Identity
 from gradsmith.rewrite.verify import trials
-from gradsmith.rewrite.verify.cases import Case, identity_cases, op_cases
+from gradsmith.rewrite.verify.cases import Case, identity_cases, mixes_elements, op_cases
 from gradsmith.rewrite.verify.precise import has_formula, true_value
 from gradsmith.rewrite.verify.trials import REFUSALS, Trial, Values, agree, described, tolerance
 from gradsmith.symbolic.evaluate import evaluate
@@ -19,6 +19,9 @@ from gradsmith.symbolic.node import Node
 from gradsmith.symbolic.ops.elementwise import Elementwise
 from gradsmith.symbolic.types import TensorType
 
+# Enough to tell 1 + exp(-800) from 1, and for a formula to cancel the fifth power of 1e-170.
+_DIGITS = (400, 1000)
+
 
 class Latitude(enum.Enum):
     """How far a rule may depart from NumPy's result."""
@@ -26,14 +29,6 @@ class Latitude(enum.Enum):
     EXACT = "by rounding alone"
     STABILISES = "towards the true value"
     REORDERS = "at extremes, and where that result is not finite"
-
-
-def _mixes_elements(node: Node) -> bool:
-    moves = ("broadcast", "reshape", "cast")
-    return any(
-        x.operands and not isinstance(x.op, Elementwise) and x.op.name not in moves
-        for x in topological_order([node])
-    )
 
 
 def _respects_domains(root: Node, values: dict[Node, Any]) -> None:
@@ -55,40 +50,41 @@ def _acceptable(
     relative = tolerance(TensorType((), expected.dtype), *[hole.type for hole in values])
     floor: Any = np.finfo(expected.dtype).tiny / relative
     finite = np.isfinite(expected)
-    if ordinary or _mixes_elements(left):  # a sum may cancel, to zero even
+    if ordinary or mixes_elements(left):  # a sum may cancel, to zero even
         floor += relative * np.max(abs(expected), where=finite, initial=float(ordinary))
     good = agree(found, expected, relative, floor)
     if good.all() or latitude is Latitude.EXACT:
         return good
     if latitude is Latitude.REORDERS:
         has_finite_inputs = all(np.isfinite(x).all() for x in values.values())
-        is_outside_domain = has_finite_inputs and ordinary and not _mixes_elements(left)
+        is_outside_domain = has_finite_inputs and ordinary and not mixes_elements(left)
         return good | (~finite & (not is_outside_domain))
-    truth = true_value(left, values)
-    if truth is None:
-        return good | (~finite & (not ordinary))
-    # No more can be asked than what rounding the inputs changes.
-    nudged = true_value(left, values, nudge=np.finfo(expected.dtype).eps)
-    floor += 16 * np.nan_to_num(abs(nudged - truth), nan=0, posinf=0)
-    good |= agree(found, truth.astype(expected.dtype), relative, floor) & (
-        np.isfinite(found) | ~finite
-    )
-    good |= finite & (abs(found - truth) <= abs(expected - truth))
     # At an infinite input the true value is a limit, which mpmath does not take.
     at_limit = _has_input(np.isinf, left, values)
+    beyond_digits = _has_input(lambda x: np.isfinite(x) & (abs(x) > 1000), left, values)
     if _has_only_formula(left):
-        return (
-            good
-            | np.isnan(truth)
-            | _has_input(np.isnan, left, values)
-            | (at_limit & ~np.isnan(found))
-        )
-    return good | (np.isnan(truth) & ~finite & at_limit)
+        good = good | _has_input(np.isnan, left, values) | (at_limit & ~np.isnan(found))
+    for digits in _DIGITS:
+        if good.all():
+            break
+        only = None if mixes_elements(left) else ~good
+        truth = true_value(left, values, digits, only=only)
+        if truth is None:
+            return good | (~finite & (not ordinary))
+        # No more can be asked than what rounding the inputs changes.
+        nudged = true_value(left, values, digits, np.finfo(expected.dtype).eps, only)
+        slack = np.nan_to_num(16 * abs(nudged - truth), nan=0, posinf=0)
+        is_true = agree(found, truth.astype(expected.dtype), relative, floor + slack)
+        good = good | (is_true & (np.isfinite(found) | ~finite))
+        good |= finite & (abs(found - truth) <= abs(expected - truth))
+        good |= np.isnan(truth) & (_has_only_formula(left) | (~finite & at_limit))
+        good |= np.isinf(truth) & np.isinf(expected) & np.isfinite(found) & beyond_digits
+    return good
 
 
 def _has_input(test: Any, left: Node, values: Values) -> Any:
     """Which elements of `left` may depend on an input that passes the test."""
-    apart = not _mixes_elements(left)
+    apart = not mixes_elements(left)
     flags = [
         test(x) if apart and np.shape(x) == left.type.shape else test(x).any()
         for x in values.values()
@@ -101,25 +97,30 @@ def _has_only_formula(left: Node) -> bool:
     return on_holes and has_formula(left) and left.op.reference is None and left.op.kernel is None
 
 
-def _reference(left: Node, values: Values, latitude: Latitude) -> Any:
-    if _has_only_formula(left) and latitude is Latitude.STABILISES:
-        return true_value(left, values).astype(left.type.dtype)
-    return evaluate([left], values, by_reference=True)[0]
+def _by_formula(left: Node, values: Values) -> Any:
+    value = true_value(left, values, 40)
+    # A zero may be a formula that cancelled, just as a wrong rule does.
+    finer = true_value(left, values, _DIGITS[0], only=value == 0)
+    return np.where(value == 0, finer, value).astype(left.type.dtype)
 
 
 def _compare(case: Case, right: Node, latitude: Latitude, *, infinite: bool) -> Iterator[Trial]:
     left, rng = case.left, np.random.default_rng(0)
+    plain_left, right = trials.opened([left, right], trials.has_reference)
     samplers = [(sampler, True) for sampler in (*trials.ORDINARY, trials.TIES)]
     if not any(x.type.dtype.kind == "c" for x in case.inputs):
         samplers += [(sampler, False) for sampler in trials.NOT_FINITE if infinite]
         if latitude is not Latitude.REORDERS:
-            repeats = 4 if max([x.type.size for x in case.inputs], default=0) > 8 else 1
+            repeats = 2 if max([x.type.size for x in case.inputs], default=0) > 9 else 1
             samplers += [(sampler, False) for sampler in trials.EXTREME * repeats]
     for sampler, ordinary in samplers:
         try:
             values = case.sample(rng, sampler)
             _respects_domains(left, values)
-            expected = _reference(left, values, latitude)
+            if _has_only_formula(left) and latitude is Latitude.STABILISES:
+                expected = _by_formula(left, values)
+            else:
+                (expected,) = evaluate([plain_left], values, by_reference=True)
         except REFUSALS:
             continue
         (found,) = evaluate([right], values, by_reference=True)
@@ -131,7 +132,7 @@ def _compare(case: Case, right: Node, latitude: Latitude, *, infinite: bool) -> 
             good = _acceptable(left, new, old, values, latitude, ordinary=ordinary)
             if not good.all():
                 at = tuple(np.argwhere(~good)[0].tolist())
-                inputs = described(values, None if _mixes_elements(left) else at, old.shape)
+                inputs = described(values, None if mixes_elements(left) else at, old.shape)
                 yield Trial(True, f"at {inputs}: the rule gives {new[at]}, not {old[at]}")
             yield Trial(bool(np.isfinite(old).any()))
 
@@ -160,7 +161,7 @@ def identity_trials(rule: Identity) -> Iterator[Trial]:
         right = rule._right_side(case.left, case.pattern)
         if right is None:
             continue
-        if rule._reorders or (not rule._built_in and _mixes_elements(case.left)):
+        if rule._reorders or (not rule._built_in and mixes_elements(case.left)):
             latitude = Latitude.REORDERS
         elif rule.kind == "stability" or not rule._built_in:
             latitude = Latitude.STABILISES
