@@ -20,10 +20,13 @@ class ENode(NamedTuple):
 @dataclasses.dataclass
 class EGraph:
     classes: list[list[ENode]]
-    written: list[ENode | None]  # each class as it was first written, unless a rule removed that
+    written: list[ENode | None]  # each class as it was first written, unless that is unstable
     roots: list[int]
     class_of: dict[Node, int]  # for the nodes that were loaded
     constants: set[int] = dataclasses.field(default_factory=set)  # classes computed only once
+    # What stability rules replaced. One is needed only where it has become its own replacement,
+    # as -x does once -(-x) is x.
+    unstable: set[ENode] = dataclasses.field(default_factory=set)
 
     def needed(self, choice: Sequence[ENode | None]) -> list[int]:
         """The classes that the roots need under an acyclic choice, children first."""

@@ -286,17 +286,20 @@ class _Engine:
             sizes = signature.inputs[len(signature.operands) :]
             return ENode(signature, (*operands, *[class_of[definer] for definer in sizes]))
 
-        for _, signature, *operands, found, subsumed in rows:
-            if not (subsumed and self.stabilises):
-                classes[found].append(enode(signatures[signature], operands))
+        unstable = set()
+        for _, signature, *operands, found, subsumed in sorted(rows, key=lambda row: row[-1]):
+            classes[found].append(enode(signatures[signature], operands))
+            if subsumed and self.stabilises:
+                unstable.add(classes[found][-1])
         written: list[ENode | None] = [None] * len(classes)
         for node, signature in zip(reversed(nodes), reversed(loaded), strict=True):
             first = enode(signatures[signature], [class_of[x] for x in node.operands])
-            written[class_of[node]] = first if first in classes[class_of[node]] else None
+            written[class_of[node]] = None if first in unstable else first
         for members in classes:
             _check_agreement(members)
         roots = [class_of[node] for node in outputs]
-        return EGraph(classes, written, roots, class_of, _constant_classes(classes, class_of))
+        constants = _constant_classes(classes, class_of)
+        return EGraph(classes, written, roots, class_of, constants, unstable)
 
 
 def _name(wire: int, step: str) -> str:

@@ -110,7 +110,13 @@ class Problem:
     def as_written(self) -> list[int]:
         """The graph as written, with the cheapest stand-in for each node that is forbidden."""
         choice = [-1] * len(self.members)
-        self.settle(choice, {}, None, lambda e: self.written[self.owner[e]] not in (None, e))
+
+        def reluctance(enode: int) -> int:
+            if self.enodes[enode] in self.egraph.unstable:
+                return 2
+            return self.written[self.owner[enode]] not in (None, enode)
+
+        self.settle(choice, {}, None, reluctance)
         if any(choice[root] < 0 for root in self.egraph.roots):
             loaded = {number: node.origin for node, number in self.egraph.class_of.items()}
             stuck = [n for n, members in enumerate(self.egraph.classes) if choice[n] < 0]

@@ -122,3 +122,10 @@ def test_a_rule_that_equates_two_constants_is_fatal():
 
     with pytest.raises(gs.GradsmithError, match="different values equal"):
         gs.jit(np.sin, rules=[sine_is_one, sine_is_two])(1.0)
+
+
+def test_a_form_that_replaces_itself_is_still_extracted():
+    def function(x):
+        return np.negative(np.negative(-x)) * np.negative(-x)
+
+    assert gs.value_and_grad(function)(3.0) == (-9, -6)
