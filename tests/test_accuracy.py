@@ -76,6 +76,13 @@ SPELLINGS = {
     "log sigmoid in pieces": (lambda x: np.minimum(x, 0) - bump(x), lambda x: -softplus(-x)),
     "log complement": (lambda x: np.log(1 - 1 / (1 + np.exp(-x))), lambda x: -softplus(x)),
     "logaddexp": (lambda x: np.log(np.exp(2 * x) + np.exp(x)), lambda x: x + softplus(x)),
+    "dose response": (lambda x: 2 / (1 + 10**x), lambda x: 2 / (1 + 10**x)),
+    "share of two": (lambda x: np.exp(x) / (np.exp(2 * x) + np.exp(x)), lambda x: logistic(-x)),
+    "logistic density": (
+        lambda x: np.exp(-x) / (1 + np.exp(-x)) ** 2,
+        lambda x: logistic(x) * logistic(-x),
+    ),
+    "tanh by exp": (lambda x: (np.exp(2 * x) - 1) / (np.exp(2 * x) + 1), mp.tanh),
     "tanh": (np.tanh, mp.tanh),
     "log cosh": (lambda x: np.log(np.cosh(x)), lambda x: mp.log(mp.cosh(x))),
     "soliton": (lambda x: 2 / np.cosh(x) ** 2, lambda x: 2 * mp.sech(x) ** 2),
@@ -99,6 +106,9 @@ def test_spellings_are_accurate_in_the_tails_and_at_zero(name):
         (lambda x: 1 - np.exp(-x), lambda x: -mp.expm1(-x), [1e-20, 50]),
         (lambda x: np.log(1 - np.exp(x)), lambda x: mp.log(-mp.expm1(x)), [-1e-20, -1, -50]),
         (lambda x: np.exp(-np.exp(x)), lambda x: mp.exp(-mp.exp(min(x, 9))), [1, 800]),
+        (lambda x: x**3 / (np.exp(x) - 1), lambda x: x**3 / mp.expm1(x), [0.1, 500, 800]),
+        (lambda x: 3 / np.cosh(x), lambda x: 3 * mp.sech(x), [1e-20, -500, 800]),
+        (lambda x: np.log(np.exp(x) - 1), lambda x: mp.log(mp.expm1(x)), [1e-20, 50, 800]),
         (np.arcsin, mp.asin, [1e-20, 1 - 2**-40]),
         (np.arctanh, mp.atanh, [1e-20, 2**-40 - 1]),
         (np.arcsinh, mp.asinh, [1e-20, -1e200]),
@@ -108,7 +118,8 @@ def test_spellings_are_accurate_in_the_tails_and_at_zero(name):
     ],
 )
 def test_formulas_that_cancel_or_overflow(f, truth, points):
-    found = derivatives(f, 2)(np.array(points, float))
+    with np.errstate(over="ignore"):
+        found = derivatives(f, 2)(np.array(points, float))
     assert_close(found, exact(truth, points, 2), rtol=1e-9)
 
 

@@ -54,6 +54,8 @@ def power_vjp(g: Tensor, out: Tensor, x: Tensor, y: Tensor) -> Pair:
 
 @vjp_rule(constant_power, examples=_powers(0, 3, -2, 1.5, -0.25))
 def constant_power_vjp(g: Tensor, out: Tensor, x: Tensor, *, exponent: float) -> Tensor:
+    if exponent < 0:  # the next power would overflow before the result does
+        return exponent * g * out * uf.reciprocal(x)
     return exponent * g * raised(x, exponent - 1) if exponent else zero_cotangent(x._type)
 
 

@@ -206,6 +206,14 @@ def exp_over_its_sum(found: Found, x: Tensor) -> Maybe:
     return None if axes is None else softmax(x, axes=axes)
 
 
+@stability(Example(lambda x, y: exp(y) / _total(x), "ij", "i"))
+def exp_over_a_sum_of_exps(found: Found, x: Tensor, y: Tensor) -> Maybe:
+    axes = found[reduce_sum][0].attrs.axes
+    return (
+        exp(y - _top(x, axes) - _log_total(x, axes)) if _is_real(found) and x._type.size else None
+    )
+
+
 @stability(*_with_keepdims(lambda x, across: x - across(_logsumexp(x))))
 def less_its_logsumexp(found: Found, x: Tensor) -> Maybe:
     axes = _axes_restored(found, logsumexp)

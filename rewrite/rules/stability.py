@@ -6,17 +6,15 @@ ones leave: `log(1 + exp(x))` becomes `log1p(exp(x))`, and only that becomes `so
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import Any
+import numpy as np
 
 from gradsmith.rewrite.rule import Example, Found, stability
+from gradsmith.symbolic.leaves import constant, fill_value
 from gradsmith.symbolic.ops import activations as act
 from gradsmith.symbolic.ops import elementwise as ew
 from gradsmith.symbolic.ops import ufuncs as uf
 from gradsmith.symbolic.ops.activations import sigmoid, softplus
-from gradsmith.symbolic.ops.contraction import contract, contract_by
-from gradsmith.symbolic.ops.reductions import reduce_sum
-from gradsmith.symbolic.ops.shape import broadcast, reshape, spread
+from gradsmith.symbolic.ops.shape import broadcast, spread
 from gradsmith.symbolic.ops.ufuncs import exp, expm1, log, log1p, tanh
 from gradsmith.symbolic.tensor import Tensor
 
@@ -51,6 +49,11 @@ def one_minus_exp(x: Tensor) -> Sides:
 @stability()
 def log_of_one_minus_exp(x: Tensor) -> Sides:
     return log1p(-exp(x)), act.log1mexp(x)
+
+
+@stability()
+def inverse_softplus(x: Tensor) -> Sides:
+    return log(expm1(x)), x + act.log1mexp(-x)
 
 
 @stability()
@@ -111,7 +114,31 @@ def complement_of_sigmoid(x: Tensor) -> Sides:
 
 @stability()
 def logistic_density(x: Tensor) -> Sides:
-    return exp(x) / (1 + exp(x)) ** 2, act.sigmoid_grad(x)
+    return exp(x) * sigmoid(-x) ** 2, act.sigmoid_grad(x)
+
+
+@stability()
+def mirrored_logistic_density(x: Tensor) -> Sides:
+    return exp(-x) * sigmoid(x) ** 2, act.sigmoid_grad(x)
+
+
+@stability()
+def over_squared_one_plus_exp(x: Tensor, y: Tensor) -> Sides:
+    return y / (1 + exp(x)) ** 2, y * sigmoid(-x) ** 2
+
+
+@stability(Example(lambda x, y: y / (1 + 10**x), "i", "i"))
+def over_one_plus_power(found: Found, x: Tensor, y: Tensor) -> Tensor | None:
+    """The logistic curve in another base, as in a dose-response model."""
+    one, base = map(fill_value, found[constant])
+    if uf.is_complex(x) or one != 1 or base is None or not 1 < base < np.inf:
+        return None
+    return y * sigmoid(-np.log(base) * x)
+
+
+@stability()
+def share_of_two_exps(x: Tensor, y: Tensor) -> Sides:
+    return exp(x) / (exp(x) + exp(y)), sigmoid(x - y)
 
 
 @stability()
@@ -132,6 +159,16 @@ def log_of_complement_of_sigmoid(x: Tensor) -> Sides:
 @stability()
 def softplus_less_its_operand(x: Tensor) -> Sides:
     return softplus(x) - x, softplus(-x)
+
+
+@stability()
+def tanh_by_exp(x: Tensor) -> Sides:
+    return (exp(x) - exp(-x)) / (exp(x) + exp(-x)), _if_real(tanh(x))
+
+
+@stability()
+def half_angle_tanh_by_exp(x: Tensor) -> Sides:
+    return expm1(x) * sigmoid(-x), tanh(0.5 * x)
 
 
 @stability()
@@ -193,6 +230,16 @@ def cross_entropy_in_pieces(x: Tensor, y: Tensor) -> Sides:
 
 
 @stability()
+def mirrored_softplus_in_pieces(x: Tensor) -> Sides:
+    return [ew.maximum(-x, 0) + _bump(x), ew.maximum(0, -x) + _bump(x)], softplus(-x)
+
+
+@stability()
+def shifted_softplus_in_pieces(x: Tensor, y: Tensor) -> Sides:
+    return ew.maximum(x, 0) + y + _bump(x), act.relu(x) + y + log1p(act.tail(x))
+
+
+@stability()
 def log_sigmoid_in_pieces(x: Tensor) -> Sides:
     return [ew.minimum(x, 0) - _bump(x), ew.minimum(0, x) - _bump(x)], -softplus(-x)
 
@@ -226,28 +273,18 @@ def squared_hypot(x: Tensor, y: Tensor) -> Sides:
     return [uf.hypot(x, y) ** 2, uf.hypot(x, y) * uf.hypot(x, y)], x**2 + y**2
 
 
-def _squared_roots(total: Callable[..., Tensor], *shapes: str) -> list[Example]:
-    return [
-        Example(lambda *xs: uf.sqrt(total(*xs)) ** 2, *shapes),
-        Example(lambda *xs: uf.sqrt(total(*xs)) * uf.sqrt(total(*xs)), *shapes),
-    ]
+def _unless_negative(x: Tensor) -> Tensor:
+    """What sqrt(x)**2 is, with a slope at 0 too. The sum turns -0.0 into 0.0."""
+    return (x + 0) * ew.where(x < 0, x.dtype.type(np.nan), 1)
 
 
-def _total(x: Tensor) -> Tensor:
-    return reduce_sum(x, axes=(0,))
+@stability()
+def squared_root(x: Tensor) -> Sides:
+    squares = [uf.sqrt(x) ** 2, uf.sqrt(x) * uf.sqrt(x)]
+    return squares, None if uf.is_complex(x) else _unless_negative(x)
 
 
-@stability(
-    *_squared_roots(lambda x: _total(x**2), "i"),
-    *_squared_roots(lambda x: _total(x * x), "i"),
-    *_squared_roots(lambda x: reshape(_total(x**2), shape=(1,)), "i"),
-    *_squared_roots(lambda x: contract_by(x, "i", x, "i", ""), "i"),
-    *_squared_roots(lambda x, y: x**2 + y**2, "i", "i"),
-    *_squared_roots(lambda x, y: x * x + y * y, "i", "i"),
-    *_squared_roots(lambda x, y, z: x**2 + y**2 + z**2, "i", "i", "i"),
-)
-def squared_root_of_squares(found: Found, *operands: Any) -> Tensor | None:
-    """Only of a sum of squares: the root of a negative number must stay NaN."""
-    if any(node.attrs.subscripts.left != node.attrs.subscripts.right for node in found[contract]):
-        return None
-    return _if_real(Tensor(found[uf.sqrt][0].operands[0]))
+@stability(*[Example(lambda x, p=p: uf.sqrt(x) ** p, "i") for p in (3, 4)])
+def higher_power_of_root(found: Found, x: Tensor) -> Tensor | None:
+    half = found.root.attrs.exponent / 2
+    return _if_real(uf.raised(_unless_negative(x), half)) if half > 1 else None

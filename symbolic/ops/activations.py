@@ -61,6 +61,10 @@ leaky_relu = _activation(
 )
 log_cosh = _activation("log_cosh", lambda s, x: s.log(s.cosh(x)))
 gompertz = Elementwise("gompertz", resolve=to_real, reference=lambda x: np.exp(-np.exp(x)))
+# y over the function of x that `of` names: exp, expm1, cosh or sinh.
+over_growth = _activation(
+    "over_growth", lambda s, y, x, of: y / (s.exp(x) - 1 if of == "expm1" else getattr(s, of)(x))
+)
 log1mexp = _activation("log1mexp", lambda s, x: s.log(1 - s.exp(x)))
 
 # `f_grad` is the first derivative of `f`, and `f_double_grad` the second.
