@@ -46,7 +46,7 @@ def _merged_loops(twins: Sequence[Node]) -> dict[Node, Node]:
 
 
 def _merged_branches(host: Node, guest: Node) -> dict[Node, Node]:
-    """`guest` has no operand that `host` lacks, so neither can need the other."""
+    """`guest` comes later and has no operand that `host` lacks, so neither needs the other."""
     parts, extra = Branches.of(host), Branches.of(guest)
     inner = dict(parts.inputs)
     renaming = {pair.inner: inner[pair.outer] for pair in extra.inputs}
@@ -69,9 +69,9 @@ def _find_merges(order: Sequence[Node]) -> dict[Node, Node]:
         if group[0].op is not cond:
             merges |= _merged_loops(group) if group[1:] else {}
             continue
-        for guest in group:
-            for host in group:
-                is_free = host is not guest and host not in merges and guest not in merges
+        for position, guest in enumerate(group):
+            for host in group[:position]:
+                is_free = host not in merges and guest not in merges
                 if is_free and set(guest.operands) <= set(host.operands):
                     merges |= _merged_branches(host, guest)
     return merges
