@@ -64,7 +64,6 @@ _NUMBERS = {
     "logical_not": Formula("{0} == {zero}"),
     "logical_and": Formula("({0} != {zero}) & ({1} != {zero})"),
     "logical_or": Formula("({0} != {zero}) | ({1} != {zero})"),
-    **_ufuncs(2, 40, "floor_divide", "remainder"),
 }
 _BITS = {
     "bitwise_and": Formula("{0} & {1}"),
@@ -74,7 +73,13 @@ _BITS = {
 _INTEGERS = {
     **_NUMBERS,
     **_BITS,
-    **_ufuncs(1, 1, "sign", "invert"),
+    "invert": Formula("~{0}"),
+    "sign": Formula("{where}({0} < {zero}, -1, {where}({0} > {zero}, 1, 0))"),
+    # The processor traps on the least integer over -1.
+    "floor_divide": Formula(
+        "{where}({1} == -1, -{0}, {np}.floor_divide({0}, {where}({1} == -1, {one}, {1})))", 40
+    ),
+    "remainder": Formula("{np}.remainder({0}, {where}({1} == -1, {one}, {1}))", 40),
     "maximum": Formula("{where}({0} > {1}, {0}, {1})"),
     "minimum": Formula("{where}({0} < {1}, {0}, {1})"),
     "left_shift": Formula("{where}(({1} >= 0) & ({1} < 64), {0} << {1}, {zero} << {zero})"),
@@ -99,6 +104,8 @@ _FLOATS = {
     **_ufuncs(1, _LIBRARY, "exp2", "log2"),
     **_ufuncs(2, _LIBRARY, "power", "hypot", "arctan2", "fmod", "logaddexp", "logaddexp2"),
     "divide": Formula("{0} / {1}", 4),
+    "remainder": Formula("{np}.remainder({0}, {1})", _LIBRARY),
+    "floor_divide": Formula("{floor_divide}({0}, {1})", _LIBRARY),
     "reciprocal": Formula("{one} / {0}", 4),
     "sqrt": Formula("{math}.sqrt({0})", 8),
     "rint": Formula("{rint}({0})"),

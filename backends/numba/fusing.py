@@ -207,7 +207,7 @@ class _Graph:
             buffers=tuple(range(len(source.buffers))),
             sizes=tuple(source.sizes),
         )
-        call.origin = call.origin or nodes[0].origin
+        call.origin = call.origin or nodes[-1].origin
         items = {node: list(source.buffers).index(home) for node, home in homes.items()}
         items |= {node: len(source.buffers) + number for number, node in enumerate(scalars)}
         for node, item in items.items():

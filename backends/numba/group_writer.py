@@ -59,11 +59,7 @@ class GroupWriter:
             if node in self.tiling.layout.scratch:
                 self.places[node] = self._scratch(self.tiling.layout.scratch[node])
             elif node not in unstored:
-                value = (
-                    self.scope.new_array(node)
-                    if is_array(node)
-                    else Value(self.source.name_for(node))
-                )
+                value = self.scope.new_value(node)
                 self.scope.values[node] = value
                 self.places[node] = Place.whole(value.name, node)
         for statement in self.tiling.totals:

@@ -257,11 +257,14 @@ class Scope:
         text = print_dim(dim, symbol, self.source.module)
         return text if text.isidentifier() or text.isdigit() else f"({text})"
 
-    def new_array(self, node: Node) -> Value:
-        if node in self.homes:
-            name = self.homes[node]
-        else:
-            name = self.room(self.source.name_for(node), node.type, _STACK_BYTES_EACH)
+    def new_value(self, node: Node) -> Value:
+        """Where to compute a node."""
+        if is_array(node):
+            return self.new_array(node, self.homes.get(node))
+        return Value(self.source.name_for(node))
+
+    def new_array(self, like: Node, home: str | None = None) -> Value:
+        name = home or self.room(self.source.name_for(like), like.type, _STACK_BYTES_EACH)
         return Value(name, True, frozenset([name]))
 
     def room(self, name: str, kind: TensorType, most_on_stack: float = math.inf) -> str:

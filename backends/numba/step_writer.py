@@ -58,9 +58,7 @@ class StepWriter:
         if self.may_overwrite(node, 0):
             value, writes = self.scope[node.operands[0]], writes[1:]
         else:
-            value = (
-                self.scope.new_array(node) if is_array(node) else Value(self.source.name_for(node))
-            )
+            value = self.scope.new_value(node)
         self.scope.values[node] = value
         for statement in writes:
             NestWriter(
@@ -182,15 +180,12 @@ class _LoopWriter:
         first = self.node.operands[position]
         value = self.outer[first]
         if is_array(first) and not self.steps.may_overwrite(self.node, position):
-            value = self.outer.new_array(self._result(position) or first)
+            results = (x for x in self.steps.plan.readers[self.node] if x.attrs.item == position)
+            value = self.outer.new_array(first, self.outer.homes.get(next(results, self.node)))
             self.outer.copy(value.name, self.outer[first].name, first.type)
         name = self.source.fresh("carry", numbered=True)
         self.source.assign(name, value.name)
         return Value(name, True, value.bases)
-
-    def _result(self, position: int) -> Node | None:
-        readers = self.steps.plan.readers[self.node]
-        return next((x for x in readers if x.attrs.item == position), None)
 
     def _outer_slot_bytes(self) -> list[str]:
         return [self.outer.dim(_slot_bytes(kind, kind.element)) for kind in self.tape_types]

@@ -27,7 +27,7 @@ COMBINERS = {
 UPDATES = ("add_at", "assign_out_")
 LOOPS = ("scan", "while_loop")
 CONTROL = (*LOOPS, "cond", "region")
-_VIEWS = ("reshape", "transpose", "broadcast", "diagonal", "require_shape")
+_VIEWS = ("reshape", "transpose", "broadcast", "diagonal", "require_shape", "stop_gradient")
 _GENERATED = ("known_zeros", "size_value", "arange")
 _OTHERS = (*_VIEWS, *_GENERATED, *UPDATES, "index", "concatenate", "embed_diagonal")
 

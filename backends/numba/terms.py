@@ -280,7 +280,7 @@ class Terms:
             return self.at(x, without(position, attrs.axes))
         if name == "diagonal":
             return self.at(x, position + position[-1:])
-        if name == "require_shape":
+        if name in ("require_shape", "stop_gradient"):
             return self.at(x, position)
         if name == "reshape":
             return self._reshaped(node, position)

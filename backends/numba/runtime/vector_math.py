@@ -1,6 +1,6 @@
 """Elementary functions without branches or calls, so that loops over them vectorise.
 
-Each works in float32 and float64, and is within 4 ulp for every argument. The polynomials are
+The exponentials, logarithms, `tanh`, `sin` and `cos` work in float32 and float64, and are within 4 ulp for every argument. The polynomials are
 Chebyshev fits (`mpmath.chebyfit`) to what each series leaves after its first terms.
 """
 
@@ -8,6 +8,8 @@ from __future__ import annotations
 
 import math
 from typing import Any
+
+import numpy as np
 
 from gradsmith.backends.numba.runtime.intrinsics import (
     by_width,
@@ -144,3 +146,12 @@ def sin(x: Any) -> Any:
 
 def cos(x: Any) -> Any:
     return type(x)(shifted_sin(x, 1.0))
+
+
+def floor_divide(x: Any, y: Any) -> Any:
+    """As NumPy's, where 1 // 0.1 is 9. Numba's own rounds the quotient first, and gives 10."""
+    real = type(x)
+    rest = np.fmod(x, y)
+    is_over = (rest != 0) & ((rest < 0) != (y < 0))
+    quotient = rint((x - rest) / y - real(is_over))
+    return where(y == 0, x / y, math.copysign(quotient, x / y))

@@ -1,0 +1,188 @@
+"""Compiled kernels against NumPy and mpmath. Each test packs its ops into one function."""
+
+import os
+
+import mpmath
+import numpy as np
+import pytest
+from simulating import build
+
+import gradsmith as gs
+import gradsmith.rewrite.rules
+from gradsmith.backends.numba import formulas
+from gradsmith.backends.numba.support import is_native
+from gradsmith.symbolic.evaluate import evaluate
+from gradsmith.symbolic.leaves import new_variable
+from gradsmith.symbolic.node import BUILT_IN_OPS
+from gradsmith.symbolic.ops import reductions, shape
+from gradsmith.symbolic.types import TensorType
+
+pytestmark = pytest.mark.numba
+everything = pytest.mark.skipif(
+    not os.environ.get("GRADSMITH_COMPILE_ALL"), reason="set GRADSMITH_COMPILE_ALL=1"
+)
+VECTOR_FUNCTIONS = ("exp", "expm1", "log", "log1p", "tanh", "sin", "cos")
+
+
+def awkward_values(dtype):
+    if dtype.kind == "b":
+        return np.array([False, True])
+    if dtype.kind == "f":
+        tiny = np.finfo(dtype).smallest_subnormal
+        return np.array(
+            [0, -0.0, 0.1, -0.5, 1, -1, 2.5, -7, 1e30, tiny, np.inf, -np.inf, np.nan], dtype
+        )
+    limits = np.iinfo(dtype)
+    return (
+        np.array([0, 1, 2, -1, -3, 7, 70, limits.min, limits.max], object)
+        .astype(np.int64 if dtype != np.uint64 else float)
+        .astype(dtype)
+    )
+
+
+def native_ops_on(x, y):
+    """Every elementwise op that has a formula for these operands, every cast and every reduction."""
+    dtype = x.type.dtype
+    nodes = [shape.cast.node(x, dtype=np.dtype(other)) for other in "?df" if other != dtype.char]
+    nodes += [shape.cast.node(x, dtype=np.dtype("i2"))] if dtype.kind != "f" else []
+    for name in formulas._BY_KIND[dtype.kind].keys() & BUILT_IN_OPS.keys():
+        op = BUILT_IN_OPS[name]
+        if name == "masked_multiply":
+            nodes += [op.node(x, y, masks=m) for m in [(True, False), (False, True), (True, True)]]
+        elif name == "where":
+            nodes.append(op.node(BUILT_IN_OPS["less"].node(x, y), x, y))
+        elif name not in ("real", "conjugate", "accumulate") or dtype.kind == "f":
+            nodes.append(op.node(*[x, y][: getattr(op.function, "nin", 1 + (name != "real"))]))
+    kinds = ("sum", "prod", "max", "min") + ("any", "all") * (dtype.kind == "b")
+    nodes += [getattr(reductions, f"reduce_{kind}").node(x, axes=(1,)) for kind in kinds]
+    return sorted(filter(is_native, nodes), key=lambda node: (node.op.name, str(node.attrs)))
+
+
+@pytest.mark.parametrize(
+    "dtype",
+    [
+        "float64",
+        "int8",
+        "bool",
+        *[
+            pytest.param(x, marks=everything)
+            for x in ("float32", "int64", "int32", "uint8", "uint32")
+        ],
+    ],
+)
+def test_every_formula_gives_numpys_result(dtype):
+    values = np.tile(awkward_values(np.dtype(dtype)), 3 if dtype == "bool" else 1)
+    arrays = np.meshgrid(values, values, indexing="ij")
+    inputs = [new_variable(name, TensorType(arrays[0].shape, values.dtype)) for name in "xy"]
+    outputs = native_ops_on(*inputs)
+    with np.errstate(all="ignore"):
+        expected = evaluate(outputs, dict(zip(inputs, arrays)))
+    wrong = []
+    for node, found, truth in zip(outputs, build(inputs, outputs, False)(*arrays), expected):
+        assert found.dtype == truth.dtype
+        if truth.dtype.kind == "f":
+            close = np.isclose(found, truth, 8 * np.finfo(truth.dtype).eps, 1e-320, equal_nan=True)
+        else:
+            close = found == truth
+        if not close.all():
+            wrong.append(
+                (
+                    node.op.name,
+                    *[x[~close][:3] for x in (*arrays, found, truth) if x.ndim == close.ndim],
+                )
+            )
+    assert not wrong
+
+
+@pytest.mark.parametrize("dtype", [np.float64, np.float32])
+def test_vector_functions_are_within_four_ulp(dtype):
+    rng, limits = np.random.default_rng(0), np.finfo(dtype)
+    every_exponent = rng.integers(0, 256, 400 * limits.bits // 8, np.uint8).view(dtype)
+    hardest = 6381956970095103 * 2.0**797  # the float64 closest to a multiple of pi/2
+    overflow, underflow = np.log(limits.max), np.log(limits.smallest_subnormal)
+    edges = [overflow - 1e-4, underflow + 1, limits.max, limits.tiny, 3 * limits.smallest_subnormal]
+    special = [0.0, -0.0, 1, -1, np.inf, -np.inf, np.nan]
+    near = [rng.normal(size=100), 1 + rng.normal(size=50) / 10, np.arange(1, 50) * np.pi / 2]
+    with np.errstate(all="ignore"):
+        x = np.concatenate([special, every_exponent, *near, edges, [hardest]]).astype(dtype)
+    run = gs.jit(
+        lambda x: [getattr(np, f)(x) for f in VECTOR_FUNCTIONS], backend="numba", optimize="none"
+    )
+    for name, found in zip(VECTOR_FUNCTIONS, run(x)):
+        with np.errstate(all="ignore"):
+            plain = getattr(np, name)(x)
+        is_exact = ~np.isfinite(plain) | ~np.isfinite(x) | (x == 0)
+        np.testing.assert_array_equal(found[is_exact], plain[is_exact], name)
+        np.testing.assert_array_equal(np.signbit(found[:2]), np.signbit(plain[:2]), name)
+        with mpmath.workprec(120):
+            for argument, value in zip(x[~is_exact], found[~is_exact]):
+                truth = getattr(mpmath, name)(mpmath.mpf(float(argument)))
+                ulp = float(np.spacing(abs(dtype(float(truth)))))
+                assert abs(float(value) - truth) <= 4 * ulp, (name, argument)
+
+
+def test_the_functions_compile_to_vector_instructions(monkeypatch, tmp_path):
+    import numba
+
+    monkeypatch.setenv("GRADSMITH_CACHE_DIR", str(tmp_path))
+    results, compile_extra = [], numba.core.compiler.compile_extra
+
+    def recorded(*args, **options):
+        results.append(compile_extra(*args, **options))
+        return results[-1]
+
+    monkeypatch.setattr(numba.core.compiler, "compile_extra", recorded)
+    gs.jit(lambda x: np.sum(np.tanh(np.exp(x)) * np.log1p(x)), backend="numba")(np.ones(1024))
+    code = results[-1].library.get_llvm_str()
+    assert "@llvm.fmuladd.v" in code and "@llvm.vector.reduce.fadd" in code
+
+
+def test_long_float32_sums_stay_accurate():
+    x = np.full(5_000_000, 0.1, np.float32)
+    total = gs.jit(lambda x: np.sum(x * x), backend="numba")(x)
+    assert total.dtype == np.float32
+    np.testing.assert_allclose(total, np.sum(np.square(x, dtype=float)), rtol=1e-6)
+
+
+def test_indices_from_data_are_checked():
+    def picked(x, rows, columns):
+        counts = np.zeros_like(x)
+        np.add.at(counts, columns, 1.0)
+        return np.sum(np.exp(x[rows])), counts
+
+    run, x = gs.jit(picked, backend="numba"), np.arange(5.0)
+    rows, columns = np.arange(200_000) % 10 - 5, np.array([0, -5, 4])
+    assert "run_chunks(kernel" in run.lower(x, rows, columns).source
+    for bad in (5, -6, 2**62):
+        with pytest.raises(IndexError, match="out of bounds for axis 0 with size 5"):
+            run(x, np.where(np.arange(200_000) % 70_000 == 69_999, bad, rows), columns)
+        with pytest.raises(IndexError, match="out of bounds"):
+            run(x, rows, np.array([0, bad, 1]))
+    for found, truth in zip(run(x, rows, columns), picked(x, rows, columns)):
+        np.testing.assert_allclose(found, truth)
+
+
+def test_one_compilation_serves_every_named_size():
+    x, w = gs.tensor("x", ("n", "m")), gs.tensor("w", ("m",))
+    top = np.max(x * w, axis=0)
+    loss = np.sum(np.tanh(x @ w)[1:] ** 2) + np.sum(top)
+    run = gs.function([x, w], [loss, *gs.gradients(loss, [w])], backend="numba")
+    for n, m in [(1, 1), (7, 3), (40_001, 9)]:
+        a, b = np.random.default_rng(n).normal(size=(n, m)), np.linspace(0.1, 1, m)
+        t = np.tanh(a @ b)[1:]
+        value, gradient = run(a, b)
+        np.testing.assert_allclose(value, t @ t + np.sum(np.max(a * b, axis=0)))
+        np.testing.assert_allclose(gradient, (2 * t * (1 - t * t)) @ a[1:] + a.max(axis=0))
+    with pytest.raises(ValueError, match="zero-size array"):
+        run(np.ones((0, 2)), np.ones(2))
+
+
+def test_other_ops_run_between_kernels_and_are_listed():
+    def loss(a, b):
+        return np.sum(np.exp(-np.sort(np.linalg.solve(a * a + np.eye(3), b))) * np.arange(3))
+
+    a, b = np.random.default_rng(0).normal(size=(3, 3)), np.arange(3.0)
+    run = gs.jit(loss, backend="numba")
+    np.testing.assert_allclose(run(a, b), loss(a, b))
+    report = str(run.lower(a, b).explain())
+    assert "between the kernels" in report and "sort" in report
