@@ -243,8 +243,9 @@ def symbolic_derivatives(f, shape, order, each=lambda y: y):
 @pytest.mark.parametrize("shape", [(), (5,), (100_000,)])
 def test_silu_and_two_derivatives_make_one_transcendental_call(shape):
     x, results = symbolic_derivatives(gs.nn.silu, shape, 2)
-    source = gs.function([x], results).lower(np.ones(shape)).source
-    assert len(re.findall(r"\b(?:exp|expit|expm1|tanh|cosh|log|log1p)\(", source)) == 1
+    for outputs in (results, gs.decompose(results)):
+        source = gs.function([x], outputs).lower(np.ones(shape)).source
+        assert len(re.findall(r"\b(?:exp|expit|expm1|tanh|cosh|log|log1p)\(", source)) == 1
 
 
 def test_fifth_derivative_of_silu_is_short():

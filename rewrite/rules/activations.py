@@ -68,7 +68,7 @@ def sigmoid_vjp(g: Tensor, out: Tensor, x: Tensor) -> Tensor:
 
 @decomposition(sigmoid)
 def sigmoid_by_cases(x: Tensor) -> Tensor:
-    return ew.where(x > 0, 1, tail(x)) / (1 + tail(x))
+    return ew.where(x > 0, 1 / (1 + tail(x)), tail(x) / (1 + tail(x)))
 
 
 @decomposition(sigmoid, keeps_derivatives=False)
