@@ -7,9 +7,8 @@ import types
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from gradsmith.capture.libraries import is_users_class, is_users_function, is_users_module
+from gradsmith.capture.libraries import is_users_class, is_users_function
 from gradsmith.capture.recording import Recording, current_recording
-from gradsmith.symbolic.scope import Scope, current_scope
 from gradsmith.symbolic.trees import flatten_tree
 
 __all__ = ["Recording", "call_traced", "code_key"]

@@ -88,7 +88,7 @@ def short_circuit(is_and: bool, first: Any, second: Block) -> Any:
 def run_assert(test: Any, message: Block | None) -> None:
     if test is True:
         return
-    error = AssertionError(*([message()] if message else []))
+    error = AssertionError(*([failures.in_message(message)] if message else []))
     if test is False:
         raise failures.raised(error)
     failures.require_or_raise(test, error)

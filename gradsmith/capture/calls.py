@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from gradsmith.capture.conversion import converted, is_converted, literal_defaults
+from gradsmith.capture.failures import shown
 from gradsmith.capture.foreign import NUMERICAL_PACKAGES, call_numerical
 from gradsmith.capture.freezing import filled_cells
 from gradsmith.capture.libraries import (
@@ -226,6 +227,8 @@ def _call_library(function: Any, /, *args: Any, **kwargs: Any) -> Any:
         return _call_wrapper(function, args, kwargs)
     if isinstance(owner, list | dict | set) or package_of(owner) == "collections":
         return _call_container_method(function, owner, args, kwargs)
+    if isinstance(owner, str) and function.__name__ == "format":
+        return function(*map(shown, exposed(args)), **{k: shown(x) for k, x in kwargs.items()})
     if any(function is known for known in _ONLY_HOLDING):
         return function(*args, **kwargs)
     if any(function is known for known in _ITERATING):

@@ -47,6 +47,12 @@ class ExpressionConverter(ast.NodeTransformer):
     def later(self, node: ast.expr) -> ast.expr:
         return expression("lambda: VALUE", node, VALUE=node)
 
+    def message(self, node: ast.expr) -> ast.expr:
+        """An expression whose strings are only for people to read."""
+        if _cannot_wait(node):
+            return self.visit(node)
+        return hook("in_message", node, self.later(self.visit(node)))
+
     def test(self, node: ast.expr) -> ast.expr:
         """An expression of which only the truth matters."""
         if isinstance(node, ast.BoolOp) and not _cannot_wait(*node.values[1:]):

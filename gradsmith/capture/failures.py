@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import contextvars
 import re
 import sys
 import weakref
@@ -11,15 +12,17 @@ from typing import Any
 
 import numpy as np
 
+from gradsmith.capture.values import real_value
 from gradsmith.symbolic.control import require
 from gradsmith.symbolic.errors import LimitError, TraceError
 from gradsmith.symbolic.leaves import new_serial
 from gradsmith.symbolic.node import Node
-from gradsmith.symbolic.scope import current_scope, known_value
+from gradsmith.symbolic.scope import current_scope
 from gradsmith.symbolic.tensor import Tensor
 from gradsmith.symbolic.trees import flatten_tree
 
 _RAISED = "_raised_by_traced_code"
+_IN_MESSAGE = contextvars.ContextVar("in message", default=False)
 _SHOWN: weakref.WeakValueDictionary[str, Node] = weakref.WeakValueDictionary()
 _PLACEHOLDER = re.compile(r"<traced [^<>#]*#(\d+)(:[^<>{}]*)?>")
 # What NumPy raises while the compiled code runs, when no handler is there any more.
@@ -49,7 +52,20 @@ def shown(value: Any) -> Any:
     """What to put in a string for `value`."""
     if not isinstance(value, Tensor):
         return value
-    return np.array(known_value(value._node))[()] if value._node.is_constant else _Shown(value)
+    # Outside a message, a string with an int in it may be a key or a name, and must be exact.
+    is_exact = value.dtype.kind in "biu" and not value.ndim and not _IN_MESSAGE.get()
+    if is_exact or value._node.is_constant:
+        return real_value(value, value._concrete("making a string", "use the number itself"))
+    return _Shown(value)
+
+
+def in_message(block: Callable[[], Any]) -> Any:
+    """The result of code whose strings are only for people to read."""
+    token = _IN_MESSAGE.set(True)
+    try:
+        return block()
+    finally:
+        _IN_MESSAGE.reset(token)
 
 
 def percent_formatted(template: str, values: Any) -> str:
@@ -86,7 +102,7 @@ def require_or_raise(holds: Any, error: BaseException) -> None:
         values.append(Tensor(node))
         return f"{{{match[2] or ''}}}"
 
-    text = " ".join(str(shown(part)) for part in error.args)
+    text = in_message(lambda: " ".join(str(shown(part)) for part in error.args))
     message = _PLACEHOLDER.sub(field, text.replace("{", "{{").replace("}", "}}"))
     require(holds, type(error), message, *values)
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from gradsmith.capture.libraries import is_sparse
 from gradsmith.capture.values import is_traced, real_value, settled
+from gradsmith.frames import PandasTensor
 from gradsmith.symbolic import registry
 from gradsmith.symbolic.errors import TraceError
 from gradsmith.symbolic.scope import known_value
@@ -31,7 +32,7 @@ def call_numerical(function: Any, args: Any, kwargs: Any) -> Any:
         return settled(registry.call_function(function, args, kwargs))
     if not is_traced((args, kwargs)):
         return call_for_real(function, args, kwargs)
-    has_own_rules = any(isinstance(x, Tensor) and type(x) is not Tensor for x in args)
+    has_own_rules = any(isinstance(x, PandasTensor) for x in args)
     dispatches = isinstance(function, np.ufunc) or hasattr(function, "_implementation")
     if isinstance(owner, np.ufunc) or (has_own_rules and dispatches):
         return settled(
@@ -40,6 +41,7 @@ def call_numerical(function: Any, args: Any, kwargs: Any) -> Any:
                 **kwargs,
             )
         )
+    args = [x.to_numpy() if isinstance(x, PandasTensor) else x for x in args]
     if name is not None:
         return settled(registry.call_function(function, args, kwargs))
     if type(owner) is np.ndarray and function.__name__ not in ("fill", "put", "sort", "itemset"):

@@ -19,7 +19,7 @@ from gradsmith.capture.branches import (
     truth,
 )
 from gradsmith.capture.calls import callee, iterated
-from gradsmith.capture.failures import pass_on_refusal, raised, shown, trying
+from gradsmith.capture.failures import in_message, pass_on_refusal, raised, shown, trying
 from gradsmith.capture.loops import counted, run_for, run_while
 from gradsmith.capture.operators import (
     Target,
@@ -38,7 +38,7 @@ from gradsmith.capture.values import exposed, plain
 
 __all__ = [
     "KEY", "UNBOUND", "Exits", "Target", "Variables", "attribute", "binary", "callee", "choose",
-    "compare", "counted", "decided", "exposed", "in_place", "item", "iterated", "local",
+    "compare", "counted", "decided", "exposed", "in_message", "in_place", "item", "iterated", "local",
     "loop_callee", "negation", "pass_on_refusal", "plain", "raised", "refuse_change", "run_assert",
     "run_for", "run_if", "run_while", "run_with", "short_circuit", "shown", "truth", "trying",
     "unary", "unpacked",

@@ -18,6 +18,8 @@ from gradsmith.capture.names import (
 )
 from gradsmith.capture.templates import expression, hook, statements
 
+_REPORTING = ("print", "warn", "warning", "debug", "info", "error")
+
 
 @dataclasses.dataclass
 class _Function:
@@ -213,8 +215,14 @@ class Converter(ExpressionConverter):
         )
 
     def visit_Raise(self, node: ast.Raise) -> Any:
-        self.generic_visit(node)
-        node.exc = node.exc and hook("raised", node, node.exc)
+        node.exc = node.exc and hook("raised", node, self.message(node.exc))
+        node.cause = node.cause and self.visit(node.cause)
+        return node
+
+    def visit_Expr(self, node: ast.Expr) -> Any:
+        function = getattr(node.value, "func", None)
+        name = getattr(function, "id", None) or getattr(function, "attr", None)
+        node.value = (self.message if name in _REPORTING else self.visit)(node.value)
         return node
 
     def visit_Assign(self, node: ast.Assign) -> Any:
