@@ -156,11 +156,16 @@ def test_loops_of_different_lengths():
     np.testing.assert_allclose(grid, [[plain(v, u) for v in x] for u in (w, 0.5)])
 
 
-def test_a_carry_becomes_batched_after_some_trips():
+@pytest.mark.parametrize("size", [3, 40], ids=["lanes apart", "as arrays"])
+def test_a_carry_becomes_batched_after_some_trips(size):
     def f(x, rows):
         return gs.scan(lambda s, row: ((s[1], s[1] * row + x), s[0]), (1.0, 2.0), rows)[1]
 
-    check(f, RNG.normal(size=3), RNG.normal(size=5), in_axes=(0, None))
+    x, rows = RNG.normal(size=size), RNG.normal(size=5)
+    check(f, x, rows, in_axes=(0, None))
+    total = lambda x: gs.vmap(f, (0, None))(x, rows).sum()
+    slopes = [np.sum(f(v + 1e-30j, rows)).imag / 1e-30 for v in x]
+    np.testing.assert_allclose(gs.grad(total)(x), slopes)
 
 
 def test_checks_report_the_example_that_fails():

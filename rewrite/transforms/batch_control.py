@@ -10,6 +10,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from gradsmith.rewrite.transforms.lanes import Inside, Lanes, Value, by_lane, lane_of
+from gradsmith.rewrite.transforms.scalar_loops import is_better_apart, with_lanes_apart
 from gradsmith.symbolic.graph import Body
 from gradsmith.symbolic.leaves import constant_node, new_variable
 from gradsmith.symbolic.node import Node, Op
@@ -127,6 +128,8 @@ def _loop(op: Op, run: Run, lanes: Lanes, operands: Sequence[Value], **attrs: An
         wider = [flag or (i <= carries and results[i].batched) for i, flag in enumerate(batched)]
         if wider == batched:
             leaving = [*batched[: 1 + carries], *_flags(results[1 + carries :])]
+            if is_better_apart(lanes, attrs, batched, leaving):
+                return with_lanes_apart(op, lanes, operands, attrs, batched, leaving)
             attrs["body"] = inside.close(inside.variables, inside.lanes.fitted(results, leaving))
             entering = [*lanes.fitted(operands, batched), *inside.size_operands]
             return _applied(op, lanes, entering, leaving, **attrs)

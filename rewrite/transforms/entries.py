@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gradsmith.rewrite.transforms.moves import Array
+from gradsmith.symbolic.evaluate import evaluate
 from gradsmith.symbolic.leaves import fill_value
 from gradsmith.symbolic.node import Node
 from gradsmith.symbolic.ops.elementwise import accumulate
@@ -23,8 +24,10 @@ from gradsmith.symbolic.ops.shape import (
     without,
     zero_cotangent,
 )
-from gradsmith.symbolic.tensor import Tensor
+from gradsmith.symbolic.tensor import Tensor, as_tensor
 from gradsmith.symbolic.types import TensorType
+
+_LARGEST_LITERAL = 256
 
 
 class Run(NamedTuple):
@@ -77,7 +80,8 @@ def elements_of(node: Node, elements: Array) -> Tensor:
 def scattered(parts: Sequence[tuple[Run, Array]], size: int, dtype: Any) -> Tensor:
     """A vector of zeros, with each run added in at its positions."""
     total = zero_cotangent(TensorType((size,), dtype))
-    for run, positions in parts:
+    # Constants first, so that their sum is a constant too.
+    for run, positions in sorted(parts, key=lambda part: not part[0].values._node.is_constant):
         if np.all(positions == positions[0]):
             value = reduce_sum.over(run.vector(), (0,)) if len(positions) > 1 else run.values
             total = add_at(total, reshape_to(value, ()), key=(int(positions[0]),))
@@ -85,6 +89,8 @@ def scattered(parts: Sequence[tuple[Run, Array]], size: int, dtype: Any) -> Tens
             total = add_at(total, run.vector(), key=(span,))
         else:
             total = add_at(total, run.vector(), positions, key=(OPERAND,))
+    if parts and total._node.is_constant and size <= _LARGEST_LITERAL:
+        return as_tensor(evaluate([total._node])[0])  # so that its zeros and ones can be seen
     return total
 
 

@@ -46,7 +46,28 @@ def check_size(entries: int) -> None:
         )
 
 
+def _pattern(indices: Array, indptr: Any, columns: int) -> Pattern:
+    parts = np.ones(len(indices), bool), indices, np.asarray(indptr, indices.dtype)
+    return scipy.sparse.csr_array(parts, shape=(len(indptr) - 1, columns))
+
+
+def _row(pattern: Pattern, number: int) -> Array:
+    return pattern.indices[pattern.indptr[number] : pattern.indptr[number + 1]]
+
+
+def _with_row(pattern: Pattern, number: int, row: Array) -> Pattern:
+    """A write to one element. Loops make many, and SciPy's general ways cost ten times as much."""
+    start, end = pattern.indptr[number : number + 2]
+    indptr = pattern.indptr.copy()
+    indptr[number + 1 :] += len(row) - (end - start)
+    indices = np.concatenate([pattern.indices[:start], row, pattern.indices[end:]])
+    return _pattern(indices, indptr, pattern.shape[1])
+
+
 def rows(pattern: Pattern, numbers: Array) -> Pattern:
+    if len(numbers) == 1:
+        row = _row(pattern, numbers[0])
+        return _pattern(row, [0, len(row)], pattern.shape[1])
     check_size(np.diff(pattern.indptr)[numbers].sum())
     return pattern[numbers]
 
@@ -69,8 +90,7 @@ def mixed(patterns: Iterable[Pattern]) -> Pattern:
     if not found:
         return None
     columns = np.unique(np.concatenate([p.indices for p in found]))
-    parts = np.ones(len(columns), bool), columns, [0, len(columns)]
-    return scipy.sparse.csr_array(parts, shape=(1, found[0].shape[1]))
+    return _pattern(columns, [0, len(columns)], found[0].shape[1])
 
 
 def routed(pattern: Pattern, sources: Array, targets: Array, size: int) -> Pattern:
@@ -136,12 +156,19 @@ def _indexed(node: Node, facts: Sequence[Fact]) -> Pattern:
     if node.op is index:
         pattern = facts[0].pattern
         return pattern if pattern.shape[0] == 1 else rows(pattern, np.ravel(picked))
+    destination, source = facts[0].pattern, facts[1].pattern
+    if np.ndim(picked) == 0 and destination is not None and destination.shape[0] > 1:
+        row = destination.indices[:0] if source is None else source.indices
+        if node.op is add_at:
+            row = np.union1d(row, _row(destination, picked))
+        return _with_row(destination, picked, row)
     if node.op is assign_out_:
         return _moved(node, facts[:2], indices)
-    if facts[1].pattern is None:
-        return facts[0].pattern
-    added = routed(facts[1].pattern, numbered(np.shape(picked)), picked, math.prod(shape))
-    return union([facts[0].pattern, added])
+    if source is None:
+        return destination
+    return union(
+        [destination, routed(source, numbered(np.shape(picked)), picked, math.prod(shape))]
+    )
 
 
 def _across(pattern: Pattern, names: Sequence[Any], out: Sequence[Any], sizes: Any) -> Pattern:
