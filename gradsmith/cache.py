@@ -7,13 +7,12 @@ import os
 import threading
 import weakref
 from collections.abc import Callable, Hashable
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
-from gradsmith.entry import Entry
+from gradsmith.entry import Entry, make_entry
+from gradsmith.module import load
+from gradsmith.program import Program
 from gradsmith.signature import Signature
-
-if TYPE_CHECKING:
-    from gradsmith.program import Program
 
 MOST_VARIANTS = 64  # compilations kept for one function
 _MOST_DROPPED = 64  # functions whose compilations outlive their wrappers
@@ -31,7 +30,12 @@ class Variant(NamedTuple):
     signature: Signature
     program: Program
     code: Callable[..., Any]  # takes the value of each input
-    entry: Any = None
+    entry: Entry
+
+    @classmethod
+    def of(cls, program: Program) -> Variant:
+        code = load(program)
+        return cls(program.traces.signature, program, code, make_entry(program.traces, code))
 
 
 class Family:

@@ -16,10 +16,10 @@ import numpy as np
 
 from gradsmith.cache import SHARED, CacheInfo, Family, Variant, family_for
 from gradsmith.capture import call_traced, code_key
-from gradsmith.entry import MISS, is_unchanged, make_entry
+from gradsmith.entry import MISS, is_unchanged
 from gradsmith.exploring import progress
 from gradsmith.exploring.nans import watch_for_nans
-from gradsmith.module import add_users_line, load
+from gradsmith.module import add_users_line
 from gradsmith.naming import Namer, argument_names, gradient_name, path_name
 from gradsmith.program import Program, Traces, build_program, input_values, subject_of, trace_call
 from gradsmith.signature import TRACED_INT, Signature, Traced, may_overflow, take_apart
@@ -296,9 +296,7 @@ class Compiled:
         return traces
 
     def _compile_as(self, signature: Signature, values: list[Any]) -> Variant:
-        program = self._build(lambda: self._trace(signature, values))
-        code = load(program)
-        return Variant(signature, program, code, make_entry(program.traces, code))
+        return Variant.of(self._build(lambda: self._trace(signature, values)))
 
     def _build(self, trace: Callable[[], Traces]) -> Program:
         name = str(getattr(self, "__name__", "function"))

@@ -11,6 +11,7 @@ import numpy as np
 from gradsmith.capture import code_key
 from gradsmith.frames import Labelled
 from gradsmith.signature import TRACED_INT, Leaf, Static, Traced
+from gradsmith.symbolic.dims import Shape, is_static
 from gradsmith.symbolic.errors import TraceError
 from gradsmith.symbolic.tensor import Form
 from gradsmith.symbolic.trees import Structure, flatten_tree
@@ -78,7 +79,7 @@ class _Writer:
             layout = f"{'not ' * leaf.row_major}{name}.flags.c_contiguous"
             self.miss_if(
                 f"type({name}) is not {self.constant(np.ndarray)}",
-                f"{name}.shape != {leaf.type.shape}",
+                *_shape_tests(name, leaf.type.shape),
                 f"({name}.dtype is not {dtype} and {name}.dtype != {dtype})",
                 *[layout] * (leaf.type.ndim > 1),
             )
@@ -95,6 +96,14 @@ class _Writer:
     def value(self, kind: TensorType, name: str) -> str:
         """The input as generated code takes it: a NumPy scalar where it has no axes."""
         return name if kind.shape else f"{self.constant(kind.dtype.type)}({name})"
+
+
+def _shape_tests(name: str, shape: Shape) -> list[str]:
+    """Tests for a wrong shape. Generated code checks named sizes itself."""
+    if is_static(shape):
+        return [f"{name}.shape != {shape}"]
+    known = [f"{name}.shape[{i}] != {dim}" for i, dim in enumerate(shape) if type(dim) is int]
+    return [f"{name}.ndim != {len(shape)}", *known]
 
 
 def fields_of(instance: Any) -> tuple[Any, ...]:

@@ -157,7 +157,7 @@ def _traced_scan(
 def checkpoint(f: Function) -> Function:
     """`f`, computed again in the backward pass instead of having its intermediates stored."""
 
-    @functools.wraps(f)
+    @functools.wraps(f, updated=())
     def run(*args: Any, **kwargs: Any) -> Any:
         if not is_tracing(args, kwargs):
             return f(*args, **kwargs)

@@ -36,6 +36,9 @@ class Labels(NamedTuple):
     dtypes: tuple[np.dtype[Any], ...] = ()  # of the columns, where they differ
     partial: bool = False  # columns that hold no numbers were left out
 
+    def put_on(self, x: Tensor) -> Any:
+        return labelled(x, self)
+
 
 class Labelled:
     """The numbers of a pandas argument, and its labels."""
@@ -96,7 +99,8 @@ def _sharing(kind: type[Tensor], x: Tensor) -> Any:
     return result
 
 
-def _bare(tree: Any) -> Any:
+def bare(tree: Any) -> Any:
+    """`tree` with plain tensors, on the same memory, in place of labelled ones."""
     leaves, structure = flatten_tree(tree)
     return structure.build(
         _sharing(Tensor, x) if isinstance(x, PandasTensor) else x for x in leaves
@@ -108,7 +112,7 @@ def _elementwise(function: Callable[..., Any], /, *operands: Any, **keywords: An
     widest = max(found, key=lambda labels: len(labels.axes))
     if any(labels.axes != widest.axes[-len(labels.axes) :] for labels in found):
         _refuse("arithmetic on pandas objects with different labels, which pandas would align,")
-    result = function(*_bare(operands), **_bare(keywords))
+    result = function(*bare(operands), **bare(keywords))
     if not isinstance(result, Tensor) or result.ndim != len(widest.axes):
         return result
     return labelled(result, widest._replace(dtypes=()))
@@ -118,7 +122,7 @@ def _product(a: Any, b: Any) -> Any:
     left, right = (x._labels if isinstance(x, PandasTensor) else None for x in (a, b))
     if left and right and left.axes[-1] != right.axes[0]:
         _refuse("a product of pandas objects with different labels, which pandas would align,")
-    result: Any = np.matmul(*_bare((a, b)))
+    result: Any = np.matmul(*bare((a, b)))
     axes = (
         *(left.axes[:-1] if left else [object()] * (np.ndim(a) - 1)),
         *(right.axes[1:] if right else [object()] * (np.ndim(b) - 1)),
@@ -133,8 +137,12 @@ class PandasTensor(Tensor):
     __slots__ = ("_labels",)
     _labels: Labels
 
+    @property
+    def _dressing(self) -> Labels:
+        return self._labels
+
     def to_numpy(self, dtype: Any = None, copy: bool = False) -> Tensor:
-        return _bare(self).astype(dtype or self.dtype, copy=copy)
+        return bare(self).astype(dtype or self.dtype, copy=copy)
 
     def dot(self, other: Any) -> Any:
         return _product(self, other)
@@ -153,7 +161,7 @@ class PandasTensor(Tensor):
             axis = 0
         function: Any = _SKIPPING[name] if skipna and self.dtype.kind in "fc" else getattr(np, name)
         keywords = {"ddof": 1, **keywords} if name in ("std", "var") else keywords
-        result = function(_bare(self), axis=axis, **keywords)
+        result = function(bare(self), axis=axis, **keywords)
         return labelled(result, Labels((self._labels.axes[1 - axis],))) if result.ndim else result
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
@@ -174,7 +182,7 @@ class PandasTensor(Tensor):
             return _elementwise(function, *args, **kwargs)
         if name in _DELEGATED or (name in ("any", "all") and self.dtype != bool):
             _refuse(f"np.{name} of a pandas object")
-        return function(*_bare(args), **_bare(kwargs))
+        return function(*bare(args), **bare(kwargs))
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):
@@ -186,13 +194,13 @@ class PandasTensor(Tensor):
             method = np.abs if name == "abs" else lambda x, *a, **k: getattr(x, name)(*a, **k)
             return functools.partial(_elementwise, method, self)
         if name == "values":
-            return _bare(self)
+            return bare(self)
         if name == "T":
-            return labelled(_bare(self).T, Labels(labels.axes[::-1]))
+            return labelled(bare(self).T, Labels(labels.axes[::-1]))
         if name == "columns" and labels.columns:
             return list(labels.columns)
         if name in ("any", "all") and self.dtype == bool and self.ndim == 1:
-            return getattr(_bare(self), name)
+            return getattr(bare(self), name)
         if name in labels.columns and not hasattr(sys.modules["pandas"].DataFrame, name):
             return self[name]
         return _refuse(f".{name} of a pandas object")
@@ -200,14 +208,14 @@ class PandasTensor(Tensor):
     def __getitem__(self, key: Any) -> Any:
         labels = self._labels
         if isinstance(key, list) and key and labels.columns and type(key[0]) is not bool:
-            columns = np.stack([_bare(self[name]) for name in key], axis=1)
+            columns = np.stack([bare(self[name]) for name in key], axis=1)
             return labelled(columns, Labels((labels.axes[0], tuple(key)), tuple(key)))
         if not labels.columns or isinstance(key, Tensor | np.ndarray | slice | list):
             _refuse("indexing by label")
         if labels.columns.count(key) != 1:
             raise KeyError(f"{key!r} is not the name of exactly one column of numbers")
         position = labels.columns.index(key)
-        column = _bare(self)[:, position]
+        column = bare(self)[:, position]
         column = column.astype(labels.dtypes[position]) if labels.dtypes else column
         return labelled(column, Labels(labels.axes[:1]))
 
@@ -215,7 +223,7 @@ class PandasTensor(Tensor):
         _refuse("writing into a pandas object")
 
     def __iter__(self) -> Any:
-        return iter(_bare(self) if self.ndim == 1 else self.columns)
+        return iter(bare(self) if self.ndim == 1 else self.columns)
 
 
 def _define_operators(names: Sequence[str]) -> None:

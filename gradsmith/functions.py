@@ -11,7 +11,6 @@ import numpy as np
 from gradsmith.cache import SHARED, Family, Variant
 from gradsmith.compiled import Compiled, Keywords, Options, Step
 from gradsmith.graphs import as_input, listed
-from gradsmith.module import add_users_line, load
 from gradsmith.naming import Namer
 from gradsmith.program import Traces, require_inputs, result_leaf
 from gradsmith.signature import Signature, Traced
@@ -21,10 +20,9 @@ from gradsmith.symbolic.graph import Body, bodies_of, rebuild, substitute, topol
 from gradsmith.symbolic.leaves import dim_of, new_variable, numeric_array, variable
 from gradsmith.symbolic.node import Node, make_node
 from gradsmith.symbolic.ops.shape import cast_to, conform
-from gradsmith.symbolic.scope import current_scope
 from gradsmith.symbolic.tensor import Form, as_tensor, contains_tensor
 from gradsmith.symbolic.trees import flatten_tree
-from gradsmith.symbolic.types import TensorType
+from gradsmith.symbolic.types import FLOAT, INT, TensorType
 from gradsmith.tracing import result_tensor
 
 
@@ -45,11 +43,6 @@ class _Graph:
         for node in inputs:
             name = namer.fresh(node.attrs.name if node.op is variable else "x")
             self.inputs[name] = new_variable(name, node.type)
-        # For each input: its name, its type, and the axes whose lengths are known.
-        self.wanted = [
-            (name, x.type, [(i, dim) for i, dim in enumerate(x.type.shape) if type(dim) is int])
-            for name, x in self.inputs.items()
-        ]
         leaves, self.structure = flatten_tree(outputs)
         leaves = [result_leaf(leaf) for leaf in leaves]
         nodes = [leaf for leaf in leaves if isinstance(leaf, Node)]
@@ -73,7 +66,12 @@ class _Graph:
         vars(self).update(state[1])
 
     def traces(self) -> Traces:
-        leaves = tuple(Traced(node.type, Form.ARRAY) for node in self.inputs.values())
+        # The arguments that need no conversion, and so take the quick way.
+        forms = {FLOAT: Form.PYTHON, INT: Form.PYTHON}
+        types = [node.type for node in self.inputs.values()]
+        leaves = tuple(
+            Traced(x, Form.ARRAY if x.shape else forms.get(x, Form.SCALAR)) for x in types
+        )
         signature = Signature(flatten_tree((tuple(self.inputs), {}))[1], leaves)
         return Traces(signature, [*self.inputs], self.inputs, self.leaves, self.structure)
 
@@ -139,15 +137,15 @@ def _check_cast(name: str, have: np.dtype[Any], wanted: np.dtype[Any]) -> None:
         raise TypeError(f"{name} holds {wanted}, and {have} cannot be converted to that")
 
 
-def _converted(value: Any, name: str, kind: TensorType, fixed: Sequence[tuple[int, int]]) -> Any:
-    array = value if type(value) is np.ndarray else numeric_array(value)
-    if array.dtype is not kind.dtype:
+def _converted(value: Any, name: str, kind: TensorType) -> Any:
+    array = numeric_array(value)
+    if array.dtype != kind.dtype:
         _check_cast(name, array.dtype, kind.dtype)
-        array = array.astype(kind.dtype, copy=False)
-    shape = array.shape
-    if len(shape) != len(kind.shape) or (fixed and any(shape[i] != dim for i, dim in fixed)):
-        raise ShapeError(f"{name} must have shape {kind.shape}, not {shape}")
-    return array if shape else array[()]
+        array = array.astype(kind.dtype)
+    dims = zip(kind.shape, array.shape, strict=False)
+    if array.ndim != kind.ndim or any(type(dim) is int and dim != have for dim, have in dims):
+        raise ShapeError(f"{name} must have shape {kind.shape}, not {array.shape}")
+    return array if array.ndim else array[()]
 
 
 class _CompiledGraph(Compiled):
@@ -157,19 +155,16 @@ class _CompiledGraph(Compiled):
 
     def __init__(self, graph: _Graph, steps: tuple[Step, ...], options: Options) -> None:
         super().__init__(graph, steps, options)
-        self._family = Family()  # its variant has no entry, so no other wrapper may share it
+        self._family = Family()  # not shared with gs.jit of it, which compiles for each shape
 
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+    def _call_slowly(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         graph = self._function
         args = tuple(graph.bind(args, kwargs))
-        if current_scope() is not None or contains_tensor(args):
+        if contains_tensor(args):
             return self._inline(args, {})
-        values = [_converted(x, *wanted) for x, wanted in zip(args, graph.wanted, strict=True)]
-        try:
-            return self._only_variant().code(*values)
-        except Exception as error:
-            add_users_line(error)
-            raise
+        pairs = zip(args, graph.inputs.items(), strict=True)
+        values = [_converted(value, name, node.type) for value, (name, node) in pairs]
+        return self._only_variant().code(*values)
 
     def lower(self, /, *args: Any, **kwargs: Any) -> Any:
         """The compilation. It is the same for all arguments, so they may be left out."""
@@ -184,7 +179,7 @@ class _CompiledGraph(Compiled):
                 if not family.variants:
                     program = self._build(self._function.traces)
                     family.misses += 1
-                    family.variants = (Variant(program.traces.signature, program, load(program)),)
+                    family.use(Variant.of(program))
                     return family.variants[0]
         family.hits += 1
         return family.variants[0]

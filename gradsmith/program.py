@@ -93,11 +93,9 @@ def trace_call(
             subject = subject_of(function, signature, values)
 
             def value_of(node: Node) -> Any:
-                reader: Any = recording.reader()
-                tensors = [*inputs.values(), *[item.tensor for item in recording.inputs]]
-                known = input_values(signature, values, (reader and reader(subject)) or ())
-                pairs = zip(tensors, known, strict=False)
-                return next((value for x, value in pairs if x._storage.initial is node), None)
+                pairs = zip(inputs.values(), input_values(signature, values, ()), strict=True)
+                known = {x._storage.initial: value for x, value in pairs}
+                return {**known, **{x.variable: x.value for x in recording.inputs}}.get(node)
 
             compilation.value_of = value_of
             with Recording(subject) as recording:

@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 
 import gradsmith.symbolic.spellings  # noqa: F401  (registers NumPy's calls)
-from gradsmith.frames import PandasTensor, labelled
 from gradsmith.symbolic.control import is_numeric
 from gradsmith.symbolic.errors import TraceError
 from gradsmith.symbolic.graph import substitute
@@ -70,8 +69,8 @@ def is_float(leaf: Any) -> bool:
 def like(model: Tensor, node: Node) -> Tensor:
     """A new tensor for `node` that promotes and is laid out as `model` is."""
     result = Tensor(node, model._form, row_major=model._row_major)
-    is_labelled = isinstance(model, PandasTensor) and node.type == model._type
-    return labelled(result, model._labels) if is_labelled else result
+    is_dressed = model._dressing and node.type == model._type
+    return model._dressing.put_on(result) if is_dressed else result
 
 
 def result_tensor(node: Node, form: Form | None = None) -> Tensor:

@@ -60,6 +60,7 @@ class Slot:
     type: TensorType
     form: Form
     row_major: bool = True
+    dressing: Any = None  # see `Tensor._dressing`
 
     @classmethod
     def holding(cls, *leaves: Any) -> Slot:
@@ -73,7 +74,13 @@ class Slot:
             )
         forms = {value._form for value in values}
         dtype = promoted(*map(promotion_dtype, values))
-        return cls(TensorType(shape, dtype), max(forms), all(map(_is_dense, values)))
+        dressing, *others = {value._dressing for value in values}
+        if others:
+            raise TraceError(
+                "a value has pandas labels on one path through a branch or loop, and other labels "
+                "or none on another; call .to_numpy() first"
+            )
+        return cls(TensorType(shape, dtype), max(forms), all(map(_is_dense, values)), dressing)
 
     def fit(self, leaf: Any) -> Node:
         if leaf is ABSENT:
@@ -81,7 +88,8 @@ class Slot:
         return conform(cast_to(leaf, self.type.dtype), self.type.shape)._node
 
     def tensor(self, node: Node) -> Tensor:
-        return Tensor(node, self.form, row_major=self.row_major)
+        result = Tensor(node, self.form, row_major=self.row_major)
+        return self.dressing.put_on(result) if self.dressing else result
 
 
 def _is_dense(value: Tensor) -> bool:

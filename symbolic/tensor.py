@@ -61,6 +61,8 @@ class Tensor:
     """A symbolic array. NumPy's functions and operators work on it and build a graph."""
 
     __slots__ = ("__weakref__", "_form", "_seen", "_storage", "_type", "_views")
+    # A subclass's own behaviour, which `_dressing.put_on(tensor)` gives to a value that replaces it.
+    _dressing: Any = None
     __array_priority__ = 1000
     __pandas_priority__ = 5000
     # Identity, so that tensors can sit in sets such as `no_grad_set` although `==` is elementwise.
