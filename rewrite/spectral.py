@@ -12,6 +12,8 @@ import itertools
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import numpy as np
+
 from gradsmith.rewrite.stages import in_bodies, with_vjp_rules
 from gradsmith.rewrite.sweep import Cotangent, apply_vjp_rules, sweep
 from gradsmith.symbolic.graph import all_nodes, substitute, transform
@@ -52,10 +54,14 @@ def _bare(factor: _Factor) -> _Factor:
         elif node.op is layout.reshape and _long(below) == _long(node.type.shape):
             kept = (name for name, n in zip(names, node.type.shape, strict=True) if n != 1)
             names = tuple(None if n == 1 else next(kept) for n in below)
-        elif node.op not in (identity, ew.conjugate):
+        elif node.op not in (identity, ew.conjugate) and not _widens(node):
             return factor
         flips = node.op is ew.conjugate and node.type.dtype.kind == "c"
         factor = _Factor(node.operands[0], names, factor.conjugated ^ flips, factor.divides)
+
+
+def _widens(node: Node) -> bool:
+    return node.op is layout.cast and np.can_cast(node.operands[0].type.dtype, node.type.dtype)
 
 
 def _long(shape: Sequence[object]) -> list[object]:
@@ -71,6 +77,7 @@ class _Product:
 
     def __init__(self, root: Node) -> None:
         self.fresh = itertools.count(root.type.ndim)
+        self.dtype = root.type.dtype
         self.out = tuple(range(root.type.ndim))
         self.factors = self._opened(_Factor(root, self.out), _LONGEST_PRODUCT)
         for position, factor in enumerate(tuple(self.factors)):
@@ -121,7 +128,7 @@ def _as_function(factor: _Factor, w: _Factor, stand_in: Node) -> Node:
     def lifted(part: _Factor, depth: int = 0) -> Node:
         part = _bare(part)
         node, names = part.node, part.names
-        if part.conjugated or depth > _DEEPEST_FUNCTION:
+        if (part.conjugated and node.type.dtype.kind == "c") or depth > _DEEPEST_FUNCTION:
             raise _NoMatchError
         if _is_eigen(node, 0) and node.operands[0] is w.node.operands[0] and names == w.names:
             return stand_in
@@ -133,7 +140,10 @@ def _as_function(factor: _Factor, w: _Factor, stand_in: Node) -> Node:
             return layout.broadcast_to(shared, stand_in.type.shape)._node
         if not (isinstance(node.op, ew.Elementwise) or node.op is layout.cast):
             raise _NoMatchError
-        operands = [lifted(_Factor(x, names), depth + 1) for x in node.operands]
+        operands = [
+            layout.cast_to(Tensor(lifted(_Factor(x, names), depth + 1)), x.type.dtype)._node
+            for x in node.operands
+        ]
         return node.op.node(*operands, **dict(node.attrs))
 
     return lifted(_Factor(factor.node, factor.names, factor.conjugated))
@@ -161,6 +171,8 @@ def _with_matrix_function(product: _Product, index: int | None) -> Node:
         if factor not in vectors:
             part = Tensor(_as_function(factor, w, stand_in))
             values = values / part if factor.divides else values * part
+    if values.dtype != kind.dtype:
+        raise _NoMatchError
     slopes = _slope(values.real._node, stand_in)
     if kind.dtype.kind == "c":
         slopes = slopes + 1j * _slope(values.imag._node, stand_in)
@@ -177,7 +189,7 @@ def _with_matrix_function(product: _Product, index: int | None) -> Node:
                 if name is not None
             ],
         )
-        x = ew.conjugate(x) if factor.conjugated else x
+        x = layout.cast_to(ew.conjugate(x) if factor.conjugated else x, product.dtype)
         arguments += [1 / x if factor.divides else x, [n for n in factor.names if n is not None]]
     named = {name for names in arguments[1::2] for name in names}  # type: ignore[attr-defined]
     if not named >= set(product.out) or max(named, default=0) >= 52:

@@ -128,7 +128,7 @@ def _with_fixed_phases(ascent: Tensor, vectors: Tensor, turn: Tensor, row: int) 
     size = vectors[..., row, :].real
     is_fixed = abs(size) > np.finfo(size.dtype).eps ** 0.5
     pull = -1j * turn / ew.where(is_fixed, size, np.inf)
-    return ascent + _column(identity_like(vectors)[row]) * _row(pull)
+    return ascent + _column(identity_like(flipped(vectors))[row]) * _row(pull)
 
 
 def _eigen_examples(function: Any) -> list[Example]:

@@ -16,10 +16,7 @@ from gradsmith.rewrite.verify.proof import prove
 from gradsmith.rewrite.verify.trials import Trial
 from gradsmith.rewrite.verify.values import decomposition_trials, identity_trials
 
-_UNEXERCISED = (
-    "no trial exercised the rule: it did not apply to, or had no finite value on, any of the "
-    "arrays tried; give it `examples`"
-)
+_UNEXERCISED = "it did not apply to, or had no finite value on, any of the arrays tried"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -56,16 +53,18 @@ def verify(rule: Rule) -> Verdict:
             f"verify takes a rule, made by @gs.rule or @gs.vjp_rule or listed by gs.rules(), not "
             f"{type(rule).__name__}; check a function's gradient with gs.check_grads"
         )
-    count = 0
+    count, refusal = 0, None
     with Session(optimize="none"), np.errstate(all="ignore"), warnings.catch_warnings():
         warnings.simplefilter("ignore")
         try:
             for trial in _trials(rule):
-                count += trial.compared
+                count, refusal = count + trial.compared, refusal or trial.refusal
                 if trial.failure:
                     return Verdict(False, False, trial.failure, count)
         except Exception as error:  # a rule that raises is a wrong rule
             return Verdict(False, False, f"{type(error).__name__}: {error}", count)
         if not count:
-            return Verdict(False, False, _UNEXERCISED, 0)
+            return Verdict(
+                False, False, f"no trial exercised the rule: {refusal or _UNEXERCISED}", 0
+            )
         return Verdict(True, prove(rule), None, count)

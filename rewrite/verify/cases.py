@@ -106,6 +106,8 @@ def _operand_count(rule: VjpRule | Decomposition) -> int:
 def _guessed_op_cases(rule: VjpRule | Decomposition) -> Iterator[Case]:
     op = rule._op
     for holes in _guessed_holes(_operand_count(rule), elementwise=isinstance(op, Elementwise)):
+        if holes[0].type.dtype.kind == "c" and not op.built_in:
+            continue  # most functions accept complex numbers that their rule was never meant for
         # An operand such as the exponent of `ldexp` must be an integer.
         for integer in (None, *range(len(holes))):
             kinds = [
@@ -114,7 +116,7 @@ def _guessed_op_cases(rule: VjpRule | Decomposition) -> Iterator[Case]:
             operands = [hole(i, kind) for i, kind in enumerate(kinds)]
             try:
                 results = Example(op).trace(operands)
-            except REFUSALS:
+            except Exception:  # a user's `infer` may refuse in any way
                 continue
             for node in _applications(rule, results if isinstance(results, tuple) else [results]):
                 yield _on_own_holes(on_holes(node), on_holes(node).operands)

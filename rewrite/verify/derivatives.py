@@ -101,6 +101,7 @@ def _against_differences(
         slope = total((found[position] * direction).real)
         noise = 100 * rounding**0.75 * (size + abs(expected))
         is_sound = error + noise <= max(1e-4, 200 * rounding**0.5) * (size + abs(expected))
+        is_sound &= size < rounding**-2  # well clear of overflow
         wrong = is_sound & np.isfinite(size) & ~(abs(slope - expected) <= 4 * error + 4 * noise)
         if np.any(wrong):
             at = tuple(np.argwhere(wrong)[0].tolist())
@@ -117,26 +118,33 @@ def _samples(case: Case, samplers: Sequence[trials.Sampler], rng: Any) -> Iterat
     for sampler in samplers:
         try:
             values = case.sample(rng, sampler)
-            evaluate([case.left], values, by_reference=True)
-        except REFUSALS:
+            results = evaluate(_results(case.left), values, by_reference=True)
+        except Exception:  # a user's function may refuse in any way
             continue
-        yield values
+        # A user's `infer` may be right only for the shapes that the op is meant for.
+        shapes = [getattr(result.type, "shape", None) for result in _results(case.left)]
+        if case.left.op.built_in or shapes == list(map(np.shape, results)):
+            yield values
 
 
 def _array_trials(case: Case, pullback: Pullback) -> Iterator[Trial]:
     rng = np.random.default_rng(0)
+    # A user's op has no formula to try at extremes, so differences go further out.
+    samplers = trials.ORDINARY + ([] if case.left.op.built_in else trials.WIDE)
     floats = [i for i, result in enumerate(_results(case.left)) if is_float(result.type)]
     for only in (None, *floats) if floats[1:] else (None,) if floats else ():
-        samples = list(_samples(case, trials.ORDINARY[: 3 if only is None else 1], rng))
+        samples = list(_samples(case, samplers if only is None else samplers[:1], rng))
         if not samples:
             continue
         seeds = _seeds(case.left, only)
         try:
             cotangents = [x and trials.opened([x])[0] for x in pullback(case.left, seeds)]
-        except REFUSALS:
-            if any(x.type.dtype.kind == "c" for x in case.inputs):
-                continue  # to refuse complex numbers is not to be wrong
-            raise
+        except REFUSALS as error:
+            # To refuse complex numbers, or shapes that were only guessed, is not to be wrong.
+            if case.left.op.built_in and all(x.type.dtype.kind != "c" for x in case.inputs):
+                raise
+            yield Trial(False, refusal=f"{type(error).__name__}: {error}")
+            continue
         for values in samples:
             yield from _against_differences(case.left, cotangents, seeds, values, rng)
 
@@ -152,10 +160,13 @@ def _singular_operands(node: Node) -> list[Any]:
     if kinds[1:] and not precise.is_elementary(node):  # these are slow in mpmath
         rows = [row for row in rows[::3] if all(x == 0 or 1e-21 < abs(x) < 1e3 for x in row)]
     columns = np.array(rows).T
-    return [
-        (column if dtype.kind == "f" else np.clip(column, -1, 4)).astype(dtype)
+    typed = [
+        (column if dtype.kind == "f" else np.clip(column, 0, 4)).astype(dtype)
         for column, dtype in zip(columns, kinds, strict=True)
     ]
+    assert isinstance(node.op, Elementwise)
+    wanted = [bool(node.op.checked_at(*row)) for row in zip(*typed, strict=True)]
+    return [column[wanted] for column in typed]
 
 
 class _Slope:

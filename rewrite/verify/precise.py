@@ -19,10 +19,7 @@ from gradsmith.symbolic.ops.elementwise import Elementwise
 
 _FAILURES = (ArithmeticError, ValueError, TypeError, RecursionError, mpmath.libmp.NoConvergence)
 # Ops whose kernels only add, multiply, compare and move numbers, so they work on objects.
-_GENERIC = (
-    "sum prod max min broadcast reshape transpose index concatenate diagonal contract identity "
-    "require_shape stop_gradient"
-).split()
+_GENERIC = ["sum", "prod", "max", "min", "broadcast", "reshape", "transpose", "index", "concatenate", "diagonal", "contract", "identity", "require_shape", "stop_gradient"]
 
 
 def symbol_for(node: Node, name: str) -> Any:

@@ -22,6 +22,7 @@ REFUSALS = (GradsmithError, ValueError, TypeError, IndexError, ArithmeticError)
 class Trial(NamedTuple):
     compared: bool  # false where nothing was finite, or the reference could not be trusted
     failure: str | None = None
+    refusal: str | None = None  # why the rule did not take this case
 
 
 def is_float(kind: Any) -> bool:
@@ -61,6 +62,7 @@ def _sprinkled(points: Callable[[Any], Sequence[float]], share: float) -> Sample
 
 # Between them these meet the domain of every function.
 ORDINARY = [_between(-2, 2), _between(0.1, 0.9), _between(1.2, 3)]
+WIDE = [_between(-12, 12), _between(-150, 150)]
 TIES = _sprinkled(lambda _: [0.0, 0.0, 1.0, -1.0], 1)
 NOT_FINITE = [_sprinkled(lambda _: [0.0, -0.0, np.inf, -np.inf, np.nan], p) for p in (0.15, 0.6)]
 EXTREME = [

@@ -78,7 +78,7 @@ def _acceptable(
         good = good | (is_true & (np.isfinite(found) | ~finite))
         good |= finite & (abs(found - truth) <= abs(expected - truth))
         good |= np.isnan(truth) & (_has_only_formula(left) | (~finite & at_limit))
-        good |= np.isinf(truth) & np.isinf(expected) & np.isfinite(found) & beyond_digits
+        good |= ~finite & np.isfinite(found) & beyond_digits
     return good
 
 

@@ -1,0 +1,173 @@
+"""Every registered rule is verified, wrong rules are rejected, and no op lacks a derivative."""
+
+import numpy as np
+import pytest
+import scipy.special
+
+import gradsmith as gs
+from gradsmith.rewrite.rule import Decomposition, Example, Identity, VjpRule
+from gradsmith.symbolic.node import BUILT_IN_OPS
+from gradsmith.symbolic.ops import activations, ufuncs
+from gradsmith.symbolic.ops import elementwise as ew
+from gradsmith.symbolic.ops.solving import Lowered
+
+RULES = {rule.name: rule for rule in gs.rules()}
+
+
+@pytest.mark.parametrize("name", RULES)
+def test_built_in_rule(name):
+    verdict = gs.verify(RULES[name])
+    assert verdict.ok, verdict.counterexample
+
+
+@pytest.mark.parametrize("name", ["multiply_vjp", "sin_vjp", "tanh_vjp", "silu_is_gated"])
+def test_scalar_identities_are_proved(name):
+    assert gs.verify(RULES[name]).proved
+
+
+def assert_rejected(rule):
+    verdict = gs.verify(rule)
+    assert (verdict.ok, verdict.proved) == (False, False)
+    return verdict.counterexample
+
+
+def test_a_users_elementwise_op():
+    dawson = gs.define_op("dawson", scipy.special.dawsn)
+    right = gs.vjp_rule(dawson)(lambda g, out, x: g * (1 - 2 * x * out))
+    flipped = gs.vjp_rule(dawson)(lambda g, out, x: g * (1 + 2 * x * out))
+    assert gs.verify(right).ok
+    assert "finite differences" in assert_rejected(flipped)
+    assert gs.verify(gs.rule(lambda x: (dawson(-x), -dawson(x)))).ok
+    assert_rejected(gs.rule(lambda x: (dawson(-x), dawson(x))))
+
+
+@pytest.mark.parametrize(
+    ("backward", "ok"),
+    [
+        (lambda g, out, a, b: (g @ b.T, a.T @ g), True),
+        (lambda g, out, a, b: (g @ b.T, a @ g), False),
+        (lambda g, out, a, b: (g @ b.T, None), False),
+        (lambda g, out, a, b: (out @ b.T, a.T @ out), False),
+    ],
+)
+def test_a_users_op_on_matrices(backward, ok):
+    def infer(a, b):
+        (rows, _), (_, columns) = a.shape, b.shape
+        return (rows, columns), a.dtype
+
+    product = gs.define_op("product", np.matmul, infer=infer)
+    assert gs.verify(gs.vjp_rule(product)(backward)).ok is ok
+
+
+@pytest.mark.parametrize(
+    ("sides", "proved"),
+    [
+        (lambda x: (x + x, 2 * x), True),
+        (lambda x: (np.sin(x) ** 2 + np.cos(x) ** 2, 1), True),
+        (lambda x, y: (np.exp(x) * np.exp(y), np.exp(x + y)), True),
+        (lambda a, b: ((a @ b).T, b.T @ a.T), False),
+        (lambda a, b: (np.trace(a @ b), np.sum(a * b.T)), False),
+    ],
+)
+def test_true_identities_pass(sides, proved):
+    verdict = gs.verify(gs.rule(sides))
+    assert (verdict.ok, verdict.proved, verdict.counterexample) == (True, proved, None)
+
+
+@pytest.mark.parametrize(
+    "sides",
+    [
+        lambda x: (np.sqrt(x * x), x),
+        lambda x: (np.sin(-x), np.sin(x)),
+        lambda x: (x / x, 1),
+        lambda x: (np.exp(np.log(x)), x),
+        lambda x: (np.log1p(x), np.log(1 + x)),
+        lambda x, y: (np.exp(x + y), np.exp(x) * np.exp(y)),
+        lambda a, b: ((a @ b).T, a.T @ b.T),
+        lambda a, b: (np.trace(a @ b), np.sum(a * b)),
+        lambda x: (np.sum(x), np.max(x)),
+    ],
+)
+def test_false_identities_are_rejected(sides):
+    assert "x0 = " in assert_rejected(gs.rule(sides))
+
+
+@pytest.mark.parametrize(
+    ("op", "backward"),
+    [
+        (ufuncs.tanh, lambda g, out, x: g * (1 - out**2)),
+        (activations.sigmoid, lambda g, out, x: g * out * (1 - out)),
+        (ufuncs.expm1, lambda g, out, x: g * (out + 1)),
+        (ew.divide, lambda g, out, x, y: (g / y, -g * x / (y * y))),
+        (ufuncs.power, lambda g, out, x, y: (g * y * out / x, g * out * np.log(x))),
+    ],
+)
+def test_textbook_formulas_fail_at_extremes(op, backward):
+    assert "mpmath" in assert_rejected(VjpRule(backward, op, False, ()))
+
+
+def test_an_exact_rule_must_keep_what_is_not_finite():
+    sides = lambda x: (x - x, 0)
+    for reorders in (False, True):
+        rule = Identity(sides, "algebra", reorders, ())
+        rule._built_in = True
+        assert gs.verify(rule).ok is reorders
+
+
+@pytest.mark.parametrize(
+    ("op", "parts"),
+    [
+        (activations.relu, lambda x: np.maximum(x, 0)),
+        (activations.softplus, lambda x: np.maximum(x, 0) * (x != 0) + np.log1p(np.exp(-abs(x)))),
+    ],
+)
+def test_a_decomposition_may_not_claim_derivatives_that_it_changes(op, parts):
+    examples = [Example(op, "i", dtype=float)]
+    assert gs.verify(Decomposition(parts, op, False, examples)).ok
+    assert "gradient" in assert_rejected(Decomposition(parts, op, True, examples))
+
+
+def test_a_rule_that_never_applies_is_not_ok():
+    rule = Identity(lambda found, x: None, "algebra", False, [Example(np.sin, "i")])
+    assert "no trial" in assert_rejected(rule)
+
+
+def test_verify_takes_only_rules():
+    with pytest.raises(TypeError, match="check_grads"):
+        gs.verify(np.sin)
+
+
+# Ops that rightly have no derivative, beside the elementwise ones that give no floats.
+WITHOUT_GRADIENT = {
+    "leaves": "variable parameter constant known_zeros size_value arange",
+    "the engine's own": "get pack vjp stop_gradient check",
+    "booleans": "any all",
+    "positions": "argmax argmin argsort argpartition partition_order searchsorted flatnonzero",
+    "constant between jumps": "spacing",
+    "of integers alone": "permutation entry_rows",
+    "an arbitrary choice": "basis",
+}
+
+
+def gives_floats(op):
+    for count in (1, 2, 3, 4):
+        for kinds in ([np.dtype(float)] * count, [np.dtype(float)] * (count - 1) + [np.dtype(int)]):
+            try:
+                if op.resolve(*kinds)[-1].kind in "fc":
+                    return True
+            except (TypeError, ValueError):
+                continue
+    return False
+
+
+def test_no_float_op_lacks_a_derivative():
+    exempt = " ".join(WITHOUT_GRADIENT.values()).split()
+    lacking = [
+        name
+        for name, op in BUILT_IN_OPS.items()
+        if not (op.differentiable and op.vjp_rule)
+        and not (op.differentiable and any(rule._keeps_derivatives for rule in op.decompositions))
+        and not isinstance(op, Lowered)
+        and (not isinstance(op, ew.Elementwise) or gives_floats(op))
+    ]
+    assert sorted(set(lacking) - set(exempt)) == []
