@@ -10,7 +10,7 @@ from typing import Any
 from gradsmith.backends.module import Module
 from gradsmith.backends.native import native
 from gradsmith.backends.numba.nests import Tiling
-from gradsmith.backends.numba.runtime.heap import new_heap
+from gradsmith.backends.numba.runtime.heap import HANDLE, new_heap
 from gradsmith.backends.numba.source import Scope, Source
 from gradsmith.backends.numba.step_writer import StepWriter
 from gradsmith.backends.numba.steps import Group, Plan, Step, nodes_of
@@ -230,6 +230,6 @@ class _Graph:
     @functools.cached_property
     def _heap(self) -> Node:
         function = self.fuser.module.helper(new_heap)
-        kinds = (INT.with_shape([1]),)
+        kinds = (INT.with_shape([HANDLE]),)
         call = native.node(function=function, types=kinds, overwrites=(), buffers=(), sizes=())
         return get.node(call, item=0)

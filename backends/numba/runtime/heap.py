@@ -10,11 +10,13 @@ import numpy as np
 
 from gradsmith.backends.numba.runtime.intrinsics import copy, malloc, pointer
 
+HANDLE = 16  # elements; the NumPy emitter may take a shorter array apart, and let it go
+
 
 def new_heap() -> Any:
     """An array that holds the address of a heap's state. The heap is freed when the array is."""
     state = (ctypes.c_int64 * 4)()  # the newest block, its free part's two ends, the total size
-    heap = np.array([ctypes.addressof(state)])
+    heap = np.full(HANDLE, ctypes.addressof(state))
     weakref.finalize(heap, free_blocks, state).atexit = False
     return (heap,)
 
