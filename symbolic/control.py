@@ -139,8 +139,11 @@ def run_apart(function: Callable[[], Any], errstate: tuple[tuple[str, str], ...]
 def require(holds: Any, error: type[BaseException], message: str, *values: Any) -> None:
     """Raise `error(message.format(*values))` at run time unless `holds`."""
     scope = current_scope()
-    if scope is None:
-        raise TraceError("a run-time check needs a function that is being traced")
+    if scope is None or not scope.root.isolated:
+        raise TraceError(
+            "a function with run-time checks (assert, raise) cannot be applied to symbolic "
+            "tensors; compile it with gs.jit instead"
+        )
     effects = Tensor(scope.effects.read())
     after = ops.check(effects, as_predicate(holds), *values, failure=ops.Failure(error, message))
     scope.effects.write(after._node)

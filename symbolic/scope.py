@@ -47,6 +47,7 @@ class Scope:
 
     def __init__(self, *, isolated: bool = False) -> None:
         self.parent = None if isolated else current_scope()
+        self.isolated = isolated
         self.root: Scope = self.parent.root if self.parent else self
         self.captured: dict[Node, None] = {}
         self.writes: dict[Storage, Node] = {}

@@ -17,7 +17,7 @@ __all__ = ["Recording", "call_traced", "code_key"]
 def call_traced(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
     """Call a user's function so that its branches, loops and outside reads are traced too."""
     from gradsmith.capture.hooks import callee
-    from gradsmith.capture.values import exported
+    from gradsmith.capture.values import IN_TRACED_CALL, exported
 
     recording = current_recording()
     if recording is not None:
@@ -26,7 +26,11 @@ def call_traced(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -
         if any(new is not old for new, old in zip(given, leaves, strict=True)):
             args, kwargs = structure.build(given)
         function = recording.stand_in(function)
-    return exported(callee(function)(*args, **kwargs))
+    token = IN_TRACED_CALL.set(True)
+    try:
+        return exported(callee(function)(*args, **kwargs))
+    finally:
+        IN_TRACED_CALL.reset(token)
 
 
 def code_key(value: Any) -> Any:

@@ -20,7 +20,7 @@ from gradsmith.capture.state import (
     joined,
     split,
 )
-from gradsmith.capture.values import as_number, exported, exposed
+from gradsmith.capture.values import as_number, exported, exposed, is_tracing
 from gradsmith.symbolic.control import as_predicate, join, require, run_apart
 from gradsmith.symbolic.errors import ShapeError, TraceError
 from gradsmith.symbolic.paths import ABSENT, Sharing, Slot, differ, matching_leaves
@@ -181,7 +181,7 @@ def naming(what: str) -> Any:
 
 def run_with(manager: Any, body: Callable[[Any], None], variables: Variables) -> None:
     state = Snapshot([body], variables) if isinstance(manager, np.errstate) else None
-    if state is not None and current_scope() is not None:
+    if state is not None and is_tracing():
         under_errstate(manager, lambda: (body(None), state.held())[1])
         return
     is_suppress = isinstance(manager, contextlib.suppress)

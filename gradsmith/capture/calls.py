@@ -23,8 +23,7 @@ from gradsmith.capture.libraries import (
     refuse_impure,
 )
 from gradsmith.capture.recording import Origin, current_recording, refuse_change
-from gradsmith.capture.values import exported, exposed, is_traced, plain, settled
-from gradsmith.symbolic.scope import current_scope
+from gradsmith.capture.values import exported, exposed, is_traced, is_tracing, plain, settled
 from gradsmith.symbolic.tensor import Tensor
 
 Function = Callable[..., Any]
@@ -71,7 +70,7 @@ _ONLY_HOLDING = (
 
 def callee(function: Any) -> Any:
     """What to call in place of `function` while tracing."""
-    if current_scope() is None:
+    if not is_tracing():
         return function
     if is_users_function(function):
         return function if is_converted(function) else _converted(function)

@@ -28,18 +28,11 @@ def is_converted(function: types.FunctionType) -> bool:
     return function.__code__.co_consts[-1:] == (_MARK,)
 
 
-def _marked(code: types.CodeType) -> types.CodeType:
-    consts = [_marked(c) if isinstance(c, types.CodeType) else c for c in code.co_consts]
+def _marked(code: types.CodeType, owner: str = "") -> types.CodeType:
     # A traceback should name the user's function, not the block of it that was running.
-    consts = [
-        c.replace(co_name=code.co_name) if isinstance(c, types.CodeType) and _is_block(c) else c
-        for c in consts
-    ]
-    return code.replace(co_consts=(*consts, _MARK))
-
-
-def _is_block(code: types.CodeType) -> bool:
-    return code.co_name.startswith(HOOKS)
+    name = owner if code.co_name.startswith(HOOKS) else code.co_name
+    consts = [_marked(c, name) if isinstance(c, types.CodeType) else c for c in code.co_consts]
+    return code.replace(co_name=name, co_consts=(*consts, _MARK))
 
 
 def _convert(function: types.FunctionType) -> _Conversion | None:

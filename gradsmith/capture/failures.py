@@ -17,17 +17,22 @@ from gradsmith.symbolic.control import require
 from gradsmith.symbolic.errors import LimitError, TraceError
 from gradsmith.symbolic.leaves import new_serial
 from gradsmith.symbolic.node import Node
-from gradsmith.symbolic.scope import current_scope
+from gradsmith.symbolic.scope import Scope, current_scope
 from gradsmith.symbolic.tensor import Tensor
 from gradsmith.symbolic.trees import flatten_tree
 
 _RAISED = "_raised_by_traced_code"
 _IN_MESSAGE = contextvars.ContextVar("in message", default=False)
-_SHOWN: weakref.WeakValueDictionary[str, Node] = weakref.WeakValueDictionary()
+_SHOWN: weakref.WeakKeyDictionary[Scope, dict[str, Node]] = weakref.WeakKeyDictionary()
 _PLACEHOLDER = re.compile(r"<traced [^<>#]*#(\d+)(:[^<>{}]*)?>")
 # What NumPy raises while the compiled code runs, when no handler is there any more.
 _RUN_TIME_ERRORS = (np.linalg.LinAlgError, IndexError, FloatingPointError, ZeroDivisionError,
                     OverflowError, RuntimeWarning)  # fmt: skip
+
+
+def _shown_so_far() -> dict[str, Node]:
+    scope = current_scope()
+    return _SHOWN.setdefault(scope.root, {}) if scope else {}
 
 
 class _Shown:
@@ -38,10 +43,7 @@ class _Shown:
 
     def __format__(self, spec: str) -> str:
         number = str(new_serial())
-        _SHOWN[number] = node = self._value._node
-        scope = current_scope()
-        if scope is not None:
-            scope.capture(node)  # keeps it alive until the check is made
+        _shown_so_far()[number] = node = self._value._node
         return f"<traced {node.type} #{number}{':' if spec else ''}{spec}>"
 
     def __repr__(self) -> str:
@@ -96,7 +98,7 @@ def require_or_raise(holds: Any, error: BaseException) -> None:
     values: list[Tensor] = []
 
     def field(match: re.Match[str]) -> str:
-        node = _SHOWN.get(match[1])
+        node = _shown_so_far().get(match[1])
         if node is None:
             return match[0]
         values.append(Tensor(node))

@@ -9,7 +9,7 @@ import numpy as np
 
 from gradsmith.capture.libraries import is_sparse
 from gradsmith.capture.values import is_traced, real_value, settled
-from gradsmith.frames import PandasTensor
+from gradsmith.frames import PandasTensor, bare
 from gradsmith.symbolic import registry
 from gradsmith.symbolic.errors import TraceError
 from gradsmith.symbolic.scope import known_value
@@ -22,7 +22,7 @@ NUMERICAL_PACKAGES = frozenset({"numpy", "scipy", "pandas", "sklearn"})
 # These become ops even on plain arguments, so that they can fuse and cost no stored constant.
 _MADE_AS_OPS = frozenset(
     f"numpy.{name}"
-    for name in ["zeros", "ones", "empty", "full", "eye", "identity", "tri", "arange"]
+    for name in ["zeros", "ones", "empty", "full", "eye", "identity", "tri", "arange", "fromiter"]
 )
 
 
@@ -41,7 +41,7 @@ def call_numerical(function: Any, args: Any, kwargs: Any) -> Any:
                 **kwargs,
             )
         )
-    args = [x.to_numpy() if isinstance(x, PandasTensor) else x for x in args]
+    args, kwargs = bare((args, kwargs))
     if name is not None:
         return settled(registry.call_function(function, args, kwargs))
     if type(owner) is np.ndarray and function.__name__ not in ("fill", "put", "sort", "itemset"):

@@ -13,12 +13,12 @@ import numpy as np
 from gradsmith.capture import integers
 from gradsmith.capture.branches import Block, naming, refuse_irreversible, run_if, short_circuit
 from gradsmith.capture.calls import iterated
+from gradsmith.capture.endless import refuse_endless
 from gradsmith.capture.sequences import as_counted
 from gradsmith.capture.state import UNBOUND, Place, Snapshot, Variables, joined, split
-from gradsmith.capture.values import exported
+from gradsmith.capture.values import exported, is_tracing
 from gradsmith.symbolic.control import Loop, require
 from gradsmith.symbolic.errors import LimitError, ShapeError, TraceError
-from gradsmith.symbolic.leaves import fill_value
 from gradsmith.symbolic.paths import ABSENT, Slot, differ, matching_leaves
 from gradsmith.symbolic.scope import current_scope, known_value
 from gradsmith.symbolic.tensor import Tensor
@@ -85,8 +85,8 @@ class _Rolling:
             if integers.may_overflow(loop):
                 with integers.exactly():
                     loop = self._trace()
-        if trips is None and start is True and fill_value(loop.go):
-            raise LimitError("this loop never ends: nothing in it changes its condition")
+        if trips is None and start is True and can_unroll:
+            refuse_endless(loop, self._initial_leaves())
         leaves = loop.run(trips=trips, start=start)
         if trips is not None and type(trips) is int and trips > 0:
             # What every trip sets to one known value has that value in the end.
@@ -98,15 +98,16 @@ class _Rolling:
 
     def _trace(self) -> Loop:
         while True:
-            leaves = []
-            for place, (found, _) in self._layouts.items():
-                initial = self._initial[place]
-                leaves += [
-                    initial.is_bound,
-                    *([ABSENT] * len(found) if initial.value is UNBOUND else found),
-                ]
             with contextlib.suppress(_NewStateError):
-                return Loop(self._step, leaves)
+                return Loop(self._step, self._initial_leaves())
+
+    def _initial_leaves(self) -> list[Any]:
+        """For each place, whether it is bound and then the leaves of its value."""
+        leaves = []
+        for place, (found, _) in self._layouts.items():
+            is_bound, value = self._initial[place]
+            leaves += [is_bound, *([ABSENT] * len(found) if value is UNBOUND else found)]
+        return leaves
 
     def _contents(self, leaves: list[Any]) -> dict[Place, Any]:
         remaining = iter(leaves)
@@ -210,7 +211,7 @@ def _roll(
 
 
 def run_for(items: Any, body: Callable[[Any], None], goes_on: Block, variables: Variables) -> None:
-    sequence = as_counted(items) if current_scope() else None
+    sequence = as_counted(items) if is_tracing() else None
     if sequence is None:
         _unroll(iterated(items), body, goes_on, variables)
         return
@@ -293,7 +294,7 @@ def run_while(test: Block, body: Block, goes_on: Block, variables: Variables) ->
                 go = bool(outcome) and trip(trips)
                 continue
             return
-        if trips == min(_SHORT, _MOST_COPIES // _COPIES.get()) and current_scope():
+        if trips == min(_SHORT, _MOST_COPIES // _COPIES.get()) and is_tracing():
             cause = _attempt(trip, blocks, variables)
             if cause is None:
                 return

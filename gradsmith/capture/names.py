@@ -80,7 +80,9 @@ class Liveness:
     For a loop these include the ones that its next trip needs.
     """
 
-    def __init__(self, body: Sequence[ast.stmt], at_end: set[str]) -> None:
+    def __init__(self, body: Sequence[ast.stmt], at_end: set[str], flag_of: dict[ast.AST, str]) -> None:
+        """`flag_of` names the variable that a loop looks at after each trip, if there is one."""
+        self._flag_of = flag_of
         self.after: dict[ast.AST, set[str]] = {}
         self._block(body, at_end, set())
 
@@ -97,7 +99,7 @@ class Liveness:
         if isinstance(node, ast.For | ast.While):
             is_for = isinstance(node, ast.For)
             head = node.target if isinstance(node, ast.For) else node.test
-            live = live | read_in(head)
+            live = live | read_in(head) | {self._flag_of.get(node, "")}
             live = live | (
                 self._block(node.body, live, always) - (bound_in([head]) if is_for else set())
             )

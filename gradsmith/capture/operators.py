@@ -13,7 +13,13 @@ from gradsmith.capture import failures, integers
 from gradsmith.capture.branches import negation, short_circuit, truth
 from gradsmith.capture.calls import callee, iterated, special_method
 from gradsmith.capture.foreign import call_for_real
-from gradsmith.capture.libraries import class_member, is_sparse, is_users_class, is_users_function
+from gradsmith.capture.libraries import (
+    class_member,
+    is_sparse,
+    is_users_class,
+    is_users_function,
+    package_of,
+)
 from gradsmith.capture.recording import current_recording, is_container, refuse_change
 from gradsmith.capture.values import as_number, exposed, is_size, is_traced, plain, settled
 from gradsmith.frames import is_pandas
@@ -222,6 +228,8 @@ def item(owner: Any, key: Any, only_indexed: bool = False) -> Any:
             return settled(
                 registry.SPELLINGS[f"numpy.{name}"](key) if is_traced(key) else owner[key]
             )
+    if package_of(owner) == "gradsmith":
+        return settled(owner[key])
     if owner is np.s_ or not is_traced(key):
         return (
             settled(owner[key]) if owner is np.mgrid or owner is np.ogrid else exposed(owner)[key]

@@ -119,6 +119,8 @@ def _steps(code: CodeType, skipped: set[int]) -> Iterator[tuple[Any, ...]]:
         elif at and at.lineno not in skipped and not step.opname.startswith(_INCIDENTAL):
             if step.opname in ("LOAD_METHOD", "LOAD_ATTR"):
                 yield "attribute", value, at.end_lineno, at.end_col_offset
+            elif step.opname == "KW_NAMES":
+                yield "keywords", code.co_consts[step.arg or 0]
             elif "CALL" in step.opname:
                 yield "call", at.end_lineno, at.end_col_offset
             elif step.opcode in dis.hasjrel:

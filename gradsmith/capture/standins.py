@@ -238,6 +238,11 @@ def _sorted(items: Any, *, key: Any = None, reverse: bool = False) -> Any:
     return list(np.sort(as_tensor(items))[:: -1 if reverse else 1])
 
 
+@stands_for(np.fromfunction, only_traced=False)
+def _fromfunction(function: Any, shape: Any, *, dtype: Any = float, **kwargs: Any) -> Any:
+    return callee(function)(*settled(list(np.indices(shape, dtype))), **kwargs)
+
+
 def _special(name: str) -> Function:
     def call(*args: Any) -> Any:
         import scipy.special

@@ -36,6 +36,9 @@ class Lost:
     def __init__(self, name: str) -> None:
         self.name = name
 
+    def __bool__(self) -> bool:
+        return local(self)
+
 
 def local(value: Any) -> Any:
     """What reading a variable with these contents gives."""

@@ -68,7 +68,7 @@ class Converter(ExpressionConverter):
         if not contains(node.body, ast.Yield, ast.YieldFrom):
             jumps = JumpRemover()
             node.body = jumps.function(node.body)
-            live = Liveness(node.body, shared).after
+            live = Liveness(node.body, shared, jumps.flag_of).after
             self.function = _Function(live, jumps.flag_of, read_by_closures(node.body))
         own = bound_in(node.body) - shared
         # An annotation makes a name local, so that the functions made of blocks can share it.
@@ -110,7 +110,7 @@ class Converter(ExpressionConverter):
         """The variables that the blocks bind: which are needed later, and which may be."""
         assert self.function is not None
         bound = set().union(*map(bound_in, blocks))
-        needed = bound & {*self.function.live_after[node], self.function.flag_of.get(node)}
+        needed = bound & self.function.live_after[node]
         cells = expression(f"lambda: [{', '.join(sorted(bound))}]", node)
         groups = (needed, bound & self.function.read_by_closures)
         return hook(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextvars
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,14 @@ from gradsmith.symbolic.dims import is_expression
 from gradsmith.symbolic.scope import current_scope, known_value
 from gradsmith.symbolic.tensor import Form, Tensor, as_tensor
 from gradsmith.symbolic.trees import flatten_tree
+
+# Symbolic graphs are built with no scope open, so that alone does not tell.
+IN_TRACED_CALL = contextvars.ContextVar("in traced call", default=False)
+
+
+def is_tracing() -> bool:
+    """False where a function or generator that was made while tracing is used afterwards."""
+    return current_scope() is not None or IN_TRACED_CALL.get()
 
 
 def is_size(value: Any) -> bool:
@@ -55,7 +64,7 @@ def settled(value: Any) -> Any:
         is_known = value._form is not Form.ARRAY and value._storage.node.is_constant
         return real_value(value, known_value(value._node)) if is_known else value
     if type(value) is np.ndarray and value.dtype.kind in "biufc" and value.dtype.isnative:
-        return as_tensor(value) if current_scope() else value
+        return as_tensor(value) if is_tracing() else value
     if isinstance(value, tuple | list) and is_container(value) and value:
         items = [settled(item) for item in value]
         if any(new is not old for new, old in zip(items, value, strict=True)):

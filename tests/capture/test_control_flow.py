@@ -1,0 +1,492 @@
+"""Branches and loops written as ordinary Python."""
+
+import contextlib
+import dataclasses
+import itertools
+import math
+import traceback
+import warnings
+
+import numpy as np
+import pytest
+from agreeing import assert_agrees, ops_of
+from numpy.testing import assert_allclose
+
+import gradsmith as gs
+
+X = np.array([0.3, -1.2, 2.1, 0.7, -0.4, 1.6, 0.9, -2.2, 0.1, 1.1, -0.8, 0.5])
+CASES = []
+
+
+def case(f):
+    CASES.append(f)
+    return f
+
+
+def overwritten(x, y, t):
+    t[...] = x
+    return 3 * t
+
+
+def read_first(x, y, t):
+    u = t**2
+    t[...] = x
+    return 3 * t + u
+
+
+def overwritten_twice(x, y, t):
+    t[...] = x
+    t[...] = y
+    return 3 * t
+
+
+def written_if_less(x, y, t):
+    if x < y:
+        t[...] = x**2
+    return 3 * t
+
+
+def written_if_greater(x, y, t):
+    if x > y:
+        t[...] = x**2
+    return 3 * t
+
+
+def doubled_if_less(x, y, t):
+    if x < y:
+        t *= 2
+    return 3 * t
+
+
+def three_trips(x, y, t):
+    a, trips = np.ones(()), 0
+    while trips < y - 2.5:
+        a *= x
+        trips += 1
+    return a
+
+
+@pytest.mark.parametrize(
+    ("program", "expected"),
+    [
+        (overwritten, (6, 3, 0)),
+        (read_first, (31, 3, 10)),
+        (overwritten_twice, (15, 0, 3)),
+        (written_if_less, (12, 12, 0)),
+        (written_if_greater, (15, 0, 3)),
+        (doubled_if_less, (30, 0, 6)),
+        (three_trips, (8, 12, 0)),
+    ],
+)
+def test_a_write_replaces_the_cotangent(program, expected):
+    z, (dx, dy) = gs.value_and_grad(lambda x, y: program(x, y, np.array(1 * y)), (0, 1))(2.0, 5.0)
+    assert (z, dx, dy) == expected
+
+
+@case
+def elif_chain(x):
+    if x[0] > 1:
+        y = x[1] ** 2
+    elif x[0] > 0 and not x[1] > 0:
+        y = np.sin(x[2])
+    elif -1 < x[0] < 0 or x[3] > 5:
+        y = 2
+    else:
+        y = x[4]
+    return y * (x[5] if x[6] > 0 else -x[7]) + (x[0] > 0 and x[1])
+
+
+@case
+def early_returns(x):
+    if x[0] < 0:
+        if x[1] > 0:
+            return x[1] ** 3
+        x = x * 2
+    for value in x:
+        if value > 2:
+            return value * x[0]
+    return np.sum(x)
+
+
+@case
+def break_continue_else(x):
+    total = 0
+    for i, value in enumerate(x, 1):
+        if value < 0:
+            continue
+        total += i * value**2
+        if total > 30:
+            break
+    else:
+        total = -total
+    return total * i
+
+
+@case
+def newton_in_place_with_return(x):
+    root = np.abs(x) + 1
+    while True:
+        step = (root**2 - np.abs(x)) / (2 * root)
+        if np.max(np.abs(step)) < 1e-13:
+            return np.sum(root)
+        root -= step
+
+
+@case
+def returns_the_array_that_it_goes_on_writing(x):
+    def halve(y):
+        for _ in range(20):
+            if np.max(np.abs(y)) < 0.3:
+                return y
+            y *= 0.5
+        return y
+
+    return np.sum(halve(x.copy()) ** 2)
+
+
+@case
+def swapped_buffers(x):
+    old, new = x.copy(), np.zeros(12)
+    for _ in range(25):
+        new[1:-1] = 0.5 * (old[2:] + old[:-2]) + 0.1 * np.sin(old[1:-1])
+        if new[5] > 9:
+            break
+        old, new = new, old
+    old[0] += 1
+    return np.sum(old * new)
+
+
+@case
+def first_trip_changes_types(x):
+    total, best = 0.0, None
+    for a, b in zip(x, reversed(x)):
+        total = total + a * x
+        if best is None or a * b > best:
+            best = a * b
+    return np.sum(total) * best
+
+
+@case
+def builds_lists_and_names(x):
+    weights = {f"w{i}": 1.0 + i for i in range(0, 12, 2)}
+    terms = []
+    for i in range(12):
+        terms.append(weights.get(f"w{i}", 0.5) * x[i] ** 2)
+    return sum(terms)
+
+
+@case
+def ints_beyond_64_bits(x):
+    total, factorial, a, b = 0.0, 1, 1, 1
+    for k in range(1, 100):
+        factorial *= k
+        total += (9 * x[2]) ** k / factorial * 1e-8
+    for k in range(100):
+        a, b = b, a + b
+        total += x[0] * b / 2**k + (-1) ** k * x[1] * k
+    return total
+
+
+@case
+def counts_with_while(x):
+    i, total = 0, 0.0
+    while i < 40:
+        total += np.sin(x[i % 12] * i)
+        i += 3
+    return total * np.sum(np.ones(i) * x[0]) + [x[1], x[2]][i % 2]
+
+
+@case
+def counts_for_ever_until_small(x):
+    y = x[2]
+    for k in itertools.count(1):
+        y = y / 1.5
+        if (size := abs(y)) < 0.01:
+            break
+    while (size := size * 2) < 1:
+        k += 1
+    return size * k
+
+
+@case
+def state_in_closures_dicts_and_objects(x):
+    @dataclasses.dataclass
+    class Tally:
+        low: float = 0.0
+
+    count, sums, tally = 0, {"high": 0.0}, Tally()
+
+    def note(value):
+        nonlocal count
+        count += 1
+        sums["high"] += value**2
+
+    for value in x:
+        if value > 0:
+            note(value)
+        else:
+            tally.low = tally.low + value**3
+    return sums["high"] / count + tally.low
+
+
+@case
+def set_on_one_side_only(x):
+    if x[0] > 0:
+        y = x[1] ** 2
+    z = x[2]
+    if x[0] > 0:
+        z = z * y
+    return z
+
+
+@case
+def changing_lengths(x):
+    ends = np.array([0, 2, 2, 5, 6, 6, 7, 9, 10, 11, 12])
+    total = 0.0
+    for i in range(10):
+        part = x[ends[i] : ends[i + 1]]
+        total += np.sum(part**2) * (x[:i] @ x[:i])
+        for k in range(ends[i], ends[i + 1]):
+            total += x[k] * i
+    return total
+
+
+@case
+def comprehensions_and_generators(x):
+    def squares(values):
+        for value in values:
+            yield value**2 if value > 0 else -value
+
+    picked = {i: x[i] for i in range(4) if i != 2}
+    return sum(squares(x)) + math.prod([v + 2 for v in picked.values()]) + any(v > 2 for v in x)
+
+
+@case
+def traced_trip_count(x):
+    total = 0.0
+    for k in range(int(abs(x[2]) * 3), -2, -2):
+        total = total + k * x
+    return np.sum(total**2)
+
+
+@case
+def recursion_and_match(x):
+    def power(base, n):
+        match n:
+            case 0:
+                return 1.0
+            case _:
+                return base * power(base, n - 1)
+
+    return power(x[0], 5)
+
+
+@pytest.mark.parametrize("f", CASES)
+def test_one_compilation_agrees_with_python_on_every_path(f):
+    assert_agrees(f, (X,), (-X,), (X[::-1] * 2.5,))
+
+
+def oscillator(k, steps):
+    position, speed = 1.0, 0.0
+    for _ in range(steps):
+        speed -= 0.01 * k * position
+        position += 0.01 * speed
+    return position
+
+
+def test_a_long_loop_stays_one_loop():
+    assert ops_of(oscillator, 1.0, 100) == ops_of(oscillator, 1.0, 100_000)
+    assert ops_of(oscillator, 1.0, 100)["scan"] == 1
+    assert ops_of(changing_lengths, X)["scan"] == 2
+
+
+def test_a_named_size_works_in_range_and_len():
+    def f(x):
+        total = 0.0
+        for i in range(1, len(x)):
+            total += x[i] * x[i - 1]
+        return total / x.shape[0] + (1.0 / len(x) if len(x) > 3 else 0.0)
+
+    x = gs.tensor("x", ("n",))
+    compiled = gs.function([x], gs.jit(f)(x))
+    for n in (1, 3, 12):
+        assert_allclose(compiled(X[:n]), f(X[:n]))
+
+
+def aliased_by_a_branch(x):
+    a, b = x.copy(), x * 2
+    c = a if x[0] > 0 else b
+    c += 1
+    return np.sum(a)
+
+
+def aliased_by_a_loop(x):
+    first = current = x.copy()
+    other = x * 2
+    while current[0] < 9:
+        current += 1
+        current, other = other, current
+    return np.sum(first)
+
+
+def grows_a_list_in_a_branch(x):
+    found = []
+    if x[0] > 0:
+        found.append(x[1])
+    return sum(found) + x[0]
+
+
+def changes_shape(x):
+    if x[0] > 0:
+        x = x[1:]
+    return np.sum(x)
+
+
+def catches_a_later_error(x):
+    try:
+        return np.sum(np.linalg.cholesky(np.diag(x)))
+    except np.linalg.LinAlgError:
+        return 0.0
+
+
+def swallows_a_refusal(x):
+    try:
+        return changes_to_text(x)
+    except Exception:
+        return 0.0
+
+
+def changes_to_text(x):
+    return len("up" if x[0] > 0 else "down")
+
+
+@pytest.mark.parametrize(
+    ("f", "error", "words"),
+    [
+        (aliased_by_a_branch, gs.TraceError, "may share memory"),
+        (aliased_by_a_loop, gs.TraceError, "may share memory"),
+        (grows_a_list_in_a_branch, gs.TraceError, "array made beforehand"),
+        (changes_shape, gs.ShapeError, "`x` has shape"),
+        (catches_a_later_error, gs.TraceError, "`try`"),
+        (swallows_a_refusal, gs.TraceError, "only numbers and arrays"),
+    ],
+)
+def test_what_cannot_be_traced_is_refused_on_the_users_line(f, error, words):
+    with pytest.raises(error, match=words) as caught:
+        gs.jit(f)(X)
+    assert caught.value.location.file == __file__
+
+
+def spins(x):
+    while True:
+        x = x * 2
+
+
+def forgets_to_count(x):
+    i = 0
+    while i < 10:
+        x = x + 1
+    return x
+
+
+def counts_the_wrong_way(x):
+    i = 0
+    while i < 10:
+        x = x + 1
+        i -= 1
+    return x
+
+
+@pytest.mark.parametrize("f", [spins, forgets_to_count, counts_the_wrong_way])
+def test_a_loop_that_never_ends_meets_a_limit(f):
+    with pytest.raises(gs.LimitError):
+        gs.jit(f)(1.0)
+
+
+def test_an_int_that_outgrows_64_bits_at_run_time_is_an_error():
+    def f(x):
+        n = 1
+        while n < x:
+            n *= 10
+        return x / n
+
+    assert gs.jit(f)(500.0) == 0.5
+    with pytest.raises(OverflowError):
+        gs.jit(f)(1e30)
+
+
+def test_assert_and_raise_act_at_run_time():
+    def f(x):
+        for i in range(12):
+            assert x[i] < 5, f"too large at {i}: {x[i]:.1f}"
+        if x[0] > 0:
+            y = x[0] ** 2
+        elif x[0] > -1:
+            y = x[1]
+        else:
+            raise ValueError("too small: %g {}" % x[0])  # noqa: UP031
+        return y
+
+    assert_agrees(f, (X,), (-X,))
+    with pytest.raises(AssertionError, match=r"too large at 2: 6\.3"):
+        gs.grad(f)(3 * X)
+    with pytest.raises(ValueError, match=r"too small: -2\.0 {}"):
+        gs.grad(f)(np.full(12, -2.0))
+
+
+def test_a_variable_that_the_path_did_not_set_raises_at_run_time():
+    def f(x):
+        if x > 0:
+            y = x
+        return y
+
+    assert gs.jit(f)(2.0) == 2
+    with pytest.raises(UnboundLocalError):
+        gs.jit(f)(-2.0)
+
+
+def test_errstate_acts_at_run_time():
+    def quiet(x):
+        with np.errstate(divide="ignore"):
+            y = 1 / x
+            head = y[:1]
+        head *= 2
+        return y
+
+    @np.errstate(divide="raise")
+    def strict(x):
+        return 1 / x
+
+    with warnings.catch_warnings(action="error"):
+        assert list(gs.jit(quiet)(np.array([1.0, 0.0]))) == [2, np.inf]
+    assert gs.jit(strict)(np.array([2.0])) == 0.5
+    with pytest.raises(FloatingPointError):
+        gs.jit(strict)(np.array([0.0]))
+
+
+def test_a_try_that_cannot_be_fooled_works():
+    def f(x, options):
+        try:
+            y = x * options["scale"]
+        except KeyError:
+            y = x * 3
+        finally:
+            x = x + 1
+        with contextlib.suppress(AttributeError):
+            y = y * options.missing
+        return np.sum(x * y)
+
+    assert_agrees(f, (X, {}), (X, {"scale": 2.0}), compilations=2)
+
+
+def test_a_traceback_names_the_users_function_and_line():
+    def f(x):
+        for _ in range(20):
+            if x[0] > 0:
+                x = x + x[1:]
+        return x
+
+    with pytest.raises(gs.ShapeError) as caught:
+        gs.jit(f)(X)
+    last = [frame for frame in traceback.extract_tb(caught.tb) if frame.filename == __file__][-1]
+    assert (last.name, last.line) == ("f", "x = x + x[1:]")
