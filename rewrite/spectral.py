@@ -92,10 +92,10 @@ class _Product:
         if node.op is contract and not any(node.attrs.masks):
             left, right, out = node.attrs.subscripts
             names = {letter: next(self.fresh) for letter in (*left, *right)}
-            names.update(zip(out, factor.names, strict=True))  # type: ignore[arg-type]
+            names.update(zip(out, factor.names, strict=True))
             axes = [tuple(names[letter] for letter in side) for side in (left, right)]
         elif node.op in (ew.multiply, ew.divide):
-            axes = [factor.names] * 2  # type: ignore[list-item]
+            axes = [factor.names] * 2
         else:
             return [factor]
         parts = [

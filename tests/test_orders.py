@@ -44,7 +44,7 @@ def along_a_line(name, t):
         moving = [x for x in case.left.operands if is_float(x.type)]
         if not results or not any(x.type.size for x in moving):
             continue
-        for sampler in ORDINARY[1:]:
+        for sampler in (*ORDINARY[1:], lambda *args: -ORDINARY[1](*args)):
             values = case.sample(rng, sampler)
             if not all(np.isfinite(x).all() for x in evaluate(results, values, by_reference=True)):
                 continue
@@ -57,6 +57,7 @@ def along_a_line(name, t):
     raise AssertionError(f"no example of {name} has a finite value")
 
 
+@np.errstate(invalid="ignore")
 def check_orders(names, order, backend):
     t = gs.tensor("t", (len(names),))
     chain = [np.stack([along_a_line(name, t[i]) for i, name in enumerate(names)])]

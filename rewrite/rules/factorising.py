@@ -80,7 +80,7 @@ def _shifted(x: Tensor, by: int) -> Tensor:
     """`x[i + by]` for each i, and zero beyond the ends."""
     places = np.arange(len(x)) + by
     inside = ((places >= 0) & (places < len(x))).reshape(-1, *[1] * (x.ndim - 1))
-    return ew.where(inside, np.roll(x, -by, 0), zero_cotangent(x._type))  # type: ignore[call-overload]
+    return ew.where(inside, np.roll(x, -by, 0), zero_cotangent(x._type))
 
 
 def _banded_example(shape: tuple[int, ...]) -> Example:

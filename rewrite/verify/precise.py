@@ -19,7 +19,10 @@ from gradsmith.symbolic.ops.elementwise import Elementwise
 
 _FAILURES = (ArithmeticError, ValueError, TypeError, RecursionError, mpmath.libmp.NoConvergence)
 # Ops whose kernels only add, multiply, compare and move numbers, so they work on objects.
-_GENERIC = ["sum", "prod", "max", "min", "broadcast", "reshape", "transpose", "index", "concatenate", "diagonal", "contract", "identity", "require_shape", "stop_gradient"]
+_GENERIC = (
+    *("sum", "prod", "max", "min", "contract", "broadcast", "reshape", "transpose", "index"),
+    *("concatenate", "diagonal", "identity", "require_shape", "stop_gradient"),
+)
 
 
 def symbol_for(node: Node, name: str) -> Any:
@@ -105,7 +108,7 @@ def true_value(root: Node, values: Values, digits: int, nudge: Any = 0, only: An
                 return None
             operands = [known[x] for x in node.operands]
             if node in values or node.op is constant:
-                given = values[node] if node in values else node.attrs.value.array
+                given = node.attrs.value.array if node.op is constant else values[node]
                 result = np.broadcast_to(exact(given), node.type.shape)
                 if node in values and node.type.dtype.kind == "f":
                     result = result * (1 + float(nudge) / mpmath.e)

@@ -262,7 +262,7 @@ def svd(
     overwrite_a: bool = False,
     check_finite: bool = True,
 ) -> Any:
-    result = in_numpy.svd(*_operands(check_finite, a, square=False), full_matrices, compute_uv)
+    result = in_numpy.svd(_operands(check_finite, a, square=False)[0], full_matrices, compute_uv)
     return tuple(result) if compute_uv else result
 
 
@@ -273,7 +273,7 @@ def svdvals(a: Any, overwrite_a: bool = False, check_finite: bool = True) -> Ten
 
 @_spelling
 def pinv(a: Any, *, rtol: Any = None, check_finite: bool = True) -> Tensor:
-    return in_numpy.pinv(*_operands(check_finite, a, square=False), rtol=rtol)
+    return in_numpy.pinv(_operands(check_finite, a, square=False)[0], rtol=rtol)
 
 
 @_spelling
@@ -302,7 +302,7 @@ def expm(A: Any) -> Tensor:
 
 @_spelling
 def block_diag(*arrs: Any) -> Tensor:
-    blocks = in_common(np.atleast_2d(as_array(block)) for block in arrs)  # type: ignore[call-overload]
+    blocks = in_common(np.atleast_2d(as_array(block)) for block in arrs)
     refuse_unless(all(block.ndim == 2 for block in blocks), "block_diag on stacks")
 
     def part(row: Tensor, column: Tensor) -> Tensor:

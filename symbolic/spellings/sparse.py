@@ -64,7 +64,7 @@ class SparseMatrix:
     def toarray(self) -> Any:
         dense = as_tensor(np.zeros(self.shape, self.dtype))
         place = entry_rows(self.indices, self.indptr), self.indices
-        np.add.at(dense, place[::-1] if self.by_columns else place, self.data)  # type: ignore[call-overload]
+        np.add.at(dense, place[::-1] if self.by_columns else place, self.data)
         return dense
 
     def __matmul__(self, other: Any) -> Tensor:
