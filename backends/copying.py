@@ -17,14 +17,7 @@ _Definition = ast.FunctionDef | ast.Lambda | ast.ClassDef
 @functools.cache
 def _definitions_in(file: str) -> list[_Definition]:
     tree = ast.parse("".join(linecache.getlines(file)))
-    found = [node for node in ast.walk(tree) if isinstance(node, _Definition)]
-    for node in found:
-        if isinstance(node, ast.FunctionDef):
-            node.returns = None
-            for argument in ast.walk(node.args):
-                if isinstance(argument, ast.arg):
-                    argument.annotation = None
-    return found
+    return [node for node in ast.walk(tree) if isinstance(node, _Definition)]
 
 
 def _is_source_of(node: _Definition, code: types.CodeType) -> bool:
@@ -46,20 +39,25 @@ def definition_of(value: Any) -> str | None:
         found = [n for n in nodes if isinstance(n, ast.ClassDef) and n.name == value.__name__]
         if not found or found[0].decorator_list:
             return None
-        return ast.unparse(_WithoutTypes().visit(ast.parse(ast.unparse(found[0]))))
+        return _without_types(found[0])
     if isinstance(value, types.FunctionType):
         nodes = _definitions_in(value.__code__.co_filename)
         node = next((n for n in nodes if _is_source_of(n, value.__code__)), None)
         if isinstance(node, ast.Lambda):
             return f"def kernel({ast.unparse(node.args)}):\n    return {ast.unparse(node.body)}"
-        return node and ast.unparse(_WithoutTypes().visit(ast.parse(ast.unparse(node))))
+        return None if node is None else _without_types(node)
     return None
 
 
-class _WithoutTypes(ast.NodeTransformer):
-    def visit_AnnAssign(self, node: ast.AnnAssign) -> ast.AST:
-        node.annotation = ast.Name("object")
-        return node
+def _without_types(definition: _Definition) -> str:
+    for node in ast.walk(definition):
+        if isinstance(node, ast.FunctionDef):
+            node.returns = None
+        elif isinstance(node, ast.arg):
+            node.annotation = None
+        elif isinstance(node, ast.AnnAssign):
+            node.annotation = ast.Name("object")
+    return ast.unparse(definition)
 
 
 @functools.cache

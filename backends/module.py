@@ -140,7 +140,7 @@ class Module:
         is_short = isinstance(ast.parse(text, mode="eval").body, ast.Name | ast.Attribute)
         return text if is_short else self.define(name.lstrip("_"), text)
 
-    def dtype(self, dtype: np.dtype[Any]) -> str:
+    def dtype(self, dtype: Any) -> str:
         return f"{self.np}.{'bool_' if dtype.kind == 'b' else dtype.type.__name__}"
 
     def number(self, value: Any) -> str:
@@ -176,7 +176,7 @@ class Module:
 
         return self.once(literal, make)
 
-    def _listed(self, array: np.ndarray[Any, Any]) -> str:
+    def _listed(self, array: Any) -> str:
         def nested(part: Any) -> str:
             return f"[{', '.join(map(nested, part))}]" if part.ndim else self.number(part[()])
 

@@ -88,7 +88,7 @@ class _Group:
         assert split[0] is not None
         self.length = seed.type.shape[split[0]]
         self.splits = self._reachable(users, seed, split)
-        self._make_convex(order)
+        self._make_convex(order, users)
         self.results = [
             node
             for node in self.splits
@@ -125,17 +125,17 @@ class _Group:
             self.splits[node][0] is not None or self._continues(node, user)
         )
 
-    def _make_convex(self, order: Sequence[Node]) -> None:
+    def _make_convex(self, order: Sequence[Node], users: dict[Node, list[Node]]) -> None:
         """Keep the nodes that need nothing which is known only after the loop."""
-        reads = users_of(order)
-        candidates, self.splits, later = self.splits, {}, set()
+        later: set[Node] = set()
+        candidates, self.splits = self.splits, {}
         for node in order:
             split = candidates.get(node)
             fits = split is not None and later.isdisjoint(node.inputs)
             if split is not None and fits:
                 for operand, axis in zip(node.operands, split[1], strict=True):
                     if operand in self.splits:
-                        continues = self._continues(operand, node) and len(reads[operand]) == 1
+                        continues = self._continues(operand, node) and len(users[operand]) == 1
                         fits &= continues or (axis is not None and self.splits[operand][0] == axis)
             if split is not None and fits:
                 self.splits[node] = split
@@ -184,7 +184,7 @@ class _Group:
             if node.op is add_at:
                 spans = [i for i, entry in enumerate(attrs["key"]) if isinstance(entry, Span)]
                 at = spans[axes[1] or 0]
-                moved = replaced(attrs["key"], at, Span(attrs["key"][at].start, rows))
+                moved = replaced(attrs["key"], at, Span(node.attrs.key[at].start, rows))
                 total = totals.get(node, operands[0])
                 parts[node] = add_block.node(total, operands[1], start, key=moved, axis=at)
             elif axis is None:

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from gradsmith.backends.module import Module, tuple_of
-from gradsmith.backends.numpy.steps import MENTION, Block, Kind, Step, Value, is_weakable
+from gradsmith.backends.numpy.steps import INT64, MENTION, Block, Kind, Step, Value, is_weakable
 from gradsmith.backends.schedule import schedule
 from gradsmith.backends.sizes import print_dim, unbound_size
 from gradsmith.symbolic.dims import Dim, Shape, is_static
@@ -231,9 +231,9 @@ class Builder:
     def literal(self, number: Any) -> Value:
         text = self.module.number(number)
         if (number.dtype, text) not in self._literals:
-            bits = int(number).bit_length() if number.dtype.kind in "iu" else 64
+            bounds = (int(number),) * 2 if number.dtype == np.int64 else INT64
             facts = {"name": text, "literal": number, "finite": bool(np.isfinite(number))}
-            value = self.value(number.dtype, weak=True, bits=bits, **facts)
+            value = self.value(number.dtype, weak=True, bounds=bounds, **facts)
             value.block = self.setup
             self._literals[number.dtype, text] = value
         return self._literals[number.dtype, text]

@@ -87,8 +87,8 @@ def call_native(b: Builder, node: Node, *operands: Placed) -> tuple[Placed, ...]
         if x.value.dtype is None:
             arguments[i] = str(x.value)
         elif i not in attrs.overwrites or not x.shape:
-            in_order = x.axes and list(x.axes) != sorted(x.axes)
-            arguments[i] = contiguous(b.full(b.packed(x, sorted(x.axes)) if in_order else x))
+            is_permuted = list(x.axes) != sorted(x.axes)
+            arguments[i] = contiguous(b.full(b.packed(x, sorted(x.axes)) if is_permuted else x))
     taken = {}
     for position, i in enumerate(attrs.overwrites):
         if i not in arguments:

@@ -7,8 +7,7 @@ from typing import Any
 
 from gradsmith.backends.numpy import scalars
 from gradsmith.backends.numpy.builder import Builder, Placed, handles
-from gradsmith.backends.numpy.steps import Block, Kind, Value, is_weakable
-from gradsmith.backends.numpy.structure import SIZE_BITS
+from gradsmith.backends.numpy.steps import COUNT, Block, Kind, Value, is_weakable
 from gradsmith.symbolic.graph import Body
 from gradsmith.symbolic.node import Node
 from gradsmith.symbolic.ops import control as ops
@@ -46,7 +45,7 @@ def _one_of(b: Builder, node: Node, operands: Sequence[Placed], bodies: dict[str
     results = [_standing_for(b, kind) for kind in node.type.items]
     for result, *ends in zip(results, *[block.ends for block in blocks], strict=True):
         result.weak = any(end.weak for end in ends)
-        result.bits = max(end.bits for end in ends)
+        result.bounds = scalars.hull(ends)
     b.add(Kind.BRANCH, results, blocks[0].header, bodies=blocks)
     return tuple(map(Placed.of, results, map(_shape, node.type.items)))
 
@@ -89,7 +88,8 @@ def loop(b: Builder, node: Node, *operands: Placed) -> Any:
     recorded = [b.compute("[]", None) for _ in node.type.items[1 + attrs.carries :]]
     block = Block(b.block, repeats=True)
     with b.entering(block):
-        trip = _standing_for(b, INT, bits=SIZE_BITS, name=b.module.fresh("i"))
+        most = min(control.value.bounds[1], COUNT[1]) if counted else COUNT[1]
+        trip = _standing_for(b, INT, bounds=(0, max(most - 1, 0)), name=b.module.fresh("i"))
         block.parameters = [_standing_for(b, parameter.type) for parameter in carried]
         state = [
             Placed.of(x, _shape(p.type)) for x, p in zip(block.parameters, carried, strict=True)
@@ -115,7 +115,7 @@ def loop(b: Builder, node: Node, *operands: Placed) -> Any:
         block.header, text = f"for {trip} in {trips}:", trips
     else:
         starts += [control.value, b.literal(INT.dtype.type(0))]
-        results += [_standing_for(b, BOOL), _standing_for(b, INT, bits=SIZE_BITS)]
+        results += [_standing_for(b, BOOL), _standing_for(b, INT, bounds=COUNT)]
         block.header, text = f"while {block.parameters[-2]}:", ""
     b.add(Kind.LOOP, results, text, takes=starts, bodies=[block])
     for tape in recorded if attrs.reverse else ():
@@ -126,7 +126,7 @@ def loop(b: Builder, node: Node, *operands: Placed) -> Any:
 
 
 def _not_negative(b: Builder, count: Value) -> Value:
-    return scalars.select(b, f"{count} > 0", count, b.literal(INT.dtype.type(0)))
+    return scalars.extreme(b, "maximum", count, b.literal(INT.dtype.type(0)))
 
 
 def _element(b: Builder, tape: Value, trip: Value, kind: Type) -> Placed:

@@ -93,7 +93,7 @@ def work(node: Node) -> Work:
     if isinstance(op, Reduction):
         return _reduction(name, operands[0], kind, node.attrs.axes)
     if name == "contract":
-        return _contraction(*operands, kind, *node.attrs.subscripts, any(node.attrs.masks))
+        return _contraction(operands[0], operands[1], kind, node.attrs)
     if name in ("index", "assign_out_", "add_at"):
         return _indexing(name, operands, kind)
     results = [x for x in getattr(kind, "items", [kind]) if isinstance(x, TensorType)]
@@ -134,9 +134,8 @@ def _reduction(name: str, operand: TensorType, result: TensorType, axes: Sequenc
     return found
 
 
-def _contraction(
-    x: TensorType, y: TensorType, result: TensorType, left: Any, right: Any, out: Any, masked: bool
-) -> Work:
+def _contraction(x: TensorType, y: TensorType, result: TensorType, attrs: Any) -> Work:
+    (left, right, out), masked = attrs.subscripts, any(attrs.masks)
     lengths = dict(zip(left + right, x.shape + y.shape, strict=True))
 
     def size(*wanted: bool) -> int:

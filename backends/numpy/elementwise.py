@@ -69,7 +69,7 @@ class _Operands:
         self.spanning = [x.value for x in operands if x.axes == self.order]
 
     def _with_unit_stride(self, x: Placed) -> Placed:
-        """A constant, or a small operand read many times, is worth a copy in the order of reading."""
+        """A constant, or a small operand read often, is worth a copy in the order of reading."""
         is_cheap = x.value.block is self.b.setup or self.size >= 3 * x.size
         if is_cheap and self.size >= SMALL and self.order[-1] in x.axes:
             return self.b.packed(x, [axis for axis in self.order if axis in x.axes])
@@ -160,7 +160,8 @@ def _without_casts(b: Builder, node: Node, operands: Sequence[Placed]) -> Sequen
 
 @handles(ops.Elementwise)
 def elementwise(b: Builder, node: Node, *operands: Placed) -> Placed:
-    function, dtype = node.op.function, node.type.dtype
+    function: Any = node.op.function
+    dtype = node.type.dtype
     dtypes = tuple([operand.type.dtype for operand in node.operands])
     if _is_ufunc_for(function, dtypes, dtype) and not node.attrs:
         name = function.__name__
@@ -234,8 +235,12 @@ def multiply(b: Builder, operands: Sequence[Placed], masks: Sequence[bool]) -> P
     given = _Operands(b, operands)
     if not given.order:
         return given.placed(scalars.masked(b, "multiply", given.values, masks))
+    g, x = given.values[:: 1 if masks[0] else -1]
+    if not g.shape and not all(masks) and (given.size < SMALL or not is_static(given.lengths)):
+        text = f"{g} * {x} if {g} else {b.np}.zeros_like({x})"
+        return given.placed(b.compute(text, dtype, given.lengths))
     helper = runtime.masked_multiply_both if all(masks) else runtime.masked_multiply
-    return given.call(b.module.helper(helper), given.strong()[:: 1 if masks[0] else -1], dtype)
+    return given.call(b.module.helper(helper), [b.strong(g), b.strong(x)], dtype)
 
 
 @handles(ops.masked_multiply)

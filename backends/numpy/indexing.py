@@ -13,11 +13,11 @@ from gradsmith.backends.numpy.builder import Builder, Placed, guess_size, handle
 from gradsmith.backends.numpy.steps import Kind, Value
 from gradsmith.symbolic.dims import Dim, canonical, is_static
 from gradsmith.symbolic.leaves import known_zeros
-from gradsmith.symbolic.node import Node
+from gradsmith.symbolic.node import Node, Op
 from gradsmith.symbolic.ops import elementwise
 from gradsmith.symbolic.ops.indexing import OPERAND, Span, add_at, assign_out_, index
 
-_AUGMENTED = {
+_AUGMENTED: dict[Op, str] = {
     elementwise.add: "+",
     elementwise.accumulate: "+",
     elementwise.subtract: "-",
@@ -70,7 +70,7 @@ class _Selection:
         self.checked = [
             axis
             for axis, entry in enumerate(key)
-            if entry is OPERAND or (type(entry) is int and type(x.shape[axis]) is not int)
+            if not isinstance(entry, Span) and not is_static((entry, x.shape[axis]))
         ]
 
     def text(self, order: Sequence[int]) -> str:
@@ -109,7 +109,7 @@ def read(b: Builder, node: Node, x: Placed, *indices: Placed) -> Placed:
         return Placed(source, shape, axes)
     inner = key.split(", ")
     contiguous = source.contiguous and ":" not in "".join(inner[:-1]) and inner[-1].count(":") < 2
-    if selection.checked or not is_static(x.shape):
+    if selection.checked or node.inputs[1:] or not is_static(x.shape):
         facts = {"bases": (source,) * bool(axes), "finite": source.finite}
         value = b.compute(f"{source}[{key}]", dtype, lengths, contiguous=contiguous, **facts)
     else:

@@ -18,13 +18,11 @@ _FREED_EARLY = 1 << 20  # bytes
 _NAME = re.compile(r"\w+")
 
 
-class _Waiting(NamedTuple):
-    """An expression that is used once, and is held back in the hope of writing it there."""
-
+class _Code(NamedTuple):
     text: str
-    level: int
-    origin: Location | None
-    is_glue: bool  # a view or conversion, which belongs to whichever line uses it
+    level: int  # how tightly it binds
+    origin: Location | None  # None for what belongs to whichever line uses it
+    is_fragile: bool  # it reads memory that a later step may overwrite
 
 
 def _text_of(step: Step) -> str:
@@ -44,14 +42,15 @@ class Printer:
         self.values = values
         self.uses: Counter[Value] = Counter()
         self.views: dict[tuple[int, str, tuple[int, ...]], Value] = {}  # of the workspace's slots
+        self.computed: set[Value] = set()
         self.hints: dict[Value, str] = {}
         self.lines: list[Line] = []
         self.large: dict[str, None] = {}
         self.indent = ""
         self.stem = "t"
-        # The second kind reads memory that a later step may overwrite.
-        self.waiting: dict[Value, _Waiting] = {}
-        self.fragile: dict[Value, _Waiting] = {}
+        # Expressions that are used once, held back in the hope of writing them there.
+        self.waiting: dict[Value, _Code] = {}
+        self.fragile: dict[Value, _Code] = {}
         for block in blocks:
             self._count(block)
 
@@ -60,6 +59,7 @@ class Printer:
         for step in block.steps:
             texts = [body.header for body in step.bodies] or [_text_of(step)]
             self.uses.update([self.values[int(n)] for t in texts for n in MENTION.findall(t)])
+            self.computed.update(step.results * (step.kind is Kind.EXPRESSION))
             self.uses.update(step.takes * (step.kind is Kind.LOOP))
             self.uses.update([x.replaces for x in step.results if x.replaces] * 2)
             for body in step.bodies:
@@ -71,9 +71,10 @@ class Printer:
         """The lines of an outermost block, and the names, like `results`, that hold its ends."""
         self.lines, self.large, self.stem = [], {}, stem
         for end, hint in zip(block.ends, results, strict=True):
-            while end.replaces is not None:
+            # An array has a result's name from the start only if it never holds anything else.
+            while end.replaces is not None and end not in self.computed:
                 end = end.replaces
-            if end.block is block or end.block.repeats:
+            if end.replaces is None and end.block is block:
                 self.hints.setdefault(end, hint)
         self._steps(block)
         self._flush(self.fragile, self.waiting)
@@ -114,32 +115,30 @@ class Printer:
     def _line(self, text: str, origin: Location | None) -> None:
         self.lines += [Line(self.indent + line, origin) for line in text.split("\n") if line]
 
-    def _assign(self, value: Value, waiting: _Waiting) -> None:
+    def _assign(self, value: Value, waiting: _Code) -> None:
         self._line(f"{self._name(value)} = {waiting.text}", waiting.origin)
 
-    def _flush(self, *groups: dict[Value, _Waiting]) -> None:
+    def _flush(self, *groups: dict[Value, _Code]) -> None:
         for group in groups:
             for value, waiting in group.items():
                 self._assign(value, waiting)
             group.clear()
 
-    def _render(self, text: str, origin: Location | None) -> tuple[str, int, bool]:
-        """The text with its values filled in, how tightly it binds, and whether it is fragile."""
+    def _render(self, text: str, origin: Location | None) -> _Code:
+        """The text with its values filled in."""
         parts = MENTION.split(text)
         level, needs = levels(tuple(parts[::2]))
         room = _WIDTH - len(self.indent) - 8 - sum(map(len, parts))
         is_fragile = False
         for i, need in enumerate(needs):
             value = self.values[int(parts[2 * i + 1])]
-            reads_memory = value in self.fragile
             waiting = self.fragile.pop(value, None) or self.waiting.pop(value, None)
-            belongs = waiting and (
-                waiting.is_glue or origin is None or waiting.origin in (origin, None)
-            )
+            belongs = waiting and (origin is None or waiting.origin in (origin, None))
             if waiting and belongs and len(waiting.text) <= room:
                 filled, binds = waiting.text, waiting.level
                 room -= len(filled)
-                is_fragile |= reads_memory
+                is_fragile |= waiting.is_fragile
+                origin = origin or waiting.origin
             else:
                 if waiting:
                     self._assign(value, waiting)
@@ -147,7 +146,7 @@ class Printer:
                 binds = ATOM - 2 * filled.startswith("-")
             parts[2 * i + 1] = f"({filled})" if binds < need else filled
             level = binds if parts[::2] == ["", ""] else level
-        return "".join(parts), level, is_fragile
+        return _Code("".join(parts), level, origin, is_fragile)
 
     def _steps(self, block: Block) -> None:
         glue = set(block.shared.values())
@@ -157,28 +156,28 @@ class Printer:
             elif step.kind in (Kind.EXPRESSION, Kind.OWN) and not _has_memory(step.results[0]):
                 self._expression(step, step.results[0] in glue)
             else:
-                text = self._render(_text_of(step), step.origin)[0]
+                code = self._render(_text_of(step), step.origin)
                 self._flush(self.fragile, *[self.waiting] * (step.kind is Kind.CHECK))
-                self._line(text, step.origin)
+                self._line(code.text, code.origin)
 
     def _expression(self, step: Step, is_glue: bool) -> None:
         (result,) = step.results
-        text, level, is_fragile = self._render(step.text, step.origin)
-        waiting = _Waiting(text, level, step.origin, is_glue)
+        code = self._render(step.text, None if is_glue else step.origin)
         if self.uses[result] != 1 or result in self.hints:
-            self._assign(result, waiting)
-        elif is_fragile or (not result.bases and any(value.roots for value in step.reads)):
-            self.fragile[result] = waiting
+            self._assign(result, code._replace(origin=code.origin or step.origin))
+        elif code.is_fragile or (not result.bases and any(value.roots for value in step.reads)):
+            self.fragile[result] = code._replace(is_fragile=True)
         else:
-            self.waiting[result] = waiting
+            self.waiting[result] = code
 
     def _move(
         self, targets: Sequence[Value], sources: Sequence[Value], origin: Location | None
     ) -> None:
         """Assign all at once: line by line where no later source reads an earlier target."""
-        texts = [self._render(str(source), None)[0] for source in sources]
+        codes = [self._render(str(source), None) for source in sources]
+        origins = {code.text: code.origin for code in codes}
         self._flush(self.fragile, self.waiting)
-        moves = [(self._name(x), text) for x, text in zip(targets, texts, strict=True)]
+        moves = [(self._name(x), code.text) for x, code in zip(targets, codes, strict=True)]
         moves = [(name, text) for name, text in moves if name != text]
         reads = [set(_NAME.findall(text)) - {name} for name, text in moves]
         readers = Counter(name for names in reads for name in names)
@@ -188,7 +187,7 @@ class Printer:
                 blocked.append(move)
             else:
                 readers.subtract(names)
-                self._line(" = ".join(move), origin)
+                self._line(" = ".join(move), origins[move[1]] or origin)
         if blocked:
             self._line(" = ".join(", ".join(side) for side in zip(*blocked, strict=True)), origin)
 
@@ -202,7 +201,7 @@ class Printer:
             ):
                 result.replaces = _common_source(ends)
         for body in step.bodies:
-            header = self._render(body.header, step.origin)[0]
+            header = self._render(body.header, step.origin).text
             self._flush(self.fragile, self.waiting)
             self._line(header, step.origin)
             start = len(self.lines)

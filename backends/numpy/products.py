@@ -29,8 +29,10 @@ from gradsmith.symbolic.types import INT
 Axes = tuple[int, ...]
 # A BLAS call for each matrix of a batch pays only from this many multiplications on.
 TINY_MATRIX = 128
+# BLAS wakes its threads for a longer dot product, which a loop would pay for on every trip.
+_THREADED_DOT = 10_000
 # NumPy adds longer rows pairwise, which is as fast as BLAS and more accurate.
-_LONGEST_DOTTED_ROW = 128
+_LONGEST_SHORT_ROW = 128
 
 
 def _among(axes: Sequence[int], chosen: Any) -> Axes:
@@ -73,6 +75,8 @@ class _Product:
         if not self.summed:
             return multiply(self.b, (x, y), self.masks)
         left, right = self.free(x), self.free(y)
+        if self.b.in_loop and not (self.batch or left or right) and x.size > _THREADED_DOT:
+            return self.by_einsum()
         if self.batch and not left + right and not any(self.masks) and x.axes == y.axes:
             is_row = self.summed == x.axes[-1:] and self.size(self.summed) >= SHORT_AXIS
             if is_row and x.value.dtype.char in "fd":
@@ -112,11 +116,9 @@ class _Product:
         batch = tuple(dict.fromkeys(outer))
         kept = (*batch, *rows, *columns)
         # Without a batch a vector stays a vector; with one it is a matrix of one row or column.
-        groups = [[(axis,) for axis in batch] for _ in range(3)]
-        for group, ends in zip(
-            groups, ((rows, self.summed), (self.summed, columns), (rows, columns)), strict=True
-        ):
-            group += [axes for axes in ends if axes or batch]
+        pairs = (rows, self.summed), (self.summed, columns), (rows, columns)
+        leading: list[Axes] = [(axis,) for axis in batch]
+        groups = [leading + [axes for axes in pair if axes or batch] for pair in pairs]
         left, right = self.folded(x, groups[0]), self.folded(y, groups[1])
         shape = [product(x.lengths(axes)) for axes in groups[2]]
         i, k = "i" * bool(rows or batch), "k" * bool(columns or batch)
@@ -179,31 +181,40 @@ def contraction(b: Builder, node: Node, x: Placed, y: Placed) -> Placed:
     return Placed(result.value, node.type.shape, tuple(out.index(a) for a in result.axes))
 
 
+def _dotted_with_ones(b: Builder, x: Placed, axes: Axes, kept: Axes) -> Placed:
+    dtype, length = x.value.dtype, guess_size(x.lengths(axes))
+    text = f"{b.np}.ones({length}{b.dtype_argument(dtype)})"
+    ones = b.value(dtype, (length,), name=b.module.define(f"ONES_{length}", text))
+    ones.block = b.setup
+    weights = Placed(b.reshaped(ones, x.lengths(axes)), x.shape, axes)
+    return _Product(b, x, weights, axes).result(kept)
+
+
+def _reduced_in_segments(b: Builder, ufunc: np.ufunc, x: Placed) -> Placed:
+    """Over the innermost axis. `reduceat` starts each row in half the time that `reduce` takes."""
+    *rows, length = x.lengths(x.axes)
+    starts = b.shared(f"{b.np}.arange(0, {x.size}, {length})", INT.dtype, (x.size // length,))
+    arguments = [b.reshaped(x.value, (x.size,)), starts]
+    flat = b.call(f"{b.module.value(ufunc)}.reduceat", arguments, x.value.dtype, starts.shape)
+    return Placed(b.reshaped(flat, rows), x.shape, x.axes[:-1])
+
+
 def _reduced(b: Builder, ufunc: np.ufunc, x: Placed, axes: Axes) -> Placed:
     """The reduction over some of the value's axes; the result still has the shape of `x`."""
     dtype = x.value.dtype
     kept = tuple(axis for axis in x.axes if axis not in axes)
     length, lengths = guess_size(x.lengths(axes)), x.lengths(kept)
-    is_inner = x.axes[-1] in axes
     if kept and x.size >= SMALL // 4 and is_static(x.lengths(axes)) and x.value.contiguous:
+        is_inner = x.axes[-1] in axes
+        has_short_rows = is_inner and length <= _LONGEST_SHORT_ROW
         is_dotted = ufunc is np.add and dtype.char in "fd" and is_run(axes, x.axes)
-        if is_dotted and not (is_inner and length > _LONGEST_DOTTED_ROW):
-            text = f"{b.np}.ones({length}{b.dtype_argument(dtype)})"
-            ones = b.value(dtype, (length,), name=b.module.define(f"ONES_{length}", text))
-            ones.block = b.setup
-            weights = Placed(b.reshaped(ones, x.lengths(axes)), x.shape, axes)
-            return _Product(b, x, weights, axes).result(kept)
+        is_extreme = ufunc in (np.maximum, np.minimum) and is_static(lengths)
+        if is_dotted and (has_short_rows or not is_inner):
+            return _dotted_with_ones(b, x, axes, kept)
         if ufunc is not np.add and is_inner and is_lopsided(length, guess_size(lengths)):
             x = b.packed(x, (*axes, *kept))
-        elif ufunc in (np.maximum, np.minimum) and axes == x.axes[-1:] and is_static(lengths):
-            if x.size >= 64 * length and 0 < length <= _LONGEST_DOTTED_ROW:
-                # `reduceat` starts each row in half the time that `reduce` takes.
-                starts = b.shared(
-                    f"{b.np}.arange(0, {x.size}, {length})", INT.dtype, (x.size // length,)
-                )
-                arguments = [b.reshaped(x.value, (x.size,)), starts]
-                flat = b.call(f"{b.module.value(ufunc)}.reduceat", arguments, dtype, starts.shape)
-                return Placed(b.reshaped(flat, lengths), x.shape, kept)
+        elif is_extreme and has_short_rows and axes == x.axes[-1:] and x.size >= 64 * length:
+            return _reduced_in_segments(b, ufunc, x)
     positions = tuple(x.axes.index(axis) for axis in axes)
     given: list[Any] = [x.value]
     if x.axes[1:]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import cmath
 import math
 from typing import Any
 
@@ -13,8 +14,9 @@ from gradsmith.symbolic.ops.contraction import zero_wins_einsum
 
 def all_finite(x: Any) -> bool:
     """A quick test, which huge finite numbers fail too."""
-    x = np.asarray(x).ravel("K")
-    return math.isfinite(np.vdot(x, x).real)
+    if x.size <= 10_000:  # beyond this, BLAS would wake its threads
+        return cmath.isfinite(np.vdot(x, x))
+    return cmath.isfinite(np.einsum(x, range(x.ndim), ()))
 
 
 def masked_multiply(g: Any, x: Any, out: Any = None) -> Any:

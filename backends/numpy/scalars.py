@@ -6,13 +6,14 @@ half the time but do not warn of overflow. Under `np.errstate` it stays on NumPy
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from gradsmith.backends.numpy.builder import Builder
-from gradsmith.backends.numpy.steps import Value, is_weakable
+from gradsmith.backends.numpy.steps import INT64, Value, is_weakable
 
 ARITHMETIC = {"add": "+", "subtract": "-", "multiply": "*", "divide": "/"}
 COMPARISONS = {
@@ -31,7 +32,12 @@ _LOGIC = {
     "logical_not": "not {}",
     "invert": "not {}",
 }
-_ORDERS = {"maximum": ">=", "minimum": "<="}
+_MONOTONE = {
+    "add": operator.add,
+    "subtract": operator.sub,
+    "multiply": operator.mul,
+    "floor_divide": operator.floordiv,
+}
 _BOOL = np.dtype(bool)
 
 
@@ -58,27 +64,56 @@ def _result(b: Builder, text: str, values: Sequence[Value], dtype: Any = None) -
     return b.compute(text, values[0].dtype if dtype is None else dtype, weak=weak)
 
 
-def select(b: Builder, condition: Any, x: Value, y: Value) -> Value:
+def hull(values: Sequence[Value]) -> tuple[int, int]:
+    return min(value.bounds[0] for value in values), max(value.bounds[1] for value in values)
+
+
+def select(b: Builder, condition: Value | str, x: Value, y: Value) -> Value:
+    if isinstance(condition, Value) and condition.literal is not None:
+        return x if condition.literal else y
     if not is_weakable(x.dtype):
         x, y = b.strong(x), b.strong(y)
-    facts = {"weak": x.weak or y.weak, "bits": max(x.bits, y.bits)}
-    return b.compute(f"{x} if {condition} else {y}", x.dtype, **facts)
+    text = f"{x} if {condition} else {y}"
+    return b.compute(text, x.dtype, weak=x.weak or y.weak, bounds=hull([x, y]))
+
+
+def _settled(name: str, x: Value, y: Value) -> bool | None:
+    """The outcome of an ordering test, where the bounds of two integers decide it."""
+    if x.dtype != np.int64 or name in ("equal", "not_equal"):
+        return None
+    outcomes = {bool(getattr(np, name)(p, q)) for p in x.bounds for q in y.bounds}
+    return outcomes.pop() if len(outcomes) == 1 else None
+
+
+def extreme(b: Builder, name: str, x: Value, y: Value) -> Value:
+    comparison, pick = ("greater_equal", max) if name == "maximum" else ("less_equal", min)
+    if _settled(comparison, x, y):
+        return x
+    if _settled(comparison, y, x):
+        return y
+    if not is_weakable(x.dtype):
+        x, y = b.strong(x), b.strong(y)
+    test = f"{x} {COMPARISONS[comparison]} {y}"
+    result = select(b, test if x.dtype.kind != "f" or x.finite else f"{test} or {x} != {x}", x, y)
+    result.bounds = pick(x.bounds[0], y.bounds[0]), pick(x.bounds[1], y.bounds[1])
+    return result
 
 
 def _small_integer(b: Builder, name: str, values: Sequence[Value]) -> Value | None:
     """Python's own arithmetic on counters and sizes, where it cannot outgrow int64."""
     x, y = values[0], values[-1]
-    bits = max(x.bits, y.bits)
-    if name in ("add", "subtract", "multiply"):
-        text = f"{x} {ARITHMETIC[name]} {y}"
-        bits = x.bits + y.bits if name == "multiply" else bits + 1
-    elif name in ("floor_divide", "remainder") and y.literal:
-        text = f"{x} {'%' if name == 'remainder' else '//'} {y}"
-    elif name == "negative":
-        text = f"-{x}"
+    if name == "negative":
+        text, ends = f"-{x}", [-end for end in x.bounds]
+    elif name == "remainder" and y.bounds[0] > 0:
+        text, ends = f"{x} % {y}", [0, y.bounds[1] - 1]
+    elif name in _MONOTONE and (name != "floor_divide" or y.bounds[0] > 0):
+        text = f"{x} {ARITHMETIC.get(name, '//')} {y}"
+        ends = [_MONOTONE[name](p, q) for p in x.bounds for q in y.bounds]
     else:
         return None
-    return b.compute(text, x.dtype, weak=True, bits=bits) if bits < 63 else None
+    if min(ends) < INT64[0] or max(ends) > INT64[1]:
+        return None
+    return b.compute(text, x.dtype, weak=True, bounds=(min(ends), max(ends)))
 
 
 def _quotient(b: Builder, x: Value, y: Value) -> str:
@@ -97,11 +132,11 @@ def apply(b: Builder, name: str, values: Sequence[Value]) -> Value | None:
         return b.compute(form.format(*values), dtype, weak=True) if form else None
     if name in COMPARISONS and dtype.kind != "c":
         x, y = values if is_weakable(dtype) else _numpys(b, values)
+        if (outcome := _settled(name, x, y)) is not None:
+            return b.literal(np.bool_(outcome))
         return _result(b, f"{x} {COMPARISONS[name]} {y}", [x, y], _BOOL)
-    if name in _ORDERS and dtype.kind != "c":
-        x, y = values if is_weakable(dtype) else [b.strong(value) for value in values]
-        test = f"{x} {_ORDERS[name]} {y}"
-        return select(b, test if dtype.kind != "f" or x.finite else f"{test} or {x} != {x}", x, y)
+    if name in ("maximum", "minimum") and dtype.kind != "c":
+        return extreme(b, name, *values)
     is_counter = dtype == np.int64 and all(value.weak for value in values)
     if is_counter and (small := _small_integer(b, name, values)):
         return small
@@ -135,7 +170,7 @@ def cast(b: Builder, x: Value, dtype: Any) -> Value:
     if dtype.kind == "b":
         return b.compute(f"{x} != 0", dtype, weak=True)
     if x.dtype.kind == "b" and dtype == np.int64:
-        return b.compute(f"1 if {x} else 0", dtype, weak=True, bits=1)
+        return b.compute(f"1 if {x} else 0", dtype, weak=True, bounds=(0, 1))
     if not np.can_cast(x.dtype, dtype):
         return b.compute(f"{b.strong(x)}.astype({b.module.dtype(dtype)})", dtype, finite=finite)
     weak = uses_python_floats(b, dtype)

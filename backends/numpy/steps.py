@@ -15,6 +15,8 @@ from gradsmith.symbolic.errors import Location
 
 # How a value stands in the text of a step. No `repr` holds this character.
 MENTION = re.compile("\0(\\d+)\0")
+INT64 = -(2**63), 2**63 - 1
+COUNT = 0, 2**48  # no axis is longer, and no loop gets further
 
 
 @dataclasses.dataclass(eq=False, slots=True, repr=False)
@@ -28,7 +30,7 @@ class Value:
     name: str | None = None  # or the text of a literal
     literal: Any = None  # the NumPy scalar that it equals, if that is known
     weak: bool = False  # it may be a Python number
-    bits: int = 64  # a bound on the size of an integer
+    bounds: tuple[int, int] = INT64  # the least and greatest that an int64 scalar can be
     finite: bool = False
     contiguous: bool = True  # a guess that steers speed alone, since arguments have any strides
     bases: tuple[Value, ...] = ()  # the arrays that it may be a view of

@@ -10,14 +10,12 @@ import numpy as np
 
 from gradsmith.backends.module import tuple_of
 from gradsmith.backends.numpy.builder import Builder, Placed, handles, real_axes
-from gradsmith.backends.numpy.steps import Kind
+from gradsmith.backends.numpy.steps import COUNT, Kind
 from gradsmith.symbolic.dims import is_static
 from gradsmith.symbolic.leaves import constant, known_zeros, size_value
 from gradsmith.symbolic.node import Node
 from gradsmith.symbolic.ops import shape as ops
 from gradsmith.symbolic.tensor import get
-
-SIZE_BITS = 40  # no axis is longer, and no loop runs more trips
 
 
 @handles(constant)
@@ -38,7 +36,7 @@ def zeros(b: Builder, node: Node) -> Placed:
 
 @handles(size_value)
 def size(b: Builder, node: Node) -> Placed:
-    value = b.compute(b.dim(node.attrs.size), node.type.dtype, weak=True, bits=SIZE_BITS)
+    value = b.compute(b.dim(node.attrs.size), node.type.dtype, weak=True, bounds=COUNT)
     return Placed.of(value, ())
 
 

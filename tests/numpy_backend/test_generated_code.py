@@ -195,6 +195,22 @@ def test_scalar_code_gives_numpys_results(dtype, in_loop):
                     np.testing.assert_allclose(found, expected, rtol=1e-6, strict=True)
 
 
+def test_counters_are_clamped_and_wrap_as_in_numpy():
+    def trip(i, x):
+        huge = i * 2**61 * 2
+        return (
+            np.sum(x[: i - 2]) + np.sum(x[i + 3 :]) + np.maximum(i, 2) % 3 - (-i) // 2 + (huge < 0)
+        )
+
+    def function(x):
+        return [repeat(lambda i, total: (total + trip(i, x), True), 0.0, trips=8)]
+
+    x = RNG.normal(size=6)
+    with np.errstate(over="ignore"):
+        expected = sum(trip(i, x) for i in np.arange(8))
+        np.testing.assert_allclose(compiled(function, x)(x), expected)
+
+
 def test_errstate_holds_for_scalars_in_loops():
     def function(x):
         squared = lambda: repeat(lambda i, s: (s * s, True), x, trips=20)
