@@ -22,7 +22,7 @@ from gradsmith.exploring.nans import watch_for_nans
 from gradsmith.module import add_users_line
 from gradsmith.naming import Namer, argument_names, gradient_name, path_name
 from gradsmith.program import Program, Traces, build_program, input_values, subject_of, trace_call
-from gradsmith.signature import TRACED_INT, Signature, Traced, may_overflow, take_apart
+from gradsmith.signature import TRACED_INT, Signature, Traced, may_differ_from_python, take_apart
 from gradsmith.symbolic.errors import LimitError, TraceError, user_location
 from gradsmith.symbolic.graph import all_nodes
 from gradsmith.symbolic.scope import _CURRENT
@@ -291,8 +291,10 @@ class Compiled:
     def _trace(self, signature: Signature, values: list[Any]) -> Traces:
         skip = ["g"] * sum(step.name == "pullback" for step in self._steps)
         traces = trace_call(self._function, self._traceable(), signature, values, skip)
-        if TRACED_INT in signature.leaves and any(map(may_overflow, all_nodes(traces.outputs()))):
-            raise TraceError("a traced int could overflow where Python's would not")
+        if TRACED_INT in signature.leaves and any(
+            map(may_differ_from_python, all_nodes(traces.outputs()))
+        ):
+            raise TraceError("a traced int might not act as Python's does")
         return traces
 
     def _compile_as(self, signature: Signature, values: list[Any]) -> Variant:

@@ -11,6 +11,7 @@ import numpy as np
 
 from gradsmith.cache import forget_all
 from gradsmith.capture import call_traced
+from gradsmith.naming import positional_names
 from gradsmith.rewrite.rule import BUILT_IN_RULES, Identity, Rule, VjpRule, decomposition
 from gradsmith.symbolic.control import outer_inputs
 from gradsmith.symbolic.errors import ShapeError, TraceError
@@ -177,12 +178,23 @@ def custom_vjp(f: Function, backward: Function) -> Function:
     def run(*args: Any, **kwargs: Any) -> Any:
         if not is_tracing(args, kwargs):
             return f(*args, **kwargs)
-        bound = inspect.signature(f).bind(*args, **kwargs) if kwargs else None
-        if bound is not None and bound.kwargs:
-            raise TypeError("a function with a custom VJP cannot take keyword-only arguments")
-        return _trace_custom(f, backward, args if bound is None else bound.args)
+        return _trace_custom(f, backward, _by_position(f, backward, args, kwargs))
 
     return run
+
+
+def _by_position(f: Function, backward: Function, args: Any, kwargs: Any) -> Sequence[Any]:
+    """A call's arguments by position, with those of f's defaults that `backward` names too."""
+    wanted = len(positional_names(backward)) - 2
+    if not kwargs and (len(args) >= wanted or not positional_names(f)):
+        return args
+    bound = inspect.signature(f).bind(*args, **kwargs)
+    names = positional_names(f)
+    if not set(kwargs) <= set(names):
+        raise TypeError("a function with a custom VJP cannot take keyword-only arguments")
+    count = max(len(args), wanted, *[names.index(name) + 1 for name in kwargs])
+    bound.apply_defaults()
+    return bound.args[:count]
 
 
 def _trace_custom(f: Function, backward: Function, args: Sequence[Any]) -> Any:

@@ -102,14 +102,21 @@ TRACED_INT = _python_number(np.int64)
 _WEAK = {float: _python_number(np.float64), complex: _python_number(np.complex128)}
 
 
-def may_overflow(node: Node) -> bool:
-    """Whether this is int arithmetic that can outgrow 64 bits from everyday values."""
-    if node.type != INT or node.op.name not in ("multiply", "power", "left_shift"):
+def may_differ_from_python(node: Node) -> bool:
+    """Whether this is arithmetic on an int64 that can wrap or go on where Python's would not."""
+    if not node.operands or node.operands[0].type != INT:
         return False
-    first, second = map(fill_value, node.operands)
-    if node.op.name == "multiply":
-        return all(factor is None or abs(factor) > 2**20 for factor in (first, second))
-    return second is None or second > 2
+    values = [fill_value(operand) for operand in node.operands]
+    match node.op.name:
+        case "cast":
+            return node.type.dtype.kind in "iu"
+        case "multiply":
+            return all(factor is None or abs(factor) > 2**20 for factor in values)
+        case "power" | "left_shift":
+            return values[1] is None or values[1] > 2
+        case "floor_divide" | "remainder":
+            return not values[1]
+    return False
 
 
 def is_static_value(value: Any) -> bool:

@@ -123,6 +123,17 @@ def test_a_changing_int_is_not_traced_where_that_would_show(f):
         assert gs.jit(f)(1.0, n) == f(1.0, n)
 
 
+@pytest.mark.parametrize(
+    ("f", "error"),
+    [(lambda n: 7 // n, ZeroDivisionError), (lambda n: np.int8(1) + (200 - 50 * n), OverflowError)],
+)
+def test_a_changing_int_still_raises_as_in_python(f, error):
+    for n in (2, 3, 4):
+        assert gs.jit(f)(n) == f(n)
+    with pytest.raises(error):
+        gs.jit(f)(0)
+
+
 def test_bools_strings_none_and_slices_are_static():
     f = gs.jit(
         lambda x, how: (

@@ -89,6 +89,12 @@ def test_custom_vjp_replaces_the_gradient():
     assert gs.grad(f, 1)(V, 2.0) == 0
 
 
+def test_backward_gets_the_defaults_that_it_names():
+    f = lambda x, scale=3.0: x * scale
+    assert gs.grad(gs.custom_vjp(f, lambda g, out, x, scale: (-g * scale, None)))(1.0) == -3
+    assert gs.value_and_grad(gs.custom_vjp(f, lambda g, out, x: (-g,)))(1.0) == (3, -1)
+
+
 def test_custom_vjp_with_nested_values_to_second_order():
     f = gs.custom_vjp(
         lambda p, n: {"y": np.exp(n * p["x"]), "z": p["x"].sum()},
