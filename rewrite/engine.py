@@ -133,7 +133,7 @@ class _Engine:
         self.tables.clear()
         matches, size = HELPER.call("run", self.key, declarations, tables, schedule)
         applied = 0
-        for name, count in matches.items():
+        for name, count in sorted(matches.items()):
             if count and name.startswith("rule"):
                 self.session.rules_fired[self.rule_names[int(name[4:])]] += count
                 applied += count

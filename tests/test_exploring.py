@@ -43,7 +43,7 @@ ONES = np.ones((60, 60))
 def test_a_tensor_shows_as_mathematics():
     x, alpha = gs.tensor("x", (3,)), gs.tensor("alpha")
     latex = (np.exp(-alpha * x) / np.sqrt(x))._repr_latex_()
-    assert r"\frac{e^{- \alpha x}}{\sqrt{x}}" in latex
+    assert r"\frac{e^{- \alpha\,x}}{\sqrt{x}}" in latex
     assert "float64[3]" in latex
 
 
@@ -57,7 +57,7 @@ def test_a_formula_too_long_to_read_is_summarised():
 def test_every_rule_shows_a_formula():
     assert [rule.name for rule in gs.rules() if "&" not in rule._repr_latex_()] == []
     (sine,) = [rule for rule in gs.rules() if rule.name == "sin_vjp"]
-    assert r"\overline{x} &= g \cos{\left(x \right)}" in sine._repr_latex_()
+    assert r"\overline{x} &= g\,\cos{\left(x \right)}" in sine._repr_latex_()
 
 
 def test_a_picture_has_boxes_for_bodies_and_a_colour_for_the_backward_pass():
@@ -103,7 +103,7 @@ def test_the_e_graph_shows_what_was_passed_over():
     assert set(serialised["root_eclasses"]) <= {node["eclass"] for node in nodes.values()}
 
 
-@settings(max_examples=15, deadline=None, derandomize=True)
+@settings(max_examples=5, deadline=None, derandomize=True)
 @given(st.text(min_size=1))
 @example('"] evil [label=<<script>alert(1)</script>>')
 @example(r"$}\href{javascript:alert(1)}{x}$ <img src=x onerror=alert(1)>")

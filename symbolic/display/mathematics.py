@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import re
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -23,6 +24,7 @@ _MOST_TERMS = 120  # in one formula, with shared parts counted at each use
 _UNSEEN = (identity, broadcast, cast, reshape, require_shape)
 _MATRIX_PRODUCTS = ("ij,jk->ik", "ij,j->i", "i,ij->j", "i,i->")
 _PLAIN_NAME = re.compile(r"[A-Za-z]+[0-9]*(_[A-Za-z0-9]+)?")
+_latex = functools.partial(sympy.latex, mul_symbol=r"\,")
 
 
 def text(words: object) -> str:
@@ -32,7 +34,7 @@ def text(words: object) -> str:
 
 
 def name_latex(name: str) -> str:
-    return sympy.latex(sympy.Symbol(name)) if _PLAIN_NAME.fullmatch(name) else text(name)
+    return _latex(sympy.Symbol(name)) if _PLAIN_NAME.fullmatch(name) else text(name)
 
 
 def _atom(latex: str) -> Any:
@@ -47,7 +49,7 @@ class _Verbatim(sympy.Symbol):
 
 
 def _grouped(expression: Any) -> str:
-    latex = sympy.latex(expression)
+    latex = _latex(expression)
     return latex if expression.is_Atom or expression.is_Function else rf"\left({latex}\right)"
 
 
@@ -65,7 +67,7 @@ def _number(node: Node) -> Any:
     ]
     if not array.ndim:
         return numbers[0]
-    return _atom(sympy.latex(sympy.Matrix(numbers).reshape(len(array), array.size // len(array))))
+    return _atom(_latex(sympy.Matrix(numbers).reshape(len(array), array.size // len(array))))
 
 
 def _subscript(node: Node, indices: Sequence[Any]) -> str:
@@ -73,7 +75,7 @@ def _subscript(node: Node, indices: Sequence[Any]) -> str:
     parts = []
     for entry, size in zip(node.attrs.key, node.operands[0].type.shape, strict=True):
         if not isinstance(entry, Span):
-            parts.append(sympy.latex(next(remaining)) if entry is None else str(entry))
+            parts.append(_latex(next(remaining)) if entry is None else str(entry))
         elif entry == Span(0, size):
             parts.append(":")
         else:
@@ -121,7 +123,7 @@ def _notation(node: Node, operands: Sequence[Any]) -> str:
     elif isinstance(op, Reduction) and node.type.ndim:
         detail = text("axis " + ", ".join(map(str, node.attrs.axes)))
     name = r"\sum\nolimits" if op is reduce_sum else text(op.name)
-    arguments = ", ".join(map(sympy.latex, operands))
+    arguments = ", ".join(map(_latex, operands))
     subscript = f"_{{{detail}}}" if detail else ""
     return rf"{{{name}}}{subscript}\left({arguments}\right)"
 
@@ -140,7 +142,7 @@ def latex_of(root: Node, names: Mapping[Node, str] | None = None) -> str:
         return _expression(node, [write(operand) for operand in node.operands])
 
     try:
-        return sympy.latex(write(root))
+        return _latex(write(root))
     except OverflowError:
         return text(f"an expression of {sum(Graph([root]).op_counts().values())} ops")
 

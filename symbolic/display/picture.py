@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import html
+import importlib.util
 import itertools
 import re
+import subprocess
+import sys
 from collections.abc import Sequence
 
 from gradsmith.symbolic.errors import BackwardLocation
@@ -15,6 +18,13 @@ from gradsmith.symbolic.tensor import get, identity
 
 _MOST_NODES = 150
 FORWARD, BACKWARD, _INPUT = "#dbeafe", "#fed7aa", "#e5e7eb"
+_LAYOUT = """
+import sys
+sys.path[:] = sys.argv[1:]
+import pygraphviz
+graph = pygraphviz.AGraph(string=sys.stdin.buffer.read().decode())
+sys.stdout.buffer.write(graph.draw(format="svg", prog="dot"))
+"""
 _BODY_TITLES = {"if_true": "if true", "if_false": "if false", "body": "body"}
 
 
@@ -114,11 +124,18 @@ def graph_html(outputs: Sequence[Node]) -> str:
     """A picture; or a count of the ops, for a large graph or without the `notebook` extra."""
     if next(itertools.islice(all_nodes(outputs), _MOST_NODES, None), None):
         return _summary(outputs, f"Pictures show up to {_MOST_NODES} nodes.")
-    try:
-        import pygraphviz
-    except ImportError:
+    if importlib.util.find_spec("pygraphviz") is None:
         return _summary(outputs, "For a picture, install gradsmith's <code>notebook</code> extra.")
-    svg = pygraphviz.AGraph(string=dot_source(outputs)).draw(format="svg", prog="dot").decode()
+    # In a process of its own, since Graphviz's font library writes warnings straight to stderr.
+    layout = subprocess.run(
+        [sys.executable, "-c", _LAYOUT, *sys.path],
+        input=dot_source(outputs).encode(),
+        capture_output=True,
+        check=False,
+    )
+    if layout.returncode:
+        return _summary(outputs, "Graphviz could not lay it out.")
+    svg = layout.stdout.decode()
     svg = re.sub(r"<!--.*?-->\n|<title>.*?</title>\n", "", svg[svg.index("<svg") :])
     svg = svg.replace("<svg ", '<svg style="max-width:100%;height:auto" ', 1)
     return f'<div style="overflow:auto">{svg}</div>'
