@@ -130,10 +130,11 @@ complex_ = Elementwise(
 
 
 def _sinc_derivative(s: Any, x: Any, order: int) -> Any:
+    """Close to 0 the closed form cancels, even with hundreds of digits, so a series stands in."""
     u = s.Dummy("u")
-    at_zero = 0 if order % 2 else (s.I * s.pi) ** order / (order + 1)
-    elsewhere = s.diff(s.sin(s.pi * u) / (s.pi * u), u, order).subs(u, x)
-    return s.Piecewise((at_zero, s.Eq(x, 0)), (elsewhere, True))
+    series = sum((-((s.pi * u) ** 2)) ** k / s.factorial(2 * k + 1) for k in range(order // 2 + 4))
+    near, far = (s.diff(f, u, order).subs(u, x) for f in (series, s.sin(s.pi * u) / (s.pi * u)))
+    return s.Piecewise((near, s.Abs(x) < s.Rational(1, 10**12)), (far, True))
 
 
 sinc = Elementwise("sinc", "numpy.sinc", lambda s, x: s.sinc(s.pi * x))
