@@ -159,6 +159,17 @@ def test_bad_data_raises_at_run_time(function, error):
 
 @pytest.mark.parametrize(
     "function",
+    [lambda n: np.eye(n), lambda n: np.linspace(0, 1, n), lambda n: np.ones((2, n)).sum()],
+)
+def test_a_negative_traced_size_raises(function):
+    compiled = gs.jit(function)
+    np.testing.assert_array_equal(compiled(np.int64(2)), function(2))
+    with pytest.raises(ValueError, match="negative"):
+        compiled(np.int64(-2))
+
+
+@pytest.mark.parametrize(
+    "function",
     [
         lambda x: np.pad(x, 1, "reflect", reflect_type="odd"),
         lambda x: np.histogram(x, "auto")[0],

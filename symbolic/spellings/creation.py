@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from gradsmith.symbolic.dims import Shape, canonical, dim_max, is_expression, is_whole
+from gradsmith.symbolic.leaves import size_value
 from gradsmith.symbolic.ops import elementwise
 from gradsmith.symbolic.ops import shape as ops
 from gradsmith.symbolic.spellings.arguments import (
@@ -45,9 +46,18 @@ def adopted(array: Any) -> Any:
 
 
 def sizes(shape: Any) -> Shape:
-    dims = as_shape(shape)
+    """A shape argument, whose entries must not be negative."""
+    message = "negative dimensions are not allowed"
+
+    def guarded(size: Any) -> Any:
+        is_data = isinstance(size, Tensor) and size._node.op is not size_value
+        return checked(size, size >= 0, ValueError, message) if is_data else size
+
+    dims = as_shape(
+        list(map(guarded, shape)) if isinstance(shape, list | tuple) else guarded(shape)
+    )
     if any(type(dim) is int and dim < 0 for dim in dims):
-        raise ValueError("negative dimensions are not allowed")
+        raise ValueError(message)
     return dims
 
 
