@@ -37,7 +37,12 @@ def is_known_zero(node: Node) -> bool:
 
 def drop_zeros(node: Node) -> Node:
     """`node` without the arithmetic that a known zero among its operands makes needless."""
-    zero = [operand.op is known_zeros for operand in node.operands]
+    # A masked operand's zeros win too, however they came about.
+    masks = (True, False) if node.op is ew.masked_divide else getattr(node.attrs, "masks", ())
+    zero = [
+        operand.op is known_zeros or (any(masks[i : i + 1]) and fill_value(operand) == 0)
+        for i, operand in enumerate(node.operands)
+    ]
     if not any(zero):
         return node
     op = node.op
