@@ -11,7 +11,7 @@ from typing import Any, ClassVar, NamedTuple
 
 from gradsmith.backends.routine import Line
 from gradsmith.program import Program
-from gradsmith.symbolic.errors import ShapeError
+from gradsmith.symbolic.errors import ShapeError, TraceError
 from gradsmith.symbolic.node import Node
 from gradsmith.symbolic.trees import Structure
 
@@ -26,6 +26,19 @@ class Assembled(NamedTuple):
 
     function: str
     args: tuple[Any, ...]
+
+    def _refuse(self, *_: Any) -> Any:
+        raise TraceError(
+            "a sparse result can only be returned; inside a traced function use sparse=False, "
+            "gs.jvp or gs.hvp"
+        )
+
+    __matmul__ = __rmatmul__ = __mul__ = __rmul__ = __add__ = __neg__ = _refuse
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return self._refuse()
 
 
 class ModuleWriter:

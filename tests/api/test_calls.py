@@ -364,3 +364,9 @@ def test_a_sparse_matrix_is_an_argument_like_any_other(kind):
         )
     with pytest.raises(gs.TraceError, match="sparse"):
         gs.grad(lambda a: np.sum(a @ V))(matrix)
+
+
+@pytest.mark.parametrize("use", [lambda j, x: j @ x, lambda j, x: j.toarray(), lambda j, x: j * 2])
+def test_a_sparse_result_can_only_be_returned(use):
+    with pytest.raises(gs.TraceError, match="only be returned"):
+        gs.jit(lambda x: use(gs.jacobian(np.sin, sparse=True)(x), x))(V)
