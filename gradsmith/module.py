@@ -33,7 +33,7 @@ class Assembled(NamedTuple):
             "gs.jvp or gs.hvp"
         )
 
-    __matmul__ = __rmatmul__ = __mul__ = __rmul__ = __add__ = __neg__ = _refuse
+    __matmul__ = __rmatmul__ = __mul__ = __rmul__ = __add__ = __neg__ = _refuse  # type: ignore[misc]
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):
