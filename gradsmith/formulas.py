@@ -100,7 +100,7 @@ class _Lambdified:
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         given = self.__signature__.bind(*args, **kwargs).arguments
-        values = []
+        values: list[Any] = []
         for (name, value), layout, shape in zip(
             given.items(), self._layout, self._matrices, strict=True
         ):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, Unpack
+from typing import Any, Unpack
 
 import numpy as np
 
@@ -11,13 +11,15 @@ from gradsmith.compiled import Compiled, Keywords, compile_with
 from gradsmith.derivatives import as_cotangent, checked_argnums, grad, vjp
 from gradsmith.module import Assembled
 from gradsmith.symbolic.control import is_numeric
+from gradsmith.symbolic.dims import definers_in
 from gradsmith.symbolic.errors import TraceError
-from gradsmith.symbolic.graph import topological_order
-from gradsmith.symbolic.leaves import known_zeros, variable
+from gradsmith.symbolic.evaluate import evaluate
+from gradsmith.symbolic.graph import topological_order, transform
+from gradsmith.symbolic.leaves import constant_node, known_zeros, variable
 from gradsmith.symbolic.node import Node
-from gradsmith.symbolic.tensor import as_tensor
+from gradsmith.symbolic.tensor import as_tensor, get
 from gradsmith.symbolic.trees import Structure, flatten_tree, leaves_like
-from gradsmith.symbolic.types import FLOAT, carries_gradient
+from gradsmith.symbolic.types import FLOAT, INT, carries_gradient
 from gradsmith.tracing import (
     Argnums,
     ArgumentTrace,
@@ -27,9 +29,6 @@ from gradsmith.tracing import (
     positions_of,
     result_tensor,
 )
-
-if TYPE_CHECKING:
-    from gradsmith.rewrite.transforms.jacobians import SparseBlock
 
 
 def jvp(
@@ -136,23 +135,29 @@ def _with_vectors(result: Any) -> Any:
     return rebuilt(structure)
 
 
-def _sparse_blocks(targets: Sequence[Node], sources: Sequence[Node]) -> list[list[SparseBlock]]:
-    from gradsmith.rewrite.transforms.forward import Derivative
-    from gradsmith.rewrite.transforms.jacobians import sparse_jacobians
+def _with_indices_fixed(targets: Sequence[Node]) -> list[Node]:
+    """The targets with this call's index arrays as constants, since an unknown index links all.
 
-    derivative = Derivative(targets, sources, masked=True)
-    # Arrays of integers, such as the edges of a mesh, are compiled in: else they link everything.
-    indices = [
-        node
-        for node in topological_order(derivative.pullback.outputs)
-        if node.op is variable and node.type.shape and node.type.dtype.kind in "iu"
-    ]
-    return sparse_jacobians(derivative, {node: frozen_value(node) for node in indices})
+    Boolean masks count too if some size depends on data, as that of `x[mask]` does.
+    """
+    order = topological_order(targets)
+    kinds = "iub" if any(definers_in(node.type) for node in order) else "iu"
+    arrays = [x for x in order if x.op is variable and x.type.shape and x.type.dtype.kind in kinds]
+    values = {x: frozen_value(x) for x in arrays}
+
+    def settled(node: Node) -> Node:
+        # Sizes that come from these arrays become ints.
+        is_count = node.type == INT and node.is_constant and node.op is not get
+        return constant_node(evaluate([node])[0]) if is_count else node
+
+    return transform(
+        targets, settled, {x: constant_node(v) for x, v in values.items() if v is not None}
+    )
 
 
 def _jacobian(f: Function, argnums: Argnums, sparse: bool) -> Function:
     def run(*args: Any, **kwargs: Any) -> Any:
-        from gradsmith.rewrite.transforms.jacobians import dense_jacobians
+        from gradsmith.rewrite.transforms.jacobians import dense_jacobians, sparse_jacobians
 
         positions = positions_of(argnums, len(args))
         trace = ArgumentTrace(lambda *a, **k: _with_vectors(f(*a, **k)), args, kwargs, positions)
@@ -160,7 +165,11 @@ def _jacobian(f: Function, argnums: Argnums, sparse: bool) -> Function:
         if not targets:
             raise TypeError("the function returns no number or array, so it has no Jacobian")
         sources = list(dict.fromkeys(trace.sources))
-        found = (_sparse_blocks if sparse else dense_jacobians)(targets, sources)
+        found: Sequence[Sequence[Any]]
+        if sparse:
+            found = sparse_jacobians(_with_indices_fixed(targets), sources)
+        else:
+            found = dense_jacobians(targets, sources)
         blocks: list[Any] = [row[sources.index(x)] for row in found for x in trace.sources]
         nodes = trace.finish([block.data if sparse else block for block in blocks])
         results: list[Any] = list(map(result_tensor, nodes))

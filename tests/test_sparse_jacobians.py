@@ -117,6 +117,19 @@ def test_index_arrays_from_outside_give_a_sparse_pattern_and_may_change():
             assert found.nnz == 6
 
 
+def test_a_mask_from_outside_gives_a_sparse_pattern_and_may_change():
+    def residuals(x, inner):
+        r = x.copy()
+        r[inner] = x[inner] ** 2 - np.roll(x, 1)[inner]
+        return np.concatenate([r, x[~inner]])
+
+    jacobian, x = gs.jacobian(residuals, sparse=True), RNG.uniform(size=5)
+    for inner in (np.arange(5) > 0, np.arange(5) < 2):
+        expected = complex_step(lambda x: residuals(x, inner), x)
+        np.testing.assert_allclose(jacobian(x, inner).toarray(), expected)
+        assert jacobian(x, inner).nnz == np.count_nonzero(expected)
+
+
 def test_a_large_hessian():
     x, v = RNG.normal(size=(2, 20_000))
     hessian = gs.hessian(rosenbrock, sparse=True)

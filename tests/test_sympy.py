@@ -63,6 +63,7 @@ def test_batch_axes_come_last_and_constants_broadcast():
 def test_dtypes():
     assert gs.lambdify(x, sp.Matrix([sp.sqrt(2) * x, 1]))(np.ones(2, "f4")).dtype == "f4"
     np.testing.assert_allclose(gs.lambdify(x, x**-2 + x / 2)(np.array([1, 2])), [1.5, 1.25])
+    assert gs.lambdify([x, y], x**y)(2, -1) == 0.5
     assert gs.lambdify(x, sp.exp(sp.I * x))(np.pi / 2) == pytest.approx(1j)
     assert np.isnan(gs.lambdify(x, sp.Piecewise((x, x > 0)))(-1.0))
 
@@ -165,8 +166,18 @@ def test_to_sympy_of_arrays():
     (slope,) = gs.gradients(np.sum(np.sin(a @ w)) + w[1] ** 2, [w])
     total = sum(sp.sin(entry) for entry in (A * v).as_explicit()) + v[1, 0] ** 2
     assert (gs.to_sympy(slope) - sp.Matrix([total.diff(v[i, 0]) for i in (0, 1)])).is_zero_matrix
-    data = gs.tensor("X", ("n", 2))
-    assert gs.to_sympy(data.T @ data).shape == (2, 2)
+    powers = v.as_explicit().applyfunc(sp.exp)
+    assert gs.to_sympy(gs.nn.softmax(w)) == powers / sum(powers)
+    assert gs.to_sympy(gs.nn.logsumexp(w)) == sp.log(sum(powers))
+
+
+def test_to_sympy_with_named_sizes():
+    data, w = gs.tensor("X", ("n", 2)), gs.tensor("v", (2,))
+    found = gs.to_sympy(np.sum(np.exp(data @ w) * data.sum(1)))
+    (matrix,) = [symbol for symbol in found.atoms(sp.MatrixSymbol) if symbol.name == "X"]
+    a, b = RNG.normal(size=(3, 2)), RNG.normal(size=2)
+    values = {matrix: sp.ImmutableMatrix(a), v: sp.ImmutableMatrix(b), matrix.rows: sp.Integer(3)}
+    assert float(found.xreplace(values).doit()) == pytest.approx(np.exp(a @ b) @ a.sum(1))
 
 
 @pytest.mark.parametrize(

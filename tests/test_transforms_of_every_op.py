@@ -12,6 +12,7 @@ from gradsmith.rewrite.transforms.jacobians import dense_jacobians, sparse_jacob
 from gradsmith.rewrite.verify.cases import op_cases
 from gradsmith.rewrite.verify.trials import ORDINARY
 from gradsmith.symbolic.evaluate import evaluate
+from gradsmith.symbolic.graph import substitute
 from gradsmith.symbolic.leaves import constant_node
 from gradsmith.symbolic.ops.elementwise import Elementwise
 from gradsmith.symbolic.tensor import get
@@ -56,15 +57,14 @@ def test_every_way_to_the_jacobian_agrees_with_the_vjp(rule):
         sources = [x for x in values if x.type.dtype.kind in "fc"]
         if any(x.type.dtype.kind == "c" for x in (target, *sources)):
             continue
-        indices = {x: value for x, value in values.items() if x.type.dtype.kind == "i"}
+        indices = {x: constant_node(v) for x, v in values.items() if x.type.dtype.kind == "i"}
+        (target,) = substitute([target], indices)
         with Session():
             derivative = Derivative([target], sources, masked=True)
             (seed,), cotangents = derivative.pullback
             tangents, (pushed,) = derivative.pushforward()
-            (dense,), (sparse,) = (
-                dense_jacobians([target], sources),
-                sparse_jacobians(derivative, indices),
-            )
+            (dense,) = dense_jacobians([target], sources)
+            (sparse,) = sparse_jacobians([target], sources)
         units = np.eye(target.type.size).reshape(-1, *target.type.shape)
         rows = [evaluate(cotangents, values | {seed: unit}) for unit in units]
         expected = [np.reshape(block, (len(units), -1)) for block in zip(*rows)]

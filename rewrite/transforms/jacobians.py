@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -127,19 +127,16 @@ class SparseBlock(NamedTuple):
     shape: tuple[int, int]
 
 
-def sparse_jacobians(derivative: Derivative, known: Mapping[Node, Any]) -> list[list[SparseBlock]]:
-    """For each target and each source, a matrix of shape `(target.size, source.size)`.
-
-    The pattern may rely on the `known` values of variables.
-    """
+def sparse_jacobians(targets: Sequence[Node], sources: Sequence[Node]) -> list[list[SparseBlock]]:
+    """For each target and each source, a matrix of shape `(target.size, source.size)`."""
     from gradsmith.rewrite.transforms.colouring import UNUSED, colour
     from gradsmith.rewrite.transforms.sparsity import dependence
 
-    targets, sources = derivative.pullback
     if not is_static([_size(targets), _size(sources)]):
         raise TraceError("sparse=True needs sizes that are known while tracing")
+    derivative = Derivative(targets, sources, masked=True)
     derivative.require_linear("sparse=True")
-    pattern = dependence(derivative.pullback, known).T.tocsr()
+    pattern = dependence(derivative.pullback).T.tocsr()
     forward, reverse = _modes(targets, sources)
     colours = colour(pattern, forward=forward, reverse=reverse)
 

@@ -4,23 +4,22 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
-from gradsmith.symbolic.dims import Shape
 from gradsmith.symbolic.node import Node
 from gradsmith.symbolic.ops import shape as ops
 from gradsmith.symbolic.tensor import identity
 
-Array = np.ndarray[Any, Any]
+Array: TypeAlias = np.ndarray[Any, Any]
 
 # These keep each element's position in C order.
 IN_PLACE = (identity, ops.stop_gradient, ops.cast, ops.reshape, ops.require_shape)
 MOVES = (ops.transpose, ops.broadcast, ops.concatenate, ops.diagonal, ops.embed_diagonal)
 
 
-def numbered(shape: Shape) -> Array:
+def numbered(shape: Sequence[int]) -> Array:
     return np.arange(math.prod(shape)).reshape(shape)
 
 

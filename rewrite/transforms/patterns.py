@@ -203,7 +203,7 @@ def _through_factor(node: Node, side: int, pattern: Pattern, factor: Any) -> Pat
         numbered([sizes[name] for name in names])[tuple(at[name] for name in names)]
         for names in (own, out)
     )
-    return routed(pattern, *np.broadcast_arrays(sources, targets, *grid)[:2], node.type.size)
+    return routed(pattern, sources, targets, node.type.size)
 
 
 def _through_sparse(node: Node, facts: Sequence[Fact]) -> Pattern:

@@ -37,14 +37,11 @@ MOST_TRIPS = 50_000
 _ROUNDS_BEFORE_MIXING = 4
 
 
-def dependence(linear: LinearMap, known: Mapping[Node, Any]) -> Pattern:
-    """A row for each element of the outputs and a column for each of the inputs, in order.
-
-    `known` gives the values of any variables that the pattern may rely on.
-    """
+def dependence(linear: LinearMap) -> Pattern:
+    """A row for each element of the outputs and a column for each of the inputs, in order."""
     ends = list(itertools.accumulate([x.type.size for x in linear.inputs], initial=0))
     each = scipy.sparse.eye_array(ends[-1], dtype=bool, format="csr")
-    given = {node: Fact(value=value) for node, value in known.items()}
+    given = {}
     for node, (start, end) in zip(linear.inputs, itertools.pairwise(ends), strict=True):
         given[node] = Fact(each[start:end] if end > start else None)
     blocks = [

@@ -53,7 +53,8 @@ class OnUnitVectors:
             elements = np.flatnonzero(lane_of_each[start:end] >= 0)
             run = Run(filled(1, node.type.with_shape(())), lane_of_each[start + elements], elements)
             self._runs[node] = [run] if len(elements) else []
-        varying, handed_over = set(linear.inputs), {}
+        varying = set(linear.inputs)
+        handed_over: dict[Node, None] = {}
         for node in topological_order(linear.outputs):
             sources = [x for x in node.inputs if x in varying]
             if sources:
@@ -81,12 +82,12 @@ class OnUnitVectors:
         size = node.type.size
         if node not in self._runs:
             return reshape_to(self.batch(node), [self._lanes * size])[places]
-        position_of = np.full(self._lanes * size, -1)
-        position_of[places] = np.arange(len(places))
+        order = np.argsort(places)
         parts = []
         for run in paired(self._runs[node]):
-            positions = position_of[run.lanes * size + run.elements]
-            wanted = np.flatnonzero(positions >= 0)
+            own = run.lanes * size + run.elements
+            positions = order[np.searchsorted(places, own, sorter=order) % len(places)]
+            wanted = np.flatnonzero(places[positions] == own)
             parts += [(run.part(wanted), positions[wanted])] if len(wanted) else []
         return scattered(parts, len(places), node.type.dtype)
 
@@ -147,7 +148,8 @@ class OnUnitVectors:
         for start, source in zip(starts, sources, strict=False):
             if source not in self._runs:
                 continue
-            for run in self._tidied(source) if copies[1:].max() > 1 else self._runs[source]:
+            is_costly = copies[1:].max() > 1 or len(self._runs[source]) > _MOST_LONG_RUNS
+            for run in self._tidied(source) if is_costly else self._runs[source]:
                 counts = copies[start + run.elements]
                 entries += counts.sum()
                 if entries > max(

@@ -28,7 +28,7 @@ def integer_power(exponent: int) -> Function:
 
 
 def power(base: Any, exponent: Any) -> Any:
-    return np.power(1.0 * base if type(base) is int else base, exponent)
+    return np.power(1.0 * base if as_tensor(base).dtype.kind in "iu" else base, exponent)
 
 
 def _folded(function: Function, *operands: Any) -> Any:

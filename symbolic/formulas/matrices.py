@@ -75,9 +75,26 @@ def as_matrix_expression(
         return None
     if name == "contract":
         return _product(operands[0], operands[1], node.attrs.subscripts)
-    if name == "multiply" and not is_static(node.type.shape):
-        return sympy.HadamardProduct(*operands)
-    return _ON_MATRICES[name](*operands) if name in _ON_MATRICES else None
+    if name in _ON_MATRICES:
+        return _ON_MATRICES[name](*operands)
+    # Where the entries can be written out, they read better than what follows.
+    return None if is_static(node.operands[0].type.shape) else _on_any_size(node, *operands)
+
+
+def _on_any_size(node: Node, a: Any, *others: Any) -> Any:
+    if node.op.name == "multiply":
+        return sympy.HadamardProduct(a, *others)
+    if node.op.name == "sum":
+        axes = node.attrs.axes
+        rows, columns = (sympy.OneMatrix(size, 1) for size in a.shape)
+        if node.type.shape:
+            return a.T * rows if axes == (0,) else a * columns
+        return (rows.T * a * columns)[0, 0]
+    formula = getattr(node.op, "formula", None)
+    if formula is None or others:
+        return None
+    x = sympy.Dummy("x")
+    return a.applyfunc(sympy.Lambda(x, formula(sympy, x, **dict(node.attrs))))
 
 
 def _as_matrix(value: Any, number: Callable[[Any], Any]) -> Any:

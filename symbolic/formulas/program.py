@@ -14,9 +14,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gradsmith.symbolic.ops.indexing import OPERAND, add_at, index
-from gradsmith.symbolic.ops.shape import filled
+from gradsmith.symbolic.ops.shape import cast_to, filled
 from gradsmith.symbolic.tensor import Tensor, as_tensor
-from gradsmith.symbolic.types import FLOAT
+from gradsmith.symbolic.types import FLOAT, INT
 
 _FEWEST_STEPS = 200  # a smaller formula stays as written, which reads better
 _SMALLEST_GROUP = 8  # one call on arrays costs about as much as this many on scalars
@@ -56,8 +56,9 @@ class Program(NamedTuple):
     def run(self, inputs: Sequence[Tensor], wanted: Sequence[Sequence[int]]) -> list[list[Any]]:
         """The values with these numbers. A list of scalars may come back as one vector."""
         is_large = self.on_scalars and len(self.steps) >= _FEWEST_STEPS
-        if is_large and all(x._type == FLOAT for x in inputs):
-            grouped = _Grouped(self.steps, inputs)
+        types = {x._type for x in inputs}
+        if is_large and FLOAT in types and types <= {FLOAT, INT}:
+            grouped = _Grouped(self.steps, [cast_to(x, FLOAT.dtype) for x in inputs])
             return [grouped.collect(numbers) for numbers in wanted]
         values: list[Any] = list(inputs)
         for function, operands in self.steps:
@@ -95,7 +96,7 @@ class _Grouped:
         places = []
         for x in inputs:
             node = x._node
-            key = node.attrs.key if node.op is index and not node.label else ()
+            key: Any = node.attrs.key if node.op is index and not node.label else ()
             if len(key) == 1 and type(key[0]) is int:
                 vector = node.operands[0]
                 if vector not in sources:

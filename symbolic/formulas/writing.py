@@ -10,7 +10,7 @@ import functools
 import math
 from collections.abc import Mapping, Sequence
 from fractions import Fraction
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import sympy
@@ -25,18 +25,20 @@ from gradsmith.symbolic.leaves import constant, known_zeros, size_value, variabl
 from gradsmith.symbolic.node import Node
 from gradsmith.symbolic.ops import control
 from gradsmith.symbolic.ops import shape as ops
+from gradsmith.symbolic.ops.activations import log_softmax, logsumexp, softmax
 from gradsmith.symbolic.ops.contraction import contract
 from gradsmith.symbolic.ops.elementwise import Elementwise
 from gradsmith.symbolic.ops.indexing import add_at, assign_out_, index
 from gradsmith.symbolic.tensor import get, identity
 from gradsmith.symbolic.types import BOOL, TensorType
 
-Array = np.ndarray[Any, Any]
+Array: TypeAlias = np.ndarray[Any, Any]
 
 # SymPy walks an expression as a tree, and by recursion, whenever it builds on it. So one that
 # grows past these hides behind a placeholder, and is put back unevaluated at the end.
 _DEEPEST = 30
 _LARGEST = 2000
+_DEEPEST_LATER = 3  # once the result is too large to read anyway, speed is all that matters
 
 _UNCHANGED = (identity, ops.stop_gradient, ops.require_shape)
 _MOVES = (
@@ -120,7 +122,7 @@ class _Writer:
 
     def _bounded(self, x: Any) -> Any:
         x, depth, size = self._measured(_number(x))
-        if depth <= _DEEPEST and size <= _LARGEST:
+        if depth <= (_DEEPEST_LATER if self.hidden else _DEEPEST) and size <= _LARGEST:
             return x
         placeholder = sympy.Dummy()
         self.hidden[placeholder] = x
@@ -187,7 +189,7 @@ class _Writer:
             # An op further on may still see through it, as a product does with a broadcast scalar.
             if op in (constant, known_zeros, ops.broadcast, ops.diagonal):
                 return None
-            raise _refuse(node, "on arrays of symbolic size, only matrix algebra has a formula")
+            raise _refuse(node, "on arrays of symbolic size, it has no form as a matrix expression")
         return self._by_entry(node, values)
 
     def _by_entry(self, node: Node, values: Mapping[Node, Any]) -> Any:
@@ -212,6 +214,15 @@ class _Writer:
             terms = [last[position].ravel() for position in np.ndindex(node.type.shape)]
             found = np.fromiter((_REDUCTIONS[op.name](*x) for x in terms), object)
             return found.reshape(node.type.shape)
+        if op in (softmax, log_softmax, logsumexp):
+            # Their decompositions shift by the maximum, which exact arithmetic does not need.
+            powers = _each(sympy.exp, arrays[0])
+            total = np.sum(powers, attrs["axes"], keepdims=op is not logsumexp)
+            if op is softmax:
+                return powers / total
+            return (
+                _each(sympy.log, total) if op is logsumexp else arrays[0] - _each(sympy.log, total)
+            )
         if op.decompositions:
             return self.run(
                 [op.decompositions[0].expand(node)], {x: values[x] for x in node.inputs}
