@@ -237,7 +237,8 @@ def _operate(ufunc: np.ufunc, mode: str, *operands: Any) -> Any:
     """A Python operator. Unlike its ufunc, it keeps Python numbers weak."""
     if mode == "in place" and operands[0]._form is Form.ARRAY:
         return registry.call_function(ufunc, operands, {"out": operands[0]})
-    if operands[-1] is None or isinstance(operands[-1], str):
+    declines = getattr(type(operands[-1]), "__array_ufunc__", True) is None
+    if declines or operands[-1] is None or isinstance(operands[-1], str):
         return NotImplemented
     if mode == "reflected":
         operands = operands[::-1]

@@ -321,6 +321,13 @@ def test_a_discarded_singular_matrix_leaves_no_trace():
     np.testing.assert_array_equal(found, [np.eye(2) / 2, np.zeros((2, 2))])
 
 
+def test_a_discarded_system_of_nan_leaves_no_trace():
+    stack, b = np.array([2 * np.eye(2), np.full((2, 2), np.nan)]), np.ones(2)
+    pick = gs.grad(lambda b, i: np.sum(nl.solve(stack, b)[i]))
+    np.testing.assert_array_equal(pick(b, 0), [0.5, 0.5])
+    assert np.isnan(pick(b, 1)).all()
+
+
 @pytest.mark.parametrize(("n", "rank"), [(1, 0), (3, 3), (3, 2), (3, 1), (4, 1), (10, 9)])
 def test_det_at_singular_matrices_to_order_three(n, rank):
     u, v, direction = [np.round(2 * x) for x in sample((n, rank), (rank, n), (n, n))]
@@ -401,6 +408,21 @@ def test_sparse_products(kind):
         assert value == pytest.approx(loss(x, y))
         assert along(gradients, directions) == pytest.approx(slope(loss, [x, y], directions))
         matrix.data *= 2  # the next call must see this
+
+
+@pytest.mark.parametrize("kind", [scipy.sparse.csr_array, scipy.sparse.csc_matrix])
+def test_sums_and_products_of_sparse_matrices(kind):
+    dense, x = sample((4, 3), (3,))
+    matrix = kind(dense * (dense > 0))
+
+    def loss(x, rate):
+        step = scipy.sparse.eye_array(3) - rate * (matrix.T @ matrix)
+        return np.sum(np.sin(step @ x)) + np.sum(x @ (step + step.T / 2).toarray())
+
+    args, directions = [x, 0.3], [*sample((3,), seed=1), 0.7]
+    value, gradients = gs.value_and_grad(loss, (0, 1))(*args)
+    assert value == pytest.approx(loss(*args))
+    assert along(gradients, directions) == pytest.approx(slope(loss, args, directions))
 
 
 def test_threads_leave_scipys_blas_as_it_was():

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from gradsmith.rewrite.rule import Example, decomposition, stability, vjp_rule
+from gradsmith.rewrite.templates import Request
 from gradsmith.symbolic.ops import elementwise as ew
 from gradsmith.symbolic.ops import solving as ops
 from gradsmith.symbolic.ops.contraction import contract_by
@@ -55,8 +56,14 @@ def _over_matrix(g: Tensor, a: Tensor) -> Tensor:
 
 
 @vjp_rule(solve, examples=_SOLVES)
-def solve_vjp(g: Tensor, out: Tensor, a: Tensor, b: Tensor, *, transposed: bool) -> Any:
+def solve_vjp(
+    g: Tensor, out: Tensor, a: Tensor, b: Tensor, *, transposed: bool, request: Request
+) -> Any:
     back = solve(a, g, transposed=not transposed)
+    if request.masked[0]:  # a solve would spread NaN over the zeros of a discarded result
+        is_finite: Any = np.isfinite(a).all((-2, -1))
+        is_finite = spread(is_finite, range(a.ndim - 2, b.ndim), b._type.shape)
+        back = ew.where(is_finite, back, g * ew.where(is_finite, 0, np.nan))
     return outer_sum(out, -back, a) if transposed else outer_sum(-back, out, a), back
 
 

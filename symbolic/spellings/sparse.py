@@ -11,7 +11,7 @@ import numpy as np
 from gradsmith.symbolic.dims import may_equal, product
 from gradsmith.symbolic.errors import ShapeError, TraceError
 from gradsmith.symbolic.ops.shape import conform, reshape_to
-from gradsmith.symbolic.ops.sparse import entry_rows, sparse_matmul
+from gradsmith.symbolic.ops.sparse import sparse_matmul
 from gradsmith.symbolic.registry import SPELLINGS
 from gradsmith.symbolic.spellings.arguments import in_common, refuse_unless
 from gradsmith.symbolic.tensor import Tensor, as_tensor
@@ -23,8 +23,89 @@ def compressed_arrays(matrix: Any) -> tuple[Any, Any, Any]:
     return matrix.data, matrix.indices, matrix.indptr
 
 
+class _Operator:
+    """A sparse matrix, or a sum or product of them, which is applied to arrays term by term."""
+
+    shape: tuple[int, int]
+    star_is_matmul: bool  # as it is for SciPy's older `*_matrix` classes
+
+    ndim = 2
+    __array_ufunc__ = None  # so arrays and tensors leave their operators to this class
+
+    def times(self, dense: Tensor) -> Tensor:
+        raise NotImplementedError
+
+    def scaled(self, factor: Any) -> _Operator:
+        raise NotImplementedError
+
+    def transpose(self) -> _Operator:
+        raise NotImplementedError
+
+    @property
+    def T(self) -> _Operator:
+        return self.transpose()
+
+    def tocsr(self) -> _Operator:
+        return self
+
+    tocsc = tocsr
+
+    def toarray(self) -> Any:
+        return self.times(as_tensor(np.eye(self.shape[1], dtype=bool)))
+
+    def __matmul__(self, other: Any) -> Any:
+        return matmul(self, other)
+
+    dot = __matmul__
+
+    def __rmatmul__(self, other: Any) -> Any:
+        return matmul(other, self)
+
+    def _starred(self, other: Any, left: Any, right: Any) -> Any:
+        if not _is_sparse(other) and np.ndim(other) == 0:
+            return self.scaled(other)
+        refuse_unless(self.star_is_matmul, "an elementwise product with a sparse matrix")
+        return matmul(left, right)
+
+    def __mul__(self, other: Any) -> Any:
+        return self._starred(other, self, other)
+
+    def __rmul__(self, other: Any) -> Any:
+        return self._starred(other, other, self)
+
+    def __truediv__(self, other: Any) -> _Operator:
+        refuse_unless(np.ndim(other) == 0, "an elementwise quotient of a sparse matrix")
+        return self.scaled(1 / other)
+
+    def __neg__(self) -> _Operator:
+        return self.scaled(-1)
+
+    def __add__(self, other: Any) -> _Operator:
+        refuse_unless(_is_sparse(other), "the sum of a sparse matrix and a dense one")
+        if other.shape != self.shape:
+            raise ShapeError(f"cannot add sparse matrices of shapes {self.shape} and {other.shape}")
+        return _Sum(self, SparseMatrix.of(other))
+
+    def __radd__(self, other: Any) -> _Operator:
+        return SparseMatrix.of(other) + self if _is_sparse(other) else self + other
+
+    def __sub__(self, other: Any) -> _Operator:
+        return self + -other
+
+    def __rsub__(self, other: Any) -> _Operator:
+        return (-self).__radd__(other)
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        raise TraceError(
+            f"`.{name}` of a sparse matrix is not supported in a traced function, where it can "
+            "only be scaled, transposed, added and multiplied; compute that outside"
+        )
+
+
 @dataclasses.dataclass(frozen=True, eq=False)
-class SparseMatrix:
+class SparseMatrix(_Operator):
     """Stands for a SciPy sparse matrix whose arrays are traced."""
 
     data: Any
@@ -32,15 +113,12 @@ class SparseMatrix:
     indptr: Any
     shape: tuple[int, int]
     by_columns: bool
-    star_is_matmul: bool  # as it is for SciPy's older `*_matrix` classes
-
-    ndim = 2
-    __array_priority__ = 10.1
+    star_is_matmul: bool
 
     @classmethod
-    def of(cls, matrix: Any, read: Callable[[Any], Any] = as_tensor) -> SparseMatrix:
+    def of(cls, matrix: Any, read: Callable[[Any], Any] = as_tensor) -> Any:
         """`read` turns each of the matrix's `compressed_arrays` into a tensor."""
-        if isinstance(matrix, SparseMatrix):
+        if isinstance(matrix, _Operator):
             return matrix
         refuse_unless(matrix.ndim == 2, "a sparse array without two axes")
         data, indices, indptr = map(read, compressed_arrays(matrix))
@@ -51,78 +129,69 @@ class SparseMatrix:
     def dtype(self) -> Any:
         return self.data.dtype
 
+    def times(self, dense: Tensor) -> Tensor:
+        data, x = in_common([self.data, dense])
+        (rows, columns), have = self.shape, x._type.shape
+        if not have or not may_equal(have[0], columns):
+            raise ShapeError(f"a sparse matrix of shape {self.shape} is not aligned with {have}")
+        x = conform(x, (columns, *have[1:]))
+        x = reshape_to(x, (columns, product(have[1:]))) if x.ndim > 2 else x
+        stored = self.shape[::-1] if self.by_columns else self.shape
+        result = sparse_matmul(
+            data, self.indices, self.indptr, x, shape=stored, transposed=self.by_columns
+        )
+        return reshape_to(result, (rows, *have[1:]))
+
+    def scaled(self, factor: Any) -> SparseMatrix:
+        return dataclasses.replace(self, data=self.data * factor)
+
     def transpose(self) -> SparseMatrix:
         return dataclasses.replace(self, shape=self.shape[::-1], by_columns=not self.by_columns)
 
-    T = property(transpose)
 
-    def tocsr(self) -> SparseMatrix:
-        return self
+class _Sum(_Operator):
+    def __init__(self, left: _Operator, right: _Operator) -> None:
+        self.left, self.right = left, right
+        self.shape, self.star_is_matmul = left.shape, left.star_is_matmul
 
-    tocsc = tocsr
+    def times(self, dense: Tensor) -> Tensor:
+        return self.left.times(dense) + self.right.times(dense)
 
-    def toarray(self) -> Any:
-        dense = as_tensor(np.zeros(self.shape, self.dtype))
-        place = entry_rows(self.indices, self.indptr), self.indices
-        np.add.at(dense, place[::-1] if self.by_columns else place, self.data)
-        return dense
+    def scaled(self, factor: Any) -> _Operator:
+        return _Sum(self.left.scaled(factor), self.right.scaled(factor))
 
-    def __matmul__(self, other: Any) -> Tensor:
-        return matmul(self, other)
-
-    dot = __matmul__
-
-    def __rmatmul__(self, other: Any) -> Tensor:
-        return matmul(other, self)
-
-    def _scaled(self, factor: Any) -> SparseMatrix:
-        refuse_unless(np.ndim(factor) == 0, "an elementwise product with a sparse matrix")
-        return dataclasses.replace(self, data=self.data * factor)
-
-    def __mul__(self, other: Any) -> Any:
-        return self @ other if self.star_is_matmul and np.ndim(other) else self._scaled(other)
-
-    def __rmul__(self, other: Any) -> Any:
-        return (
-            matmul(other, self) if self.star_is_matmul and np.ndim(other) else self._scaled(other)
-        )
-
-    def __truediv__(self, other: Any) -> SparseMatrix:
-        return self._scaled(1 / other)
-
-    def __neg__(self) -> SparseMatrix:
-        return self._scaled(-1)
-
-    def __getattr__(self, name: str) -> Any:
-        if name.startswith("_"):
-            raise AttributeError(name)
-        raise TraceError(
-            f"`.{name}` of a sparse matrix is not supported in a traced function, where it can "
-            "only be scaled, transposed and multiplied by an array; compute that outside"
-        )
+    def transpose(self) -> _Operator:
+        return _Sum(self.left.T, self.right.T)
 
 
-def _times(matrix: SparseMatrix, dense: Tensor) -> Tensor:
-    data, x = in_common([matrix.data, dense])
-    have = x._type.shape
-    if not have or not may_equal(have[0], matrix.shape[1]):
-        raise ShapeError(f"a sparse matrix of shape {matrix.shape} is not aligned with {have}")
-    x = conform(x, (matrix.shape[1], *have[1:]))
-    x = reshape_to(x, (matrix.shape[1], product(have[1:]))) if x.ndim > 2 else x
-    stored = matrix.shape[::-1] if matrix.by_columns else matrix.shape
-    result = sparse_matmul(
-        data, matrix.indices, matrix.indptr, x, shape=stored, transposed=matrix.by_columns
-    )
-    return reshape_to(result, (matrix.shape[0], *have[1:]))
+class _Product(_Operator):
+    def __init__(self, left: _Operator, right: _Operator) -> None:
+        if left.shape[1] != right.shape[0]:
+            raise ShapeError(f"shapes {left.shape} and {right.shape} are not aligned")
+        self.left, self.right = left, right
+        self.shape, self.star_is_matmul = (left.shape[0], right.shape[1]), left.star_is_matmul
+
+    def times(self, dense: Tensor) -> Tensor:
+        return self.left.times(self.right.times(dense))
+
+    def scaled(self, factor: Any) -> _Operator:
+        return _Product(self.left.scaled(factor), self.right)
+
+    def transpose(self) -> _Operator:
+        return _Product(self.right.T, self.left.T)
+
+
+def _is_sparse(value: Any) -> bool:
+    return hasattr(value, "tocsr")
 
 
 def matmul(a: Any, b: Any) -> Any:
-    is_sparse = [hasattr(x, "tocsr") for x in (a, b)]
-    refuse_unless(not all(is_sparse), "a product of two sparse matrices")
-    if is_sparse[1]:
-        return _times(SparseMatrix.of(b).T, as_tensor(a).T).T
+    if _is_sparse(a) and _is_sparse(b):
+        return _Product(SparseMatrix.of(a), SparseMatrix.of(b))
+    if _is_sparse(b):
+        return SparseMatrix.of(b).T.times(as_tensor(a).T).T
     refuse_unless(np.ndim(b) <= 2, "a sparse matrix times a stack of matrices")
-    return _times(SparseMatrix.of(a), as_tensor(b))
+    return SparseMatrix.of(a).times(as_tensor(b))
 
 
 SPELLINGS["scipy.sparse.matmul"] = matmul
