@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 
+from gradsmith.backends.numpy.elementwise import SHORT_AXIS
 from gradsmith.symbolic.dims import is_static
 from gradsmith.symbolic.graph import Body, substitute, topological_order, users_of
 from gradsmith.symbolic.leaves import constant_node, filled_node, new_serial, new_variable
@@ -154,10 +155,11 @@ class _Group:
 
     def rows(self) -> int:
         """The length of a block: one that divides the axis, if there is one near the ideal."""
-        widest = max(_bytes(node) for node, (axis, _) in self.splits.items() if axis is not None)
-        ideal = max(BLOCK * self.length // widest, 2)
-        # A short axis may be outermost in memory, and then this one is NumPy's inner loop.
-        ideal = max(ideal, min(256, 8 * ideal))
+        widest = max((x for x, split in self.splits.items() if split[0] is not None), key=_bytes)
+        ideal = max(BLOCK * self.length // _bytes(widest), 2)
+        if self.splits[widest][0] == widest.type.ndim - 1 or widest.type.shape[-1] < SHORT_AXIS:
+            # This axis is then NumPy's inner loop, which must not be short.
+            ideal = max(ideal, min(256, 8 * ideal))
         near = sorted(range(max(ideal // 2, 2), 2 * ideal), key=lambda rows: abs(rows - ideal))
         rows = next((rows for rows in near if self.length % rows == 0), ideal)
         return rows + (self.length % rows == 1)

@@ -333,7 +333,7 @@ class Builder:
         into = f"{result}[...] = {source}" if x.axes else f"{result}.fill({source})"
         if len(order) == len(x.axes):
             text = f"{source}.copy()"
-        elif source.literal is not None and not any(source.literal.tobytes()):
+        elif source.is_zero:
             text = f"{self.np}.zeros({self.shape(shape)}{self.dtype_argument(dtype)})"
         else:
             text = f"{self.np}.full({self.shape(shape)}, {source}{self.dtype_argument(dtype)})"
@@ -377,8 +377,8 @@ class Builder:
         return Placed.of(value, shape)
 
     def owned(self, x: Placed, order: Sequence[int] | None = None) -> Value:
-        """`x` as an array that the code may overwrite or give away; by default in standard form."""
-        order = real_axes(x.shape) if order is None else order
+        """`x` as an array that the code may overwrite or give away; by default as `full`."""
+        order = range(len(x.shape)) if order is None else order
         if not order:
             return x.value
         if not x.axes or any(axis not in x.axes and x.shape[axis] != 1 for axis in order):

@@ -92,7 +92,7 @@ def call_native(b: Builder, node: Node, *operands: Placed) -> tuple[Placed, ...]
     taken = {}
     for position, i in enumerate(attrs.overwrites):
         if i not in arguments:
-            taken[position] = b.owned(operands[i], range(len(operands[i].shape)))
+            taken[position] = b.owned(operands[i])
             arguments[i] = contiguous(taken[position])
     buffers = {i: b.empty(types[i].dtype, types[i].shape) for i in attrs.buffers}
     taken |= buffers

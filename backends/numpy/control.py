@@ -22,8 +22,7 @@ def _standing_for(b: Builder, kind: Type, **facts: Any) -> Value:
     """A value in the form in which values of this type cross the edge of a body."""
     if not isinstance(kind, TensorType):
         return b.value(None)
-    shape = [dim for dim in kind.shape if dim != 1]
-    return b.value(kind.dtype, shape, weak=not shape and is_weakable(kind.dtype), **facts)
+    return b.value(kind.dtype, kind.shape, weak=not kind.shape and is_weakable(kind.dtype), **facts)
 
 
 def _crossing(b: Builder, x: Placed) -> Value:
@@ -47,7 +46,7 @@ def _one_of(b: Builder, node: Node, operands: Sequence[Placed], bodies: dict[str
         result.weak = any(end.weak for end in ends)
         result.bounds = scalars.hull(ends)
     b.add(Kind.BRANCH, results, blocks[0].header, bodies=blocks)
-    return tuple(map(Placed.of, results, map(_shape, node.type.items)))
+    return tuple(map(b.place, results, map(_shape, node.type.items)))
 
 
 @handles(ops.cond)
@@ -73,9 +72,7 @@ def check(b: Builder, node: Node, effects: Placed, holds: Placed, *shown: Placed
 
 
 def _recorded(b: Builder, tape: Value, x: Placed) -> None:
-    value = x.value
-    is_lasting = x == Placed.of(value, x.shape) and value.block is b.setup and value.shape
-    value = value if is_lasting else _crossing(b, x)
+    value = _crossing(b, x)
     b.add(Kind.STATEMENT, [], f"{tape}.append({value})", keeps=value)
 
 
@@ -91,9 +88,7 @@ def loop(b: Builder, node: Node, *operands: Placed) -> Any:
         most = min(control.value.bounds[1], COUNT[1]) if counted else COUNT[1]
         trip = _standing_for(b, INT, bounds=(0, max(most - 1, 0)), name=b.module.fresh("i"))
         block.parameters = [_standing_for(b, parameter.type) for parameter in carried]
-        state = [
-            Placed.of(x, _shape(p.type)) for x, p in zip(block.parameters, carried, strict=True)
-        ]
+        state = [b.place(x, _shape(p.type)) for x, p in zip(block.parameters, carried, strict=True)]
         read = [
             _element(b, tape.value, trip, p.type) for tape, p in zip(tapes, elements, strict=True)
         ]
@@ -122,7 +117,7 @@ def loop(b: Builder, node: Node, *operands: Placed) -> Any:
         b.add(Kind.STATEMENT, [], f"{tape}.reverse()")
     count = results[-1] if not counted else _not_negative(b, control.value)
     shapes = map(_shape, node.type.items)
-    return tuple(map(Placed.of, [count, *results[: attrs.carries], *recorded], shapes))
+    return tuple(map(b.place, [count, *results[: attrs.carries], *recorded], shapes))
 
 
 def _not_negative(b: Builder, count: Value) -> Value:
@@ -133,4 +128,4 @@ def _element(b: Builder, tape: Value, trip: Value, kind: Type) -> Placed:
     value = _standing_for(b, kind)
     value.bases = (tape,) * bool(value.shape)
     b.add(Kind.EXPRESSION, [value], f"{tape}[{trip}]")
-    return Placed.of(value, _shape(kind))
+    return b.place(value, _shape(kind))

@@ -75,6 +75,10 @@ class _Operands:
             return self.b.packed(x, [axis for axis in self.order if axis in x.axes])
         return x
 
+    def is_large(self, dtype: Any) -> bool:
+        """Whether several passes over these floats beat one that branches on each."""
+        return self.size >= 2 * SMALL and is_static(self.lengths) and dtype.char in "fd"
+
     def strong(self) -> list[Value]:
         return [self.b.strong(value) for value in self.values]
 
@@ -134,13 +138,15 @@ def ufunc(b: Builder, name: str, operands: Sequence[Placed], dtype: Any, path: s
             return given.placed(result)
         if all(is_weakable(value.dtype) for value in given.values):
             return given.call(path or f"{b.np}.{name}", given.values, dtype)
-    if name in ("maximum", "minimum") and dtype == np.float32 and given.size >= 4 * SMALL:
+    if name in ("maximum", "minimum") and dtype == np.float32 and given.is_large(dtype):
         array, bound = sorted(given.values, key=lambda value: not value.shape)
         if not bound.shape and bound.finite:
             # In float32 these two have no vector loop for a scalar operand, and `clip` has.
             limit = b.literal(dtype.type(np.inf if name == "maximum" else -np.inf))
             bounds = [bound, limit] if name == "maximum" else [limit, bound]
             return given.call(f"{b.np}.ndarray.clip", [array, *bounds], dtype)
+    if name == "sign" and given.is_large(dtype):
+        return given.call(b.module.helper(runtime.quick_sign), given.values, dtype)
     symbol = "" if path else _OPERATORS.get(name, "-" * (name == "negative"))
     if not path and all(value.dtype == bool for value in given.values):
         symbol = _LOGIC.get(name, "")
@@ -208,17 +214,15 @@ def where(b: Builder, node: Node, *operands: Placed) -> Placed:
     condition, x, y = given.values
     if not given.order:
         return given.placed(scalars.select(b, condition, x, y))
-    if given.size >= SMALL and dtype.kind == "f" and dtype.itemsize <= 8:
-        for kept, other, mask in ((x, y, f"{condition}"), (y, x, f"~{condition}")):
-            if condition.shape and other.literal is not None and not any(other.literal.tobytes()):
-                chosen = (
-                    condition if kept is x else b.compute(mask, condition.dtype, condition.shape)
-                )
-                helper = b.module.helper(runtime.keep_where)
-                return given.call(helper, [chosen, b.strong(kept)], dtype)
-    text = "{}.where({}, {}, {})".format(b.np, condition, *given.typed()[1:])
-    if dtype.kind != "f":
-        text = "{}.where({}, {}, {})".format(b.np, *given.strong())
+    if given.is_large(dtype) and condition.shape:
+        if y.is_zero:
+            return given.call(b.module.helper(runtime.keep_where), [condition, b.strong(x)], dtype)
+        if x.is_zero:
+            opposite = b.compute(f"~{condition}", condition.dtype, condition.shape)
+            return given.call(b.module.helper(runtime.keep_where), [opposite, b.strong(y)], dtype)
+        return given.call(b.module.helper(runtime.blend), given.strong(), dtype)
+    choices = ", ".join(map(str, (given.typed() if dtype.kind == "f" else given.strong())[1:]))
+    text = f"{b.np}.where({condition}, {choices})"
     return given.placed(b.compute(text, dtype, given.lengths, finite=x.finite and y.finite))
 
 

@@ -30,9 +30,7 @@ def emit(
     nodes = in_blocks([node for _, node in outputs])
     b = Builder(module, sizes, nodes)
     b.placed = {node: _argument(b, name, node) for name, node in inputs.items()}
-    b.main.ends = [
-        b.owned(x, range(len(x.shape))) if x.shape else b.strong(x.value) for x in b.run(nodes)
-    ]
+    b.main.ends = [b.owned(x) if x.shape else b.strong(x.value) for x in b.run(nodes)]
     needed: set[Value] = set()
     memory.prune(b.main, needed)
     memory.prune(b.setup, needed)

@@ -56,6 +56,22 @@ def keep_where(mask: Any, x: Any, out: Any = None) -> Any:
     return np.multiply(x.view(bits), mask, None if out is None else out.view(bits)).view(x.dtype)
 
 
+def blend(mask: Any, x: Any, y: Any, out: Any = None) -> Any:
+    """np.where(mask, x, y), on bit patterns, which has no branch to mispredict."""
+    bits = f"i{x.itemsize}"
+    changes = (x.view(bits) ^ y.view(bits)) * mask
+    out = changes if out is None else out.view(bits)
+    return np.bitwise_xor(changes, y.view(bits), out).view(x.dtype)
+
+
+def quick_sign(x: Any, out: Any = None) -> Any:
+    """np.sign, without its branches."""
+    if not all_finite(x):
+        return np.sign(x, out)
+    signs = (x > 0).view(np.int8) - (x < 0).view(np.int8)
+    return np.positive(signs, out, dtype=x.dtype)
+
+
 def by_rows(function: Any, *operands: Any, out: Any = None) -> Any:
     """Call a ufunc with buffers so small that it works on long rows where they are."""
     size = np.setbufsize(256)
@@ -73,9 +89,12 @@ def scatter_add(target: Any, indices: tuple[Any, ...], values: Any) -> None:
             return np.add.at(target, indices, values)
         rows = rows * length + index
     width = math.prod(target.shape[len(indices) :])
-    if width != 1:
-        rows = rows[..., None] * width + np.arange(width)
-    return np.add.at(target.reshape(-1), rows.ravel(), values.ravel())
+    if width > 8:
+        rows, width = rows[..., None] * width + np.arange(width), 1
+    columns = zip(target.reshape(-1, width).T, values.reshape(-1, width).T, strict=True)
+    for column, additions in columns:
+        np.add.at(column, rows.ravel(), additions)
+    return None
 
 
 def checked_result(value: Any, shape: tuple[int, ...], dtype: Any, op: str) -> Any:

@@ -49,6 +49,11 @@ class Value:
         return math.prod(self.shape) * self.dtype.itemsize if is_static(self.shape) else None
 
     @property
+    def is_zero(self) -> bool:
+        """Whether it is known to be zero, and not -0.0."""
+        return self.literal is not None and not any(self.literal.tobytes())
+
+    @property
     def owner(self) -> Value:
         """The array that this is a reshape of."""
         value = self

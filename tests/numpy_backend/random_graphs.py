@@ -77,7 +77,16 @@ class RandomProgram:
         )()
 
     def unary(self, x):
-        return self.pick([np.sin, np.negative, np.abs, lambda x: 0.5 * x, lambda x: 1 - x])(x)
+        return self.pick(
+            [
+                np.sin,
+                np.negative,
+                np.abs,
+                lambda x: np.sign(x - 0.123),
+                lambda x: 0.5 * x,
+                lambda x: 1 - x,
+            ]
+        )(x)
 
     def rearranged(self, x):
         shape = self.rng.permutation([*x.shape, 1]).tolist()

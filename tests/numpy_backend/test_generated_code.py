@@ -195,6 +195,21 @@ def test_scalar_code_gives_numpys_results(dtype, in_loop):
                     np.testing.assert_allclose(found, expected, rtol=1e-6, strict=True)
 
 
+@pytest.mark.parametrize("dtype", [np.float64, np.float32])
+@pytest.mark.parametrize("values", [AWKWARD[:4], AWKWARD])
+def test_large_selects_keep_infinities_and_nan(dtype, values):
+    def function(x, y):
+        selects = [
+            np.where(y > 0, *pair) for pair in [(x, 0), (0, x), (x, y), (2, x), (1, -0.0 * y)]
+        ]
+        return [*selects, np.sign(x), np.maximum(x, 1), np.minimum(-1, x)]
+
+    with np.errstate(all="ignore"):
+        x, y = RNG.choice(values, (2, 10_000)).astype(dtype)
+        for found, expected in zip(compiled(function, x, y)(x, y), function(x, y), strict=True):
+            np.testing.assert_array_equal(found, expected, strict=True)
+
+
 def test_counters_are_clamped_and_wrap_as_in_numpy():
     def trip(i, x):
         huge = i * 2**61 * 2
