@@ -161,8 +161,7 @@ class _Group:
             # This axis is then NumPy's inner loop, which must not be short.
             ideal = max(ideal, min(256, 8 * ideal))
         near = sorted(range(max(ideal // 2, 2), 2 * ideal), key=lambda rows: abs(rows - ideal))
-        rows = next((rows for rows in near if self.length % rows == 0), ideal)
-        return rows + (self.length % rows == 1)
+        return next((rows for rows in near if self.length % rows == 0), ideal)
 
     def block(
         self, start: Node, rows: int, state: Sequence[Node], results: Sequence[Node]

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from gradsmith.backends.module import Module, tuple_of
+from gradsmith.backends.native import native
 from gradsmith.backends.numpy.steps import INT64, MENTION, Block, Kind, Step, Value, is_weakable
 from gradsmith.backends.schedule import schedule
 from gradsmith.backends.sizes import print_dim, unbound_size
@@ -97,7 +98,7 @@ class Builder:
         self.module = module
         self.np = module.np
         self.sizes = sizes
-        self.outputs = frozenset(outputs)
+        self.in_c_order = set(outputs)  # any other order would cost these a copy
         self.values: list[Value] = []
         self.setup = Block(None)  # runs once, at import
         self.main = self.block = Block(self.setup)
@@ -116,6 +117,7 @@ class Builder:
         known, block, outer = self.placed, self.block, (self.reads, self.origin)
         order = schedule(outputs, known)
         wanted = _wanted_orders(order, outputs)
+        self.in_c_order.update(x for node in order if node.op is native for x in node.operands)
         self.reads = Counter([*outputs, *[source for node in order for source in node.inputs]])
         for node in order:
             operands = [known[operand] for operand in node.operands]

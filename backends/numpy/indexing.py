@@ -56,14 +56,14 @@ class _Selection:
         self.entries: dict[int, str] = {}
         self.kept: dict[int, int] = {}  # the axis of the selection for each axis that stays
         for axis, entry in enumerate(key):
+            shift = indices[0].value if axis == block_axis else None
             if not isinstance(entry, Span):
                 self.entries[axis] = (
                     b.dim(entry) if entry is not OPERAND else f"{next(remaining)[0]}"
                 )
             elif entry.length == 1:
-                self.entries[axis] = b.dim(entry.start)
+                self.entries[axis] = b.dim(entry.start) + (f" + {shift}" if shift else "")
             else:
-                shift = indices[0].value if axis == block_axis else None
                 self.entries[axis] = _slice(b, entry, x.shape[axis], shift)
                 self.kept[axis] = sum(isinstance(earlier, Span) for earlier in key[:axis])
         # NumPy must see these axes, to check the positions on them.

@@ -177,7 +177,7 @@ def contraction(b: Builder, node: Node, x: Placed, y: Placed) -> Placed:
     )
     masks = needed_masks((x, y), node.attrs.masks) if node.type.dtype.kind in "fc" else UNMASKED
     b.hint = [out[axis] for axis in b.hint or range(len(out))]
-    result = _Product(b, x, y, summed, masks).result(b.hint, is_output=node in b.outputs)
+    result = _Product(b, x, y, summed, masks).result(b.hint, is_output=node in b.in_c_order)
     return Placed(result.value, node.type.shape, tuple(out.index(a) for a in result.axes))
 
 

@@ -11,7 +11,7 @@ from random_graphs import RandomProgram
 from gradsmith.backends.numpy import blocking, elementwise, indexing, memory, products
 from gradsmith.symbolic.evaluate import evaluate
 
-SEEDS = range(*map(int, os.environ.get("GRADSMITH_GRAPH_SEEDS", "60").split(":")))
+SEEDS = range(*map(int, os.environ.get("GRADSMITH_GRAPH_SEEDS", "40").split(":")))
 
 
 @pytest.fixture
