@@ -19,8 +19,8 @@ from gradsmith.symbolic.node import Node
 from gradsmith.symbolic.ops.elementwise import Elementwise
 from gradsmith.symbolic.types import TensorType
 
-# Enough to tell 1 + exp(-800) from 1, and for a formula to cancel the fifth power of 1e-170.
-_DIGITS = (400, 1000)
+# Enough to tell 1 + exp(-800) from 1, and for a formula to cancel the eighth power of 1e-170.
+_DIGITS = (400, 1500)
 
 
 class Latitude(enum.Enum):
@@ -76,7 +76,8 @@ def _acceptable(
         slack = np.nan_to_num(16 * abs(nudged - truth), nan=0, posinf=0)
         is_true = agree(found, truth.astype(expected.dtype), relative, floor + slack)
         good = good | (is_true & (np.isfinite(found) | ~finite))
-        good |= finite & (abs(found - truth) <= abs(expected - truth))
+        if not _has_only_formula(left):  # or else `expected` is only a rougher truth
+            good |= finite & (abs(found - truth) <= abs(expected - truth))
         good |= np.isnan(truth) & (_has_only_formula(left) | (~finite & at_limit))
         good |= ~finite & np.isfinite(found) & beyond_digits
     return good
