@@ -134,7 +134,9 @@ class Trace:
 
 
 def is_written(tensor: Tensor) -> bool:
-    return tensor._storage.node is not tensor._storage.initial
+    """Whether the tensor was written, or an array that may share its memory was."""
+    storage = tensor._storage
+    return storage.node is not storage.initial or storage.spoilt_at is not None
 
 
 def note_private_writes(originals: Sequence[Tensor], copies: Sequence[Tensor]) -> None:

@@ -45,7 +45,7 @@ def as_predicate(value: Any) -> Tensor:
             ".all(), or np.where to choose element by element"
         )
     x = reshape_to(x, ())
-    return x if x.dtype == bool else np.not_equal(x, 0)  # type: ignore[return-value]
+    return x if x.dtype == bool else np.not_equal(x, 0)
 
 
 def _run(op: Op, operands: Sequence[Node], **attrs: Any) -> list[Node]:
@@ -173,14 +173,20 @@ class Loop:
     def _trace(self) -> bool:
         """Trace one trip; true if that showed something new, so that it must be traced again."""
         before = self._progress()
-        self._trip = new_variable("i", INT)
+        self.trip = new_variable("i", INT)
         self._stand_ins = [new_variable("written", s.node.type) for s in self._written]
         self.carried = {i: new_variable("carried", slot.type) for i, slot in self.slots.items()}
         with Scope() as self._scope:
             written = zip(self._written, self._stand_ins, strict=True)
             Scope.take_effects(written, self._spoilt.items())
             entering = self._state(self.carried.values(), self._sharing)
-            self.leaving, go = self._step(Tensor(self._trip, Form.PYTHON), list(entering))
+            self.leaving, go = self._step(Tensor(self.trip, Form.PYTHON), list(entering))
+            self._sources = {  # for each array that a trip only hands on, where it comes from
+                i: j
+                for i in self.slots
+                for j in self.slots
+                if self.leaving[i] is entering[j] and memory_of(entering[j])
+            }
             self.go = as_predicate(go)._node
             self._outputs = [_contents(storage) for storage in self._written]
             for i, pair in enumerate(zip(entering, self.leaving, strict=True)):
@@ -223,7 +229,7 @@ class Loop:
         initial += [slot.fit(self._leaves[i]) for i, slot in self.slots.items()]
         go = self.go if trips is None else constant_node(True)
         outputs = [go, *self._outputs, *self.next.values()]
-        own = [self._trip, *self._stand_ins, *self.carried.values()]
+        own = [self.trip, *self._stand_ins, *self.carried.values()]
         inputs = outer_inputs([self._scope], outputs, own)
         _, *results = _run(
             ops.while_loop if trips is None else ops.scan,
@@ -234,11 +240,40 @@ class Loop:
             reverse=False,
             types=(INT, *result_types(outputs[1:], inputs)),
         )
-        Scope.take_effects(zip(self._written, results, strict=False), self._spoilt.items())
-        surely_runs = (fill_value(control) or 0) > 0
-        return self._state(
-            results[len(self._written) :], self._at_end if surely_runs else self._sharing
+        known_trips = fill_value(control)
+        surely_runs = (known_trips or 0) > 0
+        sharing = self._at_end if surely_runs else self._sharing
+        leaves = self._state(results[len(self._written) :], sharing)
+        writes = dict(zip(self._written, results, strict=False))
+        spoilt = dict(self._spoilt)
+        if trips is not None and known_trips is not None:
+            for i, buffer in self._swapped_buffers(int(known_trips)).items():
+                if spoilt.pop(buffer._storage, None):
+                    writes[buffer._storage] = leaves[i]._node
+                leaves[i] = buffer
+        Scope.take_effects(writes.items(), spoilt.items())
+        return leaves
+
+    def _swapped_buffers(self, trips: int) -> dict[int, Tensor]:
+        """Which of the first arrays each leaf ends as, where trips only pass those round."""
+        sources = self._sources
+        first = {i: self._leaves[i] for i in sources}
+        is_exact = not self._sharing.twins and all(
+            type(x) is Tensor
+            and not x._views
+            and x._type == self.slots[i].type
+            and x._storage not in self._written
+            for i, x in first.items()
         )
+        if not is_exact or sorted(sources.values()) != sorted(sources):
+            return {}
+        ends = {}
+        for i in sources:
+            cycle = [i]
+            while sources[cycle[-1]] != i:
+                cycle.append(sources[cycle[-1]])
+            ends[i] = first[cycle[trips % len(cycle)]]
+        return ends
 
 
 def repeat(

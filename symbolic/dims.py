@@ -40,6 +40,11 @@ def named_size(name: Any) -> Dim:
     return size
 
 
+def is_size_symbol(symbol: Any) -> bool:
+    """Whether a SymPy symbol stands for a size, as `.shape` shows it."""
+    return symbol in _USERS_SYMBOLS or symbol in _USERS_SYMBOLS.values()
+
+
 def as_declared(dim: Dim) -> Dim:
     """`dim` in the user's own symbols."""
     return dim if type(dim) is int else dim.xreplace(_USERS_SYMBOLS)

@@ -5,8 +5,7 @@ from __future__ import annotations
 import contextvars
 import itertools
 import weakref
-from collections.abc import Iterator
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from types import TracebackType
 from typing import Any
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -21,7 +21,7 @@ from gradsmith.symbolic.ops.shape import (
 from gradsmith.symbolic.tensor import Form, Tensor, as_tensor, snapshot
 from gradsmith.symbolic.types import TensorType
 
-Array = np.ndarray[Any, Any]
+Array: TypeAlias = np.ndarray[Any, Any]
 
 
 class IndexView(NamedTuple):

@@ -180,9 +180,14 @@ def naming(what: str) -> Any:
 
 
 def run_with(manager: Any, body: Callable[[Any], None], variables: Variables) -> None:
-    state = Snapshot([body], variables) if isinstance(manager, np.errstate) else None
-    if state is not None and is_tracing():
-        under_errstate(manager, lambda: (body(None), state.held())[1])
+    if isinstance(manager, np.errstate) and is_tracing():
+        state = Snapshot([body], variables)
+
+        def block() -> list[Any]:
+            body(None)
+            return state.held()
+
+        under_errstate(manager, block)
         return
     is_suppress = isinstance(manager, contextlib.suppress)
     caught = list(manager._exceptions) if is_suppress else []
@@ -190,7 +195,7 @@ def run_with(manager: Any, body: Callable[[Any], None], variables: Variables) ->
     with contextlib.ExitStack() as stack:
         if enter and leave:
             entered = enter()
-            stack.push(lambda *details: leave(*details))
+            stack.push(leave)
         else:
             entered = stack.enter_context(manager)
         if caught:

@@ -13,7 +13,7 @@ import numpy as np
 
 from gradsmith.capture.conversion import converted, is_converted, literal_defaults
 from gradsmith.capture.failures import shown
-from gradsmith.capture.foreign import NUMERICAL_PACKAGES, call_numerical
+from gradsmith.capture.foreign import NUMERICAL_PACKAGES, call_numerical, call_vectorized
 from gradsmith.capture.freezing import filled_cells
 from gradsmith.capture.libraries import (
     class_member,
@@ -31,35 +31,17 @@ Function = Callable[..., Any]
 # Traced forms of Python's own functions. One may give NotImplemented, to let the real one run.
 STAND_INS: dict[Any, Function] = {}
 
-_MUTATORS = frozenset(
-    [
-        "append",
-        "appendleft",
-        "extend",
-        "extendleft",
-        "insert",
-        "pop",
-        "popleft",
-        "popitem",
-        "remove",
-        "clear",
-        "sort",
-        "reverse",
-        "add",
-        "discard",
-        "update",
-        "setdefault",
-        "rotate",
-        "move_to_end",
-        "__setitem__",
-        "__delitem__",
-    ]
-)
+_MUTATORS = frozenset({
+    "append", "appendleft", "extend", "extendleft", "insert", "pop", "popleft", "popitem", "remove",
+    "clear", "sort", "reverse", "add", "discard", "update", "setdefault", "rotate", "move_to_end",
+    "__setitem__", "__delitem__",
+})  # fmt: skip
 _ITERATING = (list, tuple, zip, enumerate, iter)
 _ONLY_HOLDING = (
     dict,
     slice,
     functools.partial,
+    np.vectorize,
     callable,
     id,
     print,
@@ -199,7 +181,8 @@ def _initialise_dataclass(instance: Any, args: Any, kwargs: Any) -> None:
 def _as_callback(value: Any) -> Any:
     """An argument for a library, which may call it."""
     is_bound = isinstance(value, types.MethodType) and is_users_function(value.__func__)
-    if is_users_function(value) or is_bound or type(value) is functools.partial:
+    is_ours_to_trace = is_users_function(value) or is_bound or type(value) is functools.partial
+    if is_ours_to_trace or (isinstance(value, types.BuiltinFunctionType) and value in STAND_INS):
         return callee(value)
     return value
 
@@ -222,6 +205,9 @@ def _call_library(function: Any, /, *args: Any, **kwargs: Any) -> Any:
             args = (callee(args[0]), *args[1:])
         return settled(function(*exported(args), **exported(kwargs)))
     refuse_impure(function, args, kwargs)
+    if isinstance(function, np.vectorize):
+        exposed(function)
+        return call_vectorized(function, callee(function.pyfunc), args, kwargs)
     if is_users_function(getattr(function, "__wrapped__", None)):
         return _call_wrapper(function, args, kwargs)
     if isinstance(owner, list | dict | set) or package_of(owner) == "collections":
@@ -252,7 +238,8 @@ def _call_wrapper(wrapper: Any, args: Any, kwargs: Any) -> Any:
         from gradsmith.capture.branches import under_errstate
 
         return under_errstate(managers[0], lambda: callee(inner)(*args, **kwargs))
-    if hasattr(wrapper, "cache_info") and is_traced((args, kwargs)):
+    only_speeds_up = hasattr(wrapper, "cache_info") or hasattr(wrapper, "py_func")  # Numba's
+    if only_speeds_up and is_traced((args, kwargs)):
         return callee(inner)(*args, **kwargs)
     return _call_unconverted(wrapper, *args, **kwargs)
 

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import ast
+import contextlib
 import sys
 import types
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 from gradsmith.capture.source import compile_like, enclosing_class, find_definition
@@ -47,11 +48,17 @@ def _convert(function: types.FunctionType) -> _Conversion | None:
     definition.args.kw_defaults = [None] * len(definition.args.kwonlyargs)
     if isinstance(definition, ast.FunctionDef):
         definition.decorator_list = []
+    definition = Converter(enclosing_class(code)).visit(definition)
+    return _Conversion(_marked(compile_like(definition, code, (HOOKS, OUTER))), literal)
+
+
+@contextlib.contextmanager
+def _deep_trees() -> Iterator[None]:
+    """A long sum, as SymPy prints one, is a tree as deep as it is long."""
     limit = sys.getrecursionlimit()
-    sys.setrecursionlimit(max(limit, 20_000))  # a long sum, as SymPy prints one, is a deep tree
+    sys.setrecursionlimit(max(limit, 20_000))
     try:
-        definition = Converter(enclosing_class(code)).visit(definition)
-        return _Conversion(_marked(compile_like(definition, code, (HOOKS, OUTER))), literal)
+        yield
     finally:
         sys.setrecursionlimit(limit)
 
@@ -62,7 +69,8 @@ def converted(
     """The function with hooks in its code and no defaults; None if its source cannot be had."""
     key = id(function.__code__)
     if key not in _CONVERTED:
-        _CONVERTED[key] = _convert(function)
+        with _deep_trees():
+            _CONVERTED[key] = _convert(function)
         weakref.finalize(function.__code__, _CONVERTED.pop, key, None).atexit = False
     conversion = _CONVERTED[key]
     if conversion is None:

@@ -2,23 +2,26 @@
 
 from __future__ import annotations
 
+import copy
 import types
 from typing import Any
 
 import numpy as np
 
 from gradsmith.capture.libraries import is_sparse
-from gradsmith.capture.values import is_traced, real_value, settled
-from gradsmith.frames import PandasTensor, bare
+from gradsmith.capture.values import as_frame, is_traced, real_value, settled
+from gradsmith.frames import PandasTensor, bare, is_pandas
 from gradsmith.symbolic import registry
+from gradsmith.symbolic.control import is_numeric, repeat
 from gradsmith.symbolic.errors import TraceError
-from gradsmith.symbolic.scope import known_value
+from gradsmith.symbolic.ops.shape import filled
+from gradsmith.symbolic.scope import Scope, known_value
 from gradsmith.symbolic.spellings.sparse import SparseMatrix
 from gradsmith.symbolic.tensor import Tensor, as_tensor
 from gradsmith.symbolic.trees import flatten_tree
 from gradsmith.symbolic.views import write
 
-NUMERICAL_PACKAGES = frozenset({"numpy", "scipy", "pandas", "sklearn"})
+NUMERICAL_PACKAGES = frozenset({"numpy", "scipy", "pandas", "sklearn", "uarray"})
 # These become ops even on plain arguments, so that they can fuse and cost no stored constant.
 _MADE_AS_OPS = frozenset(
     f"numpy.{name}"
@@ -32,6 +35,8 @@ def call_numerical(function: Any, args: Any, kwargs: Any) -> Any:
         return settled(registry.call_function(function, args, kwargs))
     if not is_traced((args, kwargs)):
         return call_for_real(function, args, kwargs)
+    if isinstance(function, np.ufunc):
+        args = [as_frame(x) if is_pandas(x) else x for x in args]
     has_own_rules = any(isinstance(x, PandasTensor) for x in args)
     dispatches = isinstance(function, np.ufunc) or hasattr(function, "_implementation")
     if isinstance(owner, np.ufunc) or (has_own_rules and dispatches):
@@ -49,6 +54,30 @@ def call_numerical(function: Any, args: Any, kwargs: Any) -> Any:
     if is_sparse(owner) and function.__name__ == "dot":
         return SparseMatrix.of(owner) @ args[0]
     return call_for_real(function, args, kwargs)
+
+
+def call_vectorized(wrapper: np.vectorize, scalar: Any, args: Any, kwargs: Any) -> Any:
+    """An `np.vectorize` of the function `scalar`, as a loop over the elements."""
+    if kwargs or wrapper.signature or wrapper.excluded or not all(map(is_numeric, args)):
+        real = copy.copy(wrapper)
+        real.pyfunc, real._ufunc = _real(scalar, "np.vectorize"), {}  # type: ignore[attr-defined]
+        return call_for_real(real, args, kwargs, "np.vectorize with these options")
+    arrays = np.broadcast_arrays(*map(as_tensor, args))
+    flat = [np.ravel(array) for array in arrays]
+
+    def at(i: Any) -> Tensor:
+        return as_tensor(scalar(*[settled(x[i]) for x in flat]))
+
+    with Scope():
+        dtype = wrapper.otypes[0] if wrapper.otypes else at(0).dtype
+    result = filled(0, as_tensor(flat[0])._type.with_dtype(dtype))
+
+    def step(i: Tensor, _: None) -> tuple[None, bool]:
+        result[i] = at(i)
+        return None, True
+
+    repeat(step, None, trips=flat[0].shape[0])
+    return np.reshape(result, arrays[0].shape)
 
 
 def _name(function: Any) -> str:
@@ -77,7 +106,7 @@ def call_for_real(function: Any, args: Any, kwargs: Any, name: str | None = None
 
 
 def _adopted(result: Any, arguments: list[tuple[Any, Any]]) -> Any:
-    """A library's result as traced code holds it, still tied to any argument that it is a view of."""
+    """A library's result as traced code holds it, still tied to an argument that it views."""
     if not isinstance(result, np.ndarray):
         return settled(result) if isinstance(result, tuple) else result
     sources = [(leaf, array) for leaf, array in arguments if np.may_share_memory(result, array)]

@@ -68,7 +68,7 @@ class Freezer:
     def freeze(self, value: Any, path: Path) -> None:
         """Have the function traced again if `value`, or anything it leads to, changes."""
         self._visit(value, path)
-        while any([self._visit_members(*namespace) for namespace in list(self._namespaces)]):
+        while any(self._visit_members(*namespace) for namespace in self._namespaces):
             pass
 
     def finish(self) -> None:
@@ -183,7 +183,7 @@ class Freezer:
             raise TraceError(f"code without source uses {name}(), which {reason}")
 
     def _visit_members(self, owner: Any, path: Path, done: set[str]) -> bool:
-        """Freeze what frozen code may look up in a module, class or instance; true if any is new."""
+        """Freeze what frozen code may look up in a module, class or instance; true if new."""
         members: dict[str, Any]
         if isinstance(owner, types.ModuleType):
             # NumPy imports np.random when it is first asked for.

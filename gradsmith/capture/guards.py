@@ -77,7 +77,10 @@ class Guards:
     def reader(self, results: Sequence[Path]) -> Reader:
         body = "\n        ".join([*self._lines, f"return [{', '.join(results)}]"])
         # Whatever goes wrong here goes wrong again, with its proper message, when tracing anew.
-        source = f"def read({SUBJECT}):\n    try:\n        {body}\n    except Exception:\n        return None"
+        source = (
+            f"def read({SUBJECT}):\n    try:\n        {body}\n"
+            "    except Exception:\n        return None"
+        )
         namespace = {**self._namespace, "__name__": __name__}
         exec(compile(source, "<gradsmith guards>", "exec"), namespace)
         return namespace.pop("read")

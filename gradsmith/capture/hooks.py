@@ -38,7 +38,8 @@ from gradsmith.capture.values import exposed, plain
 
 __all__ = [
     "KEY", "UNBOUND", "Exits", "Target", "Variables", "attribute", "binary", "callee", "choose",
-    "compare", "counted", "decided", "exposed", "in_message", "in_place", "item", "iterated", "local",
+    "compare", "counted", "decided", "exposed",
+    "in_message", "in_place", "item", "iterated", "local",
     "loop_callee", "negation", "pass_on_refusal", "plain", "raised", "refuse_change", "run_assert",
     "run_for", "run_if", "run_while", "run_with", "short_circuit", "shown", "truth", "trying",
     "unary", "unpacked",

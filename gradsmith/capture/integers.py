@@ -71,7 +71,8 @@ def check_range(name: str, left: Any, right: Any) -> None:
             return
     elif name not in _GROWING or not _CONTEXT.get().checks_all:
         return
-    _prefer_unrolling()
+    if not (name == "pow" and type(right) is int and right <= 6):  # 1000**6 still fits
+        _prefer_unrolling()
     size = np.abs(_GROWING[name](left * 1.0, right))
     require(size < 2.0**63, OverflowError, "a traced Python int outgrew 64 bits; use a float")
 

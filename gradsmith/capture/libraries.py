@@ -14,32 +14,11 @@ import numpy as np
 from gradsmith.symbolic.errors import TraceError
 
 # Code in any other installed package counts as the user's, since it may be plain NumPy too.
-_PACKAGES = frozenset(
-    [
-        "gradsmith",
-        "numpy",
-        "scipy",
-        "sympy",
-        "mpmath",
-        "pandas",
-        "numba",
-        "dask",
-        "distributed",
-        "jax",
-        "jaxlib",
-        "torch",
-        "autograd",
-        "sklearn",
-        "matplotlib",
-        "tqdm",
-        "joblib",
-        "IPython",
-        "ipykernel",
-        "pytest",
-        "_pytest",
-        "hypothesis",
-    ]
-)
+_PACKAGES = frozenset({
+    "gradsmith", "numpy", "scipy", "sympy", "mpmath", "pandas", "numba", "dask", "distributed",
+    "jax", "jaxlib", "torch", "autograd", "sklearn", "uarray", "matplotlib", "tqdm", "joblib",
+    "IPython", "ipykernel", "pytest", "_pytest", "hypothesis",
+})  # fmt: skip
 _CLOCKS = frozenset(
     f"time.{clock}{unit}"
     for clock in (
@@ -55,23 +34,13 @@ _CLOCKS = frozenset(
 _DATES = frozenset({"now", "today", "utcnow"})
 _DATES_BY_DEFAULT = frozenset({"time.gmtime", "time.localtime", "time.ctime", "time.asctime"})
 _RANDOM_MODULES = ("numpy.random", "random", "_random", "secrets", "uuid")
-_SEEDED = frozenset(
-    [
-        "default_rng",
-        "RandomState",
-        "Generator",
-        "Random",
-        "SeedSequence",
-        "PCG64",
-        "PCG64DXSM",
-        "MT19937",
-        "Philox",
-        "SFC64",
-    ]
-)
+_SEEDED = frozenset({
+    "default_rng", "RandomState", "Generator", "Random", "SeedSequence", "PCG64", "PCG64DXSM",
+    "MT19937", "Philox", "SFC64",
+})  # fmt: skip
 _RANDOM_CALLS = frozenset({"rvs", "urandom", "getrandom"})
 
-DRAWS = "draws random numbers, which a compiled function would repeat; draw them outside and pass them in"
+DRAWS = "draws random numbers, which would repeat once compiled; draw them outside and pass them in"
 _READS_CLOCK = "reads the clock, which would stand still once compiled; pass the time in"
 
 

@@ -1,4 +1,4 @@
-"""`for` and `while`: traced once as a loop op where that is needed or pays, else run as they are."""
+"""`for` and `while`: traced once, as a loop op, where that is needed or pays; else unrolled."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ import numpy as np
 from gradsmith.capture import integers
 from gradsmith.capture.branches import Block, naming, refuse_irreversible, run_if, short_circuit
 from gradsmith.capture.calls import iterated
-from gradsmith.capture.endless import refuse_endless
+from gradsmith.capture.counters import count_trips, final_counts
 from gradsmith.capture.sequences import as_counted
 from gradsmith.capture.state import UNBOUND, Place, Snapshot, Variables, joined, split
 from gradsmith.capture.values import exported, is_tracing
@@ -86,14 +86,11 @@ class _Rolling:
                 with integers.exactly():
                     loop = self._trace()
         if trips is None and start is True and can_unroll:
-            refuse_endless(loop, self._initial_leaves())
+            trips = count_trips(loop, self._initial_leaves())
         leaves = loop.run(trips=trips, start=start)
-        if trips is not None and type(trips) is int and trips > 0:
-            # What every trip sets to one known value has that value in the end.
-            leaves = [
-                end if type(end) is bool else leaf
-                for leaf, end in zip(leaves, loop.leaving, strict=True)
-            ]
+        if type(trips) is int and trips > 0:
+            for i, value in final_counts(loop, self._initial_leaves(), trips).items():
+                leaves[i] = value
         self._state.commit(self._contents(leaves))
 
     def _trace(self) -> Loop:

@@ -80,7 +80,9 @@ class Liveness:
     For a loop these include the ones that its next trip needs.
     """
 
-    def __init__(self, body: Sequence[ast.stmt], at_end: set[str], flag_of: dict[ast.AST, str]) -> None:
+    def __init__(
+        self, body: Sequence[ast.stmt], at_end: set[str], flag_of: dict[ast.AST, str]
+    ) -> None:
         """`flag_of` names the variable that a loop looks at after each trip, if there is one."""
         self._flag_of = flag_of
         self.after: dict[ast.AST, set[str]] = {}

@@ -21,7 +21,15 @@ from gradsmith.capture.libraries import (
     package_of,
 )
 from gradsmith.capture.recording import current_recording, is_container, refuse_change
-from gradsmith.capture.values import as_number, exposed, is_size, is_traced, plain, settled
+from gradsmith.capture.values import (
+    as_frame,
+    as_number,
+    exposed,
+    is_size,
+    is_traced,
+    plain,
+    settled,
+)
 from gradsmith.frames import is_pandas
 from gradsmith.symbolic import registry
 from gradsmith.symbolic.errors import TraceError
@@ -78,15 +86,6 @@ def _traced_binary(name: str, operate: Callable[..., Any], left: Any, right: Any
     return operate(exposed(left), exposed(right))
 
 
-def as_frame(value: Any) -> Any:
-    """A pandas object as a constant tensor that goes on behaving as pandas does."""
-    from gradsmith.frames import Labelled, labelled
-
-    recording = current_recording()
-    found = Labelled(value, recording.indexes if recording else [])
-    return labelled(as_tensor(found.array), found.labels)
-
-
 def in_place(name: str, left: Any, right: Any) -> Any:
     if type(left) is np.ndarray and isinstance(right, Tensor):
         right = _for_plain_array(right)
@@ -130,9 +129,9 @@ def _compare(name: str, left: Any, right: Any) -> Any:
     for flag, other in ((left, right), (right, left)):
         if isinstance(flag, Tensor) and flag._form is Form.PYTHON and type(other) is bool:
             return flag.dtype == bool and flag == other
-    if isinstance(left, Tensor) and isinstance(right, Tensor) and left is not right:
-        if right._storage in (left._storage.links or ()):
-            raise TraceError("whether these are one array is known only at run time; use a flag")
+    are_tensors = isinstance(left, Tensor) and isinstance(right, Tensor)
+    if are_tensors and right._storage in (left._storage.links or ()):
+        raise TraceError("whether these are one array is known only at run time; use a flag")
     return left is right
 
 

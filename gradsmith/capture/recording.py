@@ -74,7 +74,7 @@ def refuse_change(what: str) -> NoReturn:
 
 
 class _Unusable:
-    """Stands for an outside iterator or random generator, which may be passed around but not used."""
+    """Stands for an outside iterator or random generator: it may be passed on, but not used."""
 
     def __init__(self, value: Any, label: str) -> None:
         self._error = functools.partial(stateful_use, value, label)
@@ -337,7 +337,7 @@ class Recording:
         return SparseMatrix.of(matrix, read)
 
     def _adopt_wrapped(self, wrapper: Any, origin: Origin) -> None:
-        """Watch the user's callables inside one of our wrappers, which will call them as they are."""
+        """Watch the user's callables inside one of our own wrappers."""
         self.guards.same_object(origin.path, wrapper)
         if isinstance(wrapper, types.FunctionType):
             parts = {f"__closure__[{i}].cell_contents": x for i, x in filled_cells(wrapper)}

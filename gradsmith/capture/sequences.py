@@ -15,7 +15,7 @@ from gradsmith.symbolic.tensor import Form, Tensor, as_tensor
 
 
 class Counted:
-    """A sequence as its length, which may be traced or None for no end, and its item at a position."""
+    """A sequence as its length, traced or None for no end, and its item at each position."""
 
     def __init__(self, length: Any, at: Callable[[Any], Any]) -> None:
         self.length, self.at = length, at

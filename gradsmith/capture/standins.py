@@ -243,6 +243,17 @@ def _fromfunction(function: Any, shape: Any, *, dtype: Any = float, **kwargs: An
     return callee(function)(*settled(list(np.indices(shape, dtype))), **kwargs)
 
 
+@stands_for(map, only_traced=False)
+def _map(function: Any, *iterables: Any) -> Any:
+    return map(callee(function), *map(iterated, iterables))
+
+
+@stands_for(np.ndenumerate)
+def _ndenumerate(array: Any) -> Any:
+    x = as_tensor(array)
+    return ((index, settled(x[index])) for index in np.ndindex(x.shape))
+
+
 def _special(name: str) -> Function:
     def call(*args: Any) -> Any:
         import scipy.special

@@ -43,5 +43,7 @@ def hook(name: str, at: ast.AST, *args: Any) -> ast.Call:
     function = placed(ast.Attribute(placed(ast.Name(HOOKS, ast.Load())), name, ast.Load()))
     # Python reports a method call on the attribute's last line, so keep that on the first.
     function.end_lineno, function.end_col_offset = function.lineno, function.col_offset
-    trees = [arg if isinstance(arg, ast.AST) else placed(ast.Constant(arg)) for arg in args]
+    trees: list[Any] = [
+        arg if isinstance(arg, ast.AST) else placed(ast.Constant(arg)) for arg in args
+    ]
     return placed(ast.Call(function, trees, []))

@@ -9,7 +9,8 @@ import numpy as np
 
 from gradsmith.capture.libraries import is_users_class
 from gradsmith.capture.recording import current_recording, is_container
-from gradsmith.symbolic.dims import is_expression
+from gradsmith.frames import Labelled, labelled
+from gradsmith.symbolic.dims import is_expression, is_size_symbol
 from gradsmith.symbolic.scope import current_scope, known_value
 from gradsmith.symbolic.tensor import Form, Tensor, as_tensor
 from gradsmith.symbolic.trees import flatten_tree
@@ -25,13 +26,8 @@ def is_tracing() -> bool:
 
 def is_size(value: Any) -> bool:
     """Whether `value` is an expression over named sizes, as `.shape` shows them."""
-    if (
-        not is_expression(value)
-        or not value.free_symbols
-        or not getattr(value, "is_integer", False)
-    ):
-        return False
-    return all(symbol.is_integer and symbol.is_nonnegative for symbol in value.free_symbols)
+    symbols = value.free_symbols if is_expression(value) else ()
+    return bool(symbols) and all(map(is_size_symbol, symbols))
 
 
 def as_number(value: Any) -> Any:
@@ -72,6 +68,14 @@ def settled(value: Any) -> Any:
     return value
 
 
+def as_frame(value: Any) -> Any:
+    """A pandas object as a constant tensor that goes on behaving as pandas does."""
+    recording = current_recording()
+    found = Labelled(value, recording.indexes if recording else [])
+    axes = tuple(("outside", axis) for axis in found.labels.axes)  # never an argument's own
+    return labelled(as_tensor(found.array), found.labels._replace(axes=axes))
+
+
 def plain(value: Any) -> Any:
     """`value` with its real contents, for Python to hash or compare."""
     if isinstance(value, Tensor):
@@ -86,7 +90,7 @@ def plain(value: Any) -> Any:
 
 
 def exposed(value: Any) -> Any:
-    """`value`, about to be used by code that is not converted, with all that it leads to guarded."""
+    """`value`, about to be used by unconverted code, with all that it leads to guarded."""
     recording = current_recording()
     stack, seen = [value], set()
     while recording is not None and stack:

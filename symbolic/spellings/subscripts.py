@@ -117,8 +117,8 @@ def _span(part: slice, size: Dim) -> Span:
         return Span(positions[0] if length else 0, length, step if length > 1 else 1)
     if step < 0:
         # The same positions as a forward slice of the reversed axis.
-        mirrored = [None if bound is None else -1 - bound for bound in (start, stop)]
-        forward = _span(slice(*mirrored, -step), size)
+        start, stop = (None if bound is None else -1 - bound for bound in (start, stop))
+        forward = _span(slice(start, stop, -step), size)
         return Span(dim_max(size - 1 - forward.start, 0), forward.length, step)
     if isinstance(start, Tensor) or isinstance(stop, Tensor):
         return _run_time_span(start, stop, step, as_tensor(size))

@@ -25,7 +25,9 @@ def program(x, M):
     s = x[0]
     t = 0.5
 """
-TAIL = "    return s + t + np.sum(a * W) + np.sum(b * W[::-1]) + np.sum(v * W[:3]) + np.sum(A * W[2:])\n"
+TAIL = """\
+    return s + t + a @ W + b @ W[::-1] + np.sum(v * W[:3]) + np.sum(A * W[2:])
+"""
 WEIGHTS = np.array([0.7, -1.1, 0.4, 1.3, -0.6, 0.9])
 TRIPLES = [
     "v", "a[:3]", "a[3:]", "a[::2]", "a[3:0:-1]", "b[1:4]", "b[::-2]", "v[::-1]", "A[1, :3]",
@@ -62,7 +64,7 @@ class Writer:
             lambda: self.pick(*TRIPLES),
             lambda: self.pick(*TRIPLES),
             lambda: f"A[:, {self.position(4)}]",
-            lambda: f"b[{(i := self.position(3))} % 3:{i} % 3 + 3][:3]" if not self.indices else "v",
+            lambda: f"b[{self.position(3)} % 3 :][:3]",
         )
 
     def scalar(self):
@@ -87,7 +89,8 @@ class Writer:
         )
 
     def comparison(self):
-        return f"{self.pick('s', self.element)} {self.pick('<', '>')} {self.pick(0.137, -0.413, 0.771)}"
+        threshold = self.pick(0.137, -0.413, 0.771)
+        return f"{self.pick('s', self.element)} {self.pick('<', '>')} {threshold}"
 
     def test(self):
         return self.pick(

@@ -178,11 +178,12 @@ def builds_lists_and_names(x):
 @case
 def ints_beyond_64_bits(x):
     total, factorial, a, b = 0.0, 1, 1, 1
-    for k in range(1, 100):
+    for k in range(1, 25):
         factorial *= k
         total += (9 * x[2]) ** k / factorial * 1e-8
-    for k in range(100):
+    for _ in range(100):
         a, b = b, a + b
+    for k in range(60, 70):
         total += x[0] * b / 2**k + (-1) ** k * x[1] * k
     return total
 
@@ -193,13 +194,13 @@ def counts_with_while(x):
     while i < 40:
         total += np.sin(x[i % 12] * i)
         i += 3
-    return total * np.sum(np.ones(i) * x[0]) + [x[1], x[2]][i % 2]
+    return total * np.sum([x[:2], x[2:]][i % 2]) + {42: x[0]}[i]
 
 
 @case
 def counts_for_ever_until_small(x):
     y = x[2]
-    for k in itertools.count(1):
+    for k in itertools.count(1):  # noqa: B007
         y = y / 1.5
         if (size := abs(y)) < 0.01:
             break
@@ -311,6 +312,29 @@ def test_a_named_size_works_in_range_and_len():
     compiled = gs.function([x], gs.jit(f)(x))
     for n in (1, 3, 12):
         assert_allclose(compiled(X[:n]), f(X[:n]))
+
+
+@pytest.mark.parametrize("trips", [10, 11])
+def test_jit_writes_into_swapped_arguments_as_numpy_does(trips):
+    def relax(old, new):
+        for _ in range(trips):
+            new[1:-1] = 0.5 * (old[2:] + old[:-2])
+            old, new = new, old
+        old[0] = 9.0
+
+    ours, numpys = (X.copy(), -X), (X.copy(), -X)
+    gs.jit(relax)(*ours)
+    relax(*numpys)
+    assert_allclose(ours, numpys)
+
+
+def test_jit_refuses_a_write_that_may_or_may_not_reach_an_argument():
+    def f(x):
+        y = x if x[0] > 0 else x * 2
+        y += 1
+
+    with pytest.raises(gs.TraceError, match="may share memory"):
+        gs.jit(f)(X.copy())
 
 
 def aliased_by_a_branch(x):

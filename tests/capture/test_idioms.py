@@ -45,6 +45,7 @@ def ramp(x, floor=0.5):
         lambda x: np.sum(scipy.linalg.solve(np.eye(4) + np.outer(x, x), x)),
         lambda x: np.sum(np.r_[x[0], 1.0, x] ** 2) + np.float64(x[0]),
         lambda x: ramp(x[0]) + functools.partial(ramp, floor=0.0)(x[1]),
+        lambda x: np.sum(np.vectorize(ramp)(np.outer(x, x))) + sum(map(math.sin, x)),
         lambda x: functools.reduce(lambda a, b: a * b if a > 0 else a + b, x),
         lambda x: x[0] * (np.argmax(x) in (1, 3)) + x[1] * all(x > -2),
         lambda x: x[0] * {4: 2.0}[np.arange(6)[4]] + np.polynomial.legendre.leggauss(4)[1] @ x,
@@ -59,7 +60,9 @@ def test_questions_about_types_get_the_real_answers():
         values = (x, x[0], rate, float(x[0]), x[0] > 0, np.zeros(2))
         kinds = (np.ndarray, float, np.floating, numbers.Real, int)
         answers = [[isinstance(value, kind) for kind in kinds] for value in values]
-        more = [[np.isscalar(v), np.ndim(v), hasattr(v, "__len__"), type(v) is float] for v in values]
+        more = [
+            [np.isscalar(v), np.ndim(v), hasattr(v, "__len__"), type(v) is float] for v in values
+        ]
         return np.array(answers), np.array(more)
 
     for got, expected in zip(gs.jit(f)(X, 2.0), f(X, 2.0)):

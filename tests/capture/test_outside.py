@@ -158,7 +158,9 @@ def test_values_needed_while_tracing_are_guarded():
         x = np.tile(x, 2) if span["wide"] > 0 else x
         return np.sum(x) * np.sum(times) * scipy.interpolate.CubicSpline([0, 1, 2], knots)(0.5)
 
-    assert_sees(f, lambda: span.update(end=2.0), lambda: span.update(wide=1.0), lambda: knots.sort())
+    assert_sees(
+        f, lambda: span.update(end=2.0), lambda: span.update(wide=1.0), lambda: knots.sort()
+    )
 
 
 def test_sparse_and_pandas_objects():
