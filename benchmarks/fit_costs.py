@@ -19,6 +19,7 @@ from benchmarks.report import describe_machine, digits, duration, print_table
 from benchmarks.workloads import WORKLOADS
 from gradsmith.backends.numpy import costs, emit, prices
 from gradsmith.rewrite.lower import lower
+from gradsmith.rewrite.session import Session
 from gradsmith.symbolic.graph import topological_order
 from gradsmith.symbolic.leaves import new_variable
 from gradsmith.symbolic.ops import elementwise, indexing
@@ -27,10 +28,8 @@ from gradsmith.symbolic.tensor import Tensor
 from gradsmith.symbolic.types import TensorType
 
 RNG = np.random.default_rng(0)
-UNARY = {"negative": np.negative, "special": scipy.special.gammaln} | {
-    name: getattr(np, name)
-    for name in ["sign", "reciprocal", "sqrt", "exp", "log", "log1p", "sin", "tanh", "cosh"]
-}
+UNARY = [np.negative, np.sign, np.reciprocal, np.sqrt, np.exp, np.log, np.log1p, np.sin]
+UNARY += [np.tanh, np.cosh, scipy.special.gammaln]
 BINARY = [np.add, np.multiply, np.divide, np.maximum, np.power, np.logaddexp]
 
 
@@ -47,7 +46,7 @@ def samples():
 
         for shape in [(), (30,), (3_000,), (100_000,)]:
             group = "elementwise" if shape else "scalar"
-            for op in UNARY.values():
+            for op in UNARY:
                 yield group, op, arrays(shape)
             for op in BINARY:
                 yield group, op, arrays(shape, shape)
@@ -96,7 +95,8 @@ def measure(function, arguments, copies=8):
         ]
         results = [function(*map(Tensor, xs)) for xs in inputs]
         nodes = [(y[-1] if isinstance(y, tuple) else y)._node for y in results]
-    outputs = lower(nodes, costs.cost).outputs
+    with Session(optimize="none"):
+        outputs = lower(nodes, costs.cost).outputs
     names = {f"x{i}_{j}": x for i, xs in enumerate(inputs) for j, x in enumerate(xs)}
     routine = emit(names, [("y", node) for node in outputs], ["run"])
     lines = [*routine.imports, *routine.definitions, f"def run({', '.join(names)}):"]

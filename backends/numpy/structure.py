@@ -10,7 +10,7 @@ import numpy as np
 
 from gradsmith.backends.module import tuple_of
 from gradsmith.backends.numpy.builder import Builder, Placed, handles, real_axes
-from gradsmith.backends.numpy.steps import COUNT, Kind
+from gradsmith.backends.numpy.steps import COUNT, INT64, Kind
 from gradsmith.symbolic.dims import is_static
 from gradsmith.symbolic.leaves import constant, known_zeros, size_value
 from gradsmith.symbolic.node import Node
@@ -36,8 +36,10 @@ def zeros(b: Builder, node: Node) -> Placed:
 
 @handles(size_value)
 def size(b: Builder, node: Node) -> Placed:
-    value = b.compute(b.dim(node.attrs.size), node.type.dtype, weak=True, bounds=COUNT)
-    return Placed.of(value, ())
+    """Any integer expression of sizes; only a named size is known to be small."""
+    dim = node.attrs.size
+    bounds = COUNT if dim in b.sizes else INT64
+    return Placed.of(b.compute(b.dim(dim), node.type.dtype, weak=True, bounds=bounds), ())
 
 
 @handles(ops.arange)

@@ -14,7 +14,7 @@ from gradsmith.backends.numpy import cost
 from gradsmith.symbolic.control import branch, repeat, run_apart
 from gradsmith.symbolic.dims import named_size
 from gradsmith.symbolic.evaluate import evaluate
-from gradsmith.symbolic.leaves import new_variable
+from gradsmith.symbolic.leaves import new_variable, node_of
 from gradsmith.symbolic.ops.contraction import contract_by
 from gradsmith.symbolic.ops.elementwise import masked_divide, masked_multiply
 from gradsmith.symbolic.ops.indexing import OPERAND, add_at
@@ -276,6 +276,13 @@ def test_named_sizes_are_solved_for_and_checked():
     for lengths in [(4, 2), (5, 4)]:
         with pytest.raises(gs.ShapeError, match=re.escape("must have shape")):
             run(np.ones(lengths[0]), np.ones((lengths[1], 2)))
+
+
+def test_arithmetic_on_a_named_size_may_be_negative():
+    n = named_size("n")
+    x = new_variable("x", TensorType((n,), np.dtype(float)))
+    run = build([x], [(Tensor(node_of(n - 3)) < 0)._node])
+    assert [run(np.ones(length))[0] for length in (2, 3)] == [True, False]
 
 
 @pytest.mark.parametrize("shape", [(), (3, 3), (300, 300)])
