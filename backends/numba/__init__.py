@@ -15,6 +15,7 @@ from collections.abc import Mapping, Sequence
 
 from gradsmith.backends.module import Module
 from gradsmith.backends.numba.costs import cost
+from gradsmith.backends.numba.expanding import expanded
 from gradsmith.backends.numpy import emitter
 from gradsmith.backends.routine import Routine
 from gradsmith.symbolic.node import Node
@@ -35,7 +36,7 @@ def emit(
     module = Module([*inputs, *taken])
     hints = {node: name for name, node in [*outputs, *inputs.items()]}
     fuser = Fuser(module, hints)
-    fused = fuser.fuse([node for _, node in outputs])
+    fused = fuser.fuse(expanded([node for _, node in outputs]))
     if left := +fuser.left:
         listed = ", ".join(f"{count} {name}" for name, count in left.items())
         module.notes.append(f"Run by NumPy, SciPy or Python between the kernels: {listed}.")

@@ -29,6 +29,8 @@ def cost(node: Node) -> float:
     if not node.operands or is_generated(node) or name in (*CONTROL, "get", "check"):
         return 1.0
     kinds = [x.type for x in (node, *node.operands) if isinstance(x.type, TensorType)]
+    if name in ("argmax", "argmin"):  # two reductions, once expanded
+        return 4.0 + _CYCLE * 1.5 * volume(node.operands[0].type.shape)
     if not is_native(node):
         size = sum(volume(kind.shape) * kind.dtype.itemsize for kind in kinds)
         return numpy_backend.cost(node) + _CALL + _CYCLE * _MEMORY * size / _VECTOR_BYTES

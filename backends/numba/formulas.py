@@ -8,13 +8,14 @@ import numpy as np
 
 
 class Formula(NamedTuple):
-    """Operands are {0}, {1}, ...; {zero} and {one} have their type; other fields name helpers."""
+    """Operands are {0}, {1}, ...; the `NUMBERS` take their type; other fields name helpers."""
 
     text: str
     cycles: float = 0.5  # for one vector
     alone: str | None = None  # outside loops, where the C library is quicker to compile
 
 
+NUMBERS = {"zero": 0, "one": 1}
 _LIBRARY = 120.0  # a call for each number of a vector
 _VECTOR_CYCLES = {"exp": 14, "expm1": 15, "log": 20, "log1p": 26, "tanh": 18, "sin": 40, "cos": 40}
 _FROM_MATH = {
@@ -118,6 +119,9 @@ _FLOATS = {
     "heaviside": Formula(
         "{where}({0} == {zero}, {1}, {where}({0} > {zero}, {one}, {maximum}({0}, {zero})))", 3
     ),
+    "ndtr": Formula("{type}({0})(0.5 * {math}.erfc(-(0.5**0.5) * {0}))", _LIBRARY),
+    "xlogy": Formula("{where}(({0} == {zero}) & ({1} == {1}), {zero}, {0} * {log}({1}))", 22),
+    "xlog1py": Formula("{where}(({0} == {zero}) & ({1} == {1}), {zero}, {0} * {log1p}({1}))", 28),
     "isnan": Formula("{0} != {0}"),
     "isinf": Formula("{abs}({0}) == {math}.inf"),
     "isfinite": Formula("{abs}({0}) < {math}.inf"),

@@ -13,7 +13,7 @@ from gradsmith.backends.numba.nests import Tiling
 from gradsmith.backends.numba.runtime.heap import HANDLE, new_heap
 from gradsmith.backends.numba.source import Scope, Source
 from gradsmith.backends.numba.step_writer import StepWriter
-from gradsmith.backends.numba.steps import Group, Plan, Step, nodes_of
+from gradsmith.backends.numba.steps import Group, Plan, nodes_of
 from gradsmith.backends.numba.support import (
     CONTROL,
     LOOPS,
@@ -42,7 +42,7 @@ from gradsmith.symbolic.node import Node
 from gradsmith.symbolic.tensor import get
 from gradsmith.symbolic.types import INT, TapeType
 
-# With larger work in its body, a loop or branch is better left to Python, whose kernels use threads.
+# With larger work in its body, a loop or branch is left to Python, whose kernels use threads.
 _LARGEST_NATIVE_BODY = 400_000
 _LONGEST_KERNEL = 400  # terms; Numba's time grows faster than a function's length
 
@@ -174,7 +174,7 @@ class _Graph:
         if run:
             yield run, 1
 
-    def _call_kernel(self, steps: Sequence[Step | Tiling], chunks: Dim) -> None:
+    def _call_kernel(self, steps: Sequence[Node | Tiling], chunks: Dim) -> None:
         source = Source(self.fuser.module, self.fuser.hints)
         source.chunks = chunks
         scope = Scope(source, inside=False)

@@ -28,6 +28,7 @@ from gradsmith.symbolic.ops.shape import replaced
 
 _VECTOR_BYTES = 32
 _TILE_BYTES = 32_000  # what a tile touches should fit the first cache
+_TILE_WORK = 16_000  # elements; threads share out whole tiles
 _MOST_SCRATCH_BYTES = 300_000  # and must fit the second
 _LONGEST_NEST = 150  # terms
 # Waking a thread pays from about 100 microseconds of work: see benchmarks/native.py.
@@ -288,6 +289,8 @@ class Tiling:
             if self.row in axes_in(position) and node not in unstored
         )
         fitting = min(1024, _TILE_BYTES * nominal(self.row.extent) // max(touched, 1))
+        work = max(statement.work for nest in self.nests for statement in nest.statements)
+        fitting = min(fitting, _TILE_WORK * nominal(self.row.extent) // max(work, 1))
         for is_across in (False, True):
             tile = self._tile(max(fitting, 48 if is_across else 1))
             scratch = {}

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gradsmith.backends.module import Module, tuple_of
-from gradsmith.backends.numba.formulas import formula_for
+from gradsmith.backends.numba.formulas import NUMBERS, formula_for
 from gradsmith.backends.numba.runtime import compiling, heap, intrinsics, threads, vector_math
 from gradsmith.backends.numba.support import is_array, name_of
 from gradsmith.backends.sizes import print_dim
@@ -125,10 +125,9 @@ class Source:
         formula = formula_for(name, dtypes, result)
         assert formula is not None
         text = (alone and formula.alone) or formula.text
-        numbers = {"zero": 0, "one": 1}
         fields = {
-            field: self.number(dtypes[-1].type(numbers[field]))
-            if field in numbers
+            field: self.number(dtypes[-1].type(NUMBERS[field]))
+            if field in NUMBERS
             else self.helper(field)
             for _, field, _, _ in string.Formatter().parse(text)
             if field and not field.isdigit()
@@ -160,7 +159,7 @@ class Source:
         return self.call("pointer", address, self.element_type(dtype))
 
     def fail(self, error: type, message: str, values: Sequence[tuple[str, Any]] = ()) -> None:
-        """Raise `error(message.format(*values))`. Kernels hold no objects, so the caller does it."""
+        """Raise `error(message.format(*values))`. Kernels hold no objects, so the caller does."""
         shown = []
         for position, (text, dtype) in enumerate(values):
             if (position, dtype) not in self._reports:

@@ -11,7 +11,7 @@ from gradsmith.backends.numba.nest_writer import NestWriter, Place
 from gradsmith.backends.numba.nests import Tiling, ordered
 from gradsmith.backends.numba.source import Scope, Value, tidy
 from gradsmith.backends.numba.steps import Group, Plan, Step, plan_body
-from gradsmith.backends.numba.support import LOOPS, is_array, name_of
+from gradsmith.backends.numba.support import LOOPS, is_array, largest_work, name_of
 from gradsmith.symbolic.dims import Dim
 from gradsmith.symbolic.errors import ShapeError
 from gradsmith.symbolic.graph import Body
@@ -20,6 +20,7 @@ from gradsmith.symbolic.ops.control import split_operands
 from gradsmith.symbolic.types import INT, TapeType, TensorType
 
 _LARGEST_COPIED = 64  # elements of a carry that are copied, which lets registers hold them
+_WORK_BETWEEN_SIGNALS = 30_000_000  # elements, after which Ctrl-C can end a `while`
 
 
 class StepWriter:
@@ -69,7 +70,7 @@ class StepWriter:
         effects, holds, *values = node.operands
         shown = [(self.scope[x].name, x.type.dtype) for x in values]
         with self.source.block(f"if not {self.scope[holds].name}"):
-            self.source.fail(*node.attrs.failure, shown)
+            self.source.fail(node.attrs.failure.error, node.attrs.failure.message, shown)
         self.scope.values[node] = self.scope[effects]
 
     def _require_shape(self, node: Node) -> None:
@@ -157,7 +158,7 @@ class _LoopWriter:
         entry = len(source.lines)
         with source.block(head):
             if not is_counted:
-                self._grow_tapes(trips)
+                self._next_trip(trips)
             # Scalars first, since the sizes of the others may be among them.
             for parameter, x in sorted(
                 zip(elements, read, strict=True), key=lambda p: is_array(p[0])
@@ -205,10 +206,13 @@ class _LoopWriter:
         self.source.assign(go, self.outer[control].name)
         return f"while {go}"
 
-    def _grow_tapes(self, trips: str) -> None:
+    def _next_trip(self, trips: str) -> None:
         source = self.source
         source.assign(self.trip, trips)
         source.line(f"{trips} += 1")
+        period = _WORK_BETWEEN_SIGNALS // (64 + largest_work(self.node))
+        with source.block(f"if {trips} % {1 << period.bit_length()} == 0"):
+            source.line(source.call("heed_signals"))
         if self.tapes:
             source.uses_heap = True
             with source.block(f"if {self.trip} == {self.capacity}"):

@@ -20,7 +20,7 @@ from gradsmith.symbolic.graph import all_nodes, bodies_of, topological_order
 from gradsmith.symbolic.node import Node
 
 _SMALL = 4096  # elements of work that need no tiles
-_LARGE = 500_000  # elements of a temporary that is worth computing twice to avoid
+_LARGE = 2_000_000  # elements of a temporary that is worth computing twice to avoid
 _MOST_MEMBERS = 100
 
 
@@ -111,7 +111,7 @@ class Plan:
         for step in self.steps:
             for statement in step.statements if isinstance(step, Group) else ():
                 node, size = statement.node, statement.work
-                if size < _LARGE or is_reduction(node) or self.is_local(node, step.nodes):
+                if size < _LARGE or is_reduction(node) or self.is_local(node, nodes_of(step)):
                     continue
                 sources = [node]
                 for x in sources:
@@ -240,7 +240,7 @@ class Plan:
             return None
         # Work far larger than the group's has better axes of its own, unless it reads much of it.
         is_larger = statement.work > 8 * max(member.work for member in members.values())
-        if is_larger and all(4 * volume(load.detail.type.shape) < _LARGE for load in inside):
+        if is_larger and all(16 * volume(load.detail.type.shape) < _LARGE for load in inside):
             return None
         if not inside and statement.work < _SMALL:
             return None

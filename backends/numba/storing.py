@@ -9,6 +9,7 @@ from gradsmith.backends.numba.formulas import formula_for
 from gradsmith.backends.numba.support import (
     COMBINERS,
     CONTROL,
+    RUNNING,
     UPDATES,
     consumed_by,
     domain_of,
@@ -32,7 +33,8 @@ _GUARD = 1.5
 
 def is_statement(node: Node) -> bool:
     """Whether each element of a native node can be written as one expression, or one reduction."""
-    return not is_update(node) and name_of(node) not in (*CONTROL, "get", "check", "concatenate")
+    others = (*CONTROL, *RUNNING, "get", "check", "concatenate")
+    return not is_update(node) and name_of(node) not in others
 
 
 def cycles_of(node: Node) -> float:
@@ -41,6 +43,8 @@ def cycles_of(node: Node) -> float:
     if name == "cast" or isinstance(node.op, Elementwise):
         formula = formula_for(name, [x.type.dtype for x in node.operands], node.type.dtype)
         return formula.cycles if formula else 0
+    if name in RUNNING:
+        return 16.0  # one element at a time
     if name in COMBINERS or name == "embed_diagonal":
         return 0.5
     return 0 if is_view(node) or is_generated(node) else _GUARD
@@ -82,24 +86,27 @@ def choose_stored(
 
     cycles: dict[Node, float] = {}
     length: dict[Node, int] = {}
+    depth: dict[Node, int] = {}
     for node in order:
         if node not in stored:
             operands = [x for x in set(node.operands) if x not in stored]
             times = summed_length(node) if name_of(node) in COMBINERS else 1
             cycles[node] = times * (cycles_of(node) + sum(cycles[x] for x in operands))
             length[node] = times * (1 + sum(length[x] for x in operands))
+            depth[node] = 1 + max((depth[x] for x in operands), default=0)
             limit = _CHEAP if is_array(node) else -1 if node.operands else 0
             is_shared = uses[node] > 1 and cycles[node] > limit
             is_repeating = node in repeated and cycles[node] > 0
             saves_work = (is_shared or is_repeating) and not (is_view(node) and is_array(node))
-            if length[node] > _LONGEST or (saves_work and node not in recomputed):
+            is_wanted = (saves_work or length[node] > _LONGEST) and node not in recomputed
+            if is_wanted or depth[node] > _LONGEST:
                 stored.add(node)
     _read_before_writes(order, stored)
     return stored
 
 
 def _read_before_writes(order: Sequence[Node], stored: set[Node]) -> None:
-    """Store what is read from an array and used after a write to it, so that the write is in place."""
+    """Store what is read from an array and used after a write, so that the write is in place."""
     writers: dict[Node, int] = {}  # for each array, a bit for each node that would write into it
     after: dict[Node, int] = {}  # the writers that a node comes after, or is
     for number, node in enumerate(node for node in order if consumed_by(node)):

@@ -24,6 +24,15 @@ COMBINERS = {
     "all": "logical_and",
     "contract": "add",
 }
+# Each element is combined with the one before it along an axis.
+RUNNING = {
+    "cumsum": "add",
+    "cumprod": "multiply",
+    "cummax": "maximum",
+    "cummin": "minimum",
+    "cumlogaddexp": "logaddexp",
+    "recurrence": "add",
+}
 UPDATES = ("add_at", "assign_out_")
 LOOPS = ("scan", "while_loop")
 CONTROL = (*LOOPS, "cond", "region")
@@ -155,6 +164,8 @@ def is_native(node: Node) -> bool:
     if name in COMBINERS:
         is_left = name == "contract" and suits_blas(node)
         return not is_left and formula_for(COMBINERS[name], [dtype], dtype) is not None
+    if name in RUNNING:
+        return formula_for(RUNNING[name], [dtype], dtype) is not None
     if name == "reshape":
         return canonical(node.type.size - node.operands[0].type.size) == 0
     return name == "constant" or name in _OTHERS

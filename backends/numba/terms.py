@@ -17,6 +17,7 @@ import numpy as np
 from gradsmith.backends.numba.formulas import Formula, formula_for
 from gradsmith.backends.numba.support import (
     COMBINERS,
+    RUNNING,
     UPDATES,
     domain_of,
     is_reduction,
@@ -24,11 +25,11 @@ from gradsmith.backends.numba.support import (
     name_of,
     volume,
 )
-from gradsmith.symbolic.dims import Dim, Shape, canonical, definers_in, product
+from gradsmith.symbolic.dims import Dim, Shape, canonical, definers_in, dim_max, product
 from gradsmith.symbolic.leaves import Literal, fill_value
 from gradsmith.symbolic.node import Node
 from gradsmith.symbolic.ops.indexing import Span, index_axes_start
-from gradsmith.symbolic.ops.shape import inverse, without
+from gradsmith.symbolic.ops.shape import inverse, replaced, without
 
 _INT, _BOOL = np.dtype(np.int64), np.dtype(bool)
 
@@ -244,7 +245,10 @@ class Terms:
 
     def writes(self, node: Node) -> list[Statement]:
         """For a join, one statement a part; for an update, the destination and then the change."""
-        statements, start = [], 0
+        if name_of(node) in RUNNING:
+            return self._running(node)
+        statements: list[Statement] = []
+        start = 0
         for part in node.operands[: 2 if name_of(node) in UPDATES else None]:
             axes = axes_for(part.type.shape)
             position = target = tuple(map(Index.of, axes))
@@ -257,6 +261,20 @@ class Terms:
                 combine = "add" if name_of(node) == "add_at" else None
             statements.append(Statement(node, axes, target, self.at(part, position), combine, True))
         return statements
+
+    def _running(self, node: Node) -> list[Statement]:
+        """A copy of the terms, and then a pass along the axis that takes in each one before."""
+        shape, axis = node.type.shape, node.attrs.axis
+        whole = axes_for(shape)
+        position = tuple(map(Index.of, whole))
+        start = Statement(node, whole, position, self.at(node.operands[-1], position), None, True)
+        axes = axes_for(replaced(shape, axis, dim_max(shape[axis] - 1, 0)))
+        before = tuple(map(Index.of, axes))
+        target = replaced(before, axis, before[axis] + 1)
+        term = self.load(node, before)
+        if name_of(node) == "recurrence":
+            term = self._product(self.at(node.operands[0], target), term, (True, True))
+        return [start, Statement(node, axes, target, term, RUNNING[node.op.name], True)]
 
     def at(self, node: Node, position: Position) -> Term:
         """The node's element at a position."""
@@ -295,7 +313,7 @@ class Terms:
             return self._short_sum(node, position)
         args = [self.at(operand, position) for operand in node.operands]
         if name == "masked_multiply":
-            return self._product(*args, attrs.masks)
+            return self._product(args[0], args[1], attrs.masks)
         return self.op(name, *args, dtype=dtype)
 
     def _value(self, index: Index) -> Term:

@@ -59,6 +59,7 @@ def simulated_runtime():
         "add_term": lambda total, x: total + x,
         "add_product": lambda total, x, y: total + x * y,
         "vectorise": lambda vectors: None,
+        "heed_signals": lambda: None,
         "unroll": lambda: None,
         "run_chunks": lambda kernel, chunks, *args: kernel(np.zeros(3, int), False, *args),
     }

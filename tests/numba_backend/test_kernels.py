@@ -41,7 +41,7 @@ def awkward_values(dtype):
 
 
 def native_ops_on(x, y):
-    """Every elementwise op that has a formula for these operands, every cast and every reduction."""
+    """Every elementwise op that has a formula for these operands, and casts and reductions."""
     dtype = x.type.dtype
     nodes = [shape.cast.node(x, dtype=np.dtype(other)) for other in "?df" if other != dtype.char]
     nodes += [shape.cast.node(x, dtype=np.dtype("i2"))] if dtype.kind != "f" else []
@@ -55,7 +55,11 @@ def native_ops_on(x, y):
             nodes.append(op.node(*[x, y][: getattr(op.function, "nin", 1 + (name != "real"))]))
     kinds = ("sum", "prod", "max", "min") + ("any", "all") * (dtype.kind == "b")
     nodes += [getattr(reductions, f"reduce_{kind}").node(x, axes=(1,)) for kind in kinds]
-    return sorted(filter(is_native, nodes), key=lambda node: (node.op.name, str(node.attrs)))
+    nodes += [BUILT_IN_OPS[name].node(x, axis=0) for name in ("cumsum", "cumprod", "cummax")]
+    searches = [BUILT_IN_OPS[name].node(y, axis=1) for name in ("argmax", "argmin")]
+    return searches + sorted(
+        filter(is_native, nodes), key=lambda node: (node.op.name, str(node.attrs))
+    )
 
 
 @pytest.mark.parametrize(

@@ -100,7 +100,7 @@ def fingerprint(function: Any) -> list[Any]:
 
 
 def cache_folder() -> Any:
-    """The folder for compiled kernels; None if it cannot be made, or if others could write to it."""
+    """The folder for compiled kernels; None if it cannot be made, or others could write to it."""
     try:
         root = os.environ.get("GRADSMITH_CACHE_DIR") or pathlib.Path(
             os.environ.get("XDG_CACHE_HOME") or pathlib.Path.home() / ".cache", "gradsmith"

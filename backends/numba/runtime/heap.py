@@ -1,5 +1,8 @@
 """Memory whose size only a running kernel knows: tapes, and arrays of changing length."""
 
+# Numba, not the caller, gives an intrinsic its first argument.
+# mypy: disable-error-code="call-arg"
+
 from __future__ import annotations
 
 import ctypes

@@ -75,6 +75,22 @@ def fetch_add(typing: Any, counters: Any, position: Any, amount: Any) -> Any:
     return numba.int64(counters, numba.int64, numba.int64), write
 
 
+def heed_signals(typing: Any) -> Any:
+    """Run Python's signal handlers, and leave the kernel if one of them raises."""
+
+    def write(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        cgutils, python = numba.core.cgutils, context.get_python_api(builder)
+        kind = cgutils.ir.FunctionType(cgutils.int32_t, [])
+        check = cgutils.get_or_insert_function(builder.module, kind, "PyErr_CheckSignals")
+        lock = python.gil_ensure()
+        status = builder.call(check, [])
+        python.gil_release(lock)
+        with builder.if_then(cgutils.is_not_null(builder, status), likely=False):
+            context.call_conv.return_exc(builder)
+
+    return numba.void(), write
+
+
 def where(typing: Any, condition: Any, x: Any, y: Any) -> Any:
     """`x if condition else y`, without a branch."""
     kind = typing.unify_pairs(numba.types.unliteral(x), numba.types.unliteral(y))

@@ -1,9 +1,12 @@
 """Running one kernel on several threads, which claim its chunks one at a time.
 
-A ticket holds three counters: the chunks claimed, the chunks finished, and whether their sums have been
-added up. The caller works too, so it never waits for a helper that is slow to start, as when BLAS's
-threads hold the other cores.
+A ticket holds three counters: the chunks claimed, the chunks finished, and whether their sums have
+been added up. The caller works too, so it never waits for a helper that is slow to start, as when
+BLAS's threads hold the other cores.
 """
+
+# Numba, not the caller, gives an intrinsic its first argument.
+# mypy: disable-error-code="call-arg"
 
 from __future__ import annotations
 

@@ -1,8 +1,11 @@
 """Elementary functions without branches or calls, so that loops over them vectorise.
 
-The exponentials, logarithms, `tanh`, `sin` and `cos` work in float32 and float64, and are within 4 ulp for every argument. The polynomials are
+All but `floor_divide` are within 4 ulp for every float32 and float64 argument. The polynomials are
 Chebyshev fits (`mpmath.chebyfit`) to what each series leaves after its first terms.
 """
+
+# Numba, not the caller, gives an intrinsic its first argument.
+# mypy: disable-error-code="call-arg"
 
 from __future__ import annotations
 
