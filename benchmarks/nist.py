@@ -36,6 +36,8 @@ def errors_of(problem: Any, backend: str) -> dict[str, float]:
         return np.sum(residuals(b) ** 2)
 
     gradient, jacobian = gs.grad(squares, backend=backend), gs.jacobian(residuals, backend=backend)
+    gradient.cache_clear()  # every problem is new, so its compilation is no cause for a warning
+    jacobian.cache_clear()
     steps = 1e-100j * np.eye(len(problem.certified))
     by_complex_step = [[squares(b + step).imag / 1e-100 for step in steps] for b in problem.starts]
     # Through QR, since forming J.T @ J would square a condition number that is already large.

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import scipy.integrate
 import scipy.optimize
-import scipy.sparse
+import scipy.special
 
 import gradsmith as gs
 
@@ -114,6 +114,12 @@ def test_forward_mode_follows_a_linear_custom_backward():
     x, v = np.array([1.2, -0.3]), np.array([1.0, 10.0])
     np.testing.assert_allclose(gs.jvp(op, (x,), (v,))[1], [-1, -7])
     np.testing.assert_allclose(gs.jacobian(op, sparse=True)(x).toarray(), [[-1, 0], [3, -1]])
+
+
+def test_a_custom_backward_beside_a_function_with_a_partial_rule():
+    same = gs.custom_vjp(lambda x: x * 1.0, lambda g, out, x: (g,))
+    slope = gs.jvp(lambda x: scipy.special.i0e(same(x)), (1.0,), (1.0,))[1]
+    assert slope == pytest.approx(scipy.special.i1e(1) - scipy.special.i0e(1))
 
 
 def test_complex_values():

@@ -168,6 +168,23 @@ def test_a_carry_becomes_batched_after_some_trips(size):
     np.testing.assert_allclose(gs.grad(total)(x), slopes)
 
 
+def test_python_branches_and_loops_nest():
+    def f(x, count, table):
+        for i in range(count):
+            if x > 2:
+                while x > 1.5:
+                    x = np.log(x) + 0.3 * table[i]
+            else:
+                x = x * x + table[i]
+        return x
+
+    x, counts, table = np.array([0.3, 2.5, 40.0, -1.2]), np.array([0, 3, 2, 4]), RNG.uniform(size=4)
+    check(f, x, counts, table, in_axes=(0, 0, None))
+    up, down = (looped(f, (x + step, counts, table), (0, 0, None)) for step in (1e-6, -1e-6))
+    slopes = gs.jacobian(gs.vmap(f, (0, 0, None)))(x, counts, table)
+    np.testing.assert_allclose(slopes, np.diag((up - down) / 2e-6), rtol=1e-5)
+
+
 def test_checks_report_the_example_that_fails():
     def f(x):
         if x < 0:

@@ -14,6 +14,7 @@ from gradsmith.rewrite.rule import on_holes
 from gradsmith.rewrite.session import current_session
 from gradsmith.rewrite.stages import with_vjp_rules
 from gradsmith.rewrite.templates import vjp_of
+from gradsmith.symbolic.errors import MissingGradientError
 from gradsmith.symbolic.graph import Body, bodies_of, topological_order
 from gradsmith.symbolic.leaves import fill_value, new_variable
 from gradsmith.symbolic.node import Node
@@ -104,7 +105,10 @@ def _passes_linearly(node: Node, kind: Kind, operands: Sequence[Kind]) -> bool:
     if node.op.vjp_rule is None:
         return True  # differentiation will name the op that lacks a rule
     types = node.type.items if isinstance(node.type, TupleType) else [node.type]
-    found = vjp_of(node, [new_variable("g", result) for result in types])
+    try:
+        found = vjp_of(node, [new_variable("g", result) for result in types])
+    except MissingGradientError:  # such as for the order of a Bessel function
+        return False
     cotangents = [g for g, given in zip(found, operands, strict=True) if given is kind]
     if any(g is None or is_known_zero(g) for g in cotangents):
         return False
