@@ -146,6 +146,16 @@ def test_second_derivatives_and_nesting():
     assert gs.jvp(lambda x: x * gs.jvp(lambda y: x + y, (x,), (1.0,))[1], (1.0,), (1.0,))[1] == 1
 
 
+def test_sizes_that_depend_on_data_and_get_rewritten():
+    x = np.array([1.0, -2.0, 3.0])
+    large = lambda x: x[np.log(1 + np.exp(x)) > 1] ** 2
+    np.testing.assert_allclose(gs.jvp(large, (x,), (x,))[1], [2, 18])
+    np.testing.assert_allclose(gs.jacobian(large)(x), [[2, 0, 0], [0, 0, 6]])
+    inner = gs.jit(lambda x: gs.jacobian(np.square)(large(x)))
+    np.testing.assert_allclose(inner(x), np.diag([2, 18]))
+    np.testing.assert_allclose(gs.jacobian(lambda step: np.arange(0, 2, step))(0.7), [0, 1, 2])
+
+
 def test_named_sizes_and_empty_arrays():
     x = gs.tensor("x", ("n",))
     f = gs.function([x], gs.jacobian(lambda x: x * x.sum())(x))
