@@ -4,6 +4,8 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(abspath $(VENV))/bin
+# Packages are installed uncompiled, so without a cache each process would compile SymPy again.
+unexport PYTHONDONTWRITEBYTECODE
 
 ifeq ($(VENV),.venv)
 extra = .venv/installed-$(1)
