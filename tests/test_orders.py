@@ -78,7 +78,9 @@ def check_orders(names, order, backend):
 
 @pytest.mark.parametrize("backend", BACKENDS)
 @pytest.mark.parametrize("names", GROUPS, ids="-".join)
-def test_every_op_to_order_three(names, backend):
+def test_every_op_to_order_three(names, backend, pytestconfig):
+    if backend == "numba" and pytestconfig.getoption("markexpr") != "numba":
+        pytest.skip("takes minutes; run it with -m numba")
     check_orders(names, 3, backend)
 
 

@@ -167,7 +167,8 @@ def test_no_float_op_lacks_a_derivative():
         for name, op in BUILT_IN_OPS.items()
         if not (op.differentiable and op.vjp_rule)
         and not (op.differentiable and any(rule._keeps_derivatives for rule in op.decompositions))
-        and not isinstance(op, Lowered)
+        # Lowering and the back ends make some ops, after all differentiation.
+        and not (isinstance(op, Lowered) or op.infer.__module__.startswith("gradsmith.backends"))
         and (not isinstance(op, ew.Elementwise) or gives_floats(op))
     ]
     assert sorted(set(lacking) - set(exempt)) == []
