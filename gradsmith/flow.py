@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from gradsmith.capture import call_traced
+from gradsmith.capture import call_body, call_traced
 from gradsmith.symbolic.control import branch, is_numeric, repeat, run_apart
 from gradsmith.symbolic.errors import ShapeError, TraceError
 from gradsmith.symbolic.leaves import node_of
@@ -55,7 +55,7 @@ def cond(pred: Any, true_fn: Function, false_fn: Function, *operands: Any) -> An
     """`true_fn(*operands)` if `pred` holds, else `false_fn(*operands)`. Only that one runs."""
     if not isinstance(pred, Tensor):
         return _call(true_fn if pred else false_fn, *operands)
-    return branch(pred, lambda: _call(true_fn, *operands), lambda: _call(false_fn, *operands))
+    return branch(pred, lambda: call_body(true_fn, operands), lambda: call_body(false_fn, operands))
 
 
 def _own_state(init: Any) -> Any:
@@ -75,7 +75,7 @@ def while_loop(cond_fn: Function, body_fn: Function, init: Any) -> Any:
         go = cond_fn(state)
 
     def step(_: Tensor, state: Any) -> tuple[Any, Any]:
-        state = _call(body_fn, state)
+        state = call_body(body_fn, [state])
         return state, _call(cond_fn, state)
 
     return repeat(step, _own_state(state), start=go)
@@ -140,7 +140,7 @@ def _traced_scan(
         nonlocal ys
         i = count - 1 - trip if reverse else trip
         carry, y = _pair(
-            _call(f, carry, structure.build(x if x is None else row(x, i) for x in xs))
+            call_body(f, [carry, structure.build(x if x is None else row(x, i) for x in xs)])
         )
         found, y_structure = flatten_tree(y)
         for position, leaf in enumerate(found):

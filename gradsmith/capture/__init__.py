@@ -9,9 +9,10 @@ from typing import Any
 
 from gradsmith.capture.libraries import is_users_class, is_users_function
 from gradsmith.capture.recording import Recording, current_recording
+from gradsmith.symbolic.errors import TraceError
 from gradsmith.symbolic.trees import flatten_tree
 
-__all__ = ["Recording", "call_traced", "code_key"]
+__all__ = ["Recording", "call_body", "call_traced", "code_key"]
 
 
 def call_traced(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
@@ -31,6 +32,20 @@ def call_traced(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -
         return exported(callee(function)(*args, **kwargs))
     finally:
         IN_TRACED_CALL.reset(token)
+
+
+def call_body(function: Any, args: Sequence[Any]) -> Any:
+    """`call_traced` for the body of a gs.cond or a loop, which must leave Python's state alone."""
+    from gradsmith.capture.state import NO_VARIABLES, Snapshot
+
+    state = Snapshot([function], NO_VARIABLES)
+    result = call_traced(function, args, {})
+    for place in state.changes():
+        raise TraceError(
+            f"the body of a gs.cond, gs.scan or gs.while_loop changes {place} outside it; return "
+            "the new value instead"
+        )
+    return result
 
 
 def code_key(value: Any) -> Any:

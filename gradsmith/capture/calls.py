@@ -17,6 +17,7 @@ from gradsmith.capture.foreign import NUMERICAL_PACKAGES, call_numerical, call_v
 from gradsmith.capture.freezing import filled_cells
 from gradsmith.capture.libraries import (
     class_member,
+    is_our_function,
     is_users_class,
     is_users_function,
     package_of,
@@ -199,8 +200,7 @@ def _call_library(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     owner = getattr(function, "__self__", None)
     inner = function.func if isinstance(function, functools.partial) else function
     package = package_of(inner if owner is None or isinstance(owner, types.ModuleType) else owner)
-    module = getattr(function, "__globals__", {}).get("__name__", "")
-    if package == "gradsmith" or module.startswith("gradsmith."):
+    if package == "gradsmith" or is_our_function(function):
         if getattr(function, "__name__", None) == "tree_map":
             args = (callee(args[0]), *args[1:])
         return settled(function(*exported(args), **exported(kwargs)))

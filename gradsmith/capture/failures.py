@@ -17,7 +17,7 @@ from gradsmith.symbolic.control import require
 from gradsmith.symbolic.errors import LimitError, TraceError
 from gradsmith.symbolic.leaves import new_serial
 from gradsmith.symbolic.node import Node
-from gradsmith.symbolic.scope import Scope, current_scope
+from gradsmith.symbolic.scope import Scope, current_scope, known_value
 from gradsmith.symbolic.tensor import Tensor
 from gradsmith.symbolic.trees import flatten_tree
 
@@ -54,8 +54,10 @@ def shown(value: Any) -> Any:
     """What to put in a string for `value`."""
     if not isinstance(value, Tensor):
         return value
-    # Outside a message, a string with an int in it may be a key or a name, and must be exact.
-    is_exact = value.dtype.kind in "biu" and not value.ndim and not _IN_MESSAGE.get()
+    # Outside a message a string may be a key or a name, so it is exact wherever it can be.
+    is_exact = not _IN_MESSAGE.get() and (
+        (value.dtype.kind in "biu" and not value.ndim) or known_value(value._node) is not None
+    )
     if is_exact or value._node.is_constant:
         return real_value(value, value._concrete("making a string", "use the number itself"))
     return _Shown(value)

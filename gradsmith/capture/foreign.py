@@ -94,6 +94,8 @@ def call_for_real(function: Any, args: Any, kwargs: Any, name: str | None = None
     if any(new is not old for new, old in zip(given, leaves, strict=True)):
         args, kwargs = structure.build(given)
     result = function(*args, **kwargs)
+    if isinstance(result, np.nditer) and is_traced(leaves):
+        raise TraceError("np.nditer is not supported in a traced function; loop over np.ndindex")
     arrays = [(x, a) for x, a in zip(leaves, given, strict=True) if isinstance(a, np.ndarray)]
     for leaf, array in arrays:
         if leaf is not array and array.tobytes() != np.asarray(leaf).tobytes():

@@ -111,7 +111,9 @@ def impurity(function: Any, args: Any = (), kwargs: Any = None) -> str | None:
         return _READS_CLOCK
     if function is np.datetime64 and given and str(given[0]) in _DATES:
         return _READS_CLOCK
-    if name in _RANDOM_CALLS or (module.startswith("scipy.sparse") and name.startswith("rand")):
+    is_sample = name == "sample" and module.startswith("pandas")
+    is_sparse_draw = name.startswith("rand") and module.startswith("scipy.sparse")
+    if name in _RANDOM_CALLS or is_sample or is_sparse_draw:
         seeds = [(kwargs or {}).get(key) for key in ("random_state", "rng")]
         return DRAWS if all(seed is None for seed in seeds) else None
     if is_generator_of_random_numbers(owner):
@@ -134,3 +136,8 @@ def refuse_impure(function: Any, args: Any = (), kwargs: Any = None) -> None:
 def is_sparse(value: Any) -> bool:
     sparse = sys.modules.get("scipy.sparse")
     return sparse is not None and sparse.issparse(value)
+
+
+def is_our_function(value: Any) -> bool:
+    module = value.__globals__.get("__name__", "") if isinstance(value, types.FunctionType) else ""
+    return module.startswith("gradsmith.")

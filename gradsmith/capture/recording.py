@@ -21,6 +21,7 @@ import numpy as np
 from gradsmith.capture.freezing import PLAIN, Freezer, filled_cells, stateful_use
 from gradsmith.capture.guards import SUBJECT, Guards, Path, Reader
 from gradsmith.capture.libraries import (
+    is_our_function,
     is_sparse,
     is_stateful,
     is_users_class,
@@ -301,7 +302,7 @@ class Recording:
             return self._sparse(value, origin)
         elif isinstance(value, type | types.ModuleType | Tensor):
             guards.same_object(path, value)
-        elif package_of(value) == "gradsmith" or _is_our_closure(value):
+        elif package_of(value) == "gradsmith" or is_our_function(value):
             self._adopt_wrapped(value, origin)
         elif not _is_read_by_attribute(value):
             self._freezer.freeze(value, path)
@@ -374,11 +375,6 @@ def _has_named_size(node: Node) -> bool:
         for dim in expressions_in(inner.attrs)
         for symbol in symbols_of(dim)
     )
-
-
-def _is_our_closure(value: Any) -> bool:
-    module = getattr(value, "__globals__", {}).get("__name__", "")
-    return isinstance(value, types.FunctionType) and module.startswith("gradsmith.")
 
 
 def _is_read_by_attribute(value: Any) -> bool:

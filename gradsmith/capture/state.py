@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import collections
-import copy
 import functools
 import types
 from collections.abc import Callable, Iterable, Sequence
@@ -15,12 +14,19 @@ from gradsmith.capture.guards import same_numbers
 from gradsmith.capture.libraries import is_sparse, is_stateful, is_users_class
 from gradsmith.capture.recording import current_recording
 from gradsmith.capture.templates import HOOKS, OUTER
+from gradsmith.frames import is_pandas
 from gradsmith.symbolic.control import require
 from gradsmith.symbolic.errors import TraceError
 from gradsmith.symbolic.tensor import Tensor
 
 UNBOUND: Any = object()
 _HOLD_NOTHING = (Tensor, int, float, str, types.NoneType, type, types.ModuleType)
+_COMPARED = (
+    set,
+    collections.deque,
+    np.ndarray,
+    bytearray,
+)  # never carried, so they must not change
 
 
 class MaybeBound(NamedTuple):
@@ -153,7 +159,11 @@ class Snapshot:
             if isinstance(value, types.FunctionType):
                 places = _cells(value)
                 self._cells.update({place: place.get() for place in places})
-                stack += [*[self._cells[place] for place in places], value.__defaults__]
+                stack += [
+                    *[self._cells[place] for place in places],
+                    value.__defaults__,
+                    vars(value),
+                ]
             elif isinstance(value, list | dict):
                 self._containers.append(
                     (value, list(value) if isinstance(value, list) else dict(value))
@@ -161,12 +171,8 @@ class Snapshot:
                 stack += value.values() if isinstance(value, dict) else value
             elif isinstance(value, tuple):
                 stack += value
-            elif isinstance(value, set | collections.deque | np.ndarray | bytearray) or is_sparse(
-                value
-            ):
-                self._others.append(
-                    (value, copy.deepcopy(value) if is_sparse(value) else copy.copy(value))
-                )
+            elif isinstance(value, _COMPARED) or is_sparse(value) or is_pandas(value):
+                self._others.append((value, value.copy()))
             elif isinstance(value, types.MethodType | types.BuiltinMethodType):
                 stack += [value.__self__, getattr(value, "__func__", None)]
             elif isinstance(value, functools.partial):
@@ -212,7 +218,10 @@ class Snapshot:
             if isinstance(value, list | bytearray):
                 value[:] = before
             elif is_sparse(value):
-                vars(value).update(vars(copy.deepcopy(before)))
+                vars(value).update(vars(before.copy()))
+            elif is_pandas(value):
+                if not _same(value, before):
+                    value.__init__(before.copy())
             elif isinstance(value, np.ndarray):
                 if not _same(value, before):
                     value[...] = before
@@ -266,6 +275,8 @@ class _Slots:
 
 
 def _same(value: Any, before: Any) -> bool:
+    if is_pandas(value):
+        return value.equals(before)
     if is_sparse(value):
         return not (value != before).nnz
     if isinstance(value, collections.deque):

@@ -113,7 +113,7 @@ def exported(tree: Any) -> Any:
     if recording is None or isinstance(tree, Tensor | type):
         return tree
     origin = recording.origin(tree)
-    if hasattr(tree, "__dataclass_fields__"):
+    if hasattr(type(tree), "__dataclass_fields__"):
         names = flatten_tree(tree)[1].keys
         old = [getattr(tree, name) for name in names]
         read = [recording.adopt_attribute(tree, origin, n) for n in names] if origin else old

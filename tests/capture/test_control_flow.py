@@ -380,6 +380,17 @@ def swallows_a_refusal(x):
         return 0.0
 
 
+def counts_inside_a_scan(x):
+    count = 0
+
+    def body(total, value):
+        nonlocal count
+        count += 1
+        return total + count * value, None
+
+    return gs.scan(body, 0.0, x)[0]
+
+
 def changes_to_text(x):
     return len("up" if x[0] > 0 else "down")
 
@@ -390,6 +401,7 @@ def changes_to_text(x):
         (aliased_by_a_branch, gs.TraceError, "may share memory"),
         (aliased_by_a_loop, gs.TraceError, "may share memory"),
         (grows_a_list_in_a_branch, gs.TraceError, "array made beforehand"),
+        (counts_inside_a_scan, gs.TraceError, "changes `count`"),
         (changes_shape, gs.ShapeError, "`x` has shape"),
         (catches_a_later_error, gs.TraceError, "`try`"),
         (swallows_a_refusal, gs.TraceError, "only numbers and arrays"),
