@@ -44,6 +44,7 @@ class TupleType(NamedTuple):
     """The results of an op that has several; `get` picks one."""
 
     items: tuple[Any, ...]
+    is_tuple: bool = True  # else, as plain tuples, one result would equal a tape of tapes of it
 
     def __str__(self) -> str:
         return f"({', '.join(map(str, self.items))})"
