@@ -121,6 +121,8 @@ def _steps(code: CodeType, skipped: set[int]) -> Iterator[tuple[Any, ...]]:
                 yield "attribute", value, at.end_lineno, at.end_col_offset
             elif step.opname == "KW_NAMES":
                 yield "keywords", code.co_consts[step.arg or 0]
+            elif step.opname == "LOAD_CONST" and isinstance(value, tuple):  # may be keywords
+                yield "tuple", repr(value)
             elif "CALL" in step.opname:
                 yield "call", at.end_lineno, at.end_col_offset
             elif step.opcode in dis.hasjrel:
