@@ -56,6 +56,7 @@ def samples():
         for m, n in [(6, 5), (2_000, 10), (300, 300), (10, 5_000), (1_000, 128)]:
             yield "broadcast", np.multiply, arrays((m, n), n)
             yield "broadcast", np.subtract, arrays((m, 1), n)
+            yield "broadcast", np.divide, arrays((m, n), (m, 1))
             yield "slice", lambda x: x[1:] * x[:-1], arrays((m, n))
             for op in (np.sum, np.max):
                 for axis in (None, 0, 1):

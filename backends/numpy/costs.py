@@ -9,6 +9,7 @@ from typing import Any
 from gradsmith.backends.numpy.builder import guess_size
 from gradsmith.backends.numpy.elementwise import SHORT_AXIS, SMALL
 from gradsmith.backends.numpy.prices import NANOSECONDS
+from gradsmith.backends.numpy.products import LONGEST_SHORT_ROW
 from gradsmith.backends.numpy.scalars import ARITHMETIC, COMPARISONS
 from gradsmith.symbolic.node import Node
 from gradsmith.symbolic.ops.elementwise import Elementwise
@@ -46,8 +47,8 @@ _KIN = {
 _FAMILY = {name: family for family, names in _KIN.items() for name in names.split()}
 # Multiplications, in units of n³ for an n-by-n matrix, weighted by how well LAPACK does them.
 _CUBIC = {"factorise": 1, "lu": 1.5, "cholesky": 1, "factored_inverse": 3, "stack_solve": 1.5}
-_CUBIC |= {"stack_inverse": 5, "stack_slogdet": 1.5, "qr": 6, "basis": 6, "eigvalsh": 5}
-_CUBIC |= {"eigh": 14, "svdvals": 10, "svd": 30, "pinv": 33, "expm": 20, "cofactor_derivative": 200}
+_CUBIC |= {"stack_inverse": 5, "stack_slogdet": 1.5, "qr": 6, "basis": 6, "eigvalsh": 12}
+_CUBIC |= {"eigh": 35, "svdvals": 25, "svd": 70, "pinv": 75, "expm": 20, "cofactor_derivative": 200}
 _SUBSTITUTIONS = {"factored_solve", "solve_triangular"}
 _SORTS = {"argsort", "argpartition", "partition_order", "searchsorted", "order_statistic"}
 _TRANSFORMS = {"fft", "ifft", "rfft", "irfft"}
@@ -127,10 +128,11 @@ def _reduction(name: str, operand: TensorType, result: TensorType, axes: Sequenc
     if operand.size == result.size:
         return {"view": 0.5}
     found = _plus(_pass([operand], [result]), {"reduction call": 1})
-    if name != "sum" or not result.shape:
+    row = guess_size(operand.shape[-1:]) or 1
+    if name != "sum" or not result.shape or (operand.ndim - 1 in axes and row > LONGEST_SHORT_ROW):
         found["reduced element"] = size
-    if name != "sum" and operand.ndim - 1 in axes:
-        found["row"] = min(guess_size(result.shape), size / SHORT_AXIS)
+    if name != "sum" and result.shape:
+        found["row"] = size / max(row, SHORT_AXIS // 2)
     return found
 
 

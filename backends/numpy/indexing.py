@@ -25,6 +25,7 @@ _AUGMENTED: dict[Op, str] = {
     elementwise.divide: "/",
 }
 _MANY_INDICES = 500
+_LARGE_GATHER = 16_000  # elements; worth a place in the workspace
 
 
 def _slice(b: Builder, span: Span, length: Dim, shift: Value | None = None) -> str:
@@ -99,7 +100,11 @@ def read(b: Builder, node: Node, x: Placed, *indices: Placed) -> Placed:
         text = f"{source}[{_joined(entries)}]"
         # `take` is quicker, but would first copy all of an array that is not contiguous.
         if len(picked) == 1 and source.contiguous and source.shape[1:] and not b.in_loop:
-            text = f"{source}.take({entries[picked[0]]}, {picked[0]})"
+            positions = entries[picked[0]]
+            if is_static(shape) and guess_size(shape) >= _LARGE_GATHER:
+                helper = b.module.helper(runtime.gather)
+                return b.place(b.call(helper, [source, positions, picked[0]], dtype, shape), shape)
+            text = f"{source}.take({positions}, {picked[0]})"
         return b.place(b.compute(text, dtype, shape, finite=source.finite), shape)
     selection = _Selection(b, node, x, indices)
     x = b.dense(x, selection.checked)

@@ -32,7 +32,7 @@ TINY_MATRIX = 128
 # BLAS wakes its threads for a longer dot product, which a loop would pay for on every trip.
 _THREADED_DOT = 10_000
 # NumPy adds longer rows pairwise, which is as fast as BLAS and more accurate.
-_LONGEST_SHORT_ROW = 128
+LONGEST_SHORT_ROW = 128
 
 
 def _among(axes: Sequence[int], chosen: Any) -> Axes:
@@ -206,13 +206,15 @@ def _reduced(b: Builder, ufunc: np.ufunc, x: Placed, axes: Axes) -> Placed:
     length, lengths = guess_size(x.lengths(axes)), x.lengths(kept)
     if kept and x.size >= SMALL // 4 and is_static(x.lengths(axes)) and x.value.contiguous:
         is_inner = x.axes[-1] in axes
-        has_short_rows = is_inner and length <= _LONGEST_SHORT_ROW
+        has_short_rows = is_inner and length <= LONGEST_SHORT_ROW
         is_dotted = ufunc is np.add and dtype.char in "fd" and is_run(axes, x.axes)
         is_extreme = ufunc in (np.maximum, np.minimum) and is_static(lengths)
         if is_dotted and (has_short_rows or not is_inner):
             return _dotted_with_ones(b, x, axes, kept)
         if ufunc is not np.add and is_inner and is_lopsided(length, guess_size(lengths)):
             x = b.packed(x, (*axes, *kept))
+        elif is_extreme and not is_inner and is_lopsided(guess_size(lengths), length):
+            x = b.packed(x, (*kept, *axes))
         elif is_extreme and has_short_rows and axes == x.axes[-1:] and x.size >= 64 * length:
             return _reduced_in_segments(b, ufunc, x)
     positions = tuple(x.axes.index(axis) for axis in axes)

@@ -81,6 +81,12 @@ def by_rows(function: Any, *operands: Any, out: Any = None) -> Any:
         np.setbufsize(size)
 
 
+def gather(x: Any, positions: Any, axis: int, out: Any = None) -> Any:
+    """np.take, which writes straight to `out` only if it need not check the positions."""
+    are_valid = positions.min() >= 0 and positions.max() < x.shape[axis]
+    return x.take(positions, axis, out, "clip" if are_valid else "raise")
+
+
 def scatter_add(target: Any, indices: tuple[Any, ...], values: Any) -> None:
     """np.add.at on the leading axes, by way of its fast one-dimensional case."""
     rows: Any = 0

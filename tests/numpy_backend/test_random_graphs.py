@@ -22,9 +22,10 @@ def every_array_is_large(monkeypatch):
     monkeypatch.setattr(elementwise, "_LONG_ROW", 8)
     monkeypatch.setattr(products, "SMALL", 8)
     monkeypatch.setattr(indexing, "_MANY_INDICES", 1)
+    monkeypatch.setattr(indexing, "_LARGE_GATHER", 1)
 
 
-def check(seed, lengths, steps, flow=True):
+def check(seed, lengths, steps, flow=True, build=build):
     rng = np.random.default_rng(seed)
     a, b, c = lengths[-3:]
     shapes = [(c, b), (c,), (), (a, c, b)]
