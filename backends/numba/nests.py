@@ -20,7 +20,6 @@ from gradsmith.backends.numba.terms import (
     flat_index,
     strides_of,
     terms_in,
-    walk,
 )
 from gradsmith.symbolic.dims import Dim, Shape, dim_max, dim_min, is_static
 from gradsmith.symbolic.node import Node
@@ -71,9 +70,13 @@ class Nest:
     def axes(self) -> list[Axis]:
         return self.statements[0].loops
 
-    @property
-    def terms(self) -> list[Term]:
-        return walk(term for statement in self.statements for term in statement.terms)
+    @functools.cached_property
+    def terms(self) -> dict[Term, None]:
+        return {term: None for statement in self.statements for term in statement.terms}
+
+    def add(self, statement: Statement) -> None:
+        self.statements.append(statement)
+        self.terms.update(dict.fromkeys(statement.terms))
 
     @property
     def loops(self) -> list[Axis]:
@@ -101,7 +104,7 @@ def merged(plan: Plan, statements: Sequence[Statement], row: Axis | None) -> lis
         first = max((home.get(x, 0) for x in plan.needs[statement.node]), default=0)
         for number in range(max(first, len(nests) - 8), len(nests)) if statement.loops else ():
             if joined := _on_loops_of(nests[number], statement, plan, row):
-                nests[number].statements.append(joined)
+                nests[number].add(joined)
                 break
         else:
             number = len(nests)

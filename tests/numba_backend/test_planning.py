@@ -3,21 +3,18 @@
 The kernels are simulated. GRADSMITH_COMPILE_ALL=1 compiles them too.
 """
 
-import itertools
+import functools
 import os
 import sys
 from pathlib import Path
 
-import numpy as np
 import pytest
 from simulating import build
 
 from gradsmith.backends.numba import fusing, nests, source, step_writer, steps
-from gradsmith.symbolic.evaluate import evaluate
 
 sys.path.append(str(Path(__file__).parents[1] / "numpy_backend"))
-from emitting import trace
-from random_graphs import RandomProgram
+from test_random_graphs import check as check_graph
 
 SEEDS = range(*map(int, os.environ.get("GRADSMITH_GRAPH_SEEDS", "25").split(":")))
 SIMULATE = not os.environ.get("GRADSMITH_COMPILE_ALL")
@@ -35,24 +32,7 @@ def every_array_is_large(monkeypatch):
     monkeypatch.setattr(step_writer, "_LARGEST_COPIED", 1)
 
 
-def check(seed, lengths, steps, flow=True):
-    rng = np.random.default_rng(seed)
-    a, b, c = lengths[-3:]
-    shapes = [(c, b), (c,), (), (a, c, b)]
-
-    def program(*inputs):
-        drawn = RandomProgram(seed, lengths, flow=flow)
-        return [*drawn.run(inputs, steps)[-3:], drawn.recent(), drawn.recent()]
-
-    inputs, outputs = trace(program, *map(np.zeros, shapes))
-    run = build(inputs, outputs, SIMULATE)
-    calls = [[rng.normal(size=shape).copy(order) for shape in shapes] for order in "CF"]
-    before = [argument.copy() for argument in itertools.chain(*calls)]
-    for arguments, found in zip(calls, [run(*arguments) for arguments in calls]):
-        for value, truth in zip(found, evaluate(outputs, dict(zip(inputs, arguments)))):
-            np.testing.assert_allclose(value, truth, 1e-8, 1e-9, strict=True)
-    assert all(map(np.array_equal, before, itertools.chain(*calls)))
-    return run.source
+check = functools.partial(check_graph, build=functools.partial(build, simulate=SIMULATE))
 
 
 @pytest.mark.parametrize("seed", SEEDS)
@@ -73,6 +53,7 @@ def test_kernels_inside_python_loops(seed, monkeypatch):
 
 
 def test_tiles_and_chunks(every_array_is_large):
-    sources = [check(30_000 + seed, [1, 2, 5, 16 + seed % 3], 16, flow=False) for seed in SEEDS]
+    seeds = {*SEEDS, *range(25)}
+    sources = [check(30_000 + seed, [1, 2, 5, 16 + seed % 3], 16, flow=False) for seed in seeds]
     for sign in ("run_chunks(kernel", "tile1", "parts1", "edge1"):
         assert any(sign in text for text in sources), sign

@@ -156,8 +156,14 @@ def vectorise(typing: Any, vectors: Any) -> Any:
     """At the end of a loop's body: work on this many vectors a trip, if vectors can be used."""
 
     def write(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        count = numba.core.cgutils.int32_t(vectors.literal_value)
-        hints = {"llvm.loop.interleave.count": [count], "llvm.loop.unroll.disable": []}
+        number, node = numba.core.cgutils.int32_t, builder.module.add_metadata
+        # Unrolling a short loop first would leave nothing to vectorise, but it helps afterwards.
+        later = [["llvm.loop.isvectorized", number(1)], ["llvm.loop.unroll.runtime.disable"]]
+        hints = {
+            "llvm.loop.interleave.count": [number(vectors.literal_value)],
+            "llvm.loop.unroll.disable": [],
+            "llvm.loop.vectorize.followup_all": [node(hint) for hint in later],
+        }
         next_branch_has(builder, hints)
 
     return numba.void(vectors), write
