@@ -8,6 +8,7 @@ import argparse
 import timeit
 from collections import Counter, defaultdict
 from pathlib import Path
+from time import thread_time
 
 import numpy as np
 import scipy.optimize
@@ -81,8 +82,8 @@ def samples():
 
 
 def best_time(call):
-    """In nanoseconds. Many short rounds give the best chance of an undisturbed one."""
-    timer = timeit.Timer(call)
+    """In nanoseconds of CPU time. Many short rounds give the best chance of an undisturbed one."""
+    timer = timeit.Timer(call, timer=thread_time)
     number = max(1, int(2e-4 / min(timer.repeat(2, 1))))
     return min(timer.repeat(15, number)) / number * 1e9
 

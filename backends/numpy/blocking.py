@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 
+from gradsmith.backends.numpy.builder import LARGEST_CONSTANT
 from gradsmith.backends.numpy.elementwise import SHORT_AXIS
 from gradsmith.symbolic.dims import is_static
 from gradsmith.symbolic.graph import Body, substitute, topological_order, users_of
@@ -55,7 +56,8 @@ def _position(items: Sequence[int], item: int) -> int | None:
 def _splits(node: Node) -> list[Split]:
     """Each axis along which the node can be computed in blocks."""
     op, attrs = node.op, node.attrs
-    if node.is_constant or not op.built_in or not all(map(_bytes, (node, *node.operands))):
+    is_kept = node.is_constant and _bytes(node) <= LARGEST_CONSTANT
+    if is_kept or not op.built_in or not all(map(_bytes, (node, *node.operands))):
         return []
     axes = range(node.type.ndim)
     if isinstance(op, Elementwise) or op is cast:

@@ -27,7 +27,7 @@ Handler = TypeVar("Handler", bound=Callable[..., Any])
 # By op, or else by class of op: `handler(builder, node, *placed operands)` places the result.
 HANDLERS: dict[Op | type, Callable[..., Any]] = {}
 
-_LARGEST_CONSTANT = 1 << 25  # bytes; a larger array is computed by each call and not kept
+LARGEST_CONSTANT = 1 << 25  # bytes; a larger array is computed by each call and not kept
 _ASSUMED_LENGTH = 100
 
 
@@ -75,7 +75,7 @@ def _is_kept(kind: Any) -> bool:
     if isinstance(kind, TupleType):
         return all(map(_is_kept, kind.items))
     is_known = isinstance(kind, TensorType) and is_static(kind.shape)
-    return is_known and math.prod(kind.shape) * kind.dtype.itemsize <= _LARGEST_CONSTANT
+    return is_known and math.prod(kind.shape) * kind.dtype.itemsize <= LARGEST_CONSTANT
 
 
 def _wanted_orders(order: Sequence[Node], outputs: Sequence[Node]) -> dict[Node, tuple[int, ...]]:
@@ -217,7 +217,7 @@ class Builder:
         while text not in block.shared:
             if block in homes or block.parent is None:
                 is_static_data = block is self.setup and is_static(shape)
-                if is_static_data and math.prod(shape) * 8 <= _LARGEST_CONSTANT:
+                if is_static_data and math.prod(shape) * 8 <= LARGEST_CONSTANT:
                     target = block
                 current, self.block = self.block, target
                 block = target
