@@ -11,9 +11,10 @@ import numpy as np
 
 from gradsmith.cache import forget_all
 from gradsmith.capture import call_traced
+from gradsmith.capture.recording import current_recording
 from gradsmith.naming import positional_names
 from gradsmith.rewrite.rule import BUILT_IN_RULES, Identity, Rule, VjpRule, decomposition
-from gradsmith.symbolic.control import outer_inputs
+from gradsmith.symbolic.control import is_numeric, outer_inputs
 from gradsmith.symbolic.errors import ShapeError, TraceError
 from gradsmith.symbolic.graph import Body
 from gradsmith.symbolic.leaves import filled_node, known_zeros, new_variable
@@ -21,7 +22,7 @@ from gradsmith.symbolic.node import BUILT_IN_OPS, Node, Op
 from gradsmith.symbolic.ops import control
 from gradsmith.symbolic.ops.elementwise import Elementwise, to_float
 from gradsmith.symbolic.ops.shape import cast_to, conform
-from gradsmith.symbolic.scope import Scope
+from gradsmith.symbolic.scope import Scope, current_scope
 from gradsmith.symbolic.tensor import Tensor, apply, as_shape, as_tensor, contains_tensor
 from gradsmith.symbolic.trees import flatten_tree, leaves_like
 from gradsmith.symbolic.types import TensorType, TupleType, Type, carries_gradient
@@ -36,7 +37,9 @@ class UserOp(Op):
     def __call__(self, *operands: Any, **keywords: Any) -> Any:
         if keywords:
             raise TypeError(f"the op {self.name} takes arrays by position; bind the rest in fn")
-        if not contains_tensor(operands):
+        # While tracing even constant operands wait for run time, since `fn` may read other state.
+        waits = is_tracing() and operands and all(map(is_numeric, operands))
+        if not (waits or contains_tensor(operands)):
             return self.definition[1](*operands)
         return super().__call__(*operands)
 
@@ -114,7 +117,14 @@ class _Picklable(Rule):
 
 
 class UserVjpRule(_Picklable, VjpRule):
-    pass
+    def _run(self, *args: Any, **kwargs: Any) -> Any:
+        """Trace it as any user's function, so that a change to what it reads compiles again."""
+        scope, recording = current_scope(), current_recording()
+        assert scope is not None
+        scope.may_raise = False
+        if recording is not None:
+            recording.fixed_origin(self._function)
+        return call_traced(self._function, args, kwargs)
 
 
 class UserRule(_Picklable, Identity):

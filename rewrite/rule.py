@@ -121,6 +121,9 @@ class VjpRule(Rule):
         self._discards = discards if callable(discards) else lambda _: discards
         self._takes_request = "request" in inspect.signature(function).parameters and op.built_in
 
+    def _run(self, *args: Any, **kwargs: Any) -> Any:
+        return self._function(*args, **kwargs)
+
 
 class Decomposition(Rule):
     """`function(*operands, **attrs)`: the op's result, from other ops.

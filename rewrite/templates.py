@@ -84,7 +84,7 @@ def _trace_vjp(rule: VjpRule, signature: Node, request: Request) -> list[Node | 
     with Scope(isolated=True):
         g, outs = (tuple(map(Tensor, nodes)) for nodes in (seeds, results))
         leading = (g, outs) if several else (g[0], outs[0])
-        found = rule._function(*leading, *map(Tensor, operands), **dict(signature.attrs), **extra)
+        found = rule._run(*leading, *map(Tensor, operands), **dict(signature.attrs), **extra)
         found = found if isinstance(found, tuple | list) else [found]
         if len(found) != len(operands):
             raise TraceError(

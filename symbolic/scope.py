@@ -64,7 +64,8 @@ class Scope:
         self.effects: Storage = self.parent.effects if self.parent else Storage(constant_node(True))
         if self.parent is None:
             self.effects.writer = self
-        # Both are kept by the root alone.
+        # These are kept by the root alone.
+        self.may_raise = True  # false for a rule's body, which has no place for a check
         self.operations = 0
         self.find_value: Callable[[Node], Any] = _constant_value
 

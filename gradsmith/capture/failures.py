@@ -108,6 +108,9 @@ def require_or_raise(holds: Any, error: BaseException) -> None:
 
     text = in_message(lambda: " ".join(str(shown(part)) for part in error.args))
     message = _PLACEHOLDER.sub(field, text.replace("{", "{{").replace("}", "}}"))
+    scope = current_scope()
+    if scope is not None and not scope.root.may_raise:
+        raise TraceError("a VJP rule cannot assert or raise on traced values; check in the op's fn")
     require(holds, type(error), message, *values)
 
 

@@ -117,3 +117,35 @@ def test_a_backward_function_of_the_wrong_form_is_refused():
         gs.grad(gs.custom_vjp(np.add, lambda g, out, x, y: g))(1.0, 2.0)
     with pytest.raises(gs.ShapeError, match="backward gave shape"):
         gs.elementwise_grad(gs.custom_vjp(np.add, lambda g, out, x, y: (g, g)))(1.0, V)
+
+
+def test_an_op_and_its_rule_see_outside_values_change():
+    matrix = np.eye(3)
+    product = gs.define_op("product", lambda x: matrix @ x, infer=lambda x: (x.shape, x.dtype))
+    gs.vjp_rule(product)(lambda g, out, x: matrix.T @ g)
+    gradient = gs.grad(lambda x: product(x) @ product(np.ones(3)))
+    for entry in (0.0, 5.0):
+        matrix[0, 1] = entry
+        assert_allclose(gradient(V), matrix.T @ matrix.sum(axis=1))
+
+
+def test_a_vjp_rule_may_use_buffers_and_branches_but_not_raise():
+    huber = gs.define_op("huber", lambda x: scipy.special.huber(1.0, x), elementwise=True)
+    f = lambda x: np.sum(huber(x) ** 2)
+
+    @gs.vjp_rule(huber)
+    def by_cases(g, out, x):
+        slope = np.zeros(len(x))
+        for i in range(len(x)):
+            slope[i] = x[i] if abs(x[i]) < 1 else np.sign(x[i])
+        return g * slope
+
+    gs.check_grads(f, (V,), order=2)
+
+    @gs.vjp_rule(huber)
+    def guarded(g, out, x):
+        assert x[0] < 1
+        return g * x
+
+    with pytest.raises(gs.TraceError, match="cannot assert"):
+        gs.grad(f)(V)
