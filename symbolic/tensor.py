@@ -88,7 +88,7 @@ class Tensor:
                 return seen.read()
         value = Tensor(storage.read())
         for view in self._views:
-            value = view.read(value)
+            value = _read_through(view, value)
         self._seen = (storage.node, value._storage)
         return value._node
 
@@ -103,7 +103,7 @@ class Tensor:
 
     def _view(self, view: View) -> Tensor:
         """A tensor on the same memory."""
-        result = Tensor(view.read(self)._node, Form.ARRAY)
+        result = Tensor(_read_through(view, self)._node, Form.ARRAY)
         result._seen = (self._storage.node, result._storage)
         result._storage, result._views = self._storage, (*self._views, view)
         return result
@@ -231,6 +231,12 @@ class Tensor:
         __radd__ = __rsub__ = __rmul__ = __rtruediv__ = __rpow__ = __matmul__ = _operator
         __lt__ = __le__ = __gt__ = __ge__ = __and__ = __or__ = __xor__ = __rmatmul__ = _operator
         __neg__ = __abs__ = __invert__ = __eq__ = __ne__ = _operator
+
+
+def _read_through(view: View, base: Tensor) -> Tensor:
+    """What a view shows. In a symbolic graph even one of the whole base is a value of its own."""
+    value = view.read(base)
+    return snapshot(value) if current_scope() is None and value._node is base._node else value
 
 
 def _operate(ufunc: np.ufunc, mode: str, *operands: Any) -> Any:

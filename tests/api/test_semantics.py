@@ -310,3 +310,12 @@ def test_checkpoint_keeps_values_and_gradients():
     for f, slope in ((np.sin, np.cos(V)), (np.exp, np.exp(V))):
         assert_allclose(gs.checkpoint(f)(V), f(V))
         assert_allclose(gs.elementwise_grad(gs.checkpoint(f))(V), slope)
+
+
+@pytest.mark.parametrize("view", [lambda x: x[:], lambda x: x.reshape(2), lambda x: x.T])
+def test_a_view_of_the_whole_has_a_gradient_of_its_own(view):
+    x = gs.tensor("x", (2,))
+    a = view(x)
+    y = np.sum(2 * a + 5 * x)
+    found = [*gs.gradients(y, [a, x]), *gs.gradients(y, [x], no_grad_set=[a])]
+    assert [g.tolist() for g in gs.function([x], found)(np.ones(2))] == [[2, 2], [7, 7], [5, 5]]
