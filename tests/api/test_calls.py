@@ -309,13 +309,14 @@ def test_options_are_checked_and_nest():
     assert gs.jit(lambda x: as_written(x), optimize="default")(1000.0) == 1000
 
 
-def test_a_traceback_shows_the_generated_line_and_the_users():
+@pytest.mark.parametrize("indices", [[0, 7], [7]])
+def test_a_traceback_shows_the_generated_line_and_the_users(indices):
     def pick(x, i):
         y = x * 2
         return y[i] + 1
 
     with pytest.raises(IndexError) as caught:
-        gs.jit(pick)(V, np.array([0, 7]))
+        gs.jit(pick)(V, np.array(indices))
     frames = traceback.extract_tb(caught.tb)
     assert any(frame.filename.startswith("<gradsmith pick") and frame.line for frame in frames)
     assert "return y[i] + 1" in caught.value.__notes__[0]
