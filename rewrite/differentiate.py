@@ -9,11 +9,13 @@ from gradsmith.rewrite.session import current_session
 from gradsmith.rewrite.spectral import with_matrix_functions
 from gradsmith.rewrite.stages import stabilise, with_vjp_rules
 from gradsmith.rewrite.sweep import Cotangent, apply_vjp_rules, sweep
-from gradsmith.symbolic.graph import topological_order, transform
-from gradsmith.symbolic.leaves import variable
+from gradsmith.symbolic.dims import definers_in
+from gradsmith.symbolic.graph import substitute, topological_order, transform
+from gradsmith.symbolic.leaves import new_variable, variable
 from gradsmith.symbolic.node import Node
 from gradsmith.symbolic.ops.elementwise import accumulate, conjugate
 from gradsmith.symbolic.ops.shape import boundary
+from gradsmith.symbolic.types import INT
 
 
 def _conjugated(node: Node) -> Node:
@@ -39,6 +41,27 @@ def backpropagate(
 
     No gradient passes `stops`. `masked_seeds` says that zeros in the seeds discard their targets.
     """
+    # A source or seed whose size is rewritten becomes another node, so those sizes are hidden.
+    sizes = definers_in(tuple(node.type for node in (*seeds, *sources)))
+    if not sizes:
+        return _backpropagate(targets, seeds, sources, stops, also, masked_seeds)
+    hidden = {size: new_variable("size", INT) for size in sizes}
+    shown = {new: old for old, new in hidden.items()}
+    targets, seeds, sources, stops, also = (
+        substitute(nodes, hidden) for nodes in (targets, seeds, sources, stops, also)
+    )
+    values, found = _backpropagate(targets, seeds, sources, stops, also, masked_seeds)
+    return substitute(values, shown), [g and substitute([g], shown)[0] for g in found]
+
+
+def _backpropagate(
+    targets: Sequence[Node],
+    seeds: Sequence[Node],
+    sources: Sequence[Node],
+    stops: Sequence[Node],
+    also: Sequence[Node],
+    masked_seeds: bool,
+) -> tuple[list[Node], list[Node | None]]:
     with current_session() as session, session.stage("differentiate"):
         stopped = {_identity_of(node) for node in stops}
         named = {_identity_of(node): i for i, node in enumerate([*sources, *stops])}

@@ -129,3 +129,10 @@ def test_a_form_that_replaces_itself_is_still_extracted():
         return np.negative(np.negative(-x)) * np.negative(-x)
 
     assert gs.value_and_grad(function)(3.0) == (-9, -6)
+
+
+def test_a_gradient_survives_the_rewriting_of_its_arguments_length():
+    def function(x):
+        return gs.grad(lambda y: np.sum(y * y))(x[np.log(1 + np.exp(x)) > 1])
+
+    assert gs.jit(function)(np.array([1.0, -2.0, 3.0])).tolist() == [2, 6]

@@ -38,6 +38,14 @@ def relaxation(x):
     return np.sum(y * y)
 
 
+def in_blocks(x):
+    y = x.copy()
+    for i in range(1, N):
+        for j in range(max(i - 3, 0), i):
+            y[i] = np.sin(y[i] * y[j])
+    return np.sum(y * y)
+
+
 def searching(x):
     y, i = x.copy(), 1
     while i < N and y[i - 1] < 1e6:
@@ -66,7 +74,7 @@ def whole_array_work(outputs):
     ]
 
 
-ONE_ELEMENT_A_TRIP = [recurrence, guarded_recurrence, relaxation, searching]
+ONE_ELEMENT_A_TRIP = [recurrence, guarded_recurrence, relaxation, in_blocks, searching]
 
 
 @pytest.mark.parametrize("function", ONE_ELEMENT_A_TRIP)

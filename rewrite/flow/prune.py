@@ -16,25 +16,28 @@ from gradsmith.symbolic.ops.control import LOOPS, cond
 from gradsmith.symbolic.tensor import get
 
 
-def _demand(outputs: Sequence[Node]) -> dict[Node, set[int]]:
+def demand(outputs: Sequence[Node]) -> dict[Node, set[int]]:
     """The nodes that are needed, each with those of its results that are."""
     needed: dict[Node, set[int]] = {node: set() for node in outputs}
     for node in reversed(topological_order(outputs)):
         if node in needed:
-            sources: Sequence[Node] = node.inputs
             if node.op is get:
                 needed.setdefault(node.operands[0], set()).add(node.attrs.item)
-            elif bodies_of(node):
-                operands = [node.operands[i] for i in _needed_operands(node, needed[node])]
-                sources = [*operands, *node.inputs[len(node.operands) :]]
-            for source in sources:
+            for source in needed_inputs(node, needed[node]):
                 needed.setdefault(source, set())
     return needed
 
 
+def needed_inputs(node: Node, results: set[int]) -> Sequence[Node]:
+    if not bodies_of(node):
+        return node.inputs
+    operands = [node.operands[i] for i in sorted(_needed_operands(node, results))]
+    return [*operands, *node.inputs[len(node.operands) :]]
+
+
 def _parameters_read(body: Body, outputs: Collection[int]) -> set[int]:
     def compute() -> set[int]:
-        needed = _demand([body.outputs[i] for i in sorted(outputs)])
+        needed = demand([body.outputs[i] for i in sorted(outputs)])
         return {i for i, parameter in enumerate(body.parameters) if parameter in needed}
 
     return current_session().remember((_parameters_read, body, frozenset(outputs)), compute)
@@ -112,7 +115,7 @@ def _pruned_branches(old: Node, operands: dict[int, Node], results: set[int]) ->
 
 
 def _prune_once(outputs: Sequence[Node]) -> list[Node]:
-    needed = _demand(outputs)
+    needed = demand(outputs)
     moved: dict[Node, Node] = {}
     for node in topological_order(outputs):
         if node not in needed:

@@ -12,6 +12,7 @@ from typing import Any
 
 from gradsmith.rewrite.flow.cut import cheapest_to_store
 from gradsmith.rewrite.flow.parts import Branches, Input, Loop, absent, closed
+from gradsmith.rewrite.flow.prune import demand, needed_inputs
 from gradsmith.rewrite.flow.twins import merge_twins
 from gradsmith.rewrite.rule import hole
 from gradsmith.rewrite.tuples import pack, unpacked
@@ -72,7 +73,9 @@ class _Narrowing:
         order = topological_order(outputs)
         unknown = _depending_on(order, [x for x in order if x.op is parameter and x not in holding])
         dear = _depending_on(order, [x for x, cost in holding.items() if cost])
-        read = [*outputs, *[x for node in order if node in unknown for x in node.inputs]]
+        # Inner loops and branches still list the wide operands that they no longer read.
+        backward = [(node, results) for node, results in demand(outputs).items() if node in unknown]
+        read = [*outputs, *[x for node, results in backward for x in needed_inputs(node, results)]]
         needed = [node for node in dict.fromkeys(read) if node not in unknown and node in dear]
         if len(order) - len(unknown) > _LARGEST_CUT:
             return []

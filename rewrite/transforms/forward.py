@@ -9,13 +9,11 @@ from typing import NamedTuple
 from gradsmith.rewrite.differentiate import backpropagate
 from gradsmith.rewrite.folding import drop_zeros
 from gradsmith.rewrite.transforms.linearity import is_linear
-from gradsmith.symbolic.dims import definers_in
 from gradsmith.symbolic.errors import MissingGradientError
-from gradsmith.symbolic.graph import all_nodes, substitute, transform
+from gradsmith.symbolic.graph import all_nodes, transform
 from gradsmith.symbolic.leaves import known_zeros, new_variable
 from gradsmith.symbolic.node import Node
 from gradsmith.symbolic.ops.control import custom_vjp
-from gradsmith.symbolic.types import INT
 
 
 class LinearMap(NamedTuple):
@@ -29,14 +27,9 @@ def _linear_map(
     targets: Sequence[Node], sources: Sequence[Node], also: Sequence[Node], masked: bool
 ) -> tuple[list[Node], LinearMap]:
     seeds = [new_variable("seed", target.type) for target in targets]
-    # A variable whose size is rewritten becomes another node, so the sizes are hidden meanwhile.
-    sizes = definers_in(tuple(x.type for x in (*seeds, *sources)))
-    hidden = {size: new_variable("size", INT) for size in sizes}
-    targets, given, sources, also = (substitute(x, hidden) for x in (targets, seeds, sources, also))
-    values, found = backpropagate(targets, given, sources, also=also, masked_seeds=masked)
+    values, found = backpropagate(targets, seeds, sources, also=also, masked_seeds=masked)
     cotangents = [g or known_zeros.node(type=x.type) for g, x in zip(found, sources, strict=True)]
-    results = substitute([*values, *cotangents], {new: old for old, new in hidden.items()})
-    return results[: len(values)], LinearMap(seeds, results[len(values) :])
+    return values, LinearMap(seeds, cotangents)
 
 
 class Derivative:
