@@ -21,6 +21,7 @@ from gradsmith.symbolic.trees import Structure, leaves_like
 from gradsmith.symbolic.types import TensorType
 
 ABSENT: Any = object()  # a leaf that is never used if this path is the one taken
+DIFFERS = "on one path through a branch or loop"
 
 
 def is_numeric(value: Any) -> bool:
@@ -41,7 +42,7 @@ def differ(one: Any, other: Any) -> bool:
     if all(is_numeric(value) or is_expression(value) for value in (one, other)):
         return True
     raise TraceError(
-        f"a value is {one!r} on one path through a branch or loop and {other!r} on another; "
+        f"a value is {one!r} {DIFFERS} and {other!r} on another; "
         "only numbers and arrays can depend on traced data"
     )
 
@@ -69,7 +70,7 @@ class Slot:
         shape = tuple(common_dim(dims) for dims in zip(*shapes, strict=False))
         if len(set(map(len, shapes))) > 1 or None in shape:
             raise ShapeError(
-                f"a value has shape {shapes[0]} on one path through a branch or loop and "
+                f"a value has shape {shapes[0]} {DIFFERS} and "
                 f"{shapes[-1]} on another; give it one shape on all of them"
             )
         forms = {value._form for value in values}

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from gradsmith.capture import failures
+from gradsmith.capture import failures, twins
 from gradsmith.capture.calls import special_method
 from gradsmith.capture.state import (
     NO_VARIABLES,
@@ -131,10 +131,12 @@ def _traced_if(test: Tensor, blocks: Sequence[Block], state: Snapshot) -> Any:
         what = "the result" if place is result else str(place)
         layouts.append(_lay_out(contents, sides, what))
     leaves = iter(join(test._node, arms, sides))
-    merged = {
-        p: joined(next(leaves), layout.build(leaves))
-        for p, layout in zip(places, layouts, strict=True)
-    }
+    merged = {}
+    for place, layout in zip(places, layouts, strict=True):
+        is_bound, value = next(leaves), layout.build(leaves)
+        one, other = (split(found.get(place, place.get())).value for found in changes)
+        value = one if one is other else twins.link(twins.link(value, one), other)
+        merged[place] = joined(is_bound, value)
     state.commit(merged)
     return result.get()
 
@@ -229,12 +231,13 @@ class Exits:
             return value
         leaves, structure = flatten_tree(exported(value))
         self._sharing.add_path(dict(enumerate(leaves)))
-        return structure.build(
+        copy = structure.build(
             Tensor(x._node, x._form, row_major=x._row_major and not x._views)
             if type(x) is Tensor
             else x
             for x in leaves
         )
+        return twins.link(copy, value)
 
     def result(self, contents: Any) -> Any:
         if type(contents) is MaybeBound and contents.value is not None:

@@ -23,8 +23,16 @@ from gradsmith.capture.libraries import (
     package_of,
     refuse_impure,
 )
-from gradsmith.capture.recording import Origin, current_recording, refuse_change
-from gradsmith.capture.values import exported, exposed, is_traced, is_tracing, plain, settled
+from gradsmith.capture.recording import Origin, current_recording
+from gradsmith.capture.values import (
+    about_to_change,
+    exported,
+    exposed,
+    is_traced,
+    is_tracing,
+    plain,
+    settled,
+)
 from gradsmith.symbolic.tensor import Tensor
 
 Function = Callable[..., Any]
@@ -245,11 +253,10 @@ def _call_wrapper(wrapper: Any, args: Any, kwargs: Any) -> Any:
 
 
 def _call_container_method(method: Any, owner: Any, args: Any, kwargs: Any) -> Any:
+    if method.__name__ in _MUTATORS:
+        about_to_change(owner)
     recording = current_recording()
     if recording is not None:
-        label = recording.label_if_outliving(owner)
-        if label and method.__name__ in _MUTATORS:
-            refuse_change(label)
         recording.freeze(owner)
     if isinstance(owner, dict | set) and args and method.__name__ not in ("update", "union"):
         args = (plain(args[0]), *args[1:])

@@ -50,8 +50,9 @@ def count_trips(loop: Loop, initial: Sequence[Any]) -> int | None:
                 steering[node] = positions[node]
                 waiting.append(loop.next[positions[node]])
     steps = {node: _increment(node, loop.next[i]) for node, i in steering.items()}
-    if None in steps.values() or (steps and loop.go.op.name not in _INEQUALITIES):
-        raise TraceError("only running it shows whether it ends")
+    undecided = TraceError("only running it shows whether it ends")
+    if None in steps.values():
+        raise undecided
 
     def is_last(trip: int) -> bool:
         state = {n: n.type.dtype.type(initial[i] + steps[n] * trip) for n, i in steering.items()}
@@ -59,10 +60,13 @@ def count_trips(loop: Loop, initial: Sequence[Any]) -> int | None:
             return not evaluate([loop.go], state)[0]
 
     late = next((2**p - 1 for p in range(_LONGEST_RUN) if is_last(2**p - 1)), None)
+    is_bounded = loop.go.op.name in _INEQUALITIES
+    if late is None and steps and not is_bounded:
+        raise undecided
     if late is None:
         raise LimitError("this loop never ends: nothing in it leads to its condition being false")
     counters = {loop.next[i] for i in steering.values() if loop.next[i].type.dtype.kind == "i"}
-    if all(side in counters or side.is_constant for side in loop.go.operands):
+    if is_bounded and all(side in counters or side.is_constant for side in loop.go.operands):
         return bisect.bisect_left(range(late), True, key=is_last) + 1
     return None
 

@@ -52,6 +52,10 @@ class _Shown:
 
 def shown(value: Any) -> Any:
     """What to put in a string for `value`."""
+    if type(value) in (list, tuple):
+        return type(value)(map(shown, value))
+    if type(value) is dict:
+        return {key: shown(item) for key, item in value.items()}
     if not isinstance(value, Tensor):
         return value
     # Outside a message a string may be a key or a name, so it is exact wherever it can be.

@@ -60,7 +60,7 @@ def call_vectorized(wrapper: np.vectorize, scalar: Any, args: Any, kwargs: Any) 
     """An `np.vectorize` of the function `scalar`, as a loop over the elements."""
     if kwargs or wrapper.signature or wrapper.excluded or not all(map(is_numeric, args)):
         real = copy.copy(wrapper)
-        real.pyfunc, real._ufunc = _real(scalar, "np.vectorize"), {}  # type: ignore[attr-defined]
+        real.pyfunc, real._ufunc = _real(scalar, "np.vectorize"), {}
         return call_for_real(real, args, kwargs, "np.vectorize with these options")
     arrays = np.broadcast_arrays(*map(as_tensor, args))
     flat = [np.ravel(array) for array in arrays]

@@ -71,6 +71,9 @@ class Freezer:
         while any(self._visit_members(*namespace) for namespace in self._namespaces):
             pass
 
+    def has_seen(self, value: Any) -> bool:
+        return id(value) in self._seen
+
     def finish(self) -> None:
         """Look inside libraries' objects, which is done last because they fill caches when used."""
         self._in_library = True

@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import contextlib
 import contextvars
+import functools
 import itertools
 from collections.abc import Callable, Iterator
 from typing import Any
 
-import numpy as np
-
-from gradsmith.capture import integers
+from gradsmith.capture import integers, twins
 from gradsmith.capture.branches import Block, naming, refuse_irreversible, run_if, short_circuit
 from gradsmith.capture.calls import iterated
 from gradsmith.capture.counters import count_trips, final_counts
@@ -19,7 +18,7 @@ from gradsmith.capture.state import UNBOUND, Place, Snapshot, Variables, joined,
 from gradsmith.capture.values import exported, is_tracing
 from gradsmith.symbolic.control import Loop, require
 from gradsmith.symbolic.errors import LimitError, ShapeError, TraceError
-from gradsmith.symbolic.paths import ABSENT, Slot, differ, matching_leaves
+from gradsmith.symbolic.paths import ABSENT, DIFFERS, Slot, differ, matching_leaves
 from gradsmith.symbolic.scope import current_scope, known_value
 from gradsmith.symbolic.tensor import Tensor
 from gradsmith.symbolic.trees import Structure, flatten_tree
@@ -74,6 +73,7 @@ class _Rolling:
         self._trip = trip
         self._state = Snapshot(blocks, variables)
         self._initial = {place: split(exported(place.get())) for place in self._state.needed}
+        self._sources = {place: [x.value] for place, x in self._initial.items()}
         self._layouts = {
             p: flatten_tree(x.value) for p, x in self._initial.items() if x.value is not UNBOUND
         }
@@ -112,7 +112,8 @@ class _Rolling:
         for place, (found, structure) in self._layouts.items():
             is_bound, parts = next(remaining), [next(remaining) for _ in found]
             is_absent = any(part is ABSENT for part in parts)
-            contents[place] = UNBOUND if is_absent else joined(is_bound, structure.build(parts))
+            value = functools.reduce(twins.link, self._sources[place], structure.build(parts))
+            contents[place] = UNBOUND if is_absent else joined(is_bound, value)
         return contents
 
     def _step(self, number: Tensor, entering: list[Any]) -> tuple[list[Any], Any]:
@@ -135,6 +136,7 @@ class _Rolling:
             self._state.restore()
             for place, value in new.items():
                 initial = self._initial.setdefault(place, split(exported(place.get())))
+                self._sources.setdefault(place, [initial.value])
                 self._layouts[place] = flatten_tree(
                     value if initial.value is UNBOUND else initial.value
                 )
@@ -144,6 +146,7 @@ class _Rolling:
         is_bound, value = split(place.get())
         if value is UNBOUND:
             return [False, *before]
+        self._sources[place][1:] = [value]
         leaves = matching_leaves(structure, exported(value), f"before and after a trip, {place}")
         with naming(str(place)):
             for old, new in zip(before, leaves, strict=True):
@@ -180,31 +183,29 @@ def _roll(
     trip_from: Callable[[int], Trip],
     blocks: list[Any],
     variables: Variables,
-    start: Any,
-    trips: Any = None,
-) -> None:
-    """Trace a loop whose number of trips only the running code can tell."""
-    for peeled in range(_MOST_PEELED + 1):
-        try:
-            remaining = None if trips is None else np.maximum(trips - peeled, 0)
-            _Rolling(trip_from(peeled), blocks, variables).run(trips=remaining, start=start)
-        except (TraceError, ShapeError) as error:
-            # A first trip may give a variable its lasting type, as `total = 0.0` then `total + x`.
-            if peeled or "on another" not in error.message:
-                raise
-            if isinstance(start, Tensor):
-                require(
-                    start,
-                    ShapeError,
-                    f"this loop must run at least once: {error.message}".replace("{", "(").replace(
-                        "}", ")"
-                    ),
-                )
-            start = trip_from(0)(0)
-            if start is False:
-                return
-        else:
-            return
+    start: Tensor,
+    length: Any = None,
+    *,
+    is_counted: bool = False,
+) -> bool:
+    """Trace a loop whose trips depend on traced values; false if it can and must be unrolled."""
+    try:
+        trips = length if is_counted else None
+        _Rolling(trip_from(0), blocks, variables).run(trips=trips, start=start)
+        return True
+    except (TraceError, ShapeError) as error:
+        if known_value((start if length is None else length)._node) is not None:
+            return False
+        if DIFFERS not in error.message:
+            raise
+        reason = error.message.replace("{", "{{").replace("}", "}}")
+    # A first trip may give a variable its lasting type, as `total = 0.0` then `total + x` does.
+    require(start, ShapeError, f"this loop must run at least once, since {reason}")
+    go = trip_from(0)(0)
+    if go is not False:
+        trips = length - 1 if is_counted else None
+        _Rolling(trip_from(1), blocks, variables).run(trips=trips, start=go)
+    return True
 
 
 def run_for(items: Any, body: Callable[[Any], None], goes_on: Block, variables: Variables) -> None:
@@ -228,14 +229,9 @@ def run_for(items: Any, body: Callable[[Any], None], goes_on: Block, variables: 
 
     length = sequence.length
     if isinstance(length, Tensor):
-        try:
-            _roll(trip_from, blocks, variables, length > 0, None if can_stop else length)
-        except (TraceError, ShapeError):
-            if known_value(length._node) is None:
-                raise
-            length = int(length)
-        else:
+        if _roll(trip_from, blocks, variables, length > 0, length, is_counted=not can_stop):
             return
+        length = int(length)
     cause, first = None, 0
     if length is None or length > _SHORT or length * _COPIES.get() > _MOST_COPIES:
         while (
@@ -282,16 +278,9 @@ def run_while(test: Block, body: Block, goes_on: Block, variables: Variables) ->
         if go is False:
             return
         if isinstance(go, Tensor):
-            try:
-                _roll(lambda _: trip, blocks, variables, go)
-            except (TraceError, ShapeError):
-                outcome = known_value(go._node)
-                if outcome is None:
-                    raise
-                go = bool(outcome) and trip(trips)
-                continue
-            return
-        if trips == min(_SHORT, _MOST_COPIES // _COPIES.get()) and is_tracing():
+            if _roll(lambda _: trip, blocks, variables, go) or not go:
+                return
+        elif trips == min(_SHORT, _MOST_COPIES // _COPIES.get()) and is_tracing():
             cause = _attempt(trip, blocks, variables)
             if cause is None:
                 return

@@ -81,12 +81,12 @@ class Liveness:
     """
 
     def __init__(
-        self, body: Sequence[ast.stmt], at_end: set[str], flag_of: dict[ast.AST, str]
+        self, body: Sequence[ast.stmt], shared: set[str], flag_of: dict[ast.AST, str]
     ) -> None:
-        """`flag_of` names the variable that a loop looks at after each trip, if there is one."""
+        """`shared` names are always needed; `flag_of` has what each loop reads after a trip."""
         self._flag_of = flag_of
         self.after: dict[ast.AST, set[str]] = {}
-        self._block(body, at_end, set())
+        self._block(body, set(), shared)
 
     def _block(self, body: Sequence[ast.stmt], live: set[str], always: set[str]) -> set[str]:
         for statement in reversed(body):

@@ -20,8 +20,10 @@ from gradsmith.capture.libraries import (
     is_users_function,
     package_of,
 )
-from gradsmith.capture.recording import current_recording, is_container, refuse_change
+from gradsmith.capture.recording import current_recording, is_container
+from gradsmith.capture.state import local
 from gradsmith.capture.values import (
+    about_to_change,
     as_frame,
     as_number,
     exposed,
@@ -64,7 +66,8 @@ def binary(name: str, left: Any, right: Any, in_place: bool = False) -> Any:
     if isinstance(left, Tensor) or isinstance(right, Tensor):
         return settled(_traced_binary(name, operate, left, right))
     if is_container(left) and name not in _MIRRORED:  # joining and repeating look at no item
-        _refuse_if_outliving(left, in_place)
+        if in_place and not isinstance(left, tuple):
+            about_to_change(left)
         return operate(left, right)
     result = operate(exposed(left), exposed(right))
     return result if result is left else settled(result)
@@ -76,7 +79,7 @@ def _traced_binary(name: str, operate: Callable[..., Any], left: Any, right: Any
             if isinstance(sequence, list | tuple | str) and count._form is not Form.ARRAY:
                 return sequence * operator.index(count)
     if isinstance(left, list) and operate is operator.iadd:
-        _refuse_if_outliving(left)
+        about_to_change(left)
         return operate(left, iterated(right))
     if is_sparse(left) or is_sparse(right):
         left, right = (SparseMatrix.of(x) if is_sparse(x) else x for x in (left, right))
@@ -166,10 +169,13 @@ def attribute(owner: Any, name: str, only_indexed: bool = False) -> Any:
         return callee(member.fget)(owner.__self__) if is_property else getattr(owner, name)  # type: ignore[attr-defined,union-attr]
     origin = recording.origin(owner)
     if origin is not None and recording.is_watched(owner):
+        member = class_member(type(owner), name)
+        if isinstance(member, property) and recording.written_inputs():
+            return callee(member.fget)(owner)  # run for real, it would miss those writes
         return recording.adopt_attribute(owner, origin, name, only_indexed=only_indexed)
     if is_users_class(type(owner)) and name not in getattr(owner, "__dict__", ()):
-        return _class_attribute(owner, name)
-    return getattr(owner, name)
+        return local(_class_attribute(owner, name))
+    return local(getattr(owner, name))
 
 
 def _tensor_attribute(x: Tensor, name: str) -> Any:
@@ -219,9 +225,9 @@ def item(owner: Any, key: Any, only_indexed: bool = False) -> Any:
             return recording.adopt_item(owner, origin, key, only_indexed=only_indexed)
         owner = recording.adopt(owner, origin) if is_container(owner) else exposed(owner)
     if isinstance(owner, dict):
-        return owner[plain(key)]
+        return local(owner[plain(key)])
     if isinstance(owner, list | tuple | str | range):
-        return _pick(owner, key) if isinstance(key, Tensor) else owner[key]
+        return _pick(owner, key) if isinstance(key, Tensor) else local(owner[key])
     for name in ("r_", "c_"):
         if owner is getattr(np, name):
             return settled(
@@ -252,18 +258,6 @@ def _pick(items: Any, index: Tensor) -> Any:
     return Tensor(as_tensor(table)[index]._node, slot.form)
 
 
-def _refuse_if_outliving(value: Any, changes: bool = True) -> None:
-    recording = current_recording()
-    label = (
-        recording
-        and changes
-        and not isinstance(value, tuple)
-        and recording.label_if_outliving(value)
-    )
-    if label:
-        refuse_change(label)
-
-
 class Target:
     """Stands for an object whose item or attribute is being set or deleted."""
 
@@ -271,7 +265,7 @@ class Target:
 
     def __init__(self, owner: Any) -> None:
         if not isinstance(owner, Tensor):
-            _refuse_if_outliving(owner)
+            about_to_change(owner)
         vars(self)["owner"] = owner
 
     def __setitem__(self, key: Any, value: Any) -> None:

@@ -14,6 +14,7 @@ import functools
 import math
 import sys
 import types
+from collections.abc import Collection
 from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
@@ -101,9 +102,14 @@ def _contents(container: Any) -> list[Any]:
 
 
 class Recording:
-    """Open while the outermost compilation traces `subject`: a function, or it and some objects."""
+    """Open while the outermost compilation traces `subject`: a function, or it and some objects.
 
-    def __init__(self, subject: Any) -> None:
+    `ints` has the outside ints that were read, by label. Those in `changing` become inputs.
+    """
+
+    def __init__(self, subject: Any, changing: Collection[str] = ()) -> None:
+        self.ints: dict[str, int] = {}
+        self._changing = changing
         self.inputs: list[Input] = []
         self.guards = Guards()
         self.converted: dict[int, Any] = {}
@@ -140,6 +146,12 @@ class Recording:
             if [*map(id, _contents(container))] != [*map(id, before)]:
                 refuse_change(label)
         self._freezer.finish()
+        for item in self.written_inputs():
+            if self._freezer.has_seen(item.value):
+                raise TraceError(
+                    f"the function writes into {item.name}, which code without source or a "
+                    "library also reads; pass it as an argument"
+                )
         self._reader = self.guards.reader([item.path for item in self.inputs])
         if self._reader(self._subject) is None:
             refuse_change("a Python object outside itself")
@@ -147,6 +159,9 @@ class Recording:
     def reader(self) -> Reader | None:
         """From a subject to the inputs' values, or to None if it must be traced again."""
         return self._reader
+
+    def written_inputs(self) -> list[Input]:
+        return [x for x in self.inputs if x.tensor._storage.node is not x.variable]
 
     def origin(self, value: Any) -> Origin | None:
         """Where an outside object was found; None for one made while tracing."""
@@ -196,12 +211,16 @@ class Recording:
             if isinstance(value, types.FunctionType | type | types.ModuleType):
                 self._register(value, origin)
             return value
-        if value is None or isinstance(value, (*PLAIN, enum.Enum)):
+        is_changing = False
+        if (type(value) is int and abs(value) < 2**63) or isinstance(value, np.integer):
+            self.ints[origin.label] = int(value)
+            is_changing = origin.label in self._changing
+        if not is_changing and (value is None or isinstance(value, (*PLAIN, enum.Enum))):
             self._freezer.freeze(value, path)
             return value
         if path in self._read:
             return self._read[path]
-        if isinstance(value, float | complex | np.inexact):
+        if is_changing or isinstance(value, float | complex | np.inexact):
             self._read[path] = self._number(value, origin)
             return self._read[path]
         first = self._origins.get(id(value))
@@ -247,6 +266,8 @@ class Recording:
             self.guards.same_value(origin.path, value)
             return value
         self.guards.same_type(origin.path, value)
+        if type(value) is int:
+            self.guards.require(f"abs({origin.path}) < 2**63")
         return self._input(value, origin)
 
     def _input(self, value: Any, origin: Origin) -> Tensor:

@@ -8,6 +8,7 @@ import copy
 import dis
 import functools
 import linecache
+import sys
 import warnings
 from collections.abc import Iterator, Sequence
 from types import CodeType
@@ -35,6 +36,8 @@ def find_definition(code: CodeType, namespace: dict[str, Any]) -> Definition | N
 
 def _texts(file: str, namespace: dict[str, Any]) -> Iterator[str]:
     yield "".join(linecache.getlines(file, namespace))
+    if file == "<string>" and "-c" in sys.orig_argv[:-1]:
+        yield sys.orig_argv[sys.orig_argv.index("-c") + 1]
     linecache.checkcache(file)  # the module may have been edited and reloaded
     yield "".join(linecache.getlines(file, namespace))
 

@@ -69,6 +69,7 @@ stands_for(pow)(lambda x, y, mod=None: binary("pow", x, y) if mod is None else N
 stands_for(str, repr)(lambda x: str(failures.shown(x)))
 stands_for(format)(lambda x, spec="": format(failures.shown(x), spec))
 stands_for(print)(lambda *values, **options: print(*map(failures.shown, values), **options))
+stands_for(hash)(lambda x: hash(plain(x)))
 stands_for(np.isscalar)(lambda x: isinstance(x, Tensor) and x._form is not Form.ARRAY)
 stands_for(set, frozenset)(lambda items: {plain(x) for x in iterated(items)})
 

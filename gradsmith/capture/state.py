@@ -14,6 +14,7 @@ from gradsmith.capture.guards import same_numbers
 from gradsmith.capture.libraries import is_sparse, is_stateful, is_users_class
 from gradsmith.capture.recording import current_recording
 from gradsmith.capture.templates import HOOKS, OUTER
+from gradsmith.capture.twins import Spoilt
 from gradsmith.frames import is_pandas
 from gradsmith.symbolic.control import require
 from gradsmith.symbolic.errors import TraceError
@@ -51,6 +52,8 @@ def local(value: Any) -> Any:
     if type(value) is MaybeBound:
         require(value.is_bound, UnboundLocalError, "a variable was read before it was set")
         return value.value
+    if type(value) is Spoilt:
+        value.refuse()
     if type(value) is Lost:
         raise TraceError(
             f"`{value.name}` is set inside a traced branch or loop and read by a nested function "

@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from gradsmith.capture import twins
 from gradsmith.capture.libraries import is_users_class
-from gradsmith.capture.recording import current_recording, is_container
+from gradsmith.capture.recording import current_recording, is_container, refuse_change
 from gradsmith.frames import Labelled, labelled
 from gradsmith.symbolic.dims import is_expression, is_size_symbol
 from gradsmith.symbolic.scope import current_scope, known_value
@@ -74,6 +75,15 @@ def as_frame(value: Any) -> Any:
     found = Labelled(value, recording.indexes if recording else [])
     axes = tuple(("outside", axis) for axis in found.labels.axes)  # never an argument's own
     return labelled(as_tensor(found.array), found.labels._replace(axes=axes))
+
+
+def about_to_change(container: Any) -> None:
+    """Refuse to change a Python object from outside, and spoil the twins of any other."""
+    recording = current_recording()
+    label = recording and recording.label_if_outliving(container)
+    if label:
+        refuse_change(label)
+    twins.before_change(container)
 
 
 def plain(value: Any) -> Any:

@@ -271,6 +271,23 @@ def traced_trip_count(x):
 
 
 @case
+def first_trip_of_a_traced_loop_changes_types(x):
+    total, y = 0.0, abs(x[0]) + 1
+    while y > 0.1:
+        total, y = total + y * x, y / 2
+    return np.sum(total**2)
+
+
+@case
+def lists_as_buffers(x):
+    old, new = [x[0], x[1]], [0.0, 0.0]
+    for _ in range(12):
+        new[0], new[1] = np.sin(old[1]), old[0] * new[1] + 1
+        old, new = new, old
+    return old[0] * new[1]
+
+
+@case
 def recursion_and_match(x):
     def power(base, n):
         match n:
@@ -353,6 +370,13 @@ def aliased_by_a_loop(x):
     return np.sum(first)
 
 
+def a_dict_aliased_by_a_branch(x):
+    first, second = {"w": x[0]}, {"w": x[1]}
+    chosen = first if x[2] > 0 else second
+    chosen["w"] = 0.0
+    return first["w"]
+
+
 def grows_a_list_in_a_branch(x):
     found = []
     if x[0] > 0:
@@ -402,6 +426,7 @@ def changes_to_text(x):
         (aliased_by_a_loop, gs.TraceError, "may share memory"),
         (grows_a_list_in_a_branch, gs.TraceError, "array made beforehand"),
         (counts_inside_a_scan, gs.TraceError, "changes `count`"),
+        (a_dict_aliased_by_a_branch, gs.TraceError, "may be the one that was changed"),
         (changes_shape, gs.ShapeError, "`x` has shape"),
         (catches_a_later_error, gs.TraceError, "`try`"),
         (swallows_a_refusal, gs.TraceError, "only numbers and arrays"),

@@ -7,6 +7,7 @@ import functools
 import gc
 import importlib
 import random
+import subprocess
 import sys
 import time
 import types
@@ -239,6 +240,11 @@ def test_a_file_edited_since_import_is_not_believed(tmp_path, monkeypatch):
 def test_lambdas_on_one_line_are_told_apart():
     pair = lambda x: x if x > 0 else 2 * x, lambda x: x if x > 0 else 3 * x
     assert [gs.grad(f)(-1.0) for f in pair] == [2, 3]
+
+
+def test_a_program_given_on_the_command_line():
+    program = "import gradsmith as gs; print(gs.grad(lambda x: x if x > 0 else 3 * x)(-1.0))"
+    assert subprocess.check_output([sys.executable, "-c", program], text=True) == "3.0\n"
 
 
 def test_notebook_cells():
