@@ -209,15 +209,16 @@ def _vjp(f: Function) -> Function:
         targets = {i: x for i, x in trace.outputs.items() if x.type.dtype.kind in "fc"}
         # Keeps the operands, and what the function closed over, usable in an inner body.
         outer = [Tensor(node) for node in (*trace.operands, *trace.scope.captured)]
+        results = dict(zip(trace.outputs, trace.finish([*trace.outputs.values()]), strict=True))
 
         def pullback(g: Any) -> tuple[Any, ...]:
             leaves = _matching(trace.structure, g)
             for tensor in outer:
                 tensor._storage.read()
             given = {
-                i: as_cotangent(leaves[i], x) for i, x in targets.items() if leaves[i] is not None
+                i: as_cotangent(leaves[i], results[i]) for i in targets if leaves[i] is not None
             }
-            seeds = [new_variable("g", node.type) for node in given.values()]
+            seeds = [new_variable("g", targets[i].type) for i in given]
             _, found = pull_back([targets[i] for i in given], seeds, trace.sources)
             found = trace.substitute(found, dict(zip(seeds, given.values(), strict=True)))
             trees = dict(
@@ -225,7 +226,7 @@ def _vjp(f: Function) -> Function:
             )
             return tuple(trees.get(i) for i in range(len(args)))
 
-        return trace.build(trace.finish(list(trace.outputs.values()))), pullback
+        return trace.build([*results.values()]), pullback
 
     return run
 

@@ -136,3 +136,11 @@ def test_a_gradient_survives_the_rewriting_of_its_arguments_length():
         return gs.grad(lambda y: np.sum(y * y))(x[np.log(1 + np.exp(x)) > 1])
 
     assert gs.jit(function)(np.array([1.0, -2.0, 3.0])).tolist() == [2, 6]
+
+
+def test_a_pullback_takes_a_cotangent_whose_length_depends_on_data():
+    def function(x):
+        y, pullback = gs.vjp(lambda x: x[np.log(1 + np.exp(x)) > 1] ** 2, x)
+        return pullback(y)[0]
+
+    assert gs.jit(function)(np.array([1.0, -2.0, 3.0])).tolist() == [2, 0, 54]

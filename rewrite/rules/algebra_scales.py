@@ -121,6 +121,17 @@ def factor_joins_a_repeated_factor(found: Found, s: Tensor, y: Tensor) -> Maybe:
     return _same_op(found.root.operands[1], _same_op(found[broadcast][0], scaled(factor, s)), y)
 
 
+@algebra(Example(lambda x: 2 * (3 / x), "i"), reorders=True)
+def factor_joins_a_constant_dividend(found: Found, x: Tensor) -> Maybe:
+    factor = scale_of(*found[constant])
+    return None if factor is None else factor / x
+
+
+@algebra()
+def magnitude_ignores_sign(x: Tensor) -> tuple[Tensor, Tensor]:
+    return abs(-x), abs(x)
+
+
 @algebra(Example(lambda x: _masked(x, 3), "i"), Example(lambda x: ew.masked_divide(x, 3), "i"))
 def ordinary_constants_need_no_mask(found: Found, x: Tensor) -> Maybe:
     """Zero times such a constant is zero already, and the constant itself discards nothing."""
