@@ -53,6 +53,7 @@ class Family:
         self.variants: tuple[Variant, ...] = ()
         self.entry: Entry | None = None
         self.static_ints: set[int] = set()  # the positions of ints that could not be traced
+        self.static_outside_ints: set[str] = set()
 
     def use(self, variant: Variant) -> None:
         others = [other for other in self.variants if other is not variant]
@@ -71,6 +72,16 @@ class Family:
                 or any(other.with_traced_ints([i]) == other for other in alike)
             )
         ]
+
+    def changing_outside_ints(self, signature: Signature) -> set[str]:
+        """The labels of the ints from outside that have had this call compiled again."""
+        values = collections.defaultdict(set)
+        for variant in self.variants:
+            if variant.signature == signature:
+                for label, value in variant.program.traces.outside_ints.items():
+                    values[label].add(value)
+        changing = {label for label, seen in values.items() if len(seen) >= _INT_VALUES}
+        return changing - self.static_outside_ints
 
     def info(self) -> CacheInfo:
         return CacheInfo(self.hits, self.misses, MOST_VARIANTS, len(self.variants))

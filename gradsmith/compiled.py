@@ -6,10 +6,11 @@ traceable takes and gives tensors. `compile_with` does the rest: options, cachin
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import sys
 import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from typing import TYPE_CHECKING, Any, NamedTuple, TypedDict, Unpack
 
 import numpy as np
@@ -288,17 +289,26 @@ class Compiled:
 
         return Session(self._options.optimize, self._options.rules, current_session().without)
 
-    def _trace(self, signature: Signature, values: list[Any]) -> Traces:
+    def _trace(
+        self, signature: Signature, values: list[Any], changing: Collection[str] = ()
+    ) -> Traces:
         skip = ["g"] * sum(step.name == "pullback" for step in self._steps)
-        traces = trace_call(self._function, self._traceable(), signature, values, skip)
-        if TRACED_INT in signature.leaves and any(
+        traces = trace_call(self._function, self._traceable(), signature, values, skip, changing)
+        if (changing or TRACED_INT in signature.leaves) and any(
             map(may_differ_from_python, all_nodes(traces.outputs()))
         ):
             raise TraceError("a traced int might not act as Python's does")
         return traces
 
     def _compile_as(self, signature: Signature, values: list[Any]) -> Variant:
-        return Variant.of(self._build(lambda: self._trace(signature, values)))
+        changing = self._family.changing_outside_ints(signature)
+        if changing:
+            # If some use needs a real int, or the code is wrong, the next attempt tells which.
+            with contextlib.suppress(Exception):
+                return Variant.of(self._build(lambda: self._trace(signature, values, changing)))
+        variant = Variant.of(self._build(lambda: self._trace(signature, values)))
+        self._family.static_outside_ints.update(changing)
+        return variant
 
     def _build(self, trace: Callable[[], Traces]) -> Program:
         name = str(getattr(self, "__name__", "function"))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import builtins
 import dataclasses
 import importlib
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from gradsmith.capture import Recording
@@ -44,6 +44,7 @@ class Traces:
     reader: Callable[[Any], Any] | None = None
     backend: str | None = None
     frozen: dict[int, Any] = dataclasses.field(default_factory=dict)  # inputs' values relied on
+    outside_ints: dict[str, int] = dataclasses.field(default_factory=dict)
 
     def outputs(self) -> list[Node]:
         """The run-time checks, the nodes of the result, and then what was written."""
@@ -70,10 +71,12 @@ def trace_call(
     signature: Signature,
     values: Sequence[Any],
     skip: Sequence[str] = (),
+    changing: Collection[str] = (),
 ) -> Traces:
     """Trace `traceable`, which is the user's `function` transformed, on a call's leaves.
 
-    `skip` names the arguments that the transformations put before the function's own.
+    `skip` names the arguments that the transformations put before the function's own, and
+    `changing` the outside ints to trace.
     """
     namer = Namer()
     parameters, names = argument_names(function, signature.structure, namer, skip)
@@ -98,7 +101,7 @@ def trace_call(
                 return {**known, **{x.variable: x.value for x in recording.inputs}}.get(node)
 
             compilation.value_of = value_of
-            with Recording(subject) as recording:
+            with Recording(subject, changing) as recording:
                 leaves, structure = flatten_tree(traceable(*args, **kwargs))
             _refuse_changed_containers((args, kwargs), given, signature.structure)
             inputs.update({namer.fresh(item.name): item.tensor for item in recording.inputs})
@@ -126,6 +129,7 @@ def trace_call(
                     for i, x in enumerate(variables.values())
                     if x in compilation.frozen
                 },
+                recording.ints,
             )
     finally:
         COMPILATION.reset(token)

@@ -115,12 +115,28 @@ def test_ints_keep_their_meaning_when_they_keep_changing():
         lambda x, n: x * (n + 1 in {71}),
         lambda x, n: x * len(f"{n}"),
         lambda x, n: x * len(str(n)),
+        lambda x, n: x * len(repr((n, {"k": n}))),
+        lambda x, n: x * len(f"{[n]}"),
+        lambda x, n: x * hash(n),
         lambda x, n: x * (type(n) is int),
     ],
 )
 def test_a_changing_int_is_not_traced_where_that_would_show(f):
+    outside = gs.jit(lambda x: f(x, n))
+    outside.cache_clear()
     for n in (0, 1, 2, 70):
         assert gs.jit(f)(1.0, n) == f(1.0, n)
+        assert outside(1.0) == f(1.0, n)
+
+
+@pytest.mark.parametrize("kind", [int, np.int64])
+def test_an_outside_int_that_keeps_changing_is_traced(kind):
+    rows = np.arange(60.0).reshape(20, 3)
+    gradient = gs.grad(lambda w: np.sum(rows[i : i + 2] @ w) * 0.9**i)
+    gradient.cache_clear()
+    for i in map(kind, range(20)):
+        assert_allclose(gradient(V), rows[i : i + 2].sum(0) * 0.9**i)
+    assert gradient.cache_info().misses <= 3
 
 
 @pytest.mark.parametrize(
