@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-import gradsmith.capture.standins  # noqa: F401  (registers Python's own functions)
+import gradsmith.capture.copies
+import gradsmith.capture.standins  # noqa: F401  (these register Python's own functions)
 from gradsmith.capture.branches import (
     Exits,
     choose,
