@@ -25,6 +25,10 @@ def tensor(
     """An input of a symbolic graph. A dimension is an int, a name or a SymPy expression."""
     if not isinstance(name, str):
         raise TypeError(f"a tensor's name must be a string, not {name!r}")
+    if isinstance(shape, tuple | list) and any(dim is None for dim in shape):
+        raise TypeError(
+            f"the shape {shape} holds None; give a size that varies a name, such as 'n'"
+        )
     kind = TensorType(as_shape(shape), np.dtype(dtype).newbyteorder("="))
     if kind.dtype.kind not in "biufc":
         raise TypeError(f"a tensor holds numbers, not {kind.dtype}")
@@ -34,7 +38,10 @@ def tensor(
 
 
 def listed(values: Any) -> list[Any]:
-    return list(values) if isinstance(values, list | tuple | set | frozenset) else [values]
+    is_one = isinstance(values, Tensor | np.ndarray | str | dict) or not isinstance(
+        values, Iterable
+    )
+    return [values] if is_one else list(values)
 
 
 def as_input(x: Any) -> Node:
@@ -63,7 +70,7 @@ def gradients(
         if not node.stopped
     ]
     sources = [as_input(x) for x in listed(inputs)]
-    stops = [as_input(x) for x in listed(no_grad_set or ())]
+    stops = [as_input(x) for x in listed(() if no_grad_set is None else no_grad_set)]
     found: Sequence[Node | None] = [None] * len(sources)
     if pairs:
         _, found = backpropagate([p[0] for p in pairs], [p[1] for p in pairs], sources, stops=stops)
@@ -83,8 +90,11 @@ def decompose(
 
     only, keep = (None if only is None else listed(only)), listed(keep)
     for name in (*(only or ()), *keep):
-        if name not in BUILT_IN_OPS:
+        if name not in BUILT_IN_OPS and name not in graph(outputs).op_counts():
             raise ValueError(f"there is no op named {name!r}; gs.graph(x).op_counts() lists names")
     leaves, structure = flatten_tree(outputs)
     nodes = iter(lower.decompose([as_tensor(x)._node for x in leaves if x is not None], only, keep))
-    return structure.build(None if x is None else result_tensor(next(nodes)) for x in leaves)
+    # Labels stay, so that one result can be differentiated for another.
+    return structure.build(
+        None if x is None else Tensor(next(nodes), as_tensor(x)._form) for x in leaves
+    )

@@ -319,3 +319,27 @@ def test_a_view_of_the_whole_has_a_gradient_of_its_own(view):
     y = np.sum(2 * a + 5 * x)
     found = [*gs.gradients(y, [a, x]), *gs.gradients(y, [x], no_grad_set=[a])]
     assert [g.tolist() for g in gs.function([x], found)(np.ones(2))] == [[2, 2], [7, 7], [5, 5]]
+
+
+def test_decomposed_results_still_depend_on_each_other():
+    x = gs.tensor("x")
+    inner = gs.nn.silu(x)
+    y, inner = gs.decompose([inner * inner, inner])
+    assert_allclose(gs.function([x], gs.gradients(y, [inner])[0])(1.0), 2 / (1 + np.exp(-1)))
+
+
+def test_decompose_knows_the_names_of_users_ops():
+    y = gs.define_op("wave", np.sin)(gs.tensor("x"))
+    assert gs.graph(gs.decompose(y, keep=["wave"])).op_counts() == {"wave": 1}
+
+
+@pytest.mark.parametrize("holding", [lambda a: a, lambda a: iter([a]), lambda a: {a: 0}.keys()])
+def test_no_grad_set_takes_one_tensor_or_any_iterable(holding):
+    x = gs.tensor("x")
+    a = 2 * x
+    assert gs.function([x], gs.gradients(a + x, [x], no_grad_set=holding(a)))(3.0) == [1]
+
+
+def test_a_size_of_none_points_to_names():
+    with pytest.raises(TypeError, match="a name"):
+        gs.tensor("x", (None, 3))
