@@ -13,7 +13,7 @@ import numpy as np
 
 from gradsmith.symbolic.errors import Location, ShapeError, TraceError
 from gradsmith.symbolic.graph import Body
-from gradsmith.symbolic.leaves import constant_node, fill_value, new_variable
+from gradsmith.symbolic.leaves import constant_node, fill_value, new_variable, variable
 from gradsmith.symbolic.node import Node, Op
 from gradsmith.symbolic.ops import control as ops
 from gradsmith.symbolic.ops.shape import cast_to, reshape_to
@@ -168,7 +168,8 @@ class Loop:
             pass
 
     def _progress(self) -> tuple[Any, ...]:
-        return dict(self.slots), len(self._written), len(self._spoilt), len(self._sharing)
+        absent = sum(leaf is ABSENT for leaf in self._leaves)
+        return dict(self.slots), len(self._written), len(self._spoilt), len(self._sharing), absent
 
     def _trace(self) -> bool:
         """Trace one trip; true if that showed something new, so that it must be traced again."""
@@ -190,7 +191,9 @@ class Loop:
             self.go = as_predicate(go)._node
             self._outputs = [_contents(storage) for storage in self._written]
             for i, pair in enumerate(zip(entering, self.leaving, strict=True)):
-                if i in self.slots or differ(*pair):
+                if pair[0] is ABSENT and not isinstance(pair[1], Tensor):
+                    self._leaves[i] = pair[1]  # a known value stays known if no trip changes it
+                elif i in self.slots or differ(*pair):
                     differ(0, pair[1])
                     self.slots[i] = Slot.holding(*pair)
             if self.slots == before[0]:
@@ -253,6 +256,10 @@ class Loop:
                 leaves[i] = buffer
         Scope.take_effects(writes.items(), spoilt.items())
         return leaves
+
+    def may_write_an_input(self) -> bool:
+        """Whether a write may reach an input on some trips only, which leaves it unreadable."""
+        return not self._sources and any(s.initial.op is variable for s in self._spoilt)
 
     def _swapped_buffers(self, trips: int) -> dict[int, Tensor]:
         """Which of the first arrays each leaf ends as, where trips only pass those round."""

@@ -14,10 +14,12 @@ from gradsmith.capture.state import (
     NO_VARIABLES,
     UNBOUND,
     MaybeBound,
+    MaybeNone,
     Place,
     Snapshot,
     Variables,
     joined,
+    local,
     split,
 )
 from gradsmith.capture.values import as_number, exported, exposed, is_tracing
@@ -57,6 +59,11 @@ def decided(test: Any) -> bool:
 
 def negation(test: Any) -> Any:
     return Tensor(np.logical_not(test)._node, Form.PYTHON) if isinstance(test, Tensor) else not test
+
+
+def is_none(contents: Any) -> Any:
+    """`variable is None`, given the variable's contents."""
+    return negation(contents.is_bound) if type(contents) is MaybeNone else local(contents) is None
 
 
 def run_if(test: Any, if_true: Block, if_false: Block, variables: Variables) -> Any:
@@ -125,20 +132,28 @@ def _traced_if(test: Tensor, blocks: Sequence[Block], state: Snapshot) -> Any:
         return blocks[1 - len(arms)]()
     places = list({**changes[0], **changes[1]})
     sides: list[list[Any]] = [[], []]
-    layouts = []
+    ends = []
     for place in places:
         contents = [found.get(place, place.get()) for found in changes]
+        or_none = place.is_users_variable and _is_none_on_some_paths(contents)
+        parts = [split(UNBOUND if or_none and x is None else x) for x in contents]
         what = "the result" if place is result else str(place)
-        layouts.append(_lay_out(contents, sides, what))
+        ends.append((place, _lay_out(parts, sides, what), parts, or_none))
     leaves = iter(join(test._node, arms, sides))
     merged = {}
-    for place, layout in zip(places, layouts, strict=True):
+    for place, layout, ((_, one), (_, other)), or_none in ends:
         is_bound, value = next(leaves), layout.build(leaves)
-        one, other = (split(found.get(place, place.get())).value for found in changes)
         value = one if one is other else twins.link(twins.link(value, one), other)
-        merged[place] = joined(is_bound, value)
+        merged[place] = joined(is_bound, value, or_none=or_none)
     state.commit(merged)
     return result.get()
+
+
+def _is_none_on_some_paths(contents: Sequence[Any]) -> bool:
+    if any(type(x) is MaybeNone for x in contents):
+        return True
+    values = [split(x).value for x in contents]
+    return sum(x is None for x in contents) == 1 and not any(x is UNBOUND for x in values)
 
 
 def _fail_at_run_time(taken: Tensor, arm: Scope, error: Exception) -> None:
@@ -151,9 +166,8 @@ def _fail_at_run_time(taken: Tensor, arm: Scope, error: Exception) -> None:
     join(taken._node, [arm, Scope()], [[], []])
 
 
-def _lay_out(contents: Sequence[Any], sides: list[list[Any]], what: str) -> Structure:
+def _lay_out(parts: Sequence[MaybeBound], sides: list[list[Any]], what: str) -> Structure:
     """Add a place's leaves to each side: whether it is bound there, and then its value."""
-    parts = [split(found) for found in contents]
     values = [exported(part.value) for part in parts]
     leaves, structure = flatten_tree(values[values[0] is UNBOUND])
     pair = [

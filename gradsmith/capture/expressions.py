@@ -149,6 +149,12 @@ class ExpressionConverter(ast.NodeTransformer):
         return hook("unary", node, OPERATORS[type(node.op)], self.visit(node.operand))
 
     def visit_Compare(self, node: ast.Compare) -> Any:
+        left, (op, *more), right = node.left, node.ops, node.comparators[0]
+        is_variable = isinstance(left, ast.Name) and self.is_local(left.id)
+        with_none = isinstance(right, ast.Constant) and right.value is None and not more
+        if is_variable and with_none and isinstance(op, ast.Is | ast.IsNot):
+            test = hook("is_none", node, left)
+            return test if isinstance(op, ast.Is) else hook("negation", node, test)
         waits = not _cannot_wait(*node.comparators[1:])
         self.generic_visit(node)
         names = tuple(OPERATORS[type(op)] for op in node.ops)

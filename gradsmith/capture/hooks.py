@@ -12,6 +12,7 @@ from gradsmith.capture.branches import (
     Exits,
     choose,
     decided,
+    is_none,
     negation,
     run_assert,
     run_if,
@@ -40,7 +41,7 @@ from gradsmith.capture.values import exposed, plain
 __all__ = [
     "KEY", "UNBOUND", "Exits", "Target", "Variables", "attribute", "binary", "callee", "choose",
     "compare", "counted", "decided", "exposed",
-    "in_message", "in_place", "item", "iterated", "local",
+    "in_message", "in_place", "is_none", "item", "iterated", "local",
     "loop_callee", "negation", "pass_on_refusal", "plain", "raised", "refuse_change", "run_assert",
     "run_for", "run_if", "run_while", "run_with", "short_circuit", "shown", "truth", "trying",
     "unary", "unpacked",

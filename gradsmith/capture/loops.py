@@ -14,7 +14,7 @@ from gradsmith.capture.branches import Block, naming, refuse_irreversible, run_i
 from gradsmith.capture.calls import iterated
 from gradsmith.capture.counters import count_trips, final_counts
 from gradsmith.capture.sequences import as_counted
-from gradsmith.capture.state import UNBOUND, Place, Snapshot, Variables, joined, split
+from gradsmith.capture.state import UNBOUND, MaybeNone, Place, Snapshot, Variables, joined, split
 from gradsmith.capture.values import exported, is_tracing
 from gradsmith.symbolic.control import Loop, require
 from gradsmith.symbolic.errors import LimitError, ShapeError, TraceError
@@ -78,13 +78,22 @@ class _Rolling:
             p: flatten_tree(x.value) for p, x in self._initial.items() if x.value is not UNBOUND
         }
 
-    def run(self, *, trips: Any = None, start: Any = True, can_unroll: bool = False) -> None:
+    def run(
+        self,
+        *,
+        trips: Any = None,
+        start: Any = True,
+        can_unroll: bool = False,
+        can_peel: bool = False,
+    ) -> None:
         refuse_irreversible(self._state)
         with integers.in_loop(trips if can_unroll else None):
             loop = self._trace()
             if integers.may_overflow(loop):
                 with integers.exactly():
                     loop = self._trace()
+        if can_peel and loop.may_write_an_input():
+            raise TraceError("its first trip may write into an argument")
         if trips is None and start is True and can_unroll:
             trips = count_trips(loop, self._initial_leaves())
         leaves = loop.run(trips=trips, start=start)
@@ -113,7 +122,8 @@ class _Rolling:
             is_bound, parts = next(remaining), [next(remaining) for _ in found]
             is_absent = any(part is ABSENT for part in parts)
             value = functools.reduce(twins.link, self._sources[place], structure.build(parts))
-            contents[place] = UNBOUND if is_absent else joined(is_bound, value)
+            or_none = type(self._initial[place]) is MaybeNone
+            contents[place] = UNBOUND if is_absent else joined(is_bound, value, or_none=or_none)
         return contents
 
     def _step(self, number: Tensor, entering: list[Any]) -> tuple[list[Any], Any]:
@@ -143,6 +153,8 @@ class _Rolling:
             raise _NewStateError
 
     def _leaving(self, place: Place, structure: Structure, before: list[Any]) -> list[Any]:
+        if type(place.get()) is MaybeNone and type(self._initial[place]) is not MaybeNone:
+            raise TraceError(f"{place} is None {DIFFERS} and a number or an array on another")
         is_bound, value = split(place.get())
         if value is UNBOUND:
             return [False, *before]
@@ -240,7 +252,14 @@ def run_for(items: Any, body: Callable[[Any], None], goes_on: Block, variables: 
             and goes_on() is not False
         ):
             trips = None if can_stop or length is None else length - first
-            cause = _attempt(trip_from(first), blocks, variables, trips=trips, start=goes_on())
+            cause = _attempt(
+                trip_from(first),
+                blocks,
+                variables,
+                trips=trips,
+                start=goes_on(),
+                can_peel=not first,
+            )
             if cause is None:
                 return
             _unroll(iter([sequence.at(first)]), body, goes_on, variables)

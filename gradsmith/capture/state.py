@@ -37,6 +37,10 @@ class MaybeBound(NamedTuple):
     value: Any
 
 
+class MaybeNone(MaybeBound):
+    """The contents of a variable that is None on some paths, as in a search for the best so far."""
+
+
 class Lost:
     """The contents of a variable that was set in a traced block and not carried out of it."""
 
@@ -52,6 +56,9 @@ def local(value: Any) -> Any:
     if type(value) is MaybeBound:
         require(value.is_bound, UnboundLocalError, "a variable was read before it was set")
         return value.value
+    if type(value) is MaybeNone:
+        require(value.is_bound, TypeError, "a variable that is None on this path was used")
+        return value.value
     if type(value) is Spoilt:
         value.refuse()
     if type(value) is Lost:
@@ -65,13 +72,13 @@ def local(value: Any) -> Any:
 def split(contents: Any) -> MaybeBound:
     if contents is UNBOUND or type(contents) is Lost:
         return MaybeBound(False, UNBOUND)
-    return contents if type(contents) is MaybeBound else MaybeBound(True, contents)
+    return contents if isinstance(contents, MaybeBound) else MaybeBound(True, contents)
 
 
-def joined(is_bound: Any, value: Any) -> Any:
+def joined(is_bound: Any, value: Any, *, or_none: bool = False) -> Any:
     if isinstance(is_bound, Tensor):
-        return MaybeBound(is_bound, value)
-    return value if is_bound else UNBOUND
+        return (MaybeNone if or_none else MaybeBound)(is_bound, value)
+    return value if is_bound else None if or_none else UNBOUND
 
 
 class Place:
@@ -96,6 +103,10 @@ class Place:
         else:
             self.holder.cell_contents = None
             del self.holder.cell_contents
+
+    @property
+    def is_users_variable(self) -> bool:
+        return isinstance(self.holder, types.CellType) and not self.key.startswith(HOOKS)
 
     def __hash__(self) -> int:
         return hash((id(self.holder), self.key))

@@ -165,8 +165,7 @@ def is_fair_refusal(source, error):
     """Which array a name holds may depend on data only if a branch or loop rebinds one."""
     rebinds = ("a, b = ", "v = ", "b = ", "A = ")
     inner = [line.strip() for line in source.splitlines() if line.startswith(" " * 8)]
-    can_depend = "return s + np.sum(v)" in inner or any(x.startswith(rebinds) for x in inner)
-    return can_depend and "may share memory" in str(error)
+    return any(x.startswith(rebinds) for x in inner) and "may share memory" in str(error)
 
 
 def check_against_numpy(source, backend="numpy"):

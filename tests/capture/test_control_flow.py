@@ -288,6 +288,28 @@ def lists_as_buffers(x):
 
 
 @case
+def best_so_far(x):
+    best, lowest = None, -1.0
+    for k in range(12):
+        if x[k] * k < lowest * 9:
+            best, lowest = x * k, x[k]
+    return x[0] if best is None else np.sum(best**2)
+
+
+@case
+def returns_known_values_from_a_loop(x):
+    def shrink(y):
+        for i in range(20):
+            y, rate = y * 0.9, 0.9
+            if y[2] < 0.1:
+                return y, i * rate, True
+        return y, rate, False
+
+    y, amount, found = shrink(x)
+    return np.sum(y) * amount if found else y[0]
+
+
+@case
 def recursion_and_match(x):
     def power(base, n):
         match n:
@@ -342,6 +364,18 @@ def test_jit_writes_into_swapped_arguments_as_numpy_does(trips):
     ours, numpys = (X.copy(), -X), (X.copy(), -X)
     gs.jit(relax)(*ours)
     relax(*numpys)
+    assert_allclose(ours, numpys)
+
+
+def test_jit_writes_into_an_argument_on_the_first_trip_only():
+    def march(u):
+        for _ in range(20):
+            u[0] = 1.0
+            u = 0.5 * (u + u[::-1])
+        return u
+
+    ours, numpys = X.copy(), X.copy()
+    assert_allclose(gs.jit(march)(ours), march(numpys))
     assert_allclose(ours, numpys)
 
 

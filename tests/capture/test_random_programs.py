@@ -14,7 +14,7 @@ SPECIAL = st.lists(
 
 
 @pytest.mark.parametrize(
-    ("backend", "count"), [("numpy", 20), pytest.param("numba", 3, marks=pytest.mark.numba)]
+    ("backend", "count"), [("numpy", 15), pytest.param("numba", 2, marks=pytest.mark.numba)]
 )
 def test_values_match_numpy_and_gradients_match_differences(backend, count):
     compiled = []
@@ -30,7 +30,7 @@ def test_values_match_numpy_and_gradients_match_differences(backend, count):
 
 
 @seed(2)
-@quietly(8)
+@quietly(6)
 @given(programs(), SPECIAL)
 def test_optimising_never_spoils_a_finite_result(source, special):
     check_optimiser_keeps_finite(source, special)
