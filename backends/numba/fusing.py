@@ -44,7 +44,8 @@ from gradsmith.symbolic.types import INT, TapeType
 
 # With larger work in its body, a loop or branch is left to Python, whose kernels use threads.
 _LARGEST_NATIVE_BODY = 400_000
-_LONGEST_KERNEL = 400  # terms; Numba's time grows faster than a function's length
+_LONGEST_KERNEL = 300  # terms; Numba's time grows faster than a function's length
+_LOOP = 6  # terms that take as long to compile as one loop
 
 
 class Fuser:
@@ -170,7 +171,8 @@ class _Graph:
             else:
                 run.append(tiling or step)
                 held.update(nodes)
-                length += sum(len(s.terms) for s in tiling.statements) if tiling else 3
+                nests = tiling.nests if tiling else []
+                length += _LOOP + sum(len(nest.terms) + _LOOP * len(nest.axes) for nest in nests)
         if run:
             yield run, 1
 

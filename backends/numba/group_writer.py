@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -32,12 +32,12 @@ class GroupWriter:
         self._find_places()
         is_one_pass = len(self.tiling.nests) == 1 and not (self.tiling.totals or self.copies)
         if self.tiling.row is None or (is_one_pass and self.chunks == 1):
-            self._refuse_empty()
             for nest in self.tiling.nests:
+                self._refuse_empty(nest.statements)
                 self._nest(nest, None)
             return
         with self._chunk() as (first, last):
-            self._refuse_empty()
+            self._refuse_empty(self.tiling.statements)
             for statement in self.tiling.totals:
                 self._start_total(statement)
             for scratch in self.copies:
@@ -95,8 +95,8 @@ class GroupWriter:
             offset += Index.of(START) * -strides[scratch.row]
         return Place(name, strides, offset)
 
-    def _refuse_empty(self) -> None:
-        for statement in self.tiling.statements:
+    def _refuse_empty(self, statements: Sequence[Statement]) -> None:
+        for statement in statements:
             for axis in statement.reduced if statement.combine in ("maximum", "minimum") else ():
                 if type(axis.extent) is not int:
                     message = f"zero-size array to reduction operation {statement.combine}"

@@ -22,6 +22,7 @@ from gradsmith.symbolic.node import Node
 _SMALL = 4096  # elements of work that need no tiles
 _LARGE = 2_000_000  # elements of a temporary that is worth computing twice to avoid
 _MOST_MEMBERS = 100
+_MOST_SMALL_MEMBERS = 25  # kernels are cut between groups, and long ones compile slowly
 
 
 @dataclasses.dataclass(eq=False)
@@ -201,10 +202,11 @@ class Plan:
         members: dict[Node, Statement] = {}
         rows: dict[Node, Axis] = {}
         along: dict[Node, int | None] = {}  # the dimension of each array that the rows run along
+        most = _MOST_MEMBERS if row else _MOST_SMALL_MEMBERS
         candidates = [seed.node, *self._ready]
         for node in candidates:
             statement = self.statements.get(node)
-            if statement is None or node in members or len(members) == _MOST_MEMBERS:
+            if statement is None or node in members or len(members) == most:
                 continue
             if self._urgency[node] != self._urgency[seed.node]:
                 continue

@@ -254,7 +254,7 @@ class Terms:
             position = target = tuple(map(Index.of, axes))
             combine = None
             if name_of(node) == "concatenate":
-                target = tuple(i + start * (d == node.attrs.axis) for d, i in enumerate(position))
+                target = replaced(position, node.attrs.axis, position[node.attrs.axis] + start)
                 start += part.type.shape[node.attrs.axis]
             elif statements:
                 target = self._selected(node, node.operands[2:], position)

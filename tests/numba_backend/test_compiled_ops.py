@@ -169,7 +169,7 @@ def test_indices_from_data_are_checked():
 def test_one_compilation_serves_every_named_size():
     x, w = gs.tensor("x", ("n", "m")), gs.tensor("w", ("m",))
     top = np.max(x * w, axis=0)
-    loss = np.sum(np.tanh(x @ w)[1:] ** 2) + np.sum(top)
+    loss = np.sum(np.tanh(x @ w)[1:] ** 2) + np.sum(np.concatenate([top, w])[: x.shape[1]])
     run = gs.function([x, w], [loss, *gs.gradients(loss, [w])], backend="numba")
     for n, m in [(1, 1), (7, 3), (40_001, 9)]:
         a, b = np.random.default_rng(n).normal(size=(n, m)), np.linspace(0.1, 1, m)

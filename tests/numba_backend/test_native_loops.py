@@ -36,7 +36,8 @@ def triangular_solve(x):
     solution = x.copy()
     for i in range(40):
         row = i % len(x)
-        solution[row] = (x[row] - np.tanh(matrix[row, :row] @ solution[:row])) / matrix[row, row]
+        pivot = matrix[row, row + np.argmax(matrix[row, row:])]
+        solution[row] = (x[row] - np.tanh(matrix[row, :row] @ solution[:row])) / pivot
     return np.sum(solution**2)
 
 
