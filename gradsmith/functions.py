@@ -36,7 +36,7 @@ class _Graph:
     """Outputs and their inputs. Called on tensors, it gives a copy of itself built on them."""
 
     def __init__(self, inputs: Sequence[Node], outputs: Any) -> None:
-        if len(set(inputs)) < len(inputs):
+        if len({node.identity for node in inputs}) < len(inputs):
             raise ValueError("a tensor is listed twice among the inputs")
         namer = Namer()
         self.inputs = {}
@@ -46,7 +46,9 @@ class _Graph:
         leaves, self.structure = flatten_tree(outputs)
         leaves = [result_leaf(leaf) for leaf in leaves]
         nodes = [leaf for leaf in leaves if isinstance(leaf, Node)]
-        nodes = substitute(nodes, dict(zip(inputs, self.inputs.values(), strict=True)))
+        fed = {node.identity: x for node, x in zip(inputs, self.inputs.values(), strict=True)}
+        cuts = {n: fed[n.identity] for n in topological_order(nodes) if n.identity in fed}
+        nodes = substitute(nodes, cuts)
         require_inputs(nodes, self.inputs.values())
         # Without labels, so that a copy of this graph shares no tensor's identity with it.
         moved: dict[Node, Node] = {}

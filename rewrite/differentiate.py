@@ -23,11 +23,6 @@ def _conjugated(node: Node) -> Node:
     return conjugate.node(node) if node.type.dtype.kind == "c" else node
 
 
-def _identity_of(node: Node) -> object:
-    # A labelled node stays the user's tensor when the graph above it is rewritten.
-    return node.label or node
-
-
 def backpropagate(
     targets: Sequence[Node],
     seeds: Sequence[Node],
@@ -63,12 +58,12 @@ def _backpropagate(
     masked_seeds: bool,
 ) -> tuple[list[Node], list[Node | None]]:
     with current_session() as session, session.stage("differentiate"):
-        stopped = {_identity_of(node) for node in stops}
-        named = {_identity_of(node): i for i, node in enumerate([*sources, *stops])}
+        stopped = {node.identity for node in stops}
+        named = {node.identity: i for i, node in enumerate([*sources, *stops])}
 
         def fence(node: Node) -> Node:
             """No rule matches across a boundary, so the tensor behind it survives rewriting."""
-            key = _identity_of(node)
+            key = node.identity
             if key not in named or (node.op is variable and key not in stopped):
                 return node
             return boundary.node(node, number=named[key], stops=key in stopped)
@@ -97,4 +92,4 @@ def _backpropagate(
             lambda node: node.operands[0] if node.op is boundary else node,
         )
         totals = dict(zip(totals, results[len(values) :], strict=True))
-        return results[: len(values)], [totals.get(named[_identity_of(node)]) for node in sources]
+        return results[: len(values)], [totals.get(named[node.identity]) for node in sources]

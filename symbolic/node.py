@@ -143,6 +143,11 @@ class Node:
         else:
             self.stopped = all(operand.stopped for operand in operands)
 
+    @property
+    def identity(self) -> object:
+        """Which of the user's tensors this is. A label lasts when the graph above is rewritten."""
+        return self.label or self
+
     def with_operands(self, operands: Iterable[Node]) -> Node:
         """The same op on other operands of the same types."""
         node = make_node(self.op, tuple(operands), self.attrs, self.type, self.label)

@@ -343,3 +343,11 @@ def test_no_grad_set_takes_one_tensor_or_any_iterable(holding):
 def test_a_size_of_none_points_to_names():
     with pytest.raises(TypeError, match="a name"):
         gs.tensor("x", (None, 3))
+
+
+def test_an_intermediate_stays_an_input_when_the_graph_above_it_is_rewritten():
+    x = gs.tensor("x")
+    a = np.sin(np.log(1 + np.exp(x)) + gs.nn.silu(x))
+    y = a * a * x
+    outputs = [gs.decompose(y), *gs.gradients(y, [a])]
+    assert gs.function([x, a], outputs)(2.0, 3.0) == [18, 12]
