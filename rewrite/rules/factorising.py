@@ -14,7 +14,13 @@ from gradsmith.rewrite.rule import Example, decomposition, vjp_rule
 from gradsmith.rewrite.rules.solving import outer_sum, regular
 from gradsmith.symbolic.ops import elementwise as ew
 from gradsmith.symbolic.ops import factorising as ops
-from gradsmith.symbolic.ops.shape import diagonal, embed_diagonal, filled, zero_cotangent
+from gradsmith.symbolic.ops.shape import (
+    diagonal,
+    embed_diagonal,
+    filled,
+    stop_gradient,
+    zero_cotangent,
+)
 from gradsmith.symbolic.ops.solving import adjoint, conjugated, flipped, identity_like, triangle
 from gradsmith.symbolic.tensor import Tensor
 
@@ -232,14 +238,46 @@ def _pinv(a: Tensor) -> Tensor:
     return ops.pinv(a, filled(1e-6, a.real._type.with_shape(a.shape[:-2])))
 
 
-@vjp_rule(ops.pinv, examples=_over_stacks(_pinv, "ij", (2, 4, 2)))
-def pinv_vjp(g: Tensor, out: Tensor, a: Tensor, cutoff: Tensor) -> Any:
-    """Right wherever the rank does not change."""
+def _pinv_ascent(g: Tensor, out: Tensor, a: Tensor) -> Tensor:
     back, ascent = adjoint(out), conjugated(g)
     tall = flipped(g) @ (out @ back)
     wide = back @ (out @ flipped(g))
-    total = tall - a @ (out @ tall) + wide - (wide @ out) @ a - back @ (ascent @ back)
-    return conjugated(total), None
+    return tall - a @ (out @ tall) + wide - (wide @ out) @ a - back @ (ascent @ back)
+
+
+@vjp_rule(ops.pinv, examples=_over_stacks(_pinv, "ij", (2, 4, 2)))
+def pinv_vjp(g: Tensor, out: Tensor, a: Tensor, cutoff: Tensor) -> Any:
+    """Right wherever the rank does not change."""
+    return conjugated(_pinv_ascent(g, out, a)), None
+
+
+def _truncated_pinv(a: Tensor) -> Tensor:
+    return ops.truncated_pinv(a, filled(0.6, a.real._type.with_shape(a.shape[:-2])))
+
+
+_TRUNCATIONS = _over_stacks(_truncated_pinv, (3, 4), (2, 4, 2))
+
+
+@vjp_rule(ops.truncated_pinv, examples=_TRUNCATIONS)
+def truncated_pinv_vjp(g: Tensor, out: Tensor, a: Tensor, cutoff: Tensor) -> Any:
+    """The singular vectors that are kept also turn towards those that are dropped."""
+    total, sizes = _pinv_ascent(g, out, a), ops.svd(stop_gradient(a))[1]
+    largest = sizes.max(-1, initial=0, keepdims=True)
+    is_kept = sizes > cutoff[..., None] * largest
+    is_dropped = ~is_kept & (sizes > np.finfo(sizes.dtype).eps ** 0.75 * largest)
+    # Repeated singular values must not reach higher derivatives where nothing turns.
+    u, s, vh = ops.svd(ew.where(is_dropped.any(-1)[..., None, None], a, stop_gradient(a)))
+    turns = _row(is_kept) & _column(is_dropped)
+    ratio = ew.where(turns, _column(s), 0) / ew.where(turns, _row(s), 1)
+    ratio = ratio + flipped(ratio)
+    inner = adjoint(u) @ total @ adjoint(vh)
+    turned = ratio * (adjoint(inner) + ratio * inner) / (1 - ratio**2)
+    return conjugated(total + u @ turned @ vh), None
+
+
+@decomposition(ops.truncated_pinv, keeps_derivatives=False, examples=_TRUNCATIONS)
+def truncated_pinv_is_pinv(a: Tensor, cutoff: Tensor) -> Tensor:
+    return ops.pinv(a, cutoff)
 
 
 @vjp_rule(

@@ -173,5 +173,7 @@ svdvals = _stacked("svdvals", _spectrum, singular_values)
 # Its spare vectors are an arbitrary choice, which serves only as a fixed frame to project.
 basis = _stacked("basis", _basis_type, completed_basis, differentiable=False)
 pinv = _stacked("pinv", lambda a, cutoff: _with_matrices(a, *a.shape[:-3:-1]), pseudoinverse)
+# The same, for a cutoff that may drop more than rounding errors. Its VJP costs a further SVD.
+truncated_pinv = Op("truncated_pinv", pinv.infer, reference=pseudoinverse, batches=True)
 # Further operands are directions to differentiate it along.
 expm = _stacked("expm", like_first, exponential_derivative)

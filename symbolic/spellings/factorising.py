@@ -127,19 +127,25 @@ _NOT_GIVEN: Any = object()
 def pinv(a: Any, rcond: Any = None, hermitian: bool = False, *, rtol: Any = _NOT_GIVEN) -> Tensor:
     refuse_unless(not hermitian, "pinv with hermitian=True")
     a = matrices(a, square=False)
+    is_usual = rcond is None and (rtol is _NOT_GIVEN or rtol is None)
     if rcond is None:
         rcond = 1e-15 if rtol is _NOT_GIVEN else usual_cutoff(a) if rtol is None else rtol
     elif rtol is not _NOT_GIVEN:
         raise ValueError("`rtol` and `rcond` can't be both set.")
-    return ops.pinv(a, broadcast_to(cast_to(rcond, float), a._type.shape[:-2]))
+    return _pseudoinverse(a, rcond, is_usual)
 
 
-def least_squares(a: Tensor, b: Any, cutoff: Any) -> tuple[Any, ...]:
+def _pseudoinverse(a: Tensor, cutoff: Any, is_usual: bool) -> Tensor:
+    op = ops.pinv if is_usual else ops.truncated_pinv
+    return op(a, broadcast_to(cast_to(cutoff, float), a._type.shape[:-2]))
+
+
+def least_squares(a: Tensor, b: Any, cutoff: Any, *, is_usual: bool) -> tuple[Any, ...]:
     b = cast_to(b, a.dtype)
     if a.ndim != 2 or b.ndim not in (1, 2):
         raise np.linalg.LinAlgError("lstsq takes one matrix, and a vector or a matrix")
     try:
-        x = pinv(a, cutoff) @ b
+        x = _pseudoinverse(a, cutoff, is_usual) @ b
     except ShapeError:
         raise np.linalg.LinAlgError("Incompatible dimensions") from None
     s = ops.svdvals(a)
@@ -155,10 +161,11 @@ def least_squares(a: Tensor, b: Any, cutoff: Any) -> tuple[Any, ...]:
 @spells("numpy.linalg.lstsq")
 def lstsq(a: Any, b: Any, rcond: Any = None) -> tuple[Any, ...]:
     double = in_double(a, b, square=False)
-    if rcond is None:
+    is_usual = rcond is None
+    if is_usual:
         rcond = usual_cutoff(double)
     cutoff = np.where(rcond < 0, np.finfo(float).eps / 2, rcond)
-    x, residuals, rank, s = least_squares(double, b, cutoff)
+    x, residuals, rank, s = least_squares(double, b, cutoff, is_usual=is_usual)
     x, residuals, s = (narrowed(part, float_dtype(a, b)) for part in (x, residuals, s))
     return x, residuals, cast_to(rank, np.int32), s
 

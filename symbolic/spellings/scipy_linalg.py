@@ -288,7 +288,7 @@ def lstsq(
     """For a vector `b` the residue is a scalar, so it is given even where SciPy leaves it out."""
     a, b = _operands(check_finite, a, b, square=False)
     cutoff = np.finfo(a.dtype).eps if cond is None else cond
-    x, residues, rank, s = in_numpy.least_squares(a, b, cutoff)
+    x, residues, rank, s = in_numpy.least_squares(a, b, cutoff, is_usual=cond is None)
     if b.ndim == 1 and a.shape[0] > a.shape[1]:
         residues = (abs(b - a @ x) ** 2).sum()
     return x, residues, rank, s
