@@ -9,6 +9,8 @@ import math
 from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from gradsmith.rewrite.rule import Example, Found, algebra
 from gradsmith.rewrite.rules.algebra_layout import kept_axes, repeated, select
 from gradsmith.rewrite.rules.algebra_scales import scale_of, scaled
@@ -36,6 +38,7 @@ Maybe = Tensor | None
 Letters = Sequence[Hashable]
 Entries = dict[Hashable, Any]
 _ASSUMED_LENGTH = 100  # of an axis whose length is not known, when comparing orders of work
+_LONGEST_SINGLE_DOT = 2**16
 
 
 class Factor(NamedTuple):
@@ -83,6 +86,18 @@ def _never_empty(sizes: dict[Hashable, Dim], letters: Letters) -> bool:
     return all(type(sizes[letter]) is int and sizes[letter] for letter in letters)
 
 
+def _needs_pairwise_sum(total: Node) -> bool:
+    """NumPy sums long rows pairwise. In single precision, BLAS would lose digits on them."""
+    kind, length = total.operands[0].type, 1
+    if np.finfo(kind.dtype).bits >= 64:
+        return False
+    for axis in reversed(range(kind.ndim)):
+        if axis not in total.attrs.axes:
+            break
+        length *= kind.shape[axis]
+    return type(length) is not int or length > _LONGEST_SINGLE_DOT
+
+
 def _dot(a: Tensor, b: Tensor, masks: tuple[bool, bool] = UNMASKED) -> Tensor:
     return contract_by(a, "ij", b, "jk", "ik", masks)
 
@@ -105,16 +120,17 @@ def contraction_commutes(found: Found, x: Tensor, y: Tensor) -> Tensor:
 def sum_of_products_is_a_contraction(found: Found, x: Tensor, y: Tensor) -> Maybe:
     masks = getattr(found.root.operands[0].attrs, "masks", UNMASKED)
     letters = range(x.ndim)
-    is_float = x.dtype.kind in "fc"
-    return contract_by(x, letters, y, letters, kept_axes(found.root), masks) if is_float else None
+    if x.dtype.kind not in "fc" or _needs_pairwise_sum(found.root):
+        return None
+    return contract_by(x, letters, y, letters, kept_axes(found.root), masks)
 
 
 @algebra(Example(lambda x: _rows(ew.square(x)), "ij"), reorders=True)
 def sum_of_squares_is_a_contraction(found: Found, x: Tensor) -> Maybe:
     letters = range(x.ndim)
-    return (
-        contract_by(x, letters, x, letters, kept_axes(found.root)) if x.dtype.kind == "f" else None
-    )
+    if x.dtype.kind != "f" or _needs_pairwise_sum(found.root):
+        return None
+    return contract_by(x, letters, x, letters, kept_axes(found.root))
 
 
 @algebra(
