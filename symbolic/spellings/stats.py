@@ -77,7 +77,9 @@ def _method_of_frozen(method: str) -> Function:
     def call(frozen: Any, x: Any) -> Tensor:
         if not hasattr(frozen, "dist"):
             refuse_unless(not frozen.allow_singular, "multivariate_normal with allow_singular")
-            return getattr(Frozen("multivariate_normal", frozen.mean, frozen.cov), method)(x)
+            # SciPy uses the factor that it made at first, even if `cov` was since written to.
+            root = np.linalg.inv(frozen.cov_object.whiten(np.eye(frozen.dim)))
+            return getattr(Frozen("multivariate_normal", frozen.mean, root.T @ root), method)(x)
         if not type(frozen.dist).__module__.startswith("scipy."):
             raise TraceError("a distribution of your own cannot be traced; write out its density")
         return getattr(Frozen(frozen.dist.name, *frozen.args, **frozen.kwds), method)(x)
