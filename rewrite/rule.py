@@ -195,7 +195,8 @@ class Identity(Rule):
     `function(found, *operands)` returns the right side, or None where the rule does not apply.
 
     `reorders` marks a rule that regroups floating-point arithmetic. After a `one_way` rule, no
-    rule matches its left side again, which keeps the forms of a long product few.
+    rule matches its left side again, which keeps the forms of a long product few. A `fallback`
+    stability rule sees only what the others have left.
     """
 
     def __init__(
@@ -205,10 +206,12 @@ class Identity(Rule):
         reorders: bool,
         examples: Sequence[Example],
         one_way: bool = False,
+        fallback: bool = False,
     ) -> None:
         super().__init__(function, kind, examples)
         self._reorders = reorders
         self._one_way = one_way
+        self._fallback = fallback
         self._compiled: Any = None  # the engine's form of the patterns
 
     def _sides(self, holes: Sequence[Node]) -> tuple[list[Node], Tensor]:
@@ -310,6 +313,8 @@ def algebra(
     return lambda function: Identity(function, "algebra", reorders, examples, one_way)
 
 
-def stability(*examples: Example) -> Callable[[Function], Identity]:
+def stability(*examples: Example, fallback: bool = False) -> Callable[[Function], Identity]:
     """Declare a more accurate form, which replaces the left side before differentiation."""
-    return lambda function: Identity(function, "stability", False, examples, one_way=True)
+    return lambda function: Identity(
+        function, "stability", False, examples, one_way=True, fallback=fallback
+    )

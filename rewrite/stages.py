@@ -44,8 +44,14 @@ def _pattern_edges(pattern: Pattern) -> set[tuple[Op, Op | None]]:
 def stabilise(outputs: Sequence[Node]) -> list[Node]:
     """`outputs` with each form that a stability rule knows replaced by the accurate one."""
     outputs = in_bodies(transform(outputs, fold), stabilise)
+    rules = identities("stability")
+    outputs = _replace_forms(outputs, [rule for rule in rules if not rule._fallback])
+    return _replace_forms(outputs, [rule for rule in rules if rule._fallback])
+
+
+def _replace_forms(outputs: list[Node], rules: Sequence[Identity]) -> list[Node]:
     commuting = patterns_of([BUILT_IN_RULES["operands_commute"]])
-    known = patterns_of(identities("stability"))
+    known = patterns_of(rules)
     tried: list[Pattern] = []
     while True:
         # Declaring a pattern costs more than this look at which ops feed which.

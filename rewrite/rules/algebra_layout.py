@@ -45,7 +45,7 @@ def _flat(x: Tensor) -> Tensor:
     return reshape(x, shape=(x._type.size,))
 
 
-def _column(x: Tensor) -> Tensor:
+def column(x: Tensor) -> Tensor:
     return reshape(x, shape=(*x._type.shape, 1))
 
 
@@ -59,7 +59,7 @@ def transposes_compose(found: Found, x: Tensor) -> Tensor:
     return permute(x, [inner.attrs.axes[axis] for axis in outer.attrs.axes])
 
 
-@algebra(Example(lambda x: _flat(_column(x)), "ij"))
+@algebra(Example(lambda x: _flat(column(x)), "ij"))
 def reshapes_compose(found: Found, x: Tensor) -> Tensor:
     return reshape_to(x, found.root.type.shape)
 
@@ -79,7 +79,7 @@ def transposed_broadcast_is_a_broadcast(found: Found, x: Tensor) -> Tensor:
     return spread(x, [i for i, axis in enumerate(order) if axis not in kept], found.root.type.shape)
 
 
-@algebra(Example(lambda x: _column(repeated(x)), "i"), Example(lambda x: _flat(repeated(x)), ""))
+@algebra(Example(lambda x: column(repeated(x)), "i"), Example(lambda x: _flat(repeated(x)), ""))
 def reshaped_broadcast_is_a_broadcast(found: Found, x: Tensor) -> Maybe:
     """Where the reshape only adds or drops axes of length 1, or there is a single number."""
     inner, shape = found.root.operands[0], found.root.type.shape
@@ -126,7 +126,7 @@ def arithmetic_comes_before_broadcast(found: Found, *holes: Tensor) -> Maybe:
     return spread(root.op(*operands, **dict(root.attrs)), common, root.type.shape)
 
 
-@algebra(Example(lambda x: reduce_sum.over(_column(x), (1,)), "i"))
+@algebra(Example(lambda x: reduce_sum.over(column(x), (1,)), "i"))
 def sum_passes_unit_axes(found: Found, x: Tensor) -> Maybe:
     shape, have = found.root.operands[0].type.shape, x._type.shape
     before, after = ([i for i, d in enumerate(s) if d != 1] for s in (have, shape))

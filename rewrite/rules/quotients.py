@@ -10,9 +10,12 @@ from collections.abc import Callable
 
 from gradsmith.rewrite.rule import Example, Found, decomposition, stability, vjp_rule
 from gradsmith.symbolic.node import BUILT_IN_OPS
+from gradsmith.symbolic.ops import elementwise as ew
 from gradsmith.symbolic.ops import ufuncs as uf
-from gradsmith.symbolic.ops.activations import over_growth
+from gradsmith.symbolic.ops.activations import exp_share, over_exp_sum, over_growth
 from gradsmith.symbolic.tensor import Tensor
+
+Sides = tuple[Tensor, Tensor]
 
 # Each takes (g, x) and gives g times the slope of the logarithm of the named op.
 _LOG_SLOPES: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
@@ -37,3 +40,57 @@ def over_growth_vjp(g: Tensor, out: Tensor, y: Tensor, x: Tensor, *, of: str) ->
 @decomposition(over_growth, examples=_EXAMPLES)
 def over_growth_is_quotient(y: Tensor, x: Tensor, *, of: str) -> Tensor:
     return y / BUILT_IN_OPS[of](x)
+
+
+# ---- y / (c + k * exp(x)), as in logistic growth and the Fermi and Bose distributions
+
+
+@stability(fallback=True)
+def over_offset_exp(y: Tensor, x: Tensor, c: Tensor) -> Sides:
+    return y / (c + uf.exp(x)), over_exp_sum(y, x, c, 1)
+
+
+@stability(fallback=True)
+def over_exp_less_offset(y: Tensor, x: Tensor, c: Tensor) -> Sides:
+    return y / (uf.exp(x) - c), over_exp_sum(y, x, -c, 1)
+
+
+@stability(fallback=True)
+def over_offset_scaled_exp(y: Tensor, x: Tensor, c: Tensor, k: Tensor) -> Sides:
+    return y / (c + k * uf.exp(x)), over_exp_sum(y, x, c, k)
+
+
+@stability(fallback=True)
+def over_squared_offset_exp(y: Tensor, x: Tensor, c: Tensor) -> Sides:
+    return y / (c + uf.exp(x)) ** 2, over_exp_sum(over_exp_sum(y, x, c, 1), x, c, 1)
+
+
+@stability(fallback=True)
+def over_squared_offset_scaled_exp(y: Tensor, x: Tensor, c: Tensor, k: Tensor) -> Sides:
+    return y / (c + k * uf.exp(x)) ** 2, over_exp_sum(over_exp_sum(y, x, c, k), x, c, k)
+
+
+@vjp_rule(over_exp_sum)
+def over_exp_sum_vjp(
+    g: Tensor, out: Tensor, y: Tensor, x: Tensor, c: Tensor, k: Tensor
+) -> tuple[Tensor, ...]:
+    pull, share = -(g * out), exp_share(x, c, k)
+    return over_exp_sum(g, x, c, k), pull * (k * share), over_exp_sum(pull, x, c, k), pull * share
+
+
+@decomposition(over_exp_sum)
+def over_exp_sum_is_quotient(y: Tensor, x: Tensor, c: Tensor, k: Tensor) -> Tensor:
+    return y / (c + k * uf.exp(x))
+
+
+@vjp_rule(exp_share)
+def exp_share_vjp(g: Tensor, out: Tensor, x: Tensor, c: Tensor, k: Tensor) -> tuple[Tensor, ...]:
+    pull = g * out
+    return pull * over_exp_sum(c, x, c, k), -over_exp_sum(pull, x, c, k), -pull * out
+
+
+@decomposition(exp_share, keeps_derivatives=False)
+def exp_share_in_range(x: Tensor, c: Tensor, k: Tensor) -> Tensor:
+    """exp(x) / (c + k * exp(x)), with both parts divided by exp(x) where that is large."""
+    low, high = ew.minimum(uf.exp(x), 1), ew.maximum(uf.exp(x), 1)
+    return low / (c / high + k * low)

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from gradsmith.rewrite.rule import Example, Found, decomposition, stability, vjp_rule
+from gradsmith.rewrite.rules.algebra_layout import column
 from gradsmith.symbolic.dims import is_static, product
 from gradsmith.symbolic.leaves import constant, fill_value, node_of
 from gradsmith.symbolic.node import Node, Op
@@ -46,7 +47,7 @@ def _summed(x: Tensor, axes: Axes) -> Tensor:
     return spread(reduce_sum.over(x, axes), axes, x._type.shape)
 
 
-def _top(x: Tensor, axes: Axes) -> Tensor:
+def finite_top(x: Tensor, axes: Axes) -> Tensor:
     """A finite shift that keeps exp in range. It cancels, so no gradient need pass it."""
     limits = np.finfo(x.dtype)
     lengths = [x._type.shape[axis] for axis in axes]
@@ -56,7 +57,7 @@ def _top(x: Tensor, axes: Axes) -> Tensor:
 
 
 def _shifted(x: Tensor, axes: Axes) -> Tensor:
-    return x - spread(_top(x, axes), axes, x._type.shape)
+    return x - spread(finite_top(x, axes), axes, x._type.shape)
 
 
 def _log_total(x: Tensor, axes: Axes) -> Tensor:
@@ -65,7 +66,7 @@ def _log_total(x: Tensor, axes: Axes) -> Tensor:
 
 @decomposition(logsumexp, examples=_examples(logsumexp))
 def logsumexp_by_shift(x: Tensor, *, axes: Axes) -> Tensor:
-    return _top(x, axes) + _log_total(x, axes)
+    return finite_top(x, axes) + _log_total(x, axes)
 
 
 @decomposition(softmax, examples=_examples(softmax))
@@ -116,10 +117,6 @@ def layer_norm_centres_first(x: Tensor, eps: Tensor, *, axes: Axes) -> Tensor:
 # ---- spellings. A `keepdims` sum is reshaped once to keep its axes and again to broadcast.
 
 
-def _column(x: Tensor) -> Tensor:
-    return reshape(x, shape=(*x._type.shape, 1))
-
-
 def _flat(x: Tensor) -> Tensor:
     return reshape(x, shape=(x._type.size,))
 
@@ -134,7 +131,7 @@ def _with_keepdims(
     """Both forms of an expression in a matrix, whose second argument broadcasts a reduction."""
     return [
         Example(lambda x: function(x, lambda rows: _across(rows, x)), "ij"),
-        Example(lambda x: function(x, lambda rows: _across(_flat(_column(rows)), x)), "ij"),
+        Example(lambda x: function(x, lambda rows: _across(_flat(column(rows)), x)), "ij"),
     ]
 
 
@@ -146,25 +143,25 @@ def _logsumexp(x: Tensor) -> Tensor:
     return logsumexp(x, axes=(1,))
 
 
-def _is_real(found: Found) -> bool:
+def is_real(found: Found) -> bool:
     return found.root.type.dtype.kind == "f"
 
 
 def _axes_restored(found: Found, reduction: Op) -> Axes | None:
     """The axes of the pattern's reduction, if its broadcast repeats along just those."""
     axes = found[reduction][0].attrs.axes
-    return axes if found[broadcast][0].attrs.axes == axes and _is_real(found) else None
+    return axes if found[broadcast][0].attrs.axes == axes and is_real(found) else None
 
 
 @stability(
     Example(lambda x: log(_total(x)), "ij"),
-    Example(lambda x: log(_column(_total(x))), "ij"),
+    Example(lambda x: log(column(_total(x))), "ij"),
     Example(lambda x: log(_total(x) / 3), "ij"),
-    Example(lambda x: log(_column(_total(x)) / 3), "ij"),
+    Example(lambda x: log(column(_total(x)) / 3), "ij"),
 )
 def log_of_sum_of_exp(found: Found, x: Tensor) -> Maybe:
     counts = [fill_value(node) for node in found[constant]]
-    if not _is_real(found) or not all(n is not None and 1 <= n < np.inf for n in counts):
+    if not is_real(found) or not all(n is not None and 1 <= n < np.inf for n in counts):
         return None
     total = reshape_to(logsumexp(x, axes=found[reduce_sum][0].attrs.axes), found.root.type.shape)
     return total - np.log(counts[0]) if counts else total
@@ -178,8 +175,8 @@ def _only_reshapes(node: Node) -> bool:
 
 @stability(
     Example(lambda x, c: c + _logsumexp(x - _across(c, x)), "ij", "i"),
-    Example(lambda x, c: c + _logsumexp(x - _across(_flat(_column(c)), x)), "ij", "i"),
-    Example(lambda x, c: c + _column(_logsumexp(x - _across(_flat(c), x))), (2, 3), (2, 1)),
+    Example(lambda x, c: c + _logsumexp(x - _across(_flat(column(c)), x)), "ij", "i"),
+    Example(lambda x, c: c + column(_logsumexp(x - _across(_flat(c), x))), (2, 3), (2, 1)),
     Example(lambda x, c: c[:, 0] + _logsumexp(x - _across(_flat(c), x)), (2, 3), (2, 1)),
 )
 def logsumexp_needs_no_shift(found: Found, x: Tensor, shift: Tensor) -> Maybe:
@@ -210,7 +207,9 @@ def exp_over_its_sum(found: Found, x: Tensor) -> Maybe:
 def exp_over_a_sum_of_exps(found: Found, x: Tensor, y: Tensor) -> Maybe:
     axes = found[reduce_sum][0].attrs.axes
     return (
-        exp(y - _top(x, axes) - _log_total(x, axes)) if _is_real(found) and x._type.size else None
+        exp(y - finite_top(x, axes) - _log_total(x, axes))
+        if is_real(found) and x._type.size
+        else None
     )
 
 
@@ -231,20 +230,41 @@ def log_of_softmax(found: Found, x: Tensor) -> Tensor:
 
 
 class _PickedExample(Example):
-    """The log of the elements of a softmax that `key` selects, with its integer index arrays."""
+    """`function(x, pick)`, where `pick` selects by `key`, with its integer index arrays."""
 
-    def __init__(self, *key: int | None) -> None:
+    def __init__(self, function: Callable[..., Tensor], *key: int | None) -> None:
         super().__init__(
-            lambda x, *indices: log(index(softmax(x, axes=(1,)), *indices, key=key)),
+            lambda x, *indices: function(x, lambda y: index(y, *indices, key=key)),
             (9, 9),
-            *["k"] * key.count(None),
+            *[(9,)] * key.count(None),
         )
 
     def holes(self, sizes: Mapping[str, int] | None = None, dtype: Any = float) -> list[Node]:
         return [super().holes(sizes, dtype)[0], *super().holes(sizes, np.int64)[1:]]
 
 
-@stability(_PickedExample(1, 2), _PickedExample(1, None), _PickedExample(None, None))
+def _picked(function: Callable[..., Tensor]) -> list[Example]:
+    return [_PickedExample(function, *key) for key in ((1, 2), (1, None), (None, None))]
+
+
+@stability(*_picked(lambda x, pick: log(pick(softmax(x, axes=(1,))))))
 def log_of_picked_softmax(found: Found, x: Tensor, *indices: Tensor) -> Tensor:
     logs = log_softmax(x, axes=found[softmax][0].attrs.axes)
     return index(logs, *indices, key=found[index][0].attrs.key)
+
+
+def _picked_share(x: Tensor, pick: Callable[[Tensor], Tensor]) -> Tensor:
+    picked = pick(exp(x))
+    return picked / reduce_sum(exp(x), axes=(1,) if picked.ndim else (0, 1))
+
+
+@stability(*_picked(_picked_share))
+def picked_exp_over_its_sum(found: Found, x: Tensor, *indices: Tensor) -> Maybe:
+    picked = index(x, *indices, key=found[index][0].attrs.key)
+    return exp(picked) / Tensor(found.root.operands[1]) if is_real(found) else None
+
+
+@stability()
+def log_of_share(x: Tensor, total: Tensor) -> tuple[Tensor, Maybe]:
+    """What `exp_over_a_sum_of_exps` leaves under a logarithm."""
+    return log(exp(x - log(total))), x - log(total) if x.dtype.kind == "f" else None

@@ -6,6 +6,8 @@ ones leave: `log(1 + exp(x))` becomes `log1p(exp(x))`, and only that becomes `so
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 
 from gradsmith.rewrite.rule import Example, Found, stability
@@ -59,6 +61,13 @@ def inverse_softplus(x: Tensor) -> Sides:
 @stability()
 def log_of_one_plus_exp(x: Tensor) -> Sides:
     return [log1p(exp(x)), uf.logaddexp(0, x), uf.logaddexp(x, 0)], softplus(x)
+
+
+@stability(*[Example(lambda x, op=op: op(1 + exp(x)), "i") for op in (uf.log2, uf.log10)])
+def softplus_in_another_base(found: Found, x: Tensor) -> Tensor | None:
+    if uf.is_complex(x) or fill_value(*found[constant]) != 1:
+        return None
+    return softplus(x) / math.log(2 if found.root.op is uf.log2 else 10)
 
 
 @stability()
@@ -247,6 +256,18 @@ def log_sigmoid_in_pieces(x: Tensor) -> Sides:
 @stability()
 def logaddexp_in_pieces(x: Tensor, y: Tensor) -> Sides:
     return [ew.maximum(x, y) + _bump(x - y), ew.maximum(y, x) + _bump(x - y)], uf.logaddexp(x, y)
+
+
+@stability()
+def logaddexp_by_extremes(x: Tensor, y: Tensor) -> Sides:
+    top = ew.maximum(x, y)
+    return top + softplus(ew.minimum(x, y) - top), uf.logaddexp(x, y)
+
+
+@stability()
+def log_cosh_in_pieces(x: Tensor) -> Sides:
+    bumps = [softplus(-2 * abs(x)), softplus(-(2 * abs(x)))]
+    return [abs(x) + bump for bump in bumps], uf.logaddexp(x, -x)
 
 
 @stability()

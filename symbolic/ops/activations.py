@@ -45,6 +45,11 @@ def _higher_slope(s: Any, x: Any, order: int) -> Any:
     return result.subs({high: _sigmoid(s, x), low: _sigmoid(s, -x)})
 
 
+def _exp_share(x: Any, c: Any, k: Any) -> Any:
+    low, high = np.exp(np.minimum(x, 0)), np.exp(np.maximum(x, 0))
+    return low / (c / high + k * low)
+
+
 # exp(-|x|), which never overflows. At 0 its derivatives are those from the left.
 tail = _activation("tail", lambda s, x: s.Piecewise((s.exp(-x), x > 0), (s.exp(x), True)))
 sigmoid = _activation("sigmoid", _sigmoid)
@@ -65,6 +70,10 @@ gompertz = Elementwise("gompertz", resolve=to_real, reference=lambda x: np.exp(-
 over_growth = _activation(
     "over_growth", lambda s, y, x, of: y / (s.exp(x) - 1 if of == "expm1" else getattr(s, of)(x))
 )
+over_exp_sum = Elementwise(
+    "over_exp_sum", resolve=to_real, reference=lambda y, x, c, k: y / (c + k * np.exp(x))
+)
+exp_share = Elementwise("exp_share", resolve=to_real, reference=_exp_share)
 log1mexp = _activation("log1mexp", lambda s, x: s.log(1 - s.exp(x)))
 
 # `f_grad` is the first derivative of `f`, and `f_double_grad` the second.

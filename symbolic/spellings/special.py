@@ -125,7 +125,8 @@ def logsumexp(
     top = stop_gradient(ew.where(b == 0, -np.inf, a)).max(axis=axis, keepdims=True)
     top = ew.where(uf.isfinite(top), top, 0)
     is_dropped = (b == 0) & ~(a - top < np.log(np.finfo(a.dtype).max))
-    terms = b * uf.exp(ew.where(is_dropped, -np.inf, a - top))
+    powers = uf.exp(ew.where(is_dropped, -np.inf, a - top))
+    terms = ew.masked_multiply(b, powers, masks=(True, False))  # which no rule shifts again
     total = terms.sum(axis=axis, keepdims=keepdims)
     result = uf.log(abs(total) if return_sign else total) + reshape_to(top, total._type.shape)
     return (result, uf.sign(total)) if return_sign else result

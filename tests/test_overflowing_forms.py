@@ -1,0 +1,128 @@
+"""Forms that overflow, cancel or truncate on the way, against mpmath, SciPy and differences."""
+
+import mpmath
+import numpy as np
+import pytest
+import scipy.linalg
+import scipy.special
+import scipy.stats
+
+import gradsmith as gs
+
+pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
+
+FORMS = {
+    "offset": lambda m, x: 3 / (2 + m.exp(x)),
+    "logistic growth": lambda m, x: 5 / (1 + 3 * m.exp(-x)),
+    "bose": lambda m, x: x / (m.exp(x) - 0.125),
+    "squared": lambda m, x: 1 / (2 + 3 * m.exp(x)) ** 2,
+    "two weights": lambda m, x: m.log(0.25 * m.exp(x) + 0.75 * m.exp(x + 1 / (1 + x * x))),
+    "base ten": lambda m, x: m.log10(1 + m.exp(x)),
+}
+
+
+@pytest.mark.parametrize("name", FORMS)
+def test_slopes_stay_in_range(name):
+    form = FORMS[name]
+    derivative = lambda x: form(np, x)
+    for order in (1, 2):
+        derivative = gs.grad(derivative)
+        for x in (-800.0, -30.0, 0.5, 300.0, 800.0):
+            with mpmath.workdps(500):
+                expected = float(mpmath.diff(lambda t: form(mpmath, t), x, order))
+            slack = 1e-13 if name == "two weights" else 0
+            np.testing.assert_allclose(derivative(x), expected, rtol=1e-9, atol=slack)
+
+
+@pytest.mark.parametrize("offset", [-900.0, 0.0, 900.0])
+@pytest.mark.parametrize(
+    "mixture",
+    [
+        lambda x, w: np.log(np.sum(w * np.exp(x), axis=1)),
+        lambda x, w: np.log(np.exp(x) @ w),
+        lambda x, w: np.log(w @ np.exp(x.T)),
+    ],
+)
+def test_mixtures(mixture, offset):
+    x, w = np.array([[0.0, 1, 2], [3, -1, 0]]) + offset, np.array([0.25, 0, 0.75])
+    step = gs.value_and_grad(lambda x, w: np.sum(mixture(x, w)), (0, 1))
+    value, (for_x, for_w) = step(x, w)
+    logs = scipy.special.logsumexp(x, axis=1, b=w, keepdims=True)
+    np.testing.assert_allclose(value, logs.sum())
+    np.testing.assert_allclose(for_x, w * np.exp(x - logs))
+    np.testing.assert_allclose(for_w, np.exp(x - logs).sum(0))
+
+
+def test_a_weight_of_zero_neither_sets_the_shift_nor_hides_nan():
+    mixture, w = gs.jit(lambda x, w: np.log(np.sum(w * np.exp(x)))), np.array([0.0, 1])
+    assert mixture(np.array([700.0, -700]), w) == -700
+    assert np.isnan(mixture(np.array([np.nan, 0]), w))
+
+
+@pytest.mark.parametrize("x", [[800.0, 801], [-50.0, -51], [-np.inf, -np.inf]])
+def test_a_reference_class(x):
+    value, slopes = gs.value_and_grad(lambda x: np.log(1 + np.sum(np.exp(x))))(np.array(x))
+    np.testing.assert_allclose(value, scipy.special.logsumexp([0, *x]))
+    np.testing.assert_allclose(slopes, scipy.special.softmax([0, *x])[1:])
+
+
+@pytest.mark.parametrize(
+    "picked", [lambda z, i: np.exp(z[np.arange(2), i]), lambda z, i: np.exp(z)[np.arange(2), i]]
+)
+def test_cross_entropy_as_a_quotient(picked):
+    def loss(z, labels):
+        return -np.sum(np.log(picked(z, labels) / np.sum(np.exp(z), axis=1)))
+
+    value, slopes = gs.value_and_grad(loss)(np.array([[0.0, 800], [0, 0]]), np.array([0, 1]))
+    np.testing.assert_allclose(value, 800 + np.log(2))
+    np.testing.assert_allclose(slopes, [[-1, 1], [0.5, -0.5]])
+
+
+def test_curvature_at_the_joint_of_pieces():
+    def log_cosh(x):
+        return np.abs(x) + np.log1p(np.exp(-2 * np.abs(x))) - np.log(2)
+
+    def soft_maximum(x):
+        top = np.maximum(x, 1.0)
+        return top + np.log1p(np.exp(np.minimum(x, 1.0) - top))
+
+    assert gs.grad(gs.grad(log_cosh))(0.0) == pytest.approx(1)
+    assert gs.grad(gs.grad(soft_maximum))(1.0) == pytest.approx(0.25)
+
+
+@pytest.mark.parametrize(
+    "solve",
+    [
+        lambda a: np.linalg.pinv(a, rcond=0.5)[0],
+        lambda a: np.linalg.lstsq(a, np.arange(4.0), rcond=0.5)[0],
+        lambda a: scipy.linalg.lstsq(a, np.arange(4.0), cond=0.5)[0],
+        lambda a: np.abs(np.linalg.pinv(a + 1j * a[::-1] ** 2, rtol=0.5)[0]),
+    ],
+)
+def test_a_cutoff_that_drops_real_singular_values(solve):
+    a = np.random.default_rng(0).normal(size=(4, 3)) * [3, 2, 0.3]
+    gs.check_grads(lambda a: np.sum(solve(a) ** 2), (a,), order=2)
+
+
+def test_a_cutoff_that_drops_nothing_allows_repeated_singular_values():
+    second = gs.grad(gs.grad(lambda t: np.sum(np.linalg.pinv(t * np.eye(3), rcond=1e-3))))
+    assert second(2.0) == pytest.approx(0.75)
+
+
+def test_long_single_precision_sums_keep_their_digits():
+    x = np.full(4_000_000, 0.1, np.float32)
+    exact = len(x) * float(x[0]) ** 2
+    np.testing.assert_allclose(gs.jit(lambda x: np.sum(x * x))(x), exact, rtol=1e-5)
+
+
+def test_frozen_distributions_follow_scipy_after_writes_to_their_parameters():
+    mean, cov, x = np.zeros(2), np.array([[2.0, 1], [1, 3]]), np.array([0.3, 0.5])
+    single, joint = scipy.stats.norm(mean, 2), scipy.stats.multivariate_normal(mean, cov)
+
+    def density(x):
+        return np.sum(single.logpdf(x)) + joint.logpdf(x)
+
+    compiled = gs.jit(density)
+    for changed in (mean, cov, mean):
+        changed += 1
+        np.testing.assert_allclose(compiled(x), density(x))
