@@ -85,6 +85,13 @@ def choose(test: Any, if_true: Block, if_false: Block) -> Any:
     return run_if(test, if_true, if_false, NO_VARIABLES)
 
 
+def summands(function: Any, test: Any, term: Block) -> list[Any]:
+    """What one item gives to `function(term for ... if test)`: a sum may as well get 0."""
+    if function is sum and isinstance(test, Tensor):
+        return [choose(test, term, lambda: 0)]
+    return [term()] if decided(test) else []
+
+
 def short_circuit(is_and: bool, first: Any, second: Block) -> Any:
     test = truth(first)
     if isinstance(test, Tensor) and isinstance(first, Tensor) and first._type == test._type:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import functools
 import importlib
+import itertools
 import types
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -23,6 +24,7 @@ from gradsmith.capture.libraries import (
     package_of,
     refuse_impure,
 )
+from gradsmith.capture.limits import limited
 from gradsmith.capture.recording import Origin, current_recording
 from gradsmith.capture.values import (
     about_to_change,
@@ -95,6 +97,8 @@ def iterated(items: Any) -> Iterator[Any]:
     advance = special_method(found, "__next__")
     if advance:
         return iter(advance, object())
+    if isinstance(found, itertools.count | itertools.cycle | itertools.repeat):
+        return limited(found)
     if isinstance(found, Tensor):
         return map(settled, found)
     recording = current_recording()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import contextlib
+import copy
 from collections.abc import Iterator
 from typing import Any
 
@@ -22,6 +23,15 @@ OPERATORS: dict[type, str] = {
 def _cannot_wait(*nodes: ast.AST) -> bool:
     """Whether the expressions would mean something else inside a lambda."""
     return contains(nodes, ast.NamedExpr, ast.Yield, ast.YieldFrom, ast.Await)
+
+
+def _filter_of_sum(call: ast.Call) -> ast.comprehension | None:
+    """The last clause in `sum(term for ... if test)`; None for any other call."""
+    match call:
+        case ast.Call(ast.Name("sum"), [ast.GeneratorExp() | ast.ListComp() as terms], []):
+            last = terms.generators[-1]
+            return last if last.ifs and not _cannot_wait(terms.elt, *last.ifs) else None
+    return None
 
 
 class ExpressionConverter(ast.NodeTransformer):
@@ -106,10 +116,23 @@ class ExpressionConverter(ast.NodeTransformer):
         )
         if is_bare_super and self.first_parameter:
             return expression(f"super(__class__, {self.first_parameter})", node)
+        last = _filter_of_sum(node)
+        if last and last.ifs[1:]:
+            last.ifs = [ast.copy_location(ast.BoolOp(ast.And(), last.ifs), last.ifs[0])]
         self.generic_visit(node)
+        if last:
+            self._sum_by_cases(node.func, node.args[0])
         # The hook only picks what to call, so the user's functions call each other directly.
         node.func = hook("callee", node.func, node.func)
         return node
+
+    def _sum_by_cases(self, function: ast.expr, terms: Any) -> None:
+        """Move a converted comprehension's last test into its terms, where it may be traced."""
+        (test,) = terms.generators[-1].ifs.pop().args  # of the call of `decided`
+        kept = hook("summands", test, copy.deepcopy(function), test, self.later(terms.elt))
+        target = ast.copy_location(ast.Name("_gs_term", ast.Store()), test)
+        terms.generators.append(ast.comprehension(target, kept, [], 0))
+        terms.elt = expression("_gs_term", terms.elt)
 
     def visit_Starred(self, node: ast.Starred) -> Any:
         node.value = self.visit(node.value)

@@ -18,11 +18,13 @@ from gradsmith.capture.branches import (
     run_if,
     run_with,
     short_circuit,
+    summands,
     truth,
 )
 from gradsmith.capture.calls import callee, iterated
 from gradsmith.capture.failures import in_message, pass_on_refusal, raised, shown, trying
-from gradsmith.capture.loops import counted, run_for, run_while
+from gradsmith.capture.limits import trips
+from gradsmith.capture.loops import run_for, run_while
 from gradsmith.capture.operators import (
     Target,
     attribute,
@@ -39,12 +41,43 @@ from gradsmith.capture.state import UNBOUND, Variables, local
 from gradsmith.capture.values import exposed, plain
 
 __all__ = [
-    "KEY", "UNBOUND", "Exits", "Target", "Variables", "attribute", "binary", "callee", "choose",
-    "compare", "counted", "decided", "exposed",
-    "in_message", "in_place", "is_none", "item", "iterated", "local",
-    "loop_callee", "negation", "pass_on_refusal", "plain", "raised", "refuse_change", "run_assert",
-    "run_for", "run_if", "run_while", "run_with", "short_circuit", "shown", "truth", "trying",
-    "unary", "unpacked",
+    "KEY",
+    "UNBOUND",
+    "Exits",
+    "Target",
+    "Variables",
+    "attribute",
+    "binary",
+    "callee",
+    "choose",
+    "compare",
+    "decided",
+    "exposed",
+    "in_message",
+    "in_place",
+    "is_none",
+    "item",
+    "iterated",
+    "local",
+    "loop_callee",
+    "negation",
+    "pass_on_refusal",
+    "plain",
+    "raised",
+    "refuse_change",
+    "run_assert",
+    "run_for",
+    "run_if",
+    "run_while",
+    "run_with",
+    "short_circuit",
+    "shown",
+    "summands",
+    "trips",
+    "truth",
+    "trying",
+    "unary",
+    "unpacked",
 ]  # fmt: skip
 
 KEY = np.s_  # gives back what it is subscripted with

@@ -44,13 +44,14 @@ def in_loop(known_trips: int | None) -> Any:
 
 def exactly() -> Any:
     """The setting for a loop whose ints may grow without bound."""
-    _prefer_unrolling()
+    prefer_unrolling()
     return _changed(checks_all=True)
 
 
-def _prefer_unrolling() -> None:
+def prefer_unrolling(reason: str = "a Python int may outgrow 64 bits") -> None:
+    """Give up tracing the loop around this code as a loop, if it can be unrolled instead."""
     if _CONTEXT.get().unrolls:
-        raise TraceError("a Python int may outgrow 64 bits")
+        raise TraceError(reason)
 
 
 def _is_python_int(value: Any) -> bool:
@@ -72,7 +73,7 @@ def check_range(name: str, left: Any, right: Any) -> None:
     elif name not in _GROWING or not _CONTEXT.get().checks_all:
         return
     if not (name == "pow" and type(right) is int and right <= 6):  # 1000**6 still fits
-        _prefer_unrolling()
+        prefer_unrolling()
     size = np.abs(_GROWING[name](left * 1.0, right))
     require(size < 2.0**63, OverflowError, "a traced Python int outgrew 64 bits; use a float")
 

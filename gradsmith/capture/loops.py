@@ -13,17 +13,17 @@ from gradsmith.capture import integers, twins
 from gradsmith.capture.branches import Block, naming, refuse_irreversible, run_if, short_circuit
 from gradsmith.capture.calls import iterated
 from gradsmith.capture.counters import count_trips, final_counts
+from gradsmith.capture.limits import MOST_TRIPS, never_ends
 from gradsmith.capture.sequences import as_counted
 from gradsmith.capture.state import UNBOUND, MaybeNone, Place, Snapshot, Variables, joined, split
 from gradsmith.capture.values import exported, is_tracing
 from gradsmith.symbolic.control import Loop, require
 from gradsmith.symbolic.errors import LimitError, ShapeError, TraceError
 from gradsmith.symbolic.paths import ABSENT, DIFFERS, Slot, differ, matching_leaves
-from gradsmith.symbolic.scope import current_scope, known_value
+from gradsmith.symbolic.scope import known_value
 from gradsmith.symbolic.tensor import Tensor
 from gradsmith.symbolic.trees import Structure, flatten_tree
 
-MOST_TRIPS = 200_000  # of one Python loop that is run while tracing
 _SHORT = 8  # loops of no more trips are unrolled,
 _MOST_COPIES = 32  # unless that, with the loops around them, copies their body more often than this
 _MOST_PEELED = 2  # first trips that may be traced apart, since they often change a variable's type
@@ -31,35 +31,6 @@ _MOST_PEELED = 2  # first trips that may be traced apart, since they often chang
 _COPIES: contextvars.ContextVar[int] = contextvars.ContextVar("copies", default=1)
 
 Trip = Callable[[Any], Any]  # from the trip's number to whether to go on
-
-
-def never_ends(cause: Exception | None = None) -> LimitError:
-    reason = f". It could not be traced as a loop, because {cause}" if cause else ""
-    return LimitError(
-        f"a Python loop ran {MOST_TRIPS:,} trips while being traced; see that it ends, or use "
-        f"array operations, gs.scan or gs.while_loop{reason}"
-    )
-
-
-class _Counter:
-    """Ends the loops of generators, which always run as they are."""
-
-    def __init__(self) -> None:
-        self._scope: int | None = None
-        self._trips = 0
-
-    def __call__(self, test: bool) -> bool:
-        scope = current_scope()
-        here = id(scope and scope.root)
-        self._trips = self._trips + 1 if here == self._scope and test else 0
-        self._scope = here
-        if scope and self._trips > 5 * MOST_TRIPS:
-            self._trips = 0
-            raise never_ends()
-        return test
-
-
-counted = _Counter()
 
 
 class _NewStateError(Exception):

@@ -34,12 +34,14 @@ from gradsmith.capture.values import (
 )
 from gradsmith.frames import is_pandas
 from gradsmith.symbolic import registry
+from gradsmith.symbolic.control import require
 from gradsmith.symbolic.errors import TraceError
 from gradsmith.symbolic.paths import Slot, is_numeric
 from gradsmith.symbolic.scope import known_value
 from gradsmith.symbolic.spellings.sparse import SparseMatrix
 from gradsmith.symbolic.tensor import Form, Tensor, as_tensor
 
+_MOST_SELECTED = 64  # items of a list; a write at a traced position costs a select for each
 _NUMBERS = (int, float, bool)
 _KEEP_SIZES = ("add", "sub", "mul", "floordiv", "mod")
 _MIRRORED = {"lt": "gt", "gt": "lt", "le": "ge", "ge": "le", "eq": "eq", "ne": "ne"}
@@ -258,6 +260,25 @@ def _pick(items: Any, index: Tensor) -> Any:
     return Tensor(as_tensor(table)[index]._node, slot.form)
 
 
+def _replace(items: list[Any], index: Tensor, value: Any) -> None:
+    """Set an item of a list at a traced position, which works for a few numbers."""
+    numbers = [*items, value]
+    can_select = 0 < len(items) <= _MOST_SELECTED and known_value(index._node) is None
+    if index.ndim or not (can_select and all(is_numeric(x) and np.ndim(x) == 0 for x in numbers)):
+        way_out = "keep the items in one array (np.stack) and write into that"
+        items[int(index._concrete("setting an item of a list", way_out))] = value
+        return
+    if index.dtype.kind == "f":
+        raise TypeError("list indices must be integers or slices, not float")
+    integers.prefer_unrolling("the position of a list's item is traced")
+    count, slot = len(items), Slot.holding(*numbers)
+    require((index >= -count) & (index < count), IndexError, "list assignment index out of range")
+    new = Tensor(slot.fit(value))
+    for i, old in enumerate(items):
+        chosen = np.where(index % count == i, new, Tensor(slot.fit(old)))
+        items[i] = Tensor(chosen._node, slot.form)
+
+
 class Target:
     """Stands for an object whose item or attribute is being set or deleted."""
 
@@ -273,6 +294,8 @@ class Target:
         method = special_method(owner, "__setitem__")
         if method:
             method(key, value)
+        elif isinstance(owner, list) and isinstance(key, Tensor):
+            _replace(owner, key, value)
         elif isinstance(owner, Tensor | list):
             owner[key] = value
         elif isinstance(owner, dict):

@@ -133,9 +133,11 @@ class Converter(ExpressionConverter):
 
     def visit_While(self, node: ast.While) -> Any:
         if self.function is None:
-            node.test = hook("counted", node.test, self.plain_test(node.test))
+            counter = f"_gs_trips{node.lineno}"
+            test = self.plain_test(node.test)
+            node.test = expression(f"{counter}.__next__() >= 0 and TEST", test, TEST=test)
             node.body, node.orelse = self.block(node.body), self.block(node.orelse)
-            return node
+            return [*statements(f"{counter} = _gs.trips()", node), node]
         at = node.test
         return self._loop("run_while", "_gs_body()", node, at, self.later(self.test(at)))
 

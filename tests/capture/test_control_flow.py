@@ -492,7 +492,21 @@ def counts_the_wrong_way(x):
     return x
 
 
-@pytest.mark.parametrize("f", [spins, forgets_to_count, counts_the_wrong_way])
+def lists_for_ever(x):
+    return [k for k in itertools.count()]
+
+
+def yields_for_ever(x):
+    def ones():
+        while True:
+            yield 1
+
+    return list(ones())
+
+
+@pytest.mark.parametrize(
+    "f", [spins, forgets_to_count, counts_the_wrong_way, lists_for_ever, yields_for_ever]
+)
 def test_a_loop_that_never_ends_meets_a_limit(f):
     with pytest.raises(gs.LimitError):
         gs.jit(f)(1.0)

@@ -115,3 +115,42 @@ def test_print_runs_only_while_tracing(capsys):
     assert capsys.readouterr().out.startswith("sum <traced float64[]")
     gs.jit(f)(X)
     assert not capsys.readouterr().out
+
+
+def sums_what_passes(x):
+    roots = sum(math.sqrt(v) for v in x if v > 0)
+    pairs = sum([a * b for i, a in enumerate(x) for b in x[:i] if i != 2 if a > b])
+    return roots * pairs + sum(1 for v in x if v < 0)
+
+
+def fills_a_list_by_position(x):
+    totals = [0, 0.0, 1.0]
+    for v in x:
+        totals[int(v)] += v * v
+    return totals[0] + 2 * totals[1] + totals[2] ** 2
+
+
+def writes_into_what_a_scalar_array_picked(x):
+    matrix = np.outer(x, x)
+    for position in (np.array(0), np.asarray(np.argmax(x)), np.argmin(x)):
+        row = matrix[position]
+        row *= 2
+    return np.sum(matrix**2)
+
+
+@pytest.mark.parametrize(
+    "f", [sums_what_passes, fills_a_list_by_position, writes_into_what_a_scalar_array_picked]
+)
+def test_positions_and_filters_may_be_traced(f):
+    assert_agrees(f, (X,), (-X,))
+
+
+def test_a_traced_position_outside_a_list_raises():
+    def f(i):
+        items = [0.0, 0.0]
+        items[i] = 1.0
+        return items
+
+    assert gs.jit(f)(np.int64(-1)) == [0, 1]
+    with pytest.raises(IndexError):
+        gs.jit(f)(np.int64(2))
