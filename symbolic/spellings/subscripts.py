@@ -29,6 +29,7 @@ from gradsmith.symbolic.ops.shape import (
     reshape_to,
 )
 from gradsmith.symbolic.registry import spells
+from gradsmith.symbolic.scope import current_scope
 from gradsmith.symbolic.tensor import Form, Tensor, as_dim, as_tensor, snapshot
 from gradsmith.symbolic.types import TensorType
 from gradsmith.symbolic.views import IndexView, ReshapeView, fit, view_of, write
@@ -75,7 +76,8 @@ def _entries(shape: Shape, expression: Any) -> Iterator[Any]:
     ellipses = sum(item is Ellipsis for item in items)
     if used > len(shape):
         raise IndexError(
-            f"too many indices for array: array is {len(shape)}-dimensional, but {used} were indexed"
+            f"too many indices for array: array is {len(shape)}-dimensional, "
+            f"but {used} were indexed"
         )
     if ellipses > 1:
         raise IndexError("an index can only have a single ellipsis ('...')")
@@ -195,6 +197,15 @@ def select(x: Tensor, expression: Any) -> Selection:
     )
 
 
+def _holds_scalar_array(expression: Any) -> bool:
+    """Whether an index is a 0-d array, for which NumPy copies; in a symbolic graph none is."""
+    scope = current_scope()
+    return bool(scope and scope.root.isolated) and any(
+        isinstance(item, np.ndarray) or (isinstance(item, Tensor) and item._form is Form.ARRAY)
+        for item in (expression if isinstance(expression, tuple) else (expression,))
+    )
+
+
 @spells("operator.getitem")
 def getitem(x: Tensor, expression: Any) -> Tensor:
     part = select(x, expression)
@@ -204,6 +215,8 @@ def getitem(x: Tensor, expression: Any) -> Tensor:
         result = reshape_to(permute(index(x, *part.indices, key=part.key), part.order), part.shape)
         result._storage.row_major = x._row_major and index_axes_start(part.key) == 0
         return result
+    if _holds_scalar_array(expression):
+        return snapshot(reshape_to(index(x, *part.indices, key=part.key), part.shape), Form.ARRAY)
     if part.key != whole(x._type.shape):
         x = view_of(x, IndexView(part.key, part.indices))
     return x if x._views and x._type.shape == part.shape else view_of(x, ReshapeView(part.shape))
