@@ -179,6 +179,7 @@ class _Graph:
     def _call_kernel(self, steps: Sequence[Node | Tiling], chunks: Dim) -> None:
         source = Source(self.fuser.module, self.fuser.hints)
         source.chunks = chunks
+        source.is_brief = all(isinstance(step, Tiling) and step.row is None for step in steps)
         scope = Scope(source, inside=False)
         nodes = [
             node

@@ -122,8 +122,7 @@ class GroupWriter:
                     self._add_up(statement)
                 source.line(source.call("fetch_add", "ticket", 2, 1))
             source.assign(chunk, claim)
-        with source.block("if waits"):
-            source.line(source.call("await_chunks", "ticket"))
+        source.line(source.call("await_chunks", "ticket", "is_caller"))
 
     @contextlib.contextmanager
     def _tiles(self, first: str, last: str) -> Iterator[Rows]:

@@ -49,7 +49,7 @@ class Source:
     def __init__(self, module: Module, hints: dict[Node, str]) -> None:
         self.module = module
         self._hints = hints
-        self._names = Module([*_HELPERS, "np", "math", "ticket", "waits", "heap"])
+        self._names = Module([*_HELPERS, "np", "math", "ticket", "is_caller", "heap"])
         self.operands: dict[Node, str] = {}
         self.sizes: dict[Any, str] = {}
         self.buffers: dict[str, TensorType] = {}
@@ -58,6 +58,7 @@ class Source:
         self.lines: list[str] = []
         self.depth = 0
         self.uses_heap = False
+        self.is_brief = False  # too quick to be worth giving up the interpreter's lock for
         self.chunks: Dim = 1
         self._stack_bytes = 0
         self._failures: list[str] = []
@@ -188,11 +189,12 @@ class Source:
             call = f"{tuple_of(scalars)} = {call}" if scalars else call
         else:
             ending, call = [], self.call("run_chunks", name, chunks, arguments)
-            kinds = {"ticket": INT.with_shape([3]), "waits": INT.with_dtype(bool), **kinds}
+            kinds = {"ticket": INT.with_shape([4]), "is_caller": INT.with_dtype(bool), **kinds}
         arrays = [x for x, kind in kinds.items() if isinstance(kind, TensorType) and kind.shape]
         start = [f"{array} = {self.call('data', array)}" for array in arrays]
         signature = "".join(f"{_numba_type(kind)}, " for kind in kinds.values())
-        head = f'@{self.module.helper(compiling.kernel)}("{signature.rstrip()}")\n'
+        options = ", nogil=False" * self.is_brief
+        head = f'@{self.module.helper(compiling.kernel)}("{signature.rstrip()}"{options})\n'
         body = [*start, *self.prologue, *self.lines, *ending]
         self.module.definitions.append(head + _function(name, ", ".join(kinds), body))
 

@@ -61,7 +61,7 @@ def simulated_runtime():
         "vectorise": lambda vectors: None,
         "heed_signals": lambda: None,
         "unroll": lambda: None,
-        "run_chunks": lambda kernel, chunks, *args: kernel(np.zeros(3, int), False, *args),
+        "run_chunks": lambda kernel, chunks, *args: kernel(np.array([0, 0, 0, 1]), False, *args),
     }
 
 

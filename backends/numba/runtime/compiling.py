@@ -17,25 +17,25 @@ import numba
 CACHE_BYTES = 200_000_000
 
 
-def kernel(signature: str) -> Any:
+def kernel(signature: str, *, nogil: bool = True) -> Any:
     """Compile a function for these argument types, or load it from the cache.
 
-    The result does not check its arguments, and runs without the interpreter's lock. The functions
-    that it calls are compiled into it. No array that it writes may overlap another argument.
+    The result does not check its arguments, and no array that it writes may overlap another. The
+    functions that it calls are compiled into it. `nogil` releases the interpreter's lock.
     """
 
     def decorate(function: Any) -> Any:
         target = numba.core.registry.cpu_target.target_context
         with numba.core.compiler_lock.global_compiler_lock:
             machine = (sys.version, numba.__version__, target.codegen().magic_tuple())
-            parts = (signature, machine, fingerprint(function), fingerprint(kernel))
+            parts = (signature, nogil, machine, fingerprint(function), fingerprint(kernel))
             key = hashlib.sha256(repr(parts).encode()).hexdigest()
             folder = cache_folder()
             stored = folder and read_cached(folder / f"{key}.kernel")
             if stored:
                 numba.core.runtime.rtsys.initialize(target)
                 return numba.core.compiler.CompileResult._rebuild(target, *stored).entry_point
-            result = compile_kernel(for_numba(function, key), signature)
+            result = compile_kernel(for_numba(function, key), signature, nogil)
             if folder:
                 write_cached(folder / f"{key}.kernel", result._reduce())
             return result.entry_point
@@ -43,10 +43,10 @@ def kernel(signature: str) -> Any:
     return decorate
 
 
-def compile_kernel(function: Any, signature: str) -> Any:
+def compile_kernel(function: Any, signature: str, nogil: bool) -> Any:
     flags = numba.core.compiler.Flags()
-    flags.noalias = flags.release_gil = flags.no_cfunc_wrapper = True
-    flags.error_model = "numpy"
+    flags.noalias = flags.no_cfunc_wrapper = True
+    flags.release_gil, flags.error_model = nogil, "numpy"
     target = numba.core.registry.cpu_target
     arguments = numba.core.sigutils.normalize_signature(f"({signature})")[0]
     contexts = target.typing_context, target.target_context

@@ -1,8 +1,8 @@
 """Running one kernel on several threads, which claim its chunks one at a time.
 
-A ticket holds three counters: the chunks claimed, the chunks finished, and whether their sums have
-been added up. The caller works too, so it never waits for a helper that is slow to start, as when
-BLAS's threads hold the other cores.
+A ticket counts the chunks claimed and the chunks finished, and flags that their sums have been
+added up and that the caller is back in Python. The caller works too, so it never waits for a helper
+that is slow to start, as when BLAS's threads hold the other cores.
 """
 
 # Numba, not the caller, gives an intrinsic its first argument.
@@ -55,15 +55,15 @@ class Crew:
 
 
 def run_chunks(kernel: Any, chunks: int, *args: Any) -> None:
-    ticket = np.zeros(3, np.int64)
+    ticket = np.zeros(4, np.int64)
     errors: list[Exception] = []
     held = [args]
 
-    def work(waits: bool) -> None:
+    def work(is_caller: bool) -> None:
         for arguments in held[:]:
             while ticket[0] < chunks:
                 try:
-                    return kernel(ticket, waits, *arguments)
+                    return kernel(ticket, is_caller, *arguments)
                 except (
                     IndexError,
                     ValueError,
@@ -78,6 +78,7 @@ def run_chunks(kernel: Any, chunks: int, *args: Any) -> None:
     finally:
         # Also after an interrupt, or a helper would go on writing to arrays that are used again.
         work(True)
+        ticket[3] = 1
         while not (ticket[2] or (errors and ticket[1] + len(errors) == chunks)):
             time.sleep(2e-5)
         held.clear()
@@ -85,8 +86,13 @@ def run_chunks(kernel: Any, chunks: int, *args: Any) -> None:
         raise errors[0]
 
 
-def await_chunks(ticket: Any) -> None:
-    """Spin briefly for the last chunks, since that is far quicker than to sleep and be woken."""
-    for _ in range(100_000):
-        if fetch_add(ticket, 2, 0):
-            break
+def await_chunks(ticket: Any, is_caller: bool) -> None:
+    """Spin briefly, since that is far quicker than to sleep and be woken.
+
+    The caller waits for the last chunks. A helper that ends with it lets it take the interpreter's
+    lock first.
+    """
+    if is_caller or fetch_add(ticket, 2, 0):
+        for _ in range(100_000 if is_caller else 1000):
+            if fetch_add(ticket, 2 if is_caller else 3, 0):
+                break
