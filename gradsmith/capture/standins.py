@@ -86,8 +86,14 @@ def _round(x: Any, ndigits: Any = None) -> Any:
     return Tensor(np.round(x, ndigits)._node, x._form)
 
 
+def _as_scalar_type(kind: type, value: Any) -> Tensor:
+    """`np.float64(value)`: an array is converted as by `asarray`, and anything 0-d is a scalar."""
+    x = as_tensor(value)
+    return x.astype(kind, copy=False) if x.ndim else Tensor(cast_to(x, kind)._node, Form.SCALAR)
+
+
 for _kind in {np.dtype(code).type for code in "?bhilBHILefdFD"}:
-    stands_for(_kind)(functools.partial(lambda kind, x: as_tensor(x).astype(kind), _kind))
+    stands_for(_kind)(functools.partial(_as_scalar_type, _kind))
 
 
 def real_type(value: Any) -> type:

@@ -138,6 +138,18 @@ def writes_into_what_a_scalar_array_picked(x):
     return np.sum(matrix**2)
 
 
+def test_a_scalar_type_keeps_an_array_and_makes_a_scalar_of_a_0d_one():
+    def f(x):
+        y = x * 1
+        same, first = np.float64(y), np.float64(y[0, ...])
+        other = first
+        y *= 2
+        first += 1
+        return np.sum(same) * first * other
+
+    assert_agrees(f, (X,))
+
+
 @pytest.mark.parametrize(
     "f", [sums_what_passes, fills_a_list_by_position, writes_into_what_a_scalar_array_picked]
 )
