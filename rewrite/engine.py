@@ -62,7 +62,7 @@ def saturate(
     expansions: Expansions = lambda _: (),
     patterns: Sequence[Pattern] = (),
 ) -> EGraph:
-    """The e-graph of `outputs` after every expansion, and the patterns' rules within the budgets."""
+    """The e-graph of `outputs` after every expansion, and the patterns' rules within budget."""
     with HELPER.lock:
         engine = _Engine(expansions, patterns)
         try:

@@ -20,7 +20,7 @@ from gradsmith.rewrite.rule import (
 from gradsmith.rewrite.templates import vjp_of
 from gradsmith.symbolic.display.mathematics import latex_of, name_latex, text
 from gradsmith.symbolic.graph import topological_order
-from gradsmith.symbolic.leaves import new_variable
+from gradsmith.symbolic.leaves import known_zeros, new_variable
 from gradsmith.symbolic.node import Node
 from gradsmith.symbolic.types import FLOAT, TupleType, carries_gradient
 
@@ -64,7 +64,8 @@ def _lines(rule: Rule) -> list[str]:
     several = isinstance(node.type, TupleType)
     kinds = node.type.items if several else [node.type]
     seeds = [new_variable(f"g_{i}" if several else "g", kind) for i, kind in enumerate(kinds)]
-    cotangents = vjp_of(node, [g if carries_gradient(g.type) else None for g in seeds], rule=rule)
+    given = [g if carries_gradient(g.type) else known_zeros.node(type=g.type) for g in seeds]
+    cotangents = vjp_of(node, given, rule=rule)
     definition = rf"\text{{out}} &= {latex_of(node, names)}"
     names[node] = text("out")
     return [definition] + [

@@ -61,9 +61,9 @@ def name_of(function: Any) -> str | None:
     """The name under which a library function is registered, if it is."""
     for module in [module for module in list(_unresolved) if module in sys.modules]:
         for name in _unresolved.get(module, ()):
-            path = name[len(module) + 1 :].split(".")
-            # A name may be missing from this version of the library.
-            found = functools.reduce(lambda at, p: getattr(at, p, None), path, sys.modules[module])
+            found: Any = sys.modules[module]
+            for part in name[len(module) + 1 :].split("."):
+                found = getattr(found, part, None)  # this version of the library may lack it
             if found is not None:
                 _by_object.setdefault(found, name)
         _unresolved.pop(module, None)

@@ -61,7 +61,7 @@ class Tensor:
     """A symbolic array. NumPy's functions and operators work on it and build a graph."""
 
     __slots__ = ("__weakref__", "_form", "_seen", "_storage", "_type", "_views")
-    # A subclass's own behaviour, which `_dressing.put_on(tensor)` gives to a value that replaces it.
+    # A subclass's own behaviour, which `_dressing.put_on(tensor)` gives to its replacement.
     _dressing: Any = None
     __array_priority__ = 1000
     __pandas_priority__ = 5000

@@ -165,7 +165,8 @@ def write_out(result: Any, out: Any) -> Any:
         raise TypeError("return arrays must be of ArrayType")
     if not np.can_cast(result.dtype, out.dtype, "same_kind"):
         raise TypeError(
-            f"Cannot cast output from {result.dtype!r} to {out.dtype!r} with casting rule 'same_kind'"
+            f"Cannot cast output from {result.dtype!r} to {out.dtype!r} with casting rule "
+            "'same_kind'"
         )
     if result.ndim > out.ndim:
         raise ShapeError(f"an output of shape {out._type.shape} cannot hold {result._type.shape}")

@@ -87,9 +87,8 @@ def class_member(kind: type, name: str) -> Any:
 
 
 def is_generator_of_random_numbers(value: Any) -> bool:
-    return any(
-        base.__module__.startswith(("numpy.random", "_random")) for base in type(value).__mro__
-    )
+    homes = ("numpy.random", "_random", "scipy.stats._qmc")
+    return any(base.__module__.startswith(homes) for base in type(value).__mro__)
 
 
 def is_stateful(value: Any) -> bool:
@@ -113,8 +112,9 @@ def impurity(function: Any, args: Any = (), kwargs: Any = None) -> str | None:
         return _READS_CLOCK
     is_sample = name == "sample" and module.startswith("pandas")
     is_sparse_draw = name.startswith("rand") and module.startswith("scipy.sparse")
-    if name in _RANDOM_CALLS or is_sample or is_sparse_draw:
-        seeds = [(kwargs or {}).get(key) for key in ("random_state", "rng")]
+    is_sampler = isinstance(function, type) and module == "scipy.stats._qmc"
+    if name in _RANDOM_CALLS or is_sample or is_sparse_draw or is_sampler:
+        seeds = [(kwargs or {}).get(key) for key in ("random_state", "rng", "seed")]
         return DRAWS if all(seed is None for seed in seeds) else None
     if is_generator_of_random_numbers(owner):
         hidden = [

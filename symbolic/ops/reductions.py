@@ -22,9 +22,8 @@ class Reduction(Op):
 
     def _infer(self, x: TensorType, *, axes: Axes) -> TensorType:
         if self.ufunc.identity is None and any(x.shape[axis] == 0 for axis in axes):
-            raise ValueError(
-                f"zero-size array to reduction operation {self.ufunc.__name__} which has no identity"
-            )
+            name = self.ufunc.__name__
+            raise ValueError(f"zero-size array to reduction operation {name} which has no identity")
         return x.with_shape(without(x.shape, axes))
 
     def _reduce(self, x: Any, *, axes: Axes) -> Any:

@@ -323,3 +323,14 @@ def test_compiling_keeps_neither_function_nor_data_alive():
     del f, data
     gc.collect()
     assert [reference() for reference in references] == [None, None]
+
+
+def test_a_quasi_random_sampler_needs_a_seed():
+    from scipy.stats import qmc
+
+    def seeded(x):
+        return x * qmc.Sobol(1, rng=0).random(2).sum()
+
+    assert gs.grad(seeded)(2.0) == seeded(1.0)
+    with pytest.raises(gs.TraceError, match="random"):
+        gs.grad(lambda x: x * qmc.Sobol(1).random(2).sum())(2.0)
