@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -35,11 +36,39 @@ def _standard(x: Any, loc: Any, scale: Any) -> Tensor:
     return (_real(x) - _real(loc)) / _valid(scale)
 
 
-def _on_support(density: Function, z: Tensor, is_outside: Tensor, *parameters: Tensor) -> Tensor:
-    """The log density: -inf outside the support, unless a parameter is NaN."""
+class _Density(NamedTuple):
+    """exp(rest) * rising**i * (1 - falling)**j on the support, and 0 outside it."""
+
+    is_outside: Tensor
+    rest: Tensor
+    rising: tuple[Tensor, Tensor] | None = None  # the exponent, then the operand
+    falling: tuple[Tensor, Tensor] | None = None
+
+    def logarithm(self) -> Tensor:
+        total = self.rest + sp.xlogy(*self.rising) if self.rising else self.rest
+        if self.falling:
+            total = total + sp.xlog1py(self.falling[0], -self.falling[1])
+        return where(self.is_outside, -np.inf, total)
+
+    def value(self) -> Tensor:
+        """A power of 0 stays out of the logarithm, through which it would lose its slope."""
+        powers = []
+        factor: Any = 1
+        for power, edge in ((self.rising, 0), (self.falling, 1)):
+            if power:
+                exponent, x = power
+                factor = factor * where(x == edge, 1 - x if edge else x, 1) ** exponent
+                power = exponent, where(x == edge, 1 - edge, x)
+            powers.append(power)
+        inside = exp(self._replace(rising=powers[0], falling=powers[1]).logarithm()) * factor
+        return where(self.is_outside, 0, inside)
+
+
+def _on_support(z: Tensor, is_outside: Tensor, *parameters: Tensor) -> tuple[Tensor, Tensor]:
+    """`z`, harmless outside the support, and where that is. With a NaN parameter it is nowhere."""
     for parameter in parameters:
         is_outside = is_outside & (parameter == parameter)
-    return where(is_outside, -np.inf, density(where(is_outside, 0.5, z)))
+    return where(is_outside, 0.5, z), is_outside
 
 
 class Frozen:
@@ -56,17 +85,23 @@ class Frozen:
         return lambda x: SPELLINGS[name](x, *self._args, **self._kwargs)
 
 
-def _distribution(name: str, kind: str = "pdf") -> Callable[[Function], Function]:
+def _distribution(name: str, kind: str = "pdf") -> Callable[[Callable[..., Any]], Function]:
     """Register a log density, the density itself, and the call that freezes them."""
 
-    def register(function: Function) -> Function:
-        def density(*args: Any, **kwargs: Any) -> Tensor:
-            return exp(function(*args, **kwargs))
+    def register(function: Callable[..., Any]) -> Function:
+        @functools.wraps(function)
+        def log_density(*args: Any, **kwargs: Any) -> Tensor:
+            found = function(*args, **kwargs)
+            return found.logarithm() if isinstance(found, _Density) else found
 
-        density.__wrapped__ = function  # type: ignore[attr-defined]  # for its signature
+        @functools.wraps(function)
+        def density(*args: Any, **kwargs: Any) -> Tensor:
+            found = function(*args, **kwargs)
+            return found.value() if isinstance(found, _Density) else exp(found)
+
         spells(f"scipy.stats.{name}")(lambda *args, **kwargs: Frozen(name, *args, **kwargs))
         spells(f"scipy.stats.{name}.{kind}")(density)
-        return spells(f"scipy.stats.{name}.log{kind}")(function)
+        return spells(f"scipy.stats.{name}.log{kind}")(log_density)
 
     return register
 
@@ -128,25 +163,24 @@ def t_logpdf(x: Any, df: Any, loc: Any = 0, scale: Any = 1) -> Tensor:
 
 
 @_distribution("expon")
-def expon_logpdf(x: Any, loc: Any = 0, scale: Any = 1) -> Tensor:
+def expon_density(x: Any, loc: Any = 0, scale: Any = 1) -> _Density:
     z = _standard(x, loc, scale)
-    return _on_support(lambda z: -z - log(_valid(scale)), z, z < 0)
+    z, is_outside = _on_support(z, z < 0)
+    return _Density(is_outside, -z - log(_valid(scale)))
 
 
 @_distribution("gamma")
-def gamma_logpdf(x: Any, a: Any, loc: Any = 0, scale: Any = 1) -> Tensor:
+def gamma_density(x: Any, a: Any, loc: Any = 0, scale: Any = 1) -> _Density:
     z, a = _standard(x, loc, scale), _valid(a)
-    norm = sp.gammaln(a) + log(_valid(scale))
-    return _on_support(lambda z: sp.xlogy(a - 1, z) - z - norm, z, z < 0, a)
+    z, is_outside = _on_support(z, z < 0, a)
+    return _Density(is_outside, -z - (sp.gammaln(a) + log(_valid(scale))), (a - 1, z))
 
 
 @_distribution("beta")
-def beta_logpdf(x: Any, a: Any, b: Any, loc: Any = 0, scale: Any = 1) -> Tensor:
+def beta_density(x: Any, a: Any, b: Any, loc: Any = 0, scale: Any = 1) -> _Density:
     z, a, b = _standard(x, loc, scale), _valid(a), _valid(b)
-    norm = sp.betaln(a, b) + log(_valid(scale))
-    return _on_support(
-        lambda z: sp.xlogy(a - 1, z) + sp.xlog1py(b - 1, -z) - norm, z, (z < 0) | (z > 1), a, b
-    )
+    z, is_outside = _on_support(z, (z < 0) | (z > 1), a, b)
+    return _Density(is_outside, -(sp.betaln(a, b) + log(_valid(scale))), (a - 1, z), (b - 1, z))
 
 
 def _is_no_count(k: Tensor) -> Tensor:
@@ -154,21 +188,19 @@ def _is_no_count(k: Tensor) -> Tensor:
 
 
 @_distribution("poisson", "pmf")
-def poisson_logpmf(k: Any, mu: Any, loc: Any = 0) -> Tensor:
+def poisson_density(k: Any, mu: Any, loc: Any = 0) -> _Density:
     k, mu = _real(k) - _real(loc), _valid(mu, lambda mu: mu >= 0)
-    return _on_support(lambda k: sp.xlogy(k, mu) - sp.gammaln(k + 1) - mu, k, _is_no_count(k), mu)
+    k, is_outside = _on_support(k, _is_no_count(k), mu)
+    return _Density(is_outside, -sp.gammaln(k + 1) - mu, (k, mu))
 
 
 @_distribution("binom", "pmf")
-def binom_logpmf(k: Any, n: Any, p: Any, loc: Any = 0) -> Tensor:
+def binom_density(k: Any, n: Any, p: Any, loc: Any = 0) -> _Density:
     k = _real(k) - _real(loc)
     n, p = _valid(n, lambda n: ~_is_no_count(n)), _valid(p, lambda p: (p >= 0) & (p <= 1))
-
-    def mass(k: Tensor) -> Tensor:
-        ways = sp.gammaln(n + 1) - (sp.gammaln(k + 1) + sp.gammaln(n - k + 1))
-        return ways + sp.xlogy(k, p) + sp.xlog1py(n - k, -p)
-
-    return _on_support(mass, k, _is_no_count(k) | (k > n), n, p)
+    k, is_outside = _on_support(k, _is_no_count(k) | (k > n), n, p)
+    ways = sp.gammaln(n + 1) - (sp.gammaln(k + 1) + sp.gammaln(n - k + 1))
+    return _Density(is_outside, ways, (k, p), (n - k, p))
 
 
 @_distribution("multivariate_normal")
