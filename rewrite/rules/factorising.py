@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from gradsmith.rewrite.rule import Example, decomposition, vjp_rule
+from gradsmith.rewrite.rule import Example, Found, decomposition, stability, vjp_rule
 from gradsmith.rewrite.rules.solving import outer_sum, regular
 from gradsmith.symbolic.ops import elementwise as ew
 from gradsmith.symbolic.ops import factorising as ops
@@ -232,6 +232,38 @@ def svd_vjp(g: Tensors, out: Tensors, a: Tensor) -> Tensor:
 )
 def svdvals_by_svd(a: Tensor) -> Tensor:
     return ops.svd(a)[1]
+
+
+def _vectors_product(a: Tensor) -> Tensor:
+    u, _, vh = ops.svd(a)
+    return u @ vh
+
+
+_POLAR_FACTORS = _over_stacks(ops.polar_factor, (3, 3), (2, 4, 2), (2, 3))
+
+
+@stability(*_over_stacks(_vectors_product, (3, 3)))
+def product_of_singular_vectors(found: Found, a: Tensor) -> Tensor | None:
+    """It is smooth where singular values repeat, although the vectors are not."""
+    return ops.polar_factor(a) if found.root is _vectors_product(a)._node else None
+
+
+@vjp_rule(ops.polar_factor, examples=_POLAR_FACTORS)
+def polar_factor_vjp(g: Tensor, out: Tensor, a: Tensor) -> Tensor:
+    (u, s, vh), ascent = ops.svd(a), conjugated(g)
+    left, right = adjoint(u) @ ascent, ascent @ adjoint(vh)
+    inner = left @ adjoint(vh)
+    total = u @ ((inner - adjoint(inner)) / (_row(s) + _column(s))) @ vh
+    if a._type.shape[-2] != s._type.shape[-1]:
+        total = total + (right - u @ inner) / _row(s) @ vh
+    if a._type.shape[-1] != s._type.shape[-1]:
+        total = total + u / _row(s) @ (left - inner @ vh)
+    return conjugated(total)
+
+
+@decomposition(ops.polar_factor, keeps_derivatives=False, examples=_POLAR_FACTORS)
+def polar_factor_by_svd(a: Tensor) -> Tensor:
+    return _vectors_product(a)
 
 
 def _pinv(a: Tensor) -> Tensor:

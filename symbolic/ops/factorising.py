@@ -110,6 +110,11 @@ def completed_basis(a: Any, *, part: str) -> Any:
     )
 
 
+def _polar_factor(a: Any) -> Any:
+    u, _, vh = np.linalg.svd(a, full_matrices=False)
+    return u @ vh
+
+
 def pseudoinverse(a: Any, cutoff: Any) -> Any:
     return np.linalg.pinv(a, cutoff)
 
@@ -177,3 +182,5 @@ pinv = _stacked("pinv", lambda a, cutoff: _with_matrices(a, *a.shape[:-3:-1]), p
 truncated_pinv = Op("truncated_pinv", pinv.infer, reference=pseudoinverse, batches=True)
 # Further operands are directions to differentiate it along.
 expm = _stacked("expm", like_first, exponential_derivative)
+# The product of the singular vectors, u @ vh: the nearest matrix with orthonormal columns or rows.
+polar_factor = Op("polar_factor", like_first, reference=_polar_factor, batches=True)
