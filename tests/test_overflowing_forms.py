@@ -39,6 +39,7 @@ def test_slopes_stay_in_range(name):
     "mixture",
     [
         lambda x, w: np.log(np.sum(w * np.exp(x), axis=1)),
+        lambda x, w: np.log(np.sum(2 * w * np.exp(x) / 2, axis=1)),
         lambda x, w: np.log(np.exp(x) @ w),
         lambda x, w: np.log(w @ np.exp(x.T)),
     ],
@@ -126,3 +127,45 @@ def test_frozen_distributions_follow_scipy_after_writes_to_their_parameters():
     for changed in (mean, cov, mean):
         changed += 1
         np.testing.assert_allclose(compiled(x), density(x))
+
+
+def test_densities_keep_their_slope_at_the_edge_of_the_support():
+    stats = scipy.stats
+    assert gs.grad(lambda mu: stats.poisson.pmf(1, mu))(0.0) == pytest.approx(1)
+    assert gs.grad(gs.grad(lambda mu: stats.poisson.pmf(2, mu)))(0.0) == pytest.approx(1)
+    assert gs.grad(lambda p: stats.binom.pmf(4, 5, p))(1.0) == pytest.approx(-5)
+    assert gs.grad(lambda x: stats.gamma.pdf(x, 2))(0.0) == pytest.approx(1)
+    assert gs.grad(lambda x: stats.beta.pdf(x, 2, 2))(1.0) == pytest.approx(-6)
+
+
+@pytest.mark.parametrize("a", [np.eye(3), 2 * np.eye(4, 3), np.eye(2, 3), np.eye(2) * (1 + 1j)])
+def test_the_polar_factor_at_repeated_singular_values(a):
+    weights, direction = np.random.default_rng(0).normal(size=(2, *a.shape))
+
+    def aligned(t):
+        u, _, vh = np.linalg.svd(a + t * direction, full_matrices=False)
+        return np.sum(weights * (u @ vh).real)
+
+    expected = (aligned(1e-6) - aligned(-1e-6)) / 2e-6
+    assert gs.grad(aligned)(0.0) == pytest.approx(expected, rel=1e-6)
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        lambda a, t: np.sqrt(a * t),
+        lambda a, t: np.sqrt(a * t * np.pi / 3),
+        lambda a, t: (2 * (a * t)) ** 0.25,
+        lambda a, t: np.exp(-((t / a) ** (a / 4))),
+    ],
+)
+def test_roots_of_products_at_time_zero(model):
+    def loss(a):
+        return np.sum((model(a, np.array([0.0, 1, 4])) - 0.5) ** 2)
+
+    gs.check_grads(loss, (1.5,), order=2)
+
+
+def test_a_root_keeps_an_infinite_or_undefined_slope():
+    assert gs.grad(lambda a, t: np.sqrt(a * t))(0.0, 2.0) == np.inf
+    assert np.isnan(gs.grad(lambda a: np.sqrt(a * np.sin(a)))(0.0))

@@ -54,11 +54,14 @@ def _log_mixture(x: Tensor, weights: Tensor, axes: Axes) -> Tensor:
     Example(lambda x, w: log(_rows(w * exp(x))), "ij", "ij"),
     Example(lambda x, w: log(column(_rows(w * exp(x)))), "ij", "ij"),
     Example(lambda x, w: log(_rows(w * exp(x)) / 3), "ij", "ij"),
+    Example(lambda x, w, s: log(_rows(w * exp(x) / s)), "ij", "ij", "ij"),
+    Example(lambda x, w, s: log(_rows(w * (exp(x) / s))), "ij", "ij", "ij"),
 )
-def log_of_mixture(found: Found, x: Tensor, weights: Tensor) -> Maybe:
+def log_of_mixture(found: Found, x: Tensor, weights: Tensor, scale: Maybe = None) -> Maybe:
     counts = [fill_value(node) for node in found[constant]]
     if not is_real(found) or not all(n is not None and 1 <= n < np.inf for n in counts):
         return None
+    weights = weights if scale is None else weights / scale
     total = _log_mixture(x, weights, found[reduce_sum][0].attrs.axes)
     return reshape_to(total - np.log(counts[0]) if counts else total, found.root.type.shape)
 

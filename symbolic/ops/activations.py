@@ -74,6 +74,9 @@ over_exp_sum = Elementwise(
     "over_exp_sum", resolve=to_real, reference=lambda y, x, c, k: y / (c + k * np.exp(x))
 )
 exp_share = Elementwise("exp_share", resolve=to_real, reference=_exp_share)
+# A product and a quotient under a root, whose cotangents are infinite where they are 0.
+radicand_product = _activation("radicand_product", lambda s, x, y: x * y)
+radicand_quotient = _activation("radicand_quotient", lambda s, x, y: x / y)
 log1mexp = _activation("log1mexp", lambda s, x: s.log(1 - s.exp(x)))
 
 # `f_grad` is the first derivative of `f`, and `f_double_grad` the second.
