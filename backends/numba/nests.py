@@ -177,6 +177,11 @@ class Layout:
     def _may_unroll(self, nest: Nest, axis: Axis) -> bool:
         if type(axis.extent) is not int or axis.extent * (1 + nest.arithmetic) > 80:
             return False
+        # Sums kept side by side for each trip of the short loop vectorise badly.
+        if any(
+            statement.reduced and axis not in statement.reduced for statement in nest.statements
+        ):
+            return False
         is_summed = all(axis in statement.reduced for statement in nest.statements)
         return 0 < axis.extent <= (32 if is_summed else 4)
 
