@@ -7,13 +7,14 @@ from __future__ import annotations
 
 from gradsmith.rewrite.rule import Example, Found, decomposition, stability, vjp_rule
 from gradsmith.rewrite.templates import Request
+from gradsmith.symbolic.node import Op
 from gradsmith.symbolic.ops import elementwise as ew
 from gradsmith.symbolic.ops import ufuncs as uf
 from gradsmith.symbolic.ops.activations import radicand_product, radicand_quotient
 from gradsmith.symbolic.tensor import Tensor
 
 Pair = tuple[Tensor, Tensor]
-_UNDER_A_ROOT = {ew.multiply: radicand_product, ew.divide: radicand_quotient}
+_UNDER_A_ROOT: dict[Op, Op] = {ew.multiply: radicand_product, ew.divide: radicand_quotient}
 
 
 @stability(
