@@ -13,6 +13,7 @@ from unittest import mock
 
 import numpy as np
 
+from benchmarks.compare import MAIN
 from benchmarks.reference import Reference
 from benchmarks.report import describe_machine, digits, duration, megabytes, print_table
 from benchmarks.worker import ToolError, worker
@@ -23,7 +24,8 @@ TOOL = "gradsmith-numba"
 
 def start_up():
     rows = []
-    for name, (objective, make_args) in WORKLOADS.items():
+    for name in MAIN:
+        objective, make_args = WORKLOADS[name]
         args = make_args(np.random.default_rng(0))
         reference, row = Reference(objective, args), [name]
         with tempfile.TemporaryDirectory() as cache:

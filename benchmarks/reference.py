@@ -16,7 +16,7 @@ class Reference:
 
     def __init__(self, objective, args):
         self.inputs = leaves(args[0])
-        first, *rest = map_arrays(lambda array: array.astype(np.float64), args)
+        first, *rest = map_arrays(lambda x: x.astype(float) if x.dtype.kind == "f" else x, args)
         rng = np.random.default_rng(1)
 
         def moved(index, offset):
