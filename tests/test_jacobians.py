@@ -202,3 +202,22 @@ def test_scipy_takes_the_results():
         jac = gs.jacobian(stiff, 1, sparse=sparse)
         end = scipy.integrate.solve_ivp(stiff, (0, 1), [1, 1], "Radau", jac=jac, rtol=1e-8).y[:, -1]
         np.testing.assert_allclose(end, np.exp(-1) * np.array([1 / 999, 1]), rtol=1e-5)
+
+
+def test_the_hessian_of_a_scalar_recursion_in_a_buffer():
+    def likelihood(p, r):
+        h = np.ones_like(r)
+        for t in range(1, len(r)):
+            h[t] = p[0] + p[1] * r[t - 1] ** 2 + p[2] * h[t - 1]
+        return np.sum(np.log(h) + r**2 / h)
+
+    p, r = np.array([0.1, 0.2, 0.7]), np.sin(np.arange(40.0))
+    steps = 1e-4 * np.eye(3)
+    expected = [
+        [
+            sum(a * b * likelihood(p + a * u + b * v, r) for a in (1, -1) for b in (1, -1))
+            for v in steps
+        ]
+        for u in steps
+    ]
+    np.testing.assert_allclose(gs.hessian(likelihood)(p, r), np.array(expected) / 4e-8, rtol=1e-4)

@@ -177,7 +177,7 @@ def _conjugated(x: Tensor) -> Tensor:
 def _customised(x: Tensor) -> Tensor:
     a, out, g = (new_variable(name, x._type) for name in ("a", "out", "g"))
     body = Body.of([a], [(Tensor(a) * Tensor(a))._node])
-    backward = Body.of([a, out, g], [(2 * Tensor(g) * Tensor(a))._node])
+    backward = Body.of([a, out, g], [(2 * Tensor(g) * _conjugated(Tensor(a)))._node])
     return ops.custom_vjp(x, body=body, backward=backward, types=(x._type,))[0]
 
 

@@ -14,6 +14,7 @@ from gradsmith.symbolic.dims import is_static
 from gradsmith.symbolic.graph import Body, all_nodes
 from gradsmith.symbolic.leaves import constant, known_zeros, new_variable, parameter
 from gradsmith.symbolic.node import Node, Op
+from gradsmith.symbolic.ops.control import split_operands
 from gradsmith.symbolic.ops.elementwise import accumulate
 from gradsmith.symbolic.ops.indexing import add_at, along, assign_out_
 from gradsmith.symbolic.ops.shape import join, reshape_to
@@ -37,6 +38,9 @@ def is_better_apart(
 ) -> bool:
     """`entering` and `leaving` say which of the loop's operands and results are batched."""
     if not (is_static([lanes.size]) and 0 < lanes.size <= _MOST_LANES):
+        return False
+    _, _, tapes, _ = split_operands(entering, attrs["carries"], attrs["tapes"])
+    if any(tapes):  # each of its elements holds all the lanes
         return False
     body = attrs["body"]
     types = [*[x.type for x in body.parameters], *attrs["types"]]
