@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import dataclasses
+import importlib
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, cast
 
 from gradsmith.symbolic.errors import Location
 from gradsmith.symbolic.node import Node
@@ -52,3 +53,7 @@ class Backend(Protocol):
         Input names are valid, distinct identifiers and must be kept, whatever they shadow.
         `taken` lists other names that the code must leave alone.
         """
+
+
+def backend_named(name: str) -> Backend:
+    return cast(Backend, importlib.import_module(f"gradsmith.backends.{name}"))

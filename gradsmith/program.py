@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import builtins
 import dataclasses
-import importlib
 from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
+from gradsmith.backends.routine import backend_named
 from gradsmith.capture import Recording
 from gradsmith.frames import labelled
 from gradsmith.naming import Namer, argument_names, identifier
@@ -187,7 +187,7 @@ def build_program(
     from gradsmith.rewrite.lower import lower
 
     require_inputs(traces.outputs(), traces.inputs.values())
-    backend = importlib.import_module(f"gradsmith.backends.{backend_name}")
+    backend = backend_named(backend_name)
     inputs = list(traces.inputs)
     namer = Namer([*inputs, *traces.parameters])
     name = namer.fresh(f"{name}_" if hasattr(builtins, identifier(name)) else name)

@@ -4,6 +4,8 @@ Each op moves along a line of its own. Its value is checked against its referenc
 derivative against finite differences of the one before.
 """
 
+import os
+
 import numpy as np
 import pytest
 
@@ -78,9 +80,9 @@ def check_orders(names, order, backend):
 
 @pytest.mark.parametrize("backend", BACKENDS)
 @pytest.mark.parametrize("names", GROUPS, ids="-".join)
-def test_every_op_to_order_three(names, backend, pytestconfig):
-    if backend == "numba" and pytestconfig.getoption("markexpr") != "numba":
-        pytest.skip("takes minutes; run it with -m numba")
+def test_every_op_to_order_three(names, backend):
+    if backend == "numba" and not os.environ.get("GRADSMITH_COMPILE_ALL"):
+        pytest.skip("takes minutes; set GRADSMITH_COMPILE_ALL=1")
     check_orders(names, 3, backend)
 
 

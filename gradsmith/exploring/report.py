@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import importlib
 from collections.abc import Callable, Mapping
 
+from gradsmith.backends.routine import backend_named
 from gradsmith.exploring import page
 from gradsmith.exploring.egraphs import EGraphView
 from gradsmith.program import Program
@@ -83,7 +83,7 @@ class Report:
         They are built again, since a compilation does not keep them; they come out the same.
         """
         old = self._program.session
-        backend = importlib.import_module(f"gradsmith.backends.{self._program.backend}")
+        backend = backend_named(self._program.backend)
         with Session(old.optimize, old.rules, old.without):
             lowering = lower(self._program.lowering.given, backend.cost, keep_egraphs=True)
         return list(map(EGraphView, lowering.selections))
