@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from typing import Any, NamedTuple, TypeAlias
 
@@ -9,7 +10,15 @@ import numpy as np
 
 from gradsmith.symbolic.dims import Dim, Shape, expressions_in, is_static
 from gradsmith.symbolic.errors import ShapeError, TraceError
-from gradsmith.symbolic.ops.indexing import Key, assign_out_, index, numpy_key, selected, whole
+from gradsmith.symbolic.ops.indexing import (
+    OPERAND,
+    Key,
+    assign_out_,
+    index,
+    numpy_key,
+    selected,
+    whole,
+)
 from gradsmith.symbolic.ops.shape import (
     Axes,
     broadcast_to,
@@ -142,12 +151,38 @@ def write(destination: Tensor, value: Any, key: Key | None = None, *indices: Ten
     """Overwrite the part of `destination` that `key` selects, by default all of it."""
     key = whole(destination._type.shape) if key is None else key
     value = fit(value, selected(destination._type, *[i._type for i in indices], key=key))
+    if value.ndim == 1 and value._storage is destination._storage and not indices:
+        value = _as_copied_in_place(destination._view(IndexView(key, ())), value)
     node = value._node
     # `a[i] += v` ends by assigning the view `a[i]` to itself.
     target = (destination._node, *[i._node for i in indices])
     is_own_part = node.op is index and node.operands == target and node.attrs.key == key
     if not (is_own_part and all(i.ndim == 0 for i in indices)):
         destination._store(assign_out_(destination, value, *indices, key=key))
+
+
+def _as_copied_in_place(destination: Tensor, source: Tensor) -> Tensor:
+    """What one vector gets from another on the same memory.
+
+    NumPy buffers overlapping copies, except between vectors. Where their strides differ it may
+    then read an element that it has already written, so we ask it which ones end up where.
+    """
+    vectors = (destination, source)
+    if any(getattr(view, "indices", ()) for x in vectors for view in x._views):
+        return source
+    into, out_of = map(_layout, vectors)
+    if into is None or out_of is None or into.strides == out_of.strides:
+        return source
+    base = Tensor(source._storage.read())
+    positions = np.arange(base._type.size).reshape(base._type.shape)
+    into, out_of = (
+        functools.reduce(lambda a, v: v.lay_out(a), x._views, positions) for x in vectors
+    )
+    buffered = out_of.copy()
+    into[...] = out_of
+    if np.array_equal(into, buffered):
+        return source
+    return index(reshape_to(base, [positions.size]), into, key=(OPERAND,))
 
 
 def write_out(result: Any, out: Any) -> Any:

@@ -76,7 +76,11 @@ class _Product:
             return multiply(self.b, (x, y), self.masks)
         left, right = self.free(x), self.free(y)
         if self.b.in_loop and not (self.batch or left or right) and x.size > _THREADED_DOT:
-            return self.by_einsum()
+            if len(x.axes) > 1 or any(self.masks) or x.value.dtype.char not in "fd":
+                return self.by_einsum()
+            helper = self.b.module.helper(runtime.unthreaded_dot)
+            text = f"{helper}({x.value}, {y.value})"
+            return Placed(self.b.compute(text, x.value.dtype, ()), x.shape, ())
         if self.batch and not left + right and not any(self.masks) and x.axes == y.axes:
             is_row = self.summed == x.axes[-1:] and self.size(self.summed) >= SHORT_AXIS
             if is_row and x.value.dtype.char in "fd":

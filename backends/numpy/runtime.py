@@ -19,6 +19,14 @@ def all_finite(x: Any) -> bool:
     return cmath.isfinite(np.einsum(x, range(x.ndim), ()))
 
 
+def unthreaded_dot(x: Any, y: Any) -> Any:
+    """The dot product of two vectors, in pieces for which BLAS does not wake its threads."""
+    total = x[:10_000].dot(y[:10_000])
+    for start in range(10_000, len(x), 10_000):
+        total += x[start : start + 10_000].dot(y[start : start + 10_000])
+    return total
+
+
 def masked_multiply(g: Any, x: Any, out: Any = None) -> Any:
     """g * x, where a zero of g wins over NaN and infinity."""
     return np.multiply(g, x if all_finite(x) else np.where(g == 0, 0, x), out)

@@ -127,11 +127,6 @@ def factor_joins_a_constant_dividend(found: Found, x: Tensor) -> Maybe:
     return None if factor is None else factor / x
 
 
-@algebra()
-def magnitude_ignores_sign(x: Tensor) -> tuple[Tensor, Tensor]:
-    return abs(-x), abs(x)
-
-
 @algebra(Example(lambda x: _masked(x, 3), "i"), Example(lambda x: ew.masked_divide(x, 3), "i"))
 def ordinary_constants_need_no_mask(found: Found, x: Tensor) -> Maybe:
     """Zero times such a constant is zero already, and the constant itself discards nothing."""
@@ -160,6 +155,14 @@ def twice_the_same_term(x: Tensor) -> tuple[Tensor, Tensor]:
 def like_terms_collect(found: Found, x: Tensor) -> Maybe:
     factors = [scale_of(t.operands[0]) if t.operands else 1.0 for t in found.root.operands]
     return None if None in factors or not sum(factors) else scaled(sum(factors), x)
+
+
+@algebra(Example(lambda x, y: accumulate(3 * x, -3 * y), "i", "i"), reorders=True)
+def equal_factors_leave_terms(found: Found, x: Tensor, y: Tensor) -> Maybe:
+    first, second = map(scale_of, found[constant])
+    if first is None or second is None or abs(first) != abs(second) or abs(first) == 1:
+        return None
+    return first * (accumulate(x, y) if first == second else x - y)
 
 
 @algebra(reorders=True)

@@ -166,3 +166,18 @@ def test_a_traced_position_outside_a_list_raises():
     assert gs.jit(f)(np.int64(-1)) == [0, 1]
     with pytest.raises(IndexError):
         gs.jit(f)(np.int64(2))
+
+
+@pytest.mark.parametrize(
+    ("into", "out_of"),
+    [np.s_[::2, :3], np.s_[1:4, ::2], np.s_[:3, 1::2], np.s_[::-2, :3], np.s_[1::2, 1:4]],
+)
+def test_overlapping_vectors_of_different_strides_copy_as_in_numpy(into, out_of):
+    def shuffle(x):
+        a = x * 1.0
+        a[into] = a[out_of]
+        return a
+
+    x = np.arange(1.0, 7.0)
+    assert gs.jit(shuffle)(x).tolist() == shuffle(x).tolist()
+    assert gs.jacobian(shuffle)(x).T.tolist() == [shuffle(unit).tolist() for unit in np.eye(6)]
