@@ -183,7 +183,6 @@ def _scatter(
         node.op is add_at
         and is_static(source.shape)
         and guess_size(source.shape) >= _MANY_INDICES
-        and len(x.shape) + len(indices[0].shape) > 2
         and all(entry is OPERAND for entry in node.attrs.key[: len(indices)])
         and set(entries[len(indices) :]) <= {":"}
     )

@@ -97,6 +97,8 @@ def gather(x: Any, positions: Any, axis: int, out: Any = None) -> Any:
 
 def scatter_add(target: Any, indices: tuple[Any, ...], values: Any) -> None:
     """np.add.at on the leading axes, by way of its fast one-dimensional case."""
+    # That case wants NumPy's own dtype object, which an array loses when it is pickled.
+    target, values = target.view(target.dtype.type), values.view(values.dtype.type)
     rows: Any = 0
     for index, length in zip(indices, target.shape, strict=False):
         if not (target.flags.c_contiguous and 0 <= index.min() <= index.max() < length):

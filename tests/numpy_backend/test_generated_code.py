@@ -295,3 +295,11 @@ def test_costs_rank_ops_as_numpy_runs_them(shape):
 def test_slices_and_reshapes_cost_the_same_at_any_size():
     small, large = (trace(lambda x: [x.reshape(-1), x[1:]], np.ones((n, n)))[1] for n in (3, 300))
     assert list(map(cost, small)) == list(map(cost, large))
+
+
+@pytest.mark.parametrize("lowest", [0, -50])
+def test_many_indices_into_a_vector_add_up(lowest):
+    rng = np.random.default_rng(0)
+    x, picks = rng.normal(size=50), rng.integers(lowest, 50, 20_000)
+    expected = 2 * x * np.bincount(picks % 50, minlength=50)
+    np.testing.assert_allclose(gs.grad(lambda x, i: np.sum(x[i] ** 2))(x, picks), expected)
