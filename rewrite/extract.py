@@ -18,7 +18,7 @@ Cost = Callable[[Node], float]  # of a signature; infinite for what may not be e
 
 _MOST_ROUNDS = 8
 # How many of the dearest classes to try doing without: more of them in a small e-graph.
-_FEWEST_EVICTIONS, _EVICTION_WORK = 6, 6000
+_FEWEST_EVICTIONS, _EVICTION_WORK = 20, 6000
 _NOTICEABLE = 0.004  # of the total cost
 
 
@@ -123,6 +123,16 @@ class Problem:
             culprit = next((n for n in reversed(stuck) if not self.members[n]), stuck[0])
             raise UnextractableError(self.egraph.classes[culprit][0].signature, loaded.get(culprit))
         return choice
+
+    def required(self) -> set[int]:
+        """Classes that every choice needs: the roots, and what all forms of such a class read."""
+        found, stack = set(self.egraph.roots), list(self.egraph.roots)
+        while stack:
+            forms = [set(self.children[enode]) for enode in self.members[stack.pop()]]
+            common = set.intersection(*forms) - found
+            found |= common
+            stack += common
+        return found
 
     def enodes_of(self, choice: Sequence[int]) -> list[ENode | None]:
         return [self.enodes[enode] if enode >= 0 else None for enode in choice]
@@ -261,7 +271,8 @@ class Selection:
     def dear_classes(self) -> list[list[int]]:
         """Single classes, and groups that do one kind of work, dearest and most shared first."""
         cost = {n: self.problem.cost[self.choice[n]] for n in self.live()}
-        dear = [n for n in cost if cost[n] > _NOTICEABLE * self.cost]
+        required = self.problem.required()
+        dear = [n for n in cost if cost[n] > _NOTICEABLE * self.cost and n not in required]
         kinds: dict[Node, list[int]] = {}
         for number in dear:
             kinds.setdefault(self.problem.enodes[self.choice[number]].signature, []).append(number)
