@@ -162,7 +162,7 @@ def test_calls_keep_no_memory():
     f, rows, targets = squares(), X[:4], Y[:4]
     f(W, rows, targets)
     tracemalloc.start()
-    for _ in range(10_000):
+    for _ in range(100_000):
         f(W, rows, targets)
     kept, _ = tracemalloc.get_traced_memory()
     tracemalloc.stop()
