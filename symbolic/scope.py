@@ -15,7 +15,7 @@ from gradsmith.symbolic.evaluate import evaluate
 from gradsmith.symbolic.leaves import constant_node
 from gradsmith.symbolic.node import Node
 
-MOST_OPS = 250_000  # in one trace, casts and broadcasts included
+MOST_OPS = 100_000  # in one trace, casts and broadcasts included
 MOST_NESTING = 100
 
 _CURRENT: contextvars.ContextVar[Scope | None] = contextvars.ContextVar("scope", default=None)
