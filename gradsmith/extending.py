@@ -14,7 +14,6 @@ from gradsmith.capture import call_traced
 from gradsmith.capture.recording import current_recording
 from gradsmith.naming import positional_names
 from gradsmith.rewrite.rule import BUILT_IN_RULES, Identity, Rule, VjpRule, decomposition
-from gradsmith.symbolic.control import is_numeric, outer_inputs
 from gradsmith.symbolic.errors import ShapeError, TraceError
 from gradsmith.symbolic.graph import Body
 from gradsmith.symbolic.leaves import filled_node, known_zeros, new_variable
@@ -22,6 +21,7 @@ from gradsmith.symbolic.node import BUILT_IN_OPS, Node, Op
 from gradsmith.symbolic.ops import control
 from gradsmith.symbolic.ops.elementwise import Elementwise, to_float
 from gradsmith.symbolic.ops.shape import cast_to, conform
+from gradsmith.symbolic.paths import is_numeric, outer_inputs
 from gradsmith.symbolic.scope import Scope, current_scope
 from gradsmith.symbolic.tensor import Tensor, apply, as_shape, as_tensor, contains_tensor
 from gradsmith.symbolic.trees import flatten_tree, leaves_like

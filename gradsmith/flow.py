@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 
 from gradsmith.capture import call_body, call_traced
-from gradsmith.symbolic.control import branch, is_numeric, repeat, run_apart
+from gradsmith.symbolic.control import branch, repeat, run_apart
 from gradsmith.symbolic.errors import ShapeError, TraceError
 from gradsmith.symbolic.leaves import node_of
 from gradsmith.symbolic.ops import shape as ops
+from gradsmith.symbolic.paths import is_numeric
 from gradsmith.symbolic.scope import current_scope
 from gradsmith.symbolic.tensor import Form, Tensor, as_dim, as_tensor
 from gradsmith.symbolic.trees import Structure, flatten_tree

@@ -1,4 +1,4 @@
-"""Symbolic graphs: inputs, gradients, and compiling them."""
+"""Symbolic graphs: their inputs, gradients and decomposition."""
 
 from __future__ import annotations
 

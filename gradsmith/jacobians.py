@@ -10,15 +10,15 @@ import numpy as np
 from gradsmith.compiled import Compiled, Keywords, compile_with
 from gradsmith.derivatives import as_cotangent, checked_argnums, grad, vjp
 from gradsmith.module import Assembled
-from gradsmith.symbolic.control import is_numeric
 from gradsmith.symbolic.dims import definers_in
 from gradsmith.symbolic.errors import TraceError
 from gradsmith.symbolic.evaluate import evaluate
 from gradsmith.symbolic.graph import topological_order, transform
 from gradsmith.symbolic.leaves import constant_node, known_zeros, variable
 from gradsmith.symbolic.node import Node
+from gradsmith.symbolic.paths import is_numeric
 from gradsmith.symbolic.tensor import as_tensor, get
-from gradsmith.symbolic.trees import Structure, flatten_tree, leaves_like
+from gradsmith.symbolic.trees import LEAF, Structure, flatten_tree, leaves_like
 from gradsmith.symbolic.types import FLOAT, INT, carries_gradient
 from gradsmith.tracing import (
     Argnums,
@@ -129,7 +129,7 @@ def _with_vectors(result: Any) -> Any:
         items = list(map(rebuilt, part.children))
         if part.kind is list and items and all(is_numeric(x) and not np.ndim(x) for x in items):
             return as_tensor(items)
-        return part._replace(children=(flatten_tree(None)[1],) * len(items)).build(items)
+        return part._replace(children=(LEAF,) * len(items)).build(items)
 
     refuse_sparse(structure)
     return rebuilt(structure)

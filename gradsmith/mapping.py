@@ -9,9 +9,9 @@ import numpy as np
 
 from gradsmith.compiled import Compiled, Keywords, compile_with
 from gradsmith.jacobians import refuse_sparse
-from gradsmith.symbolic.control import is_numeric
 from gradsmith.symbolic.errors import ShapeError, TraceError
 from gradsmith.symbolic.ops.shape import common_dim, conform, inverse, permute, replaced, without
+from gradsmith.symbolic.paths import is_numeric
 from gradsmith.symbolic.tensor import Form, Tensor, as_tensor
 from gradsmith.symbolic.trees import Structure, flatten_tree
 from gradsmith.tracing import Function, Trace, is_written, result_tensor

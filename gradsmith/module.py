@@ -13,7 +13,7 @@ from gradsmith.backends.routine import Line
 from gradsmith.program import Program
 from gradsmith.symbolic.errors import ShapeError, TraceError
 from gradsmith.symbolic.node import Node
-from gradsmith.symbolic.trees import Structure
+from gradsmith.symbolic.trees import LEAF, Structure
 
 _ORIGINS = "__origins__"
 
@@ -67,7 +67,7 @@ class ModuleWriter:
 
     def record(self, structure: Structure, items: Sequence[str]) -> str:
         """An expression for a named tuple or a dataclass."""
-        flat = structure._replace(children=(Structure(None, (), ()),) * len(items))
+        flat = structure._replace(children=(LEAF,) * len(items))
         return f"{self.value(flat.build)}([{', '.join(items)}])"
 
     def tree(self, structure: Structure, leaves: Iterator[Any], results: Iterator[str]) -> str:

@@ -12,11 +12,11 @@ from gradsmith.capture import Recording
 from gradsmith.frames import labelled
 from gradsmith.naming import Namer, argument_names, identifier
 from gradsmith.signature import Opaque, Signature, Traced, is_static_value
-from gradsmith.symbolic.control import is_numeric
 from gradsmith.symbolic.errors import TraceError
 from gradsmith.symbolic.graph import topological_order
 from gradsmith.symbolic.leaves import new_variable, variable
 from gradsmith.symbolic.node import Node
+from gradsmith.symbolic.paths import is_numeric
 from gradsmith.symbolic.scope import Scope
 from gradsmith.symbolic.tensor import Form, Tensor, as_tensor
 from gradsmith.symbolic.trees import Structure, flatten_tree
@@ -33,7 +33,7 @@ class Traces:
     """A call as a graph."""
 
     signature: Signature
-    parameters: list[str]  # the name of each positional argument
+    parameters: list[str]  # the names of the positional and then the keyword arguments
     inputs: dict[str, Node]  # the traced leaves, then the captured values
     leaves: list[Any]  # of the result: nodes, and static values
     structure: Structure

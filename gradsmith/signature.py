@@ -1,4 +1,4 @@
-"""What a compilation assumes about a call's arguments, and the test that a call meets it."""
+"""What a compilation assumes about a call's arguments."""
 
 from __future__ import annotations
 

@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 
 import gradsmith.symbolic.spellings  # noqa: F401  (registers NumPy's calls)
-from gradsmith.symbolic.control import is_numeric
 from gradsmith.symbolic.errors import TraceError
 from gradsmith.symbolic.graph import substitute
 from gradsmith.symbolic.leaves import new_variable
 from gradsmith.symbolic.node import Node
+from gradsmith.symbolic.paths import is_numeric
 from gradsmith.symbolic.scope import Scope, Storage, current_scope
 from gradsmith.symbolic.spellings.sparse import SparseMatrix
 from gradsmith.symbolic.tensor import Form, Tensor, as_tensor, snapshot

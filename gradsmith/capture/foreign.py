@@ -12,9 +12,10 @@ from gradsmith.capture.libraries import is_sparse
 from gradsmith.capture.values import as_frame, is_traced, real_value, settled
 from gradsmith.frames import PandasTensor, bare, is_pandas
 from gradsmith.symbolic import registry
-from gradsmith.symbolic.control import is_numeric, repeat
+from gradsmith.symbolic.control import repeat
 from gradsmith.symbolic.errors import TraceError
 from gradsmith.symbolic.ops.shape import filled
+from gradsmith.symbolic.paths import is_numeric
 from gradsmith.symbolic.scope import Scope, known_value
 from gradsmith.symbolic.spellings.sparse import SparseMatrix
 from gradsmith.symbolic.tensor import Tensor, as_tensor

@@ -13,6 +13,8 @@ from gradsmith.capture.values import as_number, settled
 from gradsmith.symbolic.control import require
 from gradsmith.symbolic.tensor import Form, Tensor, as_tensor
 
+_LONG_LIST = 64  # floats; a longer list is run over as an array
+
 
 class Counted:
     """A sequence as its length, traced or None for no end, and its item at each position."""
@@ -76,9 +78,6 @@ def as_counted(items: Any) -> Counted | None:
             lambda i: numbers[i] if type(i) is int else Tensor(table[i]._node, Form.PYTHON),
         )
     return items if isinstance(items, Counted) else None
-
-
-_LONG_LIST = 64
 
 
 def _enumerate(iterable: Any, start: Any = 0) -> Any:

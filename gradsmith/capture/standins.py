@@ -14,7 +14,7 @@ import numpy as np
 
 from gradsmith.capture import failures
 from gradsmith.capture.branches import truth
-from gradsmith.capture.calls import STAND_INS, callee, iterated, special_method
+from gradsmith.capture.calls import STAND_INS, Function, callee, iterated, special_method
 from gradsmith.capture.operators import Target, attribute, binary
 from gradsmith.capture.sequences import Counted, python_int, traced_range
 from gradsmith.capture.values import as_number, is_size, is_traced, plain, settled
@@ -23,8 +23,6 @@ from gradsmith.symbolic.ops.shape import cast_to, reshape_to
 from gradsmith.symbolic.paths import Slot, is_numeric
 from gradsmith.symbolic.scope import known_value
 from gradsmith.symbolic.tensor import Form, Tensor, as_tensor
-
-Function = Callable[..., Any]
 
 
 def stands_for(*functions: Any, only_traced: bool = True) -> Callable[[Function], Function]:

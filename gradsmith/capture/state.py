@@ -22,12 +22,8 @@ from gradsmith.symbolic.tensor import Tensor
 
 UNBOUND: Any = object()
 _HOLD_NOTHING = (Tensor, int, float, str, types.NoneType, type, types.ModuleType)
-_COMPARED = (
-    set,
-    collections.deque,
-    np.ndarray,
-    bytearray,
-)  # never carried, so they must not change
+# These are never carried, so they must not change.
+_COMPARED = (set, collections.deque, np.ndarray, bytearray)
 
 
 class MaybeBound(NamedTuple):
