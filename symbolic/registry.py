@@ -100,7 +100,7 @@ def _call(
     return write_out(result, out)
 
 
-def _not_supported(name: str) -> str:
+def not_supported(name: str) -> str:
     return (
         f"{name} is not supported on traced values; write it with supported calls, or wrap it "
         "with gs.define_op"
@@ -129,7 +129,7 @@ def call_function(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any])
     name = name_of(function)
     if name is None:
         shown = f"{getattr(function, '__module__', None) or 'ufunc'}.{function.__name__}"
-        return _on_constants(TraceError(_not_supported(shown)), function, args, kwargs)
+        return _on_constants(TraceError(not_supported(shown)), function, args, kwargs)
     if function not in _by_object:  # a bound method, registered by its class
         function, args = function.__func__, (function.__self__, *args)
     return _call(name, SPELLINGS[name], function, *args, **kwargs)
@@ -142,7 +142,7 @@ def call_ufunc(
         return call_function(ufunc, inputs, kwargs)
     name, real = f"{ufunc.__name__}.{method}", getattr(np.ufunc, method)
     if method not in UFUNC_METHODS or name_of(ufunc) is None:
-        return _on_constants(TraceError(_not_supported(name)), real, (ufunc, *inputs), kwargs)
+        return _on_constants(TraceError(not_supported(name)), real, (ufunc, *inputs), kwargs)
     return _call(name, UFUNC_METHODS[method], real, ufunc, *inputs, **kwargs)
 
 
@@ -153,7 +153,7 @@ def attribute(tensor: Any, name: str) -> Any:
         real = getattr(np.ndarray, name, METHODS[name])
         return functools.partial(_call, f"ndarray.{name}", METHODS[name], real, tensor)
     if not name.startswith("_") and hasattr(np.ndarray, name):
-        refusal = _MissingAttributeError(_not_supported(f"ndarray.{name}"))
+        refusal = _MissingAttributeError(not_supported(f"ndarray.{name}"))
         if name in ("tobytes", "tofile", "dump", "dumps"):  # they only read the values
             return _on_constants(refusal, getattr, (tensor, name), {})
         raise refusal

@@ -6,7 +6,7 @@ import functools
 import inspect
 import operator
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
@@ -16,11 +16,10 @@ from gradsmith.symbolic.dims import Dim, dim_max
 from gradsmith.symbolic.errors import TraceError
 from gradsmith.symbolic.ops import control, elementwise
 from gradsmith.symbolic.ops.shape import cast_to, reshape_to
-from gradsmith.symbolic.registry import spells
+from gradsmith.symbolic.registry import Function, not_supported, spells
 from gradsmith.symbolic.scope import current_scope
 from gradsmith.symbolic.tensor import Form, Tensor, as_tensor, snapshot
 
-Function = TypeVar("Function", bound=Callable[..., Any])
 _LONGEST_UNROLLED = 8
 
 
@@ -99,10 +98,7 @@ def _owned(result: Tensor, given: Sequence[Tensor], form: Form) -> Tensor:
 
 def refuse_unless(supported: Any, what: str) -> None:
     if not supported:
-        raise TraceError(
-            f"{what} is not supported on traced values; write it with supported calls, or wrap it "
-            "with gs.define_op"
-        )
+        raise TraceError(not_supported(what))
 
 
 def one_axis(axis: Any, ndim: int) -> int:
@@ -180,6 +176,10 @@ def checked(x: Tensor, holds: Any, error: type[Exception], message: str) -> Tens
         passed = control.check(True, holds, failure=control.Failure(error, message))
         return elementwise.where(passed, x, np.zeros((), x.dtype))
     return x
+
+
+def checked_finite(x: Tensor) -> Tensor:
+    return checked(x, np.isfinite(x), ValueError, "array must not contain infs or NaNs")
 
 
 def for_each(count: Dim, step: Callable[[Any], object]) -> None:

@@ -18,6 +18,7 @@ from gradsmith.symbolic.ops import shape as ops
 from gradsmith.symbolic.spellings.arguments import (
     as_array,
     checked,
+    checked_finite,
     in_common,
     refuse_unless,
     shows,
@@ -218,8 +219,7 @@ def asanyarray(a: Any, dtype: Any = None, order: Any = None, *, copy: Any = None
 
 @shows("asarray_chkfinite")
 def asarray_chkfinite(a: Tensor, dtype: Any = None) -> Any:
-    message = "array must not contain infs or NaNs"
-    return asarray(checked(a, np.isfinite(a), ValueError, message), dtype)
+    return asarray(checked_finite(a), dtype)
 
 
 @shows("ascontiguousarray")

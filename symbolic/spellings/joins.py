@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -16,6 +15,7 @@ from gradsmith.symbolic.spellings.arguments import (
     computes,
     flattened,
     in_common,
+    on_axis,
     one_axis,
     shows,
     with_rank,
@@ -97,7 +97,7 @@ def block(arrays: Any) -> Tensor:
 
 
 def _pieces(ary: Tensor, bounds: Any, axis: int) -> list[Tensor]:
-    return [ary[(slice(None),) * axis + (slice(*pair),)] for pair in itertools.pairwise(bounds)]
+    return [ary[on_axis(axis, slice(*pair))] for pair in itertools.pairwise(bounds)]
 
 
 def _count(sections: Any) -> int | None:
@@ -134,14 +134,12 @@ def split(ary: Tensor, indices_or_sections: Any, axis: Any = 0) -> list[Tensor]:
     return array_split(ary, indices_or_sections, axis)
 
 
-def _split_along(name: str, axis: int, ndim: int) -> Callable[..., list[Tensor]]:
+def _split_along(name: str, axis: int, ndim: int) -> None:
     @shows(name)
     def split_along(ary: Tensor, indices_or_sections: Any) -> list[Tensor]:
         if ary.ndim < ndim:
             raise ShapeError(f"{name} only works on arrays of {ndim} or more dimensions")
         return split(ary, indices_or_sections, min(axis, ary.ndim - 1))
-
-    return split_along
 
 
 _split_along("vsplit", axis=0, ndim=2)

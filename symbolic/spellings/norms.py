@@ -5,7 +5,6 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_tuple
 
 from gradsmith.symbolic.dims import may_equal
 from gradsmith.symbolic.errors import ShapeError, TraceError
@@ -22,6 +21,7 @@ from gradsmith.symbolic.ops.shape import (
 )
 from gradsmith.symbolic.ops.solving import norm_root
 from gradsmith.symbolic.registry import spells
+from gradsmith.symbolic.spellings.arguments import some_axes
 from gradsmith.symbolic.tensor import Form, Tensor, as_tensor, snapshot
 
 
@@ -78,14 +78,10 @@ def _norm(x: Tensor, order: Any, axes: Axes, keepdims: bool, *, of_matrices: boo
     return snapshot(reshape_to(result, shape), Form.SCALAR)
 
 
-def _axes(x: Tensor, axis: Any) -> Axes:
-    return tuple(range(x.ndim)) if axis is None else normalize_axis_tuple(axis, x.ndim)
-
-
 @spells("numpy.linalg.norm")
 def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Tensor:
     x = as_tensor(x)
-    axes = _axes(x, axis)
+    axes = some_axes(axis, x.ndim)
     if len(axes) not in (1, 2) and not (axis is None and ord is None):
         raise ValueError("Improper number of dimensions to norm.")
     return _norm(x, ord, axes, keepdims, of_matrices=len(axes) == 2)
@@ -94,7 +90,7 @@ def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> T
 @spells("numpy.linalg.vector_norm")
 def vector_norm(x: Any, *, axis: Any = None, keepdims: bool = False, ord: Any = 2) -> Tensor:
     x = as_tensor(x)
-    return _norm(x, ord, _axes(x, axis), keepdims, of_matrices=False)
+    return _norm(x, ord, some_axes(axis, x.ndim), keepdims, of_matrices=False)
 
 
 @spells("numpy.linalg.matrix_norm")

@@ -25,6 +25,7 @@ from gradsmith.symbolic.ops.shape import (
     reshape_to,
     without,
 )
+from gradsmith.symbolic.ops.solving import conjugated
 from gradsmith.symbolic.registry import SPELLINGS, spells
 from gradsmith.symbolic.spellings.arguments import (
     as_array,
@@ -76,10 +77,6 @@ def matmul(x1: Any, x2: Any, *, dtype: Any = None) -> Tensor:
     return result
 
 
-def _conjugated(x: Tensor) -> Any:
-    return np.conjugate(x) if x.dtype.kind == "c" else x
-
-
 @computes("matvec")
 def matvec(x1: Tensor, x2: Tensor) -> Tensor:
     return _batched("matvec", x1, "ij", x2, "j", "i")
@@ -87,13 +84,13 @@ def matvec(x1: Tensor, x2: Tensor) -> Tensor:
 
 @computes("vecmat")
 def vecmat(x1: Tensor, x2: Tensor) -> Tensor:
-    return _batched("vecmat", _conjugated(x1), "i", x2, "ij", "j")
+    return _batched("vecmat", conjugated(x1), "i", x2, "ij", "j")
 
 
 @computes("vecdot")
 def vecdot(x1: Tensor, x2: Tensor, *, axis: int = -1) -> Tensor:
     a, b = (np.moveaxis(x, axis, -1) for x in (x1, x2))
-    return _batched("vecdot", _conjugated(a), "i", b, "i", "")
+    return _batched("vecdot", conjugated(a), "i", b, "i", "")
 
 
 @computes("tensordot", form=Form.ARRAY)
@@ -119,7 +116,7 @@ def inner(a: Tensor, b: Tensor) -> Tensor:
 
 @computes("vdot")
 def vdot(a: Tensor, b: Tensor) -> Tensor:
-    return _product(_conjugated(flattened(a)), "i", flattened(b), "i", "")
+    return _product(conjugated(flattened(a)), "i", flattened(b), "i", "")
 
 
 @computes("outer")

@@ -17,7 +17,12 @@ from gradsmith.symbolic.ops.shape import cast_to, embed_diagonal, filled, join
 from gradsmith.symbolic.ops.solving import adjoint, conjugated, flipped, identity_like, triangle
 from gradsmith.symbolic.registry import SPELLINGS, spells
 from gradsmith.symbolic.spellings import factorising as in_numpy
-from gradsmith.symbolic.spellings.arguments import as_array, checked, in_common, refuse_unless
+from gradsmith.symbolic.spellings.arguments import (
+    as_array,
+    checked_finite,
+    in_common,
+    refuse_unless,
+)
 from gradsmith.symbolic.spellings.solving import matrices, solved
 from gradsmith.symbolic.tensor import Tensor
 
@@ -31,8 +36,7 @@ def _operands(check_finite: bool, *arrays: Any, square: bool = True) -> list[Ten
     tensors: list[Any] = [as_array(array) for array in arrays]
     dtype = np.result_type(np.float32, *[x.dtype for x in tensors])
     if check_finite:
-        message = "array must not contain infs or NaNs"
-        tensors = [checked(x, np.isfinite(x), ValueError, message) for x in tensors]
+        tensors = [checked_finite(x) for x in tensors]
     return [matrices(tensors[0], dtype, square=square), *[cast_to(x, dtype) for x in tensors[1:]]]
 
 
@@ -196,7 +200,7 @@ def norm(
 ) -> Tensor:
     a = as_array(a)
     if check_finite:
-        a = checked(a, np.isfinite(a), ValueError, "array must not contain infs or NaNs")
+        a = checked_finite(a)
     return SPELLINGS["numpy.linalg.norm"](a, ord, axis, keepdims)
 
 

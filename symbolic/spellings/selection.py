@@ -29,6 +29,7 @@ from gradsmith.symbolic.spellings.arguments import (
     positions,
     refuse_unless,
     shows,
+    with_rank,
     writable,
 )
 from gradsmith.symbolic.tensor import Form, Tensor, as_dim, as_shape, as_tensor
@@ -228,7 +229,7 @@ def insert(arr: Tensor, obj: Any, values: Tensor, axis: Any = None) -> Tensor:
     refuse_unless(as_tensor(obj).dtype != bool, "insert with a mask")
     at = _position(obj, length, end=length + 1)
     if at._type.size == 1:  # the one position takes as many entries as `values` has
-        values = reshape_to(values, (1,) * (arr.ndim - values.ndim) + values._type.shape)
+        values = with_rank(values, arr.ndim)
         values = values if at.ndim else np.moveaxis(values, 0, axis)
     (count,) = broadcast_shapes(at._type.shape, values._type.shape[axis:][:1] * (at.size == 1))
     places = np.concatenate([broadcast_to(at, [count]), arange(length=length)])

@@ -1,4 +1,4 @@
-"""Solves, inverses and determinants from `numpy.linalg` and `scipy.linalg`."""
+"""Solves, inverses and determinants from `numpy.linalg`, and helpers for all linear algebra."""
 
 from __future__ import annotations
 
