@@ -1,4 +1,4 @@
-"""The tuple that a composite with several results decomposes into."""
+"""Nodes with several results, and the tuple that such a composite decomposes into."""
 
 from __future__ import annotations
 
@@ -7,6 +7,13 @@ from gradsmith.symbolic.tensor import get
 from gradsmith.symbolic.types import TupleType
 
 pack = Op("pack", lambda *items: TupleType(items), lambda *items: items)
+
+
+def results_of(node: Node) -> list[Node]:
+    """A node for each result of `node`, which is itself if its type is not a tuple."""
+    if isinstance(node.type, TupleType):
+        return [get.node(node, item=i) for i in range(len(node.type.items))]
+    return [node]
 
 
 def unpacked(node: Node) -> Node:

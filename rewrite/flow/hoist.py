@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from gradsmith.rewrite.flow.parts import Input, Loop, absent
 from gradsmith.rewrite.stages import in_bodies
-from gradsmith.rewrite.tuples import unpacked
+from gradsmith.rewrite.tuples import results_of, unpacked
 from gradsmith.symbolic.dims import definers_in
 from gradsmith.symbolic.graph import Body, substitute, topological_order, transform
 from gradsmith.symbolic.leaves import constant_node, new_variable, parameter
@@ -15,7 +15,6 @@ from gradsmith.symbolic.ops.control import LOOPS, cond, scan
 from gradsmith.symbolic.ops.elementwise import greater
 from gradsmith.symbolic.ops.indexing import index
 from gradsmith.symbolic.ops.shape import broadcast, reshape, transpose
-from gradsmith.symbolic.tensor import get
 from gradsmith.symbolic.types import BOOL, TensorType
 
 _VIEWS = (broadcast, reshape, transpose)
@@ -59,7 +58,7 @@ def _only_if_it_runs(loop: Loop, nodes: Sequence[Node]) -> list[Node]:
         if_false=Body.of(inputs, [absent(node.type) for node in nodes]),
         types=tuple(node.type for node in nodes),
     )
-    return [get.node(guarded, item=item) for item in range(len(nodes))]
+    return results_of(guarded)
 
 
 def _hoisted(node: Node) -> Node:

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
-from gradsmith.rewrite.tuples import pack, unpacked
+from gradsmith.rewrite.tuples import pack, results_of, unpacked
 from gradsmith.symbolic.graph import Body, bodies_of, rebuild, substitute
 from gradsmith.symbolic.leaves import constant, known_zeros
 from gradsmith.symbolic.node import Node, Op
@@ -114,7 +114,7 @@ class Branches:
         attrs = self.old.attrs.replace(**bodies, types=tuple(self.types))
         node = self.old.op.node(*[pair.outer for pair in self.inputs], **dict(attrs))
         node.origin = node.origin or self.old.origin
-        return [get.node(node, item=item) for item in range(len(self.types))]
+        return results_of(node)
 
 
 def closed(
@@ -129,6 +129,15 @@ def closed(
 def absent(kind: Type) -> Node:
     """A stand-in for a result that nothing reads."""
     return known_zeros.node(type=kind)
+
+
+def depending_on(order: Sequence[Node], sources: Collection[Node]) -> set[Node]:
+    """The sources, and those of a topological order that need one of them."""
+    found = set(sources)
+    for node in order:
+        if not found.isdisjoint(node.inputs):
+            found.add(node)
+    return found
 
 
 def replace_nodes(outputs: Sequence[Node], changes: Mapping[Node, Node]) -> list[Node]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Mapping, Sequence
 
-from gradsmith.rewrite.flow.parts import Branches, Input, Loop, replace_nodes
+from gradsmith.rewrite.flow.parts import Branches, Input, Loop, depending_on, replace_nodes
 from gradsmith.rewrite.folding import drop_zeros, is_known_zero
 from gradsmith.rewrite.stages import in_bodies
 from gradsmith.rewrite.tuples import pack
@@ -102,10 +102,7 @@ def _next_to_sink(sums: _Sums) -> Mapping[Node, Node]:
         for term in sorted(results, key=lambda x: -position[x.operands[0]]):
             source, item = term.operands[0], term.attrs.item
             if source.op is cond or (source.op in LOOPS and _only_adds_to(source, item)):
-                later = {source}
-                for node in sums.order[position[source] :]:
-                    if not later.isdisjoint(node.inputs):
-                        later.add(node)
+                later = depending_on(sums.order[position[source] :], [source])
                 if earlier := [x for x in terms if x not in later]:
                     rest = _sum([x for x in terms if x in later])
                     return {root: rest, source: _starting_from(_sum(earlier), source, item)}

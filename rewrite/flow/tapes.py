@@ -11,7 +11,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 from gradsmith.rewrite.flow.cut import cheapest_to_store
-from gradsmith.rewrite.flow.parts import Branches, Input, Loop, absent, closed
+from gradsmith.rewrite.flow.parts import Branches, Input, Loop, absent, closed, depending_on
 from gradsmith.rewrite.flow.prune import demand, needed_inputs
 from gradsmith.rewrite.flow.twins import merge_twins
 from gradsmith.rewrite.rule import hole
@@ -41,14 +41,6 @@ def _elements(kind: Any) -> int:
     return math.prod(sizes)
 
 
-def _depending_on(order: Sequence[Node], sources: Collection[Node]) -> set[Node]:
-    found = set(sources)
-    for node in order:
-        if not found.isdisjoint(node.inputs):
-            found.add(node)
-    return found
-
-
 class _Narrowing:
     """`cost(node)` is that of computing one node. A `holding` maps each parameter that the forward
     pass knows to the cost of having it in the backward pass.
@@ -71,8 +63,8 @@ class _Narrowing:
     ) -> list[Node]:
         """The values, besides parameters, that the forward pass should compute and store."""
         order = topological_order(outputs)
-        unknown = _depending_on(order, [x for x in order if x.op is parameter and x not in holding])
-        dear = _depending_on(order, [x for x, cost in holding.items() if cost])
+        unknown = depending_on(order, [x for x in order if x.op is parameter and x not in holding])
+        dear = depending_on(order, [x for x, cost in holding.items() if cost])
         # Inner loops and branches still list the wide operands that they no longer read.
         backward = [(node, results) for node, results in demand(outputs).items() if node in unknown]
         read = [*outputs, *[x for node, results in backward for x in needed_inputs(node, results)]]

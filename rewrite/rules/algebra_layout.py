@@ -41,7 +41,7 @@ def repeated(x: Tensor, axis: int = 0) -> Tensor:
     return broadcast(x, axes=(axis,), shape=(*shape[:axis], 3, *shape[axis:]))
 
 
-def _flat(x: Tensor) -> Tensor:
+def flattened(x: Tensor) -> Tensor:
     return reshape(x, shape=(x._type.size,))
 
 
@@ -59,7 +59,7 @@ def transposes_compose(found: Found, x: Tensor) -> Tensor:
     return permute(x, [inner.attrs.axes[axis] for axis in outer.attrs.axes])
 
 
-@algebra(Example(lambda x: _flat(column(x)), "ij"))
+@algebra(Example(lambda x: flattened(column(x)), "ij"))
 def reshapes_compose(found: Found, x: Tensor) -> Tensor:
     return reshape_to(x, found.root.type.shape)
 
@@ -79,7 +79,7 @@ def transposed_broadcast_is_a_broadcast(found: Found, x: Tensor) -> Tensor:
     return spread(x, [i for i, axis in enumerate(order) if axis not in kept], found.root.type.shape)
 
 
-@algebra(Example(lambda x: column(repeated(x)), "i"), Example(lambda x: _flat(repeated(x)), ""))
+@algebra(Example(lambda x: column(repeated(x)), "i"), Example(lambda x: flattened(repeated(x)), ""))
 def reshaped_broadcast_is_a_broadcast(found: Found, x: Tensor) -> Maybe:
     """Where the reshape only adds or drops axes of length 1, or there is a single number."""
     inner, shape = found.root.operands[0], found.root.type.shape

@@ -17,8 +17,9 @@ from gradsmith.symbolic.graph import Body
 from gradsmith.symbolic.leaves import constant_node, new_variable
 from gradsmith.symbolic.node import Op
 from gradsmith.symbolic.ops import control as ops
-from gradsmith.symbolic.ops.elementwise import accumulate, conjugate
+from gradsmith.symbolic.ops.elementwise import accumulate
 from gradsmith.symbolic.ops.shape import zero_cotangent
+from gradsmith.symbolic.ops.solving import conjugated
 from gradsmith.symbolic.tensor import Tensor
 from gradsmith.symbolic.types import INT, TapeType
 
@@ -169,15 +170,10 @@ def while_loop_vjp(
     return _reversed_loop(ops.while_loop, g, operands, request, attrs)
 
 
-def _conjugated(x: Tensor) -> Tensor:
-    """A user's backward follows the public convention for complex cotangents."""
-    return conjugate(x) if x.dtype.kind == "c" else x
-
-
 def _customised(x: Tensor) -> Tensor:
     a, out, g = (new_variable(name, x._type) for name in ("a", "out", "g"))
     body = Body.of([a], [(Tensor(a) * Tensor(a))._node])
-    backward = Body.of([a, out, g], [(2 * Tensor(g) * _conjugated(Tensor(a)))._node])
+    backward = Body.of([a, out, g], [(2 * Tensor(g) * conjugated(Tensor(a)))._node])
     return ops.custom_vjp(x, body=body, backward=backward, types=(x._type,))[0]
 
 
@@ -185,6 +181,7 @@ def _customised(x: Tensor) -> Tensor:
 def custom_vjp_vjp(
     g: Tensors, out: Tensors, *operands: Tensor, body: Body, backward: Body, types: Any
 ) -> Cotangents:
-    found = backward.inline([x._node for x in (*operands, *out, *map(_conjugated, g))])
+    """A user's backward follows the public convention for complex cotangents."""
+    found = backward.inline([x._node for x in (*operands, *out, *map(conjugated, g))])
     declined = [is_known_zero(node) for node in backward.outputs]
-    return [None if no else _conjugated(Tensor(x)) for x, no in zip(found, declined, strict=True)]
+    return [None if no else conjugated(Tensor(x)) for x, no in zip(found, declined, strict=True)]

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from gradsmith.rewrite.rule import Example, Found, decomposition, stability, vjp_rule
-from gradsmith.rewrite.rules.algebra_layout import column
+from gradsmith.rewrite.rules.algebra_layout import column, flattened
 from gradsmith.symbolic.dims import is_static, product
 from gradsmith.symbolic.leaves import constant, fill_value, node_of
 from gradsmith.symbolic.node import Node, Op
@@ -26,7 +26,6 @@ from gradsmith.symbolic.ops.shape import (
     Axes,
     broadcast,
     cast_to,
-    reshape,
     reshape_to,
     spread,
     stop_gradient,
@@ -117,10 +116,6 @@ def layer_norm_centres_first(x: Tensor, eps: Tensor, *, axes: Axes) -> Tensor:
 # ---- spellings. A `keepdims` sum is reshaped once to keep its axes and again to broadcast.
 
 
-def _flat(x: Tensor) -> Tensor:
-    return reshape(x, shape=(x._type.size,))
-
-
 def _across(rows: Tensor, x: Tensor) -> Tensor:
     return broadcast(rows, axes=(1,), shape=x._type.shape)
 
@@ -131,7 +126,7 @@ def _with_keepdims(
     """Both forms of an expression in a matrix, whose second argument broadcasts a reduction."""
     return [
         Example(lambda x: function(x, lambda rows: _across(rows, x)), "ij"),
-        Example(lambda x: function(x, lambda rows: _across(_flat(column(rows)), x)), "ij"),
+        Example(lambda x: function(x, lambda rows: _across(flattened(column(rows)), x)), "ij"),
     ]
 
 
@@ -175,9 +170,9 @@ def _only_reshapes(node: Node) -> bool:
 
 @stability(
     Example(lambda x, c: c + _logsumexp(x - _across(c, x)), "ij", "i"),
-    Example(lambda x, c: c + _logsumexp(x - _across(_flat(column(c)), x)), "ij", "i"),
-    Example(lambda x, c: c + column(_logsumexp(x - _across(_flat(c), x))), (2, 3), (2, 1)),
-    Example(lambda x, c: c[:, 0] + _logsumexp(x - _across(_flat(c), x)), (2, 3), (2, 1)),
+    Example(lambda x, c: c + _logsumexp(x - _across(flattened(column(c)), x)), "ij", "i"),
+    Example(lambda x, c: c + column(_logsumexp(x - _across(flattened(c), x))), (2, 3), (2, 1)),
+    Example(lambda x, c: c[:, 0] + _logsumexp(x - _across(flattened(c), x)), (2, 3), (2, 1)),
 )
 def logsumexp_needs_no_shift(found: Found, x: Tensor, shift: Tensor) -> Maybe:
     axes = _axes_restored(found, logsumexp)

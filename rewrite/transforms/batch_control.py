@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from gradsmith.rewrite.folding import is_known_zero
 from gradsmith.rewrite.transforms.lanes import Inside, Lanes, Value, by_lane, lane_of
 from gradsmith.rewrite.transforms.scalar_loops import is_better_apart, with_lanes_apart
 from gradsmith.symbolic.graph import Body
@@ -186,7 +187,7 @@ def _custom_vjp(
     for operand, found in zip(
         inside.values, run(inside.lanes, backward, inside.values), strict=False
     ):
-        if found.node.op.name == "known_zeros":
+        if is_known_zero(found.node):
             cotangents.append(zero_cotangent(operand.node.type))
         else:
             each = inside.lanes.full(found)

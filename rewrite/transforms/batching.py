@@ -8,7 +8,7 @@ from typing import Any
 from gradsmith.rewrite.transforms.batch_arrays import ARRAY_RULES, moved_along, takes_batch_axis
 from gradsmith.rewrite.transforms.batch_control import CONTROL_RULES
 from gradsmith.rewrite.transforms.lanes import Inside, Lanes, LanesDifferError, Value, lane_of
-from gradsmith.rewrite.tuples import pack
+from gradsmith.rewrite.tuples import pack, results_of
 from gradsmith.symbolic.dims import Dim, definers_in
 from gradsmith.symbolic.errors import TraceError
 from gradsmith.symbolic.graph import Body, move_sizes, rebuild, topological_order
@@ -114,10 +114,8 @@ class _Pass:
             for rule in op.decompositions[:1]:
                 if rule._keeps_derivatives or not op.differentiable:
                     return self.values_of([rule.expand(node)])[0]
-        if not isinstance(node.type, TupleType):
-            return self.in_turn([node], node.inputs)[0]
-        items = [get.node(node, item=i) for i in range(len(node.type.items))]
-        return self.in_turn(items, node.inputs)
+        values = self.in_turn(results_of(node), node.inputs)
+        return values if isinstance(node.type, TupleType) else values[0]
 
     def in_turn(self, targets: Sequence[Node], inputs: Iterable[Node]) -> list[Value]:
         """The targets, by a loop over the lanes that computes them from `inputs`."""
@@ -159,4 +157,4 @@ class _Pass:
 def _results(node: Node, *, batched: bool) -> Any:
     if not isinstance(node.type, TupleType):
         return Value(node, batched)
-    return [Value(get.node(node, item=i), batched) for i in range(len(node.type.items))]
+    return [Value(result, batched) for result in results_of(node)]

@@ -10,6 +10,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from gradsmith.rewrite.transforms.lanes import Lanes, Value
+from gradsmith.rewrite.tuples import results_of
 from gradsmith.symbolic.dims import is_static
 from gradsmith.symbolic.graph import Body, all_nodes
 from gradsmith.symbolic.leaves import constant, known_zeros, new_variable, parameter
@@ -80,7 +81,7 @@ def with_lanes_apart(
         "types": tuple(listed([attrs["types"]] * lanes.size, leaving)),
     }
     loop = op.node(*listed(given, entering), **{**attrs, **changes})
-    results = (Tensor(get.node(loop, item=i)) for i in range(len(loop.type.items)))
+    results = map(Tensor, results_of(loop))
 
     def stacked() -> Tensor:
         parts = [next(results) for _ in numbers]

@@ -12,7 +12,7 @@ import numpy as np
 from gradsmith.rewrite.differentiate import backpropagate
 from gradsmith.rewrite.rule import Decomposition, VjpRule, hole
 from gradsmith.rewrite.templates import vjp_of
-from gradsmith.rewrite.tuples import pack
+from gradsmith.rewrite.tuples import pack, results_of
 from gradsmith.rewrite.verify import precise, trials
 from gradsmith.rewrite.verify.cases import Case, op_cases
 from gradsmith.rewrite.verify.trials import REFUSALS, Trial, Values, described, draw, is_float
@@ -20,8 +20,6 @@ from gradsmith.symbolic.evaluate import evaluate
 from gradsmith.symbolic.leaves import known_zeros, new_variable
 from gradsmith.symbolic.node import Node
 from gradsmith.symbolic.ops.elementwise import Elementwise, conjugate
-from gradsmith.symbolic.tensor import get
-from gradsmith.symbolic.types import TupleType
 
 # From an op on holes and its results' cotangents, to the cotangent of each operand or None.
 Pullback = Callable[[Node, Sequence[Node]], Sequence[Node | None]]
@@ -30,18 +28,12 @@ Pullback = Callable[[Node, Sequence[Node]], Sequence[Node | None]]
 _DIGITS = (50, 200, 900)
 
 
-def _results(node: Node) -> list[Node]:
-    if isinstance(node.type, TupleType):
-        return [get.node(node, item=i) for i in range(len(node.type.items))]
-    return [node]
-
-
 def _seeds(node: Node, only: int | None = None) -> list[Node]:
     return [
         new_variable("g", result.type)
         if is_float(result.type) and only in (None, i)
         else known_zeros.node(type=result.type)
-        for i, result in enumerate(_results(node))
+        for i, result in enumerate(results_of(node))
     ]
 
 
@@ -68,7 +60,7 @@ def _against_differences(
 ) -> Iterator[Trial]:
     """For each operand, the cotangent along a random direction against the change in value."""
     weighted = [
-        pair for pair in zip(seeds, _results(left), strict=True) if pair[0].op is not known_zeros
+        pair for pair in zip(seeds, results_of(left), strict=True) if pair[0].op is not known_zeros
     ]
     weights = {seed: draw(rng, seed.type) for seed, _ in weighted}
     outputs = trials.opened([result for _, result in weighted], trials.has_reference)
@@ -118,11 +110,11 @@ def _samples(case: Case, samplers: Sequence[trials.Sampler], rng: Any) -> Iterat
     for sampler in samplers:
         try:
             values = case.sample(rng, sampler)
-            results = evaluate(_results(case.left), values, by_reference=True)
+            results = evaluate(results_of(case.left), values, by_reference=True)
         except Exception:  # a user's function may refuse in any way
             continue
         # A user's `infer` may be right only for the shapes that the op is meant for.
-        shapes = [getattr(result.type, "shape", None) for result in _results(case.left)]
+        shapes = [getattr(result.type, "shape", None) for result in results_of(case.left)]
         if case.left.op.built_in or shapes == list(map(np.shape, results)):
             yield values
 
@@ -131,7 +123,7 @@ def _array_trials(case: Case, pullback: Pullback) -> Iterator[Trial]:
     rng = np.random.default_rng(0)
     # A user's op has no formula to try at extremes, so differences go further out.
     samplers = trials.ORDINARY + ([] if case.left.op.built_in else trials.WIDE)
-    floats = [i for i, result in enumerate(_results(case.left)) if is_float(result.type)]
+    floats = [i for i, result in enumerate(results_of(case.left)) if is_float(result.type)]
     for only in (None, *floats) if floats[1:] else (None,) if floats else ():
         samples = list(_samples(case, samplers if only is None else samplers[:1], rng))
         if not samples:
