@@ -1,7 +1,8 @@
 """Pickles of compiled functions, ops and rules: a format version and a cloudpickle payload.
 
-Stored pickles name the `restore` functions below, and the transformations of their steps by
-module and name. Those must keep working in every later release.
+Stored pickles hold, by module and name, each function and class that the reducer below returns, the
+types in attributes, and the transformations of their steps. Those must keep working in every later
+release.
 """
 
 from __future__ import annotations

@@ -79,12 +79,15 @@ def in_message(block: Callable[[], Any]) -> Any:
 def percent_formatted(template: str, values: Any) -> str:
     """`template % values`, where some are traced."""
     leaves, structure = flatten_tree(values)
+    leaves = list(map(shown, leaves))
+    if not any(isinstance(leaf, _Shown) for leaf in leaves):
+        return template % structure.build(leaves)
     loose = re.sub(
         r"%%|%(\(\w+\))?[-+ #0-9.]*[a-zA-Z]",
         lambda m: m[0] if m[0] == "%%" else f"%{m[1] or ''}s",
         template,
     )
-    return loose % structure.build(map(shown, leaves))
+    return loose % structure.build(leaves)
 
 
 def raised(error: Any) -> Any:

@@ -69,7 +69,8 @@ stands_for(format)(lambda x, spec="": format(failures.shown(x), spec))
 stands_for(print)(lambda *values, **options: print(*map(failures.shown, values), **options))
 stands_for(hash)(lambda x: hash(plain(x)))
 stands_for(np.isscalar)(lambda x: isinstance(x, Tensor) and x._form is not Form.ARRAY)
-stands_for(set, frozenset)(lambda items: {plain(x) for x in iterated(items)})
+stands_for(set)(lambda items: set(map(plain, iterated(items))))
+stands_for(frozenset)(lambda items: frozenset(map(plain, iterated(items))))
 
 
 @stands_for(complex)

@@ -334,3 +334,15 @@ def test_a_quasi_random_sampler_needs_a_seed():
     assert gs.grad(seeded)(2.0) == seeded(1.0)
     with pytest.raises(gs.TraceError, match="random"):
         gs.grad(lambda x: x * qmc.Sobol(1).random(2).sum())(2.0)
+
+
+def test_an_outside_float_formats_and_collects_as_in_python():
+    rate = 1.23456
+
+    def looked_up(x):
+        return x * {"1.2": 2.0}.get("%.1f" % rate, 5.0)  # noqa: UP031
+
+    def collected(x):
+        return x * (2.0 if isinstance(frozenset([rate]), frozenset) else 3.0)
+
+    assert gs.grad(looked_up)(1.0) == gs.grad(collected)(1.0) == 2
