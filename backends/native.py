@@ -8,7 +8,7 @@ from gradsmith.symbolic.types import TupleType
 # Stands for `results = function(*operands, *sizes, *buffers)`, where `function` names something
 # in the generated module that returns a tuple of the given `types`.
 #
-# Array operands arrive C-contiguous. Those at the positions in `overwrites` may be written to,
-# and the k-th of them is result k. For each result position in `buffers` the call gets an
-# uninitialised array to fill. Other array results are new, and scalars may be Python numbers.
+# Array operands arrive C-contiguous, and are only read. For each result position in `buffers` the
+# call gets an uninitialised array to fill. Other array results are new, and scalars may be Python
+# numbers.
 native = Op("native", lambda *operands, types, **_: TupleType(types), foldable=False)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Container, Iterator, Sequence
 
-from gradsmith.backends.native import native
 from gradsmith.symbolic.graph import topological_order, users_of
 from gradsmith.symbolic.leaves import known_zeros, variable
 from gradsmith.symbolic.node import Node
@@ -28,8 +27,6 @@ def overwritten(node: Node) -> Sequence[Node]:
     if node.op in (cond, region):
         results = set(node.type.items)
         return [operand for operand in node.operands if operand.type in results]
-    if node.op is native:
-        return [node.operands[position] for position in node.attrs.overwrites]
     return ()
 
 

@@ -8,6 +8,7 @@ from gradsmith.backends.numba.support import (
     COMBINERS,
     CONTROL,
     UPDATES,
+    VECTOR_BYTES,
     domain_of,
     is_generated,
     is_native,
@@ -19,7 +20,6 @@ from gradsmith.symbolic.node import Node
 from gradsmith.symbolic.types import TensorType
 
 _CYCLE = 0.3
-_VECTOR_BYTES = 32
 _MEMORY = 2.0  # cycles to pass one vector through memory, which a call of NumPy forces
 _CALL = 1000.0  # to leave one kernel and enter another
 
@@ -33,7 +33,7 @@ def cost(node: Node) -> float:
         return 4.0 + _CYCLE * 1.5 * volume(node.operands[0].type.shape)
     if not is_native(node):
         size = sum(volume(kind.shape) * kind.dtype.itemsize for kind in kinds)
-        return numpy_backend.cost(node) + _CALL + _CYCLE * _MEMORY * size / _VECTOR_BYTES
+        return numpy_backend.cost(node) + _CALL + _CYCLE * _MEMORY * size / VECTOR_BYTES
     if is_view(node):
         return 1.0
     shape, cycles = domain_of(node)[0], cycles_of(node)
@@ -41,7 +41,7 @@ def cost(node: Node) -> float:
         shape = node.operands[1].type.shape
     if name in (*UPDATES, "index") and any(x.shape for x in kinds[2 + (name in UPDATES) :]):
         cycles = 12.0  # one element at a time, each with its bounds check
-    width = max(4, *(kind.dtype.itemsize for kind in kinds)) / _VECTOR_BYTES
+    width = max(4, *(kind.dtype.itemsize for kind in kinds)) / VECTOR_BYTES
     stored = volume(node.type.shape) if name in COMBINERS else 0
     cycles += 0.25 * (name in COMBINERS)
     return 2.0 + _CYCLE * (cycles + width * (cycles * volume(shape) + _MEMORY * stored))

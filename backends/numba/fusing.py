@@ -206,7 +206,6 @@ class _Graph:
             *([self._heap] if source.uses_heap else []),
             function=function,
             types=move_sizes((*source.buffers.values(), *kinds), self.moved),
-            overwrites=(),
             buffers=tuple(range(len(source.buffers))),
             sizes=tuple(source.sizes),
         )
@@ -234,5 +233,5 @@ class _Graph:
     def _heap(self) -> Node:
         function = self.fuser.module.helper(new_heap)
         kinds = (INT.with_shape([HANDLE]),)
-        call = native.node(function=function, types=kinds, overwrites=(), buffers=(), sizes=())
+        call = native.node(function=function, types=kinds, buffers=(), sizes=())
         return get.node(call, item=0)

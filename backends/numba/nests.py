@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from gradsmith.backends.numba.steps import Group, Plan
-from gradsmith.backends.numba.support import nominal, volume
+from gradsmith.backends.numba.support import VECTOR_BYTES, nominal, volume
 from gradsmith.backends.numba.terms import (
     Axis,
     Position,
@@ -25,7 +25,6 @@ from gradsmith.symbolic.dims import Dim, Shape, dim_max, dim_min, is_static
 from gradsmith.symbolic.node import Node
 from gradsmith.symbolic.ops.shape import replaced
 
-_VECTOR_BYTES = 32
 _TILE_BYTES = 32_000  # what a tile touches should fit the first cache
 _TILE_WORK = 16_000  # elements; threads share out whole tiles
 _MOST_SCRATCH_BYTES = 300_000  # and must fit the second
@@ -94,7 +93,7 @@ class Nest:
 
     @functools.cached_property
     def lanes(self) -> int:
-        return _VECTOR_BYTES // max(4, *(term.dtype.itemsize for term in self.terms))
+        return VECTOR_BYTES // max(4, *(term.dtype.itemsize for term in self.terms))
 
 
 def merged(plan: Plan, statements: Sequence[Statement], row: Axis | None) -> list[Nest]:

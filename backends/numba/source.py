@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ast
 import contextlib
-import math
 import string
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
@@ -268,10 +267,10 @@ class Scope:
         name = home or self.room(self.source.name_for(like), like.type, _STACK_BYTES_EACH)
         return Value(name, True, frozenset([name]))
 
-    def room(self, name: str, kind: TensorType, most_on_stack: float = math.inf) -> str:
+    def room(self, name: str, kind: TensorType, most_on_stack: int = _STACK_BYTES) -> str:
         """Give `name` memory of its own for an array."""
         source = self.source
-        if source.on_stack(name, kind, int(min(most_on_stack, _STACK_BYTES))):
+        if source.on_stack(name, kind, most_on_stack):
             pass
         elif is_static(kind.shape) or not self.inside:
             source.buffer(name, kind)

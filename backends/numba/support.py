@@ -40,6 +40,7 @@ _VIEWS = ("reshape", "transpose", "broadcast", "diagonal", "require_shape", "sto
 _GENERATED = ("known_zeros", "size_value", "arange")
 _OTHERS = (*_VIEWS, *_GENERATED, *UPDATES, "index", "concatenate", "embed_diagonal")
 
+VECTOR_BYTES = 32
 _NAMED_SIZE, _RUN_TIME_SIZE = 1000, 32  # what planning assumes
 _SHORT_SUM = 4  # terms that are written out, not looped over
 _SMALL_PRODUCT = 32**3  # multiply-adds that take no longer than a call of BLAS

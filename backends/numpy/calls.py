@@ -79,34 +79,26 @@ def _foreign(b: Builder) -> Value:
 def call_native(b: Builder, node: Node, *operands: Placed) -> tuple[Placed, ...]:
     attrs, types = node.attrs, node.type.items
 
-    def contiguous(value: Value) -> str:
+    def argument(x: Placed) -> str:
+        if x.value.dtype is None:
+            return str(x.value)
+        is_permuted = list(x.axes) != sorted(x.axes)
+        value = b.full(b.packed(x, sorted(x.axes)) if is_permuted else x)
         return f"{b.np}.ascontiguousarray({value})" if value.shape else str(value)
 
-    arguments = {}
-    for i, x in enumerate(operands):
-        if x.value.dtype is None:
-            arguments[i] = str(x.value)
-        elif i not in attrs.overwrites or not x.shape:
-            is_permuted = list(x.axes) != sorted(x.axes)
-            arguments[i] = contiguous(b.full(b.packed(x, sorted(x.axes)) if is_permuted else x))
-    taken = {}
-    for position, i in enumerate(attrs.overwrites):
-        if i not in arguments:
-            taken[position] = b.owned(operands[i])
-            arguments[i] = contiguous(taken[position])
+    arguments = [argument(x) for x in operands]
     buffers = {i: b.empty(types[i].dtype, types[i].shape) for i in attrs.buffers}
-    taken |= buffers
     results = [
         b.value(item.dtype, item.shape, weak=not item.shape)
         if isinstance(item, TensorType)
         else b.value(None)
         for item in types
     ]
-    listed = [*[arguments[i] for i in range(len(operands))], *map(b.dim, attrs.sizes)]
+    listed = [*arguments, *map(b.dim, attrs.sizes)]
     call = f"{attrs.function}({', '.join([*listed, *map(str, buffers.values())])})"
-    in_order = [results[i] for i in dict.fromkeys([*taken, *range(len(results))])]
+    in_order = [results[i] for i in dict.fromkeys([*buffers, *range(len(results))])]
     targets = ", ".join(map(str, results)) + "," * (len(results) == 1)
-    b.add(Kind.STATEMENT, in_order, f"{targets} = {call}", takes=list(taken.values()))
+    b.add(Kind.STATEMENT, in_order, f"{targets} = {call}", takes=list(buffers.values()))
     return tuple(
         b.place(value if value.shape or is_weakable(value.dtype) else b.strong(value), item.shape)
         if isinstance(item, TensorType)

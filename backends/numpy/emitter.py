@@ -40,7 +40,7 @@ def emit(
     setup, _ = printer.block(b.setup, "CONSTANT")
     constants = set(printer.large)
     body, results = printer.block(b.main, "t", [name for name, _ in outputs])
-    body = printer.with_early_frees(body, set())
+    body = printer.with_early_frees(body)
     if setup:
         used = {name for line in body for name in re.findall(r"\w+", line.text)}
         module.definitions += [line.text for line in setup]

@@ -218,9 +218,9 @@ class Printer:
             ):
                 del self.lines[-2:]
 
-    def with_early_frees(self, lines: Sequence[Line], kept: set[str]) -> list[Line]:
-        """The lines, with each large array that is not `kept` deleted after its last use."""
-        alive = set(self.large) - kept
+    def with_early_frees(self, lines: Sequence[Line]) -> list[Line]:
+        """The lines, with each large array deleted after its last use."""
+        alive = set(self.large)
         if not alive:
             return list(lines)
         result: list[Line] = []
@@ -230,7 +230,7 @@ class Printer:
             alive.difference_update(names)
             dead += names
             if not lines[i].text.startswith((" ", "else:")):
-                if dead and (end < len(lines) - 1 or kept):
+                if dead and end < len(lines) - 1:
                     result.append(Line(f"del {', '.join(dead)}"))
                 result += lines[i:end][::-1]
                 end, dead = i, []

@@ -23,10 +23,9 @@ from gradsmith.symbolic.dims import is_static, product
 from gradsmith.symbolic.node import Node
 from gradsmith.symbolic.ops.contraction import UNMASKED, contract
 from gradsmith.symbolic.ops.reductions import Reduction
-from gradsmith.symbolic.ops.shape import without
+from gradsmith.symbolic.ops.shape import Axes, without
 from gradsmith.symbolic.types import INT
 
-Axes = tuple[int, ...]
 # A BLAS call for each matrix of a batch pays only from this many multiplications on.
 TINY_MATRIX = 128
 # BLAS wakes its threads for a longer dot product, which a loop would pay for on every trip.

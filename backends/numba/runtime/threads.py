@@ -64,10 +64,8 @@ def run_chunks(kernel: Any, chunks: int, *args: Any) -> None:
             while ticket[0] < chunks:
                 try:
                     return kernel(ticket, is_caller, *arguments)
-                except (
-                    IndexError,
-                    ValueError,
-                ) as error:  # all that a chunk can raise; it ends that one
+                except (IndexError, ValueError) as error:
+                    # These are all that a chunk can raise, and they end only that one.
                     errors.append(error)
         return None
 
