@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import itertools
 import sys
 import warnings
 from collections.abc import Callable, Collection, Iterable
@@ -17,11 +18,11 @@ import numpy as np
 
 from gradsmith.cache import SHARED, CacheInfo, Family, Variant, family_for
 from gradsmith.capture import call_traced, code_key
-from gradsmith.entry import MISS, is_unchanged
+from gradsmith.entry import MISS
 from gradsmith.exploring import progress
 from gradsmith.exploring.nans import watch_for_nans
 from gradsmith.module import add_users_line
-from gradsmith.naming import Namer, argument_names, gradient_name, path_name
+from gradsmith.naming import Namer, argument_names, gradient_name, path_name, positional_names
 from gradsmith.program import Program, Traces, build_program, input_values, subject_of, trace_call
 from gradsmith.signature import TRACED_INT, Signature, Traced, may_differ_from_python, take_apart
 from gradsmith.symbolic.errors import LimitError, TraceError, user_location
@@ -83,6 +84,12 @@ class Step(NamedTuple):
     @property
     def name(self) -> str:
         return self.transformation.__name__.strip("_")
+
+    @property
+    def argnums(self) -> tuple[int, ...]:
+        """The arguments that it differentiates, if it takes `argnums`."""
+        given = self.parameters[0] if self.name.endswith(("grad", "jacobian", "hessian")) else ()
+        return given if isinstance(given, tuple) else (given,)
 
 
 def compile_with(
@@ -186,7 +193,16 @@ class Compiled:
         traceable: Function = lambda *args, **kwargs: call_traced(function, args, kwargs)
         for step in self._steps:
             traceable = step.transformation(traceable, *step.parameters)
-        return traceable
+        if not (self._steps and all(step.argnums for step in self._steps)):
+            return traceable
+        last = max(number for step in self._steps for number in step.argnums)
+
+        def with_arguments_by_position(*args: Any, **kwargs: Any) -> Any:
+            names = positional_names(function)[len(args) : last + 1] if kwargs else []
+            moved = [kwargs.pop(name) for name in itertools.takewhile(kwargs.__contains__, names)]
+            return traceable(*args, *moved, **kwargs)
+
+        return with_arguments_by_position
 
     def _inline(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """Add this function's graph to the one being built."""
@@ -256,7 +272,7 @@ class Compiled:
                 captured = traces.reader(subject) if traces.reader else ()
                 if captured is not None:
                     inputs = input_values(known, values, captured)
-                    if all(is_unchanged(inputs[i], x) for i, x in traces.frozen.items()):
+                    if traces.suits(inputs):
                         return variant, inputs
         return None
 
@@ -329,7 +345,9 @@ class Compiled:
         argnums, *has_aux = self._steps[-1].parameters
         where = (1,) if self._steps[-1].name == "value_and_grad" else (0,) if any(has_aux) else ()
         count = len(traces.signature.structure.children[0].children)
-        return [gradient_name(path, where, argnums, traces.parameters[:count]) for path in paths]
+        names = traces.parameters[:count]
+        names += positional_names(self._function)[count : max(self._steps[-1].argnums) + 1]
+        return [gradient_name(path, where, argnums, names) for path in paths]
 
     def _warn(self, old: Signature, new: Signature) -> None:
         if old.structure != new.structure:

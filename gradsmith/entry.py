@@ -135,8 +135,8 @@ def make_entry(traces: Traces, code: Callable[..., Any]) -> Entry:
         captured = list(traces.inputs.values())[len(inputs) :]
         inputs += [(node.type, f"captured[{i}]") for i, node in enumerate(captured)]
     names = [name for _, name in inputs]
-    for i, value in traces.frozen.items():
-        out.miss_if(f"not {out.constant(is_unchanged)}({names[i]}, {out.constant(value)})")
+    if traces.frozen or traces.identities:
+        out.miss_if(f"not {out.constant(traces.suits)}([{', '.join(names)}])")
     if overwritten:
         check = out.constant(check_writes)
         out.lines.append(f"{check}([{', '.join(names)}], {overwritten}, {written})")
@@ -145,10 +145,6 @@ def make_entry(traces: Traces, code: Callable[..., Any]) -> Entry:
     out.lines += [f"result{targets} = {call}", "return result"]
     exec("\n    ".join(["def entry(function, args, kwargs):", *out.lines]), out.globals)
     return out.globals.pop("entry")
-
-
-def is_unchanged(value: Any, frozen: np.ndarray[Any, Any]) -> bool:
-    return np.array_equal(value, frozen, equal_nan=frozen.dtype.kind in "fc")
 
 
 def check_writes(inputs: Sequence[Any], overwritten: Sequence[int], written: Sequence[int]) -> None:

@@ -222,6 +222,9 @@ class PandasTensor(Tensor):
     def __setitem__(self, key: Any, value: Any) -> None:
         _refuse("writing into a pandas object")
 
+    def __contains__(self, label: Any) -> bool:
+        return label in self.columns if self.ndim == 2 else _refuse("`in`, which looks at labels,")
+
     def __iter__(self) -> Any:
         return iter(bare(self) if self.ndim == 1 else self.columns)
 

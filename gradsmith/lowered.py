@@ -50,6 +50,10 @@ class Lowered:
         if path.suffix == ".npz":
             raise ValueError("save() writes a Python module; give a path that ends in .py")
         module = self._write(beside=True)
+        if module.program.traces.identities:
+            raise GradsmithError(
+                "cannot save: the function tests an argument with `is`; pass a flag"
+            )
         if module.missing:
             raise GradsmithError(
                 f"cannot save: the code needs {', '.join(module.missing)}, which cannot be "

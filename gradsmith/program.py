@@ -7,6 +7,8 @@ import dataclasses
 from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from gradsmith.backends.routine import backend_named
 from gradsmith.capture import Recording
 from gradsmith.frames import labelled
@@ -20,7 +22,7 @@ from gradsmith.symbolic.paths import is_numeric
 from gradsmith.symbolic.scope import Scope
 from gradsmith.symbolic.tensor import Form, Tensor, as_tensor
 from gradsmith.symbolic.trees import Structure, flatten_tree
-from gradsmith.tracing import COMPILATION, Compilation, Function, is_written
+from gradsmith.tracing import COMPILATION, Compilation, Function, Pairs, is_written
 
 if TYPE_CHECKING:
     from gradsmith.backends.routine import Routine
@@ -45,11 +47,28 @@ class Traces:
     backend: str | None = None
     frozen: dict[int, Any] = dataclasses.field(default_factory=dict)  # inputs' values relied on
     outside_ints: dict[str, int] = dataclasses.field(default_factory=dict)
+    # The answers that `is` gave, for pairs of inputs' positions or floats.
+    identities: list[tuple[Pairs, bool]] = dataclasses.field(default_factory=list)
+
+    def suits(self, inputs: Sequence[Any]) -> bool:
+        """Whether what tracing relied on, beyond their types, holds for these inputs too."""
+
+        def found(side: Any) -> Any:
+            return inputs[side] if type(side) is int else side
+
+        return all(_is_unchanged(inputs[i], x) for i, x in self.frozen.items()) and all(
+            all(found(a) is found(b) for a, b in pairs) is answer
+            for pairs, answer in self.identities
+        )
 
     def outputs(self) -> list[Node]:
         """The run-time checks, the nodes of the result, and then what was written."""
         candidates = (self.effects, *self.leaves, *self.written.values())
         return [node for node in candidates if isinstance(node, Node)]
+
+
+def _is_unchanged(value: Any, frozen: np.ndarray[Any, Any]) -> bool:
+    return np.array_equal(value, frozen, equal_nan=frozen.dtype.kind in "fc")
 
 
 def subject_of(function: Any, signature: Signature, values: Sequence[Any]) -> Any:
@@ -95,18 +114,18 @@ def trace_call(
             args, kwargs = signature.structure.build(given)
             subject = subject_of(function, signature, values)
 
-            def value_of(node: Node) -> Any:
-                pairs = zip(inputs.values(), input_values(signature, values, ()), strict=True)
-                known = {x._storage.initial: value for x, value in pairs}
-                return {**known, **{x.variable: x.value for x in recording.inputs}}.get(node)
-
-            compilation.value_of = value_of
+            storages = [x._storage for x in inputs.values()]
+            passed = dict(zip(storages, input_values(signature, values, ()), strict=True))
+            compilation.given = lambda: (
+                passed | {x.tensor._storage: x.value for x in recording.inputs}
+            )
             with Recording(subject, changing) as recording:
                 leaves, structure = flatten_tree(traceable(*args, **kwargs))
             _refuse_changed_containers((args, kwargs), given, signature.structure)
             inputs.update({namer.fresh(item.name): item.tensor for item in recording.inputs})
             arrays = {i: x for i, x in enumerate(inputs.values()) if x._form is Form.ARRAY}
             written = {i: x._node for i, x in arrays.items() if is_written(x)}
+            position = {x._storage: i for i, x in enumerate(inputs.values())}
             variables = {name: x._storage.initial for name, x in inputs.items()}
             return Traces(
                 signature,
@@ -130,6 +149,10 @@ def trace_call(
                     if x in compilation.frozen
                 },
                 recording.ints,
+                [
+                    (tuple((position.get(a, a), position.get(b, b)) for a, b in pairs), answer)
+                    for pairs, answer in compilation.identities.items()
+                ],
             )
     finally:
         COMPILATION.reset(token)
@@ -147,6 +170,8 @@ def _refuse_changed_containers(tree: Any, leaves: Sequence[Any], structure: Stru
 def result_leaf(leaf: Any) -> Any:
     if is_numeric(leaf) and type(leaf) is not bool:
         return as_tensor(leaf)._node
+    if isinstance(leaf, str) and "<traced " in leaf:
+        raise TraceError("text that shows a traced value cannot be returned; return the value")
     if not is_static_value(leaf):
         if hasattr(type(leaf), "free_symbols"):
             return as_tensor(leaf)._node

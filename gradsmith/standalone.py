@@ -47,9 +47,9 @@ def $fixed(value, name, text):
 def $items(value, name, keys):
     if not hasattr(value, "__len__"):
         return [getattr(value, key) for key in keys]
-    if len(value) != len(keys) or (isinstance(value, dict) and set(value) != set(keys)):
-        raise ValueError(f"{name} must have the items {list(keys)}")
-    return [value[key] for key in keys] if isinstance(value, dict) else list(value)""",
+    if len(value) != len(keys) or (isinstance(value, dict) and list(value) != list(keys)):
+        raise ValueError(f"{name} must have the items {list(keys)}, in that order")
+    return list(value.values() if isinstance(value, dict) else value)""",
     "compressed": """\
 def $compressed(matrix):
     stored = matrix if matrix.format == "csc" else matrix.tocsr()

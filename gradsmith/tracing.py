@@ -23,6 +23,7 @@ from gradsmith.symbolic.types import Type
 
 Function = Callable[..., Any]
 Argnums = int | tuple[int, ...]
+Pairs = tuple[tuple[Any, Any], ...]
 
 
 @dataclasses.dataclass
@@ -32,8 +33,22 @@ class Compilation:
     backend: str | None = None
     # Arrays of which a private copy was written, so that no other argument may overlap them.
     overwritten: set[Storage] = dataclasses.field(default_factory=set)
-    value_of: Callable[[Node], Any] = lambda node: None  # this call's value of an input
+    given: Callable[[], dict[Storage, Any]] = dict  # this call's value of each input so far
     frozen: dict[Node, Any] = dataclasses.field(default_factory=dict)
+    # By id: each private copy that a transformation made, and the tensor that it stands for.
+    copies: dict[int, tuple[Tensor, Tensor]] = dataclasses.field(default_factory=dict)
+    identities: dict[Pairs, bool] = dataclasses.field(default_factory=dict)
+
+    def value_of(self, node: Node) -> Any:
+        return next((x for storage, x in self.given().items() if storage.initial is node), None)
+
+    def are_same_objects(self, pairs: Pairs) -> bool | None:
+        """None unless all are floats or inputs. A call with another answer compiles again."""
+        given = self.given()
+        if not all(type(x) is float or x in given for pair in pairs for x in pair):
+            return None
+        answer = all(given.get(a, a) is given.get(b, b) for a, b in pairs)
+        return self.identities.setdefault(pairs, answer)
 
 
 COMPILATION: contextvars.ContextVar[Compilation | None] = contextvars.ContextVar(
@@ -73,6 +88,19 @@ def like(model: Tensor, node: Node) -> Tensor:
     return model._dressing.put_on(result) if is_dressed else result
 
 
+def private_copy(original: Tensor, node: Node) -> Tensor:
+    """What a transformed function gets for `original`, so that its writes stay its own."""
+    result, compilation = like(original, node), COMPILATION.get()
+    if compilation is not None and node.type == original._type:
+        compilation.copies[id(result)] = result, original_of(original)
+    return result
+
+
+def original_of(value: Any) -> Any:
+    compilation = COMPILATION.get()
+    return compilation.copies.get(id(value), (value, value))[1] if compilation else value
+
+
 def result_tensor(node: Node, form: Form | None = None) -> Tensor:
     """A tensor to hand to the user. In a symbolic graph it equals no other."""
     return snapshot(Tensor(node, form))
@@ -97,7 +125,7 @@ class Trace:
         types = types or [node.type for node in self.operands]
         self.variables = [new_variable("x", kind) for kind in types]
         with Scope() as self.scope:
-            stand_ins = [like(*pair) for pair in zip(tensors, self.variables, strict=True)]
+            stand_ins = list(map(private_copy, tensors, self.variables))
             self.leaves, self.structure = flatten_tree(function(stand_ins))
             self.results = {i: as_tensor(x) for i, x in enumerate(self.leaves) if is_numeric(x)}
             self.outputs = {i: tensor._node for i, tensor in self.results.items()}
@@ -192,7 +220,7 @@ class ArgumentTrace(Trace):
                 raise TypeError(
                     f"argument {position} holds no float, so it has no gradient; pass a float "
                     "(1.0, not 1) or an array of floats (x.astype(float)), alone or in tuples, "
-                    "lists, dicts or dataclasses"
+                    "lists, plain dicts or dataclasses; other objects are not taken apart"
                 )
         places = [
             (i, j)
@@ -216,7 +244,7 @@ class ArgumentTrace(Trace):
 
         def private(leaf: Any) -> Any:
             if isinstance(leaf, Tensor):
-                copies.append((leaf, like(leaf, leaf._node)))
+                copies.append((leaf, private_copy(leaf, leaf._node)))
                 return copies[-1][1]
             return leaf.copy("K") if isinstance(leaf, np.ndarray) else leaf
 

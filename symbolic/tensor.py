@@ -164,9 +164,14 @@ class Tensor:
     def __len__(self) -> int:
         if not self.ndim:
             raise TypeError("len() of unsized object")
-        if type(self._type.shape[0]) is not int:
-            raise TraceError("len() needs a length known while tracing; use .shape[0]")
-        return self._type.shape[0]
+        length = self._type.shape[0]
+        known = known_value(node_of(length)) if definers_in(length) else length
+        if not isinstance(known, int | np.integer | np.ndarray):
+            raise TraceError(
+                "len(), unpacking and comprehensions need a length known while tracing; use "
+                ".shape[0], or a `for` statement"
+            )
+        return int(known)
 
     def __iter__(self) -> Iterator[Tensor]:
         if not self.ndim:
@@ -242,7 +247,10 @@ def _read_through(view: View, base: Tensor) -> Tensor:
 def _operate(ufunc: np.ufunc, mode: str, *operands: Any) -> Any:
     """A Python operator. Unlike its ufunc, it keeps Python numbers weak."""
     if mode == "in place" and operands[0]._form is Form.ARRAY:
-        return registry.call_function(ufunc, operands, {"out": operands[0]})
+        result = registry.call_function(ufunc, operands, {"out": operands[0]})
+        dressing = getattr(operands[1], "_dressing", None)  # `array += series` is a Series
+        is_alike = dressing and operands[1].ndim == result.ndim
+        return dressing.put_on(result) if dressing and is_alike else result
     declines = getattr(type(operands[-1]), "__array_ufunc__", True) is None
     if declines or operands[-1] is None or isinstance(operands[-1], str):
         return NotImplemented

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import collections
 import dataclasses
+import functools
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
@@ -69,7 +70,13 @@ def _flatten(tree: Any, leaves: list[Any]) -> Structure:
         keys, items = tree._fields, tree
     elif hasattr(kind, "__dataclass_fields__"):
         fields = [field.name for field in dataclasses.fields(tree) if hasattr(tree, field.name)]
-        keys = tuple(dict.fromkeys([*fields, *getattr(tree, "__dict__", ())]))
+        # A cached property follows from the fields, and must go on doing so.
+        others = [
+            name
+            for name in getattr(tree, "__dict__", ())
+            if not isinstance(getattr(kind, name, None), functools.cached_property)
+        ]
+        keys = tuple(dict.fromkeys([*fields, *others]))
         items = [getattr(tree, key) for key in keys]
     else:
         leaves.append(tree)

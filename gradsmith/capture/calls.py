@@ -33,6 +33,7 @@ from gradsmith.capture.values import (
     is_traced,
     is_tracing,
     plain,
+    real_type,
     settled,
 )
 from gradsmith.symbolic.tensor import Tensor
@@ -250,6 +251,8 @@ def _call_wrapper(wrapper: Any, args: Any, kwargs: Any) -> Any:
         from gradsmith.capture.branches import under_errstate
 
         return under_errstate(managers[0], lambda: callee(inner)(*args, **kwargs))
+    if hasattr(wrapper, "dispatch") and hasattr(wrapper, "registry") and args:  # singledispatch
+        return callee(wrapper.dispatch(real_type(args[0])))(*args, **kwargs)
     only_speeds_up = hasattr(wrapper, "cache_info") or hasattr(wrapper, "py_func")  # Numba's
     if only_speeds_up and is_traced((args, kwargs)):
         return callee(inner)(*args, **kwargs)

@@ -12,7 +12,8 @@ from typing import Any
 
 import numpy as np
 
-from gradsmith.capture.values import real_value
+from gradsmith.capture.libraries import is_users_function
+from gradsmith.capture.values import is_traced, real_value
 from gradsmith.symbolic.control import require
 from gradsmith.symbolic.errors import LimitError, TraceError
 from gradsmith.symbolic.leaves import new_serial
@@ -118,7 +119,17 @@ def require_or_raise(holds: Any, error: BaseException) -> None:
     scope = current_scope()
     if scope is not None and not scope.root.may_raise:
         raise TraceError("a VJP rule cannot assert or raise on traced values; check in the op's fn")
-    require(holds, type(error), message, *values)
+    require(holds, _made_from_message(error), message, *values)
+
+
+def _made_from_message(error: BaseException) -> type[BaseException]:
+    """The error's class, or a subclass of it if its own `__init__` wants more than a message."""
+    kind = type(error)
+    if not is_users_function(kind.__init__):
+        return kind
+    members = {name: value for name, value in vars(error).items() if not is_traced(value)}
+    members |= {"__init__": BaseException.__init__, "__str__": BaseException.__str__}
+    return type(kind.__name__, (kind,), members | {"__module__": kind.__module__})
 
 
 def pass_on_refusal() -> None:

@@ -14,6 +14,7 @@ import numpy as np
 from gradsmith.capture.guards import Guards, Path
 from gradsmith.capture.libraries import (
     DRAWS,
+    holds_data,
     impurity,
     is_generator_of_random_numbers,
     is_stateful,
@@ -29,10 +30,6 @@ from gradsmith.symbolic.errors import TraceError
 PLAIN = (bool, int, str, bytes, range, np.integer, np.bool_, np.dtype)
 _NUMBERS = (float, complex, np.inexact)
 _SIMPLE = frozenset({bool, int, float, complex, str, type(None)})
-# The objects of these packages hold data; those of others, such as loggers, are only identified.
-_HOLD_DATA = frozenset(
-    {"numpy", "scipy", "sklearn", "functools", "contextlib", "types", "argparse"}
-)
 _NEVER_IMPLICIT = frozenset({"__init__", "__post_init__", "__repr__", "__module__", "__dict__"})
 
 
@@ -54,6 +51,14 @@ def filled_cells(function: Any) -> list[tuple[int, Any]]:
     """The position and contents of each cell of a closure that is not empty."""
     cells = enumerate(function.__closure__ or ())
     return [(i, cell.cell_contents) for i, cell in cells if cell != types.CellType()]
+
+
+def _memory_of(value: Any) -> bytes | None:
+    """The contents of a buffer, such as an `array.array` or memory shared between processes."""
+    try:
+        return memoryview(value).tobytes()
+    except (TypeError, ValueError):
+        return None
 
 
 class Freezer:
@@ -148,8 +153,13 @@ class Freezer:
             elif isinstance(value, types.FunctionType):
                 if hasattr(value, "__wrapped__") and package_of(value) != "numpy":
                     self._visit_attributes(value, path, "__wrapped__")
-            elif package_of(value) in _HOLD_DATA and not isinstance(value, type):
+            elif (memory := _memory_of(value)) is not None:
+                guards.require(f"memoryview({path}).tobytes() == {{}}", memory)
+            elif holds_data(value):
                 self._library_objects.append((value, path))
+                # A float is no cache: if tracing changes one, as a solver's step does, that shows.
+                state = getattr(value, "__dict__", {}).items()
+                self._visit_attributes(value, path, *[n for n, x in state if isinstance(x, float)])
 
     def _visit_attributes(self, value: Any, path: Path, *names: str) -> None:
         for name in names:

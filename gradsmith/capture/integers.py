@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import contextvars
+import math
 import operator
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
@@ -15,10 +16,20 @@ from gradsmith.symbolic.errors import TraceError
 from gradsmith.symbolic.graph import topological_order
 from gradsmith.symbolic.leaves import fill_value
 from gradsmith.symbolic.node import Node
-from gradsmith.symbolic.tensor import Form, Tensor
+from gradsmith.symbolic.scope import current_scope
+from gradsmith.symbolic.tensor import Form, Tensor, as_tensor
 
 _MOST_UNROLLED = 1000  # trips; a longer loop checks its ints as it runs instead
-_GROWING = {"add": operator.add, "sub": operator.sub, "mul": operator.mul, "pow": operator.pow}
+_COUNT_BITS = 30  # what a position or a counter is taken to need; larger results are checked
+# Python's operators, with their ops and the same arithmetic on floats.
+_GROWING = {
+    "add": ("add", operator.add),
+    "sub": ("subtract", operator.sub),
+    "mul": ("multiply", operator.mul),
+    "pow": ("power", operator.pow),
+    "lshift": ("left_shift", lambda x, y: x * 2.0**y),
+}
+_ESTIMATED = {*[op for op, _ in _GROWING.values()], "square", "remainder", "floor_divide"}
 
 
 class _Context(NamedTuple):
@@ -64,18 +75,53 @@ def check_range(name: str, left: Any, right: Any) -> None:
     """Before an operator on traced values: see that Python ints will give Python's result."""
     if not (_is_python_int(left) and _is_python_int(right)):
         return
-    if name == "lshift":
-        name, right = "mul", 2.0**right
-    elif name == "pow":
-        is_sign = type(left) is int and abs(left) <= 1
-        if is_sign or (type(right) is int and right <= 2 and not _CONTEXT.get().checks_all):
-            return
-    elif name not in _GROWING or not _CONTEXT.get().checks_all:
+    if name not in _GROWING or (name == "pow" and type(left) is int and abs(left) <= 1):
         return
-    if not (name == "pow" and type(right) is int and right <= 6):  # 1000**6 still fits
+    op, grow = _GROWING[name]
+    operands = [as_tensor(x)._node for x in (left, right)]
+    if _bits(op, operands, _COUNT_BITS) <= 63 and not _CONTEXT.get().checks_all:
+        return
+    if _bits(op, operands, math.log2(_MOST_UNROLLED)) > 63:
         prefer_unrolling()
-    size = np.abs(_GROWING[name](left * 1.0, right))
-    require(size < 2.0**63, OverflowError, "a traced Python int outgrew 64 bits; use a float")
+    _require_fit(grow(left * 1.0, right))
+
+
+def check_conversion(value: Tensor) -> None:
+    """Before `int(value)`. A symbolic graph and a rule's body have no place for the check."""
+    scope = current_scope()
+    if value.dtype.kind == "f" and scope and scope.root.isolated and scope.root.may_raise:
+        _require_fit(value.astype(np.float64))
+
+
+def _require_fit(estimate: Any) -> None:
+    message = "a traced Python int must be finite and fit 64 bits; use a float"
+    require(np.abs(estimate) < 2.0**63, OverflowError, message)
+
+
+def _bits(op: str, operands: Sequence[Node], count_bits: float, depth: int = 8) -> float:
+    """The base-2 logarithm of an op's largest result, if counters have `count_bits`."""
+
+    def bits_of(node: Node) -> float:
+        value = fill_value(node)
+        if value is not None:
+            return math.log2(max(abs(float(value)), 1))
+        if node.op.name == "constant_power":
+            return abs(node.attrs.exponent) * bits_of(node.operands[0])
+        is_known = depth and node.op.name in _ESTIMATED
+        return _bits(node.op.name, node.operands, count_bits, depth - 1) if is_known else count_bits
+
+    first, last = bits_of(operands[0]), bits_of(operands[-1])
+    if op in ("power", "left_shift"):
+        return first * 2 ** min(last, 8) if op == "power" else first + 2 ** min(last, 8)
+    if op in ("multiply", "square"):
+        return first + last
+    return (
+        last
+        if op == "remainder"
+        else first
+        if op == "floor_divide"
+        else float(np.logaddexp2(first, last))
+    )
 
 
 def may_overflow(loop: Loop) -> bool:
@@ -90,7 +136,12 @@ def _grows(outputs: Sequence[Node], carried: set[Node]) -> bool:
     for node in topological_order(outputs):
         levels = [level.get(operand, 0) for operand in node.operands]
         name = node.op.name
-        if not any(levels) or name in ("remainder", "index", "bitwise_and"):
+        if not any(levels) or name == "index":
+            continue
+        if (
+            name in ("remainder", "bitwise_and")
+            and _bits("remainder", node.operands, _COUNT_BITS) <= _COUNT_BITS + 2
+        ):
             continue
         if name == "get" and node.operands[0].op.name == "cond":
             branch = node.operands[0]
@@ -101,7 +152,7 @@ def _grows(outputs: Sequence[Node], carried: set[Node]) -> bool:
                     p for p, x in zip(arm.parameters, branch.operands, strict=True) if x in level
                 }
                 level[node] = 2 if _grows([arm.outputs[node.attrs.item]], inner) else level[node]
-        elif name in ("multiply", "power", "left_shift"):
+        elif name in ("multiply", "square", "power", "left_shift"):
             level[node] = max(levels) if -1 in map(fill_value, node.operands) else 2
         elif name in ("add", "subtract"):
             level[node] = min(sum(levels), 2)

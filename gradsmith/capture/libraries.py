@@ -19,6 +19,9 @@ _PACKAGES = frozenset({
     "jax", "jaxlib", "torch", "autograd", "sklearn", "uarray", "matplotlib", "tqdm", "joblib",
     "IPython", "ipykernel", "pytest", "_pytest", "hypothesis",
 })  # fmt: skip
+_HOLD_DATA = frozenset(
+    {"numpy", "scipy", "sklearn", "functools", "contextlib", "types", "queue", "_thread"}
+)
 _CLOCKS = frozenset(
     f"time.{clock}{unit}"
     for clock in (
@@ -78,7 +81,14 @@ def is_users_module(value: Any) -> bool:
 def package_of(value: Any) -> str:
     """The top-level package of a function or class, or of an instance's class."""
     is_named = isinstance(value, type | types.FunctionType | types.BuiltinFunctionType)
+    is_named = is_named or "cython_function" in type(value).__name__
     return str((value if is_named else type(value)).__module__).partition(".")[0]
+
+
+def holds_data(value: Any) -> bool:
+    """Whether a library's object has state that results may depend on, unlike a logger's."""
+    is_container = type(value).__hash__ is None  # only what can change has no hash
+    return not isinstance(value, type) and (is_container or package_of(value) in _HOLD_DATA)
 
 
 def class_member(kind: type, name: str) -> Any:

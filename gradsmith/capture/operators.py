@@ -13,6 +13,7 @@ from gradsmith.capture import failures, integers
 from gradsmith.capture.branches import negation, short_circuit, truth
 from gradsmith.capture.calls import callee, iterated, special_method
 from gradsmith.capture.foreign import call_for_real
+from gradsmith.capture.identity import is_same
 from gradsmith.capture.libraries import (
     class_member,
     is_sparse,
@@ -30,9 +31,10 @@ from gradsmith.capture.values import (
     is_size,
     is_traced,
     plain,
+    real_type,
     settled,
 )
-from gradsmith.frames import is_pandas
+from gradsmith.frames import PandasTensor, is_pandas
 from gradsmith.symbolic import registry
 from gradsmith.symbolic.control import require
 from gradsmith.symbolic.errors import TraceError
@@ -125,25 +127,15 @@ def _compare(name: str, left: Any, right: Any) -> Any:
         return negation(_compare(name.replace("not", "").strip(), left, right))
     if name == "in":
         return _contains(right, left)
-    if name != "is":
-        return binary(name, left, right)
-    recording = current_recording()
-    origins = [recording and recording.origin(x) for x in (left, right)]
-    if recording and origins[0] and origins[1]:
-        recording.guards.require(f"({origins[0].path} is {origins[1].path}) is {left is right}")
-    for flag, other in ((left, right), (right, left)):
-        if isinstance(flag, Tensor) and flag._form is Form.PYTHON and type(other) is bool:
-            return flag.dtype == bool and flag == other
-    are_tensors = isinstance(left, Tensor) and isinstance(right, Tensor)
-    if are_tensors and right._storage in (left._storage.links or ()):
-        raise TraceError("whether these are one array is known only at run time; use a flag")
-    return left is right
+    return is_same(left, right) if name == "is" else binary(name, left, right)
 
 
 def _contains(container: Any, value: Any) -> Any:
     method = special_method(container, "__contains__")
     if method:
         return truth(method(value))
+    if isinstance(container, PandasTensor):
+        return plain(value) in container
     if isinstance(container, Tensor):
         return truth(np.any(container == value))
     if isinstance(value, Tensor) and not value.ndim:
@@ -164,14 +156,12 @@ def attribute(owner: Any, name: str, only_indexed: bool = False) -> Any:
     if recording is None:
         return getattr(owner, name)
     if isinstance(owner, super):
-        bases = owner.__self_class__.__mro__  # type: ignore[attr-defined]
-        later = bases[bases.index(owner.__thisclass__) + 1 :]  # type: ignore[attr-defined]
-        member = next((vars(base)[name] for base in later if name in vars(base)), None)
-        is_property = isinstance(member, property)
-        return callee(member.fget)(owner.__self__) if is_property else getattr(owner, name)  # type: ignore[attr-defined,union-attr]
+        return _inherited_attribute(owner, name)
+    member = class_member(type(owner), name)
+    if isinstance(member, functools.singledispatchmethod):
+        return functools.partial(_call_by_type, member, owner)
     origin = recording.origin(owner)
     if origin is not None and recording.is_watched(owner):
-        member = class_member(type(owner), name)
         if isinstance(member, property) and recording.written_inputs():
             return callee(member.fget)(owner)  # run for real, it would miss those writes
         return recording.adopt_attribute(owner, origin, name, only_indexed=only_indexed)
@@ -180,7 +170,25 @@ def attribute(owner: Any, name: str, only_indexed: bool = False) -> Any:
     return local(getattr(owner, name))
 
 
+def _inherited_attribute(view: Any, name: str) -> Any:
+    bases = view.__self_class__.__mro__
+    later = bases[bases.index(view.__thisclass__) + 1 :]
+    base = next((base for base in later if name in vars(base)), None)
+    member = vars(base)[name] if base else None
+    if isinstance(member, property):
+        return callee(member.fget)(view.__self__)
+    watched = attribute(base, name) if is_users_class(base) else None
+    return getattr(view, name) if watched is None or hasattr(member, "__get__") else watched
+
+
+def _call_by_type(method: Any, owner: Any, /, *args: Any, **kwargs: Any) -> Any:
+    chosen = method.dispatcher.dispatch(real_type(args[0]))
+    return callee(chosen.__get__(owner, type(owner)))(*args, **kwargs)
+
+
 def _tensor_attribute(x: Tensor, name: str) -> Any:
+    if name == "__class__":
+        return real_type(x)
     try:
         return getattr(x, name)
     except AttributeError as error:

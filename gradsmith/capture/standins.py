@@ -12,17 +12,26 @@ from typing import Any
 
 import numpy as np
 
-from gradsmith.capture import failures
+from gradsmith.capture import failures, integers
 from gradsmith.capture.branches import truth
 from gradsmith.capture.calls import STAND_INS, Function, callee, iterated, special_method
 from gradsmith.capture.operators import Target, attribute, binary
 from gradsmith.capture.sequences import Counted, python_int, traced_range
-from gradsmith.capture.values import as_number, is_size, is_traced, plain, settled
+from gradsmith.capture.values import (
+    as_number,
+    exposed,
+    is_size,
+    is_traced,
+    plain,
+    real_type,
+    settled,
+)
 from gradsmith.symbolic.errors import TraceError
 from gradsmith.symbolic.ops.shape import cast_to, reshape_to
 from gradsmith.symbolic.paths import Slot, is_numeric
 from gradsmith.symbolic.scope import known_value
 from gradsmith.symbolic.tensor import Form, Tensor, as_tensor
+from gradsmith.symbolic.trees import flatten_tree
 
 
 def stands_for(*functions: Any, only_traced: bool = True) -> Callable[[Function], Function]:
@@ -52,8 +61,11 @@ def python_number(value: Any, dtype: Any) -> Tensor:
 def _whole(value: Any) -> Any:
     """A Python int. One made from outside floats alone, such as int(T / dt), is compiled in."""
     result = python_number(value, np.int64)
-    known = known_value(result._node) if as_tensor(value).dtype.kind == "f" else None
-    return result if known is None else int(known)
+    known = known_value(as_tensor(value)._node) if as_tensor(value).dtype.kind == "f" else None
+    if known is not None:
+        return int(known.item())
+    integers.check_conversion(as_tensor(value))
+    return result
 
 
 stands_for(float)(lambda x: python_number(x, np.float64))
@@ -69,6 +81,7 @@ stands_for(format)(lambda x, spec="": format(failures.shown(x), spec))
 stands_for(print)(lambda *values, **options: print(*map(failures.shown, values), **options))
 stands_for(hash)(lambda x: hash(plain(x)))
 stands_for(np.isscalar)(lambda x: isinstance(x, Tensor) and x._form is not Form.ARRAY)
+stands_for(np.iterable)(lambda x: not isinstance(x, Tensor) or x.ndim > 0)
 stands_for(set)(lambda items: set(map(plain, iterated(items))))
 stands_for(frozenset)(lambda items: frozenset(map(plain, iterated(items))))
 
@@ -95,23 +108,10 @@ for _kind in {np.dtype(code).type for code in "?bhilBHILefdFD"}:
     stands_for(_kind)(functools.partial(_as_scalar_type, _kind))
 
 
-def real_type(value: Any) -> type:
-    """The type of the value that a tensor or named size stands for."""
-    if not isinstance(value, Tensor):
-        return int if is_size(value) else type(value)
-    if value._form is Form.PYTHON:
-        return type(value.dtype.type(0).item())
-    return np.ndarray if value._form is Form.ARRAY else value.dtype.type
-
-
 @stands_for(isinstance, only_traced=False)
 def _isinstance(value: Any, kinds: Any) -> bool:
-    if type(value) is Tensor or is_size(value):
+    if isinstance(value, Tensor) or is_size(value):
         return kinds is Tensor or issubclass(real_type(value), kinds)
-    if isinstance(value, Tensor):
-        import pandas as pd
-
-        return issubclass(pd.Series if value.ndim == 1 else pd.DataFrame, kinds)
     return issubclass(range, kinds) if isinstance(value, Counted) else isinstance(value, kinds)
 
 
@@ -198,18 +198,40 @@ def _extreme(real: Function, reduction: Function, beats: Function) -> None:
                 if items
                 else real(items, **default)
             )
-        if not all(map(is_numeric, (*items, *keys))):
-            return NotImplemented
+        if not (_are_alike(items) and _are_alike(keys)):
+            raise TraceError(
+                f"{real.__name__}() by traced values can choose only among numbers, or tuples of "
+                "them; choose a position with np.argmin or np.argmax"
+            )
         best, best_key = items[0], keys[0]
         for item, item_key in zip(items[1:], keys[1:], strict=True):
             # Python keeps the first of two equal values, and a NaN only if it came first.
-            wins = truth(beats(item_key, best_key))
+            wins = truth(_in_order(beats, item_key, best_key))
             best = _select(wins, item, best)
             best_key = best if key is None else _select(wins, item_key, best_key)
         return settled(best)
 
 
+def _are_alike(items: list[Any]) -> bool:
+    """Whether these are all numeric, or tuples of one kind with such items at each place."""
+    if not isinstance(items[0], tuple):
+        return all(map(is_numeric, items))
+    has_one_form = len({flatten_tree(item)[1] for item in items}) == 1
+    return has_one_form and all(map(_are_alike, map(list, zip(*items, strict=True))))
+
+
+def _in_order(beats: Function, first: Any, second: Any) -> Any:
+    """`beats(first, second)`, where tuples are compared at the first place that differs."""
+    result: Any = False
+    for a, b in reversed([*zip(flatten_tree(first)[0], flatten_tree(second)[0], strict=True)]):
+        result = beats(a, b) if result is False else beats(a, b) | ((a == b) & result)
+    return result
+
+
 def _select(first_wins: Any, first: Any, second: Any) -> Any:
+    if isinstance(first, tuple):
+        parts = map(functools.partial(_select, first_wins), first, second)
+        return getattr(first, "_make", tuple)(parts)
     slot = Slot.holding(first, second)
     chosen: Any = np.where(first_wins, Tensor(slot.fit(first)), Tensor(slot.fit(second)))
     return slot.tensor(chosen._node)
@@ -237,11 +259,20 @@ _quantifier(any, np.any, np.logical_or, True)
 _quantifier(all, np.all, np.logical_and, False)
 
 
-@stands_for(sorted)
+@stands_for(sorted, only_traced=False)
 def _sorted(items: Any, *, key: Any = None, reverse: bool = False) -> Any:
-    if key is not None or not all(is_numeric(x) and np.ndim(x) == 0 for x in items):
-        return NotImplemented
-    return list(np.sort(as_tensor(items))[:: -1 if reverse else 1])
+    found = list(iterated(items))
+    keys = found if key is None else list(map(callee(key), found))
+    if not is_traced(keys) or not all(is_numeric(x) and np.ndim(x) == 0 for x in (*found, *keys)):
+        return [
+            found[i]
+            for i in sorted(range(len(found)), key=exposed(keys).__getitem__, reverse=reverse)
+        ]
+    # Python keeps equal items in their order, also in reverse.
+    step = -1 if reverse else 1
+    values = as_tensor(items if type(items) is Tensor else found)[::step]
+    order = np.argsort(values if key is None else as_tensor(keys)[::step], kind="stable")
+    return list(values[order][::step])
 
 
 @stands_for(np.fromfunction, only_traced=False)

@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+import array
 import collections
+import copy
 import functools
+import io
 import types
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, ItemsView, Iterable, KeysView, Sequence, ValuesView
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from gradsmith.capture.guards import same_numbers
-from gradsmith.capture.libraries import is_sparse, is_stateful, is_users_class
+from gradsmith.capture.libraries import holds_data, is_sparse, is_stateful, is_users_class
 from gradsmith.capture.recording import current_recording
 from gradsmith.capture.templates import HOOKS, OUTER
 from gradsmith.capture.twins import Spoilt
@@ -23,7 +26,7 @@ from gradsmith.symbolic.tensor import Tensor
 UNBOUND: Any = object()
 _HOLD_NOTHING = (Tensor, int, float, str, types.NoneType, type, types.ModuleType)
 # These are never carried, so they must not change.
-_COMPARED = (set, collections.deque, np.ndarray, bytearray)
+_COMPARED = (set, collections.deque, np.ndarray, bytearray, array.array)
 
 
 class MaybeBound(NamedTuple):
@@ -178,20 +181,25 @@ class Snapshot:
                 self._containers.append(
                     (value, list(value) if isinstance(value, list) else dict(value))
                 )
-                stack += value.values() if isinstance(value, dict) else value
-            elif isinstance(value, tuple):
+                stack += [*value, *value.values()] if isinstance(value, dict) else value
+            elif isinstance(value, tuple | frozenset | KeysView | ValuesView | ItemsView):
                 stack += value
             elif isinstance(value, _COMPARED) or is_sparse(value) or is_pandas(value):
-                self._others.append((value, value.copy()))
+                self._others.append(
+                    (value, value.copy() if hasattr(value, "copy") else copy.copy(value))
+                )
+                stack += _objects_in(value)
             elif isinstance(value, types.MethodType | types.BuiltinMethodType):
                 stack += [value.__self__, getattr(value, "__func__", None)]
             elif isinstance(value, functools.partial):
                 stack += [value.func, value.args, value.keywords]
-            elif is_stateful(value) and not type(value).__module__.startswith("gradsmith"):
+            elif type(value).__module__.startswith("gradsmith."):
+                stack.append(getattr(value, "__dict__", {}).get("_function"))
+            elif is_stateful(value) or _is_open_for_reading(value):
                 self.irreversible = value
-            elif type(value).__module__ == "gradsmith.compiled":
-                stack.append(getattr(value, "_function", None))
-            if is_users_class(type(value)) or isinstance(value, types.SimpleNamespace):
+            elif holds_data(value):
+                stack.append(getattr(value, "__dict__", None))
+            if is_users_class(type(value)):
                 stack += [getattr(value, "__dict__", None), _Slots.of(value)]
             elif isinstance(value, _Slots):
                 self._containers.append((value, dict(value.items())))
@@ -206,7 +214,7 @@ class Snapshot:
         }
         for container, before in self._containers:
             keys = range(len(container)) if isinstance(container, list) else container.keys()
-            if keys != (range(len(before)) if isinstance(before, list) else before.keys()):
+            if list(keys) != list(range(len(before)) if isinstance(before, list) else before):
                 _refuse_growth(container)
             changed.update(
                 {Place(container, k): container[k] for k in keys if container[k] is not before[k]}
@@ -225,7 +233,7 @@ class Snapshot:
         for place, before in self._cells.items():
             place.set(before)
         for value, before in (*self._containers, *self._others):
-            if isinstance(value, list | bytearray):
+            if isinstance(value, list | bytearray | array.array):
                 value[:] = before
             elif is_sparse(value):
                 vars(value).update(vars(before.copy()))
@@ -282,6 +290,16 @@ class _Slots:
     def update(self, values: dict[str, Any]) -> None:
         for name, value in values.items():
             self[name] = value
+
+
+def _objects_in(collection: Any) -> Iterable[Any]:
+    if isinstance(collection, np.ndarray):
+        return collection.flat if collection.dtype == object else ()
+    return collection if isinstance(collection, set | collections.deque) else ()
+
+
+def _is_open_for_reading(value: Any) -> bool:
+    return isinstance(value, io.IOBase) and not value.closed and value.readable()
 
 
 def _same(value: Any, before: Any) -> bool:

@@ -46,6 +46,19 @@ def is_traced(value: Any) -> bool:
     return isinstance(value, Tensor) or is_size(value)
 
 
+def real_type(value: Any) -> type:
+    """The type of the value that a tensor or named size stands for."""
+    if not isinstance(value, Tensor):
+        return int if is_size(value) else type(value)
+    if value._dressing:
+        import pandas as pd
+
+        return pd.Series if value.ndim == 1 else pd.DataFrame
+    if value._form is Form.PYTHON:
+        return type(value.dtype.type(0).item())
+    return np.ndarray if value._form is Form.ARRAY else value.dtype.type
+
+
 def real_value(x: Tensor, value: Any) -> Any:
     """`value` as the kind of object that `x` stands for."""
     array = np.array(value)
