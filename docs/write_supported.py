@@ -26,13 +26,14 @@ Any other call or argument raises a `gs.TraceError` that names it, and `gs.defin
 one. A call whose arguments are all constants needs no support: it runs as usual.
 
 - A length may depend on data (`nonzero`, `unique`, `bincount`, `x[mask]`). It is then a traced
-  integer. Like a named size, it never broadcasts as 1.
+  integer. Like a named size, it never broadcasts as 1, and `squeeze` drops it only by `axis`.
 - Equal elements share the gradient of `median`, `quantile` and `maximum.accumulate`. In `sort`
   each keeps its own.
 - A NaN that a `nan*` reduction skips has the gradient 0.
 - `empty` and `empty_like` give zeros.
 - `apply_along_axis`, and `reduce` or `accumulate` of an uncommon ufunc such as `subtract`, run
   as a loop over the slices. `gs.vmap` is much faster than the first.
+- Of the ufuncs, only `add` and `subtract` have `at`.
 - `ravel`, `flatten` and `reshape` refuse the orders "K" and "A", which depend on memory layout.
 """
 

@@ -171,14 +171,21 @@ def _with_matrix_function(product: _Product, index: int | None) -> Node:
         if factor not in vectors:
             part = Tensor(_as_function(factor, w, stand_in))
             values = values / part if factor.divides else values * part
-    if values.dtype != kind.dtype:
+    if values.real.dtype != w.node.type.dtype:
         raise _NoMatchError
-    slopes = _slope(values.real._node, stand_in)
-    if kind.dtype.kind == "c":
-        slopes = slopes + 1j * _slope(values.imag._node, stand_in)
-    operands = substitute([values._node, slopes._node], {stand_in: w.node})
-    whole = matrix_function.node(source.operands[0], *operands, **dict(source.attrs))
-    factors = [_Factor(whole, (*left.names[:-1], right.names[-2]))]
+
+    def function_with(values: Tensor) -> Tensor:
+        slopes = _slope(values.real._node, stand_in)
+        if values.dtype.kind == "c":
+            slopes = slopes + 1j * _slope(values.imag._node, stand_in)
+        operands = substitute([values._node, slopes._node], {stand_in: w.node})
+        return Tensor(matrix_function.node(source.operands[0], *operands, **dict(source.attrs)))
+
+    if values.dtype == kind.dtype:
+        whole = function_with(values)
+    else:  # a complex function of a real matrix
+        whole = function_with(values.real) + 1j * function_with(values.imag)
+    factors = [_Factor(whole._node, (*left.names[:-1], right.names[-2]))]
     arguments: list[object] = []
     for factor in factors + [f for f in product.factors if f not in along]:
         x = layout.reshape_to(

@@ -435,3 +435,27 @@ def test_threads_leave_scipys_blas_as_it_was():
         for found in pool.map(solve, itertools.repeat(a, 100), itertools.repeat(b)):
             np.testing.assert_allclose(found, nl.solve(a, b), rtol=1e-8)
     assert threadpoolctl.threadpool_info() == before
+
+
+def _with_repeated_eigenvalue():
+    rotation = np.linalg.qr(np.random.default_rng(0).normal(size=(3, 3)))[0]
+    return rotation @ np.diag([1.0, 1.0, 3.0]) @ rotation.T / 2
+
+
+def test_time_evolution_at_a_repeated_eigenvalue():
+    def amplitude(a):
+        w, v = np.linalg.eigh(a + a.T)
+        return abs((v * np.exp(-1j * w)) @ v.conj().T + 1)[0, 1]
+
+    a, steps = _with_repeated_eigenvalue(), 1e-5 * np.eye(9).reshape(9, 3, 3)
+    differences = [(amplitude(a + step) - amplitude(a - step)) / 2e-5 for step in steps]
+    np.testing.assert_allclose(gs.grad(amplitude)(a).ravel(), differences, atol=1e-8)
+
+
+@pytest.mark.parametrize(
+    "vectors", [lambda a: np.linalg.eigh(a + a.T)[1], lambda a: np.linalg.svd(a)[0]]
+)
+def test_vectors_of_values_that_repeat_up_to_rounding_have_no_finite_gradient(vectors):
+    with np.errstate(all="ignore"):
+        slopes = gs.grad(lambda a: np.sum(vectors(a) ** 4))(_with_repeated_eigenvalue())
+    assert not np.isfinite(slopes).all()

@@ -4,6 +4,7 @@ import mpmath
 import numpy as np
 import pytest
 import scipy.linalg
+import scipy.spatial.distance
 import scipy.special
 import scipy.stats
 
@@ -169,3 +170,71 @@ def test_roots_of_products_at_time_zero(model):
 def test_a_root_keeps_an_infinite_or_undefined_slope():
     assert gs.grad(lambda a, t: np.sqrt(a * t))(0.0, 2.0) == np.inf
     assert np.isnan(gs.grad(lambda a: np.sqrt(a * np.sin(a)))(0.0))
+
+
+@pytest.mark.parametrize(
+    ("form", "points"),
+    [
+        (lambda m, x: m.log(1 - m.tanh(x) ** 2), (-30.0, 0.5, 18.0, 400.0)),
+        (lambda m, x: x / (1 - m.exp(-x)), (-800.0, -30.0, 0.5, 800.0)),
+        (lambda m, x: m.exp(x) / (m.exp(x) + 7), (-800.0, 0.5, 50.0, 800.0)),
+        (lambda m, x: m.log(1 + m.exp(x) + m.exp(2 * x)), (-50.0, 0.5, 800.0)),
+    ],
+)
+def test_value_and_slope_in_the_tails(form, points):
+    for x in points:
+        with mpmath.workdps(500):
+            expected = mpmath.diffs(lambda t: form(mpmath, t), x, 1)
+            expected = [*map(float, expected)]
+        np.testing.assert_allclose(gs.value_and_grad(lambda x: form(np, x))(x), expected, rtol=1e-9)
+
+
+@pytest.mark.parametrize(
+    ("f", "curvature"),
+    [
+        (lambda x: (x + abs(x)) / 2 + np.log1p(np.exp(-abs(x))), 0.25),
+        (lambda x: np.exp(-abs(x)) / (1 + np.exp(-abs(x))) ** 2, -0.125),
+        (lambda x: np.exp(np.minimum(x, 0)) / (1 + np.exp(-abs(x))), 0),
+        (lambda x: np.cos(abs(x)) + np.log(np.cosh(abs(3 * x))), 8),
+        (lambda x: scipy.special.gammainc(2.0, x), 1),
+        (lambda x: scipy.special.betainc(2.0, 1.0, x), 2),
+        (lambda x: scipy.special.betainc(1.0, 2.0, 1 - x), -2),
+        (lambda x: np.sum(scipy.spatial.distance.pdist(np.array([[x], [0.0]])) ** 2), 2),
+    ],
+)
+def test_curvature_at_zero(f, curvature):
+    np.testing.assert_allclose(gs.grad(gs.grad(f))(0.0), curvature, atol=1e-14)
+
+
+DOSES, EDGES = np.array([0.0, 1.0, 2.5]), np.array([-np.inf, 1.0, 2.0, np.inf])
+
+
+def matern(p):
+    scaled = np.stack([DOSES, DOSES**2], axis=1) / p
+    distance = np.sqrt(np.sum((scaled[:, None] - scaled) ** 2, axis=-1))
+    return (1 + distance) * np.exp(-distance)
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        lambda p: 1 / (1 + (p[0] / DOSES) ** p[1]),
+        lambda p: p[1] / (1 + (p[0] / DOSES) ** 1.5),
+        lambda p: scipy.special.erfc(p[0] / (2 * np.sqrt(p[1] * DOSES))),
+        lambda p: np.log(
+            scipy.stats.norm.cdf(EDGES[1:], *p) - scipy.stats.norm.cdf(EDGES[:-1], *p)
+        ),
+        lambda p: np.sqrt((p[0] * DOSES) ** 2 + (p[1] * DOSES) ** 2),
+        matern,
+    ],
+)
+def test_fixed_zeros_and_infinities_in_the_data(model):
+    f, p = lambda p: np.sum(model(p)), np.array([2.0, 1.25])
+    differences = [(f(p + step) - f(p - step)) / 2e-6 for step in 1e-6 * np.eye(2)]
+    np.testing.assert_allclose(gs.grad(f)(p), differences, rtol=1e-6)
+
+
+def test_a_distance_of_zero_hides_no_curvature():
+    f = lambda x: np.cos(np.sqrt(np.sum(x**2)))
+    assert gs.grad(f)(np.zeros(2)).tolist() == [0, 0]
+    assert np.isnan(gs.hessian(f)(np.zeros(2)).diagonal()).all()

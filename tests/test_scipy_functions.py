@@ -156,3 +156,9 @@ def test_outside_the_support_and_with_invalid_parameters():
 def test_refusals(f, message):
     with pytest.raises(gs.TraceError, match=message):
         gs.jit(f)(X)
+
+
+def test_a_missing_row_has_a_density_of_nan():
+    rows = np.array([[1.0, 2.0], [np.nan, 1.0]])
+    f = lambda mean: stats.multivariate_normal.logpdf(rows, mean, np.eye(2))
+    np.testing.assert_allclose(gs.jit(f)(np.zeros(2)), f(np.zeros(2)))

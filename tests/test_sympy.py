@@ -197,3 +197,18 @@ def test_to_sympy_with_named_sizes():
 def test_refusals(call, error, message):
     with pytest.raises(error, match=message):
         call()
+
+
+@pytest.mark.parametrize(
+    "expression",
+    [sp.loggamma(x).diff(x, 2), sp.erfi(x), sp.binomial(x, 3), (-1) ** sp.Rational(1, 3) * x],
+)
+def test_less_usual_functions(expression):
+    assert gs.lambdify(x, expression)(1.3) == pytest.approx(
+        complex(expression.subs(x, 1.3).evalf())
+    )
+
+
+def test_a_sum_of_truth_values_is_a_disjunction():
+    t = gs.tensor("x")
+    assert gs.to_sympy((t > 1) + (t < -1)) == (x > 1) | (x < -1)

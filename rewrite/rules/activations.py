@@ -137,20 +137,21 @@ def softplus_by_capped_exp(x: Tensor) -> Tensor:
     return ew.maximum(uf.log1p(uf.exp(_capped(x))), x)
 
 
-def _corrected_log(small: Tensor) -> Tensor:
-    """log1p of a finite number, by a log with its rounding undone, which NumPy does faster."""
-    total = 1 + small
-    return uf.log(total) + (small - (total - 1)) / total
+def _lost_beside_one(x: Tensor) -> Tensor:
+    """The rounding error of 1 + x. With it, a log gives log1p, and faster than NumPy's own."""
+    return x - ((1 + x) - 1)
 
 
 @decomposition(softplus, keeps_derivatives=False)
 def softplus_by_log_of_tail(x: Tensor) -> Tensor:
-    return ew.maximum(x, 0) + _corrected_log(tail(x))
+    # The logarithm's slope is between a half and 1 here, so the error needs no scaling.
+    return ew.maximum(x, 0) + (uf.log(1 + tail(x)) + _lost_beside_one(tail(x)))
 
 
 @decomposition(softplus, keeps_derivatives=False)
 def softplus_by_log_of_capped_exp(x: Tensor) -> Tensor:
-    return ew.maximum(_corrected_log(uf.exp(_capped(x))), x)
+    grown = uf.exp(_capped(x))
+    return ew.maximum(uf.log(1 + grown) + _lost_beside_one(grown) / (1 + grown), x)
 
 
 @vjp_rule(log1mexp)

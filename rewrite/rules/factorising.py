@@ -129,6 +129,12 @@ def _gaps(values: Tensor) -> Tensor:
     return ew.where(identity_like(values, bool), np.inf, _row(values) - _column(values))
 
 
+def _resolved_gaps(values: Tensor) -> Tensor:
+    """Gaps, with 0 for one that is mere rounding: a quotient by it would be finite and wrong."""
+    gaps, top = _gaps(values), abs(stop_gradient(values)).max(-1, initial=0)[..., None, None]
+    return ew.where(abs(gaps) <= 16 * np.finfo(values.dtype).eps * top, 0, gaps)
+
+
 def _with_fixed_phases(ascent: Tensor, vectors: Tensor, turn: Tensor, row: int) -> Tensor:
     """LAPACK makes one row of complex vectors real, and turns their phases to keep it so."""
     size = vectors[..., row, :].real
@@ -150,7 +156,7 @@ def eigh_vjp(g: Tensors, out: Tensors, a: Tensor, *, lower: bool, driver: str) -
     if a.dtype.kind == "c":
         turn = _imaginary((conjugated(v) * ascent).sum(-2))
         ascent = _with_fixed_phases(ascent, v, turn, 0 if lower else -1)
-    turned = v @ (adjoint(v) @ ascent / _gaps(w))
+    turned = v @ (adjoint(v) @ ascent / _resolved_gaps(w))
     return _to_triangle_read((v * _row(g[0]) + turned) @ adjoint(v), lower=lower)
 
 
@@ -211,7 +217,7 @@ def svd_vjp(g: Tensors, out: Tensors, a: Tensor) -> Tensor:
         turn = _imaginary((conjugated(u) * for_u).sum(-2) + (conjugated(v) * for_v).sum(-2))
         for_v = _with_fixed_phases(for_v, v, turn, 0)
     left, right = adjoint(u) @ for_u, adjoint(v) @ for_v
-    gaps = ew.where(identity_like(s, bool), np.inf, _gaps(s) * (_row(s) + _column(s)))
+    gaps = ew.where(identity_like(s, bool), np.inf, _resolved_gaps(s) * (_row(s) + _column(s)))
     # Each is divided before it meets its adjoint, so that only a discarded zero hides a tie.
     from_u, from_v = left / gaps, right / gaps
     inner = (from_u + adjoint(from_u)) * _row(s) + _column(s) * (from_v + adjoint(from_v))

@@ -17,19 +17,26 @@ from gradsmith.symbolic.tensor import Tensor
 
 Sides = tuple[Tensor, Tensor]
 
-# Each takes (g, x) and gives g times the slope of the logarithm of the named op.
+# Each takes (g, x) and gives g times the slope of the logarithm of the named function.
 _LOG_SLOPES: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
     "exp": lambda g, x: g,
     "expm1": lambda g, x: -over_growth(g, -x, of="expm1"),
+    "one_minus_exp": lambda g, x: -over_growth(g, -x, of="expm1"),
     "cosh": lambda g, x: g * uf.tanh(x),
     "sinh": lambda g, x: g / uf.tanh(x),
 }
+_GROWING = (uf.exp, uf.expm1, uf.cosh, uf.sinh)
 _EXAMPLES = [Example(lambda y, x, of=of: over_growth(y, x, of=of), "i", "i") for of in _LOG_SLOPES]
 
 
-@stability(*[Example(lambda y, x, of=of: y / BUILT_IN_OPS[of](x), "i", "i") for of in _LOG_SLOPES])
+@stability(*[Example(lambda y, x, op=op: y / op(x), "i", "i") for op in _GROWING])
 def quotient_by_growth(found: Found, y: Tensor, x: Tensor) -> Tensor | None:
     return None if uf.is_complex(x) else over_growth(y, x, of=found.root.operands[1].op.name)
+
+
+@stability()
+def over_one_minus_exp(y: Tensor, x: Tensor) -> Sides:
+    return y / (0 - uf.expm1(x)), over_growth(y, x, of="one_minus_exp")
 
 
 @vjp_rule(over_growth, examples=_EXAMPLES)
@@ -39,7 +46,7 @@ def over_growth_vjp(g: Tensor, out: Tensor, y: Tensor, x: Tensor, *, of: str) ->
 
 @decomposition(over_growth, examples=_EXAMPLES)
 def over_growth_is_quotient(y: Tensor, x: Tensor, *, of: str) -> Tensor:
-    return y / BUILT_IN_OPS[of](x)
+    return y / (0 - uf.expm1(x) if of == "one_minus_exp" else BUILT_IN_OPS[of](x))
 
 
 # ---- y / (c + k * exp(x)), as in logistic growth and the Fermi and Bose distributions
@@ -68,6 +75,11 @@ def over_squared_offset_exp(y: Tensor, x: Tensor, c: Tensor) -> Sides:
 @stability(fallback=True)
 def over_squared_offset_scaled_exp(y: Tensor, x: Tensor, c: Tensor, k: Tensor) -> Sides:
     return y / (c + k * uf.exp(x)) ** 2, over_exp_sum(over_exp_sum(y, x, c, k), x, c, k)
+
+
+@stability(fallback=True)
+def exp_over_offset_exp(x: Tensor, c: Tensor, k: Tensor) -> Sides:
+    return over_exp_sum(uf.exp(x), x, c, k), exp_share(x, c, k)
 
 
 @vjp_rule(over_exp_sum)

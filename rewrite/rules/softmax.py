@@ -238,25 +238,25 @@ class _PickedExample(Example):
         return [super().holes(sizes, dtype)[0], *super().holes(sizes, np.int64)[1:]]
 
 
-def _picked(function: Callable[..., Tensor]) -> list[Example]:
+def picked(function: Callable[..., Tensor]) -> list[Example]:
     return [_PickedExample(function, *key) for key in ((1, 2), (1, None), (None, None))]
 
 
-@stability(*_picked(lambda x, pick: log(pick(softmax(x, axes=(1,))))))
+@stability(*picked(lambda x, pick: log(pick(softmax(x, axes=(1,))))))
 def log_of_picked_softmax(found: Found, x: Tensor, *indices: Tensor) -> Tensor:
     logs = log_softmax(x, axes=found[softmax][0].attrs.axes)
     return index(logs, *indices, key=found[index][0].attrs.key)
 
 
 def _picked_share(x: Tensor, pick: Callable[[Tensor], Tensor]) -> Tensor:
-    picked = pick(exp(x))
-    return picked / reduce_sum(exp(x), axes=(1,) if picked.ndim else (0, 1))
+    part = pick(exp(x))
+    return part / reduce_sum(exp(x), axes=(1,) if part.ndim else (0, 1))
 
 
-@stability(*_picked(_picked_share))
+@stability(*picked(_picked_share))
 def picked_exp_over_its_sum(found: Found, x: Tensor, *indices: Tensor) -> Maybe:
-    picked = index(x, *indices, key=found[index][0].attrs.key)
-    return exp(picked) / Tensor(found.root.operands[1]) if is_real(found) else None
+    part = index(x, *indices, key=found[index][0].attrs.key)
+    return exp(part) / Tensor(found.root.operands[1]) if is_real(found) else None
 
 
 @stability()

@@ -6,11 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from gradsmith.rewrite.rule import Example, decomposition, stability, vjp_rule
+from gradsmith.rewrite.rule import Example, Found, decomposition, stability, vjp_rule
+from gradsmith.rewrite.rules.softmax import picked
 from gradsmith.rewrite.templates import Request
 from gradsmith.symbolic.ops import elementwise as ew
 from gradsmith.symbolic.ops import solving as ops
 from gradsmith.symbolic.ops.contraction import contract_by
+from gradsmith.symbolic.ops.indexing import index
 from gradsmith.symbolic.ops.shape import cast_to, spread
 from gradsmith.symbolic.ops.solving import cofactor, det, flipped, inv, norm_root, slogdet, solve
 from gradsmith.symbolic.tensor import Tensor
@@ -152,6 +154,11 @@ def norm_root_is_sqrt(x: Tensor) -> Any:
 @stability()
 def squared_norm(x: Tensor) -> Any:
     return [norm_root(x) ** 2, np.square(norm_root(x)), norm_root(x) * norm_root(x)], x
+
+
+@stability(*picked(lambda x, pick: pick(norm_root(x)) ** 2))
+def squared_selection_of_norms(found: Found, x: Tensor, *indices: Tensor) -> Tensor:
+    return index(x, *indices, key=found[index][0].attrs.key)
 
 
 @stability()

@@ -111,9 +111,16 @@ def binom_vjp(g: Tensor, out: Tensor, n: Tensor, k: Tensor) -> Pair:
     return g * out * sp.psi_difference(rest, k), g * out * (sp.psi(rest) - sp.psi(k + 1))
 
 
+def _power_and_log(x: Tensor, exponent: Tensor) -> Pair:
+    """x**exponent as a factor and a logarithm. At 0, only the power has the right slopes."""
+    is_zero = x == 0
+    return ew.where(is_zero, x, 1) ** exponent, sp.xlogy(exponent, ew.where(is_zero, 1, x))
+
+
 def _gamma_density(a: Tensor, x: Tensor) -> Tensor:
     a = cast_to(a, x.dtype)
-    return exp(sp.xlogy(a - 1, x) - x - sp.gammaln(a))
+    factor, logarithm = _power_and_log(x, a - 1)
+    return factor * exp(logarithm - x - sp.gammaln(a))
 
 
 @vjp_rule(sp.gammainc, examples=_of_order(sp.gammainc, 3))
@@ -130,7 +137,9 @@ def gammaincc_vjp(g: Tensor, out: Tensor, a: Tensor, x: Tensor, *, request: Requ
 def betainc_vjp(
     g: Tensor, out: Tensor, a: Tensor, b: Tensor, x: Tensor, *, request: Request
 ) -> Any:
-    density = exp(sp.xlogy(a - 1, x) + sp.xlog1py(b - 1, -x) - sp.betaln(a, b))
+    (low, rise), is_one = _power_and_log(x, a - 1), x == 1
+    high, fall = ew.where(is_one, 1 - x, 1) ** (b - 1), sp.xlog1py(b - 1, ew.where(is_one, 0, -x))
+    density = low * high * exp(rise + fall - sp.betaln(a, b))
     return _for_argument(g * density, request)
 
 

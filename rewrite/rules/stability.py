@@ -80,6 +80,11 @@ def log_of_three_exps(x: Tensor, y: Tensor, z: Tensor) -> Sides:
     return log(exp(x) + exp(y) + exp(z)), uf.logaddexp(uf.logaddexp(x, y), z)
 
 
+@stability()
+def log_of_one_plus_two_exps(x: Tensor, y: Tensor) -> Sides:
+    return [log(1 + exp(x) + exp(y)), log1p(exp(x) + exp(y))], softplus(uf.logaddexp(x, y))
+
+
 # ---- the sigmoid
 
 
@@ -201,6 +206,12 @@ def one_minus_tanh_squared(x: Tensor) -> Sides:
 
 
 @stability()
+def log_of_one_minus_tanh_squared(x: Tensor) -> Sides:
+    forms = [log1p(-(tanh(x) ** 2)), log1p(-(tanh(x) * tanh(x))), log(act.tanh_grad(x))]
+    return forms, -2 * act.log_cosh(x)
+
+
+@stability()
 def over_cosh_squared(x: Tensor, y: Tensor) -> Sides:
     return y / uf.cosh(x) ** 2, y * act.tanh_grad(x)
 
@@ -220,7 +231,8 @@ def exp_of_minus_exp(x: Tensor) -> Sides:
 
 def _ramps(x: Tensor) -> list[Tensor]:
     selected = [ew.where(x > 0, x, 0), ew.where(x >= 0, x, 0), x * (x > 0)]
-    return [ew.maximum(x, 0), ew.maximum(0, x), act.relu(x), *selected]
+    halved = [(x + abs(x)) / 2, 0.5 * (x + abs(x))]
+    return [ew.maximum(x, 0), ew.maximum(0, x), act.relu(x), *selected, *halved]
 
 
 def _bump(x: Tensor) -> Tensor:
@@ -274,7 +286,18 @@ def log_cosh_in_pieces(x: Tensor) -> Sides:
 def sigmoid_in_pieces(x: Tensor) -> Sides:
     high, low = sigmoid(abs(x)), sigmoid(-abs(x))
     pieces = [ew.where(x > 0, high, low), ew.where(x >= 0, high, low), ew.where(x < 0, low, high)]
-    return pieces, sigmoid(x)
+    return [*pieces, exp(ew.minimum(x, 0)) * high], sigmoid(x)
+
+
+_EVEN = (uf.cos, uf.cosh, act.log_cosh, act.sigmoid_grad, act.tanh_grad)
+
+
+@stability(
+    *[Example(lambda x, op=op: op(abs(x)), "i") for op in _EVEN],
+    Example(lambda x: act.sigmoid_grad(-abs(x)), "i"),
+)
+def even_function_of_magnitude(found: Found, x: Tensor) -> Tensor | None:
+    return None if uf.is_complex(x) else found.root.op(x)
 
 
 @stability()

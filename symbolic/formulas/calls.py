@@ -12,6 +12,7 @@ import scipy.special
 
 from gradsmith.symbolic.formulas.program import scaled_product
 from gradsmith.symbolic.ops.shape import embed_diagonal, filled
+from gradsmith.symbolic.spellings.special import polygamma
 from gradsmith.symbolic.tensor import as_shape, as_tensor
 from gradsmith.symbolic.types import FLOAT
 
@@ -68,9 +69,8 @@ def _upper_gamma(a: Any, x: Any) -> Any:
 
 
 def _polygamma(order: Any, x: Any) -> Any:
-    if isinstance(order, int) and order == 0:
-        return scipy.special.digamma(x)
-    return (-1.0) ** (order + 1) * _factorial(order) * scipy.special.zeta(order + 1, x)
+    is_first = isinstance(order, int) and order == 0
+    return scipy.special.digamma(x) if is_first else polygamma(order, x)
 
 
 def _bessel(family: Function, first_two: tuple[Function, Function], order: Any, x: Any) -> Any:
@@ -90,7 +90,10 @@ _SAME_NAME = "sin cos tan sinh cosh tanh exp log sign floor conjugate expm1 log1
 ON_NUMBERS: dict[str, Function] = {
     **{name: getattr(np, name) for name in (*_SAME_NAME.split(), "hypot", "logaddexp")},
     **{f"a{name}": getattr(np, f"arc{name}") for name in (*_SAME_NAME.split()[:6], "tan2")},
-    **{name: getattr(_special, name) for name in ("erf", "erfc", "erfinv", "erfcinv", "gamma")},
+    **{
+        name: getattr(_special, name)
+        for name in ("erf", "erfc", "erfi", "erfinv", "erfcinv", "gamma")
+    },
     "cot": _partial(_one_over, np.tan),
     "sec": _partial(_one_over, np.cos),
     "csc": _partial(_one_over, np.sin),
@@ -116,6 +119,7 @@ ON_NUMBERS: dict[str, Function] = {
     "Min": _partial(_folded, np.minimum),
     "loggamma": _special.gammaln,
     "factorial": _factorial,
+    "binomial": _special.binom,
     "beta": _beta,
     "lowergamma": _lower_gamma,
     "uppergamma": _upper_gamma,

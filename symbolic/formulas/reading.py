@@ -29,6 +29,8 @@ def _number(expression: Any) -> Any:
     """The Python number that an atom stands for, or None."""
     if isinstance(expression, sympy.logic.boolalg.BooleanAtom):
         return bool(expression)
+    if expression.is_Pow and all(x.is_Number for x in expression.args) and expression.base < 0:
+        return complex(expression)
     if not (expression.is_Atom and expression.is_number):
         return None
     if expression.is_Integer and abs(expression.p) < 2**53:

@@ -41,6 +41,7 @@ _LARGEST = 2000
 _DEEPEST_LATER = 3  # once the result is too large to read anyway, speed is all that matters
 
 _UNCHANGED = (identity, ops.stop_gradient, ops.require_shape)
+_LOGIC = {"add": sympy.Or, "maximum": sympy.Or, "multiply": sympy.And, "minimum": sympy.And}
 _MOVES = (
     ops.reshape,
     ops.transpose,
@@ -195,6 +196,8 @@ class _Writer:
     def _by_entry(self, node: Node, values: Mapping[Node, Any]) -> Any:
         op, attrs = node.op, dict(node.attrs)
         arrays = [_entries(x.type, values[x]) for x in node.operands]
+        if isinstance(op, Elementwise) and node.type.dtype == bool and op.name in _LOGIC:
+            return _each(_LOGIC[op.name], *arrays)
         if isinstance(op, Elementwise) and op.formula is not None:
             return _each(functools.partial(op.formula, sympy, **attrs), *arrays)
         if op is ops.cast:

@@ -45,6 +45,12 @@ def _higher_slope(s: Any, x: Any, order: int) -> Any:
     return result.subs({high: _sigmoid(s, x), low: _sigmoid(s, -x)})
 
 
+def _over_growth(s: Any, y: Any, x: Any, of: str) -> Any:
+    """y over the function of x that `of` names: exp, expm1, one_minus_exp, cosh or sinh."""
+    shifted = {"expm1": s.exp(x) - 1, "one_minus_exp": 1 - s.exp(x)}
+    return y / (shifted[of] if of in shifted else getattr(s, of)(x))
+
+
 def _exp_share(x: Any, c: Any, k: Any) -> Any:
     low, high = np.exp(np.minimum(x, 0)), np.exp(np.maximum(x, 0))
     return low / (c / high + k * low)
@@ -66,17 +72,17 @@ leaky_relu = _activation(
 )
 log_cosh = _activation("log_cosh", lambda s, x: s.log(s.cosh(x)))
 gompertz = Elementwise("gompertz", resolve=to_real, reference=lambda x: np.exp(-np.exp(x)))
-# y over the function of x that `of` names: exp, expm1, cosh or sinh.
-over_growth = _activation(
-    "over_growth", lambda s, y, x, of: y / (s.exp(x) - 1 if of == "expm1" else getattr(s, of)(x))
-)
+over_growth = _activation("over_growth", _over_growth)
 over_exp_sum = Elementwise(
     "over_exp_sum", resolve=to_real, reference=lambda y, x, c, k: y / (c + k * np.exp(x))
 )
 exp_share = Elementwise("exp_share", resolve=to_real, reference=_exp_share)
-# A product and a quotient under a root, whose cotangents are infinite where they are 0.
+# Products and a quotient under a root, whose cotangents are infinite where they are 0.
 radicand_product = _activation("radicand_product", lambda s, x, y: x * y)
+radicand_square = _activation("radicand_square", lambda s, x: x**2)
 radicand_quotient = _activation("radicand_quotient", lambda s, x, y: x / y)
+# A quotient under a function that is flat at infinity.
+tail_quotient = _activation("tail_quotient", lambda s, x, y: x / y)
 log1mexp = _activation("log1mexp", lambda s, x: s.log(1 - s.exp(x)))
 
 # `f_grad` is the first derivative of `f`, and `f_double_grad` the second.

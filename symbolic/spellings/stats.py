@@ -138,7 +138,7 @@ def norm_logpdf(x: Any, loc: Any = 0, scale: Any = 1) -> Tensor:
 
 
 def _normal_tail(function: Function, side: int) -> Function:
-    return lambda x, loc=0, scale=1: function(side * _standard(x, loc, scale))
+    return lambda x, loc=0, scale=1: function(side * (_real(x) - _real(loc)) / _valid(scale))
 
 
 spells("scipy.stats.norm.cdf")(_normal_tail(sp.ndtr, 1))
@@ -219,7 +219,9 @@ def multivariate_normal_logpdf(
     deviations = x - (filled(0, cov._type.with_shape([size])) if mean is None else _real(mean))
     rows = reshape_to(deviations, (deviations[..., 0]._type.size, size))
     factor = SPELLINGS["numpy.linalg.cholesky"](cov)
-    whitened = SPELLINGS["scipy.linalg.solve_triangular"](factor, rows.T, lower=True)
+    whitened = SPELLINGS["scipy.linalg.solve_triangular"](
+        factor, rows.T, lower=True, check_finite=False
+    )
     norm = (log(factor.diagonal()) + 0.5 * _LOG_TWO_PI).sum()
     result = -0.5 * (whitened**2).sum(axis=0) - norm
     return reshape_to(result, [dim for dim in deviations._type.shape[:-1] if dim != 1])
