@@ -459,3 +459,13 @@ def test_vectors_of_values_that_repeat_up_to_rounding_have_no_finite_gradient(ve
     with np.errstate(all="ignore"):
         slopes = gs.grad(lambda a: np.sum(vectors(a) ** 4))(_with_repeated_eigenvalue())
     assert not np.isfinite(slopes).all()
+
+
+def test_solving_with_a_large_triangle():
+    rng = np.random.default_rng(0)
+    a, b = np.tril(rng.normal(size=(60, 60))) + 8 * np.diag(rng.choice([-1, 1], 60)), np.ones(60)
+    f = lambda a: (np.linalg.solve(a, b), np.linalg.inv(a), *np.linalg.slogdet(a))
+    for found, expected in zip(gs.jit(f)(a), f(a)):
+        np.testing.assert_allclose(found, expected, atol=1e-14)
+    slopes = gs.grad(lambda a: np.linalg.solve(a, b) @ b)(a)
+    np.testing.assert_allclose(slopes, -np.outer(np.linalg.solve(a.T, b), np.linalg.solve(a, b)))

@@ -20,6 +20,7 @@ from gradsmith.symbolic.ops.shape import cast
 SHORT_AXIS = 32
 # Below this many elements the calls cost more than the work, so fewer calls beat better ones.
 SMALL = 2048
+_LARGEST_BOUNDS = 1 << 17  # elements; a larger array of one number would crowd the cache
 _MANY_ROWS, _LONG_ROW, _BUFFERED_ROW = 24_000, 160, 4096  # elements; see `runtime.by_rows`
 
 _OPERATORS = {**scalars.ARITHMETIC, **scalars.COMPARISONS}
@@ -138,10 +139,15 @@ def ufunc(b: Builder, name: str, operands: Sequence[Placed], dtype: Any, path: s
             return given.placed(result)
         if all(is_weakable(value.dtype) for value in given.values):
             return given.call(path or f"{b.np}.{name}", given.values, dtype)
-    if name in ("maximum", "minimum") and dtype == np.float32 and given.is_large(dtype):
+    if name in ("maximum", "minimum") and given.is_large(dtype):
+        # With a scalar operand these two take thrice as long as with an array, and `clip` twice.
         array, bound = sorted(given.values, key=lambda value: not value.shape)
+        if bound.literal is not None and not bound.shape and given.size <= _LARGEST_BOUNDS:
+            text = f"{b.np}.full({b.shape(given.lengths)}, {bound}{b.dtype_argument(dtype)})"
+            filled = b.shared(text, dtype, given.lengths)
+            values = [filled if value is bound else value for value in given.values]
+            return given.call(f"{b.np}.{name}", values, dtype)
         if not bound.shape and bound.finite:
-            # In float32 these two have no vector loop for a scalar operand, and `clip` has.
             limit = b.literal(dtype.type(np.inf if name == "maximum" else -np.inf))
             bounds = [bound, limit] if name == "maximum" else [limit, bound]
             return given.call(f"{b.np}.ndarray.clip", [array, *bounds], dtype)

@@ -166,6 +166,9 @@ def write(b: Builder, node: Node, x: Placed, source: Placed, *indices: Placed) -
     if key == ":" and not adds:
         return Placed(source.value, x.shape, tuple(order[axes.index(a)] for a in source.axes))
     symbol, source = _as_augmented(b, node) or ("+" * adds, source)
+    added = node.operands[1]
+    if adds and added.op is elementwise.negative and b.reads[added] == 1:
+        symbol, source = "-", b.placed[added.operands[0]]
     value = b.aligned(source, axes)
     target = b.owned(x, order)
     result = _updated(b, target, f"{target}[{key}] {symbol}= {value}")

@@ -57,6 +57,11 @@ def factorise(a: Any, *, may_use_cholesky: bool) -> Any:
         results = np.empty(a.shape, a.dtype), np.empty(a.shape[:-1], np.int32)
         return each_matrix(factorise, results, a, may_use_cholesky=may_use_cholesky)
     is_worth_trying = may_use_cholesky and len(a) >= 48 and a.dtype.kind == "f"
+    if is_worth_trying and a[0, -1] == 0 and a.diagonal().all() and not np.triu(a, 1).any():
+        # A lower triangle, such as a Cholesky factor, needs no elimination.
+        factors = np.divide(a, a.diagonal(), order="F")
+        np.fill_diagonal(factors, a.diagonal())
+        return factors, np.arange(len(a), dtype=np.int32)
     if is_worth_trying and a[0, -1] == a[-1, 0] and (a == a.T).all():
         upper, failed = lapack("potrf", a.T)
         # A matrix that may be singular is left to LU, which then fails where NumPy does.
