@@ -15,22 +15,26 @@ class Formula(NamedTuple):
     alone: str | None = None  # outside loops, where the C library is quicker to compile
 
 
-NUMBERS = {"zero": 0, "one": 1}
+NUMBERS = {"zero": 0, "half": 0.5, "one": 1}
 _LIBRARY = 120.0  # a call for each number of a vector
 _VECTOR_CYCLES = {"exp": 14, "expm1": 15, "log": 20, "log1p": 26, "tanh": 18, "sin": 40, "cos": 40}
+_VECTOR_CYCLES |= {
+    "log2": 36,
+    "log10": 36,
+    "sinh": 22,
+    "cosh": 20,
+    "arctan": 18,
+    "erf": 50,
+    "erfc": 50,
+}
+_IN_MATH = {"arctan": "atan"}
 _FROM_MATH = {
     "tan": "tan",
     "arcsin": "asin",
     "arccos": "acos",
-    "arctan": "atan",
-    "sinh": "sinh",
-    "cosh": "cosh",
     "arcsinh": "asinh",
     "arccosh": "acosh",
     "arctanh": "atanh",
-    "log10": "log10",
-    "erf": "erf",
-    "erfc": "erfc",
 }
 _COMPARISONS = {
     "less": "<",
@@ -97,13 +101,19 @@ _BOOLEANS = {
 _FLOATS = {
     **_NUMBERS,
     **{
-        name: Formula(f"{{{name}}}({{0}})", cycles, f"{{math}}.{name}({{0}})")
+        name: Formula(f"{{{name}}}({{0}})", cycles, f"{{math}}.{_IN_MATH.get(name, name)}({{0}})")
         for name, cycles in _VECTOR_CYCLES.items()
     },
     **{name: Formula(f"{{math}}.{c}({{0}})", _LIBRARY) for name, c in _FROM_MATH.items()},
     **_ufuncs(1, 1, "floor", "ceil", "trunc", "deg2rad", "rad2deg", "signbit"),
-    **_ufuncs(1, _LIBRARY, "exp2", "log2"),
-    **_ufuncs(2, _LIBRARY, "power", "hypot", "arctan2", "fmod", "logaddexp", "logaddexp2"),
+    **_ufuncs(1, _LIBRARY, "exp2"),
+    **_ufuncs(2, _LIBRARY, "hypot", "arctan2", "fmod", "logaddexp2"),
+    "power": Formula("{power}({0}, {1})", 56, "{np}.power({0}, {1})"),
+    "logaddexp": Formula(
+        "{maximum}({0}, {1}) + {log1p}({exp}({where}({0} == {1}, {zero}, -{abs}({0} - {1}))))",
+        44,
+        "{np}.logaddexp({0}, {1})",
+    ),
     "divide": Formula("{0} / {1}", 4),
     "remainder": Formula("{np}.remainder({0}, {1})", _LIBRARY),
     "floor_divide": Formula("{floor_divide}({0}, {1})", _LIBRARY),
@@ -119,7 +129,7 @@ _FLOATS = {
     "heaviside": Formula(
         "{where}({0} == {zero}, {1}, {where}({0} > {zero}, {one}, {maximum}({0}, {zero})))", 3
     ),
-    "ndtr": Formula("{type}({0})(0.5 * {math}.erfc(-(0.5**0.5) * {0}))", _LIBRARY),
+    "ndtr": Formula("{half} * {erfc}({type}({0})(-(0.5**0.5)) * {0})", 52),
     "xlogy": Formula("{where}(({0} == {zero}) & ({1} == {1}), {zero}, {0} * {log}({1}))", 22),
     "xlog1py": Formula("{where}(({0} == {zero}) & ({1} == {1}), {zero}, {0} * {log1p}({1}))", 28),
     "isnan": Formula("{0} != {0}"),

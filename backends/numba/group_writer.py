@@ -14,6 +14,7 @@ from gradsmith.backends.numba.source import Scope, Value, tidy
 from gradsmith.backends.numba.support import is_array
 from gradsmith.backends.numba.terms import Index, Statement, Terms, axes_for, strides_of
 from gradsmith.symbolic.dims import Dim
+from gradsmith.symbolic.node import Node
 from gradsmith.symbolic.ops.shape import replaced
 
 _PADDING = 16  # elements between the chunks' memory, so that two threads share no cache line
@@ -26,6 +27,7 @@ class GroupWriter:
         self.places: dict[Any, Place] = {}
         self.copies: dict[Scratch, Place] = {}
         self.partials: dict[Statement, Place] = {}
+        self.homes: dict[Node, Place] = {}  # where totals that are kept in another order end up
         self.chunk = self.source.fresh("chunk") if chunks != 1 else ""
 
     def write(self) -> None:
@@ -56,7 +58,7 @@ class GroupWriter:
         unstored = {node for nest in self.tiling.nests for node in nest.unstored}
         for statement in self.tiling.statements:
             node = statement.node
-            if node in self.tiling.layout.scratch:
+            if node in self.tiling.layout.scratch and statement not in self.tiling.totals:
                 self.places[node] = self._scratch(self.tiling.layout.scratch[node])
             elif node not in unstored:
                 value = self.scope.new_value(node)
@@ -73,6 +75,9 @@ class GroupWriter:
                 self.places[node] = self.places[node]._replace(is_widened=is_widened)
             elif self.chunks != 1:
                 self.places[node] = self.partials[statement]
+            if node in self.tiling.layout.scratch:
+                self.homes[node] = self.places[node]
+                self.places[node] = self._scratch(self.tiling.layout.scratch[node])
         for nest in self.tiling.nests:
             for _, scratch in nest.order.copies:
                 if scratch not in self.copies:
@@ -147,6 +152,10 @@ class GroupWriter:
         NestWriter(self.scope, nest, self.places | copies, rows).write()
 
     def _copy(self, scratch: Scratch, rows: Rows | None) -> None:
+        whole = Place.whole(self.scope[scratch.node].name, scratch.node)
+        self._move(scratch, whole, self.copies[scratch], rows)
+
+    def _move(self, scratch: Scratch, old: Place, new: Place, rows: Rows | None = None) -> None:
         node = scratch.node
         axes = axes_for(node.type.shape)
         if rows and scratch.row is not None:
@@ -157,8 +166,7 @@ class GroupWriter:
             node, tuple(axes[d] for d in scratch.order), position, load, None, True
         )
         nest = Nest([statement], order=Order(0, axes[scratch.order[-1]]))
-        places = {node: self.copies[scratch], load: Place.whole(self.scope[node].name, node)}
-        writer = NestWriter(self.scope, nest, places, rows)
+        writer = NestWriter(self.scope, nest, {node: new, load: old}, rows)
         writer.names[CHUNK] = self.chunk
         writer.write()
 
@@ -175,12 +183,15 @@ class GroupWriter:
             return
         i = source.variable(0)
         with source.loop(i, 0, self.scope.dim(node.type.size)):
-            target = self._part(statement, self.chunk, i) if self.chunk else f"{place.name}[{i}]"
-            source.assign(target, source.number(start))
+            stride = place.offset.factor(CHUNK)
+            position = f"{self.scope.dim(stride)} * {self.chunk} + {i}" if stride != 0 else i
+            source.assign(f"{place.name}[{position}]", source.number(start))
 
     def _end_total(self, statement: Statement) -> None:
         node, place = statement.node, self.places[statement.node]
-        if self.chunk and not is_array(node):
+        if node in self.homes:
+            self._move(self.tiling.layout.scratch[node], place, self.homes[node])
+        elif self.chunk and not is_array(node):
             self.source.assign(self._part(statement, self.chunk, ""), place.name)
             self.scope.values[node] = Value(f"{self.partials[statement].name}[0, 0]")
         elif place.is_widened:

@@ -22,6 +22,7 @@ from gradsmith.backends.numba.terms import (
     axes_in,
     flat_index,
     strides_of,
+    terms_in,
 )
 from gradsmith.symbolic.dims import Dim
 from gradsmith.symbolic.node import Node
@@ -29,6 +30,7 @@ from gradsmith.symbolic.node import Node
 # The first row of the current tile and the current chunk's number, as they stand in an Index.
 START, CHUNK = Axis(-2, 0), Axis(-3, 0)
 _LONGEST_EXPRESSION = 70
+_WORTH_GATHERING = 8  # cycles of arithmetic, from which vectors pay for their slow gathers
 Ranges = dict[Axis, tuple[int, int]]
 
 
@@ -81,13 +83,27 @@ class NestWriter:
         self.known: dict[Term, str] = {}
         self.ranges: Ranges = {x: (0, x.extent) for x in self.loops if type(x.extent) is int}
         self.sums: dict[Statement, str] = {}
+        self.faults: dict[Term, str] = {}  # flags, for the checks that wait until the loops end
 
     def write(self) -> None:
         for statement in self.nest.statements:
             is_total = self.rows is not None and self.rows.axis in statement.reduced
             if self._is_reduction(statement) and not (is_total or self._is_complete(statement)):
                 self._clear(statement)
+        for term in filter(self._may_wait, self.nest.terms):
+            self.faults[term] = self.source.fresh("is_outside", numbered=True)
+            self.source.assign(self.faults[term], "False")
         self._level(0)
+        for term, flag in self.faults.items():
+            self._refuse_index(term, flag)
+
+    def _may_wait(self, term: Term) -> bool:
+        """Whether to check an index after the loops, since one that can raise stays scalar."""
+        if term.kind != "checked" or self.nest.order.inner not in term.axes:
+            return False
+        has_first = type(term.detail[1]) is int and term.detail[1] > 0
+        only_reads = not any(terms_in(statement.target) for statement in self.nest.statements)
+        return has_first and only_reads and self.nest.arithmetic >= _WORTH_GATHERING
 
     def _is_reduction(self, statement: Statement) -> bool:
         return statement.combine is not None and not statement.updates
@@ -308,13 +324,23 @@ class NestWriter:
         return self.source.apply(term.detail, operands, dtypes, term.dtype, alone=not self.loops)
 
     def _checked(self, term: Term) -> str:
-        source, (axis, dim) = self.source, term.detail
-        given, length = self._named(term.args[0]), self.scope.dim(dim)
+        source = self.source
+        given, length = self._named(term.args[0]), self.scope.dim(term.detail[1])
+        test = tidy(f"({given} < -{length}) | ({given} >= {length})")
+        position = source.call("where", f"{given} < 0", f"{given} + {length}", given)
+        if term not in self.faults:
+            self._refuse_index(term, test)
+            return self._kept(position)
+        test = self._kept(test)
+        source.assign(self.faults[term], f"{self.faults[term]} | {test}")
+        return self._kept(source.call("where", test, 0, position))
+
+    def _refuse_index(self, term: Term, test: str) -> None:
+        axis, dim = term.detail
         message = f"an index is out of bounds for axis {axis}"
         message += f" with size {dim}" * (type(dim) is int)
-        with source.block(f"if {tidy(f'({given} < -{length}) | ({given} >= {length})')}"):
-            source.line(f"raise {source.helper('IndexError')}({message!r})")
-        return self._kept(source.call("where", f"{given} < 0", f"{given} + {length}", given))
+        with self.source.block(f"if {test}"):
+            self.source.line(f"raise {self.source.helper('IndexError')}({message!r})")
 
     def _guarded(self, term: Term) -> str:
         tests = []

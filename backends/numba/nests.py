@@ -23,11 +23,12 @@ from gradsmith.backends.numba.terms import (
 )
 from gradsmith.symbolic.dims import Dim, Shape, dim_max, dim_min, is_static
 from gradsmith.symbolic.node import Node
-from gradsmith.symbolic.ops.shape import replaced
+from gradsmith.symbolic.ops.shape import replaced, without
 
 _TILE_BYTES = 32_000  # what a tile touches should fit the first cache
 _TILE_WORK = 16_000  # elements; threads share out whole tiles
 _MOST_SCRATCH_BYTES = 300_000  # and must fit the second
+_REGISTERS = 16
 _LONGEST_NEST = 150  # terms
 # Waking a thread pays from about 100 microseconds of work: see benchmarks/native.py.
 _THREAD_CYCLES = 250_000
@@ -36,7 +37,7 @@ _MOST_CHUNKS = 32
 
 
 class Scratch(NamedTuple):
-    """A tile of a value, or a copy of an array with its axes in a better order."""
+    """A tile of a value, or an array or running total with its axes in a better order."""
 
     node: Node
     row: int | None  # the dimension of which it holds one tile
@@ -124,19 +125,23 @@ def _on_loops_of(
     members = {member.node: member for member in nest.statements}
     accesses = [(member.node, member.target) for member in nest.statements]
     accesses += [(term.detail, term.position) for term in nest.terms if term.kind == "load"]
-    shared = [
-        (mine.axis, theirs.axis)
+    matches = [
+        [(mine.axis, theirs.axis) for mine, theirs in zip(load.position, position, strict=True)]
         for node, position in accesses
         for load in statement.loads
         if load.detail is node and load.kind == "load"
-        for mine, theirs in zip(load.position, position, strict=True)
     ]
+    shared = [pair for match in matches for pair in match]
     names: dict[Axis, Axis] = {row: row} if row else {}
     for mine, theirs in [*shared, *itertools.product(statement.loops, nest.axes)] if shared else ():
         is_free = mine not in names and theirs not in names.values()
         if mine and theirs and is_free and mine.extent == theirs.extent:
             names[mine] = theirs
     if not shared or len(names) != len(nest.axes):
+        return None
+    # Extents that happen to fit must not make the statement read the shared array transposed.
+    whole = [match for match in matches if len(match) == len(names) and all(map(all, match))]
+    if whole and all(any(a and names.get(a, b) != b for a, b in match) for match in whole):
         return None
     joined = plan.terms.statement(
         statement.node, [names.get(axis, axis) for axis in statement.axes]
@@ -172,6 +177,11 @@ class Layout:
                 for axis in nest.axes:
                     if axis not in (inner, self.row) and self._may_unroll(nest, axis):
                         yield self._order(nest, inner, axis)
+                    elif axis != self.row and _fits_registers(nest, inner, axis):
+                        cycles = (
+                            0.6 * nest.statements[0].work * (nest.arithmetic + len(nest.terms) / 4)
+                        )
+                        yield Order(cycles, inner, axis)
 
     def _may_unroll(self, nest: Nest, axis: Axis) -> bool:
         if type(axis.extent) is not int or axis.extent * (1 + nest.arithmetic) > 80:
@@ -227,9 +237,9 @@ class Layout:
             return 0.3 if unrolled in axes else 0
         if stride in (1, -1):
             return 0.5 * share
-        if unrolled and address.factor(unrolled) == 1 and stride == unrolled.extent <= 4:
+        if unrolled and address.factor(unrolled) == 1 and stride == unrolled.extent <= 8:
             return 1.5  # whole vectors are read, and shuffled
-        return 0.8 * lanes * share
+        return (0.8 if abs(nominal(stride)) in range(2, 9) else 1.6) * lanes * share
 
     def _copy_for(self, load: Term, inner: Axis, work: int) -> Scratch | None:
         """A copy of the array in which the load has unit stride, if it is read often enough."""
@@ -248,6 +258,13 @@ class Layout:
         return (
             copy if is_reused and copy.size_in_bytes(self.tile) < 4 * _MOST_SCRATCH_BYTES else None
         )
+
+
+def _fits_registers(nest: Nest, inner: Axis, short: Axis) -> bool:
+    """Whether the nest is a few sums along `inner`, one for each trip of a short loop."""
+    count = short.extent * len(nest.statements)
+    are_sums = all(inner in s.reduced and short not in s.reduced for s in nest.statements)
+    return are_sums and type(count) is int and 0 < count <= _REGISTERS
 
 
 def ordered(statement: Statement) -> Nest:
@@ -298,6 +315,7 @@ class Tiling:
         fitting = min(1024, _TILE_BYTES * nominal(self.row.extent) // max(touched, 1))
         work = max(statement.work for nest in self.nests for statement in nest.statements)
         fitting = min(fitting, _TILE_WORK * nominal(self.row.extent) // max(work, 1))
+        turned = dict(self._turned_totals())
         for is_across in (False, True):
             tile = self._tile(max(fitting, 48 if is_across else 1))
             scratch = {}
@@ -308,6 +326,19 @@ class Tiling:
             size = sum(held.size_in_bytes(tile) for held in scratch.values())
             if not is_across or size <= _MOST_SCRATCH_BYTES:
                 yield Layout(self.nests, self.row, scratch, tile)
+                if turned:
+                    yield Layout(self.nests, self.row, scratch | turned, tile)
+
+    def _turned_totals(self) -> Iterator[tuple[Node, Scratch]]:
+        """Totals that are added to often enough to be kept with their longest axis last."""
+        for statement in self.totals:
+            node, shape = statement.node, statement.node.type.shape
+            is_busy = statement.work >= 2 * _MOST_CHUNKS * volume(shape)
+            if shape and is_static(shape) and max(shape) > shape[-1] and is_busy:
+                longest = shape.index(max(shape))
+                total = Scratch(node, None, (*without(range(len(shape)), [longest]), longest))
+                if total.size_in_bytes(0) <= 4 * _MOST_SCRATCH_BYTES:
+                    yield node, total
 
     def _tile(self, wish: int) -> int:
         """About that many rows: whole vectors, and a divisor of the extent if one is near."""

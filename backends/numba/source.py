@@ -12,7 +12,14 @@ import numpy as np
 
 from gradsmith.backends.module import Module, tuple_of
 from gradsmith.backends.numba.formulas import NUMBERS, formula_for
-from gradsmith.backends.numba.runtime import compiling, heap, intrinsics, threads, vector_math
+from gradsmith.backends.numba.runtime import (
+    compiling,
+    derived_math,
+    heap,
+    intrinsics,
+    threads,
+    vector_math,
+)
 from gradsmith.backends.numba.support import is_array, name_of
 from gradsmith.backends.sizes import print_dim
 from gradsmith.symbolic.dims import Dim, is_static
@@ -21,7 +28,7 @@ from gradsmith.symbolic.types import INT, TapeType, TensorType
 
 _HELPERS = {
     name: value
-    for part in (heap, intrinsics, threads, vector_math)
+    for part in (derived_math, heap, intrinsics, threads, vector_math)
     for name, value in vars(part).items()
     if getattr(value, "__module__", None) == part.__name__
 }

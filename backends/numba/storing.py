@@ -52,7 +52,7 @@ def cycles_of(node: Node) -> float:
 
 def is_repeated(user: Node, operand: Node) -> bool:
     """Whether `user` reads the elements of `operand` more than once."""
-    if name_of(user) in ("broadcast", "contract", "index", "embed_diagonal"):
+    if name_of(user) in ("broadcast", "contract", "correlate", "index", "embed_diagonal"):
         return volume(domain_of(user)[0]) > volume(operand.type.shape)
     return False
 

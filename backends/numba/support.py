@@ -23,6 +23,7 @@ COMBINERS = {
     "any": "logical_or",
     "all": "logical_and",
     "contract": "add",
+    "correlate": "add",
 }
 # Each element is combined with the one before it along an axis.
 RUNNING = {
@@ -108,6 +109,8 @@ def domain_of(node: Node) -> tuple[Shape, Sequence[int]]:
     if name == "contract":
         sizes = letters_of(node)
         return tuple(sizes.values()), [list(sizes).index(i) for i in node.attrs.subscripts.out]
+    if name == "correlate":
+        return (*node.type.shape, node.operands[1].type.shape[-1]), range(node.type.ndim)
     if name in COMBINERS:
         shape = node.operands[0].type.shape
         return shape, [axis for axis in range(len(shape)) if axis not in node.attrs.axes]

@@ -330,6 +330,11 @@ class Terms:
         return self.op("masked_multiply", mask, other)
 
     def _summand(self, node: Node, position: Position) -> Term:
+        if name_of(node) == "correlate":
+            *batch, start, step = position
+            signal, weights = node.operands
+            factors = self.at(signal, (*batch, start + step)), self.at(weights, (*batch, step))
+            return self._product(*factors, node.attrs.masks)
         if name_of(node) != "contract":
             return self.at(node.operands[0], position)
         indices = dict(zip(letters_of(node), position, strict=True))
@@ -372,7 +377,11 @@ class Terms:
                 result.append(Index((), entry % dim))
             else:
                 pick = next(picks) if entry is None else self._value(Index() + entry)
-                result.append(Index.of(self.make("checked", _INT, (axis, dim), [pick])))
+                counter = pick.position[0].axis if pick.kind == "index" else None
+                if counter and counter.extent == dim:  # as in `x[np.arange(len(x)), labels]`
+                    result.append(pick.position[0])
+                else:
+                    result.append(Index.of(self.make("checked", _INT, (axis, dim), [pick])))
         return tuple(result)
 
     def _gathered(self, node: Node, position: Position) -> Term:

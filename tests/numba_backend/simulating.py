@@ -7,8 +7,10 @@ bounds that machine code would get away with.
 import re
 
 import numpy as np
+from scipy import special
 
 from gradsmith.backends.numba import emit
+from gradsmith.backends.numba.formulas import _VECTOR_CYCLES
 from gradsmith.symbolic.errors import ShapeError
 
 BLOCK = 1 << 32  # each allocation has an address range of its own
@@ -51,8 +53,8 @@ def simulated_runtime():
         return int(counters[position]) - amount
 
     return {
-        **{name: getattr(np, name) for name in ("exp", "expm1", "log", "log1p", "tanh", "sin")},
-        **{name: getattr(np, name) for name in ("cos", "maximum", "minimum", "rint")},
+        **{name: vars(np).get(name) or getattr(special, name) for name in _VECTOR_CYCLES},
+        **{name: getattr(np, name) for name in ("power", "maximum", "minimum", "rint")},
         **{f.__name__: f for f in (data, allocate, pointer, copy, fetch_add)},
         "stack": lambda n, dtype: pointer(allocate(None, n * np.dtype(dtype).itemsize), dtype),
         "where": lambda condition, x, y: x if condition else y,

@@ -5,6 +5,7 @@ import os
 import mpmath
 import numpy as np
 import pytest
+import scipy.special
 from simulating import build
 
 import gradsmith as gs
@@ -22,6 +23,16 @@ everything = pytest.mark.skipif(
     not os.environ.get("GRADSMITH_COMPILE_ALL"), reason="set GRADSMITH_COMPILE_ALL=1"
 )
 VECTOR_FUNCTIONS = ("exp", "expm1", "log", "log1p", "tanh", "sin", "cos")
+VECTOR_FUNCTIONS += ("log2", "log10", "sinh", "cosh", "arctan", "erf", "erfc")
+PRECISE = {
+    "log2": lambda x: mpmath.log(x, 2),
+    "arctan": mpmath.atan,
+    "erfc": lambda x: mpmath.erfc(max(min(x, 100), -100)),
+}
+
+
+def function_named(name):
+    return vars(np).get(name) or getattr(scipy.special, name)
 
 
 def awkward_values(dtype):
@@ -109,20 +120,54 @@ def test_vector_functions_are_within_four_ulp(dtype):
     near = [rng.normal(size=100), 1 + rng.normal(size=50) / 10, np.arange(1, 50) * np.pi / 2]
     with np.errstate(all="ignore"):
         x = np.concatenate([special, every_exponent, *near, edges, [hardest]]).astype(dtype)
-    run = gs.jit(
-        lambda x: [getattr(np, f)(x) for f in VECTOR_FUNCTIONS], backend="numba", optimize="none"
-    )
+    functions = [*map(function_named, VECTOR_FUNCTIONS)]
+    run = gs.jit(lambda x: [f(x) for f in functions], backend="numba", optimize="none")
     for name, found in zip(VECTOR_FUNCTIONS, run(x)):
         with np.errstate(all="ignore"):
-            plain = getattr(np, name)(x)
+            plain = function_named(name)(x)
         is_exact = ~np.isfinite(plain) | ~np.isfinite(x) | (x == 0)
         np.testing.assert_array_equal(found[is_exact], plain[is_exact], name)
         np.testing.assert_array_equal(np.signbit(found[:2]), np.signbit(plain[:2]), name)
         with mpmath.workprec(120):
             for argument, value in zip(x[~is_exact], found[~is_exact]):
-                truth = getattr(mpmath, name)(mpmath.mpf(float(argument)))
+                truth = (PRECISE.get(name) or getattr(mpmath, name))(mpmath.mpf(float(argument)))
                 ulp = float(np.spacing(abs(dtype(float(truth)))))
                 assert abs(float(value) - truth) <= 4 * ulp, (name, argument)
+
+
+def test_powers_are_within_one_ulp_and_whole_ones_exact():
+    rng, run = np.random.default_rng(0), gs.jit(np.power, backend="numba")
+    x, y = np.exp(rng.normal(size=300) * 2), rng.uniform(-100, 100, 300)
+    with mpmath.workprec(120):
+        for base, exponent, found in zip(x, y, run(x, y)):
+            assert abs(float(found) - mpmath.mpf(base) ** exponent) <= np.spacing(found)
+    x, y = rng.integers(-12, 13, 300), rng.integers(0, 14, 300)
+    np.testing.assert_array_equal(run(x * 1.0, y * 1.0), x**y)
+
+
+def pairwise(r):
+    return np.sum(np.exp(-np.sum((r[:, None] - r) ** 2, axis=2)))
+
+
+def narrow_regression(w):
+    return np.sum(np.tanh(np.cos(np.arange(200_000.0)).reshape(-1, 10) @ w))
+
+
+def filtered(x):
+    return np.sum(np.convolve(x[20:], x[:20], "valid") ** 2)
+
+
+@pytest.mark.parametrize(
+    ("f", "shape"), [(pairwise, (400, 3)), (narrow_regression, 10), (filtered, 20_000)]
+)
+def test_sums_kept_in_another_order(f, shape):
+    x, step = np.random.default_rng(0).normal(size=(2, *np.atleast_1d(shape)))
+    run = gs.value_and_grad(f, backend="numba")
+    value, gradient = run(x)
+    np.testing.assert_allclose(value, f(x), atol=1e-9)
+    difference = (f(x + 1e-5 * step) - f(x - 1e-5 * step)) / 2e-5
+    np.testing.assert_allclose(np.sum(gradient * step), difference, rtol=1e-6, atol=1e-7)
+    assert "between the kernels" not in str(run.lower(x).explain())
 
 
 def test_the_functions_compile_to_vector_instructions(monkeypatch, tmp_path):
