@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import ast
 import itertools
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from gradsmith.capture.names import FUNCTIONS, blocks_of, contains
-from gradsmith.capture.templates import statements
+from gradsmith.capture.templates import expression, statements
 
 RESULT = "_gs_result"
 _RUNS = "_gs_runs"
@@ -36,6 +36,28 @@ def _always_leaves(block: list[ast.stmt]) -> bool:
     if isinstance(last, ast.If):
         return _always_leaves(last.body) and _always_leaves(last.orelse)
     return isinstance(last, ast.Break | ast.Continue | ast.Return | ast.Raise)
+
+
+def _binds_on_some_paths(test: ast.expr) -> bool:
+    """Whether a `:=` stands where an `and` or `or` may skip it."""
+    if isinstance(test, ast.UnaryOp) and isinstance(test.op, ast.Not):
+        return _binds_on_some_paths(test.operand)
+    return isinstance(test, ast.BoolOp) and (
+        contains(test.values[1:], ast.NamedExpr) or _binds_on_some_paths(test.values[0])
+    )
+
+
+def _as_statements(test: Any, flag: str) -> list[ast.stmt]:
+    """Statements that leave the truth of `test` in `flag`. Only those can bind in a branch."""
+    if not _binds_on_some_paths(test):
+        return statements(f"{flag} = _gs.truth(TEST)", test, TEST=test)
+    if isinstance(test, ast.UnaryOp):
+        return _as_statements(test.operand, flag) + statements(f"{flag} = not {flag}", test)
+    undecided = flag if isinstance(test.op, ast.And) else f"not {flag}"
+    *firsts, steps = (_as_statements(value, flag) for value in test.values)
+    for first in reversed(firsts):
+        steps = first + statements(f"if {undecided}: REST", test, REST=steps)
+    return steps
 
 
 class JumpRemover:
@@ -86,6 +108,10 @@ class JumpRemover:
             return statements(f"{RESULT} = {_EXITS}.add(VALUE); {flags} = False", node, VALUE=value)
         if isinstance(node, ast.For | ast.While):
             return self._loop(node, loops)
+        if isinstance(node, ast.If) and _binds_on_some_paths(node.test):
+            flag = f"_gs_holds{next(self._numbers)}"
+            steps, node.test = _as_statements(node.test, flag), expression(flag, node.test)
+            return steps + self._statement(node, loops)
         if not isinstance(node, (*FUNCTIONS, ast.ClassDef)):
             skips_else = isinstance(node, ast.Try) and any(map(jumps_in, node.body))
             for block in blocks_of(node):

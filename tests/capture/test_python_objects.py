@@ -309,3 +309,15 @@ def test_a_saved_module_needs_its_dict_in_the_same_order(tmp_path):
     assert saved({"a": 2.0, "b": 3.0}) == 8.0
     with pytest.raises(ValueError, match="in that order"):
         saved({"b": 3.0, "a": 2.0})
+
+
+def test_an_assignment_after_and_or_or():
+    def f(x):
+        n, error = 0, x
+        while n < 20 and (error := abs(x) / 2**n) > 1e-2:
+            n += 1
+        if not (x > 2 or (gap := x * x) > 1):
+            return error * gap
+        return error
+
+    assert_agrees(f, (0.5,), (-1.5,), (3.0,), (2e4,))
