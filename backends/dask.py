@@ -8,6 +8,7 @@ from typing import Any
 import dask
 import dask.array
 import numpy as np
+import scipy.sparse
 
 from gradsmith.symbolic.errors import ShapeError
 from gradsmith.symbolic.trees import Structure, flatten_tree
@@ -70,7 +71,7 @@ class _Part:
 
 
 def _is_number(leaf: Any) -> bool:
-    return isinstance(leaf, np.ndarray | np.generic)
+    return isinstance(leaf, np.ndarray | np.generic | scipy.sparse.sparray)
 
 
 def _run_chunk(call: _Call, places: Sequence[int], weight: float | None, *chunks: Any) -> _Part:

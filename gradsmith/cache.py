@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import collections
+import contextlib
 import os
 import threading
 import weakref
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
 from typing import Any, NamedTuple
 
 from gradsmith.entry import Entry, make_entry
@@ -16,6 +17,7 @@ from gradsmith.signature import Signature
 
 MOST_VARIANTS = 64  # compilations kept for one function
 _MOST_DROPPED = 64  # functions whose compilations outlive their wrappers
+_PATIENCE = 10.0  # seconds
 _INT_VALUES = 2  # values of an int that are compiled in, before it is traced
 
 
@@ -46,6 +48,7 @@ class Family:
     """
 
     def __init__(self) -> None:
+        self.lock = threading.RLock()  # so that threads which call together compile once
         self.clear()
 
     def clear(self) -> None:
@@ -93,13 +96,33 @@ class _Shared:
         self.recent: collections.OrderedDict[Family, None] = collections.OrderedDict()
         self.new_locks()
         if hasattr(os, "register_at_fork"):
-            os.register_at_fork(after_in_child=self.new_locks)
+            os.register_at_fork(before=self._await_turn, after_in_child=self.new_locks)
 
     def new_locks(self) -> None:
         self.lock = threading.RLock()
-        # One compilation at a time: threads that call together compile once, and SymPy's and the
-        # engine's caches see one user.
-        self.compiling = threading.RLock()
+        self._turn = threading.RLock()
+        for family in list(self.families.values()):
+            family.lock = threading.RLock()
+
+    @contextlib.contextmanager
+    def compiling(self, family: Family) -> Iterator[None]:
+        """One compilation at a time, since imports in two threads may meet half-made modules.
+
+        The one that has its turn may be waiting for this thread, so this waits only so long.
+        """
+        with family.lock:
+            turn = self._turn
+            has_turn = turn.acquire(timeout=_PATIENCE)
+            try:
+                yield
+            finally:
+                if has_turn:
+                    turn.release()
+
+    def _await_turn(self) -> None:
+        """A compilation holds locks, of imports too, that a forked child could never get."""
+        with self.compiling(Family()):
+            pass
 
 
 SHARED = _Shared()

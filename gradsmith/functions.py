@@ -143,7 +143,11 @@ def _converted(value: Any, name: str, kind: TensorType) -> Any:
     array = numeric_array(value)
     if array.dtype != kind.dtype:
         _check_cast(name, array.dtype, kind.dtype)
-        array = array.astype(kind.dtype)
+        array, given = array.astype(kind.dtype), array
+        if kind.dtype.kind in "iu" and (array != given).any():
+            raise OverflowError(
+                f"{name} holds {kind.dtype}, and was given a number outside its range"
+            )
     dims = zip(kind.shape, array.shape, strict=False)
     if array.ndim != kind.ndim or any(type(dim) is int and dim != have for dim, have in dims):
         raise ShapeError(f"{name} must have shape {kind.shape}, not {array.shape}")
@@ -177,7 +181,7 @@ class _CompiledGraph(Compiled):
     def _only_variant(self) -> Variant:
         family = self._family
         if not family.variants:
-            with SHARED.compiling:
+            with SHARED.compiling(family):
                 if not family.variants:
                     program = self._build(self._function.traces)
                     family.misses += 1

@@ -6,8 +6,9 @@ import functools
 from typing import Any
 
 from gradsmith.compiled import Compiled
+from gradsmith.symbolic.errors import TraceError
 from gradsmith.symbolic.trees import flatten_tree
-from gradsmith.tracing import Function, positions_of
+from gradsmith.tracing import Function, is_tracing, positions_of
 
 
 def data_parallel(compiled: Compiled, *, reduce: str) -> Function:
@@ -20,25 +21,38 @@ def data_parallel(compiled: Compiled, *, reduce: str) -> Function:
     if not isinstance(compiled, Compiled | functools.partial):
         raise TypeError("data_parallel takes a compiled function, such as gs.value_and_grad(loss)")
     try:
-        from gradsmith.backends.dask import is_chunked, reduce_over_rows
+        import gradsmith.backends.dask  # noqa: F401
     except ModuleNotFoundError as error:
         raise ImportError("data_parallel needs Dask: pip install 'gradsmith[dask]'") from error
+    return _OverChunks(compiled, reduce)
 
-    def has_chunks(tree: Any) -> bool:
-        return any(map(is_chunked, flatten_tree(tree)[0]))
 
-    @functools.wraps(compiled, updated=())
-    def run(*args: Any, **kwargs: Any) -> Any:
+class _OverChunks:
+    def __init__(self, compiled: Compiled, reduce: str) -> None:
+        functools.update_wrapper(self, compiled, updated=())
+        self._compiled, self._reduce = compiled, reduce
+
+    def __reduce__(self) -> Any:
+        return functools.partial(data_parallel, reduce=self._reduce), (self._compiled,)
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        from gradsmith.backends.dask import is_chunked, reduce_over_rows
+
+        def has_chunks(tree: Any) -> bool:
+            return any(map(is_chunked, flatten_tree(tree)[0]))
+
+        compiled = self._compiled
         if not has_chunks((args, kwargs)):
             return compiled(*args, **kwargs)
+        if is_tracing(args, kwargs):
+            raise TraceError(
+                "data_parallel cannot run inside a traced function; put it outermost, as in "
+                "gs.data_parallel(gs.grad(f), ...), or call it first and pass its result in"
+            )
         for step in compiled._steps if isinstance(compiled, Compiled) else ():
-            if step.name.endswith("grad") or step.name in ("jacobian", "hessian"):
-                chosen = positions_of(step.parameters[0], len(args))
-                if has_chunks([args[i] for i in chosen]):
-                    raise TypeError(
-                        "a derivative for a Dask argument has a value for each row, and cannot be "
-                        "added over chunks; differentiate for the parameters"
-                    )
-        return reduce_over_rows(compiled, args, kwargs, mean=reduce == "mean")
-
-    return run
+            if has_chunks([args[i] for i in positions_of(step.argnums, len(args))]):
+                raise TypeError(
+                    "a derivative for a Dask argument has a value for each row, and cannot be "
+                    "added over chunks; differentiate for the parameters"
+                )
+        return reduce_over_rows(compiled, args, kwargs, mean=self._reduce == "mean")

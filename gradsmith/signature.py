@@ -112,7 +112,9 @@ def may_differ_from_python(node: Node) -> bool:
             return node.type.dtype.kind in "iu"
         case "multiply":
             return all(factor is None or abs(factor) > 2**20 for factor in values)
-        case "power" | "left_shift":
+        case "power" | "constant_power" | "square":
+            return True
+        case "left_shift":
             return values[1] is None or values[1] > 2
         case "floor_divide" | "remainder":
             return not values[1]

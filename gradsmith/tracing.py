@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+import gradsmith.rewrite.rules  # a constant composite has a value only by its rule
 import gradsmith.symbolic.spellings  # noqa: F401  (registers NumPy's calls)
 from gradsmith.symbolic.errors import TraceError
 from gradsmith.symbolic.graph import substitute

@@ -113,3 +113,12 @@ def test_a_size_that_numpy_refuses_is_refused_at_the_call(call):
     for function in (call, compiled):
         with pytest.raises(ValueError):
             function(np.ones(3))
+
+
+def test_an_integer_must_fit_its_input():
+    k = gs.tensor("k", (), "uint8")
+    double = gs.function([k], k * 2.0)
+    assert double(200) == 400
+    for outside in (-1, 256):
+        with pytest.raises(OverflowError, match="k holds uint8"):
+            double(outside)

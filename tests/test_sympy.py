@@ -189,6 +189,7 @@ def test_to_sympy_with_named_sizes():
         (lambda: gs.lambdify(x, x, "mpmath"), gs.TraceError, "mpmath"),
         (lambda: gs.lambdify({x, y}, x), TypeError, "order"),
         (lambda: gs.lambdify([[x, y]], x)(np.ones(3)), gs.ShapeError, "2 values"),
+        (lambda: gs.lambdify(A, A**sp.S.Half)(np.ones(A.shape)), gs.TraceError, "whole exponent"),
         (lambda: gs.lambdify([A], A)(np.ones((3, 3))), gs.ShapeError, "matrix A"),
         (lambda: gs.to_sympy(gs.tensor("x") + gs.tensor("x")), gs.TraceError, "two inputs"),
         (lambda: gs.to_sympy(np.sort(gs.tensor("x", (2,)))), gs.TraceError, "cannot express"),
@@ -212,3 +213,10 @@ def test_less_usual_functions(expression):
 def test_a_sum_of_truth_values_is_a_disjunction():
     t = gs.tensor("x")
     assert gs.to_sympy((t > 1) + (t < -1)) == (x > 1) | (x < -1)
+
+
+def test_python_ints_do_not_wrap():
+    f = gs.lambdify((x, y), x * y**3 + 10**12 * y)
+    for n in (1, 2, 3, 4, 299792458):
+        assert f(1.0, n) == pytest.approx(n**3 + 10**12 * n)
+        assert gs.grad(f)(1.0, n) == pytest.approx(n**3)

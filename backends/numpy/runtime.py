@@ -114,7 +114,13 @@ def scatter_add(target: Any, indices: tuple[Any, ...], values: Any) -> None:
 
 
 def checked_result(value: Any, shape: tuple[int, ...], dtype: Any, op: str) -> Any:
-    """A copy of what an op's function returned, which must have the declared shape."""
+    """A copy of what an op's function returned, which must fit the declared type."""
+    value = np.asarray(value)
+    kinds = {"b": 0, "i": 1, "u": 1, "f": 2, "c": 3}
+    if value.size and kinds.get(value.dtype.kind, 0) > kinds[np.dtype(dtype).kind]:
+        raise TypeError(
+            f"{op} returned {value.dtype}, but was declared to give {np.dtype(dtype)}; see infer="
+        )
     result = np.array(value, dtype, order="C")
     if result.shape != shape:
         raise ShapeError(f"{op} returned shape {result.shape}, but was declared to give {shape}")

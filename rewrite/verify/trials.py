@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gradsmith.symbolic.errors import GradsmithError
-from gradsmith.symbolic.graph import transform
+from gradsmith.symbolic.graph import topological_order, transform
+from gradsmith.symbolic.leaves import fill_value
 from gradsmith.symbolic.node import Node
 from gradsmith.symbolic.types import TensorType
 
@@ -70,6 +71,13 @@ EXTREME = [
     _between(995, 1000),
     _between(-1000, -995),
 ]
+
+
+def at_thresholds(roots: Sequence[Node]) -> Sampler:
+    """The expressions' own constants, where comparisons tie, and halves, where rounding does."""
+    filled = (fill_value(node) for node in topological_order(roots))
+    own = [float(x) for x in filled if x is not None and x.dtype.kind in "iuf" and abs(x) < 1e3]
+    return _sprinkled(lambda _: [*own, *own, -1.5, -0.5, 0.5, 1.5, 2.5], 1)
 
 
 def draw(rng: np.random.Generator, kind: TensorType, sampler: Sampler = ORDINARY[0]) -> Any:

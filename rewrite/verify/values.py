@@ -105,12 +105,14 @@ def _by_formula(left: Node, values: Values) -> Any:
     return np.where(value == 0, finer, value).astype(left.type.dtype)
 
 
-def _compare(case: Case, right: Node, latitude: Latitude, *, infinite: bool) -> Iterator[Trial]:
+def _compare(case: Case, right: Node, latitude: Latitude, *, is_users: bool) -> Iterator[Trial]:
     left, rng = case.left, np.random.default_rng(0)
     plain_left, right = trials.opened([left, right], trials.has_reference)
     samplers = [(sampler, True) for sampler in (*trials.ORDINARY, trials.TIES)]
+    at_thresholds = trials.at_thresholds([left, right])
     if not any(x.type.dtype.kind == "c" for x in case.inputs):
-        samplers += [(sampler, False) for sampler in trials.NOT_FINITE if infinite]
+        samplers += [(at_thresholds, True)] * 2 * is_users
+        samplers += [(sampler, False) for sampler in trials.NOT_FINITE if not is_users]
         if latitude is not Latitude.REORDERS:
             repeats = 2 if max([x.type.size for x in case.inputs], default=0) > 9 else 1
             samplers += [(sampler, False) for sampler in trials.EXTREME * repeats]
@@ -131,6 +133,9 @@ def _compare(case: Case, right: Node, latitude: Latitude, *, infinite: bool) -> 
             if new.shape != old.shape:
                 yield Trial(True, f"at {described(values)}: shape {new.shape}, not {old.shape}")
             good = _acceptable(left, new, old, values, latitude, ordinary=ordinary)
+            if sampler is at_thresholds:  # these inputs are exact, so no jump is excused
+                good = _acceptable(left, new, old, values, Latitude.EXACT, ordinary=True)
+                good = good | ~np.isfinite(old)
             if not good.all():
                 at = tuple(np.argwhere(~good)[0].tolist())
                 inputs = described(values, None if mixes_elements(left) else at, old.shape)
@@ -154,7 +159,7 @@ def decomposition_trials(rule: Decomposition) -> Iterator[Trial]:
             raise
         if right is not None:
             latitude = Latitude.STABILISES if isinstance(op, Elementwise) else Latitude.REORDERS
-            yield from _compare(case, right, latitude, infinite=True)
+            yield from _compare(case, right, latitude, is_users=False)
 
 
 def identity_trials(rule: Identity) -> Iterator[Trial]:
@@ -168,4 +173,4 @@ def identity_trials(rule: Identity) -> Iterator[Trial]:
             latitude = Latitude.STABILISES
         else:
             latitude = Latitude.EXACT
-        yield from _compare(case, right, latitude, infinite=rule._built_in)
+        yield from _compare(case, right, latitude, is_users=not rule._built_in)

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import scipy.special
 
+from gradsmith.symbolic.errors import TraceError
 from gradsmith.symbolic.formulas.program import scaled_product
 from gradsmith.symbolic.ops.shape import embed_diagonal, filled
 from gradsmith.symbolic.spellings.special import polygamma
@@ -197,6 +198,12 @@ def _trace(a: Any) -> Any:
     return np.trace(a, axis1=-2, axis2=-1)
 
 
+def _matrix_power(a: Any, exponent: Any) -> Any:
+    if as_tensor(exponent).dtype.kind not in "iu":
+        raise TraceError("a matrix power needs a whole exponent; write it with np.linalg.eigh")
+    return np.linalg.matrix_power(a, exponent)
+
+
 def _filled(value: float, *shape: Any) -> Any:
     return filled(value, FLOAT.with_shape(as_shape(shape)))
 
@@ -210,7 +217,7 @@ ON_MATRICES: dict[str, Function] = {
     "Transpose": _transposed,
     "Adjoint": _adjoint,
     "Inverse": _inverse,
-    "MatPow": np.linalg.matrix_power,
+    "MatPow": _matrix_power,
     "HadamardPower": operator.pow,
     "Trace": _trace,
     "Determinant": np.linalg.det,

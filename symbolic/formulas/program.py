@@ -15,7 +15,7 @@ import numpy as np
 
 from gradsmith.symbolic.ops.indexing import OPERAND, add_at, index
 from gradsmith.symbolic.ops.shape import cast_to, filled
-from gradsmith.symbolic.tensor import Tensor, as_tensor
+from gradsmith.symbolic.tensor import Form, Tensor, as_tensor
 from gradsmith.symbolic.types import FLOAT, INT
 
 _FEWEST_STEPS = 200  # a smaller formula stays as written, which reads better
@@ -41,8 +41,16 @@ def scaled_product(coefficient: Any, *factors: Any) -> Any:
     return functools.reduce(operator.mul, factors, coefficient)
 
 
+def _is_known_python_int(value: Any) -> bool:
+    is_python = isinstance(value, Tensor) and value._form is Form.PYTHON
+    return is_python and value.dtype.kind == "i" and value._node.is_constant
+
+
 def _call(function: Callable[..., Any], operands: Sequence[Any]) -> Any:
     result = function(*operands)
+    if _is_known_python_int(result):  # it must not wrap, as Python's would not
+        estimate = function(*[x * 1.0 if _is_known_python_int(x) else x for x in operands])
+        return estimate if abs(float(estimate)) >= 2.0**63 else result
     # Arithmetic on the formula's own numbers stays weak, so that it does not widen float32.
     return result.item() if isinstance(result, np.generic) else result
 

@@ -29,6 +29,8 @@ def like_ufunc(name: str, *, takes_complex: bool = False, orders: int = 0) -> Re
                 f"scipy.special.{name} is not supported on traced complex values; wrap it with "
                 "gs.define_op"
             )
+        if all(isinstance(dtype, np.dtype) and dtype == np.float64 for dtype in dtypes):
+            return (*dtypes, dtypes[0])  # so that a rule's pattern does not import SciPy
         resolved = _scipy(name).resolve_dtypes((*dtypes, None))
         is_count = [isinstance(dtype, np.dtype) and dtype == np.int64 for dtype in dtypes[:orders]]
         return (

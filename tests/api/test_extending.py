@@ -149,3 +149,20 @@ def test_a_vjp_rule_may_use_buffers_and_branches_but_not_raise():
 
     with pytest.raises(gs.TraceError, match="cannot assert"):
         gs.grad(f)(V)
+
+
+def test_a_result_of_a_wider_kind_than_declared_is_refused():
+    turn = gs.define_op("turn", lambda x: np.exp(1j * x), elementwise=True)
+    with pytest.raises(TypeError, match="turn returned complex128"):
+        gs.jit(lambda x: abs(turn(x)))(np.ones(2))
+
+
+@pytest.mark.parametrize(
+    "sides",
+    [
+        lambda x: (np.round(x), np.floor(x + 0.5)),
+        lambda x: (np.where(x > 3, 1.0, 0.0), np.where(x >= 3, 1.0, 0.0)),
+    ],
+)
+def test_a_rule_that_is_wrong_only_at_a_tie_is_rejected(sides):
+    assert not gs.verify(gs.rule(sides)).ok

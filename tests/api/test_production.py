@@ -5,6 +5,7 @@ import gc
 import linecache
 import multiprocessing
 import os
+import pickle
 import subprocess
 import sys
 import tracemalloc
@@ -52,7 +53,10 @@ def test_threads_compile_once_and_share_no_workspace():
 def test_a_child_process_compiles_and_runs(method):
     f, fresh = squares(), gs.grad(lambda x: x**3)
     f(W, X, Y)
-    with cache.SHARED.compiling, multiprocessing.get_context(method).Pool(1) as pool:
+    with (
+        cache.SHARED.compiling(cache.Family()),
+        multiprocessing.get_context(method).Pool(1) as pool,
+    ):
         assert_is_fit(pool.apply_async(f, (W, X, Y)).get(120))
         assert pool.apply_async(fresh, (2.0,)).get(120) == 12
     assert fresh(3.0) == 27
@@ -198,3 +202,48 @@ def test_heavy_libraries_load_late_and_no_file_is_left(tmp_path):
         [sys.executable, "-c", code], env=environment, cwd=tmp_path, check=True, timeout=120
     )
     assert not list(tmp_path.iterdir())
+
+
+def test_data_parallel_pickles_and_must_be_outermost():
+    fit = pickle.loads(pickle.dumps(gs.data_parallel(squares(), reduce="sum")))
+    fit.__wrapped__.cache_clear()
+    chunks = da.from_array(X, 300), da.from_array(Y, 300)
+    assert_is_fit(fit(W, *chunks))
+    with pytest.raises(gs.TraceError, match="outermost"):
+        gs.grad(lambda w: fit(w, *chunks)[0])(W)
+
+
+def test_sparse_hessians_add_up_over_chunks():
+    curvature = gs.hessian(lambda w, X: np.sum((X * w) ** 2), sparse=True)
+    total = gs.data_parallel(curvature, reduce="sum")(W, da.from_array(X, 300))
+    assert_allclose(total.toarray(), np.diag(2 * np.sum(X**2, axis=0)))
+
+
+def test_a_traced_function_may_wait_for_a_thread_that_compiles(monkeypatch):
+    monkeypatch.setattr(cache, "_PATIENCE", 0.01)
+    with concurrent.futures.ThreadPoolExecutor(1) as pool:
+        slope = gs.grad(lambda x: x**5)
+        assert gs.grad(lambda x: pool.submit(slope, 1.0).result(60) * x)(2.0) == 5
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_a_fork_during_another_threads_first_compilation():
+    script = """if True:
+        import multiprocessing, threading, time
+        import numpy as np, gradsmith as gs
+        def child(x):
+            return gs.grad(np.square)(x)
+        threading.Thread(target=gs.grad(np.tanh), args=(1.0,)).start()
+        time.sleep(0.1)
+        with multiprocessing.get_context("fork").Pool(1) as pool:
+            print(pool.apply_async(child, [4.0]).get(60))
+    """
+    run = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert run.stdout.strip() == "8.0", run.stderr
+
+
+def test_the_first_trace_of_a_process_knows_constant_composites():
+    script = "import numpy as np, gradsmith as gs\n"
+    script += "print(gs.jit(lambda x: x * int((np.arange(3.0) ** 3)[2]))(1.0))"
+    run = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert run.stdout.strip() == "8.0", run.stderr

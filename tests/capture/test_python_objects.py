@@ -321,3 +321,8 @@ def test_an_assignment_after_and_or_or():
         return error
 
     assert_agrees(f, (0.5,), (-1.5,), (3.0,), (2e4,))
+
+
+def test_an_int_argument_that_is_raised_to_a_power_stays_exact():
+    f = gs.jit(lambda x, n: x * n**2)
+    assert [f(1.0, n) for n in (1, 2, 3, 10**10)] == [1, 4, 9, 1e20]
