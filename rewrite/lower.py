@@ -12,6 +12,7 @@ from gradsmith.rewrite.engine import patterns_of, saturate
 from gradsmith.rewrite.exact import solve_exactly
 from gradsmith.rewrite.extract import Cost, Problem, Selection, UnextractableError, improve
 from gradsmith.rewrite.flow.hoist import hoist
+from gradsmith.rewrite.flow.products import multiply_after_loops
 from gradsmith.rewrite.flow.prune import prune
 from gradsmith.rewrite.flow.sums import add_in_place
 from gradsmith.rewrite.flow.tapes import narrow_tapes
@@ -162,7 +163,7 @@ def lower(given: Sequence[Node], cost: Cost, *, keep_egraphs: bool = False) -> L
         outputs = add_in_place(outputs)
         before = costs.of_graph(outputs)
         if has_bodies and optimising:
-            outputs = prune(hoist(outputs))
+            outputs = prune(multiply_after_loops(hoist(outputs)))
         optimiser = _Optimiser(costs, keep_egraphs)
         outputs = optimiser.run(outputs)
         outputs = prune(outputs) if has_bodies else transform(outputs, fold)

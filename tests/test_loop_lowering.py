@@ -139,3 +139,50 @@ def test_a_loop_that_does_not_run_neither_raises_nor_warns():
         assert gs.grad(careful)(2.0, np.array([-1.0]), np.int64(5)) == 1
         assert gs.grad(careful)(2.0, np.array([-1.0]), np.int64(0)) == 1
     assert gs.jit(careful)(0.0, np.array([2.0]), np.int64(0)) == pytest.approx(2 * np.log(2))
+
+
+def assert_slope(f, x, *rest):
+    step = np.random.default_rng(1).normal(size=x.shape)
+    difference = (f(x + 1e-6 * step, *rest) - f(x - 1e-6 * step, *rest)) / 2e-6
+    np.testing.assert_allclose(np.sum(gs.grad(f)(x, *rest) * step), difference, rtol=1e-6)
+    return gs.value_and_grad(f).lower(x, *rest)
+
+
+def test_an_inner_loop_with_a_branch_runs_once():
+    def implicit_steps(a):
+        y = np.ones(len(a))
+        for t in range(1, len(a)):
+            y[t] = y[t - 1]
+            for _ in range(20):
+                residual = y[t] - y[t - 1] + 0.1 * (a[t] * y[t] ** 3 - 1)
+                if abs(residual) < 1e-13:
+                    break
+                y[t] -= residual / (1 + 0.3 * a[t] * y[t] ** 2)
+        return y @ y
+
+    lowered = assert_slope(implicit_steps, np.linspace(0.5, 1, 30))
+    assert lowered.graph.op_counts()["while_loop"] == 1
+
+
+def test_a_write_at_a_few_indices_needs_no_array_of_the_whole_size():
+    def assembled(k, elements):
+        matrix = np.zeros((60, 60))
+        for e in range(len(elements)):
+            matrix[np.ix_(elements[e], elements[e])] += k[e] * np.arange(9.0).reshape(3, 3)
+            matrix[elements[e], 2:4] = k[e] * np.arange(6.0).reshape(3, 2)
+        return np.sum(matrix**2)
+
+    elements = np.random.default_rng(0).integers(0, 4, (20, 3)) - [0, 60, 0]  # many repeat
+    lowered = assert_slope(assembled, np.linspace(0.5, 1, 20), elements)
+    assert "(60, 60), np.int64" not in lowered.source
+
+
+def test_outer_products_are_added_up_after_the_loop():
+    def iterated(matrix, x):
+        for _ in range(12):
+            x = np.tanh(matrix @ x) - 0.5 * (x @ matrix)
+        return x @ x
+
+    rng = np.random.default_rng(0)
+    lowered = assert_slope(iterated, rng.normal(size=(50, 50)) / 7, rng.normal(size=50))
+    assert "(12, 50)" in lowered.source

@@ -18,7 +18,7 @@ from gradsmith.symbolic.ops.indexing import add_at
 from gradsmith.symbolic.tensor import get
 
 
-class _Sums:
+class Sums:
     """The sums of one graph, each flattened through the partial sums that only it reads."""
 
     def __init__(self, outputs: Sequence[Node]) -> None:
@@ -50,11 +50,11 @@ class _Sums:
         return terms
 
 
-def _sum(terms: Sequence[Node]) -> Node:
+def sum_of(terms: Sequence[Node]) -> Node:
     return functools.reduce(lambda a, b: drop_zeros(accumulate.node(a, b)), terms)
 
 
-def _scattered(sums: _Sums, root: Node) -> Node:
+def _scattered(sums: Sums, root: Node) -> Node:
     """The sum with its dense terms first, and the others added into that in place."""
     dense: list[Node] = []
     scatters: list[Node] = []
@@ -63,18 +63,18 @@ def _scattered(sums: _Sums, root: Node) -> Node:
         (scatters if is_scatter else dense).append(term)
     if not scatters:
         return root
-    total = _sum(dense) if dense else scatters.pop(0)
+    total = sum_of(dense) if dense else scatters.pop(0)
     for scatter in scatters:
         total = scatter.with_operands([total, *scatter.operands[1:]])
     return total
 
 
-def _only_adds_to(node: Node, item: int) -> bool:
+def only_adds_to(node: Node, item: int) -> bool:
     """Whether a loop does nothing with one of its carries but add to it."""
     if not 0 < item <= node.attrs.carries:
         return False
     body = node.attrs.body
-    sums, before, after = _Sums(body.outputs), body.parameters[item], body.outputs[item]
+    sums, before, after = Sums(body.outputs), body.parameters[item], body.outputs[item]
     return sums.is_private(after) and before in sums.terms(after) and sums.is_private(before)
 
 
@@ -83,17 +83,17 @@ def _starting_from(base: Node, node: Node, item: int) -> Node:
     if node.op in LOOPS:
         loop = Loop.of(node)
         carry = loop.carries[item - 1]
-        loop.carries[item - 1] = carry._replace(outer=_sum([base, carry.outer]))
+        loop.carries[item - 1] = carry._replace(outer=sum_of([base, carry.outer]))
         return loop.standing_for(node)
     parts = Branches.of(node)
     inner = new_variable("sum", next(iter(parts.outputs.values()))[item].type)
     parts.inputs.append(Input(base, inner))
     for outputs in parts.outputs.values():
-        outputs[item] = _sum([inner, outputs[item]])
+        outputs[item] = sum_of([inner, outputs[item]])
     return pack.node(*parts.results())
 
 
-def _next_to_sink(sums: _Sums) -> Mapping[Node, Node]:
+def _next_to_sink(sums: Sums) -> Mapping[Node, Node]:
     """One sum moved into the branch or loop that gives one of its terms."""
     position = {node: number for number, node in enumerate(sums.order)}
     for root in sums.roots():
@@ -101,23 +101,23 @@ def _next_to_sink(sums: _Sums) -> Mapping[Node, Node]:
         results = [x for x in terms if x.op is get and sums.is_private(x)]
         for term in sorted(results, key=lambda x: -position[x.operands[0]]):
             source, item = term.operands[0], term.attrs.item
-            if source.op is cond or (source.op in LOOPS and _only_adds_to(source, item)):
+            if source.op is cond or (source.op in LOOPS and only_adds_to(source, item)):
                 later = depending_on(sums.order[position[source] :], [source])
                 if earlier := [x for x in terms if x not in later]:
-                    rest = _sum([x for x in terms if x in later])
-                    return {root: rest, source: _starting_from(_sum(earlier), source, item)}
+                    rest = sum_of([x for x in terms if x in later])
+                    return {root: rest, source: _starting_from(sum_of(earlier), source, item)}
     return {}
 
 
 def _inside_loops(outputs: Sequence[Node]) -> list[Node]:
     outputs = list(outputs)
-    while changes := _next_to_sink(_Sums(outputs)):
+    while changes := _next_to_sink(Sums(outputs)):
         outputs = replace_nodes(outputs, changes)
     return in_bodies(_scatter_all(outputs), _inside_loops)
 
 
 def _scatter_all(outputs: Sequence[Node]) -> list[Node]:
-    sums = _Sums(outputs)
+    sums = Sums(outputs)
     return replace_nodes(outputs, {root: _scattered(sums, root) for root in sums.roots()})
 
 

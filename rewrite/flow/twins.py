@@ -5,37 +5,21 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from gradsmith.rewrite.flow.parts import Branches, Loop, replace_nodes
+from gradsmith.rewrite.flow.prune import prune
 from gradsmith.rewrite.session import current_session
 from gradsmith.rewrite.stages import in_bodies
 from gradsmith.rewrite.tuples import pack
-from gradsmith.symbolic.graph import Body, substitute, topological_order, transform
+from gradsmith.symbolic.graph import Body, substitute, topological_order
 from gradsmith.symbolic.node import Node
 from gradsmith.symbolic.ops.control import LOOPS, cond
-from gradsmith.symbolic.tensor import get
 
 
-def _course(node: Node) -> object:
-    """What decides the carries of a loop, whatever it and the loops inside it record."""
-    body, attrs = node.attrs.body, node.attrs
-    steps = body.with_outputs(body.outputs[: 1 + attrs.carries])
-    bare = current_session().remember((_course, steps), lambda: _without_records(steps))
-    return node.op, node.operands, attrs.tapes, attrs.reverse, bare
-
-
-def _without_records(body: Body) -> Body:
-    def strip(node: Node) -> Node:
-        if node.op is get and node.operands[0].op in LOOPS:
-            source = node.operands[0]
-            if node.attrs.item <= source.attrs.carries:
-                count = 1 + source.attrs.carries
-                steps = source.attrs.body.with_outputs(source.attrs.body.outputs[:count])
-                attrs = source.attrs.replace(
-                    body=_without_records(steps), types=source.type.items[:count]
-                )
-                return node.with_operands([source.op.node(*source.operands, **dict(attrs))])
-        return node
-
-    return body.with_outputs(transform(body.outputs, strip))
+def _course(node: Node) -> Body:
+    """What decides the carries of a loop, whatever else it and the bodies inside it give."""
+    body = node.attrs.body
+    steps = body.with_outputs(body.outputs[: 1 + node.attrs.carries])
+    bare = current_session().remember((_course, steps), lambda: prune(steps.outputs))
+    return body.with_outputs(bare)
 
 
 def _merged_loops(twins: Sequence[Node]) -> dict[Node, Node]:
@@ -61,13 +45,18 @@ def _find_merges(order: Sequence[Node]) -> dict[Node, Node]:
     groups: dict[object, list[Node]] = {}
     for node in order:
         if node.op in LOOPS:
-            groups.setdefault(_course(node), []).append(node)
+            alike = node.op, node.operands, node.attrs.tapes, node.attrs.reverse
+            groups.setdefault(alike, []).append(node)
         elif node.op is cond:
             groups.setdefault(node.operands[0], []).append(node)
     merges: dict[Node, Node] = {}
     for group in groups.values():
         if group[0].op is not cond:
-            merges |= _merged_loops(group) if group[1:] else {}
+            courses: dict[Body, list[Node]] = {}
+            for node in group if group[1:] else ():
+                courses.setdefault(_course(node), []).append(node)
+            for twins in courses.values():
+                merges |= _merged_loops(twins) if twins[1:] else {}
             continue
         for position, guest in enumerate(group):
             for host in group[:position]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from gradsmith.rewrite.rule import Example, Found, algebra, decomposition, vjp_rule
+from gradsmith.rewrite.templates import Request
 from gradsmith.symbolic.leaves import constant, fill_value
 from gradsmith.symbolic.ops import elementwise as ew
 from gradsmith.symbolic.ops import ufuncs as uf
@@ -24,14 +25,18 @@ def _flat(x: Tensor) -> Tensor:
     return zero_cotangent(x._type)
 
 
+def _shared(g: Tensor, first: Tensor, second: Tensor, request: Request) -> Pair:
+    return gated(g, first), gated(g, 1 - first if request.wanted[0] else second)
+
+
 @vjp_rule(ew.maximum, discards=True)
-def maximum_vjp(g: Tensor, out: Tensor, x: Tensor, y: Tensor) -> Pair:
-    return gated(g, share_of_larger(x, y)), gated(g, share_of_larger(y, x))
+def maximum_vjp(g: Tensor, out: Tensor, x: Tensor, y: Tensor, *, request: Request) -> Pair:
+    return _shared(g, share_of_larger(x, y), share_of_larger(y, x), request)
 
 
 @vjp_rule(ew.minimum, discards=True)
-def minimum_vjp(g: Tensor, out: Tensor, x: Tensor, y: Tensor) -> Pair:
-    return gated(g, share_of_larger(y, x)), gated(g, share_of_larger(x, y))
+def minimum_vjp(g: Tensor, out: Tensor, x: Tensor, y: Tensor, *, request: Request) -> Pair:
+    return _shared(g, share_of_larger(y, x), share_of_larger(x, y), request)
 
 
 def _shared_ignoring_nan(g: Tensor, out: Tensor, x: Tensor, y: Tensor) -> Pair:

@@ -10,7 +10,16 @@ from gradsmith.rewrite.rule import Example, vjp_rule
 from gradsmith.symbolic.dims import Dim, Shape, canonical
 from gradsmith.symbolic.ops import elementwise as ew
 from gradsmith.symbolic.ops import shape as ops
-from gradsmith.symbolic.ops.indexing import Key, Span, add_at, along, assign_out_, index
+from gradsmith.symbolic.ops.indexing import (
+    OPERAND,
+    Key,
+    Span,
+    add_at,
+    along,
+    assign_out_,
+    index,
+    index_axes_start,
+)
 from gradsmith.symbolic.ops.reductions import reduce_max, reduce_min, reduce_sum
 from gradsmith.symbolic.ops.shape import Axes, cast_to, spread, zero_cotangent
 from gradsmith.symbolic.spellings.subscripts import add_into
@@ -98,6 +107,7 @@ def concatenate_vjp(g: Tensor, out: Tensor, *parts: Tensor, axis: int) -> list[T
     return cotangents
 
 
+_FEW_INDICES = 64
 _KEYS = [np.s_[1:, ::-2], np.s_[-1, 0], np.s_[[2, 0, 2, -1], 1:3], np.s_[[0, 0], [1, -3]]]
 
 
@@ -138,8 +148,25 @@ def assign_out__vjp(
     return [rest, written, *[None for _ in indices]]
 
 
+def _comes_last(destination: Tensor, indices: tuple[Tensor, ...], key: Key) -> Tensor:
+    """By comparing all pairs of places, so that a few indices never cost a whole array."""
+    lengths = [n for entry, n in zip(key, destination.shape, strict=True) if entry is OPERAND]
+    place: Any = None
+    for positions, length in zip(indices, lengths, strict=True):
+        place = positions % length if place is None else place * length + positions % length
+    flat, count = place.ravel(), place.size
+    is_repeated = ((flat[:, None] == flat) & ~np.tri(count, dtype=bool)).any(axis=1)
+    return ops.reshape_to(~is_repeated, place.shape)
+
+
 def _is_kept(destination: Tensor, source: Tensor, indices: tuple[Tensor, ...], key: Key) -> Tensor:
     """Which of a write's elements last: of those with the same index, the one that NumPy keeps."""
+    sizes = destination._type.size, indices[0]._type.size
+    is_small = type(sizes[0]) is int and sizes[0] <= _FEW_INDICES**2 // 2
+    if type(sizes[1]) is int and sizes[1] <= _FEW_INDICES and not is_small:
+        at, rank = index_axes_start(key), indices[0].ndim
+        spans = [axis for axis in range(source.ndim) if not at <= axis < at + rank]
+        return spread(_comes_last(destination, indices, key), spans, source._type.shape)
     order = ops.reshape_to(ops.arange(length=source._type.size), source._type.shape)
     blank = ops.filled(0, destination._type.with_dtype(np.int64))
     return ew.equal(index(assign_out_(blank, order, *indices, key=key), *indices, key=key), order)
