@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import operator
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
-from gradsmith.capture.values import as_number, settled
+from gradsmith.capture.integers import COUNT_BITS
+from gradsmith.capture.limits import LONGEST_LIST, limited
+from gradsmith.capture.values import as_number, exposed, is_traced, settled
 from gradsmith.symbolic.control import require
 from gradsmith.symbolic.tensor import Form, Tensor, as_tensor
 
-_LONG_LIST = 64  # floats; a longer list is run over as an array
+LONG_LIST = 64  # items; a longer list of numbers is run over, or built, as an array
 
 
 class Counted:
@@ -23,7 +26,7 @@ class Counted:
         self.length, self.at = length, at
 
     def __iter__(self) -> Iterator[Any]:
-        return map(self.at, itertools.count() if self.length is None else range(len(self)))
+        return map(self.at, limited(itertools.count()) if self.length is None else range(len(self)))
 
     def __len__(self) -> int:
         way_out = "only a `for` statement can make a number of trips that depends on traced values"
@@ -71,13 +74,23 @@ def as_counted(items: Any) -> Counted | None:
         return _progression(len(items), items.start, items.step)
     if type(items) is Tensor and items.ndim:
         return Counted(python_int(items.shape[0]), lambda i: settled(items[i]))
-    if type(items) is list and len(items) > _LONG_LIST and {*map(type, items)} == {float}:
-        numbers, table = list(items), as_tensor(np.array(items))
-        return Counted(
-            len(items),
-            lambda i: numbers[i] if type(i) is int else Tensor(table[i]._node, Form.PYTHON),
-        )
+    if type(items) in (list, tuple) and len(items) > LONG_LIST:
+        known, traced = list(items), _as_table(items)
+        if traced is not None:
+            return Counted(len(known), lambda i: known[i] if type(i) is int else traced(i))
     return items if isinstance(items, Counted) else None
+
+
+def _as_table(items: Sequence[Any]) -> Callable[[Tensor], Any] | None:
+    """The item at a traced position, if all are Python numbers of one type, or tuples of such."""
+    kinds = {*map(type, items)}
+    if kinds == {tuple} and len({*map(len, items)}) == 1:
+        columns = list(map(_as_table, zip(*items, strict=True)))
+        return (lambda i: tuple(at(i) for at in columns if at)) if all(columns) else None
+    if kinds == {float} or (kinds == {int} and max(map(abs, items)) < 2**COUNT_BITS):
+        table = as_tensor(np.array(items))
+        return lambda i: Tensor(table[i]._node, Form.PYTHON)
+    return None
 
 
 def _enumerate(iterable: Any, start: Any = 0) -> Any:
@@ -115,10 +128,27 @@ def _count(start: Any = 0, step: Any = 1) -> Any:
     return _progression(None, start, step) if type(start) is type(step) is int else NotImplemented
 
 
+def _tabulated(kind: Any, *args: Any, **kwargs: Any) -> Any:
+    """An iterator over tuples, such as `np.ndindex`, if its arguments can be run over twice."""
+    if is_traced((args, kwargs)) or not {*map(type, args)} <= {int, range, list, tuple}:
+        return NotImplemented
+    items = list(itertools.islice(kind(*exposed(args), **kwargs), LONGEST_LIST + 1))
+    counted = as_counted(items) if len(items) <= LONGEST_LIST else None
+    return NotImplemented if counted is None else counted
+
+
+_OF_TUPLES = (
+    np.ndindex,
+    itertools.product,
+    itertools.combinations,
+    itertools.combinations_with_replacement,
+    itertools.permutations,
+)
 # In the head of a `for`, these give a `Counted` where they can, and else NotImplemented.
 OPEN_FORMS: dict[Any, Callable[..., Any]] = {
     enumerate: _enumerate,
     zip: _zip,
     reversed: _reversed,
     itertools.count: _count,
+    **{kind: functools.partial(_tabulated, kind) for kind in _OF_TUPLES},
 }

@@ -16,7 +16,7 @@ from gradsmith.capture import failures, integers
 from gradsmith.capture.branches import truth
 from gradsmith.capture.calls import STAND_INS, Function, callee, iterated, special_method
 from gradsmith.capture.operators import Target, attribute, binary
-from gradsmith.capture.sequences import Counted, python_int, traced_range
+from gradsmith.capture.sequences import LONG_LIST, Counted, python_int, traced_range
 from gradsmith.capture.values import (
     as_number,
     exposed,
@@ -32,6 +32,8 @@ from gradsmith.symbolic.paths import Slot, is_numeric
 from gradsmith.symbolic.scope import known_value
 from gradsmith.symbolic.tensor import Form, Tensor, as_tensor
 from gradsmith.symbolic.trees import flatten_tree
+from gradsmith.symbolic.views import runs_of_rows
+from gradsmith.tracing import is_float
 
 
 def stands_for(*functions: Any, only_traced: bool = True) -> Callable[[Function], Function]:
@@ -182,7 +184,13 @@ def _sum(items: Any, start: Any = 0) -> Any:
     if type(items) is Tensor and items.ndim:
         total = np.sum(items, axis=0, dtype=np.int64 if items.dtype == bool else items.dtype)
         return settled(total if type(start) is int and start == 0 else start + total)
-    return functools.reduce(functools.partial(binary, "add"), iterated(items), start)
+    terms = iterated(items)
+    if type(items) is list and len(items) > LONG_LIST and all(map(is_float, items)):
+        terms = (
+            x if rows is None else Tensor(np.sum(rows, axis=0)._node, x._form)
+            for x, rows in runs_of_rows(list(terms))
+        )
+    return functools.reduce(functools.partial(binary, "add"), terms, start)
 
 
 def _extreme(real: Function, reduction: Function, beats: Function) -> None:

@@ -8,7 +8,7 @@ import copy
 import functools
 import io
 import types
-from collections.abc import Callable, ItemsView, Iterable, KeysView, Sequence, ValuesView
+from collections.abc import Callable, ItemsView, Iterable, KeysView, Mapping, Sequence, ValuesView
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -119,7 +119,7 @@ class Place:
         return "the returned value" if self.key.startswith(HOOKS) else f"`{self.key}`"
 
 
-def _cells(function: Any) -> list[Place]:
+def cells_of(function: Any) -> list[Place]:
     named = zip(function.__closure__ or (), function.__code__.co_freevars, strict=True)
     return [Place(cell, name) for cell, name in named if name not in (HOOKS, OUTER)]
 
@@ -130,11 +130,12 @@ class Variables(NamedTuple):
     closure: Callable[[], Any]
     needed: Sequence[str]
     read_by_closures: Sequence[str]
+    appended: Mapping[str, bool] = {}  # see `Appends`
 
     def sorted_out(self) -> tuple[list[Place], list[Place]]:
         """Those that must be carried out of the blocks, and those that need not be."""
         groups: tuple[list[Place], list[Place]] = [], []
-        for place in _cells(self.closure):
+        for place in cells_of(self.closure):
             is_shared = (
                 place.key in self.read_by_closures and split(place.get()).value is not UNBOUND
             )
@@ -154,6 +155,7 @@ class Snapshot:
         self._containers: list[tuple[Any, Any]] = []
         self._others: list[tuple[Any, Any]] = []
         self.irreversible: Any = None
+        self.readers: collections.Counter[Place] = collections.Counter()  # functions, of each cell
         self.tensors: list[Tensor] = []
         self._collect([*functions, variables.closure])
 
@@ -170,7 +172,8 @@ class Snapshot:
             if recording and recording.label_if_outliving(value):
                 continue
             if isinstance(value, types.FunctionType):
-                places = _cells(value)
+                places = cells_of(value)
+                self.readers.update(places)
                 self._cells.update({place: place.get() for place in places})
                 stack += [
                     *[self._cells[place] for place in places],
@@ -223,6 +226,9 @@ class Snapshot:
             if not _same(value, before):
                 _refuse_growth(value)
         return changed
+
+    def reaches(self, container: Any) -> bool:
+        return any(found is container for found, _ in self._containers)
 
     def held(self) -> list[Any]:
         """Everything that the state holds now and that may be needed later."""
@@ -316,5 +322,6 @@ def _refuse_growth(container: Any) -> None:
     raise TraceError(
         f"a branch or loop that depends on traced values adds to, or changes, a Python "
         f"{'object' if isinstance(container, _Slots) else type(container).__name__}; write into an "
-        "array made beforehand, or set the item or attribute before the branch or loop"
+        "array made beforehand with room to spare and slice it afterwards, or set the item or "
+        "attribute before the branch or loop"
     )
