@@ -13,7 +13,6 @@ from gradsmith.symbolic.errors import ShapeError, TraceError
 from gradsmith.symbolic.ops.indexing import (
     OPERAND,
     Key,
-    Span,
     assign_out_,
     index,
     numpy_key,
@@ -93,44 +92,6 @@ class ReadOnlyView(NamedTuple):
 def view_of(x: Tensor, view: Any) -> Tensor:
     """A view of an array; of a scalar, which has no memory to share, a new array."""
     return (x if x._form is Form.ARRAY else snapshot(x, Form.ARRAY))._view(view)
-
-
-def rows_of(x: Tensor, form: Form) -> list[Tensor]:
-    """A tensor for each row of a whole array. One costs no op until it is read."""
-    kind, rest = x._type.with_shape(x._type.shape[1:]), whole(x._type.shape[1:])
-    rows = [object.__new__(Tensor) for _ in range(len(x))]
-    for i, row in enumerate(rows):
-        row._type, row._form, row._seen = kind, form, None
-        row._storage, row._views = x._storage, (IndexView((i, *rest), ()),)
-    return rows
-
-
-def _row_number(x: Any) -> int | None:
-    view = x._views[0] if type(x) is Tensor and len(x._views) == 1 else None
-    if not isinstance(view, IndexView) or type(view.key[0]) is not int or view.key[0] < 0:
-        return None
-    return view.key[0] if view.key[1:] == whole(x._storage.node.type.shape[1:]) else None
-
-
-def runs_of_rows(items: Sequence[Any]) -> list[tuple[Any, Tensor | None]]:
-    """The first item of each run of rows of one array, and those rows as one array.
-
-    Any other item stands alone, with None.
-    """
-    runs: list[list[Any]] = []
-    for item in items:
-        number = _row_number(item)
-        first, start, count = runs[-1] if runs else (item, None, 0)
-        if start is not None and number == start + count and item._storage is first._storage:
-            runs[-1][2] += 1
-        else:
-            runs.append([item, number, 1])
-
-    def rows(first: Tensor, start: int, count: int) -> Tensor:
-        key = (Span(start, count), *whole(first._type.shape))
-        return index(Tensor(first._storage.read()), key=key)
-
-    return [(run[0], rows(*run) if run[2] > 1 else None) for run in runs]
 
 
 def transposed(x: Tensor, axes: Sequence[int]) -> Tensor:

@@ -25,26 +25,13 @@ def _cannot_wait(*nodes: ast.AST) -> bool:
     return contains(nodes, ast.NamedExpr, ast.Yield, ast.YieldFrom, ast.Await)
 
 
-def _terms_of_sum(call: ast.Call) -> ast.GeneratorExp | ast.ListComp | None:
-    """The comprehension in `sum(term for ...)`; None for any other call."""
+def _filter_of_sum(call: ast.Call) -> ast.comprehension | None:
+    """The last clause in `sum(term for ... if test)`; None for any other call."""
     match call:
         case ast.Call(ast.Name("sum"), [ast.GeneratorExp() | ast.ListComp() as terms], []):
-            return None if _cannot_wait(terms) else terms
+            last = terms.generators[-1]
+            return last if last.ifs and not _cannot_wait(terms.elt, *last.ifs) else None
     return None
-
-
-def _is_simple(node: ast.GeneratorExp | ast.ListComp) -> bool:
-    """Whether a comprehension has one `for`, and means the same when run on each item apart."""
-    is_lazy = isinstance(node.elt, ast.GeneratorExp) or contains([node.elt], ast.Lambda)
-    return len(node.generators) == 1 and not (is_lazy or _cannot_wait(node))
-
-
-def _as_loop(node: ast.GeneratorExp | ast.ListComp) -> ast.expr:
-    """A converted comprehension as a function of its items, which a hook may trace as a loop."""
-    source: Any = node.generators[0].iter  # a call of `iterated`
-    items, source.args[0] = source.args[0], expression("_gs_items", node)
-    listed = ast.copy_location(ast.ListComp(node.elt, node.generators), node)
-    return hook("comprehension", node, items, expression("lambda _gs_items: ALL", node, ALL=listed))
 
 
 class ExpressionConverter(ast.NodeTransformer):
@@ -101,17 +88,6 @@ class ExpressionConverter(ast.NodeTransformer):
         key = ast.Subscript(expression(f"{HOOKS}.KEY", node), self.visit(node), ast.Load())
         return ast.copy_location(key, node)
 
-    def items(self, node: ast.expr) -> ast.expr:
-        """What a `for` runs over, with `zip` and its kin kept open to be traced as a loop."""
-        is_special = isinstance(node, ast.Call) and ast.unparse(node.func) in ("super", "sum")
-        if not isinstance(node, ast.Call) or is_special:
-            return self.visit(node)
-        node.func = hook("loop_callee", node.func, self.visit(node.func))
-        is_wrapper = ast.unparse(node.func).endswith(("'zip'))", "'enumerate'))", "'reversed'))"))
-        node.args = [(self.items if is_wrapper else self.visit)(arg) for arg in node.args]
-        node.keywords = [self.visit(keyword) for keyword in node.keywords]
-        return node
-
     def visit_Name(self, node: ast.Name) -> Any:
         if not isinstance(node.ctx, ast.Load) or node.id.startswith(HOOKS):
             return node
@@ -140,25 +116,15 @@ class ExpressionConverter(ast.NodeTransformer):
         )
         if is_bare_super and self.first_parameter:
             return expression(f"super(__class__, {self.first_parameter})", node)
-        terms = _terms_of_sum(node)
-        if terms is None:
-            self.generic_visit(node)
-        else:
-            node.func = self.visit(node.func)
-            node.args = [self._summands(node.func, terms)]
+        last = _filter_of_sum(node)
+        if last and last.ifs[1:]:
+            last.ifs = [ast.copy_location(ast.BoolOp(ast.And(), last.ifs), last.ifs[0])]
+        self.generic_visit(node)
+        if last:
+            self._sum_by_cases(node.func, node.args[0])
         # The hook only picks what to call, so the user's functions call each other directly.
         node.func = hook("callee", node.func, node.func)
         return node
-
-    def _summands(self, function: ast.expr, terms: Any) -> ast.expr:
-        """The comprehension in `sum(...)`, which takes all its terms at once, as from a list."""
-        is_simple, last = _is_simple(terms), terms.generators[-1]
-        if last.ifs[1:]:
-            last.ifs = [ast.copy_location(ast.BoolOp(ast.And(), last.ifs), last.ifs[0])]
-        converted = self._comprehension(terms, opened=is_simple)
-        if last.ifs:
-            self._sum_by_cases(function, converted)
-        return _as_loop(converted) if is_simple else converted
 
     def _sum_by_cases(self, function: ast.expr, terms: Any) -> None:
         """Move a converted comprehension's last test into its terms, where it may be traced."""
@@ -260,14 +226,9 @@ class ExpressionConverter(ast.NodeTransformer):
             node.body = self.visit(node.body)
         return node
 
-    def visit_ListComp(self, node: ast.ListComp) -> Any:
-        if not _is_simple(node) or node.generators[0].ifs:
-            return self._comprehension(node)
-        return _as_loop(self._comprehension(node, opened=True))
-
-    def _comprehension(self, node: Any, *, opened: bool = False) -> Any:
+    def _comprehension(self, node: Any) -> Any:
         first = node.generators[0]
-        first.iter = (self.items if opened else self.visit)(first.iter)
+        first.iter = self.visit(first.iter)
         with self.binding(bound_in(generator.target for generator in node.generators)):
             for generator in node.generators:
                 source = generator.iter if generator is first else self.visit(generator.iter)
@@ -280,4 +241,4 @@ class ExpressionConverter(ast.NodeTransformer):
                     setattr(node, field, hook("plain", value, value) if is_hashed else value)
         return node
 
-    visit_SetComp = visit_DictComp = visit_GeneratorExp = _comprehension
+    visit_ListComp = visit_SetComp = visit_DictComp = visit_GeneratorExp = _comprehension

@@ -24,7 +24,7 @@ from gradsmith.capture.branches import (
 from gradsmith.capture.calls import callee, iterated
 from gradsmith.capture.failures import in_message, pass_on_refusal, raised, shown, trying
 from gradsmith.capture.limits import trips
-from gradsmith.capture.loops import comprehension, run_for, run_while
+from gradsmith.capture.loops import run_for, run_while
 from gradsmith.capture.operators import (
     Target,
     attribute,
@@ -51,7 +51,6 @@ __all__ = [
     "callee",
     "choose",
     "compare",
-    "comprehension",
     "decided",
     "exposed",
     "in_message",

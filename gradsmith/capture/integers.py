@@ -20,7 +20,7 @@ from gradsmith.symbolic.scope import current_scope
 from gradsmith.symbolic.tensor import Form, Tensor, as_tensor
 
 _MOST_UNROLLED = 1000  # trips; a longer loop checks its ints as it runs instead
-COUNT_BITS = 30  # what a position or a counter is taken to need; larger results are checked
+_COUNT_BITS = 30  # what a position or a counter is taken to need; larger results are checked
 # Python's operators, with their ops and the same arithmetic on floats.
 _GROWING = {
     "add": ("add", operator.add),
@@ -79,7 +79,7 @@ def check_range(name: str, left: Any, right: Any) -> None:
         return
     op, grow = _GROWING[name]
     operands = [as_tensor(x)._node for x in (left, right)]
-    if _bits(op, operands, COUNT_BITS) <= 63 and not _CONTEXT.get().checks_all:
+    if _bits(op, operands, _COUNT_BITS) <= 63 and not _CONTEXT.get().checks_all:
         return
     if _bits(op, operands, math.log2(_MOST_UNROLLED)) > 63:
         prefer_unrolling()
@@ -140,7 +140,7 @@ def _grows(outputs: Sequence[Node], carried: set[Node]) -> bool:
             continue
         if (
             name in ("remainder", "bitwise_and")
-            and _bits("remainder", node.operands, COUNT_BITS) <= COUNT_BITS + 2
+            and _bits("remainder", node.operands, _COUNT_BITS) <= _COUNT_BITS + 2
         ):
             continue
         if name == "get" and node.operands[0].op.name == "cond":

@@ -101,6 +101,13 @@ def is_generator_of_random_numbers(value: Any) -> bool:
     return any(base.__module__.startswith(homes) for base in type(value).__mro__)
 
 
+def is_global_generator(value: Any) -> bool:
+    homes = (("random", "_inst"), ("numpy.random.mtrand", "_rand"))
+    return any(
+        value is getattr(sys.modules.get(module), name, NotImplemented) for module, name in homes
+    )
+
+
 def is_stateful(value: Any) -> bool:
     """Whether using `value` changes it in a way that cannot be undone."""
     if isinstance(value, Iterator):
@@ -127,11 +134,7 @@ def impurity(function: Any, args: Any = (), kwargs: Any = None) -> str | None:
         seeds = [(kwargs or {}).get(key) for key in ("random_state", "rng", "seed")]
         return DRAWS if all(seed is None for seed in seeds) else None
     if is_generator_of_random_numbers(owner):
-        hidden = [
-            getattr(sys.modules.get("random"), "_inst", None),
-            getattr(sys.modules.get("numpy.random.mtrand"), "_rand", None),
-        ]
-        return DRAWS if any(owner is generator for generator in hidden) else None
+        return DRAWS if is_global_generator(owner) else None
     if any(module == random or module.startswith(f"{random}.") for random in _RANDOM_MODULES):
         return None if name in _SEEDED and given and given[0] is not None else DRAWS
     return None

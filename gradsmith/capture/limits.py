@@ -8,7 +8,6 @@ from typing import Any
 from gradsmith.symbolic.errors import LimitError
 
 MOST_TRIPS = 200_000  # of one Python loop that is run while tracing
-LONGEST_LIST = 1_000_000  # items that a traced loop builds or runs over as Python objects
 
 
 def never_ends(cause: Exception | None = None) -> LimitError:

@@ -10,22 +10,12 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from gradsmith.capture import integers, twins
-from gradsmith.capture.appends import Appends
 from gradsmith.capture.branches import Block, naming, refuse_irreversible, run_if, short_circuit
 from gradsmith.capture.calls import iterated
 from gradsmith.capture.counters import count_trips, final_counts
-from gradsmith.capture.limits import LONGEST_LIST, MOST_TRIPS, never_ends
-from gradsmith.capture.sequences import LONG_LIST, as_counted
-from gradsmith.capture.state import (
-    NO_VARIABLES,
-    UNBOUND,
-    MaybeNone,
-    Place,
-    Snapshot,
-    Variables,
-    joined,
-    split,
-)
+from gradsmith.capture.limits import MOST_TRIPS, never_ends
+from gradsmith.capture.sequences import as_counted
+from gradsmith.capture.state import UNBOUND, MaybeNone, Place, Snapshot, Variables, joined, split
 from gradsmith.capture.values import exported, is_tracing
 from gradsmith.symbolic.control import Loop, require
 from gradsmith.symbolic.errors import LimitError, ShapeError, TraceError
@@ -50,12 +40,9 @@ class _NewStateError(Exception):
 class _Rolling:
     """One attempt to trace a loop's body into an op. If it fails, nothing has changed."""
 
-    def __init__(
-        self, trip: Trip, blocks: list[Any], variables: Variables, appends: Appends | None = None
-    ) -> None:
-        self._trip, self._appends = trip, appends or Appends()
+    def __init__(self, trip: Trip, blocks: list[Any], variables: Variables) -> None:
+        self._trip = trip
         self._state = Snapshot(blocks, variables)
-        self._appends.refuse_other_ways_in(self._state)
         self._initial = {place: split(exported(place.get())) for place in self._state.needed}
         self._sources = {place: [x.value] for place, x in self._initial.items()}
         self._layouts = {
@@ -76,7 +63,6 @@ class _Rolling:
             if integers.may_overflow(loop):
                 with integers.exactly():
                     loop = self._trace()
-        self._appends.refuse_inexact()
         if can_peel and loop.may_write_an_input():
             raise TraceError("its first trip may write into an argument")
         if trips is None and start is True and can_unroll:
@@ -85,7 +71,6 @@ class _Rolling:
         if type(trips) is int and trips > 0:
             for i, value in final_counts(loop, self._initial_leaves(), trips).items():
                 leaves[i] = value
-        self._appends.finish(self._initial_leaves(), leaves)
         self._state.commit(self._contents(leaves))
 
     def _trace(self) -> Loop:
@@ -115,14 +100,12 @@ class _Rolling:
     def _step(self, number: Tensor, entering: list[Any]) -> tuple[list[Any], Any]:
         try:
             self._state.commit(self._contents(entering))
-            self._appends.start_trip(number)
             go = self._trip(number)
             self._notice_new_state()
             leaving: list[Any] = []
             for place, (found, structure) in self._layouts.items():
                 before = entering[len(leaving) + 1 :][: len(found)]
                 leaving += self._leaving(place, structure, before)
-            self._appends.end_trip(entering, leaving)
             return leaving, go
         finally:
             self._state.restore()
@@ -166,11 +149,8 @@ def _copying(times: int) -> Iterator[None]:
 
 def _attempt(trip: Trip, blocks: list[Any], variables: Variables, **how: Any) -> Exception | None:
     """Trace as a loop op what could also be unrolled; the reason if that fails."""
-    trips = how.get("trips") or 0
-    appended = variables.appended if LONG_LIST < trips <= LONGEST_LIST else {}
     try:
-        with Appends(blocks[0], appended, trips) as appends:
-            _Rolling(trip, blocks, variables, appends).run(can_unroll=True, **how)
+        _Rolling(trip, blocks, variables).run(can_unroll=True, **how)
     except (LimitError, RecursionError):
         raise
     except Exception as error:  # if it is the program's own, unrolling will raise it again
@@ -235,7 +215,7 @@ def run_for(items: Any, body: Callable[[Any], None], goes_on: Block, variables: 
         if _roll(trip_from, blocks, variables, length > 0, length, is_counted=not can_stop):
             return
         length = int(length)
-    cause, first = None, 0
+    cause, first, remaining = None, 0, iter(sequence)
     if length is None or length > _SHORT or length * _COPIES.get() > _MOST_COPIES:
         while (
             first <= _MOST_PEELED
@@ -253,27 +233,10 @@ def run_for(items: Any, body: Callable[[Any], None], goes_on: Block, variables: 
             )
             if cause is None:
                 return
-            _unroll(iter([sequence.at(first)]), body, goes_on, variables)
+            _unroll(itertools.islice(remaining, 1), body, goes_on, variables)
             first += 1
-    numbers = itertools.count(first) if length is None else range(first, length)
     with _copying(length or _MOST_COPIES):
-        _unroll(map(sequence.at, numbers), body, goes_on, variables, cause)
-
-
-def comprehension(items: Any, of: Callable[[Any], list[Any]]) -> list[Any]:
-    """`of(items)`, a list with one item for each of those; as a loop op if it is long."""
-    sequence = as_counted(items) if is_tracing() else None
-    length = None if sequence is None else sequence.length
-    if sequence is None or type(length) is not int or not LONG_LIST < length <= LONGEST_LIST:
-        return of(items)
-    found: list[Any] = []
-
-    def trip(number: Any) -> bool:
-        found.append(*of([sequence.at(number)]))
-        return True
-
-    variables = NO_VARIABLES._replace(appended={"found": False})
-    return of(items) if _attempt(trip, [trip], variables, trips=length) else found
+        _unroll(remaining, body, goes_on, variables, cause)
 
 
 def _unroll(

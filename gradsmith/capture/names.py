@@ -74,29 +74,6 @@ def read_by_closures(body: Sequence[ast.stmt]) -> set[str]:
     return set().union(*[read_in(node) for node in own_nodes(body) if isinstance(node, lazy)])
 
 
-def only_appended_to(body: Sequence[ast.stmt]) -> dict[str, bool]:
-    """The names that a body's own statements append to, and that it reads at most as `name[-1]`.
-
-    With each comes whether it does that.
-    """
-    appended: dict[ast.AST, str] = {}
-    for statement in body:
-        match statement:
-            case ast.Expr(ast.Call(ast.Attribute(ast.Name(name) as owner, "append"), [_], [])):
-                appended[owner] = name
-    nodes = [node for statement in body for node in ast.walk(statement)] if appended else []
-    last: dict[ast.AST, str] = {}
-    for node in nodes:
-        match node:
-            case ast.Subscript(
-                ast.Name(name) as owner, ast.UnaryOp(ast.USub(), ast.Constant(1)), ast.Load()
-            ):
-                last[owner] = name
-    allowed = appended | last
-    used = {node.id for node in nodes if isinstance(node, ast.Name) and node not in allowed}
-    return {name: name in last.values() for name in appended.values() if name not in used}
-
-
 class Liveness:
     """For each compound statement of a body without jumps, the names that are needed after it.
 

@@ -2,31 +2,36 @@
 
 from __future__ import annotations
 
-import functools
 import itertools
 import operator
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
 
-from gradsmith.capture.integers import COUNT_BITS
-from gradsmith.capture.limits import LONGEST_LIST, limited
-from gradsmith.capture.values import as_number, exposed, is_traced, settled
+from gradsmith.capture.values import as_number, settled
 from gradsmith.symbolic.control import require
+from gradsmith.symbolic.errors import TraceError
 from gradsmith.symbolic.tensor import Form, Tensor, as_tensor
 
-LONG_LIST = 64  # items; a longer list of numbers is run over, or built, as an array
+_LONG_LIST = 64  # floats; a longer list is run over as an array
 
 
 class Counted:
-    """A sequence as its length, traced or None for no end, and its item at each position."""
+    """A sequence as its length, traced or None for no end, and its item at each position.
 
-    def __init__(self, length: Any, at: Callable[[Any], Any]) -> None:
-        self.length, self.at = length, at
+    `live` is what Python itself would run over, which sees a list change on the way.
+    """
+
+    def __init__(
+        self, length: Any, at: Callable[[Any], Any], live: Iterable[Any] | None = None
+    ) -> None:
+        self.length, self.at, self.live = length, at, live
 
     def __iter__(self) -> Iterator[Any]:
-        return map(self.at, limited(itertools.count()) if self.length is None else range(len(self)))
+        if self.live is not None:
+            return iter(self.live)
+        return map(self.at, itertools.count() if self.length is None else range(len(self)))
 
     def __len__(self) -> int:
         way_out = "only a `for` statement can make a number of trips that depends on traced values"
@@ -36,7 +41,8 @@ class Counted:
         )
 
     def __reversed__(self) -> Counted:
-        return Counted(self.length, lambda i: self.at(self.length - 1 - i))
+        live = reversed(self.live) if isinstance(self.live, list) else None
+        return Counted(self.length, lambda i: self.at(self.length - 1 - i), live)
 
 
 def python_int(value: Any) -> Any:
@@ -74,23 +80,20 @@ def as_counted(items: Any) -> Counted | None:
         return _progression(len(items), items.start, items.step)
     if type(items) is Tensor and items.ndim:
         return Counted(python_int(items.shape[0]), lambda i: settled(items[i]))
-    if type(items) in (list, tuple) and len(items) > LONG_LIST:
-        known, traced = list(items), _as_table(items)
-        if traced is not None:
-            return Counted(len(known), lambda i: known[i] if type(i) is int else traced(i))
+    if type(items) is list and len(items) > _LONG_LIST and {*map(type, items)} == {float}:
+        return _as_table(items)
     return items if isinstance(items, Counted) else None
 
 
-def _as_table(items: Sequence[Any]) -> Callable[[Tensor], Any] | None:
-    """The item at a traced position, if all are Python numbers of one type, or tuples of such."""
-    kinds = {*map(type, items)}
-    if kinds == {tuple} and len({*map(len, items)}) == 1:
-        columns = list(map(_as_table, zip(*items, strict=True)))
-        return (lambda i: tuple(at(i) for at in columns if at)) if all(columns) else None
-    if kinds == {float} or (kinds == {int} and max(map(abs, items)) < 2**COUNT_BITS):
-        table = as_tensor(np.array(items))
-        return lambda i: Tensor(table[i]._node, Form.PYTHON)
-    return None
+def _as_table(items: list[float]) -> Counted:
+    before, table = list(items), as_tensor(np.array(items))
+
+    def at(i: Any) -> Any:
+        if len(items) != len(before) or any(map(operator.is_not, items, before)):
+            raise TraceError("a traced loop changes the list that it runs over; use an array")
+        return items[i] if type(i) is int else Tensor(table[i]._node, Form.PYTHON)
+
+    return Counted(len(items), at, items)
 
 
 def _enumerate(iterable: Any, start: Any = 0) -> Any:
@@ -98,7 +101,8 @@ def _enumerate(iterable: Any, start: Any = 0) -> Any:
     if items is None:
         return NotImplemented
     numbers = _progression(None, start, 1)
-    return Counted(items.length, lambda i: (numbers.at(i), items.at(i)))
+    live = None if items.live is None else zip(numbers, items, strict=False)
+    return Counted(items.length, lambda i: (numbers.at(i), items.at(i)), live)
 
 
 def _zip(*iterables: Any, strict: bool = False) -> Any:
@@ -116,7 +120,9 @@ def _zip(*iterables: Any, strict: bool = False) -> Any:
             if strict:
                 require(length == lengths[0], ValueError, "zip() arguments differ in length")
             shortest = python_int(np.minimum(shortest, length))
-    return Counted(shortest, lambda i: tuple(part.at(i) for part in parts))
+    is_live = type(shortest) is int and any(part.live is not None for part in parts)
+    live = zip(*parts, strict=strict) if is_live else None
+    return Counted(shortest, lambda i: tuple(part.at(i) for part in parts), live)
 
 
 def _reversed(sequence: Any) -> Any:
@@ -128,27 +134,10 @@ def _count(start: Any = 0, step: Any = 1) -> Any:
     return _progression(None, start, step) if type(start) is type(step) is int else NotImplemented
 
 
-def _tabulated(kind: Any, *args: Any, **kwargs: Any) -> Any:
-    """An iterator over tuples, such as `np.ndindex`, if its arguments can be run over twice."""
-    if is_traced((args, kwargs)) or not {*map(type, args)} <= {int, range, list, tuple}:
-        return NotImplemented
-    items = list(itertools.islice(kind(*exposed(args), **kwargs), LONGEST_LIST + 1))
-    counted = as_counted(items) if len(items) <= LONGEST_LIST else None
-    return NotImplemented if counted is None else counted
-
-
-_OF_TUPLES = (
-    np.ndindex,
-    itertools.product,
-    itertools.combinations,
-    itertools.combinations_with_replacement,
-    itertools.permutations,
-)
 # In the head of a `for`, these give a `Counted` where they can, and else NotImplemented.
 OPEN_FORMS: dict[Any, Callable[..., Any]] = {
     enumerate: _enumerate,
     zip: _zip,
     reversed: _reversed,
     itertools.count: _count,
-    **{kind: functools.partial(_tabulated, kind) for kind in _OF_TUPLES},
 }

@@ -16,7 +16,7 @@ from gradsmith.capture import failures, integers
 from gradsmith.capture.branches import truth
 from gradsmith.capture.calls import STAND_INS, Function, callee, iterated, special_method
 from gradsmith.capture.operators import Target, attribute, binary
-from gradsmith.capture.sequences import LONG_LIST, Counted, python_int, traced_range
+from gradsmith.capture.sequences import Counted, python_int, traced_range
 from gradsmith.capture.values import (
     as_number,
     exposed,
@@ -32,8 +32,6 @@ from gradsmith.symbolic.paths import Slot, is_numeric
 from gradsmith.symbolic.scope import known_value
 from gradsmith.symbolic.tensor import Form, Tensor, as_tensor
 from gradsmith.symbolic.trees import flatten_tree
-from gradsmith.symbolic.views import runs_of_rows
-from gradsmith.tracing import is_float
 
 
 def stands_for(*functions: Any, only_traced: bool = True) -> Callable[[Function], Function]:
@@ -184,13 +182,7 @@ def _sum(items: Any, start: Any = 0) -> Any:
     if type(items) is Tensor and items.ndim:
         total = np.sum(items, axis=0, dtype=np.int64 if items.dtype == bool else items.dtype)
         return settled(total if type(start) is int and start == 0 else start + total)
-    terms = iterated(items)
-    if type(items) is list and len(items) > LONG_LIST and all(map(is_float, items)):
-        terms = (
-            x if rows is None else Tensor(np.sum(rows, axis=0)._node, x._form)
-            for x, rows in runs_of_rows(list(terms))
-        )
-    return functools.reduce(functools.partial(binary, "add"), terms, start)
+    return functools.reduce(functools.partial(binary, "add"), iterated(items), start)
 
 
 def _extreme(real: Function, reduction: Function, beats: Function) -> None:
@@ -200,17 +192,16 @@ def _extreme(real: Function, reduction: Function, beats: Function) -> None:
             return settled(reduction(args[0]))
         items = [as_number(x) for x in (iterated(args[0]) if len(args) == 1 else args)]
         keys = items if key is None else [callee(key)(x) for x in items]
-        if not is_traced(keys):
-            return (
-                items[real(range(len(items)), key=keys.__getitem__)]
-                if items
-                else real(items, **default)
-            )
-        if not (_are_alike(items) and _are_alike(keys)):
-            raise TraceError(
-                f"{real.__name__}() by traced values can choose only among numbers, or tuples of "
-                "them; choose a position with np.argmin or np.argmax"
-            )
+        if not items:
+            return real(items, **default)
+        if not (is_traced(keys) and _are_alike(items) and _are_alike(keys)):
+            try:  # the known parts of the keys may be enough
+                return items[real(range(len(items)), key=exposed(keys).__getitem__)]
+            except TraceError as error:
+                raise TraceError(
+                    f"{real.__name__}() by traced values can choose only among numbers, or tuples "
+                    "of them; choose a position with np.argmin or np.argmax"
+                ) from error
         best, best_key = items[0], keys[0]
         for item, item_key in zip(items[1:], keys[1:], strict=True):
             # Python keeps the first of two equal values, and a NaN only if it came first.

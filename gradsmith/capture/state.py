@@ -8,13 +8,19 @@ import copy
 import functools
 import io
 import types
-from collections.abc import Callable, ItemsView, Iterable, KeysView, Mapping, Sequence, ValuesView
+from collections.abc import Callable, ItemsView, Iterable, KeysView, Sequence, ValuesView
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from gradsmith.capture.guards import same_numbers
-from gradsmith.capture.libraries import holds_data, is_sparse, is_stateful, is_users_class
+from gradsmith.capture.libraries import (
+    holds_data,
+    is_global_generator,
+    is_sparse,
+    is_stateful,
+    is_users_class,
+)
 from gradsmith.capture.recording import current_recording
 from gradsmith.capture.templates import HOOKS, OUTER
 from gradsmith.capture.twins import Spoilt
@@ -119,7 +125,7 @@ class Place:
         return "the returned value" if self.key.startswith(HOOKS) else f"`{self.key}`"
 
 
-def cells_of(function: Any) -> list[Place]:
+def _cells(function: Any) -> list[Place]:
     named = zip(function.__closure__ or (), function.__code__.co_freevars, strict=True)
     return [Place(cell, name) for cell, name in named if name not in (HOOKS, OUTER)]
 
@@ -130,12 +136,11 @@ class Variables(NamedTuple):
     closure: Callable[[], Any]
     needed: Sequence[str]
     read_by_closures: Sequence[str]
-    appended: Mapping[str, bool] = {}  # see `Appends`
 
     def sorted_out(self) -> tuple[list[Place], list[Place]]:
         """Those that must be carried out of the blocks, and those that need not be."""
         groups: tuple[list[Place], list[Place]] = [], []
-        for place in cells_of(self.closure):
+        for place in _cells(self.closure):
             is_shared = (
                 place.key in self.read_by_closures and split(place.get()).value is not UNBOUND
             )
@@ -155,7 +160,6 @@ class Snapshot:
         self._containers: list[tuple[Any, Any]] = []
         self._others: list[tuple[Any, Any]] = []
         self.irreversible: Any = None
-        self.readers: collections.Counter[Place] = collections.Counter()  # functions, of each cell
         self.tensors: list[Tensor] = []
         self._collect([*functions, variables.closure])
 
@@ -172,8 +176,7 @@ class Snapshot:
             if recording and recording.label_if_outliving(value):
                 continue
             if isinstance(value, types.FunctionType):
-                places = cells_of(value)
-                self.readers.update(places)
+                places = _cells(value)
                 self._cells.update({place: place.get() for place in places})
                 stack += [
                     *[self._cells[place] for place in places],
@@ -198,7 +201,9 @@ class Snapshot:
                 stack += [value.func, value.args, value.keywords]
             elif type(value).__module__.startswith("gradsmith."):
                 stack.append(getattr(value, "__dict__", {}).get("_function"))
-            elif is_stateful(value) or _is_open_for_reading(value):
+            elif is_global_generator(value):
+                continue  # SciPy's distributions hold it, and a draw from it is refused anyway
+            elif is_stateful(value) or _has_more_to_read(value):
                 self.irreversible = value
             elif holds_data(value):
                 stack.append(getattr(value, "__dict__", None))
@@ -226,9 +231,6 @@ class Snapshot:
             if not _same(value, before):
                 _refuse_growth(value)
         return changed
-
-    def reaches(self, container: Any) -> bool:
-        return any(found is container for found, _ in self._containers)
 
     def held(self) -> list[Any]:
         """Everything that the state holds now and that may be needed later."""
@@ -304,8 +306,10 @@ def _objects_in(collection: Any) -> Iterable[Any]:
     return collection if isinstance(collection, set | collections.deque) else ()
 
 
-def _is_open_for_reading(value: Any) -> bool:
-    return isinstance(value, io.IOBase) and not value.closed and value.readable()
+def _has_more_to_read(value: Any) -> bool:
+    if not isinstance(value, io.IOBase) or value.closed or not value.readable():
+        return False
+    return not isinstance(value, io.StringIO | io.BytesIO) or value.tell() < len(value.getvalue())
 
 
 def _same(value: Any, before: Any) -> bool:

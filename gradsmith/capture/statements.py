@@ -13,7 +13,6 @@ from gradsmith.capture.names import (
     bound_in,
     contains,
     declared_in,
-    only_appended_to,
     parameters_of,
     read_by_closures,
 )
@@ -107,7 +106,7 @@ class Converter(ExpressionConverter):
         shared = "".join(f"nonlocal {name}; " for name in sorted(bound_in(body)))
         return statements(f"def {header}: {shared}pass; BODY", node, BODY=self.block(body))
 
-    def _variables(self, node: ast.stmt, *blocks: list[ast.stmt]) -> ast.Call:
+    def _variables(self, node: ast.stmt, *blocks: list[ast.stmt]) -> ast.expr:
         """The variables that the blocks bind: which are needed later, and which may be."""
         assert self.function is not None
         bound = set().union(*map(bound_in, blocks))
@@ -149,14 +148,22 @@ class Converter(ExpressionConverter):
             node.body, node.orelse = self.block(node.body), self.block(node.orelse)
             return node
         node.body[:0] = statements("TARGET = _gs_item", node.target, TARGET=node.target)
-        return self._loop("run_for", "_gs_body(_gs_item)", node, node.iter, self.items(node.iter))
+        return self._loop("run_for", "_gs_body(_gs_item)", node, node.iter, self._items(node.iter))
+
+    def _items(self, node: ast.expr) -> ast.expr:
+        """What a `for` runs over, with `zip` and its kin kept open to be traced as a loop."""
+        if not isinstance(node, ast.Call):
+            return self.visit(node)
+        node.func = hook("loop_callee", node.func, self.visit(node.func))
+        is_wrapper = ast.unparse(node.func).endswith(("'zip'))", "'enumerate'))", "'reversed'))"))
+        node.args = [(self._items if is_wrapper else self.visit)(arg) for arg in node.args]
+        node.keywords = [self.visit(keyword) for keyword in node.keywords]
+        return node
 
     def _loop(self, name: str, header: str, node: Any, at: ast.expr, head: ast.expr) -> Any:
         assert self.function is not None
         flag = expression(f"lambda: {self.function.flag_of.get(node, True)}", at)
         variables = self._variables(node, node.body)
-        if appended := isinstance(node, ast.For) and only_appended_to(node.body):
-            variables.args.append(expression(repr(appended), at))
         call = hook(name, at, head, expression("_gs_body", at), flag, variables)
         return [*self._as_function(header, node, node.body), *statements("CALL", at, CALL=call)]
 

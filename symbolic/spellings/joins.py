@@ -9,7 +9,7 @@ import numpy as np
 
 from gradsmith.symbolic.dims import canonical, dim_min, exact_quotient, may_equal
 from gradsmith.symbolic.errors import ShapeError
-from gradsmith.symbolic.ops.shape import conform, join, permute, replaced, reshape_to
+from gradsmith.symbolic.ops.shape import conform, join, replaced, reshape_to
 from gradsmith.symbolic.spellings.arguments import (
     as_array,
     computes,
@@ -21,7 +21,7 @@ from gradsmith.symbolic.spellings.arguments import (
     with_rank,
 )
 from gradsmith.symbolic.tensor import Form, Tensor, as_tensor
-from gradsmith.symbolic.views import ReadOnlyView, runs_of_rows, view_of
+from gradsmith.symbolic.views import ReadOnlyView, view_of
 
 
 def _parts(arrays: Any) -> list[Any]:
@@ -46,16 +46,9 @@ def concatenate(
 
 @computes("stack")
 def stack(arrays: Any, axis: Any = 0, *, dtype: Any = None, casting: str = "same_kind") -> Tensor:
-    runs = runs_of_rows(arrays)
-    parts = in_common(_parts(x if rows is None else rows for x, rows in runs), dtype, casting)
-    at = one_axis(axis, parts[0].ndim + (runs[0][1] is None))
-    pieces = [
-        reshape_to(x, (*x._type.shape[:at], 1, *x._type.shape[at:]))
-        if rows is None
-        else permute(x, (*range(1, x.ndim)[:at], 0, *range(1, x.ndim)[at:]))
-        for x, (_, rows) in zip(parts, runs, strict=True)
-    ]
-    return join(pieces, at)
+    parts = in_common(_parts(arrays), dtype, casting)
+    at = one_axis(axis, parts[0].ndim + 1)
+    return join([reshape_to(x, (*x._type.shape[:at], 1, *x._type.shape[at:])) for x in parts], at)
 
 
 @computes("hstack")
@@ -66,8 +59,6 @@ def hstack(tup: Any, *, dtype: Any = None, casting: str = "same_kind") -> Tensor
 
 @computes("vstack")
 def vstack(tup: Any, *, dtype: Any = None, casting: str = "same_kind") -> Tensor:
-    if isinstance(tup, list) and all(getattr(part, "ndim", None) == 1 for part in tup):
-        return stack(tup, dtype=dtype, casting=casting)
     return concatenate([with_rank(part, 2) for part in _parts(tup)], dtype=dtype, casting=casting)
 
 

@@ -16,6 +16,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import scipy.integrate
+import scipy.stats
 from agreeing import assert_agrees, ops_of
 
 import gradsmith as gs
@@ -326,3 +327,80 @@ def test_an_assignment_after_and_or_or():
 def test_an_int_argument_that_is_raised_to_a_power_stays_exact():
     f = gs.jit(lambda x, n: x * n**2)
     assert [f(1.0, n) for n in (1, 2, 3, 10**10)] == [1, 4, 9, 1e20]
+
+
+def extends(items, i):
+    if i < 3:
+        items.append(0.25)
+
+
+def extends_at_the_end(items, i):
+    if i == 69:
+        items.append(4.0)
+
+
+def shortens(items, i):
+    items.pop()
+
+
+def overwrites_one(items, i):
+    items[40] = 7.0
+
+
+def overwrites_the_next(items, i):
+    items[(i + 1) % 70] = 0.5 * items[i]
+
+
+@pytest.mark.parametrize(
+    "change", [extends, extends_at_the_end, shortens, overwrites_one, overwrites_the_next]
+)
+def test_a_loop_sees_changes_to_the_long_list_that_it_runs_over(change):
+    def f(x):
+        items, i, total = [0.1 * k for k in range(70)], 0, 0.0
+        for item in items:
+            total += item * x
+            change(items, i)
+            i += 1
+        items = [0.2 * k for k in range(70)]
+        for i, (item, weight) in enumerate(zip(items, range(100), strict=False)):
+            total += item * weight * x
+            change(items, i)
+        items = [0.3 * k for k in range(70)]
+        for i, item in enumerate(reversed(items)):
+            total += item * i * x
+            change(items, i)
+        return total
+
+    assert_agrees(f, (1.5,))
+
+
+def test_a_loop_that_only_reads_its_long_list_stays_a_loop():
+    def f(x):
+        times, total = [0.1 * k for k in range(70)], 0.0
+        for i, t in enumerate(times):
+            total += np.sin(x * (t - times[i - 1]))
+        return total
+
+    assert_agrees(f, (1.5,))
+    assert ops_of(f, 1.5)["sin"] == 1
+
+
+def test_a_branch_may_use_a_frozen_distribution_and_write_to_a_log():
+    def f(x):
+        prior, log = scipy.stats.norm(0.5, 2.0), io.StringIO()
+        log.write("start")
+        if x > 0:
+            log.write("positive")
+            return prior.logpdf(x)
+        return prior.logpdf(2 * x)
+
+    assert_agrees(f, (1.5,), (-1.5,))
+
+
+def test_max_over_tuples_whose_known_items_decide():
+    def f(x):
+        return max([(1, "low", x), (3, "high", x**3), (2, "middle", x**2)])[2]
+
+    assert_agrees(f, (1.5,))
+    with pytest.raises(gs.TraceError, match="argmax"):
+        gs.grad(lambda x: max([(x, "a"), (x**2, "b")])[0])(1.5)
