@@ -105,23 +105,22 @@ class _Shared:
             family.lock = threading.RLock()
 
     @contextlib.contextmanager
-    def compiling(self, family: Family) -> Iterator[None]:
+    def turn(self) -> Iterator[None]:
         """One compilation at a time, since imports in two threads may meet half-made modules.
 
         The one that has its turn may be waiting for this thread, so this waits only so long.
         """
-        with family.lock:
-            turn = self._turn
-            has_turn = turn.acquire(timeout=_PATIENCE)
-            try:
-                yield
-            finally:
-                if has_turn:
-                    turn.release()
+        turn = self._turn
+        has_turn = turn.acquire(timeout=_PATIENCE)
+        try:
+            yield
+        finally:
+            if has_turn:
+                turn.release()
 
     def _await_turn(self) -> None:
         """A compilation holds locks, of imports too, that a forked child could never get."""
-        with self.compiling(Family()):
+        with self.turn():
             pass
 
 

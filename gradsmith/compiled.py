@@ -243,7 +243,7 @@ class Compiled:
         family = self._family
         found = self._find(signature, values)
         if found is None:
-            with SHARED.compiling(family):
+            with family.lock, SHARED.turn():
                 found = self._find(signature, values)
                 if found is None:
                     variant = self._compile(signature, values)

@@ -181,7 +181,7 @@ class _CompiledGraph(Compiled):
     def _only_variant(self) -> Variant:
         family = self._family
         if not family.variants:
-            with SHARED.compiling(family):
+            with family.lock, SHARED.turn():
                 if not family.variants:
                     program = self._build(self._function.traces)
                     family.misses += 1

@@ -170,8 +170,7 @@ class GroupWriter:
         writer.names[CHUNK] = self.chunk
         writer.write()
 
-    def _part(self, statement: Statement, chunk: str, element: str) -> str:
-        place = self.partials[statement]
+    def _part(self, place: Place, chunk: str, element: str) -> str:
         stride = self.scope.dim(place.offset.factor(CHUNK))
         return f"{place.name}[{tidy(f'{stride} * {chunk}' + f' + {element}' * bool(element))}]"
 
@@ -183,16 +182,16 @@ class GroupWriter:
             return
         i = source.variable(0)
         with source.loop(i, 0, self.scope.dim(node.type.size)):
-            stride = place.offset.factor(CHUNK)
-            position = f"{self.scope.dim(stride)} * {self.chunk} + {i}" if stride != 0 else i
-            source.assign(f"{place.name}[{position}]", source.number(start))
+            is_split = place.offset.factor(CHUNK) != 0
+            target = self._part(place, self.chunk, i) if is_split else f"{place.name}[{i}]"
+            source.assign(target, source.number(start))
 
     def _end_total(self, statement: Statement) -> None:
         node, place = statement.node, self.places[statement.node]
         if node in self.homes:
             self._move(self.tiling.layout.scratch[node], place, self.homes[node])
         elif self.chunk and not is_array(node):
-            self.source.assign(self._part(statement, self.chunk, ""), place.name)
+            self.source.assign(self._part(self.partials[statement], self.chunk, ""), place.name)
             self.scope.values[node] = Value(f"{self.partials[statement].name}[0, 0]")
         elif place.is_widened:
             name = self.source.name_for(node)
@@ -203,15 +202,15 @@ class GroupWriter:
         """Combine the chunks' totals in order. A scalar's goes in the first chunk's place."""
         source, node, dtype = self.source, statement.node, statement.node.type.dtype
         part, i = source.variable(0), source.variable(1) if is_array(node) else ""
-        partials = self.partials[statement].name
-        total = f"{self.scope[node].name}[{i}]" if i else f"{partials}[0]"
+        partials = self.partials[statement]
+        total = f"{self.scope[node].name}[{i}]" if i else f"{partials.name}[0]"
         with contextlib.ExitStack() as loops:
             if i:
-                self.scope.copy(self.scope[node].name, partials, node.type)
+                self.scope.copy(self.scope[node].name, partials.name, node.type)
             loops.enter_context(source.loop(part, 1, self.scope.dim(self.chunks)))
             if i:
                 loops.enter_context(source.loop(i, 0, self.scope.dim(node.type.size)))
-            operands = [source.read(x, dtype) for x in (total, self._part(statement, part, i))]
+            operands = [source.read(x, dtype) for x in (total, self._part(partials, part, i))]
             combine = str(statement.combine)
             source.assign(total, source.apply(combine, operands, [dtype] * 2, dtype, alone=True))
             source.line(source.call("vectorise", 1))

@@ -178,10 +178,7 @@ class Layout:
                     if axis not in (inner, self.row) and self._may_unroll(nest, axis):
                         yield self._order(nest, inner, axis)
                     elif axis != self.row and _fits_registers(nest, inner, axis):
-                        cycles = (
-                            0.6 * nest.statements[0].work * (nest.arithmetic + len(nest.terms) / 4)
-                        )
-                        yield Order(cycles, inner, axis)
+                        yield Order(_cycles_in_registers(nest), inner, axis)
 
     def _may_unroll(self, nest: Nest, axis: Axis) -> bool:
         if type(axis.extent) is not int or axis.extent * (1 + nest.arithmetic) > 80:
@@ -265,6 +262,10 @@ def _fits_registers(nest: Nest, inner: Axis, short: Axis) -> bool:
     count = short.extent * len(nest.statements)
     are_sums = all(inner in s.reduced and short not in s.reduced for s in nest.statements)
     return are_sums and type(count) is int and 0 < count <= _REGISTERS
+
+
+def _cycles_in_registers(nest: Nest) -> float:
+    return 0.6 * nest.statements[0].work * (nest.arithmetic + len(nest.terms) / 4)
 
 
 def ordered(statement: Statement) -> Nest:

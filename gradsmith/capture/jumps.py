@@ -7,7 +7,7 @@ import itertools
 from typing import Any, NamedTuple
 
 from gradsmith.capture.names import FUNCTIONS, blocks_of, contains
-from gradsmith.capture.templates import expression, statements
+from gradsmith.capture.templates import HOOKS, expression, statements
 
 RESULT = "_gs_result"
 _RUNS = "_gs_runs"
@@ -50,7 +50,7 @@ def _binds_on_some_paths(test: ast.expr) -> bool:
 def _as_statements(test: Any, flag: str) -> list[ast.stmt]:
     """Statements that leave the truth of `test` in `flag`. Only those can bind in a branch."""
     if not _binds_on_some_paths(test):
-        return statements(f"{flag} = _gs.truth(TEST)", test, TEST=test)
+        return statements(f"{flag} = {HOOKS}.truth(TEST)", test, TEST=test)
     if isinstance(test, ast.UnaryOp):
         return _as_statements(test.operand, flag) + statements(f"{flag} = not {flag}", test)
     undecided = flag if isinstance(test.op, ast.And) else f"not {flag}"

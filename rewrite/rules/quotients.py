@@ -20,8 +20,7 @@ Sides = tuple[Tensor, Tensor]
 # Each takes (g, x) and gives g times the slope of the logarithm of the named function.
 _LOG_SLOPES: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
     "exp": lambda g, x: g,
-    "expm1": lambda g, x: -over_growth(g, -x, of="expm1"),
-    "one_minus_exp": lambda g, x: -over_growth(g, -x, of="expm1"),
+    **dict.fromkeys(("expm1", "one_minus_exp"), lambda g, x: -over_growth(g, -x, of="expm1")),
     "cosh": lambda g, x: g * uf.tanh(x),
     "sinh": lambda g, x: g / uf.tanh(x),
 }

@@ -132,10 +132,11 @@ def _compare(case: Case, right: Node, latitude: Latitude, *, is_users: bool) -> 
             new, old = np.asarray(new), np.asarray(old)
             if new.shape != old.shape:
                 yield Trial(True, f"at {described(values)}: shape {new.shape}, not {old.shape}")
-            good = _acceptable(left, new, old, values, latitude, ordinary=ordinary)
             if sampler is at_thresholds:  # these inputs are exact, so no jump is excused
                 good = _acceptable(left, new, old, values, Latitude.EXACT, ordinary=True)
                 good = good | ~np.isfinite(old)
+            else:
+                good = _acceptable(left, new, old, values, latitude, ordinary=ordinary)
             if not good.all():
                 at = tuple(np.argwhere(~good)[0].tolist())
                 inputs = described(values, None if mixes_elements(left) else at, old.shape)

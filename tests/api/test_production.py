@@ -53,10 +53,7 @@ def test_threads_compile_once_and_share_no_workspace():
 def test_a_child_process_compiles_and_runs(method):
     f, fresh = squares(), gs.grad(lambda x: x**3)
     f(W, X, Y)
-    with (
-        cache.SHARED.compiling(cache.Family()),
-        multiprocessing.get_context(method).Pool(1) as pool,
-    ):
+    with cache.SHARED.turn(), multiprocessing.get_context(method).Pool(1) as pool:
         assert_is_fit(pool.apply_async(f, (W, X, Y)).get(120))
         assert pool.apply_async(fresh, (2.0,)).get(120) == 12
     assert fresh(3.0) == 27
