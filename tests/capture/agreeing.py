@@ -7,6 +7,8 @@ from numpy.testing import assert_allclose
 
 import gradsmith as gs
 
+X = np.array([0.3, -1.2, 2.1, 0.7, -0.4, 1.6, 0.9, -2.2, 0.1, 1.1, -0.8, 0.5])
+
 
 def assert_agrees(f, *calls, compilations=1, **options):
     """For each tuple of arguments, `f`'s value is NumPy's and its gradient that of differences."""
