@@ -11,7 +11,7 @@ ifeq ($(VENV),.venv)
 extra = .venv/installed-$(1)
 endif
 
-.PHONY: help demo test lint format types supported bench scaling wheel-check
+.PHONY: help demo test fuzz lint format types supported bench scaling wheel-check
 
 help: ## list the targets
 	@sed -n 's/^\([a-z-]*\):.*## /\1: /p' Makefile
@@ -21,6 +21,9 @@ demo: $(call extra,demo) ## train a small network on the digits
 
 test: $(call extra,dev) ## run the tests
 	"$(BIN)/python" -m pytest -n 2 $(ARGS)
+
+fuzz: $(call extra,dev) ## run the differential tests on many seeds, from FUZZ_FIRST_SEED on
+	FUZZ=long "$(BIN)/python" -m pytest -n 2 tests/fuzz $(ARGS)
 
 lint: $(call extra,dev) ## check style, formatting and the import layers
 	"$(BIN)/ruff" check .
