@@ -4,6 +4,12 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(abspath $(VENV))/bin
+# The ends of the supported range: a version, which uv finds or fetches, or an interpreter's path.
+LOWEST_PYTHON ?= 3.11
+NEWEST_PYTHON ?= 3.14
+LOWEST_VENV ?= .venv-lowest
+NEWEST_VENV ?= .venv-newest
+UV := .venv-uv/bin/uv
 # Packages are installed uncompiled, so without a cache each process would compile SymPy again.
 unexport PYTHONDONTWRITEBYTECODE
 
@@ -11,7 +17,8 @@ ifeq ($(VENV),.venv)
 extra = .venv/installed-$(1)
 endif
 
-.PHONY: help demo test fuzz lint format types supported bench scaling wheel-check
+.PHONY: help demo test test-lowest test-newest fuzz lint format types supported bench scaling \
+	wheel-check install-lowest install-newest
 
 help: ## list the targets
 	@sed -n 's/^\([a-z-]*\):.*## /\1: /p' Makefile
@@ -21,6 +28,23 @@ demo: $(call extra,demo) ## train a small network on the digits
 
 test: $(call extra,dev) ## run the tests
 	"$(BIN)/python" -m pytest -n 2 $(ARGS)
+
+test-lowest: install-lowest ## run the tests on the oldest Python and the floors in pyproject.toml
+	$(MAKE) test VENV="$(LOWEST_VENV)"
+
+test-newest: install-newest ## run the tests on the newest Python and packages
+	$(MAKE) test VENV="$(NEWEST_VENV)"
+
+# The floors of what users install become constraints; the test tools are the newest that fit them.
+install-lowest: | $(UV)
+	$(UV) venv --quiet --allow-existing --python "$(LOWEST_PYTHON)" "$(LOWEST_VENV)"
+	$(UV) pip compile pyproject.toml --extra numba --extra dask --extra notebook --quiet --no-deps \
+		--resolution lowest-direct --python "$(LOWEST_VENV)" --upgrade -o "$(LOWEST_VENV)/floors.txt"
+	$(UV) pip install --quiet --python "$(LOWEST_VENV)" -c "$(LOWEST_VENV)/floors.txt" -e ".[dev]"
+
+install-newest: | $(UV)
+	$(UV) venv --quiet --allow-existing --python "$(NEWEST_PYTHON)" "$(NEWEST_VENV)"
+	$(UV) pip install --quiet --python "$(NEWEST_VENV)" --upgrade -e ".[dev]"
 
 fuzz: $(call extra,dev) ## run the differential tests on many seeds, from FUZZ_FIRST_SEED on
 	FUZZ=long "$(BIN)/python" -m pytest -n 2 tests/fuzz $(ARGS)
@@ -53,6 +77,10 @@ wheel-check: ## build a wheel, install it elsewhere and compute a gradient
 	@$(PYTHON) -c 'import sys; sys.exit(0 if sys.version_info >= (3, 11) else \
 		"gradsmith needs Python 3.11 or later; name one with: make PYTHON=python3.11")'
 	$(PYTHON) -m venv .venv
+
+$(UV):
+	$(PYTHON) -m venv .venv-uv
+	.venv-uv/bin/python -m pip install --quiet uv
 
 .venv/installed-%: pyproject.toml | .venv/bin/pip
 	.venv/bin/python -m pip install --quiet --no-compile --editable ".[$*]"

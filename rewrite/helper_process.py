@@ -89,9 +89,11 @@ def drop(key: int) -> None:
 
 def solve(costs: list[int], entries: Any, lowest: list[int], node_limit: int) -> tuple[int, Any]:
     """Minimise `costs @ x` over zeros and ones, where the sparse `entries @ x >= lowest`."""
+    import numpy as np
     from scipy import optimize, sparse
 
-    rows, columns, values = zip(*entries, strict=True)
+    # Before SciPy 1.15, HiGHS takes only 32-bit indices.
+    rows, columns, values = np.array(entries, np.int32).T
     matrix = sparse.csr_array((values, (rows, columns)), shape=(len(lowest), len(costs)))
     result = optimize.milp(
         costs,
