@@ -12,12 +12,14 @@ from gradsmith.compiled import Keywords
 from gradsmith.derivatives import grad
 from gradsmith.naming import path_name
 from gradsmith.symbolic.trees import flatten_tree
+from gradsmith.tracebacks import hides_our_frames
 from gradsmith.tracing import Function, is_float, is_tracing
 
 _STEPS = (1e-4, 1e-6, 1e-2)  # relative; a right derivative agrees for at least one
 _TOLERANCE = 1e-5
 
 
+@hides_our_frames
 def check_grads(f: Function, args: Any, order: int = 2, **keywords: Unpack[Keywords]) -> None:
     """Raise AssertionError where finite differences disagree with f's derivatives up to `order`.
 

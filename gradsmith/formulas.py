@@ -16,21 +16,25 @@ from gradsmith.symbolic.errors import ShapeError, TraceError
 from gradsmith.symbolic.formulas import formula, writing
 from gradsmith.symbolic.tensor import as_tensor
 from gradsmith.symbolic.trees import flatten_tree
+from gradsmith.tracebacks import hides_our_frames
 
 _FLOATING_POINT_MODULES = ("numpy", "scipy", "math", "cmath", "numexpr", "jax", "torch", "cupy")
 
 
+@hides_our_frames
 def from_sympy(expr: Any, values: Mapping[Any, Any] | None = None) -> Any:
     """A SymPy expression or matrix as a tensor, given a tensor or a number for each symbol."""
     return formula.from_sympy(expr, values or {})
 
 
+@hides_our_frames
 def to_sympy(tensor: Any) -> Any:
     """A tensor as a SymPy expression or matrix, with a symbol for each input."""
     leaves, structure = flatten_tree(tensor)
     return structure.build(x if x is None else writing.to_sympy(as_tensor(x)._node) for x in leaves)
 
 
+@hides_our_frames
 def lambdify(
     args: Any,
     expr: Any,

@@ -23,9 +23,11 @@ from gradsmith.symbolic.ops.shape import cast_to, conform
 from gradsmith.symbolic.tensor import Form, as_tensor, contains_tensor
 from gradsmith.symbolic.trees import flatten_tree
 from gradsmith.symbolic.types import FLOAT, INT, TensorType
+from gradsmith.tracebacks import hides_our_frames
 from gradsmith.tracing import result_tensor
 
 
+@hides_our_frames
 def function(inputs: Any, outputs: Any, **keywords: Unpack[Keywords]) -> Compiled:
     """Compile `outputs` as a function of `inputs`. One compilation serves every named size."""
     options = Options.checked(**keywords)

@@ -16,6 +16,7 @@ from gradsmith.symbolic.scope import current_scope
 from gradsmith.symbolic.tensor import Form, Tensor, as_shape, as_tensor
 from gradsmith.symbolic.trees import flatten_tree
 from gradsmith.symbolic.types import TensorType
+from gradsmith.tracebacks import hides_our_frames
 from gradsmith.tracing import result_tensor
 
 
@@ -52,6 +53,7 @@ def as_input(x: Any) -> Node:
     return initial if initial.op.name == "variable" and not x._views else x._node
 
 
+@hides_our_frames
 def gradients(
     targets: Any, inputs: Any, target_gradients: Any = None, *, no_grad_set: Iterable[Tensor] = ()
 ) -> list[Tensor | None]:
@@ -82,6 +84,7 @@ def graph(outputs: Any) -> Graph:
     return Graph(as_tensor(x)._node for x in flatten_tree(outputs)[0] if x is not None)
 
 
+@hides_our_frames
 def decompose(
     outputs: Any, *, only: Collection[str] | None = None, keep: Collection[str] = ()
 ) -> Any:

@@ -23,7 +23,9 @@ def data_parallel(compiled: Compiled, *, reduce: str) -> Function:
     try:
         import gradsmith.backends.dask  # noqa: F401
     except ModuleNotFoundError as error:
-        raise ImportError("data_parallel needs Dask: pip install 'gradsmith[dask]'") from error
+        raise ImportError(
+            'data_parallel needs Dask; in a clone of gradsmith, run: pip install ".[dask]"'
+        ) from error
     return _OverChunks(compiled, reduce)
 
 

@@ -14,6 +14,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from gradsmith.symbolic.errors import TraceError
+from gradsmith.symbolic.public_names import public_name
 from gradsmith.symbolic.scope import known_value
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -108,7 +109,7 @@ def not_supported(name: str) -> str:
 
 
 def _on_constants(
-    refusal: TraceError, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]
+    refusal: TraceError | None, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]
 ) -> Any:
     """Run a call that cannot be traced for real, or raise `refusal` if it has traced arguments."""
     from gradsmith.symbolic.tensor import Tensor
@@ -116,7 +117,7 @@ def _on_constants(
 
     leaves, structure = flatten_tree((tuple(args), dict(kwargs)))
     if any(isinstance(leaf, Tensor) and known_value(leaf._node) is None for leaf in leaves):
-        raise refusal from None
+        raise refusal or TraceError(not_supported(public_name(function))) from None
     arrays = [np.asarray(leaf) if isinstance(leaf, Tensor) else leaf for leaf in leaves]
     for leaf, array in zip(leaves, arrays, strict=True):
         if leaf is not array:
@@ -128,8 +129,7 @@ def _on_constants(
 def call_function(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
     name = name_of(function)
     if name is None:
-        shown = f"{getattr(function, '__module__', None) or 'ufunc'}.{function.__name__}"
-        return _on_constants(TraceError(not_supported(shown)), function, args, kwargs)
+        return _on_constants(None, function, args, kwargs)
     if function not in _by_object:  # a bound method, registered by its class
         function, args = function.__func__, (function.__self__, *args)
     return _call(name, SPELLINGS[name], function, *args, **kwargs)
@@ -140,10 +140,10 @@ def call_ufunc(
 ) -> Any:
     if method == "__call__":
         return call_function(ufunc, inputs, kwargs)
-    name, real = f"{ufunc.__name__}.{method}", getattr(np.ufunc, method)
-    if method not in UFUNC_METHODS or name_of(ufunc) is None:
-        return _on_constants(TraceError(not_supported(name)), real, (ufunc, *inputs), kwargs)
-    return _call(name, UFUNC_METHODS[method], real, ufunc, *inputs, **kwargs)
+    name, real = name_of(ufunc), getattr(np.ufunc, method)
+    if method not in UFUNC_METHODS or name is None:
+        return _on_constants(None, getattr(ufunc, method), inputs, kwargs)
+    return _call(f"{name}.{method}", UFUNC_METHODS[method], real, ufunc, *inputs, **kwargs)
 
 
 def attribute(tensor: Any, name: str) -> Any:

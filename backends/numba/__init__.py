@@ -22,7 +22,8 @@ from gradsmith.symbolic.node import Node
 
 if importlib.util.find_spec("numba") is None:
     raise ModuleNotFoundError(
-        'backend="numba" needs Numba; install it with: pip install "gradsmith[numba]"', name="numba"
+        'backend="numba" needs Numba; in a clone of gradsmith, run: pip install ".[numba]"',
+        name="numba",
     )
 
 __all__ = ["cost", "emit"]

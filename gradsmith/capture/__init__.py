@@ -18,6 +18,7 @@ __all__ = ["Recording", "call_body", "call_traced", "code_key"]
 def call_traced(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
     """Call a user's function so that its branches, loops and outside reads are traced too."""
     from gradsmith.capture.hooks import callee
+    from gradsmith.capture.opaque import blame_missing_source
     from gradsmith.capture.values import IN_TRACED_CALL, exported
 
     recording = current_recording()
@@ -30,6 +31,9 @@ def call_traced(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -
     token = IN_TRACED_CALL.set(True)
     try:
         return exported(callee(function)(*args, **kwargs))
+    except Exception as error:
+        blame_missing_source(error)
+        raise
     finally:
         IN_TRACED_CALL.reset(token)
 

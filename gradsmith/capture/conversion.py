@@ -29,6 +29,11 @@ def is_converted(function: types.FunctionType) -> bool:
     return function.__code__.co_consts[-1:] == (_MARK,)
 
 
+def lacks_source(code: types.CodeType) -> bool:
+    """Whether the code was to be converted, and its source could not be had."""
+    return id(code) in _CONVERTED and _CONVERTED[id(code)] is None
+
+
 def _marked(code: types.CodeType, owner: str = "") -> types.CodeType:
     # A traceback should name the user's function, not the block of it that was running.
     name = owner if code.co_name.startswith(HOOKS) else code.co_name
