@@ -1,18 +1,10 @@
-"""Random programs that mix views, writes, branches and loops, and their checks against NumPy.
+"""Random programs that mix views, writes, branches and loops."""
 
-`python tests/capture/programs.py 10000` checks that many distinct programs and counts the outcomes.
-"""
-
-import collections
 import itertools
 import linecache
 import math
-import sys
-import traceback
 
 import numpy as np
-from hypothesis import HealthCheck, Phase, given, seed, settings
-from hypothesis import strategies as st
 
 import gradsmith as gs
 
@@ -39,13 +31,14 @@ _FILES = itertools.count()
 class Writer:
     """Draws a program line by line. Every value stays bounded, so differences are accurate."""
 
-    def __init__(self, draw):
-        self.draw = draw
+    def __init__(self, rng, most):
+        self.rng = rng
+        self.most = most
         self.indices = []
         self.names = itertools.count()
 
     def pick(self, *options):
-        option = options[self.draw(st.integers(0, len(options) - 1))]
+        option = options[self.rng.integers(len(options))]
         return option() if callable(option) else option
 
     def position(self, size):
@@ -142,18 +135,28 @@ class Writer:
         self.indices.pop()
         return head + body
 
-    def block(self, depth, most=3):
-        count = self.draw(st.integers(1, most))
+    def block(self, depth):
+        count = self.rng.integers(self.most) + 1
         return [f"    {line}" for _ in range(count) for line in self.statement(depth + 1)]
 
 
-@st.composite
-def programs(draw):
-    writer = Writer(draw)
-    return HEAD + "\n".join([*writer.block(-1, 2), *writer.block(-1, 2), TAIL])
+def random_program(rng, lines, most=3):
+    """The source of `program(x, M)`, with a branch or loop among at most so many `lines`.
+
+    `most` is the most statements in a block.
+    """
+    while True:
+        writer = Writer(rng, most)
+        body = [*writer.block(-1), *writer.block(-1)]
+        if len(body) <= lines and any(line.endswith(":") for line in body):
+            return HEAD + "\n".join([*body, TAIL])
 
 
-def define(source):
+def random_arguments(rng):
+    return rng.normal(size=6), rng.normal(size=(3, 4))
+
+
+def define(source, np=np, math=math):
     file = f"<program {next(_FILES)}>"
     linecache.cache[file] = (len(source), None, source.splitlines(keepends=True), file)
     namespace = {"np": np, "math": math, "W": WEIGHTS}
@@ -161,94 +164,24 @@ def define(source):
     return namespace["program"]
 
 
-def is_fair_refusal(source, error):
+def _is_refused_fairly(source):
     """Which array a name holds may depend on data only if a branch or loop rebinds one."""
     rebinds = ("a, b = ", "v = ", "b = ", "A = ")
     inner = [line.strip() for line in source.splitlines() if line.startswith(" " * 8)]
-    return any(x.startswith(rebinds) for x in inner) and "may share memory" in str(error)
-
-
-def check_against_numpy(source, backend="numpy"):
-    """False if the program was refused, with reason; an AssertionError if it came out wrong."""
-    program, rng = define(source), np.random.default_rng(0)
-    compiled = gs.value_and_grad(program, (0, 1), backend=backend)
-    for _ in range(2):
-        x, M, dx, dM = (rng.normal(size=shape) for shape in [6, (3, 4)] * 2)
-        try:
-            value, (grad_x, grad_M) = compiled(x, M)
-        except gs.TraceError as error:
-            if is_fair_refusal(source, error):
-                return False
-            raise
-        np.testing.assert_allclose(value, program(x, M), rtol=1e-9, atol=1e-9)
-        slope = np.sum(grad_x * dx) + np.sum(grad_M * dM)
-        # A step may cross a branch's threshold, so one of several must agree.
-        differences = [
-            (program(x + h * dx, M + h * dM) - program(x - h * dx, M - h * dM)) / (2 * h)
-            for h in (1e-5, 1e-6, 1e-8)
-        ]
-        assert np.isclose(differences, slope, rtol=1e-5, atol=1e-6).any(), (slope, differences)
-    assert compiled.cache_info().misses == 1
-    return True
-
-
-def check_optimiser_keeps_finite(source, special):
-    """On zeros, infinities and NaN, what is finite as written must stay finite and the same."""
-    program, rng = define(source), np.random.default_rng(1)
-    x, M = rng.normal(size=6), rng.normal(size=(3, 4))
-    for position, value in special:
-        (x if position < 6 else M).flat[position if position < 6 else position - 6] = value
+    if not any(line.startswith(rebinds) for line in inner):
+        return False
     try:
-        with np.errstate(all="ignore"):
-            results = [
-                gs.value_and_grad(program, (0, 1), optimize=level)(x, M)
-                for level in ("none", "default")
-            ]
+        gs.jit(define(source), optimize="none").lower(np.ones(6), np.ones((3, 4)))
     except gs.TraceError as error:
-        if not is_fair_refusal(source, error):
+        if "may share memory" not in str(error):
             raise
-        return
-    written, optimised = (np.hstack([v, dx, dM.ravel()]) for v, (dx, dM) in results)
-    finite = np.isfinite(written)
-    np.testing.assert_allclose(optimised[finite], written[finite], rtol=1e-7, atol=1e-9)
+        return True
+    return False
 
 
-def quietly(examples):
-    return settings(
-        max_examples=examples,
-        deadline=None,
-        database=None,
-        suppress_health_check=list(HealthCheck),
-        phases=[Phase.generate],
-    )
-
-
-def main(count, start=0):
-    outcomes, seen = collections.Counter(), set()
-
-    @seed(start)
-    @quietly(4 * count)
-    @given(programs())
-    def run(source):
-        if source in seen:
-            return
-        seen.add(source)
-        try:
-            outcomes["passed" if check_against_numpy(source) else "refused"] += 1
-        except Exception:
-            outcomes["failed"] += 1
-            print(source, traceback.format_exc(limit=-3), sep="\n", flush=True)
-        if len(seen) % 100 == 0 or len(seen) == count:
-            print(dict(outcomes), flush=True)
-        if len(seen) == count:
-            sys.stdout.flush()
-            raise KeyboardInterrupt
-
-    try:
-        run()
-    except KeyboardInterrupt:
-        sys.exit(bool(outcomes["failed"]))
-
-
-if __name__ == "__main__":
-    main(*map(int, sys.argv[1:]))
+def traceable_program(rng, lines, most=3):
+    """As `random_program`, but never one that is rightly refused. A failing test shows it."""
+    while _is_refused_fairly(source := random_program(rng, lines, most)):
+        pass
+    print(source)
+    return source
