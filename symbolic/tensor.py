@@ -27,6 +27,7 @@ from gradsmith.symbolic.errors import TraceError, user_location
 from gradsmith.symbolic.leaves import constant_node, dim_of, new_serial, node_of
 from gradsmith.symbolic.node import Node, Op, make_node
 from gradsmith.symbolic.scope import Storage, current_scope, known_value
+from gradsmith.symbolic.traced_ints import traced_ints
 from gradsmith.symbolic.types import TensorType, TupleType
 
 if TYPE_CHECKING:
@@ -362,6 +363,8 @@ def new_tensor(node: Node, form: Form | None = None, *, row_major: bool = True) 
     scope = current_scope()
     if scope is not None:
         scope.count_op()
+        if watcher := traced_ints():
+            watcher.sources(node)
     elif node.operands and not node.is_constant:
         node = make_node(node.op, node.operands, node.attrs, node.type, new_serial())
     if node.origin is None:
