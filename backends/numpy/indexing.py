@@ -147,20 +147,19 @@ def write(b: Builder, node: Node, x: Placed, source: Placed, *indices: Placed) -
         return _scatter(b, node, x, source, indices)
     adds = node.op in (add_at, blocking.add_block) and node.operands[0].op is not known_zeros
     selection = _Selection(b, node, x, indices)
+    if 0 in source.shape and not selection.checked:
+        return x
     missing = [axis for axis in real_axes(x.shape) if axis not in x.axes]
     order = sorted([*missing, *x.axes]) if missing else list(x.axes)
-    if not order and not selection.checked:
-        if 0 in source.shape:
-            return x
+    # An axis of length 1 has no memory of its own, but a write must see a key that may miss it.
+    units = [axis for axis in {*selection.checked, *selection.kept} if axis not in order]
+    if not order and not units:
         total = source.value
         if adds:
             total = scalars.apply(b, "add", [x.value, total]) or b.compute(
                 f"{x.value} or {total}", total.dtype, weak=True
             )
         return x._replace(value=total)
-    if 0 in source.shape and not selection.checked:
-        return x
-    units = [axis for axis in selection.checked if axis not in order]
     order = sorted(order + units) if units else order
     key, axes = selection.text(order), selection.axes(order)
     if key == ":" and not adds:
