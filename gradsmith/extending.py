@@ -226,6 +226,7 @@ def _trace_custom(f: Function, backward: Function, args: Sequence[Any]) -> Any:
     results = [*trace.outputs.values(), *writes.values()]
     outs, seeds = ([new_variable(name, x.type) for x in results] for name in ("out", "g"))
     with Scope() as scope:
+        scope.checks_sizes = False  # a backward function has no place for a check
         stand_ins = [
             like(as_tensor(leaves[i]), x) for i, x in zip(floats, trace.variables, strict=True)
         ]

@@ -17,6 +17,7 @@ from gradsmith.signature import Opaque, Signature, Traced, is_static_value
 from gradsmith.symbolic.errors import TraceError
 from gradsmith.symbolic.graph import topological_order
 from gradsmith.symbolic.leaves import new_variable, variable
+from gradsmith.symbolic.lengths import with_fixed_lengths_as_fallback
 from gradsmith.symbolic.node import Node
 from gradsmith.symbolic.paths import is_numeric
 from gradsmith.symbolic.scope import Scope
@@ -84,6 +85,7 @@ def input_values(signature: Signature, values: Sequence[Any], captured: Sequence
     return [*traced, *captured]
 
 
+@with_fixed_lengths_as_fallback
 def trace_call(
     function: Any,
     traceable: Function,
@@ -103,6 +105,7 @@ def trace_call(
     token = COMPILATION.set(compilation)
     try:
         with Scope(isolated=True) as scope:
+            scope.checks_sizes = True
             inputs: dict[str, Tensor] = {}
             given = list(values)
             for i, (name, leaf) in enumerate(zip(names, signature.leaves, strict=True)):

@@ -6,17 +6,30 @@ both an input and an output of it.
 
 from __future__ import annotations
 
+import dataclasses
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
+from gradsmith.symbolic.dims import Dim
 from gradsmith.symbolic.errors import Location, ShapeError, TraceError
 from gradsmith.symbolic.graph import Body
-from gradsmith.symbolic.leaves import constant_node, fill_value, new_variable, variable
+from gradsmith.symbolic.leaves import (
+    constant_node,
+    dim_of,
+    fill_value,
+    new_variable,
+    node_of,
+    variable,
+)
+from gradsmith.symbolic.lengths import note_join, varying_axes, with_lengths
 from gradsmith.symbolic.node import Node, Op
 from gradsmith.symbolic.ops import control as ops
-from gradsmith.symbolic.ops.shape import cast_to, reshape_to
+from gradsmith.symbolic.ops.elementwise import where
+from gradsmith.symbolic.ops.shape import cast_to, require_shape, reshape_to
+from gradsmith.symbolic.padding import Padding, Trial
 from gradsmith.symbolic.paths import (
     ABSENT,
     Sharing,
@@ -27,6 +40,7 @@ from gradsmith.symbolic.paths import (
     memory_of,
     outer_inputs,
     result_types,
+    shapes_of,
 )
 from gradsmith.symbolic.scope import Scope, Storage, current_scope
 from gradsmith.symbolic.tensor import Form, Tensor, apply, as_tensor
@@ -61,31 +75,88 @@ def _contents(storage: Storage) -> Node:
         storage.spoilt_at = where
 
 
-def join(chosen: Node, arms: Sequence[Scope], sides: Sequence[Sequence[Any]]) -> list[Any]:
-    """The leaves after a branch whose arms, true and then false, ended with these leaves."""
-    pairs = list(zip(*sides, strict=True))
-    leaves = [other if one is ABSENT else one for one, other in pairs]
-    with Scope():
-        slots = {i: Slot.holding(*pair) for i, pair in enumerate(pairs) if differ(*pair)}
-    written = list(dict.fromkeys(storage for arm in arms for storage in arm.writes))
-    outputs = []
-    sharing = Sharing()
-    for arm, side in zip(arms, sides, strict=True):
-        with arm:
-            outputs.append([*map(_contents, written), *[s.fit(side[i]) for i, s in slots.items()]])
-            sharing.add_path({i: side[i] for i in slots}, arm)
-    if not outputs[0]:
-        return leaves
+def _cond(chosen: Node, arms: Sequence[Scope], outputs: Sequence[Sequence[Node]]) -> list[Node]:
     # Inside a branch the predicate is an ordinary captured value, so parameter 0 goes unused.
     unused = new_variable("predicate", BOOL)
     inputs = outer_inputs(arms, [*outputs[0], *outputs[1]], [unused])
-    results = _run(
+    return _run(
         ops.cond,
         [chosen, *inputs],
         if_true=Body.of([unused, *inputs], outputs[0]),
         if_false=Body.of([unused, *inputs], outputs[1]),
         types=result_types(outputs[0], inputs),
     )
+
+
+def _read_in(arms: Sequence[Scope], sides: Sequence[Sequence[Any]]) -> None:
+    """Let each arm capture the outer arrays that it only hands on, and so their sizes."""
+    for arm, side in zip(arms, sides, strict=True):
+        with arm:
+            for leaf in side:
+                if isinstance(leaf, Tensor):
+                    _ = leaf._node
+
+
+def _with_joined_lengths(
+    chosen: Node,
+    arms: Sequence[Scope],
+    values: Sequence[Sequence[Node]],
+    varying: Sequence[Sequence[int]],
+) -> list[list[Node]]:
+    """Each arm's values, with the lengths of whichever arm is taken on their `varying` axes.
+
+    A result's type may mention only operands, so an earlier branch gives these lengths alone.
+    """
+    choices = [  # for each value and axis, the length in each arm
+        {axis: tuple(node.type.shape[axis] for node in pair) for axis in axes}
+        for *pair, axes in zip(*values, varying, strict=True)
+    ]
+    distinct = list(dict.fromkeys(dims for choice in choices for dims in choice.values()))
+    lengths = []
+    for arm, dims in zip(arms, zip(*distinct, strict=True), strict=True):
+        found = [node_of(dim) for dim in dims]
+        if arm.effects in arm.writes:  # the arm's checks come first
+            found = [where.node(arm.writes[arm.effects], x, constant_node(0)) for x in found]
+        lengths.append(found)
+    joined = dict(zip(distinct, _cond(chosen, arms, lengths), strict=True))
+    for dims, length in joined.items():
+        note_join(length, dims)
+    for arm in arms:
+        arm.captured.update(dict.fromkeys(joined.values()))
+
+    def retyped(node: Node, choice: dict[int, tuple[Dim, ...]]) -> Node:
+        dims = {axis: dim_of(joined[pair]) for axis, pair in choice.items()}
+        shape = with_lengths(node.type.shape, dims)
+        return require_shape.node(node, shape=shape) if choice else node
+
+    return [list(map(retyped, nodes, choices)) for nodes in values]
+
+
+def join(chosen: Node, arms: Sequence[Scope], sides: Sequence[Sequence[Any]]) -> list[Any]:
+    """The leaves after a branch whose arms, true and then false, ended with these leaves."""
+    pairs = list(zip(*sides, strict=True))
+    leaves = [other if one is ABSENT else one for one, other in pairs]
+    with Scope():
+        slots = {i: Slot.holding(*pair) for i, pair in enumerate(pairs) if differ(*pair)}
+    _read_in(arms, [[side[i] for i in slots] for side in sides])
+    outer = {node for arm in arms for node in arm.captured}
+    varying = {i: varying_axes(shapes_of(pairs[i]), outer) for i in slots}
+    values = []
+    sharing = Sharing()
+    for arm, side in zip(arms, sides, strict=True):
+        with arm:
+            values.append([slot.fit(side[i], varying[i]) for i, slot in slots.items()])
+            sharing.add_path({i: side[i] for i in slots}, arm)
+    if any(varying.values()):
+        values = _with_joined_lengths(chosen, arms, values, list(varying.values()))
+    written = list(dict.fromkeys(storage for arm in arms for storage in arm.writes))
+    outputs = []
+    for arm, nodes in zip(arms, values, strict=True):
+        with arm:
+            outputs.append([*map(_contents, written), *nodes])
+    if not outputs[0]:
+        return leaves
+    results = _cond(chosen, arms, outputs)
     spoilt = [item for arm in arms for item in arm.spoilt.items()]
     Scope.take_effects(zip(written, results, strict=False), spoilt)
     for (i, slot), node in zip(slots.items(), results[len(written) :], strict=True):
@@ -161,6 +232,7 @@ class Loop:
         self._step = step
         self._leaves = list(leaves)
         self.slots: dict[int, Slot] = {}  # the leaves that a trip rebinds
+        self._paddings: defaultdict[int, Padding] = defaultdict(Padding)
         self._written: dict[Storage, None] = {}  # the outer arrays that a trip writes into
         self._spoilt: dict[Storage, Location | str] = {}
         self._sharing = Sharing()  # at the start of any trip
@@ -180,7 +252,7 @@ class Loop:
         with Scope() as self._scope:
             written = zip(self._written, self._stand_ins, strict=True)
             Scope.take_effects(written, self._spoilt.items())
-            entering = self._state(self.carried.values(), self._sharing)
+            entering = self._state(self.carried.values(), {}, self._sharing)
             self.leaving, go = self._step(Tensor(self.trip, Form.PYTHON), list(entering))
             self._sources = {  # for each array that a trip only hands on, where it comes from
                 i: j
@@ -189,15 +261,16 @@ class Loop:
                 if self.leaving[i] is entering[j] and memory_of(entering[j])
             }
             self.go = as_predicate(go)._node
-            self._outputs = [_contents(storage) for storage in self._written]
             for i, pair in enumerate(zip(entering, self.leaving, strict=True)):
                 if pair[0] is ABSENT and not isinstance(pair[1], Tensor):
                     self._leaves[i] = pair[1]  # a known value stays known if no trip changes it
                 elif i in self.slots or differ(*pair):
                     differ(0, pair[1])
-                    self.slots[i] = Slot.holding(*pair)
+                    self.slots[i] = self._slot(i, pair)
             if self.slots == before[0]:
-                self.next = {i: slot.fit(self.leaving[i]) for i, slot in self.slots.items()}
+                values = self._fitted(self.leaving)
+                self.next, self._next_lengths = self._padded(values), self._lengths_of(values)
+            self._outputs = [_contents(storage) for storage in self._written]
             self._at_end = Sharing()  # after at least one trip
             for sharing in (self._at_end, self._sharing):
                 sharing.add_path({i: self.leaving[i] for i in self.slots}, self._scope)
@@ -211,11 +284,30 @@ class Loop:
             self._written = {s: None for s in self._scope.writes if s not in moved}
         return self._progress() != before
 
-    def _state(self, carried: Iterable[Node], sharing: Sharing) -> list[Any]:
+    def _slot(self, i: int, pair: tuple[Any, Any]) -> Slot:
+        """What carries leaf `i`, which an iteration starts and ends with as `pair`."""
+        slot, padding = Slot.holding(*pair), self._paddings[i]
+        padding.include(varying_axes(shapes_of(pair), self._scope.captured))
+        for axis, length in padding.lengths.items():
+            note_join(length, [shape[axis] for shape in shapes_of(pair)])
+        return dataclasses.replace(slot, type=padding.buffer_type(slot.type))
+
+    def _fitted(self, leaves: Sequence[Any]) -> dict[int, Node]:
+        return {i: slot.fit(leaves[i], self._paddings[i].lengths) for i, slot in self.slots.items()}
+
+    def _padded(self, values: dict[int, Node]) -> dict[int, Node]:
+        return {i: self._paddings[i].padded(value) for i, value in values.items()}
+
+    def _lengths_of(self, values: dict[int, Node]) -> list[Node]:
+        return [length for i, x in values.items() for length in self._paddings[i].lengths_of(x)]
+
+    def _state(
+        self, carried: Iterable[Node], lengths: dict[Node, Node], sharing: Sharing
+    ) -> list[Any]:
         """The state's leaves, with these nodes for the ones that a trip rebinds."""
         leaves = list(self._leaves)
         for (i, slot), node in zip(self.slots.items(), carried, strict=True):
-            leaves[i] = slot.tensor(node)
+            leaves[i] = slot.tensor(self._paddings[i].unpadded(node, lengths))
         sharing.apply(leaves)
         return leaves
 
@@ -228,25 +320,34 @@ class Loop:
         if not self._stand_ins and not self.carried:
             return self._leaves
         control = (as_predicate(start) if trips is None else cast_to(trips, np.int64))._node
-        initial = [_contents(storage) for storage in self._written]
-        initial += [slot.fit(self._leaves[i]) for i, slot in self.slots.items()]
+        values = self._fitted(self._leaves)
+        written = [_contents(storage) for storage in self._written]
+        paddings = [self._paddings[i] for i in self.slots]
+        lengths = [node for padding in paddings for node in padding.lengths.values()]
+        first_lengths = self._lengths_of(values)
+        initial = [*written, *self._padded(values).values(), *first_lengths]
         go = self.go if trips is None else constant_node(True)
-        outputs = [go, *self._outputs, *self.next.values()]
-        own = [self.trip, *self._stand_ins, *self.carried.values()]
+        outputs = [go, *self._outputs, *self.next.values(), *self._next_lengths]
+        own = [self.trip, *self._stand_ins, *self.carried.values(), *lengths]
         inputs = outer_inputs([self._scope], outputs, own)
-        _, *results = _run(
-            ops.while_loop if trips is None else ops.scan,
-            [control, *initial, *inputs],
-            body=Body.of([*own, *inputs], outputs),
-            carries=len(initial),
-            tapes=0,
-            reverse=False,
-            types=(INT, *result_types(outputs[1:], inputs)),
-        )
+        operands = [control, *initial, *inputs]
+        types = (INT, *result_types(outputs[1:], inputs))
+        layout = {"carries": len(initial), "tapes": 0, "reverse": False}
+        body = Body.of([*own, *inputs], outputs)
+        if lengths:
+            capacities = [node for padding in paddings for node in padding.capacities.values()]
+            outer = [control, *written, *values.values(), *inputs]
+            trial = Trial(operands, body, types, capacities, self._position_of_checks())
+            operands, types = trial.with_sufficient_capacities(outer)
+        op = ops.while_loop if trips is None else ops.scan
+        _, *results = _run(op, operands, body=body, types=types, **layout)
+        last_lengths = dict(zip(lengths, results[len(results) - len(lengths) :], strict=True))
+        for inner, last in last_lengths.items():
+            note_join(last, [dim_of(inner)])
         known_trips = fill_value(control)
         surely_runs = (known_trips or 0) > 0
         sharing = self._at_end if surely_runs else self._sharing
-        leaves = self._state(results[len(self._written) :], sharing)
+        leaves = self._state(results[len(written) :][: len(values)], last_lengths, sharing)
         writes = dict(zip(self._written, results, strict=False))
         spoilt = dict(self._spoilt)
         if trips is not None and known_trips is not None:
@@ -256,6 +357,11 @@ class Loop:
                 leaves[i] = buffer
         Scope.take_effects(writes.items(), spoilt.items())
         return leaves
+
+    def _position_of_checks(self) -> int | None:
+        """Which of the body's outputs is the chain of run-time checks, if it has any."""
+        storages, effects = list(self._written), self._scope.effects
+        return 1 + storages.index(effects) if effects in storages else None
 
     def may_write_an_input(self) -> bool:
         """Whether a write may reach an input on some trips only, which leaves it unreadable."""

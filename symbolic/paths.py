@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
-from gradsmith.symbolic.dims import definers_in, is_expression
+from gradsmith.symbolic.dims import Dim, Shape, definers_in, is_expression
 from gradsmith.symbolic.errors import ShapeError, TraceError
 from gradsmith.symbolic.graph import topological_order
 from gradsmith.symbolic.leaves import variable
+from gradsmith.symbolic.lengths import with_lengths
 from gradsmith.symbolic.node import Node
 from gradsmith.symbolic.ops.elementwise import promoted, promotion_dtype
 from gradsmith.symbolic.ops.shape import cast_to, common_dim, conform, filled
@@ -67,7 +68,7 @@ class Slot:
     def holding(cls, *leaves: Any) -> Slot:
         values = [as_tensor(leaf) for leaf in leaves if leaf is not ABSENT]
         shapes = [value._type.shape for value in values]
-        shape = tuple(common_dim(dims) for dims in zip(*shapes, strict=False))
+        shape = tuple(_joined_dim(dims) for dims in zip(*shapes, strict=False))
         if len(set(map(len, shapes))) > 1 or None in shape:
             raise ShapeError(
                 f"a value has shape {shapes[0]} {DIFFERS} and "
@@ -83,14 +84,28 @@ class Slot:
             )
         return cls(TensorType(shape, dtype), max(forms), all(map(_is_dense, values)), dressing)
 
-    def fit(self, leaf: Any) -> Node:
+    def fit(self, leaf: Any, varying: Collection[int] = ()) -> Node:
+        """`leaf` with this type, except that it keeps its own length on the `varying` axes."""
         if leaf is ABSENT:
-            return filled(0, self.type)._node
-        return conform(cast_to(leaf, self.type.dtype), self.type.shape)._node
+            shape = with_lengths(self.type.shape, dict.fromkeys(varying, 0))
+            return filled(0, self.type.with_shape(shape))._node
+        value = cast_to(leaf, self.type.dtype)
+        own = {axis: value._type.shape[axis] for axis in varying}
+        return conform(value, with_lengths(self.type.shape, own))._node
 
     def tensor(self, node: Node) -> Tensor:
         result = Tensor(node, self.form, row_major=self.row_major)
         return self.dressing.put_on(result) if self.dressing else result
+
+
+def _joined_dim(dims: tuple[Dim, ...]) -> Dim | None:
+    """Lengths that depend on data need not agree: the join may get a length of its own."""
+    common = common_dim(dims)
+    return dims[0] if common is None and definers_in(dims) else common
+
+
+def shapes_of(leaves: Iterable[Any]) -> list[Shape]:
+    return [as_tensor(leaf)._type.shape for leaf in leaves if leaf is not ABSENT]
 
 
 def _is_dense(value: Tensor) -> bool:

@@ -64,6 +64,8 @@ class Scope:
         self.effects: Storage = self.parent.effects if self.parent else Storage(constant_node(True))
         if self.parent is None:
             self.effects.writer = self
+        # Whether comparisons of sizes join that chain. Rules only repeat the user's own.
+        self.checks_sizes: bool = self.parent.checks_sizes if self.parent else False
         # These are kept by the root alone.
         self.may_raise = True  # false for a rule's body, which has no place for a check
         self.operations = 0

@@ -9,15 +9,25 @@ import numpy as np
 
 from gradsmith.symbolic.dims import Dim, Shape, canonical, is_one_or_none, may_equal, product
 from gradsmith.symbolic.errors import ShapeError
-from gradsmith.symbolic.leaves import constant, constant_node, fill_value, filled_node, known_zeros
+from gradsmith.symbolic.leaves import (
+    constant,
+    constant_node,
+    fill_value,
+    filled_node,
+    known_zeros,
+    node_of,
+)
+from gradsmith.symbolic.lengths import is_one_on_a_path
 from gradsmith.symbolic.node import Op
-from gradsmith.symbolic.tensor import Tensor, as_tensor
+from gradsmith.symbolic.size_checks import require_equal_sizes
+from gradsmith.symbolic.tensor import Tensor, as_dim, as_tensor
 from gradsmith.symbolic.types import TensorType
 
 Axes = tuple[int, ...]
 
 # A join of more operands is built as a tree, which bounds the arity of e-nodes.
 _WIDEST_JOIN = 32
+_MISMATCH = "an array of shape {} met one of shape {}"
 
 
 def _reshaped(x: TensorType, *, shape: Shape) -> TensorType:
@@ -120,7 +130,12 @@ def cast_to(x: Any, dtype: Any) -> Tensor:
 
 def reshape_to(x: Tensor, shape: Sequence[Dim]) -> Tensor:
     shape = tuple(shape)
-    return x if x._type.shape == shape else reshape(x, shape=shape)
+    if x._type.shape == shape:
+        return x
+    result = reshape(x, shape=shape)
+    message = "cannot reshape an array of flat shape {} into one of flat shape {}"
+    require_equal_sizes((x._type.size,), (product(shape),), message, ShapeError)
+    return result
 
 
 def permute(x: Tensor, axes: Sequence[int]) -> Tensor:
@@ -138,7 +153,7 @@ def spread(x: Tensor, axes: Sequence[int], shape: Sequence[Dim]) -> Tensor:
     return broadcast(x, axes=tuple(sorted(axes)), shape=tuple(shape))
 
 
-def conform(x: Tensor, shape: Sequence[Dim]) -> Tensor:
+def conform(x: Tensor, shape: Sequence[Dim], error: type[Exception] = ShapeError) -> Tensor:
     """`x` with exactly this shape, checked at run time where it cannot be checked now."""
     shape = tuple(shape)
     have = x._type.shape
@@ -146,6 +161,7 @@ def conform(x: Tensor, shape: Sequence[Dim]) -> Tensor:
         return x
     if len(have) != len(shape) or not all(map(may_equal, have, shape)):
         raise ShapeError(f"expected shape {shape}, not {have}")
+    require_equal_sizes(have, shape, _MISMATCH, error)
     return require_shape(x, shape=shape)
 
 
@@ -162,11 +178,22 @@ def broadcast_shapes(*shapes: Shape) -> Shape:
     result = []
     for axis in range(-max(map(len, shapes)), 0):
         dims = [shape[axis] for shape in shapes if len(shape) >= -axis and shape[axis] != 1]
-        result.append(common_dim([dim for dim in dims if not is_one_or_none(dim)] or dims or [1]))
+        firm = [dim for dim in dims if not (is_one_or_none(dim) or is_one_on_a_path(dim))]
+        result.append(common_dim(firm or dims or [1]))
     if None in result:
         listed = " ".join(map(str, shapes))
         raise ShapeError(f"operands could not be broadcast together with shapes {listed}")
     return tuple(result)
+
+
+def _stretched(x: Tensor, axis: int, wanted: Dim) -> Tensor:
+    """`x` with the `wanted` length on an axis that has either that length or 1 at run time."""
+    have = x._type.shape
+    is_one = Tensor(node_of(have[axis])) == 1
+    allowed = as_dim(np.where(is_one, 1, Tensor(node_of(wanted))))
+    x = conform(x, replaced(have, axis, allowed))
+    positions = np.where(is_one, 0, arange(length=wanted))
+    return x[(*[slice(None)] * axis, positions)]
 
 
 def broadcast_to(x: Tensor, shape: Sequence[Dim]) -> Tensor:
@@ -181,6 +208,8 @@ def broadcast_to(x: Tensor, shape: Sequence[Dim]) -> Tensor:
         if dim not in (1, wanted) and is_one_or_none(dim):
             copies = spread(x, [axis], (*have[:axis], wanted, *have[axis:]))
             x = reshape_to(copies, have := replaced(have, axis, wanted))
+        elif dim != wanted and is_one_on_a_path(dim):
+            x, have = _stretched(x, axis, wanted), replaced(have, axis, wanted)
     ones = [axis for axis, dim in enumerate(have) if dim == 1 and shape[axis + added] != 1]
     axes = [*range(added), *(axis + added for axis in ones)]
     return spread(conform(reshape_to(x, without(have, ones)), without(shape, axes)), axes, shape)

@@ -88,7 +88,7 @@ def _entries(shape: Shape, expression: Any) -> Iterator[Any]:
             axis += len(shape) - used
         elif _is_mask(item):
             try:
-                mask = conform(item, shape[axis : axis + item.ndim])
+                mask = conform(item, shape[axis : axis + item.ndim], IndexError)
             except ValueError as error:
                 raise IndexError(f"boolean index did not match indexed array: {error}") from None
             yield from np.nonzero(mask)
