@@ -73,7 +73,28 @@ class ReshapeView(NamedTuple):
         return reshape_to(value, base._type.shape)
 
     def lay_out(self, base: Array) -> Array | None:
-        return base.reshape(self.shape, copy=False) if is_static(self.shape) else None
+        return _reshaped_layout(base, self.shape) if is_static(self.shape) else None
+
+
+def _reshaped_layout(base: Array, shape: Shape) -> Array:
+    """`base.reshape(shape, copy=False)`, which NumPy 2.0 lacks. A copy would read `base`."""
+    if base.flags.c_contiguous:
+        return base.reshape(shape)
+    runs: list[tuple[int, int]] = []  # the length and stride of evenly spaced elements
+    for length, stride in zip(base.shape, base.strides, strict=True):
+        if length > 1:
+            continues = bool(runs) and runs[-1][1] == length * stride
+            runs.append((length * runs.pop()[0] if continues else length, stride))
+    strides: list[int] = []
+    left, stride = runs.pop()
+    for length in reversed(shape):
+        if left == 1 and runs:
+            left, stride = runs.pop()
+        if left % length:
+            raise ValueError("this reshape needs a copy")
+        strides.append(stride)
+        left, stride = left // length, stride * length
+    return np.lib.stride_tricks.as_strided(base, shape, strides[::-1])
 
 
 class ReadOnlyView(NamedTuple):

@@ -1,5 +1,7 @@
 """NumPy's array functions, against NumPy itself and against finite differences."""
 
+import itertools
+import math
 import re
 import runpy
 
@@ -18,9 +20,16 @@ OTHERS = {
     "holes": np.where(np.eye(3, 4, 1), np.nan, 0),
 }
 
+LATER_ADDITIONS = ("cumulative_sum", "unstack", "matvec")  # not in NumPy 2.0
+
 
 def rows_of(table):
     return [row.strip() for row in table.strip().splitlines()]
+
+
+def is_in_this_numpy(row):
+    """Whether NumPy is new enough to give the row's expected values."""
+    return all(hasattr(np, name) for name in LATER_ADDITIONS if f"np.{name}(" in row)
 
 
 def source_of(number, row):
@@ -85,7 +94,7 @@ def check(rows, folder):
 
 @pytest.mark.parametrize("family", CALLS)
 def test_values_dtypes_aliasing_and_gradients(family, tmp_path):
-    rows = rows_of(CALLS[family])
+    rows = list(filter(is_in_this_numpy, rows_of(CALLS[family])))
     try:
         check(rows, tmp_path)
     except Exception as error:
@@ -121,3 +130,26 @@ def test_every_spelling_has_a_row():
     patterns = [pattern for pattern, function in patterns if is_array_function(function)]
     assert len(patterns) > 200
     assert [p for p in patterns if not re.search(p, "".join(CALLS.values()))] == []
+
+
+def test_a_reshape_is_a_view_just_where_numpys_is():
+    from gradsmith.symbolic.views import ReshapeView
+
+    block = np.arange(48).reshape(2, 4, 6)
+    parts = [
+        block[:, ::2],
+        block[:, :, :3],
+        block[::-1, 1:3],
+        block[:1, ::-1, ::-1],
+        block[:, :1, ::2],
+    ]
+    for part, axes in itertools.product(parts, itertools.permutations(range(3))):
+        base = part.transpose(axes)
+        for shape in itertools.product([1, 2, 3, 4, 6, 12, 24], repeat=3):
+            if math.prod(shape) != base.size:
+                continue
+            if np.shares_memory(base.reshape(shape), base):
+                np.testing.assert_array_equal(ReshapeView(shape).lay_out(base), base.reshape(shape))
+            else:
+                with pytest.raises(ValueError, match="copy"):
+                    ReshapeView(shape).lay_out(base)

@@ -8,6 +8,7 @@ import pytest
 import scipy.fft
 import scipy.linalg as sl
 import scipy.sparse
+import threadpoolctl
 from numpy import linalg as nl
 from scipy.spatial.distance import cdist, pdist
 
@@ -39,6 +40,7 @@ M, STACK, TALL, WIDE, V = (3, 3), (2, 3, 3), (4, 2), (2, 4), (3,)
 ORDERS = (None, 0, 1, 3, 0.5, -1, np.inf, -np.inf)
 
 # Each row is one compilation: a function, the shapes of its arguments, whether they may be complex.
+SCIPY_TAKES_STACKS = np.lib.NumpyVersion(scipy.__version__) >= "1.16.0"
 TABLE = {
     "solve": (
         lambda a, s, b, c: [nl.solve(x, y) for x in (a, s) for y in (b, c, c[0])],
@@ -55,7 +57,7 @@ TABLE = {
             nl.solve(heavy(s / 9), b),
             nl.slogdet(heavy(s / 9)),
             nl.inv(heavy(s / 9)),
-            sl.solve_triangular(heavy(s), b),
+            sl.solve_triangular(heavy(s), b) if SCIPY_TAKES_STACKS else b,
         ],
         [(2, 33, 33), (2, 33, 1)],
         False,
@@ -79,7 +81,7 @@ TABLE = {
     "matrix norms": (
         lambda x: (
             [nl.norm(x, p, (2, 0), True) for p in ("fro", "nuc", 1, -1, 2, -2, np.inf)]
-            + [nl.matrix_norm(x), nl.cond(x), nl.cond(x, 1), nl.matrix_rank(x)]
+            + [nl.matrix_norm(x), nl.cond(x), nl.cond(x, 1).real, nl.matrix_rank(x)]
         ),
         [STACK],
         True,
@@ -157,7 +159,8 @@ TABLE = {
             nl.pinv(t @ w, 1e-4),
             nl.lstsq(t, b),
             nl.lstsq(w, t[:2]),
-            sl.lstsq(t, b)[:2],
+            sl.lstsq(t, b)[0],
+            np.real(sl.lstsq(t, b)[1]),  # a sum of squares, whose dtype varies with the release
         ],
         [TALL, WIDE, (4,)],
         True,
@@ -426,7 +429,6 @@ def test_sums_and_products_of_sparse_matrices(kind):
 
 
 def test_threads_leave_scipys_blas_as_it_was():
-    threadpoolctl = pytest.importorskip("threadpoolctl")
     a, b = sample((80, 80), (80,))
     solve = gs.jit(nl.solve)
     solve(a, b)

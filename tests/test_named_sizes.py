@@ -62,7 +62,7 @@ def results(calls, x, v):
 
 
 def total(values):
-    return sum(np.sum(np.sin(value)) for value in values if value.dtype == np.float64)
+    return sum(np.sum(np.sin(value)) for value in values if np.result_type(value) == np.float64)
 
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")  # means of nothing

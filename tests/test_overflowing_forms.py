@@ -64,7 +64,7 @@ def test_a_weight_of_zero_neither_sets_the_shift_nor_hides_nan():
 @pytest.mark.parametrize("x", [[800.0, 801], [-50.0, -51], [-np.inf, -np.inf]])
 def test_a_reference_class(x):
     value, slopes = gs.value_and_grad(lambda x: np.log(1 + np.sum(np.exp(x))))(np.array(x))
-    np.testing.assert_allclose(value, scipy.special.logsumexp([0, *x]))
+    np.testing.assert_allclose(value, np.logaddexp.reduce([0, *x]))
     np.testing.assert_allclose(slopes, scipy.special.softmax([0, *x])[1:])
 
 

@@ -52,27 +52,41 @@ def test_every_ufunc(dtype):
 
 def test_powers_promote_as_in_numpy():
     def f(x, n):
-        floats = [x**p for p in (0, 1, 2, 0.5, -1, 3, -2, 0.3, np.float64(2), np.full((2, 1), 3))]
+        floats = [x**p for p in (0, 1, 2, 0.5, -1, 3, -2, 0.3, np.float64(3), np.full((2, 1), 3))]
         return [*floats, n**2, n**5, n**0, n**0.5, n**-1.0, 2**n, 2.0**x, np.float_power(x, 2)]
 
     agrees(f, np.array([0.5, 2, 3], np.float32), np.array([1, 2, 3], np.int8))
+    # NumPy 2.0's own `**` takes a short cut here, and forgets to promote.
+    assert gs.jit(lambda x: x ** np.float64(2))(np.ones(2, np.float32)).dtype == np.float64
     with pytest.raises(ValueError, match="negative integer powers"):
         gs.jit(lambda n: n**-1)(np.arange(3))
 
 
 def test_results_do_not_share_memory_with_operands():
     def f(x):
-        for result in (x**1, +x, np.clip(x, None, None), np.nan_to_num(x), x.round()):
+        for result in (x**1, +x, np.clip(x, None, 5), np.nan_to_num(x), x.round()):
             result += 1
         return [x]
 
-    agrees(f, np.arange(3))
+    assert_same(gs.jit(f)(np.arange(3)), [np.arange(3)])
+
+
+def test_clip_with_bounds_that_cannot_apply():
+    """NumPy takes these from 2.1 on."""
+
+    def f(x):
+        unbounded = np.clip(x, None, None)
+        unbounded += 1
+        return x, unbounded, np.clip(x, -1, 300)
+
+    x = np.array([0, 7, 200], np.uint8)
+    assert_same(gs.jit(f)(x.copy()), (x, x + 1, x))
 
 
 def test_other_elementwise_functions():
     def f(x, y):
         return [
-            *(np.clip(x, -1, y), x.clip(max=1), np.clip(y.astype(np.uint8), -1, 300)),
+            *(np.clip(x, -1, y), x.clip(max=1)),
             *(np.round(x), x.round(1), np.around(y, -1), np.fix(x), np.sinc(y), np.angle(x)),
             *(np.nan_to_num(x), np.nan_to_num(x, nan=2, posinf=3), np.isposinf(x), np.isneginf(x)),
             *(np.isclose(x, x + 1e-9), np.isclose(x, x, equal_nan=True), np.isclose(y, x)),

@@ -15,23 +15,32 @@ def on_one_thread(work: int, function: Any, *args: Any, **kwargs: Any) -> Any:
     """
     if not 2_000 < work < 10**9:
         return function(*args, **kwargs)
-    import ctypes
-
-    import scipy.linalg
-
     kept = vars(on_one_thread)
-    try:
-        blas = kept.get("blas") or ctypes.CDLL(scipy.linalg.cython_lapack.__file__)
-        threads = kept.setdefault("blas", blas).scipy_openblas_get_num_threads()
-    except (AttributeError, OSError):  # another BLAS, which NumPy then shares
-        threads = 1
-    if threads == 1:
-        return function(*args, **kwargs)
-    blas.scipy_openblas_set_num_threads(1)
+    if "pools" not in kept:
+        kept["pools"] = scipy_thread_pools()
+    counts = [(pool, count) for pool in kept["pools"] if (count := pool.num_threads) > 1]
+    for pool, _ in counts:
+        pool.set_num_threads(1)
     try:
         return function(*args, **kwargs)
     finally:
-        blas.scipy_openblas_set_num_threads(threads)
+        for pool, count in counts:
+            pool.set_num_threads(count)
+
+
+def scipy_thread_pools() -> list[Any]:
+    """The BLAS that came in SciPy's wheel; none if NumPy and SciPy share one."""
+    import os
+
+    import scipy.linalg
+
+    try:
+        import threadpoolctl
+    except ImportError:  # a saved module needs only NumPy and SciPy
+        return []
+    home = os.path.realpath(os.path.dirname(scipy.__file__))  # also begins "scipy.libs"
+    pools = threadpoolctl.ThreadpoolController().select(user_api="blas").lib_controllers
+    return [pool for pool in pools if os.path.realpath(pool.filepath).startswith(home)]
 
 
 def lapack(name: str, *arrays: Any, **options: Any) -> Any:
