@@ -15,15 +15,16 @@ _Definition = ast.FunctionDef | ast.Lambda | ast.ClassDef
 
 
 @functools.cache
-def _definitions_in(file: str) -> list[_Definition]:
-    tree = ast.parse("".join(linecache.getlines(file)))
+def _definitions_in(module: str) -> list[_Definition]:
+    namespace = vars(sys.modules[module])  # its loader has the source, also in a zip archive
+    tree = ast.parse("".join(linecache.getlines(namespace.get("__file__", ""), namespace)))
     return [node for node in ast.walk(tree) if isinstance(node, _Definition)]
 
 
 def _is_source_of(node: _Definition, code: types.CodeType) -> bool:
     if isinstance(node, ast.FunctionDef):
-        return node.name == code.co_name and node.lineno == code.co_firstlineno
-    if not isinstance(node, ast.Lambda) or node.lineno != code.co_firstlineno:
+        return node.name == code.co_name
+    if not isinstance(node, ast.Lambda):
         return False
     body = node.body
     return (body.lineno, body.end_lineno, body.col_offset, body.end_col_offset) in set(
@@ -35,14 +36,17 @@ def _is_source_of(node: _Definition, code: types.CodeType) -> bool:
 def definition_of(value: Any) -> str | None:
     """The source of a plain function or class, without annotations; None if it cannot be had."""
     if isinstance(value, type):
-        nodes = _definitions_in(getattr(sys.modules[value.__module__], "__file__", ""))
+        nodes = _definitions_in(value.__module__)
         found = [n for n in nodes if isinstance(n, ast.ClassDef) and n.name == value.__name__]
         if not found or found[0].decorator_list:
             return None
         return _without_types(found[0])
     if isinstance(value, types.FunctionType):
-        nodes = _definitions_in(value.__code__.co_filename)
-        node = next((n for n in nodes if _is_source_of(n, value.__code__)), None)
+        nodes = _definitions_in(value.__globals__["__name__"])
+        nodes = [n for n in nodes if n.lineno == value.__code__.co_firstlineno]
+        if len(nodes) > 1:  # else no columns are needed, which `-X no_debug_ranges` leaves out
+            nodes = [n for n in nodes if _is_source_of(n, value.__code__)]
+        node = nodes[0] if nodes else None
         if isinstance(node, ast.Lambda):
             return f"def kernel({ast.unparse(node.args)}):\n    return {ast.unparse(node.body)}"
         return None if node is None else _without_types(node)

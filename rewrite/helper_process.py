@@ -17,6 +17,7 @@ import tempfile
 from typing import Any
 
 Rows = list[tuple[int, ...]]
+Reply = tuple[bool, Any]  # a result, or else the text of an error
 _GRAPHS: dict[int, Any] = {}
 
 
@@ -26,8 +27,25 @@ def _bindings() -> Any:
     spec = importlib.util.find_spec("egglog")
     if spec is None:
         raise ImportError("egglog is not installed")
-    sys.modules["egglog"] = importlib.util.module_from_spec(spec)
-    return importlib.import_module("egglog.bindings")
+    blank = importlib.util.module_from_spec(spec)
+    sys.modules.setdefault("egglog", blank)
+    try:
+        return importlib.import_module("egglog.bindings")
+    finally:
+        if sys.modules["egglog"] is blank:  # as a thread, we share the modules with the user
+            del sys.modules["egglog"]
+
+
+def start() -> None:
+    """Load egglog with one thread, which gives the same e-graph on every run."""
+    before = os.environ.get("RAYON_NUM_THREADS")
+    os.environ["RAYON_NUM_THREADS"] = "1"
+    try:
+        graph = _bindings().EGraph()
+        graph.run_program(*graph.parse_program("(relation R (i64)) (R 0) (run 1)"))
+    finally:
+        del os.environ["RAYON_NUM_THREADS"]
+        os.environ.update({} if before is None else {"RAYON_NUM_THREADS": before})
 
 
 def _table_file(rows: Rows, files: contextlib.ExitStack) -> str:
@@ -95,6 +113,7 @@ def solve(costs: list[int], entries: Any, lowest: list[int], node_limit: int) ->
     # Before SciPy 1.15, HiGHS takes only 32-bit indices.
     rows, columns, values = np.array(entries, np.int32).T
     matrix = sparse.csr_array((values, (rows, columns)), shape=(len(lowest), len(costs)))
+    matrix.sum_duplicates()  # which SciPy 1.13.0 leaves undone
     result = optimize.milp(
         costs,
         integrality=[1] * len(costs),
@@ -105,19 +124,21 @@ def solve(costs: list[int], entries: Any, lowest: list[int], node_limit: int) ->
     return result.status, None if result.x is None else result.x.tolist()
 
 
+def answer(name: str, arguments: tuple[object, ...]) -> Reply:
+    functions: dict[str, Any] = {f.__name__: f for f in (start, run, read, drop, solve)}
+    try:
+        return True, functions[name](*arguments)
+    except BaseException as error:  # a Rust panic is not an Exception
+        return False, f"{type(error).__name__}: {error}"
+
+
 def _serve() -> None:
     requests, replies = sys.stdin.buffer, os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # a library's stray print must not land among the replies
-    functions: dict[str, Any] = {f.__name__: f for f in (run, read, drop, solve)}
     try:
         sys.path[:] = pickle.load(requests)
         while True:
-            name, arguments = pickle.load(requests)
-            try:
-                reply = True, functions[name](*arguments)
-            except BaseException as error:  # a Rust panic is not an Exception
-                reply = False, f"{type(error).__name__}: {error}"
-            pickle.dump(reply, replies)
+            pickle.dump(answer(*pickle.load(requests)), replies)
             replies.flush()
     except (EOFError, BrokenPipeError, pickle.UnpicklingError):
         os._exit(0)
