@@ -38,11 +38,13 @@ __all__ = sorted([*_HOMES, "nn"])  # noqa: PLE0605
 
 
 def __getattr__(name: str) -> Any:
-    if name == "nn":
-        return importlib.import_module("gradsmith.nn")
-    if name not in _HOMES:
+    if name not in __all__:
         raise AttributeError(f"module 'gradsmith' has no attribute {name!r}")
-    globals()[name] = getattr(importlib.import_module(f"gradsmith.{_HOMES[name]}"), name)
+    from gradsmith.interrupts import finishing_imports
+
+    with finishing_imports():
+        home = importlib.import_module(f"gradsmith.{_HOMES.get(name, name)}")
+    globals()[name] = getattr(home, name) if name in _HOMES else home
     return globals()[name]
 
 

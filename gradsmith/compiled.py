@@ -21,6 +21,7 @@ from gradsmith.capture import call_traced, code_key
 from gradsmith.entry import MISS
 from gradsmith.exploring import progress
 from gradsmith.exploring.nans import watch_for_nans
+from gradsmith.interrupts import finishing_imports
 from gradsmith.module import add_users_line
 from gradsmith.naming import Namer, argument_names, gradient_name, path_name, positional_names
 from gradsmith.program import Program, Traces, build_program, input_values, subject_of, trace_call
@@ -28,6 +29,7 @@ from gradsmith.signature import TRACED_INT, Signature, Traced, may_differ_from_p
 from gradsmith.symbolic.errors import LimitError, TraceError, user_location
 from gradsmith.symbolic.graph import all_nodes
 from gradsmith.symbolic.scope import _CURRENT
+from gradsmith.tracebacks import hide_our_frames, hides_our_frames
 from gradsmith.tracing import COMPILATION, Function, is_tracing
 
 if TYPE_CHECKING:
@@ -136,8 +138,10 @@ class Compiled:
             ) from error
         except Exception as error:
             add_users_line(error)
+            hide_our_frames(error)
             raise
 
+    @hides_our_frames
     def lower(self, /, *args: Any, **kwargs: Any) -> Lowered:
         """The compilation for these arguments: its source, graph and report."""
         return self._lower(args, kwargs, bound=0)
@@ -276,6 +280,7 @@ class Compiled:
                         return variant, inputs
         return None
 
+    @finishing_imports()
     def _compile(self, signature: Signature, values: list[Any]) -> Variant:
         changing = self._family.changing_ints(signature)
         traced = list(changing)
@@ -378,6 +383,7 @@ class _Method(functools.partial[Any]):
 
     func: Compiled
 
+    @hides_our_frames
     def lower(self, /, *args: Any, **kwargs: Any) -> Lowered:
         return self.func._lower((*self.args, *args), kwargs, bound=1)
 

@@ -17,6 +17,7 @@ from gradsmith.symbolic.node import Node
 from gradsmith.symbolic.ops.shape import cast_to, conform
 from gradsmith.symbolic.tensor import Tensor, as_tensor
 from gradsmith.symbolic.trees import LEAF, Structure, flatten_tree, leaves_like
+from gradsmith.tracebacks import hides_our_frames
 from gradsmith.tracing import (
     Argnums,
     ArgumentTrace,
@@ -52,6 +53,7 @@ def elementwise_grad(f: Function, argnums: Argnums = 0, **keywords: Unpack[Keywo
     return compile_with(f, _elementwise_grad, checked_argnums(argnums), **keywords)
 
 
+@hides_our_frames
 def vjp(f: Function, *args: Any, **keywords: Unpack[Keywords]) -> tuple[Any, Function]:
     """`(f(*args), pullback)`. `pullback(g)` gives the cotangent of each argument."""
     if is_tracing(args):

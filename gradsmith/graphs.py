@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from gradsmith.derivatives import as_cotangent
+from gradsmith.interrupts import finishing_imports
 from gradsmith.symbolic.errors import ShapeError, TraceError
 from gradsmith.symbolic.graph import Graph
 from gradsmith.symbolic.leaves import filled_node, new_variable
@@ -54,6 +55,7 @@ def as_input(x: Any) -> Node:
 
 
 @hides_our_frames
+@finishing_imports()
 def gradients(
     targets: Any, inputs: Any, target_gradients: Any = None, *, no_grad_set: Iterable[Tensor] = ()
 ) -> list[Tensor | None]:
@@ -85,6 +87,7 @@ def graph(outputs: Any) -> Graph:
 
 
 @hides_our_frames
+@finishing_imports()
 def decompose(
     outputs: Any, *, only: Collection[str] | None = None, keep: Collection[str] = ()
 ) -> Any:

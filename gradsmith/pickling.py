@@ -19,6 +19,7 @@ from typing import Any
 import cloudpickle
 
 from gradsmith import extending
+from gradsmith.capture.source import typed_lines
 from gradsmith.compiled import Compiled, Options, Step
 from gradsmith.symbolic.dims import is_expression, run_time_size
 from gradsmith.symbolic.errors import GradsmithError
@@ -53,7 +54,18 @@ def restore(version: int, *parts: Any) -> Any:
     for file, lines in sources.items():
         if lines and not linecache.getlines(file):
             linecache.cache[file] = (sum(map(len, lines)), None, lines, file)
-    return pickle.loads(payload)
+    return _Unpickler(io.BytesIO(payload)).load()
+
+
+class _Unpickler(pickle.Unpickler):
+    def find_class(self, module: str, name: str) -> Any:
+        # SciPy pickles a ufunc under a private module, which differs between its releases.
+        try:
+            return super().find_class(module, name)
+        except (ImportError, AttributeError):
+            if not module.startswith("scipy.special._"):
+                raise
+        return super().find_class("scipy.special", name)
 
 
 class _Pickler(cloudpickle.Pickler):
@@ -63,7 +75,8 @@ class _Pickler(cloudpickle.Pickler):
 
     def reducer_override(self, value: Any) -> Any:
         if isinstance(value, types.CodeType):
-            self.sources[value.co_filename] = linecache.getlines(value.co_filename)
+            lines = linecache.getlines(value.co_filename) or typed_lines(value)
+            self.sources[value.co_filename] = lines or self.sources.get(value.co_filename, [])
             return marshal.loads, (marshal.dumps(value),)  # cloudpickle would drop the file name
         if isinstance(value, Compiled) and not value._is_importable():
             steps = [tuple(step) for step in value._steps]

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import contextlib
 import sys
+import threading
 import types
 import weakref
 from collections.abc import Callable, Iterator
@@ -22,6 +23,7 @@ class _Conversion(NamedTuple):
 
 # By identity, since code objects from different files can be equal.
 _CONVERTED: dict[int, _Conversion | None] = {}
+_LARGE_STACK = 32 * 2**20
 _MARK = "<converted by gradsmith>"
 
 
@@ -68,6 +70,28 @@ def _deep_trees() -> Iterator[None]:
         sys.setrecursionlimit(limit)
 
 
+def _convert_on_large_stack(function: types.FunctionType) -> _Conversion | None:
+    """Python's compiler recurses in C, and a thread's stack may be as small as 128 KiB."""
+    if threading.current_thread() is threading.main_thread():
+        return _convert(function)
+    from concurrent.futures import Future
+
+    outcome: Future[_Conversion | None] = Future()
+
+    def convert() -> None:
+        try:
+            outcome.set_result(_convert(function))
+        except BaseException as error:
+            outcome.set_exception(error)
+
+    usual_size = threading.stack_size(_LARGE_STACK)
+    try:
+        threading.Thread(target=convert, name="gradsmith-conversion").start()
+    finally:
+        threading.stack_size(usual_size)
+    return outcome.result()
+
+
 def converted(
     function: types.FunctionType, hooks: Any, outer: Callable[..., Any]
 ) -> types.FunctionType | None:
@@ -75,7 +99,7 @@ def converted(
     key = id(function.__code__)
     if key not in _CONVERTED:
         with _deep_trees():
-            _CONVERTED[key] = _convert(function)
+            _CONVERTED[key] = _convert_on_large_stack(function)
         weakref.finalize(function.__code__, _CONVERTED.pop, key, None).atexit = False
     conversion = _CONVERTED[key]
     if conversion is None:

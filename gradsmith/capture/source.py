@@ -4,14 +4,17 @@ from __future__ import annotations
 import __future__
 
 import ast
+import bisect
 import copy
 import dis
 import functools
+import inspect
 import linecache
+import re
 import sys
 import warnings
 from collections.abc import Iterator, Sequence
-from types import CodeType
+from types import CellType, CodeType, FunctionType
 from typing import Any, TypeAlias
 
 Definition: TypeAlias = ast.FunctionDef | ast.Lambda
@@ -24,7 +27,7 @@ _INCIDENTAL = ("PUSH_NULL", "NOP", "EXTENDED_ARG", "RESUME", "COPY_FREE_VARS", "
 
 def find_definition(code: CodeType, namespace: dict[str, Any]) -> Definition | None:
     """A fresh tree that compiles to `code`, on its lines; None if there is none to be had."""
-    for text in _texts(code.co_filename, namespace):
+    for text in _texts(code, namespace):
         candidates = _definitions(text).get(code.co_name, [])
         for found in sorted(candidates, key=lambda d: abs(_first_line(d) - code.co_firstlineno)):
             definition = copy.deepcopy(found)
@@ -34,12 +37,26 @@ def find_definition(code: CodeType, namespace: dict[str, Any]) -> Definition | N
     return None
 
 
-def _texts(file: str, namespace: dict[str, Any]) -> Iterator[str]:
+def _texts(code: CodeType, namespace: dict[str, Any]) -> Iterator[str]:
+    """Texts that may hold the code's source, likeliest first."""
+    file = code.co_filename
     yield "".join(linecache.getlines(file, namespace))
-    if file == "<string>" and "-c" in sys.orig_argv[:-1]:
-        yield sys.orig_argv[sys.orig_argv.index("-c") + 1]
+    yield "".join(typed_lines(code))
+    if file == "<string>":  # the program of `-c`, which may be joined to other options
+        yield from (re.sub(r"^-[a-zA-Z]*?c", "", argument) for argument in sys.orig_argv[1:])
     linecache.checkcache(file)  # the module may have been edited and reloaded
     yield "".join(linecache.getlines(file, namespace))
+
+
+def typed_lines(code: CodeType) -> list[str]:
+    """The input at Python's prompt that held the code, which only `inspect` finds in 3.14."""
+    if not code.co_filename.startswith("<"):
+        return []
+    cells = tuple(CellType() for _ in code.co_freevars)
+    try:
+        return inspect.findsource(FunctionType(code, {"__name__": "__main__"}, closure=cells))[0]
+    except OSError:
+        return []
 
 
 @functools.lru_cache(maxsize=16)
@@ -107,34 +124,81 @@ def _compiles_to(definition: Definition, code: CodeType) -> bool:
         if rewritten and isinstance(node, ast.Assert)
         for line in range(node.lineno, (node.end_lineno or node.lineno) + 1)
     }
-    return set(_steps(compiled, skipped)) == set(_steps(code, skipped))
+    if _has_columns(compiled) and _has_columns(code):
+        return set(_steps(compiled, skipped)) == set(_steps(code, skipped))
+    return list(_steps_in_order(compiled, skipped)) == list(_steps_in_order(code, skipped))
 
 
-def _steps(code: CodeType, skipped: set[int]) -> Iterator[tuple[Any, ...]]:
-    """What the code does at which place in its file."""
-    count = code.co_argcount + code.co_kwonlyargcount
+def _has_columns(code: CodeType) -> bool:
+    """False for code that was compiled under `-X no_debug_ranges`."""
+    return any(end for *_, end in code.co_positions())
+
+
+def _steps_in_order(code: CodeType, skipped: set[int]) -> Iterator[tuple[object, ...]]:
+    """What the code does. Without columns, only the order and the jumps show its structure."""
+    steps = _significant(code, skipped)
+    offsets = [step.offset for step in steps]
     if code.co_firstlineno not in skipped:
-        yield code.co_varnames[:count]
-    for step in dis.get_instructions(code):
-        value, at = step.argval, step.positions
-        if isinstance(value, CodeType):
-            yield from _steps(value, skipped)
-        elif at and at.lineno not in skipped and not step.opname.startswith(_INCIDENTAL):
-            if step.opname in ("LOAD_METHOD", "LOAD_ATTR"):
-                yield "attribute", value, at.end_lineno, at.end_col_offset
-            elif step.opname == "KW_NAMES":
-                yield "keywords", code.co_consts[step.arg or 0]
-            elif step.opname == "LOAD_CONST" and isinstance(value, tuple):  # may be keywords
-                yield "tuple", repr(value)
-            elif "CALL" in step.opname:
-                yield "call", at.end_lineno, at.end_col_offset
-            elif step.opcode in dis.hasjrel:
-                yield from () if skipped else [(step.opname,)]
-            elif not (skipped and (value is None or step.opname.startswith("RETURN"))):
-                # A nested class holds its own qualified name.
-                is_own_name = isinstance(value, str) and value == code.co_qualname
-                shown = sorted(map(repr, value)) if isinstance(value, frozenset) else value
-                yield step.opname, is_own_name or repr(shown), *at
+        yield _parameters(code)
+    for step in steps:
+        if isinstance(step.argval, CodeType):
+            yield from _steps_in_order(step.argval, skipped)
+        elif action := _action(step, code, skipped):
+            target = bisect.bisect_left(offsets, step.argval) if step.opcode in dis.hasjrel else 0
+            yield *action, target, step.arg if "CALL" in step.opname else 0
+
+
+def _steps(code: CodeType, skipped: set[int]) -> Iterator[tuple[object, ...]]:
+    """What the code does at which place in its file."""
+    if code.co_firstlineno not in skipped:
+        yield _parameters(code)
+    for step in _significant(code, skipped):
+        at = step.positions or dis.Positions()
+        if isinstance(step.argval, CodeType):
+            yield from _steps(step.argval, skipped)
+        elif action := _action(step, code, skipped):
+            if action[0] in ("attribute", "call"):  # a method call starts on another line
+                yield *action, at.end_lineno, at.end_col_offset
+            else:
+                yield action if action[0] in ("keywords", "tuple", "jump") else (*action, *at)
+
+
+def _parameters(code: CodeType) -> tuple[object, ...]:
+    starred = code.co_flags & (inspect.CO_VARARGS | inspect.CO_VARKEYWORDS)
+    names = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
+    return names, code.co_posonlyargcount, code.co_argcount, starred
+
+
+def _significant(code: CodeType, skipped: set[int]) -> list[dis.Instruction]:
+    return [
+        step
+        for step in dis.get_instructions(code)
+        if isinstance(step.argval, CodeType)
+        or not (
+            step.opname.startswith(_INCIDENTAL) or getattr(step.positions, "lineno", 0) in skipped
+        )
+    ]
+
+
+def _action(step: dis.Instruction, code: CodeType, skipped: set[int]) -> tuple[object, ...]:
+    """An instruction, in terms that do not depend on what surrounds the function; or nothing."""
+    value = step.argval
+    if step.opname in ("LOAD_METHOD", "LOAD_ATTR"):
+        return "attribute", value
+    if step.opname == "KW_NAMES":
+        return "keywords", code.co_consts[step.arg or 0]
+    if step.opname == "LOAD_CONST" and isinstance(value, tuple):  # may be keywords
+        return "tuple", repr(value)
+    if "CALL" in step.opname:
+        return ("call",)
+    if step.opcode in dis.hasjrel:
+        return () if skipped else ("jump", step.opname)
+    if skipped and (value is None or step.opname.startswith("RETURN")):
+        return ()
+    # A nested class holds its own qualified name.
+    is_own_name = isinstance(value, str) and value == code.co_qualname
+    shown = sorted(map(repr, value)) if isinstance(value, frozenset) else value
+    return step.opname, is_own_name or repr(shown)
 
 
 def names_in(code: CodeType) -> Iterator[str]:
