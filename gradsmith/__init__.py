@@ -25,6 +25,7 @@ _EXPORTS = {
     "mapping": ["vmap"],
     "rewrite.verify": ["verify"],
     "symbolic.errors": [
+        "AccuracyWarning",
         "GradsmithError",
         "LimitError",
         "MissingGradientError",

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import collections
 import contextlib
+import dataclasses
 import os
 import threading
 import weakref
@@ -13,12 +14,12 @@ from typing import Any, NamedTuple
 from gradsmith.entry import Entry, make_entry
 from gradsmith.module import load
 from gradsmith.program import Program
+from gradsmith.promotion import IntHistory
 from gradsmith.signature import Signature
 
 MOST_VARIANTS = 64  # compilations kept for one function
 _MOST_DROPPED = 64  # functions whose compilations outlive their wrappers
 _PATIENCE = 10.0  # seconds
-_INT_VALUES = 2  # values of an int that are compiled in, before it is traced
 
 
 class CacheInfo(NamedTuple):
@@ -39,6 +40,12 @@ class Variant(NamedTuple):
         code = load(program)
         return cls(program.traces.signature, program, code, make_entry(program.traces, code))
 
+    def widened(self, signature: Signature) -> Variant:
+        """The same code, for a signature that asks less of the leaves which it does not read."""
+        traces = dataclasses.replace(self.program.traces, signature=signature)
+        program = dataclasses.replace(self.program, traces=traces)
+        return Variant(signature, program, self.code, make_entry(traces, self.code))
+
 
 class Family:
     """The compilations of one function.
@@ -55,36 +62,16 @@ class Family:
         self.hits = self.misses = 0
         self.variants: tuple[Variant, ...] = ()
         self.entry: Entry | None = None
-        self.static_ints: set[int] = set()  # the positions of ints that could not be traced
-        self.static_outside_ints: set[str] = set()
+        self.ints = IntHistory()
 
     def use(self, variant: Variant) -> None:
         others = [other for other in self.variants if other is not variant]
         self.variants = (variant, *others[: MOST_VARIANTS - 1])
         self.entry = variant.entry
 
-    def changing_ints(self, signature: Signature) -> list[int]:
-        """The positions of the call's ints that have changed often enough to be traced."""
-        alike = [v.signature for v in self.variants if v.signature.structure == signature.structure]
-        return [
-            i
-            for i in signature.ints()
-            if i not in self.static_ints
-            and (
-                len({other.leaves[i] for other in (signature, *alike)}) > _INT_VALUES
-                or any(other.with_traced_ints([i]) == other for other in alike)
-            )
-        ]
-
-    def changing_outside_ints(self, signature: Signature) -> set[str]:
-        """The labels of the ints from outside that have had this call compiled again."""
-        values = collections.defaultdict(set)
-        for variant in self.variants:
-            if variant.signature == signature:
-                for label, value in variant.program.traces.outside_ints.items():
-                    values[label].add(value)
-        changing = {label for label, seen in values.items() if len(seen) >= _INT_VALUES}
-        return changing - self.static_outside_ints
+    def replace(self, old: Variant, new: Variant) -> None:
+        self.variants = tuple(other for other in self.variants if other is not old)
+        self.use(new)
 
     def info(self) -> CacheInfo:
         return CacheInfo(self.hits, self.misses, MOST_VARIANTS, len(self.variants))

@@ -6,12 +6,11 @@ traceable takes and gives tensors. `compile_with` does the rest: options, cachin
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import itertools
 import sys
 import warnings
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any, NamedTuple, TypedDict, Unpack
 
 import numpy as np
@@ -25,9 +24,9 @@ from gradsmith.interrupts import finishing_imports
 from gradsmith.module import add_users_line
 from gradsmith.naming import Namer, argument_names, gradient_name, path_name, positional_names
 from gradsmith.program import Program, Traces, build_program, input_values, subject_of, trace_call
-from gradsmith.signature import TRACED_INT, Signature, Traced, may_differ_from_python, take_apart
+from gradsmith.promotion import Promotion, differing_ints, serves
+from gradsmith.signature import UNREAD_INT, Signature, Traced, take_apart
 from gradsmith.symbolic.errors import LimitError, TraceError, user_location
-from gradsmith.symbolic.graph import all_nodes
 from gradsmith.symbolic.scope import _CURRENT
 from gradsmith.tracebacks import hide_our_frames, hides_our_frames
 from gradsmith.tracing import COMPILATION, Function, is_tracing
@@ -152,6 +151,8 @@ class Compiled:
         if is_tracing(args, kwargs):
             raise TraceError("lower() takes example arrays, and works outside traced functions")
         variant, inputs = self._variant(*take_apart(args, kwargs)[:2])
+        for concern in variant.program.traces.concerns:
+            concern.warn()
         children = variant.signature.structure.children[0].children[:bound]
         leaves = variant.signature.leaves[: sum(len(child.paths()) for child in children)]
         own = sum(isinstance(leaf, Traced) for leaf in leaves)
@@ -248,7 +249,7 @@ class Compiled:
         found = self._find(signature, values)
         if found is None:
             with family.lock, SHARED.turn():
-                found = self._find(signature, values)
+                found = self._find(signature, values) or self._widen(signature, values)
                 if found is None:
                     variant = self._compile(signature, values)
                     previous = family.variants[:1]
@@ -265,71 +266,58 @@ class Compiled:
         return found
 
     def _find(self, signature: Signature, values: list[Any]) -> tuple[Variant, list[Any]] | None:
-        subject = subject_of(self._function, signature, values)
-        ints = signature.ints()
         for variant in self._family.variants:
-            known, traces = variant.signature, variant.program.traces
-            if known.structure != signature.structure:
+            if serves(variant.signature, signature):
+                inputs = self._inputs(variant, values)
+                if inputs is not None:
+                    return variant, inputs
+        return None
+
+    def _inputs(self, variant: Variant, values: list[Any]) -> list[Any] | None:
+        """The values of a compilation's inputs; None if what it relied on has changed."""
+        traces = variant.program.traces
+        subject = subject_of(self._function, variant.signature, values)
+        captured = traces.reader(subject) if traces.reader else ()
+        if captured is None:
+            return None
+        inputs = input_values(variant.signature, values, captured)
+        return inputs if traces.suits(inputs) else None
+
+    def _widen(self, signature: Signature, values: list[Any]) -> tuple[Variant, list[Any]] | None:
+        """Let a compilation serve this call too, if they differ only in ints that nothing reads."""
+        family = self._family
+
+        def trace(promotion: Promotion) -> None:
+            with self._session():
+                self._trace(signature, values, promotion)
+
+        for variant in family.variants:
+            differing = differing_ints(variant.signature, signature)
+            # Code for traced ints has paths that one trace with this call's values might not show.
+            if not differing or variant.program.traces.int_guard is not None:
                 continue
-            traced = {i for i in ints if isinstance(known.leaves[i], Traced)}
-            if known == signature.with_traced_ints(traced):
-                captured = traces.reader(subject) if traces.reader else ()
-                if captured is not None:
-                    inputs = input_values(known, values, captured)
-                    if traces.suits(inputs):
-                        return variant, inputs
+            if self._inputs(variant, values) is not None and family.ints.unread(differing, trace):
+                wider = variant.widened(variant.signature.with_leaf(UNREAD_INT, differing))
+                family.replace(variant, wider)
+                return self._find(signature, values)
         return None
 
     @finishing_imports()
     def _compile(self, signature: Signature, values: list[Any]) -> Variant:
-        changing = self._family.changing_ints(signature)
-        traced = list(changing)
-        while True:
-            try:
-                variant = self._compile_as(signature.with_traced_ints(traced), values)
-                break
-            except Exception as error:
-                if not traced or isinstance(error, LimitError):
-                    raise
-                # Some use needs a real int: find out which.
-                failing = (i for i in traced[:-1] if not self._can_trace(signature, values, i))
-                traced.remove(next(failing, traced[-1]))
-        self._family.static_ints.update(set(changing) - set(traced))
-        return variant
+        def build(promotion: Promotion) -> Variant:
+            return Variant.of(self._build(lambda: self._trace(signature, values, promotion)))
 
-    def _can_trace(self, signature: Signature, values: list[Any], position: int) -> bool:
-        try:
-            with self._session():
-                self._trace(signature.with_traced_ints([position]), values)
-        except Exception:
-            return False
-        return True
+        earlier = [variant.program.traces for variant in self._family.variants]
+        return self._family.ints.compile(signature, earlier, build)
 
     def _session(self) -> Session:
         from gradsmith.rewrite.session import Session, current_session
 
         return Session(self._options.optimize, self._options.rules, current_session().without)
 
-    def _trace(
-        self, signature: Signature, values: list[Any], changing: Collection[str] = ()
-    ) -> Traces:
+    def _trace(self, signature: Signature, values: list[Any], promotion: Promotion) -> Traces:
         skip = ["g"] * sum(step.name == "pullback" for step in self._steps)
-        traces = trace_call(self._function, self._traceable(), signature, values, skip, changing)
-        if (changing or TRACED_INT in signature.leaves) and any(
-            map(may_differ_from_python, all_nodes(traces.outputs()))
-        ):
-            raise TraceError("a traced int might not act as Python's does")
-        return traces
-
-    def _compile_as(self, signature: Signature, values: list[Any]) -> Variant:
-        changing = self._family.changing_outside_ints(signature)
-        if changing:
-            # If some use needs a real int, or the code is wrong, the next attempt tells which.
-            with contextlib.suppress(Exception):
-                return Variant.of(self._build(lambda: self._trace(signature, values, changing)))
-        variant = Variant.of(self._build(lambda: self._trace(signature, values)))
-        self._family.static_outside_ints.update(changing)
-        return variant
+        return trace_call(self._function, self._traceable(), signature, values, skip, promotion)
 
     def _build(self, trace: Callable[[], Traces]) -> Program:
         name = str(getattr(self, "__name__", "function"))

@@ -139,6 +139,7 @@ def _differentiated(
             raise TypeError(
                 "a gradient needs a real output; return np.abs or .real of it, or use gs.vjp"
             )
+        trace.check_meaning([target])
         if target.type.dtype.kind == "f":
             values, found = pull_back([target], [filled_node(1, *target.type)], trace.sources, aux)
         else:
@@ -209,6 +210,7 @@ def _vjp(f: Function) -> Function:
         positions = [i for i, x in enumerate(args) if any(map(is_float, flatten_tree(x)[0]))]
         trace = ArgumentTrace(f, args, {}, positions or positions_of(0, len(args)))
         targets = {i: x for i, x in trace.outputs.items() if x.type.dtype.kind in "fc"}
+        trace.check_meaning([*targets.values()])
         # Keeps the operands, and what the function closed over, usable in an inner body.
         outer = [Tensor(node) for node in (*trace.operands, *trace.scope.captured)]
         results = dict(zip(trace.outputs, trace.finish([*trace.outputs.values()]), strict=True))

@@ -10,7 +10,7 @@ import numpy as np
 
 from gradsmith.capture import code_key
 from gradsmith.frames import Labelled
-from gradsmith.signature import TRACED_INT, Leaf, Static, Traced
+from gradsmith.signature import Leaf, Opaque, Static, Traced, Unread
 from gradsmith.symbolic.dims import Shape, is_static
 from gradsmith.symbolic.errors import TraceError
 from gradsmith.symbolic.tensor import Form
@@ -67,6 +67,10 @@ class _Writer:
         if isinstance(leaf, Static):
             kind, value = self.constant(leaf.kind), self.constant(leaf.value)
             self.miss_if(f"type({name}) is not {kind}", f"{name} != {value}")
+            if leaf.text:
+                self.miss_if(f"repr({name}) != {self.constant(leaf.text)}")
+        elif isinstance(leaf, Unread):
+            self.miss_if(f"type({name}) is not {self.constant(leaf.kind)}")
         elif not isinstance(leaf, Traced):
             self.miss_if(f"{self.constant(code_key)}({name}) != {self.constant(leaf.key)}")
         elif leaf.labels is not None:
@@ -90,8 +94,7 @@ class _Writer:
             self.miss_if(f"not ({exact} or isinstance({name}, {kind}) and {name}.dtype == {dtype})")
         else:
             kind = self.constant(type(leaf.type.dtype.type().item()))
-            too_big = [f"abs({name}) >= {2**63}"] * (leaf == TRACED_INT)
-            self.miss_if(f"type({name}) is not {kind}", *too_big)
+            self.miss_if(f"type({name}) is not {kind}")
 
     def value(self, kind: TensorType, name: str) -> str:
         """The input as generated code takes it: a NumPy scalar where it has no axes."""
@@ -126,7 +129,7 @@ def make_entry(traces: Traces, code: Callable[..., Any]) -> Entry:
         out.test(leaf, name)
         if isinstance(leaf, Traced):
             inputs.append((leaf.type, name))
-        elif not isinstance(leaf, Static):
+        elif isinstance(leaf, Opaque):
             objects.append(name)
     if reader is not None:
         subject = f"(function, {', '.join(objects)})" if objects else "function"
@@ -137,6 +140,10 @@ def make_entry(traces: Traces, code: Callable[..., Any]) -> Entry:
     names = [name for _, name in inputs]
     if traces.frozen or traces.identities:
         out.miss_if(f"not {out.constant(traces.suits)}([{', '.join(names)}])")
+    elif traces.int_guard is not None:
+        ints = ", ".join(names[i] for i in traces.int_guard.positions)
+        out.miss_if(f"not {out.constant(traces.int_guard.function())}({ints})")
+    out.lines += [f"{out.constant(concern.warn)}()" for concern in traces.concerns]
     if overwritten:
         check = out.constant(check_writes)
         out.lines.append(f"{check}([{', '.join(names)}], {overwritten}, {written})")

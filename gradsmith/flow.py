@@ -15,6 +15,7 @@ from gradsmith.symbolic.ops import shape as ops
 from gradsmith.symbolic.paths import is_numeric
 from gradsmith.symbolic.scope import current_scope
 from gradsmith.symbolic.tensor import Form, Tensor, as_dim, as_tensor
+from gradsmith.symbolic.traced_ints import decided_by_ints
 from gradsmith.symbolic.trees import Structure, flatten_tree
 from gradsmith.symbolic.views import write
 from gradsmith.tracing import Function, is_float, is_tracing, like
@@ -54,6 +55,7 @@ def assign_out_(src: Any, dst: Any) -> Any:
 
 def cond(pred: Any, true_fn: Function, false_fn: Function, *operands: Any) -> Any:
     """`true_fn(*operands)` if `pred` holds, else `false_fn(*operands)`. Only that one runs."""
+    pred = decided_by_ints(pred)
     if not isinstance(pred, Tensor):
         return _call(true_fn if pred else false_fn, *operands)
     return branch(pred, lambda: call_body(true_fn, operands), lambda: call_body(false_fn, operands))

@@ -109,6 +109,7 @@ def _jvp(f: Function) -> Function:
         pairs = zip(trace.sources, given, strict=True)
         directions = {x: as_cotangent(value, x) for x, value in pairs if value is not None}
         outputs = list(trace.outputs.values())
+        trace.check_meaning(outputs, fixed=set(trace.sources) - set(directions))
         derivative = Derivative(list(map(_as_target, outputs)), list(directions), also=outputs)
         inputs, pushed = derivative.pushforward()
         pushed = trace.substitute(pushed, dict(zip(inputs, directions.values(), strict=True)))
@@ -164,6 +165,7 @@ def _jacobian(f: Function, argnums: Argnums, sparse: bool) -> Function:
         targets = list(map(_as_target, trace.outputs.values()))
         if not targets:
             raise TypeError("the function returns no number or array, so it has no Jacobian")
+        trace.check_meaning(targets)
         sources = list(dict.fromkeys(trace.sources))
         found: Sequence[Sequence[Any]]
         if sparse:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import builtins
+import contextlib
 import dataclasses
 from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import TYPE_CHECKING, Any
@@ -11,10 +12,11 @@ import numpy as np
 
 from gradsmith.backends.routine import backend_named
 from gradsmith.capture import Recording
+from gradsmith.capture.guards import same_numbers
 from gradsmith.frames import labelled
 from gradsmith.naming import Namer, argument_names, identifier
 from gradsmith.signature import Opaque, Signature, Traced, is_static_value
-from gradsmith.symbolic.errors import TraceError
+from gradsmith.symbolic.errors import Concern, TraceError
 from gradsmith.symbolic.graph import topological_order
 from gradsmith.symbolic.leaves import new_variable, variable
 from gradsmith.symbolic.lengths import with_fixed_lengths_as_fallback
@@ -22,13 +24,16 @@ from gradsmith.symbolic.node import Node
 from gradsmith.symbolic.paths import is_numeric
 from gradsmith.symbolic.scope import Scope
 from gradsmith.symbolic.tensor import Form, Tensor, as_tensor
+from gradsmith.symbolic.traced_ints import Input, TracedInts, decided_by_ints, is_computed_from_ints
 from gradsmith.symbolic.trees import Structure, flatten_tree
 from gradsmith.tracing import COMPILATION, Compilation, Function, Pairs, is_written
 
 if TYPE_CHECKING:
     from gradsmith.backends.routine import Routine
+    from gradsmith.promotion import Promotion
     from gradsmith.rewrite.lower import Lowering
     from gradsmith.rewrite.session import Session
+    from gradsmith.symbolic.int_guard import IntGuard
 
 
 @dataclasses.dataclass
@@ -50,6 +55,8 @@ class Traces:
     outside_ints: dict[str, int] = dataclasses.field(default_factory=dict)
     # The answers that `is` gave, for pairs of inputs' positions or floats.
     identities: list[tuple[Pairs, bool]] = dataclasses.field(default_factory=list)
+    int_guard: IntGuard | None = None
+    concerns: tuple[Concern, ...] = ()
 
     def suits(self, inputs: Sequence[Any]) -> bool:
         """Whether what tracing relied on, beyond their types, holds for these inputs too."""
@@ -57,7 +64,10 @@ class Traces:
         def found(side: Any) -> Any:
             return inputs[side] if type(side) is int else side
 
-        return all(_is_unchanged(inputs[i], x) for i, x in self.frozen.items()) and all(
+        guard = self.int_guard
+        if guard is not None and not guard.function()(*[inputs[i] for i in guard.positions]):
+            return False
+        return all(same_numbers(inputs[i], x) for i, x in self.frozen.items()) and all(
             all(found(a) is found(b) for a, b in pairs) is answer
             for pairs, answer in self.identities
         )
@@ -66,10 +76,6 @@ class Traces:
         """The run-time checks, the nodes of the result, and then what was written."""
         candidates = (self.effects, *self.leaves, *self.written.values())
         return [node for node in candidates if isinstance(node, Node)]
-
-
-def _is_unchanged(value: Any, frozen: np.ndarray[Any, Any]) -> bool:
-    return np.array_equal(value, frozen, equal_nan=frozen.dtype.kind in "fc")
 
 
 def subject_of(function: Any, signature: Signature, values: Sequence[Any]) -> Any:
@@ -91,14 +97,15 @@ def trace_call(
     traceable: Function,
     signature: Signature,
     values: Sequence[Any],
-    skip: Sequence[str] = (),
-    changing: Collection[str] = (),
+    skip: Sequence[str],
+    promotion: Promotion,
 ) -> Traces:
     """Trace `traceable`, which is the user's `function` transformed, on a call's leaves.
 
-    `skip` names the arguments that the transformations put before the function's own, and
-    `changing` the outside ints to trace.
+    `skip` names the arguments that the transformations put before the function's own.
     """
+    signature = promotion.applied_to(signature)
+    changing = {key for key in promotion.ints if isinstance(key, str)}
     namer = Namer()
     parameters, names = argument_names(function, signature.structure, namer, skip)
     compilation = Compilation()
@@ -107,10 +114,12 @@ def trace_call(
         with Scope(isolated=True) as scope:
             scope.checks_sizes = True
             inputs: dict[str, Tensor] = {}
+            arguments: dict[Node, Input] = {}
             given = list(values)
             for i, (name, leaf) in enumerate(zip(names, signature.leaves, strict=True)):
                 if isinstance(leaf, Traced):
                     node = new_variable(name, leaf.type)
+                    arguments[node] = Input(i, values[i]) if i in promotion.ints else Input()
                     given[i] = inputs[name] = Tensor(node, leaf.form, row_major=leaf.row_major)
                     if leaf.labels is not None:
                         given[i] = labelled(given[i], leaf.labels)
@@ -122,8 +131,16 @@ def trace_call(
             compilation.given = lambda: (
                 passed | {x.tensor._storage: x.value for x in recording.inputs}
             )
-            with Recording(subject, changing) as recording:
+            ints = TracedInts(
+                lambda node: arguments.get(node) or _outside_input(node, recording, changing),
+                unread=promotion.unread,
+            )
+            with (
+                Recording(subject, changing) as recording,
+                ints.watching(scope) if promotion.ints else contextlib.nullcontext(),
+            ):
                 leaves, structure = flatten_tree(traceable(*args, **kwargs))
+                leaves = list(map(_as_if_compiled_in, leaves))
             _refuse_changed_containers((args, kwargs), given, signature.structure)
             inputs.update({namer.fresh(item.name): item.tensor for item in recording.inputs})
             arrays = {i: x for i, x in enumerate(inputs.values()) if x._form is Form.ARRAY}
@@ -156,9 +173,27 @@ def trace_call(
                     (tuple((position.get(a, a), position.get(b, b)) for a, b in pairs), answer)
                     for pairs, answer in compilation.identities.items()
                 ],
+                ints.finish(list(variables.values())) if promotion.ints else None,
+                tuple(compilation.concerns),
             )
     finally:
         COMPILATION.reset(token)
+
+
+def _outside_input(node: Node, recording: Recording, changing: Collection[str]) -> Input | None:
+    for item in recording.inputs:
+        if item.variable is node:
+            is_int = item.name in changing and isinstance(item.value, int | np.integer)
+            return Input(item.name, item.value) if is_int else Input(is_outside=True)
+    return None
+
+
+def _as_if_compiled_in(leaf: Any) -> Any:
+    """A Python bool is returned as such only if it is known."""
+    is_python = isinstance(leaf, Tensor) and leaf._form is Form.PYTHON
+    if is_python and is_computed_from_ints(leaf) and leaf.dtype == bool:
+        return decided_by_ints(leaf)
+    return leaf
 
 
 def _refuse_changed_containers(tree: Any, leaves: Sequence[Any], structure: Structure) -> None:

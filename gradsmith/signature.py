@@ -13,12 +13,11 @@ import numpy as np
 from gradsmith.capture import code_key
 from gradsmith.frames import Labelled, Labels, is_pandas
 from gradsmith.symbolic.errors import TraceError
-from gradsmith.symbolic.leaves import fill_value, numeric_array
-from gradsmith.symbolic.node import Node
+from gradsmith.symbolic.leaves import numeric_array
 from gradsmith.symbolic.spellings.sparse import SparseMatrix
 from gradsmith.symbolic.tensor import Form
 from gradsmith.symbolic.trees import Structure, flatten_tree
-from gradsmith.symbolic.types import INT, TensorType
+from gradsmith.symbolic.types import TensorType
 
 _STATIC = (type(None), type(...), bool, int, str, bytes, enum.Enum, np.dtype, range)
 
@@ -44,6 +43,7 @@ class Static(NamedTuple):
 
     kind: type
     value: Any
+    text: str = ""  # tells apart values that are equal, as ranges can be
 
     def __str__(self) -> str:
         return repr(self.value)
@@ -58,7 +58,17 @@ class Opaque(NamedTuple):
         return "an object"
 
 
-Leaf = Traced | Static | Opaque
+class Unread(NamedTuple):
+    """A leaf of which only the type matters."""
+
+    kind: type
+    is_read: bool = False  # as a tuple, it must not equal an `Opaque` of that type
+
+    def __str__(self) -> str:
+        return f"any {self.kind.__name__}"
+
+
+Leaf = Traced | Static | Opaque | Unread
 
 
 class Signature(NamedTuple):
@@ -73,14 +83,11 @@ class Signature(NamedTuple):
         return {
             i: leaf.value
             for i, leaf in enumerate(self.leaves)
-            if isinstance(leaf, Static)
-            and leaf.kind is int
-            and abs(leaf.value) < 2**63
-            and i not in fixed
+            if isinstance(leaf, Static) and leaf.kind is int and i not in fixed
         }
 
-    def with_traced_ints(self, positions: Collection[int]) -> Signature:
-        leaves = [TRACED_INT if i in positions else x for i, x in enumerate(self.leaves)]
+    def with_leaf(self, leaf: Leaf, positions: Collection[object]) -> Signature:
+        leaves = [leaf if i in positions else x for i, x in enumerate(self.leaves)]
         return self._replace(leaves=tuple(leaves))
 
 
@@ -99,26 +106,8 @@ def _python_number(dtype: type) -> Traced:
 
 
 TRACED_INT = _python_number(np.int64)
+UNREAD_INT = Unread(int)
 _WEAK = {float: _python_number(np.float64), complex: _python_number(np.complex128)}
-
-
-def may_differ_from_python(node: Node) -> bool:
-    """Whether this is arithmetic on an int64 that can wrap or go on where Python's would not."""
-    if not node.operands or node.operands[0].type != INT:
-        return False
-    values = [fill_value(operand) for operand in node.operands]
-    match node.op.name:
-        case "cast":
-            return node.type.dtype.kind in "iu"
-        case "multiply":
-            return all(factor is None or abs(factor) > 2**20 for factor in values)
-        case "power" | "constant_power" | "square":
-            return True
-        case "left_shift":
-            return values[1] is None or values[1] > 2
-        case "floor_divide" | "remainder":
-            return not values[1]
-    return False
 
 
 def is_static_value(value: Any) -> bool:
@@ -167,4 +156,6 @@ def describe(value: Any) -> Leaf:
         form = Form.ARRAY if isinstance(value, np.ndarray) else Form.SCALAR
         row_major = value.ndim < 2 or value.flags.c_contiguous
         return Traced(TensorType(value.shape, value.dtype), form, row_major)
+    if isinstance(value, range):
+        return Static(range, value, repr(value))
     return Static(type(value), value) if is_static_value(value) else Opaque(code_key(value))

@@ -17,6 +17,7 @@ from gradsmith.module import ModuleWriter
 from gradsmith.naming import identifier
 from gradsmith.program import Program
 from gradsmith.signature import Leaf, Static, Traced
+from gradsmith.symbolic.int_guard import IntGuard
 from gradsmith.symbolic.spellings.sparse import SparseMatrix
 from gradsmith.symbolic.trees import Structure
 
@@ -243,6 +244,8 @@ class StandaloneWriter(ModuleWriter):
         for i, value in traces.frozen.items():
             name, kept = list(traces.inputs)[i], self._global(self._array(value))
             before.append(f"{self.helper('same')}({name}, {name!a}, {kept})")
+        if traces.int_guard is not None:
+            before += self._check_ints(traces.int_guard)
         for i in traces.overwritten:
             others = ", ".join(x for j, x in enumerate(self._originals) if j != i)
             before += [f"{self.helper('apart')}({self._originals[i]}, [{others}])"] * bool(others)
@@ -258,6 +261,14 @@ class StandaloneWriter(ModuleWriter):
             f'"""{program.name}: generated code, for the shapes and dtypes that it checks."""\n\n'
         )
         return header + "".join(f"{line.text}\n" for line in lines)
+
+    def _check_ints(self, guard: IntGuard) -> list[str]:
+        """Lines that refuse the ints for which a call would have been compiled again."""
+        name, inputs = f"{self.program.prefix}ints_suit", list(self.program.traces.inputs)
+        self.definitions.append(guard.source(name, with_imports=True))
+        ints = ", ".join(inputs[i] for i in guard.positions)
+        message = f"this code was made for other values of {ints}"
+        return [f"if not {name}({ints}):", f"    raise ValueError({message!a})"]
 
     def _constant_input(self, name: str, value: Any) -> str:
         """The line that gives an input the value that it had when the function was lowered."""

@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import contextvars
 import dataclasses
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 import gradsmith.rewrite.rules  # a constant composite has a value only by its rule
 import gradsmith.symbolic.spellings  # noqa: F401  (registers NumPy's calls)
-from gradsmith.symbolic.errors import TraceError
+from gradsmith import accuracy
+from gradsmith.symbolic.errors import Concern, Location, TraceError, user_location
 from gradsmith.symbolic.graph import substitute
 from gradsmith.symbolic.leaves import new_variable
 from gradsmith.symbolic.node import Node
@@ -39,6 +40,9 @@ class Compilation:
     # By id: each private copy that a transformation made, and the tensor that it stands for.
     copies: dict[int, tuple[Tensor, Tensor]] = dataclasses.field(default_factory=dict)
     identities: dict[Pairs, bool] = dataclasses.field(default_factory=dict)
+    concerns: dict[Concern, None] = dataclasses.field(default_factory=dict)
+    assignments: dict[tuple[int, str], Location | None] = dataclasses.field(default_factory=dict)
+    differentiated: list[Node] = dataclasses.field(default_factory=list)  # where, so far
 
     def value_of(self, node: Node) -> Any:
         return next((x for storage, x in self.given().items() if storage.initial is node), None)
@@ -66,6 +70,22 @@ def frozen_value(node: Node) -> np.ndarray[Any, Any] | None:
         if compilation is None or value is None
         else compilation.frozen.setdefault(node, np.array(value))
     )
+
+
+def note_assignment(owner: object, name: str) -> None:
+    """Remember the line that sets an attribute, in case a derivative drops the new value."""
+    compilation = COMPILATION.get()
+    if compilation is not None and dataclasses.is_dataclass(owner):
+        compilation.assignments[id(owner), name] = user_location()
+
+
+def _report(concerns: Iterable[Concern]) -> None:
+    compilation = COMPILATION.get()
+    for concern in concerns:
+        if compilation is None:
+            concern.warn()
+        else:
+            compilation.concerns[concern] = None
 
 
 def is_tracing(*trees: Any) -> bool:
@@ -239,7 +259,11 @@ class ArgumentTrace(Trace):
                 )
                 for i, (leaves, structure) in enumerate(trees)
             )
-            return function(*positional, **keywords)
+            before = accuracy.attributes_in((positional, keywords))
+            result = function(*positional, **keywords)
+            returned = flatten_tree(result)[0]
+            _report(accuracy.dropped_updates(before, compilation.assignments, returned))
+            return result
 
         copies: list[tuple[Tensor, Tensor]] = []
 
@@ -249,10 +273,26 @@ class ArgumentTrace(Trace):
                 return copies[-1][1]
             return leaf.copy("K") if isinstance(leaf, np.ndarray) else leaf
 
+        compilation = COMPILATION.get() or Compilation()
+        earlier = len(compilation.differentiated)
         super().__init__(call, [trees[i][0][j] for i, j in places])
         note_private_writes([pair[0] for pair in copies], [pair[1] for pair in copies])
         variables = dict(zip(places, self.variables, strict=True))
         self.sources = [node for i in positions for (k, _), node in variables.items() if k == i]
+        self._inner_points = compilation.differentiated[earlier:]
+        pairs = zip(places, self.operands, strict=True)
+        compilation.differentiated += [node for (i, _), node in pairs if i in positions]
+        self._described = [
+            source
+            for i, (leaves, structure) in zip(positions, self.chosen, strict=True)
+            for source in accuracy.sources_in(structure, map(is_float, leaves), f"argument {i}")
+        ]
+
+    def check_meaning(self, targets: Sequence[Node], fixed: Container[Node] = ()) -> None:
+        """Warn if a derivative of `targets` is not what it seems, for sources not held `fixed`."""
+        pairs = zip(self.sources, self._described, strict=True)
+        sources = {node: source for node, source in pairs if node not in fixed}
+        _report(accuracy.misplaced_gradients(sources, targets, self._inner_points))
 
     def per_argument(self, values: Sequence[Any]) -> list[Any]:
         """One value for each source, nested as the arguments are, with None at other leaves."""

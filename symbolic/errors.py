@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+import warnings
 from types import FrameType
 from typing import Any, NamedTuple
 
@@ -65,3 +66,23 @@ class MissingGradientError(GradsmithError):
 
 class LimitError(GradsmithError):
     """A documented size limit is passed."""
+
+
+class AccuracyWarning(UserWarning):
+    """A derivative is probably not what you mean. The message names the line and the way out."""
+
+
+_SHOWN: dict[str, dict[Any, Any]] = {}  # for each file, what the warning filters have let through
+
+
+class Concern(NamedTuple):
+    """An `AccuracyWarning` that tracing found, to give whenever the compiled code is used."""
+
+    message: str
+    location: Location | None
+
+    def warn(self) -> None:
+        file, line = self.location or ("<unknown>", 0)
+        text = f"{self.message} (at {self.location})" if self.location else self.message
+        registry = _SHOWN.setdefault(file, {})
+        warnings.warn_explicit(text, AccuracyWarning, file, line, registry=registry)

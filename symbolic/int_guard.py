@@ -63,12 +63,13 @@ class IntGuard(NamedTuple):
     parameters: tuple[str, ...]
     lines: tuple[str, ...]
 
-    def source(self, name: str) -> str:
-        """A function of that name, which needs the names `math` and `Fraction`."""
+    def source(self, name: str, *, with_imports: bool = False) -> str:
+        """A function of that name. Without its own imports it needs `math` and `Fraction`."""
+        imports = "    import math\n    from fractions import Fraction\n" if with_imports else ""
         body = "".join(f"        {line}\n" for line in (*self.lines, "return True"))
         errors = ", ".join(error.__name__ for error in _ERRORS)
         return (
-            f"def {name}({', '.join(self.parameters)}):\n    try:\n{body}"
+            f"def {name}({', '.join(self.parameters)}):\n{imports}    try:\n{body}"
             f"    except ({errors}):\n        return False"
         )
 

@@ -349,7 +349,10 @@ def as_dim(value: Any) -> Dim:
     if isinstance(value, Tensor) and not value._node.is_constant:
         if value.ndim or value.dtype.kind not in "iu":
             raise TypeError(f"a size must be an integer, not {value._type}")
-        return dim_of(value.astype(np.int64, copy=False)._node)
+        node = value.astype(np.int64, copy=False)._node
+        if watcher := traced_ints():
+            watcher.check_size(node)
+        return dim_of(node)
     return operator.index(value)
 
 

@@ -10,12 +10,12 @@ from __future__ import annotations
 
 import contextlib
 import contextvars
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, NamedTuple, NoReturn, TypeVar
 
 from gradsmith.symbolic.dims import Dim, definers_in
 from gradsmith.symbolic.graph import topological_order
-from gradsmith.symbolic.int_guard import GuardWriter, Number
+from gradsmith.symbolic.int_guard import GuardWriter, IntGuard, Number
 from gradsmith.symbolic.leaves import node_of, variable
 from gradsmith.symbolic.node import Node
 from gradsmith.symbolic.scope import Scope, current_scope
@@ -234,17 +234,23 @@ class TracedInts:
         self.decided.append(sources.ints)
         return value
 
-    @contextlib.contextmanager
-    def in_loop(self, ints: frozenset[IntKey], count: Node | None) -> Iterator[None]:
-        self.loops.append(_Loop(ints, count and self.guard.text(count)))
-        try:
-            yield
-        finally:
-            self.loops.pop()
+    def check_size(self, node: Node) -> None:
+        """The node is about to be a length or an offset, which is taken never to be negative."""
+        self.relies_on(node)
+        if node in self.guard:
+            self.require(f"0 <= {self.guard.text(node)}", node)
 
-    def mark_counted(self, node: Node, ints: frozenset[IntKey]) -> None:
-        """Note that a loop's result would be known if these ints were."""
-        self._sources[node] = _Sources(ints | self.sources(node).ints)
+    def finish(self, inputs: Sequence[Node]) -> IntGuard | None:
+        """The guard of the whole trace. Even an int that nothing reads must fit its input."""
+        self._unread = False
+        for node in inputs:
+            self.sources(node)
+        return self.guard.finish(inputs)
+
+    def mark_counted(self, node: Node) -> None:
+        """Note that a loop's result may be known once the loop's own length is."""
+        if self.loops:
+            self._sources[node] = _Sources(self.loops[-1].ints | self.sources(node).ints)
 
 
 _CURRENT: contextvars.ContextVar[TracedInts | None] = contextvars.ContextVar("ints", default=None)
@@ -282,6 +288,25 @@ def compile_ints_in(values: Iterable[object]) -> None:
     if watcher is not None:
         for node in filter(None, map(_node_in, values)):
             watcher.relies_on(node, even_if_computed=True)
+
+
+@contextlib.contextmanager
+def loop_over_ints(ints: Iterable[IntKey] = (), count: Node | None = None) -> Iterator[None]:
+    """Open while a loop is traced whose length depends on these ints, or is `count`."""
+    watcher = traced_ints()
+    if watcher is None:
+        yield
+        return
+    if count is not None:
+        watcher.relies_on(count)
+        ints = watcher.sources(count).ints if count in watcher.guard else ()
+    outer = watcher.loops
+    if ints:
+        watcher.loops = [*outer, _Loop(frozenset(ints), count and watcher.guard.text(count))]
+    try:
+        yield
+    finally:
+        watcher.loops = outer
 
 
 def is_one(dim: Dim) -> bool:

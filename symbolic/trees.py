@@ -5,10 +5,41 @@ from __future__ import annotations
 import collections
 import dataclasses
 import functools
+import numbers
+import operator
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 _MAPPINGS = (dict, collections.OrderedDict)
+
+
+class _ExactKeys(tuple[Any, ...]):
+    """A dict's keys. Code can tell 1 from True and 0.0 from -0.0, so here they differ."""
+
+    __slots__ = ()
+    __hash__ = tuple.__hash__
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, tuple) and _are_same_keys(self, other)
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
+
+
+def _are_same_keys(ones: tuple[Any, ...], others: tuple[Any, ...]) -> bool:
+    if len(ones) != len(others):
+        return False
+    return all(map(operator.is_, ones, others)) or all(map(_is_same_key, ones, others))
+
+
+def _is_same_key(one: Any, other: Any) -> bool:
+    if type(one) is not type(other):
+        return False
+    if isinstance(one, tuple):
+        return _are_same_keys(one, other)
+    if isinstance(one, numbers.Number | range):
+        return repr(one) == repr(other)
+    return bool(one == other)
 
 
 class Structure(NamedTuple):
@@ -66,6 +97,7 @@ def _flatten(tree: Any, leaves: list[Any]) -> Structure:
         keys, items = (), tree
     elif kind in _MAPPINGS:
         keys, items = tuple(tree), tree.values()
+        keys = keys if all(type(key) is str for key in keys) else _ExactKeys(keys)
     elif isinstance(tree, tuple) and hasattr(tree, "_fields"):
         keys, items = tree._fields, tree
     elif hasattr(kind, "__dataclass_fields__"):

@@ -14,13 +14,14 @@ import numpy as np
 from gradsmith.symbolic.control import Loop, require
 from gradsmith.symbolic.errors import TraceError
 from gradsmith.symbolic.graph import topological_order
+from gradsmith.symbolic.int_guard import EXACT_INTS
 from gradsmith.symbolic.leaves import fill_value
 from gradsmith.symbolic.node import Node
 from gradsmith.symbolic.scope import current_scope
-from gradsmith.symbolic.tensor import Form, Tensor, as_tensor
+from gradsmith.symbolic.tensor import Form, Tensor, as_tensor, is_python_number
+from gradsmith.symbolic.traced_ints import COUNT_BITS, TracedInts, traced_ints
 
 _MOST_UNROLLED = 1000  # trips; a longer loop checks its ints as it runs instead
-_COUNT_BITS = 30  # what a position or a counter is taken to need; larger results are checked
 # Python's operators, with their ops and the same arithmetic on floats.
 _GROWING = {
     "add": ("add", operator.add),
@@ -29,6 +30,7 @@ _GROWING = {
     "pow": ("power", operator.pow),
     "lshift": ("left_shift", lambda x, y: x * 2.0**y),
 }
+_DIVIDING = ("truediv", "floordiv", "mod")
 _ESTIMATED = {*[op for op, _ in _GROWING.values()], "square", "remainder", "floor_divide"}
 
 
@@ -61,6 +63,8 @@ def exactly() -> Any:
 
 def prefer_unrolling(reason: str = "a Python int may outgrow 64 bits") -> None:
     """Give up tracing the loop around this code as a loop, if it can be unrolled instead."""
+    if watcher := traced_ints():
+        watcher.refuse(())
     if _CONTEXT.get().unrolls:
         raise TraceError(reason)
 
@@ -73,17 +77,43 @@ def _is_python_int(value: Any) -> bool:
 
 def check_range(name: str, left: Any, right: Any) -> None:
     """Before an operator on traced values: see that Python ints will give Python's result."""
+    watcher = traced_ints()
+    if watcher and _is_guarded(watcher, name, left, right):
+        return
     if not (_is_python_int(left) and _is_python_int(right)):
         return
     if name not in _GROWING or (name == "pow" and type(left) is int and abs(left) <= 1):
         return
     op, grow = _GROWING[name]
     operands = [as_tensor(x)._node for x in (left, right)]
-    if _bits(op, operands, _COUNT_BITS) <= 63 and not _CONTEXT.get().checks_all:
+    if _bits(op, operands, COUNT_BITS) <= 63 and not _CONTEXT.get().checks_all:
         return
+    if watcher:
+        watcher.refuse(operands)
     if _bits(op, operands, math.log2(_MOST_UNROLLED)) > 63:
         prefer_unrolling()
     _require_fit(grow(left * 1.0, right))
+
+
+def _is_guarded(watcher: TracedInts, name: str, left: Any, right: Any) -> bool:
+    """Whether the guard on traced ints does this arithmetic too. If not, note what it relies on."""
+    nodes = [x._node for x in (left, right) if isinstance(x, Tensor)]
+    sources = [watcher.sources(node) for node in nodes]
+    if any(type(x) is int and abs(x) >= EXACT_INTS for x in (left, right)):
+        for node in nodes:
+            watcher.relies_on(node, even_if_computed=True)
+    if not (is_python_number(left) and is_python_number(right)) or any(x.data for x in sources):
+        return False
+    if all(node in watcher.guard for node in nodes):
+        return True
+    if name in _DIVIDING and isinstance(right, Tensor):
+        watcher.relies_on(right._node)
+        if right._node in watcher.guard:
+            watcher.require(f"{watcher.guard.text(right._node)} != 0", right._node)
+    elif name in ("pow", "lshift", "rshift"):
+        for node in nodes:
+            watcher.relies_on(node, even_if_computed=True)
+    return False
 
 
 def check_conversion(value: Tensor) -> None:
@@ -140,7 +170,7 @@ def _grows(outputs: Sequence[Node], carried: set[Node]) -> bool:
             continue
         if (
             name in ("remainder", "bitwise_and")
-            and _bits("remainder", node.operands, _COUNT_BITS) <= _COUNT_BITS + 2
+            and _bits("remainder", node.operands, COUNT_BITS) <= COUNT_BITS + 2
         ):
             continue
         if name == "get" and node.operands[0].op.name == "cond":

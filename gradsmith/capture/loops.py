@@ -14,18 +14,28 @@ from gradsmith.capture.branches import Block, naming, refuse_irreversible, run_i
 from gradsmith.capture.calls import iterated
 from gradsmith.capture.counters import count_trips, final_counts
 from gradsmith.capture.limits import MOST_TRIPS, never_ends
-from gradsmith.capture.sequences import as_counted
+from gradsmith.capture.sequences import Counted, as_counted
 from gradsmith.capture.state import UNBOUND, MaybeNone, Place, Snapshot, Variables, joined, split
 from gradsmith.capture.values import exported, is_tracing
 from gradsmith.symbolic.control import Loop, require
 from gradsmith.symbolic.errors import LimitError, ShapeError, TraceError
 from gradsmith.symbolic.paths import ABSENT, DIFFERS, Slot, differ, matching_leaves
 from gradsmith.symbolic.scope import known_value
-from gradsmith.symbolic.tensor import Tensor
+from gradsmith.symbolic.tensor import Form, Tensor
+from gradsmith.symbolic.traced_ints import (
+    SHORT_LOOP,
+    IntKey,
+    RealIntNeeded,
+    compile_ints_in,
+    decided_by_ints,
+    is_computed_from_ints,
+    loop_over_ints,
+    traced_ints,
+)
 from gradsmith.symbolic.trees import Structure, flatten_tree
+from gradsmith.symbolic.types import INT
 
-_SHORT = 8  # loops of no more trips are unrolled,
-_MOST_COPIES = 32  # unless that, with the loops around them, copies their body more often than this
+_MOST_COPIES = 32  # of a short loop's body, with the loops around it, up to which it is unrolled
 _MOST_PEELED = 2  # first trips that may be traced apart, since they often change a variable's type
 
 _COPIES: contextvars.ContextVar[int] = contextvars.ContextVar("copies", default=1)
@@ -71,6 +81,10 @@ class _Rolling:
         if type(trips) is int and trips > 0:
             for i, value in final_counts(loop, self._initial_leaves(), trips).items():
                 leaves[i] = value
+        if watcher := traced_ints():
+            for i, slot in loop.slots.items():
+                if slot.form is Form.PYTHON and slot.type == INT and type(leaves[i]) is Tensor:
+                    watcher.mark_counted(leaves[i]._node)
         self._state.commit(self._contents(leaves))
 
     def _trace(self) -> Loop:
@@ -177,7 +191,8 @@ def _roll(
         _Rolling(trip_from(0), blocks, variables).run(trips=trips, start=start)
         return True
     except (TraceError, ShapeError) as error:
-        if known_value((start if length is None else length)._node) is not None:
+        can_peel = DIFFERS in error.message and is_computed_from_ints(length)
+        if not can_peel and known_value((start if length is None else length)._node) is not None:
             return False
         if DIFFERS not in error.message:
             raise
@@ -196,6 +211,9 @@ def run_for(items: Any, body: Callable[[Any], None], goes_on: Block, variables: 
     if sequence is None:
         _unroll(iterated(items), body, goes_on, variables)
         return
+    if is_computed_from_ints(sequence.length) and not decided_by_ints(sequence.length > 1):
+        # So few iterations do not give the variables the types that they have after a loop.
+        sequence = Counted(decided_by_ints(sequence.length), sequence.at)
     can_stop = bool(goes_on.__closure__)
     blocks = [body, goes_on]
 
@@ -212,11 +230,12 @@ def run_for(items: Any, body: Callable[[Any], None], goes_on: Block, variables: 
 
     length = sequence.length
     if isinstance(length, Tensor):
-        if _roll(trip_from, blocks, variables, length > 0, length, is_counted=not can_stop):
-            return
+        with loop_over_ints(count=length._node):
+            if _roll(trip_from, blocks, variables, length > 0, length, is_counted=not can_stop):
+                return
         length = int(length)
     cause, first, remaining = None, 0, iter(sequence)
-    if length is None or length > _SHORT or length * _COPIES.get() > _MOST_COPIES:
+    if length is None or length > SHORT_LOOP or length * _COPIES.get() > _MOST_COPIES:
         while (
             first <= _MOST_PEELED
             and (length is None or length - first > 1)
@@ -257,22 +276,39 @@ def _unroll(
 
 
 def run_while(test: Block, body: Block, goes_on: Block, variables: Variables) -> None:
+    watcher = traced_ints()
+    steering: set[IntKey] = set()  # the traced ints that decided the test
+
+    def watched_test() -> Any:
+        if watcher is None:
+            return test()
+        before = len(watcher.decided)
+        go = test()
+        steering.update(*watcher.decided[before:])
+        return go
+
     def trip(_: Any) -> Any:
         body()
-        return _both(goes_on(), test)
+        return _both(goes_on(), watched_test)
 
     blocks = [test, body, goes_on]
-    go, cause = test(), None
+    go, cause = watched_test(), None
     for trips in range(MOST_TRIPS):
         if go is False:
             return
         if isinstance(go, Tensor):
+            compile_ints_in([go])
             if _roll(lambda _: trip, blocks, variables, go) or not go:
                 return
-        elif trips == min(_SHORT, _MOST_COPIES // _COPIES.get()) and is_tracing():
+        elif steering and trips:  # unrolled, it would be compiled again for each count
+            with loop_over_ints(steering):
+                if _attempt(trip, blocks, variables) is None:
+                    return
+            raise RealIntNeeded(steering, always=True)
+        elif trips == min(SHORT_LOOP, _MOST_COPIES // _COPIES.get()) and is_tracing():
             cause = _attempt(trip, blocks, variables)
             if cause is None:
                 return
-        with _copying(_SHORT):
+        with _copying(SHORT_LOOP):
             go = trip(trips)
     raise never_ends(cause)
