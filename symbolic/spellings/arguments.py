@@ -19,6 +19,7 @@ from gradsmith.symbolic.ops.shape import cast_to, reshape_to
 from gradsmith.symbolic.registry import Function, not_supported, spells
 from gradsmith.symbolic.scope import current_scope
 from gradsmith.symbolic.tensor import Form, Tensor, as_tensor, snapshot
+from gradsmith.symbolic.traced_ints import compile_ints_in
 
 _LONGEST_UNROLLED = 8
 
@@ -132,6 +133,7 @@ def with_rank(x: Tensor, ndim: int) -> Tensor:
 
 
 def static(dim: Dim, call: str) -> int:
+    compile_ints_in([as_tensor(dim)])
     refuse_unless(type(dim) is int, f"{call} over a length that is not known while tracing")
     return dim
 

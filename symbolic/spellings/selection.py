@@ -33,6 +33,7 @@ from gradsmith.symbolic.spellings.arguments import (
     writable,
 )
 from gradsmith.symbolic.tensor import Form, Tensor, as_dim, as_shape, as_tensor
+from gradsmith.symbolic.traced_ints import is_one
 
 
 @computes("flatnonzero")
@@ -228,10 +229,10 @@ def insert(arr: Tensor, obj: Any, values: Tensor, axis: Any = None) -> Tensor:
     obj = arange(length=length)[obj] if isinstance(obj, slice) else obj
     refuse_unless(as_tensor(obj).dtype != bool, "insert with a mask")
     at = _position(obj, length, end=length + 1)
-    if at._type.size == 1:  # the one position takes as many entries as `values` has
+    if is_one(at._type.size):  # the one position takes as many entries as `values` has
         values = with_rank(values, arr.ndim)
         values = values if at.ndim else np.moveaxis(values, 0, axis)
-    (count,) = broadcast_shapes(at._type.shape, values._type.shape[axis:][:1] * (at.size == 1))
+    (count,) = broadcast_shapes(at._type.shape, values._type.shape[axis:][:1] * is_one(at._type.size))
     places = np.concatenate([broadcast_to(at, [count]), arange(length=length)])
     joined: Any = np.concatenate([broadcast_to(values, replaced(shape, axis, count)), arr], axis)
     return take(joined, np.argsort(places, kind="stable"), axis)

@@ -22,6 +22,7 @@ from gradsmith.symbolic.spellings.arguments import (
     some_axes,
 )
 from gradsmith.symbolic.tensor import Form, Tensor, as_shape, snapshot
+from gradsmith.symbolic.traced_ints import is_one
 from gradsmith.symbolic.views import ReadOnlyView, reshaped, transposed, view_of
 
 
@@ -137,8 +138,7 @@ def rollaxis(a: Tensor, axis: Any, start: Any = 0) -> Tensor:
 def squeeze(a: Tensor, axis: Any = None) -> Tensor:
     """A size that is not known while tracing goes only if `axis` names it."""
     shape = a._type.shape
-    ones = [i for i, dim in enumerate(shape) if dim == 1]
-    axes = ones if axis is None else some_axes(axis, a.ndim)
+    axes = [i for i in some_axes(axis, a.ndim) if axis is not None or is_one(shape[i])]
     if not all(may_equal(shape[i], 1) for i in axes):
         raise ShapeError("cannot select an axis to squeeze out which has size not equal to one")
     return reshaped(a, ops.without(shape, axes)) if axes else a

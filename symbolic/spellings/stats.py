@@ -17,6 +17,7 @@ from gradsmith.symbolic.ops.ufuncs import exp, floor, log, log1p
 from gradsmith.symbolic.registry import SPELLINGS, spells
 from gradsmith.symbolic.spellings.arguments import refuse_unless
 from gradsmith.symbolic.tensor import Tensor
+from gradsmith.symbolic.traced_ints import is_one
 
 Function = Callable[..., Tensor]
 _LOG_TWO_PI = math.log(2 * math.pi)
@@ -224,4 +225,4 @@ def multivariate_normal_logpdf(
     )
     norm = (log(factor.diagonal()) + 0.5 * _LOG_TWO_PI).sum()
     result = -0.5 * (whitened**2).sum(axis=0) - norm
-    return reshape_to(result, [dim for dim in deviations._type.shape[:-1] if dim != 1])
+    return reshape_to(result, [dim for dim in deviations._type.shape[:-1] if not is_one(dim)])

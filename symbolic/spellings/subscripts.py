@@ -31,6 +31,7 @@ from gradsmith.symbolic.ops.shape import (
 from gradsmith.symbolic.registry import spells
 from gradsmith.symbolic.scope import current_scope
 from gradsmith.symbolic.tensor import Form, Tensor, as_dim, as_tensor, snapshot
+from gradsmith.symbolic.traced_ints import compile_ints_in
 from gradsmith.symbolic.types import TensorType
 from gradsmith.symbolic.views import IndexView, ReshapeView, fit, view_of, write
 
@@ -108,6 +109,7 @@ def _known(bound: Any) -> Any:
 
 
 def _span(part: slice, size: Dim) -> Span:
+    compile_ints_in([part.step])
     start, stop, step = map(_known, (part.start, part.stop, 1 if part.step is None else part.step))
     if type(step) is not int:
         raise TraceError("a slice's step must be known while tracing; index with np.arange instead")

@@ -3,8 +3,8 @@
 An int is traced from its third value, so most calls here run code that was made for other values.
 """
 
-import random
 import importlib.util
+import random
 import warnings
 
 import numpy as np
