@@ -28,6 +28,7 @@ from gradsmith.symbolic.errors import ShapeError, TraceError
 from gradsmith.symbolic.paths import ABSENT, Sharing, Slot, differ, matching_leaves
 from gradsmith.symbolic.scope import Scope, current_scope, known_value
 from gradsmith.symbolic.tensor import Form, Tensor
+from gradsmith.symbolic.traced_ints import decided_by_ints
 from gradsmith.symbolic.trees import Structure, flatten_tree
 
 Block = Callable[[], Any]
@@ -40,9 +41,9 @@ def truth(value: Any) -> Any:
     value = as_number(value)
     if isinstance(value, Tensor):
         predicate = as_predicate(value)
-        return (
-            bool(predicate) if predicate._node.is_constant else Tensor(predicate._node, Form.PYTHON)
-        )
+        if predicate._node.is_constant:
+            return bool(predicate)
+        return decided_by_ints(Tensor(predicate._node, Form.PYTHON))
     method = special_method(value, "__bool__") or special_method(value, "__len__")
     return (
         truth(method())

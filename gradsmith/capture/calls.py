@@ -37,6 +37,8 @@ from gradsmith.capture.values import (
     settled,
 )
 from gradsmith.symbolic.tensor import Tensor
+from gradsmith.symbolic.traced_ints import compile_ints_in
+from gradsmith.symbolic.trees import flatten_tree
 
 Function = Callable[..., Any]
 
@@ -157,6 +159,7 @@ def _read_outer(function: Any, name: str, only_indexed: bool = False) -> Any:
 
 
 def _call_unconverted(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    compile_ints_in(flatten_tree((args, kwargs))[0])
     recording = current_recording()
     if recording is not None and not isinstance(function, types.MethodType):
         recording.fixed_origin(function)

@@ -42,6 +42,8 @@ from gradsmith.symbolic.paths import Slot, is_numeric
 from gradsmith.symbolic.scope import known_value
 from gradsmith.symbolic.spellings.sparse import SparseMatrix
 from gradsmith.symbolic.tensor import Form, Tensor, as_tensor
+from gradsmith.symbolic.traced_ints import compile_ints_in
+from gradsmith.tracing import note_assignment
 
 _MOST_SELECTED = 64  # items of a list; a write at a traced position costs a select for each
 _NUMBERS = (int, float, bool)
@@ -189,6 +191,8 @@ def _call_by_type(method: Any, owner: Any, /, *args: Any, **kwargs: Any) -> Any:
 def _tensor_attribute(x: Tensor, name: str) -> Any:
     if name == "__class__":
         return real_type(x)
+    if x._form is Form.PYTHON:
+        compile_ints_in([x])
     try:
         return getattr(x, name)
     except AttributeError as error:
@@ -259,6 +263,8 @@ def _pick(items: Any, index: Tensor) -> Any:
     if not items or not all(is_numeric(x) and np.ndim(x) == 0 for x in items) or index.ndim:
         way_out = "keep the items in one array (np.stack) and index that"
         return items[int(index._concrete(f"indexing a {type(items).__name__}", way_out))]
+    if len(set(map(real_type, items))) > 1:
+        compile_ints_in([index])
     slot = Slot.holding(*items)
     table = (
         np.stack([Tensor(slot.fit(x)) for x in items])
@@ -320,6 +326,7 @@ class Target:
 
     def __setattr__(self, name: str, value: Any) -> None:
         owner = self.owner
+        note_assignment(owner, name)
         member = class_member(type(owner), name)
         method = special_method(owner, "__setattr__")
         if isinstance(owner, Tensor):

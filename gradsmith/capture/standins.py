@@ -31,6 +31,7 @@ from gradsmith.symbolic.ops.shape import cast_to, reshape_to
 from gradsmith.symbolic.paths import Slot, is_numeric
 from gradsmith.symbolic.scope import known_value
 from gradsmith.symbolic.tensor import Form, Tensor, as_tensor
+from gradsmith.symbolic.traced_ints import compile_ints_in, is_computed_from_ints
 from gradsmith.symbolic.trees import flatten_tree
 
 
@@ -61,6 +62,8 @@ def python_number(value: Any, dtype: Any) -> Tensor:
 def _whole(value: Any) -> Any:
     """A Python int. One made from outside floats alone, such as int(T / dt), is compiled in."""
     result = python_number(value, np.int64)
+    if is_computed_from_ints(result):
+        return result
     known = known_value(as_tensor(value)._node) if as_tensor(value).dtype.kind == "f" else None
     if known is not None:
         return int(known.item())
@@ -228,6 +231,8 @@ def _in_order(beats: Function, first: Any, second: Any) -> Any:
 
 
 def _select(first_wins: Any, first: Any, second: Any) -> Any:
+    if type(first_wins) is bool:
+        return first if first_wins else second
     if isinstance(first, tuple):
         parts = map(functools.partial(_select, first_wins), first, second)
         return getattr(first, "_make", tuple)(parts)
@@ -262,6 +267,7 @@ _quantifier(all, np.all, np.logical_and, False)
 def _sorted(items: Any, *, key: Any = None, reverse: bool = False) -> Any:
     found = list(iterated(items))
     keys = found if key is None else list(map(callee(key), found))
+    compile_ints_in(keys)
     if not is_traced(keys) or not all(is_numeric(x) and np.ndim(x) == 0 for x in (*found, *keys)):
         return [
             found[i]

@@ -232,7 +232,9 @@ def insert(arr: Tensor, obj: Any, values: Tensor, axis: Any = None) -> Tensor:
     if is_one(at._type.size):  # the one position takes as many entries as `values` has
         values = with_rank(values, arr.ndim)
         values = values if at.ndim else np.moveaxis(values, 0, axis)
-    (count,) = broadcast_shapes(at._type.shape, values._type.shape[axis:][:1] * is_one(at._type.size))
+    (count,) = broadcast_shapes(
+        at._type.shape, values._type.shape[axis:][:1] * is_one(at._type.size)
+    )
     places = np.concatenate([broadcast_to(at, [count]), arange(length=length)])
     joined: Any = np.concatenate([broadcast_to(values, replaced(shape, axis, count)), arr], axis)
     return take(joined, np.argsort(places, kind="stable"), axis)
