@@ -147,7 +147,7 @@ def trace_call(
             written = {i: x._node for i, x in arrays.items() if is_written(x)}
             position = {x._storage: i for i, x in enumerate(inputs.values())}
             variables = {name: x._storage.initial for name, x in inputs.items()}
-            return Traces(
+            traces = Traces(
                 signature,
                 parameters,
                 variables,
@@ -173,9 +173,11 @@ def trace_call(
                     (tuple((position.get(a, a), position.get(b, b)) for a, b in pairs), answer)
                     for pairs, answer in compilation.identities.items()
                 ],
-                ints.finish(list(variables.values())) if promotion.ints else None,
-                tuple(compilation.concerns),
+                concerns=tuple(compilation.concerns),
             )
+            if promotion.ints:
+                traces.int_guard = ints.finish(list(variables.values()), traces.outputs())
+            return traces
     finally:
         COMPILATION.reset(token)
 

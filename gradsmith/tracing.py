@@ -261,7 +261,8 @@ class ArgumentTrace(Trace):
             )
             before = accuracy.attributes_in((positional, keywords))
             result = function(*positional, **keywords)
-            returned = flatten_tree(result)[0]
+            leaves, structure = flatten_tree(result)
+            returned = leaves if structure.children else []  # not the value that is differentiated
             _report(accuracy.dropped_updates(before, compilation.assignments, returned))
             return result
 

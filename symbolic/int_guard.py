@@ -38,6 +38,7 @@ _FORMULAS = {
     **{name: f"{{0}} {symbol} {{1}}" for name, symbol in _OPERATORS.items()},
     **{name: f"math.{name.replace('arc', 'a')}({{0}})" for name in _MATH.split()},
     "gammaln": "math.lgamma({0})",
+    "reciprocal": "1 / {0}",
     "negative": "-{0}",
     "absolute": "abs({0})",
     "square": "{0} * {0}",
@@ -48,7 +49,7 @@ _FORMULAS = {
     "where": "{1} if {0} else {2}",
     "cast": "{0}",
 }
-_CONVERTED = ("cast", "floor", "ceil", "trunc", "rint")  # Python's result may be of another type
+_CONVERTED = ("cast", "floor", "ceil", "trunc", "rint", "reciprocal")  # Python gives other types
 # These keep Python from working for hours on a number that would be refused anyway.
 _AFFORDABLE = {"power": "{1} < 64 or abs({0}) < 2", "left_shift": "{1} < 64"}
 _SIZE_FUNCTIONS = {"Max": "max", "Min": "min", "floor": "math.floor", "ceiling": "math.ceil"}

@@ -240,10 +240,9 @@ class TracedInts:
         if node in self.guard:
             self.require(f"0 <= {self.guard.text(node)}", node)
 
-    def finish(self, inputs: Sequence[Node]) -> IntGuard | None:
+    def finish(self, inputs: Sequence[Node], outputs: Sequence[Node]) -> IntGuard | None:
         """The guard of the whole trace. Even an int that nothing reads must fit its input."""
-        self._unread = False
-        for node in inputs:
+        for node in outputs if self._unread else inputs:
             self.sources(node)
         return self.guard.finish(inputs)
 

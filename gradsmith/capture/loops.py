@@ -9,8 +9,15 @@ import itertools
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from gradsmith.capture import integers, twins
-from gradsmith.capture.branches import Block, naming, refuse_irreversible, run_if, short_circuit
+from gradsmith.capture import failures, integers, twins
+from gradsmith.capture.branches import (
+    Block,
+    naming,
+    negation,
+    refuse_irreversible,
+    run_if,
+    short_circuit,
+)
 from gradsmith.capture.calls import iterated
 from gradsmith.capture.counters import count_trips, final_counts
 from gradsmith.capture.limits import MOST_TRIPS, never_ends
@@ -189,6 +196,9 @@ def _roll(
     try:
         trips = length if is_counted else None
         _Rolling(trip_from(0), blocks, variables).run(trips=trips, start=start)
+        return True
+    except IndexError as error:  # a fixed position is out of range, so the loop must not start
+        failures.require_or_raise(negation(start), error)
         return True
     except (TraceError, ShapeError) as error:
         can_peel = DIFFERS in error.message and is_computed_from_ints(length)

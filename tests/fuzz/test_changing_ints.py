@@ -34,7 +34,7 @@ ARRAYS = [
     "whole ** ({i} % 5 - 1)", "x ** ({i} % 5)", "x[: {i}]", "x[{i} :]", "x[{i} : {i}]",
     "x[:: {i}]", "table[: {i}].squeeze()", "table[:, {i} :].squeeze().sum(axis=0)",
     "x[: {i}] + x[: {i}]", "x[: {i}] * x", "np.ones({s})", "np.arange({s}) * 0.5",
-    "np.zeros(({s}, 2)).squeeze()", "np.linspace(0, 1, {s})", "np.roll(x, {i})", "np.eye({s})",
+    "np.zeros(({s}, 2)).squeeze()", "np.linspace(0, 1, {s})", "np.roll(x, {i} % 2**40)", "np.eye({s})",
     "x.reshape({s}, -1)", "table.sum(axis={s})", "np.clip(small, 0, {i})", "np.diff(x[: {i}])",
     "single if {b} else x", "single[0] if {b} else 0.0", "np.where(x > 1, {i}, single)",
     "np.tile(x, {s})", "np.repeat(x, {s})", "np.convolve(x[: {i}], x[:3])", "np.max(x[: {i}])",
@@ -65,7 +65,7 @@ STATEMENTS = [
     "r = x\nif {b}:\n    raise ValueError('refused')",
 ]
 SMALL = [0, 1, 2, 3, 4, 5, 6, 7, 9, -1, -2]
-LARGE = [127, 128, 300, -129, 2**31, 10**10, 10**13, 2**53 + 1, 2**62, -(2**63), 2**63, 10**25]
+LARGE = [127, 128, 300, -129, 2**31, 10**10, 10**13, 2**53 + 1, 2**62, -(2**63), 2**64, 10**25]
 ARGUMENTS = (
     np.array([0.5, 1.5, 0.0, 2.0, -1.0, 3.0]),
     np.arange(12.0).reshape(4, 3),

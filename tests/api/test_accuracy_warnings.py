@@ -1,0 +1,261 @@
+"""Derivatives that are zero, or lost, against their author's intent give an `AccuracyWarning`."""
+
+import dataclasses
+import functools
+import inspect
+import warnings
+
+import numpy as np
+import pytest
+
+import gradsmith as gs
+
+pytestmark = pytest.mark.filterwarnings("error::gradsmith.AccuracyWarning")
+
+
+def by_tuple(a):
+    low, high = 0.0, 10.0
+    while high - low > 1e-13:
+        middle = (low + high) / 2
+        low, high = (low, middle) if middle * middle > a else (middle, high)
+    return low
+
+
+def by_if(a, steps=50):
+    low, high = 0.0, 10.0
+    for _ in range(steps):
+        middle = (low + high) / 2
+        if middle**2 - a > 0:
+            high = middle
+        else:
+            low = middle
+    return (low + high) / 2
+
+
+def by_where(a):
+    low, high = np.zeros(2), np.full(2, 10.0)
+    for _ in range(40):
+        middle = (low + high) / 2
+        above = middle**2 > a * np.array([1.0, 2.0])
+        low, high = np.where(above, low, middle), np.where(above, middle, high)
+    return np.sum(low)
+
+
+def by_signs(f, low, high):
+    at_low = f(low)
+    for _ in range(100):
+        middle = (low + high) / 2
+        value = f(middle)
+        if abs(value) < 1e-12:
+            return middle
+        if np.sign(value) == np.sign(at_low):
+            low, at_low = middle, value
+        else:
+            high = middle
+    return middle
+
+
+def by_halved_steps(a):
+    x = 5.0
+    for i in range(40):
+        x -= np.sign(x * x - a) * 2.5 * 0.5**i
+    return x
+
+
+def golden_section(a):
+    ratio, low, high = (5**0.5 - 1) / 2, 0.0, 10.0
+    while abs(high - low) > 1e-9:
+        left, right = high - ratio * (high - low), low + ratio * (high - low)
+        if (left - a) ** 2 < (right - a) ** 2:
+            high = right
+        else:
+            low = left
+    return low
+
+
+def by_stepping(a):
+    x = 0.0
+    while x * x < a:
+        x += 0.01
+    return x
+
+
+def by_while_loop(a):
+    def halve(ends):
+        middle = (ends[0] + ends[1]) / 2
+        return gs.cond(middle**2 > a, lambda: (ends[0], middle), lambda: (middle, ends[1]))
+
+    return gs.while_loop(lambda ends: ends[1] - ends[0] > 1e-9, halve, (0.0, 10.0))[0]
+
+
+SEARCHES = {
+    "tuple": by_tuple,
+    "if": by_if,
+    "unrolled": lambda a: by_if(a, 4),
+    "where": by_where,
+    "helper": lambda a: np.exp(by_signs(lambda x: x * x - a, 0.0, 9.0)),
+    "bracket from the argument": lambda a: by_signs(lambda x: x * x - a, 0.0, 1 + a),
+    "under vmap": lambda a: gs.vmap(by_if)(a * np.ones(20)).sum(),
+    "halved steps": by_halved_steps,
+    "golden section": golden_section,
+    "stepping": by_stepping,
+    "while_loop": by_while_loop,
+}
+
+
+@pytest.mark.parametrize("f", SEARCHES.values(), ids=SEARCHES)
+def test_a_search_warns(f):
+    with pytest.warns(gs.AccuracyWarning, match="comparisons.*Newton step") as caught:
+        gs.grad(f)(4.0)
+    assert {warning.filename for warning in caught} == {__file__}
+
+
+@pytest.mark.parametrize(
+    "derive",
+    [
+        lambda f: gs.jvp(f, (4.0,), (1.0,)),
+        lambda f: gs.vjp(f, 4.0),
+        lambda f: gs.jacobian(f)(4.0),
+        lambda f: gs.hessian(f)(4.0),
+        lambda f: gs.vmap(gs.grad(f))(np.array([2.0, 4.0])),
+        lambda f: gs.grad(lambda a: (f(a), a), has_aux=True)(4.0),
+        lambda f: gs.grad(f).lower(4.0),
+    ],
+)
+def test_every_derivative_warns_and_names_the_loop(derive):
+    line = inspect.getsourcelines(by_if)[1] + 2
+    for _ in range(2):  # the second finds the first one's compilation
+        with pytest.warns(gs.AccuracyWarning, match=f"py:{line}\\)") as caught:
+            derive(by_if)
+        assert {warning.lineno for warning in caught} == {line}
+
+
+def test_the_warning_names_the_parameter():
+    with pytest.warns(gs.AccuracyWarning, match=r"argument 0\[1\]"):
+        gs.grad(lambda p: p[0] * by_if(p[1]))(np.array([2.0, 4.0]))
+    with pytest.warns(gs.AccuracyWarning, match=r"argument 0\['area'\]"):
+        gs.grad(lambda p: p["scale"] * by_if(p["area"]))({"scale": 2.0, "area": 4.0})
+
+
+def test_the_default_filter_shows_it_once():
+    slope = gs.grad(by_if)
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("default")
+        slope(4.0), slope(5.0), slope(6.0)
+    assert len(caught) == 1
+
+
+def polished(a):
+    x = by_if(a)
+    return x - (x * x - a) / (2 * x)
+
+
+def newton(a, tolerance):
+    x = a
+    while abs(x * x - a) > tolerance:
+        x = (x + a / x) / 2
+    return x
+
+
+def above(x, threshold):
+    total = 0.0
+    for value in x:
+        if value > threshold:
+            total += value**2
+        else:
+            total += 1.0
+    return total
+
+
+def folded(x):
+    for _ in range(12):
+        x = 2 * x if x < 1 else x / 4
+    return x
+
+
+def test_the_way_out_is_right_and_silent():
+    assert gs.grad(polished)(4.0) == pytest.approx(0.25)
+    assert gs.grad(lambda a: gs.stop_gradient(by_if(a)))(4.0) == 0
+    root = gs.custom_vjp(by_if, lambda g, out, a: (g / (2 * out),))
+    assert gs.grad(root)(4.0) == pytest.approx(0.25)
+
+
+def test_piecewise_code_does_not_warn():
+    x = np.linspace(0, 1, 12)
+    assert gs.grad(lambda a: 1.0 if a > 0 else 2.0)(1.0) == 0
+    assert gs.grad(above, 1)(x, 0.5) == gs.grad(above, 1)(x[:5], 0.5) == 0
+    assert gs.grad(newton, (0, 1))(4.0, 1e-12) == pytest.approx((0.25, 0))
+    assert gs.grad(gs.grad(folded))(0.3) == gs.hessian(folded)(0.3) == 0
+    assert gs.grad(lambda s, a: s * by_if(a))(1.0, 4.0) == pytest.approx(2)
+    assert gs.jvp(lambda s, a: s * by_if(a), (1.0, 4.0), (1.0, None))[1] == pytest.approx(2)
+    assert gs.jit(by_if)(4.0) == pytest.approx(2)
+
+
+@dataclasses.dataclass
+class Kernel:
+    log_length: float
+
+    def __post_init__(self):
+        self.length = np.exp(self.log_length)
+
+    @functools.cached_property
+    def width(self):
+        return 2 * np.exp(self.log_length)
+
+
+@dataclasses.dataclass(frozen=True)
+class Frozen:
+    log_length: float
+    length: float = dataclasses.field(init=False)
+
+    def __post_init__(self):
+        object.__setattr__(self, "length", np.exp(self.log_length))
+
+
+@pytest.mark.parametrize("kind", [Kernel, Frozen])
+def test_a_gradient_on_a_derived_attribute_warns(kind):
+    with pytest.warns(gs.AccuracyWarning, match="length.*property") as caught:
+        gs.grad(lambda p: p["kernel"].length ** 2)({"kernel": kind(0.5)})
+    assert caught[0].lineno == inspect.getsourcelines(kind.__post_init__)[1] + 1
+
+
+def test_a_derived_attribute_that_gets_no_gradient_does_not_warn():
+    assert gs.grad(lambda k: k.width)(Kernel(0.0)).log_length == 2
+    assert gs.grad(lambda x, k: x * k.length)(1.0, Kernel(0.0)) == 1
+    assert gs.grad(lambda x: Kernel(x).length)(0.0) == 1
+
+
+@dataclasses.dataclass
+class Model:
+    weights: np.ndarray
+    mean: np.ndarray
+    calls: int = 0
+
+    def counts(self):
+        self.calls += 1
+        return np.sum(self.weights**2)
+
+    def averages(self):
+        self.mean += 0.1 * self.weights
+        return np.sum(self.weights**2)
+
+    def remembers(self):
+        self.last = np.sum(self.weights**2)
+        return self.last
+
+
+@pytest.mark.parametrize(
+    ("method", "name"),
+    [(Model.counts, "calls"), (Model.averages, "mean"), (Model.remembers, "last")],
+)
+def test_a_dropped_update_warns(method, name):
+    with pytest.warns(gs.AccuracyWarning, match=f"Model.{name}.*has_aux") as caught:
+        gs.grad(method)(Model(np.ones(2), np.zeros(2)))
+    assert caught[0].lineno == inspect.getsourcelines(method)[1] + 1
+
+
+@pytest.mark.parametrize("method", [Model.counts, Model.averages])
+def test_an_update_that_is_returned_does_not_warn(method):
+    step = gs.grad(lambda model: (method(model), model), has_aux=True)
+    _, after = step(Model(np.ones(2), np.zeros(2)))
+    assert after.calls == 1 or after.mean[0] == 0.1
