@@ -6,6 +6,7 @@ import copy
 import importlib.util
 import os
 import pickle
+import runpy
 import subprocess
 import sys
 from pathlib import Path
@@ -212,8 +213,9 @@ def test_a_pickle_from_the_future_is_refused():
 
 
 @pytest.mark.parametrize("page", ["api", "production"])
-def test_the_manuals_examples_run(page):
+def test_the_manuals_examples_run(page, tmp_path):
     fenced = (Path(__file__).parents[2] / "docs" / f"{page}.md").read_text().split("```")[1::2]
     code = "".join(block.removeprefix("python") for block in fenced)
     assert "assert" in code
-    exec(code, {"__name__": "__main__"})
+    (tmp_path / "examples.py").write_text(code)
+    runpy.run_path(str(tmp_path / "examples.py"), run_name="__main__")
