@@ -34,12 +34,13 @@ ARRAYS = [
     "whole ** ({i} % 5 - 1)", "x ** ({i} % 5)", "x[: {i}]", "x[{i} :]", "x[{i} : {i}]",
     "x[:: {i}]", "table[: {i}].squeeze()", "table[:, {i} :].squeeze().sum(axis=0)",
     "x[: {i}] + x[: {i}]", "x[: {i}] * x", "np.ones({s})", "np.arange({s}) * 0.5",
-    "np.zeros(({s}, 2)).squeeze()", "np.linspace(0, 1, {s})", "np.roll(x, {i} % 2**40)", "np.eye({s})",
+    "np.zeros(({s}, 2)).squeeze()", "np.linspace(0, 1, {s})", "np.roll(x, {i} % 2**40)",
     "x.reshape({s}, -1)", "table.sum(axis={s})", "np.clip(small, 0, {i})", "np.diff(x[: {i}])",
     "single if {b} else x", "single[0] if {b} else 0.0", "np.where(x > 1, {i}, single)",
     "np.tile(x, {s})", "np.repeat(x, {s})", "np.convolve(x[: {i}], x[:3])", "np.max(x[: {i}])",
     "np.pad(x, {s})", "np.full({s}, {f})", "x[: {i}] @ x[: {i}]", "np.mean(table[: {i}], axis=0)",
     "np.sqrt({i})", "np.sort(x[: {i}])[-1]", "np.cumsum(x[{i} :])", "np.array([{i}, {i}])",
+    "np.eye({s})",
 ]  # fmt: skip
 # Each sets `r`. None runs more than 8 times, beyond which a loop is traced whatever its count is.
 STATEMENTS = [
