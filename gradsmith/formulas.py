@@ -14,6 +14,7 @@ from gradsmith.naming import Namer
 from gradsmith.symbolic.dims import may_equal
 from gradsmith.symbolic.errors import ShapeError, TraceError
 from gradsmith.symbolic.formulas import formula, writing
+from gradsmith.symbolic.size_checks import require_equal_sizes
 from gradsmith.symbolic.tensor import as_tensor
 from gradsmith.symbolic.trees import flatten_tree
 from gradsmith.tracebacks import hides_our_frames
@@ -123,5 +124,7 @@ def _unpacked(name: str, layout: Sequence[Any] | None, value: Any) -> Iterator[A
         raise ShapeError(
             f"{name} must hold {len(layout)} values along its first axis, but has shape {shape}"
         )
+    message = f"{name} has a first axis of shape {{}}, but must have {{}}"
+    require_equal_sizes(shape[:1], (len(layout),), message, ShapeError)
     for i, part in enumerate(layout):
         yield from _unpacked(f"{name}[{i}]", part, value[i])

@@ -1,11 +1,11 @@
-"""Checks that sizes agree, which run even where only a shape or a gradient is used."""
+"""Checks on sizes, which run even where only a shape or a gradient is used."""
 
 from __future__ import annotations
 
 from gradsmith.symbolic.dims import Dim, Shape
 from gradsmith.symbolic.leaves import node_of
 from gradsmith.symbolic.ops.control import Failure, check
-from gradsmith.symbolic.scope import current_scope
+from gradsmith.symbolic.scope import Scope, current_scope
 from gradsmith.symbolic.tensor import Tensor
 
 
@@ -14,16 +14,32 @@ def require_equal_sizes(have: Shape, wanted: Shape, message: str, error: type[Ex
 
     The rest of the trace takes them for equal, so the check joins the chain that is never dropped.
     """
-    scope = current_scope()
-    if scope is None or not scope.checks_sizes:
+    if (scope := _checking_scope()) is None:
         return
     failure = Failure(error, message.format(_template(have), _template(wanted)))
     shown = [_as_tensor(dim) for dim in (*have, *wanted) if type(dim) is not int]
     for one, other in zip(have, wanted, strict=True):
         if one != other:
-            holds = _as_tensor(one) == _as_tensor(other)
-            effects = check(Tensor(scope.effects.read()), holds, *shown, failure=failure)
-            scope.effects.write(effects._node)
+            _chain(scope, _as_tensor(one) == _as_tensor(other), failure, shown)
+
+
+def require_in_bounds(position: Tensor, axis: int, size: Dim) -> None:
+    """Raise NumPy's `IndexError` at run time unless `position` is on an axis of this size."""
+    if (scope := _checking_scope()) is None:
+        return
+    length = _as_tensor(size)
+    failure = Failure(IndexError, f"index {{}} is out of bounds for axis {axis} with size {{}}")
+    _chain(scope, (-length <= position) & (position < length), failure, [position, length])
+
+
+def _checking_scope() -> Scope | None:
+    scope = current_scope()
+    return scope if scope is not None and scope.checks_sizes else None
+
+
+def _chain(scope: Scope, holds: Tensor, failure: Failure, shown: list[Tensor]) -> None:
+    effects = check(Tensor(scope.effects.read()), holds, *shown, failure=failure)
+    scope.effects.write(effects._node)
 
 
 def _as_tensor(dim: Dim) -> Tensor:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import weakref
 from collections.abc import Callable, Mapping, Sequence
+from itertools import zip_longest
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,7 +16,13 @@ from gradsmith.symbolic.errors import ShapeError, TraceError
 from gradsmith.symbolic.formulas.reading import Reader, is_matrix
 from gradsmith.symbolic.leaves import variable
 from gradsmith.symbolic.node import Node
-from gradsmith.symbolic.ops.shape import broadcast_shapes, broadcast_to, permute, reshape_to
+from gradsmith.symbolic.ops.shape import (
+    broadcast_shapes,
+    broadcast_to,
+    conform,
+    permute,
+    reshape_to,
+)
 from gradsmith.symbolic.tensor import Tensor, as_tensor, snapshot
 from gradsmith.symbolic.trees import flatten_tree
 
@@ -105,6 +112,8 @@ def _fitted(given: _Input, x: Tensor) -> Tensor:
         raise ShapeError(
             f"the matrix {given.name} has shape {given.shape}, but was given shape {x._type.shape}"
         )
+    sizes = zip_longest(given.shape, x._type.shape)
+    x = conform(x, [have if size is None else size for size, have in sizes])
     return permute(x, (*range(2, x.ndim), 0, 1))
 
 

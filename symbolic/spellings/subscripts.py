@@ -30,6 +30,7 @@ from gradsmith.symbolic.ops.shape import (
 )
 from gradsmith.symbolic.registry import spells
 from gradsmith.symbolic.scope import current_scope
+from gradsmith.symbolic.size_checks import require_in_bounds
 from gradsmith.symbolic.tensor import Form, Tensor, as_dim, as_tensor, snapshot
 from gradsmith.symbolic.traced_ints import compile_ints_in
 from gradsmith.symbolic.types import TensorType
@@ -150,6 +151,14 @@ def _run_time_span(start: Any, stop: Any, step: int, size: Tensor) -> Span:
     return Span(as_dim(first), as_dim(length if step == 1 else (length + step - 1) // step), step)
 
 
+def _check_single_positions(key: list[Any], indices: list[Tensor], shape: Shape) -> None:
+    """NumPy checks a single position even beside an empty index array, which broadcasts it away."""
+    axes = [axis for axis, entry in enumerate(key) if entry is OPERAND]
+    for axis, position in zip(axes, indices, strict=True):
+        if not position.ndim:
+            require_in_bounds(position, axis, shape[axis])
+
+
 def select(x: Tensor, expression: Any) -> Selection:
     """What an index expression selects from `x`."""
     entries = list(_entries(x._type.shape, expression))
@@ -180,6 +189,8 @@ def select(x: Tensor, expression: Any) -> Selection:
         common = broadcast_shapes((), *[i._type.shape for i in indices])
     except ValueError as error:
         raise IndexError(f"shape mismatch: indexing arrays: {error}") from None
+    if any(type(dim) is not int or dim == 0 for dim in common):
+        _check_single_positions(key, indices, x._type.shape)
     picks = [
         n for n, entry in enumerate(entries) if type(entry) is int or isinstance(entry, Tensor)
     ]

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import sympy
 from agreeing import assert_agrees, ops_of
 from numpy.testing import assert_allclose
 
@@ -190,3 +191,33 @@ def test_a_check_of_sizes_outlives_the_value(f):
 def test_a_mask_of_the_wrong_length_raises_as_in_numpy():
     with pytest.raises(IndexError, match=r"\(2,\).*\(4,\)"):
         gs.jit(lambda x: len(x[x[x > 1] > 2]))(X)
+
+
+def test_a_position_is_checked_beside_an_empty_mask():
+    total = gs.grad(lambda x, k: np.sum(np.outer(x, x)[x > 5, k]) + x[0])
+    assert_allclose(total(X, np.int64(-4)), [1, 0, 0, 0])
+    with pytest.raises(IndexError, match="index 4 is out of bounds for axis 1 with size 4"):
+        total(X, np.int64(4))
+
+
+def test_a_position_out_of_range_raises_only_if_its_loop_starts():
+    def f(x, count):
+        total = x[0]
+        for _ in range(count):
+            total += x[4]
+        return total
+
+    slope = gs.grad(f)
+    assert_allclose(slope(X, np.int64(0)), [1, 0, 0, 0])
+    with pytest.raises(IndexError, match="index 4"):
+        slope(X, np.int64(1))
+
+
+@pytest.mark.parametrize("as_matrix", [False, True])
+def test_a_formula_checks_the_length_of_its_argument(as_matrix):
+    given = sympy.MatrixSymbol("v", 2, 1) if as_matrix else sympy.symbols("a b")
+    product = gs.lambdify([given], given[0] * given[1])
+    slope = gs.grad(lambda x: product(x[x > 1]))
+    assert_allclose(slope(X), [0, 2.1, 0, 1.3])
+    with pytest.raises(gs.ShapeError, match=r"\(4,.*\(2,"):
+        slope(X + 1)
