@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Sequence, Sized
 from typing import Any
 
 import numpy as np
 
 from gradsmith.capture import failures, twins
 from gradsmith.capture.calls import special_method
+from gradsmith.capture.recording import current_recording
 from gradsmith.capture.state import (
     NO_VARIABLES,
     UNBOUND,
@@ -22,7 +23,7 @@ from gradsmith.capture.state import (
     local,
     split,
 )
-from gradsmith.capture.values import as_number, exported, exposed, is_tracing
+from gradsmith.capture.values import as_number, exported, is_tracing
 from gradsmith.symbolic.control import as_predicate, join, require, run_apart
 from gradsmith.symbolic.errors import ShapeError, TraceError
 from gradsmith.symbolic.paths import ABSENT, Sharing, Slot, differ, matching_leaves
@@ -45,11 +46,12 @@ def truth(value: Any) -> Any:
             return bool(predicate)
         return decided_by_ints(Tensor(predicate._node, Form.PYTHON))
     method = special_method(value, "__bool__") or special_method(value, "__len__")
-    return (
-        truth(method())
-        if method
-        else bool(exposed(value) if isinstance(value, list | dict) else value)
-    )
+    if method:
+        return truth(method())
+    recording = current_recording()
+    if recording is not None and isinstance(value, Sized) and not isinstance(value, str | type):
+        recording.freeze(value)
+    return bool(value)
 
 
 def decided(test: Any) -> bool:

@@ -13,11 +13,13 @@ from typing import Any
 import numpy as np
 
 from gradsmith.capture.conversion import converted, is_converted, literal_defaults
+from gradsmith.capture.defaults import omitted_arguments
 from gradsmith.capture.failures import shown
 from gradsmith.capture.foreign import NUMERICAL_PACKAGES, call_numerical, call_vectorized
-from gradsmith.capture.freezing import filled_cells
+from gradsmith.capture.freezing import GETTERS, filled_cells
 from gradsmith.capture.libraries import (
     class_member,
+    is_library,
     is_our_function,
     is_users_class,
     is_users_function,
@@ -25,9 +27,12 @@ from gradsmith.capture.libraries import (
     refuse_impure,
 )
 from gradsmith.capture.limits import limited
+from gradsmith.capture.opaque import call_opaque
 from gradsmith.capture.recording import Origin, current_recording
+from gradsmith.capture.rereading import reread_call
 from gradsmith.capture.values import (
     about_to_change,
+    coerced,
     exported,
     exposed,
     is_traced,
@@ -44,12 +49,15 @@ Function = Callable[..., Any]
 
 # Traced forms of Python's own functions. One may give NotImplemented, to let the real one run.
 STAND_INS: dict[Any, Function] = {}
+# Traced forms of calling an instance of one of Python's own classes, which they get first.
+INSTANCE_CALLS: dict[type, Function] = {}
 
 _MUTATORS = frozenset({
     "append", "appendleft", "extend", "extendleft", "insert", "pop", "popleft", "popitem", "remove",
     "clear", "sort", "reverse", "add", "discard", "update", "setdefault", "rotate", "move_to_end",
     "__setitem__", "__delitem__",
 })  # fmt: skip
+_COMPARING = frozenset({"index", "count", "remove", "sort", "__contains__", "__eq__", "__ne__"})
 _ITERATING = (list, tuple, zip, enumerate, iter)
 _ONLY_HOLDING = (
     dict,
@@ -57,10 +65,10 @@ _ONLY_HOLDING = (
     functools.partial,
     np.vectorize,
     callable,
-    id,
     print,
     issubclass,
     types.SimpleNamespace,
+    *GETTERS,
 )
 
 
@@ -76,6 +84,8 @@ def callee(function: Any) -> Any:
         return functools.partial(callee(function.func), *function.args, **function.keywords)
     if is_users_class(function):
         return functools.partial(_instantiate, function)
+    if type(function) in INSTANCE_CALLS:
+        return functools.partial(INSTANCE_CALLS[type(function)], function)
     return special_method(function, "__call__") or functools.partial(_call_library, function)
 
 
@@ -148,7 +158,12 @@ def _read_outer(function: Any, name: str, only_indexed: bool = False) -> Any:
             recording.guards.require(
                 f"{{}} not in {recording.guards.attribute(path, '__globals__')}", name
             )
-        return function.__builtins__[name]
+        value = function.__builtins__[name]
+        is_standard = callable(value) and is_library(getattr(value, "__module__", None))
+        if recording is None or is_standard:
+            return value
+        path = recording.guards.step("{}[{}]", function.__builtins__, name)
+        return recording.adopt(value, Origin(path, name))
     if recording is None:
         return namespace[name]
     if name in free:
@@ -170,11 +185,19 @@ def _call_unconverted(function: Any, /, *args: Any, **kwargs: Any) -> Any:
 def _instantiate(kind: Any, /, *args: Any, **kwargs: Any) -> Any:
     initialise = class_member(kind, "__init__")
     is_ordinary = kind.__new__ is object.__new__ and type(kind).__call__ is type.__call__
-    if not (is_ordinary and is_users_function(initialise)):
-        if is_users_function(class_member(kind, "__new__")) or is_users_function(initialise):
+    if _is_plain_named_tuple(kind):
+        return kind(*args, **kwargs, **omitted_arguments(kind, kind.__new__, args, kwargs, callee))
+    if not is_ordinary:
+        if any(map(is_users_function, (kind.__new__, initialise, type(kind).__call__))):
             return _call_unconverted(kind, *args, **kwargs)
-        return kind(*args, **kwargs)
-    instance = object.__new__(kind)
+        return kind(*coerced(args), **kwargs)
+    has_own_init = is_users_function(initialise)
+    instance = object.__new__(kind) if has_own_init else kind(*coerced(args), **kwargs)
+    recording = current_recording()
+    if recording is not None:
+        recording.strangers.note_made(instance)
+    if not has_own_init:
+        return instance
     if hasattr(kind, "__dataclass_fields__") and initialise.__code__.co_filename == "<string>":
         _initialise_dataclass(instance, args, kwargs)
     else:
@@ -182,11 +205,19 @@ def _instantiate(kind: Any, /, *args: Any, **kwargs: Any) -> Any:
     return instance
 
 
+def _is_plain_named_tuple(kind: Any) -> bool:
+    """Whether its only constructor is the one that `namedtuple` generated."""
+    maker = next(base for base in kind.__mro__ if "__new__" in vars(base))
+    return "_fields" in vars(maker) and issubclass(kind, tuple) and kind.__init__ is object.__init__
+
+
 def _initialise_dataclass(instance: Any, args: Any, kwargs: Any) -> None:
     """Run a generated `__init__`, which has no source, with `__post_init__` converted."""
     finish = special_method(instance, "__post_init__")
-    fields = type(instance).__dataclass_fields__.values()
-    exposed([field.default_factory for field in fields])
+    kind = type(instance)
+    fields = kind.__dataclass_fields__.values()
+    exposed([field.default_factory for field in fields if not field.init])
+    kwargs = kwargs | omitted_arguments(kind, kind.__init__, args, kwargs, callee)
     if finish is not None and hasattr(instance, "__dict__"):
         vars(instance)["__post_init__"] = finish
     elif finish is not None:
@@ -199,7 +230,8 @@ def _as_callback(value: Any) -> Any:
     """An argument for a library, which may call it."""
     is_bound = isinstance(value, types.MethodType) and is_users_function(value.__func__)
     is_ours_to_trace = is_users_function(value) or is_bound or type(value) is functools.partial
-    if is_ours_to_trace or (isinstance(value, types.BuiltinFunctionType) and value in STAND_INS):
+    has_stand_in = isinstance(value, types.BuiltinFunctionType) and value in STAND_INS
+    if is_ours_to_trace or has_stand_in or type(value) in INSTANCE_CALLS:
         return callee(value)
     return value
 
@@ -211,6 +243,9 @@ def _call_library(function: Any, /, *args: Any, **kwargs: Any) -> Any:
         else None
     )
     result = stand_in(*args, **kwargs) if stand_in else NotImplemented
+    recording = current_recording()
+    if result is NotImplemented and recording is not None:
+        result = reread_call(recording, function, args, kwargs)
     if result is not NotImplemented:
         return result
     owner = getattr(function, "__self__", None)
@@ -219,7 +254,7 @@ def _call_library(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     if package == "gradsmith" or is_our_function(function):
         if getattr(function, "__name__", None) == "tree_map":
             args = (callee(args[0]), *args[1:])
-        return settled(function(*exported(args), **exported(kwargs)))
+        return settled(function(*coerced(exported(args)), **coerced(exported(kwargs))))
     refuse_impure(function, args, kwargs)
     if isinstance(function, np.vectorize):
         exposed(function)
@@ -229,16 +264,27 @@ def _call_library(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     if isinstance(owner, list | dict | set) or package_of(owner) == "collections":
         return _call_container_method(function, owner, args, kwargs)
     if isinstance(owner, str) and function.__name__ == "format":
-        return function(*map(shown, exposed(args)), **{k: shown(x) for k, x in kwargs.items()})
+        exposed((owner, args))
+        return function(*map(shown, args), **{k: shown(x) for k, x in kwargs.items()})
     if any(function is known for known in _ONLY_HOLDING):
-        return function(*args, **kwargs)
+        return function(*(map(_unpacked, args) if function is dict else args), **kwargs)
     if any(function is known for known in _ITERATING):
         return function(*[iterated(x) if _iterates_itself(x) else x for x in args], **kwargs)
+    if recording is not None and recording.origin(function):
+        recording.freeze(function)
     args = exposed(tuple(map(_as_callback, args)))
     kwargs = exposed({name: _as_callback(value) for name, value in kwargs.items()})
     if package in NUMERICAL_PACKAGES:
         return call_numerical(function, args, kwargs)
-    return function(*args, **kwargs)
+    return call_opaque(function, args, kwargs)
+
+
+def _unpacked(collection: Any) -> Any:
+    """A collection whose items a built-in one is about to take, without looking into them."""
+    recording = current_recording()
+    if recording is not None and is_users_class(type(collection)):
+        recording.freeze(collection)
+    return collection
 
 
 def _iterates_itself(value: Any) -> bool:
@@ -268,6 +314,12 @@ def _call_container_method(method: Any, owner: Any, args: Any, kwargs: Any) -> A
     recording = current_recording()
     if recording is not None:
         recording.freeze(owner)
+    if method.__name__ in _COMPARING and not isinstance(owner, dict | set) and "key" not in kwargs:
+        exposed((owner, args))
+    elif method.__name__.startswith(("extend", "update", "union")):
+        args = tuple(map(_unpacked, args))
+    else:
+        coerced(args[:1] if method.__name__ in ("pop", "insert", "__getitem__") else ())
     if isinstance(owner, dict | set) and args and method.__name__ not in ("update", "union"):
         args = (plain(args[0]), *args[1:])
     return method(*args, **{name: _as_callback(value) for name, value in kwargs.items()})

@@ -13,11 +13,13 @@ from typing import Any
 import numpy as np
 
 from gradsmith.capture.libraries import is_users_function
-from gradsmith.capture.values import is_traced, real_value
+from gradsmith.capture.values import exposed, is_traced, real_value
 from gradsmith.symbolic.control import require
-from gradsmith.symbolic.errors import LimitError, TraceError
+from gradsmith.symbolic.errors import LimitError, ShapeError, TraceError
+from gradsmith.symbolic.graph import all_nodes
 from gradsmith.symbolic.leaves import new_serial
 from gradsmith.symbolic.node import Node
+from gradsmith.symbolic.ops.control import check
 from gradsmith.symbolic.scope import Scope, current_scope, known_value
 from gradsmith.symbolic.tensor import Tensor
 from gradsmith.symbolic.trees import flatten_tree
@@ -58,7 +60,10 @@ def shown(value: Any) -> Any:
     if type(value) is dict:
         return {key: shown(item) for key, item in value.items()}
     if not isinstance(value, Tensor):
-        return value
+        kind = type(value)
+        has_own_text = kind.__repr__ is not object.__repr__ or kind.__str__ is not object.__str__
+        has_own_text = has_own_text or kind.__format__ is not object.__format__
+        return exposed(value) if has_own_text and not _IN_MESSAGE.get() else value
     # Outside a message a string may be a key or a name, so it is exact wherever it can be.
     is_exact = not _IN_MESSAGE.get() and (
         (value.dtype.kind in "biu" and not value.ndim) or known_value(value._node) is not None
@@ -138,6 +143,13 @@ def pass_on_refusal() -> None:
         raise  # noqa: PLE0704
 
 
+def _has_new_raise(before: Node, after: Node) -> bool:
+    """Whether the chain of checks grew by more than the comparisons of sizes that any op makes."""
+    added = set(all_nodes([after])) - set(all_nodes([before])) if after is not before else ()
+    errors = {node.attrs.failure.error for node in added if node.op is check}
+    return bool(errors - {ShapeError, IndexError})
+
+
 @contextlib.contextmanager
 def trying(handled: Callable[[], list[Any]]) -> Iterator[None]:
     """Refuse a block whose traced work may later raise something that it was meant to catch."""
@@ -150,7 +162,9 @@ def trying(handled: Callable[[], list[Any]]) -> Iterator[None]:
     if scope.root.operations == operations:
         return
     kinds = tuple(flatten_tree(handled())[0])
-    if scope.effects.node is not effects or any(issubclass(e, kinds) for e in _RUN_TIME_ERRORS):
+    if _has_new_raise(effects, scope.effects.node) or any(
+        issubclass(e, kinds) for e in _RUN_TIME_ERRORS
+    ):
         raise TraceError(
             "a `try` cannot catch what traced operations raise, since they run later; test for "
             "the condition with `if`, or put the `try` around the call of the compiled function"

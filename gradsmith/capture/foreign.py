@@ -16,6 +16,7 @@ from gradsmith.symbolic.control import repeat
 from gradsmith.symbolic.errors import TraceError
 from gradsmith.symbolic.ops.shape import filled
 from gradsmith.symbolic.paths import is_numeric
+from gradsmith.symbolic.public_names import public_name
 from gradsmith.symbolic.scope import Scope, known_value
 from gradsmith.symbolic.spellings.sparse import SparseMatrix
 from gradsmith.symbolic.tensor import Tensor, as_tensor
@@ -81,17 +82,10 @@ def call_vectorized(wrapper: np.vectorize, scalar: Any, args: Any, kwargs: Any) 
     return np.reshape(result, arrays[0].shape)
 
 
-def _name(function: Any) -> str:
-    named = function if hasattr(function, "__name__") else type(function)
-    module = getattr(named, "__module__", None) or type(named).__module__
-    public = [part for part in module.split(".") if not part.startswith("_")]
-    return ".".join([*public, getattr(named, "__qualname__", named.__name__)])
-
-
 def call_for_real(function: Any, args: Any, kwargs: Any, name: str | None = None) -> Any:
     """Call a library on the real values of its arguments, which must not depend on the call's."""
     leaves, structure = flatten_tree((tuple(args), dict(kwargs)))
-    given = [_real(leaf, name or _name(function)) for leaf in leaves]
+    given = [_real(leaf, name or function) for leaf in leaves]
     if any(new is not old for new, old in zip(given, leaves, strict=True)):
         args, kwargs = structure.build(given)
     result = function(*args, **kwargs)
@@ -122,22 +116,20 @@ def _adopted(result: Any, arguments: list[tuple[Any, Any]]) -> Any:
     return tensor
 
 
-def _real(leaf: Any, name: str) -> Any:
+def _real(leaf: Any, called: object) -> Any:
     if isinstance(leaf, slice):
-        return slice(*[_real(part, name) for part in (leaf.start, leaf.stop, leaf.step)])
+        return slice(*[_real(part, called) for part in (leaf.start, leaf.stop, leaf.step)])
     if isinstance(leaf, types.FunctionType | types.MethodType):
-        return lambda *args, **kwargs: _real_tree(leaf(*settled(args), **kwargs), name)
+        return lambda *args, **kwargs: _real_tree(leaf(*settled(args), **kwargs), called)
     if not isinstance(leaf, Tensor):
         return leaf
     value = known_value(leaf._node)
     if value is None:
-        raise TraceError(
-            f"{name} is not supported on traced values; write it with supported calls, or wrap it "
-            "with gs.define_op"
-        )
+        name = called if isinstance(called, str) else public_name(called)
+        raise TraceError(registry.not_supported(name))
     return real_value(leaf, value)
 
 
-def _real_tree(tree: Any, name: str) -> Any:
+def _real_tree(tree: Any, called: object) -> Any:
     leaves, structure = flatten_tree(tree)
-    return structure.build(_real(leaf, name) for leaf in leaves)
+    return structure.build(_real(leaf, called) for leaf in leaves)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import keyword
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
@@ -12,6 +13,7 @@ Path: TypeAlias = str  # the reader's variable that holds an outside value
 Reader: TypeAlias = Callable[[Any], Sequence[Any] | None]
 
 SUBJECT: Path = "subject"
+_MOST_SPELLED_OUT = 8  # items that a guard compares one by one, since a call costs more
 
 
 def same_numbers(value: Any, kept: Any) -> bool:
@@ -22,6 +24,33 @@ def same_numbers(value: Any, kept: Any) -> bool:
     if a.size > 4096 and a.dtype.kind in "fiu" and a.itemsize <= 8:
         return bool((a.view(f"u{a.itemsize}") == b.view(f"u{a.itemsize}")).all())
     return a.tobytes() == b.tobytes()
+
+
+def indistinguishable(value: Any, kept: Any) -> bool:
+    """Stricter than `==`, which holds for 1 and True, 0.0 and -0.0, and all empty ranges."""
+    if value is kept:
+        return True
+    if type(value) is not type(kept):
+        return False
+    if isinstance(value, float | complex | np.generic):
+        return same_numbers(value, kept)
+    if isinstance(value, range):
+        return (value.start, value.stop, value.step) == (kept.start, kept.stop, kept.step)
+    if isinstance(value, dict):
+        return indistinguishable(list(value.items()), list(kept.items()))
+    if isinstance(value, tuple | list | frozenset):
+        return len(value) == len(kept) and (
+            all(map(operator.is_, value, kept)) or all(map(indistinguishable, value, kept))
+        )
+    # Equal decimals and times can still differ in their digits or their zone.
+    return bool(value == kept) and (isinstance(value, int | str) or repr(value) == repr(kept))
+
+
+def _has_lookalikes(value: Any) -> bool:
+    """Whether something that is equal to `value` may act differently."""
+    if type(value) is float:
+        return value.is_integer()
+    return type(value) not in (str, bytes) and type(value).__eq__ is not object.__eq__
 
 
 class Guards:
@@ -58,18 +87,38 @@ class Guards:
         self._lines[f"if not ({self._text(template, values)}): return None"] = None
 
     def same_object(self, path: Path, value: Any) -> None:
-        self.require(f"{path} is {{}}", value)
+        if path != self._constants.get(id(value)):
+            self.require(f"{path} is {{}}", value)
 
     def same_type(self, path: Path, value: Any) -> None:
         self.require(f"type({path}) is {{}}", type(value))
 
+    def same_items(self, path: Path, items: list[Any]) -> None:
+        """Guard a list of values that can be compared."""
+        self.require(f"{path} == {{}}", items)
+        doubtful = [i for i, item in enumerate(items) if _has_lookalikes(item)]
+        if len(doubtful) == len(items) > _MOST_SPELLED_OUT:
+            self.require(f"{{}}({path}, {{}})", indistinguishable, items)
+        elif len(doubtful) > _MOST_SPELLED_OUT:
+            pick = operator.itemgetter(*doubtful)
+            self.require(f"{{}}({{}}({path}), {{}})", indistinguishable, pick, pick(items))
+        elif doubtful:
+            tests = " and ".join(f"{path}[{i}] is {self.constant(items[i])}" for i in doubtful)
+            self.require(f"{tests} or {{}}({path}, {{}})", indistinguishable, items)
+
     def same_value(self, path: Path, value: Any) -> None:
         """Guard a value that can be compared, and that nobody will change."""
-        self.same_type(path, value)
-        if isinstance(value, float | complex | np.inexact | np.ndarray):
-            self.require(f"{path} is {{0}} or {{1}}({path}, {{0}})", value, same_numbers)
-        else:
+        if isinstance(value, np.ndarray):
+            self.same_type(path, value)
+            self.require(f"{{}}({path}, {{}})", same_numbers, value)
+        elif isinstance(value, int | str | bytes | np.dtype):
+            self.same_type(path, value)
             self.require(f"{path} == {{}}", value)
+        elif isinstance(value, dict):
+            self.require(f"{path} == {{}}", value)
+            self.same_items(self.step(f"list({path}.values())"), list(value.values()))
+        else:
+            self.require(f"{path} is {{0}} or {{1}}({path}, {{0}})", value, indistinguishable)
 
     def _text(self, template: str, values: Sequence[Any]) -> str:
         return template.format(*map(self.constant, values))

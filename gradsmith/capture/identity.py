@@ -14,6 +14,8 @@ from gradsmith.tracing import COMPILATION, original_of
 
 
 def is_same(left: Any, right: Any) -> Any:
+    if isinstance(left, enum.Enum) and isinstance(right, enum.Enum):
+        return left is right  # members are guarded by identity where they are read
     recording = current_recording()
     origins = [recording and recording.origin(x) for x in (left, right)]
     if recording and origins[0] and origins[1]:

@@ -6,12 +6,14 @@ import functools
 import sys
 import sysconfig
 import types
+import weakref
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 from gradsmith.symbolic.errors import TraceError
+from gradsmith.symbolic.public_names import public_name
 
 # Code in any other installed package counts as the user's, since it may be plain NumPy too.
 _PACKAGES = frozenset({
@@ -63,7 +65,11 @@ def is_library(module: Any) -> bool:
 
 
 def is_users_function(value: Any) -> bool:
-    return type(value) is types.FunctionType and not is_library(value.__globals__.get("__name__"))
+    if type(value) is not types.FunctionType:
+        return False
+    module = value.__globals__.get("__name__")
+    is_generated = module == "types" and value.__code__.co_filename == "<string>"  # see below
+    return is_generated or not is_library(module)
 
 
 def is_users_class(kind: Any) -> bool:
@@ -91,6 +97,20 @@ def holds_data(value: Any) -> bool:
     return not isinstance(value, type) and (is_container or package_of(value) in _HOLD_DATA)
 
 
+def is_cached_function(value: Any) -> bool:
+    return type(value) is type(_standard_library)
+
+
+def proxied(proxy: Any) -> Any:
+    """The object behind a `weakref.proxy`."""
+    return proxy.__getattribute__.__self__
+
+
+def is_namespace(value: Any) -> bool:
+    """Whether a library's object is only a set of attributes."""
+    return type(value).__name__ in ("SimpleNamespace", "Namespace", "_local")
+
+
 def class_member(kind: type, name: str) -> Any:
     """What a class or its bases define under `name`, without running descriptors; else None."""
     return next((vars(base)[name] for base in kind.__mro__ if name in vars(base)), None)
@@ -98,7 +118,7 @@ def class_member(kind: type, name: str) -> Any:
 
 def is_generator_of_random_numbers(value: Any) -> bool:
     homes = ("numpy.random", "_random", "scipy.stats._qmc")
-    return any(base.__module__.startswith(homes) for base in type(value).__mro__)
+    return any(str(base.__module__).startswith(homes) for base in type(value).__mro__)
 
 
 def is_global_generator(value: Any) -> bool:
@@ -110,7 +130,7 @@ def is_global_generator(value: Any) -> bool:
 
 def is_stateful(value: Any) -> bool:
     """Whether using `value` changes it in a way that cannot be undone."""
-    if isinstance(value, Iterator):
+    if isinstance(value, Iterator) and type(value) not in weakref.ProxyTypes:
         return not hasattr(value, "write")
     return is_generator_of_random_numbers(value)
 
@@ -143,7 +163,7 @@ def impurity(function: Any, args: Any = (), kwargs: Any = None) -> str | None:
 def refuse_impure(function: Any, args: Any = (), kwargs: Any = None) -> None:
     reason = impurity(function, args, kwargs)
     if reason:
-        raise TraceError(f"{getattr(function, '__name__', function)}() {reason}")
+        raise TraceError(f"{public_name(function)}() {reason}")
 
 
 def is_sparse(value: Any) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import enum
 import functools
 import operator
 from collections.abc import Callable
@@ -13,6 +14,7 @@ from gradsmith.capture import failures, integers
 from gradsmith.capture.branches import negation, short_circuit, truth
 from gradsmith.capture.calls import callee, iterated, special_method
 from gradsmith.capture.foreign import call_for_real
+from gradsmith.capture.freezing import is_constant
 from gradsmith.capture.identity import is_same
 from gradsmith.capture.libraries import (
     class_member,
@@ -22,11 +24,13 @@ from gradsmith.capture.libraries import (
     package_of,
 )
 from gradsmith.capture.recording import current_recording, is_container
+from gradsmith.capture.rereading import reread_attribute
 from gradsmith.capture.state import local
 from gradsmith.capture.values import (
     about_to_change,
     as_frame,
     as_number,
+    coerced,
     exposed,
     is_size,
     is_traced,
@@ -74,7 +78,7 @@ def binary(name: str, left: Any, right: Any, in_place: bool = False) -> Any:
     if is_container(left) and name not in _MIRRORED:  # joining and repeating look at no item
         if in_place and not isinstance(left, tuple):
             about_to_change(left)
-        return operate(left, right)
+        return operate(left, right if is_container(right) else exposed(right))
     result = operate(exposed(left), exposed(right))
     return result if result is left else settled(result)
 
@@ -139,11 +143,11 @@ def _contains(container: Any, value: Any) -> Any:
     if isinstance(container, PandasTensor):
         return plain(value) in container
     if isinstance(container, Tensor):
-        return truth(np.any(container == value))
+        return truth(np.any(container == coerced(value)))
     if isinstance(value, Tensor) and not value.ndim:
         numbers = [x for x in iterated(container) if is_numeric(x)]
         return truth(functools.reduce(np.logical_or, [value == x for x in numbers], False))
-    if isinstance(container, dict):
+    if isinstance(container, dict | set | frozenset):
         recording = current_recording()
         if recording is not None:
             recording.freeze(container)
@@ -162,14 +166,26 @@ def attribute(owner: Any, name: str, only_indexed: bool = False) -> Any:
     member = class_member(type(owner), name)
     if isinstance(member, functools.singledispatchmethod):
         return functools.partial(_call_by_type, member, owner)
+    if isinstance(owner, enum.Enum) and _is_settled_member(owner, name):
+        return getattr(owner, name)
     origin = recording.origin(owner)
-    if origin is not None and recording.is_watched(owner):
+    if origin is None:
+        recording.note_read(owner)
+    elif not recording.is_watched(owner):
+        return reread_attribute(recording, owner, origin, name)
+    else:
         if isinstance(member, property) and recording.written_inputs():
             return callee(member.fget)(owner)  # run for real, it would miss those writes
         return recording.adopt_attribute(owner, origin, name, only_indexed=only_indexed)
     if is_users_class(type(owner)) and name not in getattr(owner, "__dict__", ()):
         return local(_class_attribute(owner, name))
     return local(getattr(owner, name))
+
+
+def _is_settled_member(member: enum.Enum, name: str) -> bool:
+    """Whether this is the name or the value of an enumeration's member, and cannot change."""
+    is_standard = class_member(type(member), name) is class_member(enum.Enum, name)
+    return name in ("name", "value") and is_standard and is_constant(getattr(member, name))
 
 
 def _inherited_attribute(view: Any, name: str) -> Any:
@@ -212,23 +228,32 @@ def _class_attribute(owner: Any, name: str) -> Any:
     """An attribute that an object made while tracing gets from its class, which is outside."""
     kind = type(owner)
     member = class_member(kind, name)
+    recording = current_recording()
+    if recording is not None and isinstance(member, property | functools.cached_property):
+        path = recording.guards.attribute(recording.guards.constant(kind), name)
+        recording.guards.same_object(path, member)
     if isinstance(member, property):
         return callee(member.fget)(owner)
     if isinstance(member, functools.cached_property):
         return vars(owner).setdefault(name, callee(member.func)(owner))
     if not hasattr(kind, name):
+        if recording is not None:
+            recording.guards.require("not hasattr({}, {})", kind, name)
         fallback = special_method(owner, "__getattr__")
         return fallback(name) if fallback else getattr(owner, name)
     if not hasattr(member, "__get__") and not name.startswith("__"):
         return attribute(kind, name)
-    if is_users_function(member):
+    if is_users_function(member) or isinstance(member, staticmethod | classmethod):
         attribute(kind, name)
-    return getattr(exposed(owner) if is_users_class(type(member)) else owner, name)
+    if is_users_class(type(member)) and recording is not None:  # a descriptor
+        recording.fixed_origin(member)
+        exposed((member, owner))
+    return getattr(owner, name)
 
 
 def item(owner: Any, key: Any, only_indexed: bool = False) -> Any:
     if isinstance(owner, Tensor):
-        return settled(owner[key])
+        return settled(owner[coerced(key)])
     method = special_method(owner, "__getitem__")
     if method:
         return method(key)
@@ -241,7 +266,8 @@ def item(owner: Any, key: Any, only_indexed: bool = False) -> Any:
     if isinstance(owner, dict):
         return local(owner[plain(key)])
     if isinstance(owner, list | tuple | str | range):
-        return _pick(owner, key) if isinstance(key, Tensor) else local(owner[key])
+        return _pick(owner, key) if isinstance(key, Tensor) else local(owner[coerced(key)])
+    coerced(key)
     for name in ("r_", "c_"):
         if owner is getattr(np, name):
             return settled(
@@ -310,8 +336,10 @@ class Target:
             method(key, value)
         elif isinstance(owner, list) and isinstance(key, Tensor):
             _replace(owner, key, value)
-        elif isinstance(owner, Tensor | list):
-            owner[key] = value
+        elif isinstance(owner, Tensor):
+            owner[coerced(key)] = coerced(value)
+        elif isinstance(owner, list):
+            owner[coerced(key)] = coerced(value) if isinstance(key, slice) else value
         elif isinstance(owner, dict):
             owner[plain(key)] = value
         elif type(owner) is np.ndarray and owner.dtype != object:
@@ -334,7 +362,7 @@ class Target:
                 raise TraceError(
                     f"setting .{name} of a traced array is not supported; make a new array"
                 )
-            owner.flat[:] = value
+            owner.flat[:] = coerced(value)
         elif method:
             method(name, value)
         elif isinstance(member, property) and member.fset:
@@ -350,4 +378,4 @@ def unpacked(value: Any) -> Any:
     """The right side of an assignment to several names."""
     if special_method(value, "__iter__") or (isinstance(value, Tensor) and value._node.is_constant):
         return list(iterated(value))
-    return value if isinstance(value, list | tuple) else exposed(value)
+    return value if is_container(value) else exposed(value)

@@ -2,6 +2,9 @@
 
 Arrays and floats become inputs. Containers are copied, with stand-ins inside. Objects are handed
 over as they are, and watched as their attributes are read. Everything else is guarded.
+
+An object is outside unless the trace made it. Most have a path by which they were read, or by which
+frozen code can reach them; `strangers` finds the rest.
 """
 
 from __future__ import annotations
@@ -14,14 +17,17 @@ import functools
 import math
 import sys
 import types
+import weakref
 from collections.abc import Collection
 from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
-from gradsmith.capture.freezing import PLAIN, Freezer, filled_cells, stateful_use
+from gradsmith.capture.freezing import PLAIN, Freezer, filled_cells, objects_among, stateful_use
 from gradsmith.capture.guards import SUBJECT, Guards, Path, Reader
 from gradsmith.capture.libraries import (
+    is_cached_function,
+    is_namespace,
     is_our_function,
     is_sparse,
     is_stateful,
@@ -29,7 +35,9 @@ from gradsmith.capture.libraries import (
     is_users_function,
     is_users_module,
     package_of,
+    proxied,
 )
+from gradsmith.capture.strangers import Strangers
 from gradsmith.symbolic.dims import expressions_in, symbols_of
 from gradsmith.symbolic.errors import TraceError
 from gradsmith.symbolic.evaluate import evaluate
@@ -43,6 +51,7 @@ from gradsmith.symbolic.types import TensorType
 
 _MAPPINGS = (dict, collections.OrderedDict, collections.defaultdict, collections.Counter)
 _SEQUENCES = (list, tuple, collections.deque)
+_KNOWN_BY_IDENTITY = (type, types.ModuleType, Tensor, contextvars.ContextVar)
 _NEVER_CHANGE = (math.pi, math.e, math.inf, -math.inf)
 _MOST_FLOATS_READ = 64  # a longer list of numbers is cheaper to compare than to pass one by one
 
@@ -114,6 +123,9 @@ class Recording:
         self.guards = Guards()
         self.converted: dict[int, Any] = {}
         self.indexes: list[Any] = []  # the distinct axes of the pandas objects met so far
+        self.strangers = Strangers()
+        self.context = contextvars.copy_context()
+        self.cached_calls: dict[int, dict[str, Path]] = {}  # by function, and then by arguments
         self._subject = subject
         self._scope = current_scope()
         self._freezer = Freezer(self.guards)
@@ -145,6 +157,7 @@ class Recording:
         for container, before, label in self._copies.values():
             if [*map(id, _contents(container))] != [*map(id, before)]:
                 refuse_change(label)
+        self._freeze_strangers()
         self._freezer.finish()
         for item in self.written_inputs():
             if self._freezer.has_seen(item.value):
@@ -156,6 +169,15 @@ class Recording:
         if self._reader(self._subject) is None:
             refuse_change("a Python object outside itself")
 
+    def _freeze_strangers(self) -> None:
+        self._freezer.catch_up()
+        for instance in self.strangers.changed():
+            if self._freezer.has_seen(instance):
+                refuse_change(f"a {type(instance).__name__}")
+        for instance in self.strangers.survivors():
+            if not self._freezer.has_seen(instance):
+                self._freezer.freeze(instance, self.guards.constant(instance))
+
     def reader(self) -> Reader | None:
         """From a subject to the inputs' values, or to None if it must be traced again."""
         return self._reader
@@ -164,15 +186,20 @@ class Recording:
         return [x for x in self.inputs if x.tensor._storage.node is not x.variable]
 
     def origin(self, value: Any) -> Origin | None:
-        """Where an outside object was found; None for one made while tracing."""
-        if id(value) not in self._origins and (is_users_class(value) or is_users_module(value)):
-            return self.fixed_origin(value)
+        """Where an outside object was found; None for one made while tracing, or a stranger."""
+        if id(value) not in self._origins:
+            if is_users_class(value) or is_users_module(value) or isinstance(value, enum.Enum):
+                return self.fixed_origin(value)
+            if self._freezer.has_seen(value) and not isinstance(value, Tensor):
+                label = type(value).__name__
+                self._register(value, Origin(self._freezer.path_of(value), label))
         return self._origins.get(id(value))
 
     def fixed_origin(self, value: Any) -> Origin:
         """The origin of something known to be from outside, however it was reached."""
         if id(value) not in self._origins:
-            origin = Origin(self.guards.constant(value), getattr(value, "__name__", "an object"))
+            label = getattr(value, "__name__", type(value).__name__)
+            origin = Origin(self.guards.constant(value), label)
             self.adopt(value, origin)
             self._register(value, origin)
         return self._origins[id(value)]
@@ -197,6 +224,17 @@ class Recording:
             self._freezer.freeze(value, origin.path)
         elif is_users_class(type(value)):
             self.freeze(type(value))
+        if origin is None:
+            self.note_read(value)
+
+    def hint(self, text: str) -> None:
+        """Guard the attributes of frozen objects that `text` may name."""
+        self._freezer.hint(text)
+
+    def note_read(self, value: Any) -> None:
+        """Note a read from an object with no origin, which may yet prove to be outside."""
+        if _is_read_by_attribute(value):
+            self.strangers.note_read(value)
 
     def pin(self, value: Any) -> None:
         """Guard the identity of `value`, if it is from outside."""
@@ -211,11 +249,18 @@ class Recording:
             if isinstance(value, types.FunctionType | type | types.ModuleType):
                 self._register(value, origin)
             return value
+        if type(value) in weakref.ProxyTypes:
+            path = self.guards.step(f"{{}}({path})", proxied)
+            return self.adopt(proxied(value), origin._replace(path=path))
+        if isinstance(value, enum.Enum):
+            self.guards.same_object(path, value)
+            return value
         is_changing = False
-        if (type(value) is int and abs(value) < 2**63) or isinstance(value, np.integer):
+        is_integer = isinstance(value, np.integer) and not isinstance(value, np.timedelta64)
+        if is_integer or (type(value) is int and abs(value) < 2**63):
             self.ints[origin.label] = int(value)
             is_changing = origin.label in self._changing
-        if not is_changing and (value is None or isinstance(value, (*PLAIN, enum.Enum))):
+        if not is_changing and (value is None or isinstance(value, PLAIN)):
             self._freezer.freeze(value, path)
             return value
         if path in self._read:
@@ -263,7 +308,7 @@ class Recording:
 
     def _number(self, value: Any, origin: Origin) -> Any:
         if value in _NEVER_CHANGE or type(value).__module__ not in ("builtins", "numpy"):
-            self.guards.same_value(origin.path, value)
+            self._freezer.freeze(value, origin.path)
             return value
         self.guards.same_type(origin.path, value)
         if type(value) is int:
@@ -298,7 +343,7 @@ class Recording:
         ):
             plain = path if type(value) is np.ndarray else guards.step(f"{{}}({path})", np.asarray)
             return self._input(value, origin._replace(path=plain))
-        if is_container(value) or type(value) is set:
+        if is_container(value) or type(value) in (set, frozenset):
             return self._copy(value, origin)
         if is_stateful(value):
             return _Unusable(value, origin.label)
@@ -321,31 +366,45 @@ class Recording:
             return functools.partial(part("func"), *part("args"), **part("keywords"))
         elif is_sparse(value) and value.ndim == 2 and value.format in ("csr", "csc", "coo", "dia"):
             return self._sparse(value, origin)
-        elif isinstance(value, type | types.ModuleType | Tensor):
+        elif isinstance(value, _KNOWN_BY_IDENTITY) or is_cached_function(value):
             guards.same_object(path, value)
         elif package_of(value) == "gradsmith" or is_our_function(value):
             self._adopt_wrapped(value, origin)
-        elif not _is_read_by_attribute(value):
+        elif not _is_read_by_attribute(value) and type(value) is not weakref.ref:
             self._freezer.freeze(value, path)
         return value
 
     def _copy(self, value: Any, origin: Origin) -> Any:
         is_long = len(value) > _MOST_FLOATS_READ and not isinstance(value, dict)
-        if type(value) is set or (is_long and {*map(type, value)} <= {int, float, str}):
+        if isinstance(value, set | frozenset):
+            self._adopt_keys(value, origin)
+            result = copy.copy(value)
+        elif is_long and {*map(type, value)} <= {int, float, str}:
             self._freezer.freeze(value, origin.path)
             result = copy.copy(value)
         elif isinstance(value, dict):
-            self.guards.require(f"list({origin.path}) == {{}}", list(value))
+            self._adopt_keys(value, origin)
             result = copy.copy(value)
             for key in value:
                 result[key] = self.adopt_item(value, origin, key)
         else:
             self.guards.require(f"len({origin.path}) == {len(value)}")
             items = [self.adopt_item(value, origin, i) for i in range(len(value))]
-            result = getattr(value, "_make", type(value))(items)
-        if not isinstance(result, tuple):
+            if isinstance(value, collections.deque):
+                result = collections.deque(items, value.maxlen)
+                self.guards.require(f"{origin.path}.maxlen == {value.maxlen}")
+            else:
+                result = getattr(value, "_make", type(value))(items)
+        if not isinstance(result, tuple | frozenset):
             self._copies[id(result)] = result, _contents(result), origin.label
         return result
+
+    def _adopt_keys(self, container: Any, origin: Origin) -> None:
+        """Keys are hashed, so they get no stand-ins, but objects among them are watched."""
+        keys, path = list(container), self.guards.step(f"list({origin.path})")
+        self.guards.same_items(path, keys)
+        for key, place in objects_among(keys, path, self.guards):
+            self.adopt(key, Origin(place, type(key).__name__))
 
     def _sparse(self, matrix: Any, origin: Origin) -> Any:
         self.guards.require(f"{origin.path}.shape == {{}}", matrix.shape)
@@ -399,5 +458,4 @@ def _has_named_size(node: Node) -> bool:
 
 
 def _is_read_by_attribute(value: Any) -> bool:
-    is_namespace = type(value).__name__ in ("SimpleNamespace", "Namespace")
-    return is_namespace or is_users_class(type(value))
+    return is_namespace(value) or is_users_class(type(value))

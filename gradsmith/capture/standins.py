@@ -14,11 +14,21 @@ import numpy as np
 
 from gradsmith.capture import failures, integers
 from gradsmith.capture.branches import truth
-from gradsmith.capture.calls import STAND_INS, Function, callee, iterated, special_method
-from gradsmith.capture.operators import Target, attribute, binary
+from gradsmith.capture.calls import (
+    INSTANCE_CALLS,
+    STAND_INS,
+    Function,
+    callee,
+    iterated,
+    special_method,
+)
+from gradsmith.capture.freezing import getter_arguments
+from gradsmith.capture.operators import Target, attribute, binary, item
+from gradsmith.capture.recording import current_recording
 from gradsmith.capture.sequences import Counted, python_int, traced_range
 from gradsmith.capture.values import (
     as_number,
+    coerced,
     exposed,
     is_size,
     is_traced,
@@ -42,7 +52,7 @@ def stands_for(*functions: Any, only_traced: bool = True) -> Callable[[Function]
         def on_traced(*args: Any, **kwargs: Any) -> Any:
             if not is_traced((args, kwargs)):
                 return NotImplemented
-            return settled(stand_in(*map(as_number, args), **kwargs))
+            return settled(stand_in(*map(as_number, coerced(args)), **kwargs))
 
         STAND_INS.update(dict.fromkeys(functions, on_traced if only_traced else stand_in))
         return stand_in
@@ -82,7 +92,6 @@ stands_for(pow)(lambda x, y, mod=None: binary("pow", x, y) if mod is None else N
 stands_for(str, repr)(lambda x: str(failures.shown(x)))
 stands_for(format)(lambda x, spec="": format(failures.shown(x), spec))
 stands_for(print)(lambda *values, **options: print(*map(failures.shown, values), **options))
-stands_for(hash)(lambda x: hash(plain(x)))
 stands_for(np.isscalar)(lambda x: isinstance(x, Tensor) and x._form is not Form.ARRAY)
 stands_for(np.iterable)(lambda x: not isinstance(x, Tensor) or x.ndim > 0)
 stands_for(set)(lambda items: set(map(plain, iterated(items))))
@@ -132,7 +141,7 @@ def _len(value: Any) -> Any:
     method = special_method(value, "__len__")
     if method:
         return method()
-    return len(value) if type(value) in (list, tuple, dict) else NotImplemented
+    return len(value) if type(value) in (list, tuple, dict, set, frozenset) else NotImplemented
 
 
 @stands_for(abs, only_traced=False)
@@ -161,6 +170,41 @@ def _hasattr(owner: Any, name: str) -> bool:
 stands_for(setattr, only_traced=False)(lambda owner, *rest: setattr(Target(owner), *rest))
 stands_for(delattr, only_traced=False)(lambda owner, name: delattr(Target(owner), name))
 stands_for(vars, only_traced=False)(lambda owner: attribute(owner, "__dict__"))
+
+
+@stands_for(id, only_traced=False)
+def _id(value: Any) -> int:
+    recording = current_recording()
+    if recording is not None:
+        recording.pin(value)
+    return id(value)
+
+
+@stands_for(hash, only_traced=False)
+def _hash(value: Any) -> int:
+    return hash(plain(value))
+
+
+def _get_attributes(getter: Any, owner: Any) -> Any:
+    names, _ = getter_arguments(getter)
+    found = tuple(functools.reduce(attribute, name.split("."), owner) for name in names)
+    return found if len(found) > 1 else found[0]
+
+
+def _get_items(getter: Any, owner: Any) -> Any:
+    keys, _ = getter_arguments(getter)
+    found = tuple(item(owner, key) for key in keys)
+    return found if len(found) > 1 else found[0]
+
+
+def _call_method(caller: Any, owner: Any) -> Any:
+    (name, *args), kwargs = getter_arguments(caller)
+    return callee(attribute(owner, name))(*args, **kwargs)
+
+
+INSTANCE_CALLS[operator.attrgetter] = _get_attributes
+INSTANCE_CALLS[operator.itemgetter] = _get_items
+INSTANCE_CALLS[operator.methodcaller] = _call_method
 
 
 @stands_for(next, only_traced=False)
@@ -206,11 +250,11 @@ def _extreme(real: Function, reduction: Function, beats: Function) -> None:
                     "of them; choose a position with np.argmin or np.argmax"
                 ) from error
         best, best_key = items[0], keys[0]
-        for item, item_key in zip(items[1:], keys[1:], strict=True):
+        for other, other_key in zip(items[1:], keys[1:], strict=True):
             # Python keeps the first of two equal values, and a NaN only if it came first.
-            wins = truth(_in_order(beats, item_key, best_key))
-            best = _select(wins, item, best)
-            best_key = best if key is None else _select(wins, item_key, best_key)
+            wins = truth(_in_order(beats, other_key, best_key))
+            best = _select(wins, other, best)
+            best_key = best if key is None else _select(wins, other_key, best_key)
         return settled(best)
 
 
@@ -218,7 +262,7 @@ def _are_alike(items: list[Any]) -> bool:
     """Whether these are all numeric, or tuples of one kind with such items at each place."""
     if not isinstance(items[0], tuple):
         return all(map(is_numeric, items))
-    has_one_form = len({flatten_tree(item)[1] for item in items}) == 1
+    has_one_form = len({flatten_tree(x)[1] for x in items}) == 1
     return has_one_form and all(map(_are_alike, map(list, zip(*items, strict=True))))
 
 
@@ -338,7 +382,7 @@ for _module, _dtype in ((math, np.float64), (cmath, np.complex128)):
 stands_for(math.fsum, only_traced=False)(
     lambda items: (
         math.fsum(found)
-        if not is_traced(found := list(iterated(items)))
+        if not is_traced(found := coerced(list(iterated(items))))
         else python_number(np.sum(as_tensor(found)), np.float64)
     )
 )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import copy
 import dataclasses
 from typing import Any
 
@@ -206,7 +207,15 @@ class Converter(ExpressionConverter):
         for case in node.cases:
             case.guard = case.guard and self.plain_test(case.guard)
             case.body = self.block(case.body)
-        return node
+        # A pattern must keep its dotted names as they are, so they are read once more beforehand.
+        patterns = [part for case in node.cases for part in ast.walk(case.pattern)]
+        names = [part.value for part in patterns if isinstance(part, ast.MatchValue)]
+        reads = [
+            statements("CALL", node, CALL=hook("plain", node, self.visit(copy.deepcopy(name))))[0]
+            for name in names
+            if isinstance(name, ast.Attribute)
+        ]
+        return [*reads, node]
 
     def visit_Assert(self, node: ast.Assert) -> Any:
         if not __debug__:

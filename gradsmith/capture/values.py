@@ -2,19 +2,29 @@
 
 from __future__ import annotations
 
+import collections
 import contextvars
+import types
+from collections.abc import MappingView
 from typing import Any
 
 import numpy as np
 
 from gradsmith.capture import twins
-from gradsmith.capture.libraries import is_users_class
+from gradsmith.capture.conversion import is_converted
+from gradsmith.capture.freezing import GETTERS, slots_of
+from gradsmith.capture.libraries import is_namespace, is_users_class, is_users_function
 from gradsmith.capture.recording import current_recording, is_container, refuse_change
 from gradsmith.frames import Labelled, labelled
 from gradsmith.symbolic.dims import is_expression, is_size_symbol
 from gradsmith.symbolic.scope import current_scope, known_value
 from gradsmith.symbolic.tensor import Form, Tensor, as_tensor
 from gradsmith.symbolic.trees import flatten_tree
+
+_CONVERSIONS = (
+    "__array__", "__array_interface__", "__buffer__", "__index__", "__int__", "__float__",
+    "__complex__", "__getitem__", "__iter__",
+)  # fmt: skip
 
 # Symbolic graphs are built with no scope open, so that alone does not tell.
 IN_TRACED_CALL = contextvars.ContextVar("in traced call", default=False)
@@ -96,6 +106,8 @@ def about_to_change(container: Any) -> None:
     label = recording and recording.label_if_outliving(container)
     if label:
         refuse_change(label)
+    if recording is not None:
+        recording.strangers.note_changed(container)
     twins.before_change(container)
 
 
@@ -118,15 +130,44 @@ def exposed(value: Any) -> Any:
     stack, seen = [value], set()
     while recording is not None and stack:
         item = stack.pop()
-        if isinstance(item, Tensor | float | int | str) or id(item) in seen:
+        if type(item) is str:
+            recording.hint(item)
+        if isinstance(item, Tensor) or type(item) in (float, int, str) or id(item) in seen:
             continue
         seen.add(id(item))
+        if (is_users_function(item) and not is_converted(item)) or isinstance(item, GETTERS):
+            recording.fixed_origin(item)
         recording.freeze(item)
         if recording.origin(item) is None:
-            if isinstance(item, list | tuple | dict):
-                stack += item.values() if isinstance(item, dict) else item
-            if is_users_class(type(item)):
-                stack += getattr(item, "__dict__", {}).values()
+            stack += _held_by(item)
+    return value
+
+
+def _held_by(value: Any) -> list[Any]:
+    """What unconverted code can get from something that was made while tracing."""
+    held: list[Any] = []
+    if isinstance(value, dict):
+        held += [*value, *value.values()]
+    elif isinstance(value, list | tuple | set | frozenset | collections.deque | MappingView):
+        held += value  # type: ignore[arg-type]
+    elif isinstance(value, slice):
+        held += [value.start, value.stop, value.step]
+    elif isinstance(value, types.MethodType) and is_users_function(value.__func__):
+        held += [] if is_converted(value.__func__) else [value.__func__, value.__self__]
+    if is_users_class(type(value)) or is_namespace(value):
+        held += getattr(value, "__dict__", {}).values()
+        held += [getattr(value, name, None) for name in slots_of(value)]
+    return held
+
+
+def coerced(value: Any) -> Any:
+    """`value`, about to be read as numbers, which runs an object's own methods unconverted."""
+    if is_users_class(type(value)) and not is_container(value):
+        if any(hasattr(type(value), name) for name in _CONVERSIONS):
+            exposed(value)
+    elif isinstance(value, list | tuple | dict | slice):
+        for part in _held_by(value):
+            coerced(part)
     return value
 
 
@@ -137,6 +178,8 @@ def exported(tree: Any) -> Any:
         return tree
     origin = recording.origin(tree)
     if hasattr(type(tree), "__dataclass_fields__"):
+        if origin is None:
+            recording.note_read(tree)
         names = flatten_tree(tree)[1].keys
         old = [getattr(tree, name) for name in names]
         read = [recording.adopt_attribute(tree, origin, n) for n in names] if origin else old

@@ -18,25 +18,13 @@ import pandas as pd
 import pytest
 import scipy.interpolate
 import scipy.sparse
+from following import X, assert_sees
 from numpy.testing import assert_allclose
 
 import gradsmith as gs
 
-X = np.array([1.0, -2.0, 3.0])
 RATE = 2.0
 TABLE = np.array([1.0, 2.0, 3.0])
-
-
-def assert_sees(f, *changes, compilations=None):
-    compiled = gs.jit(f)
-    compiled.cache_clear()
-    assert_allclose(compiled(X), f(X))
-    for change in changes:
-        before = f(X)
-        change()
-        assert not np.array_equal(f(X), before)
-        assert_allclose(compiled(X), f(X))
-    assert compilations in (None, compiled.cache_info().misses)
 
 
 def scaled(x):

@@ -1,0 +1,199 @@
+"""An object that the function did not make is outside it, however it is reached."""
+
+import contextvars
+import dataclasses
+import enum
+import functools
+import operator
+import threading
+import weakref
+
+import pytest
+from following import X, assert_sees
+
+import gradsmith as gs
+
+
+class Box:
+    def __init__(self, content):
+        self.content = content
+
+
+class Settings:
+    rate = 2.0
+
+
+def as_a_dict_key(settings):
+    amounts = {settings: 1.0}
+    return lambda x: x * sum(s.rate * n for s, n in amounts.items())
+
+
+def in_a_set(settings):
+    members = {settings}
+    return lambda x: x * sum(s.rate for s in members) * len(members)
+
+
+def from_a_cached_function(settings):
+    get = functools.cache(lambda: settings)
+    return lambda x: x * get().rate
+
+
+def by_a_weak_reference(settings):
+    parent = weakref.ref(settings)
+    return lambda x: x * parent().rate
+
+
+def by_attrgetter(settings):
+    return lambda x: x * operator.attrgetter("rate")(settings)
+
+
+def from_a_context_variable(settings):
+    current = contextvars.ContextVar("current", default=settings)
+    return lambda x: x * current.get().rate
+
+
+def from_a_default_factory(settings):
+    @dataclasses.dataclass
+    class State:
+        rate: float = dataclasses.field(default_factory=lambda: settings.rate)
+
+    return lambda x: x * State().rate
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        as_a_dict_key,
+        in_a_set,
+        from_a_cached_function,
+        by_a_weak_reference,
+        by_attrgetter,
+        from_a_context_variable,
+        from_a_default_factory,
+    ],
+)
+def test_a_new_float_is_used_without_compiling_again(make):
+    settings = Settings()
+    slope = gs.grad(make(settings))
+    assert slope(1.0) == 2
+    settings.rate, settings.unread = 3.0, "anything"
+    assert slope(1.0) == 3
+    assert slope.cache_info().misses == 1
+
+
+def test_a_cached_number_lasts_until_its_cache_is_cleared():
+    settings = Settings()
+    rate = functools.cache(lambda power=1: settings.rate**power)
+    slope = gs.grad(lambda x: x * rate(power=2))
+    assert slope(1.0) == 4
+    settings.rate = 3.0
+    assert slope(1.0) == 4
+    rate.cache_clear()
+    assert slope(1.0) == 9
+
+
+def test_a_cache_that_is_too_small_is_not_refilled_by_every_call():
+    square = functools.lru_cache(maxsize=2)(lambda n: n * n)
+    slope = gs.grad(lambda x: x * sum(square(n) for n in range(6)))
+    assert slope(1.0) == 55
+    misses = square.cache_info().misses
+    assert slope(1.0) == 55
+    assert square.cache_info().misses == misses
+
+
+def test_a_singleton_may_be_made_by_the_first_call():
+    class Single:
+        instance, rate = None, 2.0
+
+        def __new__(cls):
+            if cls.instance is None:
+                cls.instance = super().__new__(cls)
+            return cls.instance
+
+    def counts(x):
+        Single().rate += 1
+        return x
+
+    assert_sees(
+        lambda x: x * Single().rate,
+        lambda: setattr(Single(), "rate", 3.0),
+        lambda: setattr(Single, "instance", None),
+    )
+    with pytest.raises(gs.TraceError, match="outlives the call"):
+        gs.jit(counts)(X)
+
+
+def test_a_context_variable_may_be_set_for_a_while():
+    scale = contextvars.ContextVar("scale")
+
+    def f(x):
+        outer = scale.get(1.0)
+        token = scale.set(x * x)
+        inner = scale.get()
+        scale.reset(token)
+        return outer * inner
+
+    assert_sees(f, lambda: scale.set(2.0), lambda: scale.set(3.0), compilations=2)
+
+
+def test_attributes_of_enumerations():
+    class Planet(enum.Enum):
+        EARTH = (5.0, [1.0])
+
+        def __init__(self, mass, moons):
+            self.mass = mass
+
+    assert_sees(
+        lambda x: x * Planet.EARTH.mass + Planet.EARTH.value[1][0],
+        lambda: setattr(Planet.EARTH, "mass", 6.0),
+        lambda: Planet.EARTH.value[1].__setitem__(0, 2.0),
+        compilations=1,
+    )
+
+
+def test_flags_and_subclasses():
+    class Term:
+        pass
+
+    stop, kinds = threading.Event(), []
+    assert_sees(
+        lambda x: x * sum(kind.weight for kind in Term.__subclasses__()) + stop.is_set(),
+        stop.set,
+        lambda: kinds.append(type("Drag", (Term,), {"weight": 2.0})),
+    )
+
+
+def test_objects_that_a_library_makes_for_the_call_can_be_changed():
+    @dataclasses.dataclass
+    class State:
+        position: object
+        steps: int = 0
+
+    start = State(X.copy())
+
+    def f(x):
+        state = dataclasses.replace(start, position=x)
+        state.steps += 1
+        state.position = state.position * state.steps
+        return state.position + start.position
+
+    assert_sees(f, lambda: setattr(start, "steps", 4))
+
+
+def test_a_write_through_any_route_is_refused():
+    box = Box(0)
+    reference, keys = weakref.ref(box), {box: 1}
+
+    def through_a_reference(x):
+        reference().content += 1
+        return x
+
+    def through_a_key(x):
+        for key in keys:
+            key.content += 1
+        return x
+
+    for f in (through_a_reference, through_a_key):
+        with pytest.raises(gs.TraceError, match="outlives the call"):
+            gs.jit(f)(X)
+    assert box.content == 0
