@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 import gradsmith.rewrite.rules  # noqa: F401  (declares the built-in rules)
+from gradsmith.rewrite.flow.tape_sums import expand_tape_sums
+from gradsmith.rewrite.flow.tapes import narrow_tapes_to_differentiate
 from gradsmith.rewrite.session import current_session
 from gradsmith.rewrite.spectral import with_matrix_functions
 from gradsmith.rewrite.stages import stabilise, with_vjp_rules
@@ -31,21 +33,23 @@ def backpropagate(
     stops: Sequence[Node] = (),
     also: Sequence[Node] = (),
     masked_seeds: bool = False,
+    linear: bool = False,
 ) -> tuple[list[Node], list[Node | None]]:
     """The stabilised (*targets, *also), and the cotangent of each source or None.
 
-    No gradient passes `stops`. `masked_seeds` says that zeros in the seeds discard their targets.
+    No gradient passes `stops`. `masked_seeds` says that zeros in the seeds discard their targets,
+    and `linear` that the targets are a backward pass and the sources its seeds.
     """
     # A source or seed whose size is rewritten becomes another node, so those sizes are hidden.
     sizes = definers_in(tuple(node.type for node in (*seeds, *sources)))
     if not sizes:
-        return _backpropagate(targets, seeds, sources, stops, also, masked_seeds)
+        return _backpropagate(targets, seeds, sources, stops, also, masked_seeds, linear)
     hidden = {size: new_variable("size", INT) for size in sizes}
     shown = {new: old for old, new in hidden.items()}
     targets, seeds, sources, stops, also = (
         substitute(nodes, hidden) for nodes in (targets, seeds, sources, stops, also)
     )
-    values, found = _backpropagate(targets, seeds, sources, stops, also, masked_seeds)
+    values, found = _backpropagate(targets, seeds, sources, stops, also, masked_seeds, linear)
     return substitute(values, shown), [g and substitute([g], shown)[0] for g in found]
 
 
@@ -56,6 +60,7 @@ def _backpropagate(
     stops: Sequence[Node],
     also: Sequence[Node],
     masked_seeds: bool,
+    linear: bool,
 ) -> tuple[list[Node], list[Node | None]]:
     with current_session() as session, session.stage("differentiate"):
         stopped = {node.identity for node in stops}
@@ -72,6 +77,8 @@ def _backpropagate(
         if session.optimize != "none":
             with session.stage("stabilise"):
                 values = stabilise(values)
+        if not linear:  # or else the forward pass's tapes get no cotangents
+            values = narrow_tapes_to_differentiate(values)
         values = with_vjp_rules(values)
         order = topological_order(values)
         stand_ins = [
@@ -88,7 +95,7 @@ def _backpropagate(
                 term = _conjugated(cotangent.node)
                 totals[number] = accumulate.node(totals[number], term) if number in totals else term
         results = transform(
-            apply_vjp_rules([*values, *totals.values()]),
+            expand_tape_sums(apply_vjp_rules([*values, *totals.values()])),
             lambda node: node.operands[0] if node.op is boundary else node,
         )
         totals = dict(zip(totals, results[len(values) :], strict=True))

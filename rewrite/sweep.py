@@ -2,25 +2,21 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from gradsmith.rewrite.activity import active_nodes
 from gradsmith.rewrite.engine import saturate
 from gradsmith.rewrite.extract import UnextractableError, extract_as_written
+from gradsmith.rewrite.flow.tape_sums import sum_of_cotangents
 from gradsmith.rewrite.folding import is_known_zero
 from gradsmith.rewrite.rule import Rule, on_holes
 from gradsmith.rewrite.templates import Request, traced_vjp
-from gradsmith.symbolic.dims import definers_in
 from gradsmith.symbolic.errors import BackwardLocation, Location, MissingGradientError
-from gradsmith.symbolic.graph import Body, topological_order
-from gradsmith.symbolic.leaves import constant_node, known_zeros, new_variable
+from gradsmith.symbolic.graph import topological_order
 from gradsmith.symbolic.node import Node, Op
-from gradsmith.symbolic.ops.control import scan
-from gradsmith.symbolic.ops.elementwise import accumulate
 from gradsmith.symbolic.tensor import get
-from gradsmith.symbolic.types import INT, TapeType, TupleType
+from gradsmith.symbolic.types import TupleType, Type
 
 # The cotangent of one operand of `of`, an op on holes. It takes (*operands, result, *cotangents).
 vjp = Op("vjp", lambda *types, of, operand, request: types[operand])
@@ -58,13 +54,13 @@ def sweep(
         given: list[Cotangent | None]
         if isinstance(node.type, TupleType):
             parts = [items[node].get(i) for i in range(len(node.type.items))]
-            given = [_total(part, node) if part else None for part in parts]
+            given = [_total(part, part[0].node.type) if part else None for part in parts]
         elif node.op is get:
             items.setdefault(node.operands[0], {}).setdefault(node.attrs.item, []).extend(terms)
             send(node.operands[0], None)
             continue
         else:
-            totals[node] = _total(terms, node)
+            totals[node] = _total(terms, node.type)
             given = [totals[node] if terms else None]
         if not active.isdisjoint(node.operands) and node.op.differentiable:
             for operand, cotangent in _pull_through(node, given, active):
@@ -110,37 +106,11 @@ def _missing_rule(op: Op, origin: Location | None) -> MissingGradientError:
     )
 
 
-def _total(terms: Sequence[Cotangent], node: Node) -> Cotangent:
-    """The sum of the cotangents of `node`, or of one of its results."""
-    if not terms:
-        return Cotangent(known_zeros.node(type=node.type), masked=True)
-    nodes = [term.node for term in terms]
-    if isinstance(nodes[0].type, TapeType) and nodes[1:]:
-        total = _sum_of_tapes(nodes, trips=get.node(node, item=0))
-    else:
-        total = functools.reduce(accumulate.node, nodes)
-    if nodes[1:]:
-        total.origin = nodes[-1].origin
+def _total(terms: Sequence[Cotangent], kind: Type) -> Cotangent:
+    total = sum_of_cotangents([term.node for term in terms], kind)
+    if terms[1:]:
+        total.origin = terms[-1].node.origin
     return Cotangent(total, all(term.masked for term in terms))
-
-
-def _sum_of_tapes(tapes: Sequence[Node], trips: Node) -> Node:
-    kind = tapes[0].type
-    elements = [new_variable("element", kind.element) for _ in tapes]
-    sizes = definers_in(kind)
-    total = functools.reduce(accumulate.node, elements)
-    body = Body.of([new_variable("i", INT), *elements, *sizes], [constant_node(True), total])
-    loop = scan.node(
-        trips,
-        *tapes,
-        *sizes,
-        body=body,
-        carries=0,
-        tapes=len(tapes),
-        reverse=False,
-        types=(INT, kind),
-    )
-    return get.node(loop, item=1)
 
 
 def _vjp_expansions(term: Node) -> list[tuple[Rule, Node]]:

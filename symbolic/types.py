@@ -62,5 +62,5 @@ def carries_gradient(kind: Type | None) -> bool:
     if isinstance(kind, TupleType):
         return any(map(carries_gradient, kind.items))
     if isinstance(kind, TapeType):
-        return carries_gradient(kind.element)
+        return kind.element is None or carries_gradient(kind.element)  # a ragged one may
     return kind is not None and kind.dtype.kind in "fc"

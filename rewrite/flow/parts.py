@@ -3,16 +3,21 @@
 from __future__ import annotations
 
 import dataclasses
+import math
 from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
 from gradsmith.rewrite.tuples import pack, results_of, unpacked
+from gradsmith.symbolic.dims import Shape, definers_in
 from gradsmith.symbolic.graph import Body, bodies_of, rebuild, substitute
 from gradsmith.symbolic.leaves import constant, known_zeros
 from gradsmith.symbolic.node import Node, Op
 from gradsmith.symbolic.ops.control import split_operands
 from gradsmith.symbolic.tensor import get
 from gradsmith.symbolic.types import INT, Type
+
+# Guesses at sizes that are not known. They only have to rank a part below its whole.
+RUN_TIME_SIZE, _NAMED_SIZE = 8, 1000
 
 
 class Input(NamedTuple):
@@ -129,6 +134,12 @@ def closed(
 def absent(kind: Type) -> Node:
     """A stand-in for a result that nothing reads."""
     return known_zeros.node(type=kind)
+
+
+def guessed_size(shape: Shape) -> int:
+    return math.prod(
+        d if type(d) is int else RUN_TIME_SIZE if definers_in(d) else _NAMED_SIZE for d in shape
+    )
 
 
 def depending_on(order: Sequence[Node], sources: Collection[Node]) -> set[Node]:

@@ -11,34 +11,38 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 from gradsmith.rewrite.flow.cut import cheapest_to_store
-from gradsmith.rewrite.flow.parts import Branches, Input, Loop, absent, closed, depending_on
+from gradsmith.rewrite.flow.parts import (
+    RUN_TIME_SIZE,
+    Branches,
+    Input,
+    Loop,
+    absent,
+    closed,
+    depending_on,
+    guessed_size,
+)
 from gradsmith.rewrite.flow.prune import demand, needed_inputs
 from gradsmith.rewrite.flow.twins import merge_twins
 from gradsmith.rewrite.rule import hole
 from gradsmith.rewrite.tuples import pack, unpacked
 from gradsmith.symbolic.dims import definers_in
-from gradsmith.symbolic.graph import bodies_of, substitute, topological_order, transform
+from gradsmith.symbolic.graph import all_nodes, bodies_of, substitute, topological_order, transform
 from gradsmith.symbolic.leaves import parameter
-from gradsmith.symbolic.node import Node
-from gradsmith.symbolic.ops.control import LOOPS, check, cond
+from gradsmith.symbolic.node import Node, make_node
+from gradsmith.symbolic.ops.control import LOOPS, check, cond, split_operands
 from gradsmith.symbolic.ops.elementwise import add
-from gradsmith.symbolic.tensor import get
+from gradsmith.symbolic.tensor import get, identity
 from gradsmith.symbolic.types import FLOAT, TapeType, TensorType, TupleType
 
-# Guesses at sizes that are not known. They only have to rank a part below its whole.
-_RUN_TIME_SIZE, _NAMED_SIZE, _TRIPS = 8, 1000, 8
+_TRIPS = 8  # a guess at the length of an inner loop's tape
 _NANOSECONDS_AN_ELEMENT = 2  # to write, keep and read back
 _LARGEST_CUT = 2000  # nodes; the cut takes quadratic time
 
 
 def _elements(kind: Any) -> int:
     if isinstance(kind, TapeType):
-        return _TRIPS * (_elements(kind.element) if kind.element else _RUN_TIME_SIZE)
-    sizes = [
-        d if type(d) is int else _RUN_TIME_SIZE if definers_in(d) else _NAMED_SIZE
-        for d in kind.shape
-    ]
-    return math.prod(sizes)
+        return _TRIPS * (_elements(kind.element) if kind.element else RUN_TIME_SIZE)
+    return guessed_size(kind.shape)
 
 
 class _Narrowing:
@@ -161,30 +165,84 @@ class _Narrowing:
         attrs = node.attrs.replace(body=closed(backward.inputs, outputs), tapes=len(backward.tapes))
         return node.op.node(*[pair.outer for pair in backward.inputs], **dict(attrs))
 
-    def run(self, outputs: Sequence[Node], varying: Collection[Node] = ()) -> list[Node]:
-        """`varying` are the parameters that an enclosing loop would have to record on each trip."""
-        varying = set(varying)
+    def run(self, outputs: Sequence[Node], parameters: Collection[Node] = ()) -> list[Node]:
+        """`parameters` are those that an enclosing loop would have to record on each trip."""
+        varying = set(parameters)
 
         def visit(node: Node) -> Node:
             node = unpacked(node)
             for name, body in bodies_of(node).items():
                 changing = node.attrs.carries + node.attrs.tapes if node.op in LOOPS else 0
-                pairs = enumerate(zip(node.operands, body.parameters, strict=True))
+                pairs = enumerate(zip(node.operands, body.parameters, strict=False))
                 inner = [p for i, (x, p) in pairs if 0 < i <= changing or x in varying]
                 narrowed = body.with_outputs(self.run(body.outputs, inner))
                 node = node.op.node(*node.operands, **dict(node.attrs.replace(**{name: narrowed})))
-            if node.op in LOOPS:
-                tapes = [pair.outer for pair in Loop.of(node).tapes if pair.outer.op is get]
-                for source in dict.fromkeys(tape.operands[0] for tape in tapes):
-                    if source.op in LOOPS:
-                        node = self.narrow_loop(node, source, varying)
             if not varying.isdisjoint(node.inputs):
                 varying.add(node)
             return node
 
-        return merge_twins(transform(outputs, visit))
+        outputs = transform(outputs, visit)
+        # At higher orders a loop both reads and records tapes. It is narrowed after its readers,
+        # since what they move into it repeats its body as it is now.
+        for depth in range(max(_depths(outputs).values(), default=0), 0, -1):
+            outputs = self._narrow_at(depth, merge_twins(outputs), parameters)
+        return merge_twins(outputs)
+
+    def _narrow_at(
+        self, depth: int, outputs: Sequence[Node], parameters: Collection[Node]
+    ) -> list[Node]:
+        varying = set(parameters)
+        bodies = {loop.attrs.body for loop, found in _depths(outputs).items() if found == depth}
+
+        def visit(node: Node) -> Node:
+            if node.op in LOOPS and node.attrs.body in bodies:
+                for source in _sources(node):
+                    node = self.narrow_loop(node, source, varying)
+            if not varying.isdisjoint(node.inputs):
+                varying.add(node)
+            return node
+
+        return transform(outputs, visit)
+
+
+def _sources(loop: Node) -> list[Node]:
+    """The loops whose tapes this one reads."""
+    _, _, tapes, _ = split_operands(loop.operands, loop.attrs.carries, loop.attrs.tapes)
+    found = [tape.operands[0] for tape in tapes if tape.op is get]
+    return [source for source in dict.fromkeys(found) if source.op in LOOPS]
+
+
+def _depths(outputs: Sequence[Node]) -> dict[Node, int]:
+    """For each loop, the longest chain of tapes that leads to it."""
+    depths: dict[Node, int] = {}
+    for node in topological_order(outputs):
+        if node.op in LOOPS:
+            depths[node] = max([1 + depths[source] for source in _sources(node)], default=0)
+    return depths
 
 
 def narrow_tapes(outputs: Sequence[Node], cost: Callable[[Node], float]) -> list[Node]:
     """`outputs` with narrower tapes. The wide ones are left, unread, for pruning."""
     return _Narrowing(cost).run(outputs)
+
+
+def _is_tape_of_arrays(node: Node) -> bool:
+    return isinstance(node.type, TapeType) and getattr(node.type.element, "shape", ()) != ()
+
+
+def _with_label_apart(node: Node) -> Node:
+    """The results of a rebuilt loop are new nodes, so their labels need nodes of their own."""
+    if node.op is not get or not node.label:
+        return node
+    named = identity.node(get.node(*node.operands, item=node.attrs.item))
+    return make_node(identity, named.operands, named.attrs, named.type, node.label)
+
+
+def narrow_tapes_to_differentiate(outputs: Sequence[Node]) -> list[Node]:
+    """`outputs` with tapes as small as can be, whatever must then be computed again.
+
+    The cotangent of a tape is as wide as the tape, and lowering could not narrow it.
+    """
+    if not any(map(_is_tape_of_arrays, all_nodes(outputs))):
+        return list(outputs)
+    return _Narrowing(lambda _: 0).run(merge_twins(transform(outputs, _with_label_apart)))

@@ -13,6 +13,7 @@ from gradsmith.rewrite.pullback import Pullback
 from gradsmith.rewrite.rule import Example, vjp_rule
 from gradsmith.rewrite.templates import Request
 from gradsmith.symbolic import control as traced
+from gradsmith.symbolic.dims import definers_in
 from gradsmith.symbolic.graph import Body
 from gradsmith.symbolic.leaves import constant_node, new_variable
 from gradsmith.symbolic.node import Op
@@ -102,13 +103,18 @@ def _reversed_loop(
 ) -> Cotangents:
     """A reversed scan of the body's pullback, over a tape of every carry. Lowering trims those."""
     body, carries, tapes = attrs["body"], attrs["carries"], attrs["tapes"]
-    pullback = _loop_pullback(body, carries, request)
+    # The cotangents of a ragged tape have shapes that are known only once the body has run.
+    ragged = [body.outputs[i].type for i in _masks(request) if i > carries]
+    sizes = [size for size in definers_in(tuple(ragged)) if size not in body.parameters]
+    opened = Body.of([*body.parameters, *sizes], body.outputs)
+    wanted = (*request.wanted, *[False for _ in sizes])
+    pullback = _loop_pullback(opened, carries, request._replace(wanted=wanted))
     control, *_ = operands
     _, carried, read, invariant = ops.split_operands(range(len(operands)), carries, tapes)
     parameters = body.parameters
 
-    taping = body.with_outputs([*body.outputs, *[parameters[i] for i in carried]])
-    tape_types = [TapeType(operands[i]._type) for i in carried]
+    taping = body.with_outputs([*body.outputs, *sizes, *[parameters[i] for i in carried]])
+    tape_types = [TapeType(x.type) for x in sizes] + [TapeType(operands[i]._type) for i in carried]
     twin = op(*operands, **attrs | {"body": taping, "types": (*attrs["types"], *tape_types)})
 
     flowing = [i for i in carried if i in pullback.seeds]
@@ -123,6 +129,7 @@ def _reversed_loop(
             *[pullback.seeds[i] for i in flowing],
             *sums.values(),
             *[pullback.seeds[i] for i in seed_tapes],
+            *opened.parameters[len(parameters) :],
             *parameters[1:],
         ],
         [constant_node(True)]
@@ -140,7 +147,7 @@ def _reversed_loop(
         *operands[1 + carries :],
         body=backward,
         carries=len(flowing) + len(summed),
-        tapes=len(seed_tapes) + carries + tapes,
+        tapes=len(seed_tapes) + len(sizes) + carries + tapes,
         reverse=not attrs["reverse"],
         types=(INT, *[operands[i]._type for i in results]),
     )

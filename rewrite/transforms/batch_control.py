@@ -27,7 +27,7 @@ from gradsmith.symbolic.ops.shape import (
     zero_cotangent,
 )
 from gradsmith.symbolic.tensor import Tensor, get
-from gradsmith.symbolic.types import BOOL, INT, Type
+from gradsmith.symbolic.types import BOOL, INT, TapeType, Type
 
 # Gives the batched outputs of a body from the values of its parameters.
 Run = Callable[[Lanes, Body, Sequence[Value]], list[Value]]
@@ -58,7 +58,11 @@ def _borrowed(lanes: Lanes, busy: Tensor, values: Sequence[Value]) -> list[Value
     def borrow(x: Tensor) -> Value:
         return Value(by_lane(busy, x, lanes.full(Value(_stopped(lane_of(x, first)))))._node, True)
 
-    return [borrow(Tensor(value.node)) if value.batched else value for value in values]
+    # An inner loop's tape was recorded while the same lanes were idle.
+    return [
+        borrow(Tensor(x.node)) if x.batched and not isinstance(x.node.type, TapeType) else x
+        for x in values
+    ]
 
 
 def _stopped(x: Tensor) -> Node:

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from gradsmith.rewrite.transforms.batch_arrays import ARRAY_RULES, moved_along, takes_batch_axis
 from gradsmith.rewrite.transforms.batch_control import CONTROL_RULES
+from gradsmith.rewrite.transforms.divergence import is_better_in_turn
 from gradsmith.rewrite.transforms.lanes import Inside, Lanes, LanesDifferError, Value, lane_of
 from gradsmith.rewrite.tuples import pack, results_of
 from gradsmith.symbolic.dims import Dim, definers_in
@@ -31,7 +33,11 @@ def batch(outputs: Sequence[Node], batches: Mapping[Node, Node], size: Dim) -> l
     given = {variable: Value(node, True) for variable, node in batches.items()}
     try:
         with Scope(isolated=True):
-            return _run(Lanes(size), outputs, given)
+            values = _run(Lanes(size), outputs, given)
+            if is_better_in_turn(outputs, [value.node for value in values]):
+                with contextlib.suppress(LanesDifferError):
+                    return _run_in_turn(Lanes(size), outputs, given)
+            return values
     except LanesDifferError:
         raise TraceError(
             "a result of the function under vmap has a shape that depends on the batched values, "
@@ -50,7 +56,10 @@ def _run(lanes: Lanes, outputs: Sequence[Node], given: Mapping[Node, Value]) -> 
     try:
         return _Pass(lanes, given).values_of(outputs)
     except LanesDifferError:
-        pass
+        return _run_in_turn(lanes, outputs, given)
+
+
+def _run_in_turn(lanes: Lanes, outputs: Sequence[Node], given: Mapping[Node, Value]) -> list[Value]:
     varying = {node for node, value in given.items() if value.batched}
     order = topological_order(outputs, stop=given)
     for node in order:

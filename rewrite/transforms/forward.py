@@ -24,10 +24,17 @@ class LinearMap(NamedTuple):
 
 
 def _linear_map(
-    targets: Sequence[Node], sources: Sequence[Node], also: Sequence[Node], masked: bool
+    targets: Sequence[Node],
+    sources: Sequence[Node],
+    also: Sequence[Node],
+    masked: bool,
+    *,
+    linear: bool = False,
 ) -> tuple[list[Node], LinearMap]:
     seeds = [new_variable("seed", target.type) for target in targets]
-    values, found = backpropagate(targets, seeds, sources, also=also, masked_seeds=masked)
+    values, found = backpropagate(
+        targets, seeds, sources, also=also, masked_seeds=masked, linear=linear
+    )
     cotangents = [g or known_zeros.node(type=x.type) for g, x in zip(found, sources, strict=True)]
     return values, LinearMap(seeds, cotangents)
 
@@ -73,7 +80,7 @@ class Derivative:
         """From tangents of the sources to those of the targets."""
         self.require_linear("forward mode")
         seeds, cotangents = self.pullback
-        tangents, pushed = _linear_map(cotangents, seeds, (), self._masked)[1]
+        tangents, pushed = _linear_map(cotangents, seeds, (), self._masked, linear=True)[1]
         # Nothing reads the backward pass now, though branches and loops still list its values.
         unread = {seed: known_zeros.node(type=seed.type) for seed in seeds}
         return LinearMap(tangents, transform(pushed, drop_zeros, unread))
