@@ -12,8 +12,10 @@ from gradsmith.rewrite.tuples import pack
 from gradsmith.symbolic.graph import Body, bodies_of, rebuild, topological_order
 from gradsmith.symbolic.leaves import constant, known_zeros
 from gradsmith.symbolic.node import Node
-from gradsmith.symbolic.ops.control import LOOPS, cond
+from gradsmith.symbolic.ops.control import LOOPS, cond, region
 from gradsmith.symbolic.tensor import get
+
+_PRUNED = (cond, region, *LOOPS)  # a custom VJP's backward reads all its operands and results
 
 
 def demand(outputs: Sequence[Node]) -> dict[Node, set[int]]:
@@ -29,7 +31,7 @@ def demand(outputs: Sequence[Node]) -> dict[Node, set[int]]:
 
 
 def needed_inputs(node: Node, results: set[int]) -> Sequence[Node]:
-    if not bodies_of(node):
+    if node.op not in _PRUNED:
         return node.inputs
     operands = [node.operands[i] for i in sorted(_needed_operands(node, results))]
     return [*operands, *node.inputs[len(node.operands) :]]
@@ -122,7 +124,7 @@ def _prune_once(outputs: Sequence[Node]) -> list[Node]:
             moved[node] = node  # only its type is still looked at
             continue
         rebuilt = rebuild(node, moved)
-        if bodies_of(node):
+        if node.op in _PRUNED:
             operands = {i: rebuilt.operands[i] for i in _needed_operands(node, needed[node])}
             pruned = _pruned_loop if node.op in LOOPS else _pruned_branches
             rebuilt = pruned(rebuilt, operands, needed[node])

@@ -14,6 +14,9 @@ from programs import define, random_arguments, traceable_program
 
 import gradsmith as gs
 
+# Every seed makes new closures of the same few layers.
+pytestmark = pytest.mark.filterwarnings("ignore::gradsmith.RecompileWarning")
+
 DIGITS, STEP = 120, mpmath.mpf(2) ** -80
 HIGHEST_ORDER = 3
 
