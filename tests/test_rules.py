@@ -92,6 +92,87 @@ def test_false_identities_are_rejected(sides):
     assert "x0 = " in assert_rejected(gs.rule(sides))
 
 
+det, inv, slogdet, cholesky = np.linalg.det, np.linalg.inv, np.linalg.slogdet, np.linalg.cholesky
+
+
+@pytest.mark.parametrize(
+    "sides",
+    [
+        lambda a: (np.log(det(a)), slogdet(a)[1]),
+        lambda a: (slogdet(a)[1], np.log(det(a))),
+        lambda a: (det(a), np.exp(slogdet(a)[1])),
+        lambda a: (np.sqrt(det(a)), np.exp(slogdet(a)[1] / 2)),
+        lambda a: (det(a), np.prod(np.linalg.svdvals(a), axis=-1)),
+        lambda a: (det(-a), -det(a)),
+        lambda a: (inv(a).T, inv(a)),
+        lambda a: (cholesky(a) @ cholesky(a).T, a),
+        lambda a: (2 * np.sum(np.log(np.diag(cholesky(a + a.T)))), slogdet(a + a.T)[1]),
+        lambda a: (np.sum(np.linalg.eigvalsh(a) ** 2), np.sum(a * a)),
+        lambda x: (np.sum(np.log(x)), np.log(np.prod(x))),
+        lambda x: (np.sum(np.sqrt(x) ** 2), np.sum(x)),
+        lambda x: (np.exp(np.log(np.sum(x))), np.sum(x)),
+    ],
+)
+def test_identities_of_friendly_operands_only_are_rejected(sides):
+    assert "x0 = " in assert_rejected(gs.rule(sides))
+
+
+@pytest.mark.parametrize(
+    "sides",
+    [
+        lambda a: (np.log(abs(det(a))), slogdet(a)[1]),
+        lambda a: (det(a.T), det(a)),
+        lambda a: (inv(a).T, inv(a.T)),
+        lambda a: (inv(inv(a)), a),
+        lambda a: (np.sum(np.log(a).T), np.sum(np.log(a))),
+    ],
+)
+def test_identities_of_all_matrices_pass(sides):
+    verdict = gs.verify(gs.rule(sides))
+    assert verdict.ok, verdict.counterexample
+
+
+log_cosh, stop = activations.log_cosh, gs.stop_gradient
+
+
+def as_stability_rule(left, right):
+    return Identity(lambda x: (left(x), right(x)), "stability", False, (), one_way=True)
+
+
+def log_of_cosh(x):
+    return np.log(np.cosh(x))
+
+
+@pytest.mark.parametrize(
+    ("left", "right", "order"),
+    [
+        (log_of_cosh, lambda x: stop(log_cosh(x)), "first"),
+        (log_of_cosh, lambda x: log_cosh(x) / 2 + stop(log_cosh(x)) / 2, "first"),
+        (log_of_cosh, lambda x: log_cosh(np.where(x < 0, stop(x), x)), "first"),
+        (log_of_cosh, lambda x: log_cosh(np.where(x > 30, stop(x), x)), "first"),
+        (np.sin, lambda x: stop(np.sin(x)) + stop(np.cos(x)) * (x - stop(x)), "second"),
+        (np.sin, lambda x: np.where(x == 0, stop(x), np.sin(x)), "first"),
+        (log_of_cosh, lambda x: log_cosh(abs(x)), "second"),
+        (lambda x: x * stop(x), lambda x: x * x, "first"),
+        (lambda x: np.sum(x * x), lambda x: np.sum(x * stop(x)), "first"),
+    ],
+)
+def test_a_stability_rule_must_keep_the_derivatives(left, right, order):
+    assert f"{order} derivative" in assert_rejected(as_stability_rule(left, right))
+
+
+def test_any_identity_must_keep_the_derivatives():
+    assert gs.verify(gs.rule(lambda x: (log_of_cosh(x), log_cosh(x)))).ok
+    stopped = gs.rule(lambda x: (log_of_cosh(x), stop(log_cosh(x))))
+    assert "first derivative" in assert_rejected(stopped)
+
+
+def test_only_a_stability_rule_needs_a_right_side_with_a_vjp():
+    sine = gs.define_op("sine", np.sin)
+    assert gs.verify(gs.rule(lambda x: (np.sin(x), sine(x)))).ok
+    assert "no VJP" in assert_rejected(as_stability_rule(np.sin, sine))
+
+
 @pytest.mark.parametrize(
     ("op", "backward"),
     [
@@ -140,7 +221,7 @@ def test_verify_takes_only_rules():
 # Ops that rightly have no derivative, beside the elementwise ones that give no floats.
 WITHOUT_GRADIENT = {
     "leaves": "variable parameter constant known_zeros size_value arange",
-    "the engine's own": "get pack vjp stop_gradient check",
+    "the engine's own": "get pack vjp tape_sum stop_gradient check",
     "booleans": "any all",
     "positions": "argmax argmin argsort argpartition partition_order searchsorted flatnonzero",
     "constant between jumps": "spacing",

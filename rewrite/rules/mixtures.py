@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 
@@ -42,11 +43,13 @@ def _term(x: Tensor, weights: Tensor, shift: Tensor) -> Tensor:
     return ew.masked_multiply(weights, exp(x - shift), masks=(True, False))
 
 
-def _log_mixture(x: Tensor, weights: Tensor, axes: Axes) -> Tensor:
+def _log_mixture(
+    x: Tensor, weights: Tensor, axes: Axes, term: Callable[[Tensor, Tensor, Tensor], Tensor] = _term
+) -> Tensor:
     lengths = [x._type.shape[axis] for axis in axes]
     initial = None if is_static(lengths) and all(lengths) else -np.inf
     shift = _excess(reduced(reduce_max, _counted(x, weights), axes, False, initial))
-    terms = _term(x, weights, spread(shift, axes, x._type.shape))
+    terms = term(x, weights, spread(shift, axes, x._type.shape))
     return log(reduce_sum.over(terms, axes)) + shift
 
 
@@ -61,8 +64,16 @@ def log_of_mixture(found: Found, x: Tensor, weights: Tensor, scale: Maybe = None
     counts = [fill_value(node) for node in found[constant]]
     if not is_real(found) or not all(n is not None and 1 <= n < np.inf for n in counts):
         return None
-    weights = weights if scale is None else weights / scale
-    total = _log_mixture(x, weights, found[reduce_sum][0].attrs.axes)
+
+    def term(x: Tensor, weights: Tensor, shift: Tensor) -> Tensor:
+        """In the order written, since weights / scale may overflow where no term does."""
+        if scale is None:
+            return _term(x, weights, shift)
+        if found[ew.divide][0].operands[0].op is exp:
+            return ew.masked_multiply(weights, exp(x - shift) / scale, masks=(True, False))
+        return _term(x, weights, shift) / scale
+
+    total = _log_mixture(x, weights, found[reduce_sum][0].attrs.axes, term)
     return reshape_to(total - np.log(counts[0]) if counts else total, found.root.type.shape)
 
 

@@ -104,4 +104,4 @@ def exp_share_vjp(g: Tensor, out: Tensor, x: Tensor, c: Tensor, k: Tensor) -> tu
 def exp_share_in_range(x: Tensor, c: Tensor, k: Tensor) -> Tensor:
     """exp(x) / (c + k * exp(x)), with both parts divided by exp(x) where that is large."""
     low, high = ew.minimum(uf.exp(x), 1), ew.maximum(uf.exp(x), 1)
-    return low / (c / high + k * low)
+    return low / (c / high - (0 - k) * low)  # adding k = 0 would lose the sign of a zero

@@ -176,7 +176,7 @@ def _only_reshapes(node: Node) -> bool:
 )
 def logsumexp_needs_no_shift(found: Found, x: Tensor, shift: Tensor) -> Maybe:
     axes = _axes_restored(found, logsumexp)
-    if axes is None or not all(map(_only_reshapes, found[index])):
+    if axes is None or x._type.size == 0 or not all(map(_only_reshapes, found[index])):
         return None
     return reshape_to(logsumexp(x, axes=axes), found.root.type.shape)
 

@@ -12,6 +12,7 @@ import gradsmith.rewrite.rules  # noqa: F401  (declares the built-in rules)
 from gradsmith.rewrite.rule import Decomposition, Identity, Rule, VjpRule
 from gradsmith.rewrite.session import Session
 from gradsmith.rewrite.verify.derivatives import kept_derivative_trials, vjp_trials
+from gradsmith.rewrite.verify.identities import identity_derivative_trials
 from gradsmith.rewrite.verify.proof import prove
 from gradsmith.rewrite.verify.trials import Trial
 from gradsmith.rewrite.verify.values import decomposition_trials, identity_trials
@@ -44,6 +45,7 @@ def _trials(rule: Rule) -> Iterator[Trial]:
             yield from kept_derivative_trials(rule)
     elif isinstance(rule, Identity):
         yield from identity_trials(rule)
+        yield from identity_derivative_trials(rule)
 
 
 def verify(rule: Rule) -> Verdict:

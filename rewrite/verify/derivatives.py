@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,12 +14,13 @@ from gradsmith.rewrite.rule import Decomposition, VjpRule, hole
 from gradsmith.rewrite.templates import vjp_of
 from gradsmith.rewrite.tuples import pack, results_of
 from gradsmith.rewrite.verify import precise, trials
-from gradsmith.rewrite.verify.cases import Case, op_cases
+from gradsmith.rewrite.verify.cases import Case, mixes_elements, op_cases
 from gradsmith.rewrite.verify.trials import REFUSALS, Trial, Values, described, draw, is_float
 from gradsmith.symbolic.evaluate import evaluate
 from gradsmith.symbolic.leaves import known_zeros, new_variable
 from gradsmith.symbolic.node import Node
 from gradsmith.symbolic.ops.elementwise import Elementwise, conjugate
+from gradsmith.symbolic.types import TensorType
 
 # From an op on holes and its results' cotangents, to the cotangent of each operand or None.
 Pullback = Callable[[Node, Sequence[Node]], Sequence[Node | None]]
@@ -37,12 +38,14 @@ def _seeds(node: Node, only: int | None = None) -> list[Node]:
     ]
 
 
-def _evaluated(left: Node, cotangents: Sequence[Node | None], values: Values) -> list[Any]:
+def _evaluated(
+    operands: Sequence[Node], cotangents: Sequence[Node | None], values: Values
+) -> list[Any]:
     """The value of each operand's cotangent, zeros for None."""
     found = iter(evaluate([x for x in cotangents if x is not None], values))
     return [
         next(found) if x is not None else np.zeros(*operand.type) if is_float(operand.type) else 0
-        for x, operand in zip(cotangents, left.operands, strict=True)
+        for x, operand in zip(cotangents, operands, strict=True)
     ]
 
 
@@ -55,28 +58,32 @@ def _difference(function: Callable[[float], Any], rounding: float) -> tuple[Any,
     return (4 * narrow - wide) / 3, abs(narrow - wide) + bend
 
 
-def _against_differences(
-    left: Node, cotangents: Sequence[Node | None], seeds: Sequence[Node], values: Values, rng: Any
+def against_differences(
+    results: Mapping[Node, Node],
+    cotangents: Mapping[Node, Node | None],
+    values: Values,
+    rng: np.random.Generator,
+    only: Mapping[Node, Any] | None = None,
 ) -> Iterator[Trial]:
-    """For each operand, the cotangent along a random direction against the change in value."""
-    weighted = [
-        pair for pair in zip(seeds, results_of(left), strict=True) if pair[0].op is not known_zeros
-    ]
-    weights = {seed: draw(rng, seed.type) for seed, _ in weighted}
-    outputs = trials.opened([result for _, result in weighted], trials.has_reference)
-    kinds = [x.type for x in (*left.operands, *seeds)]
-    rounding = trials.resolution(*kinds)
-    total: Any = np.asarray if isinstance(left.op, Elementwise) else np.sum
+    """For each operand, its cotangent along a random direction against the change in value.
+
+    `results` are by their seeds, which `values` holds too. `only` marks the elements to move.
+    """
+    outputs = trials.opened(list(results.values()), trials.has_reference)
+    rounding = trials.resolution(*[x.type for x in (*cotangents, *results)])
+    shapes = {x.type.shape for x in (*cotangents, *results) if isinstance(x.type, TensorType)}
+    is_elementwise = len(shapes) == 1 and not any(map(mixes_elements, results.values()))
+    total: Any = np.asarray if is_elementwise else np.sum
 
     def terms(inputs: Values) -> list[Any]:
-        results = evaluate(outputs, inputs, by_reference=True)
-        return [w.astype(complex) * x for w, x in zip(weights.values(), results, strict=True)]
+        found = evaluate(outputs, inputs, by_reference=True)
+        return [values[seed].astype(complex) * x for seed, x in zip(results, found, strict=True)]
 
     found = None
-    for position, operand in enumerate(left.operands):
+    for position, operand in enumerate(cotangents):
         if not is_float(operand.type):
             continue
-        direction = draw(rng, operand.type)
+        direction = draw(rng, operand.type) * (True if only is None else only[operand])
 
         def moved(step: float, operand: Node = operand, direction: Any = direction) -> Any:
             shifted = terms({**values, operand: values[operand] + step * direction})
@@ -87,10 +94,10 @@ def _against_differences(
             size = sum(total(abs(term)) for term in terms(values))
         except REFUSALS:
             continue
-        found = found or _evaluated(left, cotangents, {**values, **weights})
+        found = found or _evaluated(list(cotangents), list(cotangents.values()), values)
         if np.shape(found[position]) != operand.type.shape:
             yield Trial(True, f"at {described(values)}: a cotangent of the wrong shape")
-        slope = total((found[position] * direction).real)
+        slope = total(np.where(direction == 0, 0, found[position] * direction).real)
         noise = 100 * rounding**0.75 * (size + abs(expected))
         is_sound = error + noise <= max(1e-4, 200 * rounding**0.5) * (size + abs(expected))
         is_sound &= size < rounding**-2  # well clear of overflow
@@ -99,7 +106,7 @@ def _against_differences(
             at = tuple(np.argwhere(wrong)[0].tolist())
             yield Trial(
                 True,
-                f"at {described({**values, **weights}, at or None, np.shape(wrong))}: along a "
+                f"at {described(values, at or None, np.shape(wrong))}: along a "
                 f"random direction of operand {position} the rule gives the slope "
                 f"{np.asarray(slope)[at]}, and finite differences {np.asarray(expected)[at]}",
             )
@@ -137,8 +144,12 @@ def _array_trials(case: Case, pullback: Pullback) -> Iterator[Trial]:
                 raise
             yield Trial(False, refusal=f"{type(error).__name__}: {error}")
             continue
+        pairs = zip(seeds, results_of(case.left), strict=True)
+        results = {seed: result for seed, result in pairs if seed.op is not known_zeros}
+        by_operand = dict(zip(case.left.operands, cotangents, strict=True))
         for values in samples:
-            yield from _against_differences(case.left, cotangents, seeds, values, rng)
+            weights = {seed: draw(rng, seed.type) for seed in results}
+            yield from against_differences(results, by_operand, {**values, **weights}, rng)
 
 
 def _singular_operands(node: Node) -> list[Any]:
@@ -223,7 +234,7 @@ def _singular_trials(like: Node, pullback: Pullback) -> Iterator[Trial]:
     values = dict(zip(holes, columns, strict=True))
     (seed,) = _seeds(node)
     (results,) = evaluate([node], values, by_reference=True)
-    found = _evaluated(node, pullback(node, [seed]), {**values, seed: np.ones_like(results)})
+    found = _evaluated(holes, pullback(node, [seed]), {**values, seed: np.ones_like(results)})
     slopes = [_Slope(node, i) for i, operand in enumerate(holes) if is_float(operand.type)]
     for row, slope in itertools.product(np.flatnonzero(np.isfinite(results)), slopes):
         given = float(found[slope.position][row])
@@ -253,6 +264,15 @@ def _conjugated(node: Any) -> Any:
     return conjugate.node(node) if node is not None and node.type.dtype.kind == "c" else node
 
 
+def cotangents_of(
+    results: Sequence[Node], seeds: Sequence[Node], operands: Sequence[Node]
+) -> list[Node | None]:
+    """What the engine gives for each operand, as plain transposes."""
+    given = [pair for pair in zip(results, seeds, strict=True) if pair[1].op is not known_zeros]
+    targets, weights = [x for x, _ in given], [_conjugated(seed) for _, seed in given]
+    return list(map(_conjugated, backpropagate(targets, weights, operands)[1]))
+
+
 def _kinks_agree(case: Case, pullback: Pullback) -> Iterator[Trial]:
     """Where calculus gives no answer, the decomposition must give that of the op's own VJP."""
     left, rng = case.left, np.random.default_rng(0)
@@ -260,7 +280,9 @@ def _kinks_agree(case: Case, pullback: Pullback) -> Iterator[Trial]:
     both = pullback(left, seeds), vjp_of(left, seeds)
     for values in _samples(case, [trials.TIES] * 3, rng):
         weights = {seed: draw(rng, seed.type) for seed in seeds if seed.op is not known_zeros}
-        new, old = (_evaluated(left, cotangents, {**values, **weights}) for cotangents in both)
+        new, old = (
+            _evaluated(left.operands, cotangents, {**values, **weights}) for cotangents in both
+        )
         allowed = trials.tolerance(*[x.type for x in left.operands]) * 100
         for position, (found, own) in enumerate(zip(new, old, strict=True)):
             if not np.all(trials.agree(found, own, allowed, allowed) | ~np.isfinite(own)):
@@ -278,9 +300,7 @@ def kept_derivative_trials(rule: Decomposition) -> Iterator[Trial]:
         right = rule._right_side(left)
         assert right is not None
         results = right.operands if right.op is pack else [right]
-        given = [pair for pair in zip(results, seeds, strict=True) if pair[1].op is not known_zeros]
-        targets, weights = [x for x, _ in given], [_conjugated(seed) for _, seed in given]
-        return list(map(_conjugated, backpropagate(targets, weights, left.operands)[1]))
+        return cotangents_of(results, seeds, left.operands)
 
     # Each case costs a run of the engine, so keep the largest of each kind.
     cases = {

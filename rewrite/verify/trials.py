@@ -73,6 +73,33 @@ EXTREME = [
 ]
 
 
+def _dominant(*, symmetric: bool, negative: int) -> Sampler:
+    """Well-conditioned square matrices, with so many negative eigenvalues."""
+
+    def sample(rng: np.random.Generator, shape: tuple[int, ...], dtype: Any) -> Any:
+        x = rng.uniform(-1, 1, shape)
+        if not _is_square(shape):
+            return x
+        signs = np.where(np.arange(shape[-1]) < negative, -1, 1)
+        return ((x + x.swapaxes(-1, -2)) / 2 if symmetric else x) + np.diag(signs * (shape[-1] + 1))
+
+    return sample
+
+
+def _is_square(shape: tuple[Any, ...]) -> bool:
+    return len(shape) > 1 and shape[-1] == shape[-2]
+
+
+_NEGATIVE = _between(-3, -0.1)
+_MATRICES = [_dominant(symmetric=s, negative=n) for s in (True, False) for n in (0, 1, 2)]
+
+
+def general_for(operands: Sequence[Node]) -> list[Sampler]:
+    """Negative numbers, and matrices definite or not, symmetric or not, of either determinant."""
+    has_matrix = any(_is_square(x.type.shape) for x in operands)
+    return [_NEGATIVE, *_MATRICES] if has_matrix else [_NEGATIVE]
+
+
 def at_thresholds(roots: Sequence[Node]) -> Sampler:
     """The expressions' own constants, where comparisons tie, and halves, where rounding does."""
     filled = (fill_value(node) for node in topological_order(roots))

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from gradsmith.rewrite.rule import Decomposition, Identity
+from gradsmith.rewrite.rule import Decomposition, Identity, Rule
 from gradsmith.rewrite.verify import trials
 from gradsmith.rewrite.verify.cases import Case, identity_cases, mixes_elements, op_cases
 from gradsmith.rewrite.verify.precise import has_formula, true_value
@@ -31,7 +31,7 @@ class Latitude(enum.Enum):
     REORDERS = "at extremes, and where that result is not finite"
 
 
-def _respects_domains(root: Node, values: dict[Node, Any]) -> None:
+def respect_domains(root: Node, values: dict[Node, Any]) -> None:
     """Move inputs to where the ops that read them are ever used."""
     for node in topological_order([root]):
         if getattr(node.op, "nonnegative", False):
@@ -57,8 +57,10 @@ def _acceptable(
         return good
     if latitude is Latitude.REORDERS:
         has_finite_inputs = all(np.isfinite(x).all() for x in values.values())
-        is_outside_domain = has_finite_inputs and ordinary and not mixes_elements(left)
-        return good | (~finite & (not is_outside_domain))
+        if not (has_finite_inputs and ordinary):
+            return good | ~finite
+        # Outside the domain there is no value, though order decides how a sum fails.
+        return good | (~finite & ~np.isfinite(found) & mixes_elements(left))
     # At an infinite input the true value is a limit, which mpmath does not take.
     at_limit = _has_input(np.isinf, left, values)
     beyond_digits = _has_input(lambda x: np.isfinite(x) & (abs(x) > 1000), left, values)
@@ -105,10 +107,21 @@ def _by_formula(left: Node, values: Values) -> Any:
     return np.where(value == 0, finer, value).astype(left.type.dtype)
 
 
-def _compare(case: Case, right: Node, latitude: Latitude, *, is_users: bool) -> Iterator[Trial]:
+def _has_value(node: Node, values: Values) -> bool:
+    try:
+        return bool(np.isfinite(evaluate([node], values, by_reference=True)[0]).any())
+    except REFUSALS:
+        return False
+
+
+def _compare(rule: Rule, case: Case, right: Node, latitude: Latitude) -> Iterator[Trial]:
     left, rng = case.left, np.random.default_rng(0)
+    is_identity = isinstance(rule, Identity)
+    is_users = is_identity and not rule._built_in
     plain_left, right = trials.opened([left, right], trials.has_reference)
     samplers = [(sampler, True) for sampler in (*trials.ORDINARY, trials.TIES)]
+    general = trials.general_for(case.inputs) if is_identity else []
+    samplers += [(sampler, True) for sampler in general]
     at_thresholds = trials.at_thresholds([left, right])
     if not any(x.type.dtype.kind == "c" for x in case.inputs):
         samplers += [(at_thresholds, True)] * 2 * is_users
@@ -119,12 +132,16 @@ def _compare(case: Case, right: Node, latitude: Latitude, *, is_users: bool) -> 
     for sampler, ordinary in samplers:
         try:
             values = case.sample(rng, sampler)
-            _respects_domains(left, values)
+            respect_domains(left, values)
             if _has_only_formula(left) and latitude is Latitude.STABILISES:
                 expected = _by_formula(left, values)
             else:
                 (expected,) = evaluate([plain_left], values, by_reference=True)
-        except REFUSALS:
+        except REFUSALS as error:
+            # These matrices are far from singular, so no rounding decided this.
+            is_outside_domain = sampler in general and isinstance(error, np.linalg.LinAlgError)
+            if is_outside_domain and _has_value(right, values):
+                yield Trial(True, f"at {described(values)}: the rule gives a value, not {error!r}")
             continue
         (found,) = evaluate([right], values, by_reference=True)
         several = not isinstance(left.type, TensorType)
@@ -160,7 +177,7 @@ def decomposition_trials(rule: Decomposition) -> Iterator[Trial]:
             raise
         if right is not None:
             latitude = Latitude.STABILISES if isinstance(op, Elementwise) else Latitude.REORDERS
-            yield from _compare(case, right, latitude, is_users=False)
+            yield from _compare(rule, case, right, latitude)
 
 
 def identity_trials(rule: Identity) -> Iterator[Trial]:
@@ -174,4 +191,4 @@ def identity_trials(rule: Identity) -> Iterator[Trial]:
             latitude = Latitude.STABILISES
         else:
             latitude = Latitude.EXACT
-        yield from _compare(case, right, latitude, is_users=not rule._built_in)
+        yield from _compare(rule, case, right, latitude)
