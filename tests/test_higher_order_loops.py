@@ -194,7 +194,7 @@ def test_native_second_order(f):
 
 @pytest.mark.parametrize("f", [branching, searching, branch_in_inner_loop])
 def test_examples_that_part_ways_touch_no_whole_array(f):
-    batch, gradient = np.stack([X, V, -X]), gs.grad(f)
+    batch, gradient = np.random.default_rng(1).normal(size=(20, N)), gs.grad(f)
     expected = [gradient(x) for x in batch]
     for batched in (gs.vmap(gradient), gs.grad(lambda xs: gs.vmap(f)(xs).sum())):
         # The outermost loop is over the examples.

@@ -70,6 +70,8 @@ def log_of_mixture(found: Found, x: Tensor, weights: Tensor, scale: Maybe = None
         if scale is None:
             return _term(x, weights, shift)
         if found[ew.divide][0].operands[0].op is exp:
+            # The mask must not hide 0 * (1 / 0).
+            weights = weights + ew.where(weights == 0, 0 / stop_gradient(scale), 0)
             return ew.masked_multiply(weights, exp(x - shift) / scale, masks=(True, False))
         return _term(x, weights, shift) / scale
 
