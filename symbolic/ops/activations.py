@@ -53,7 +53,7 @@ def _over_growth(s: Any, y: Any, x: Any, of: str) -> Any:
 
 def _exp_share(x: Any, c: Any, k: Any) -> Any:
     low, high = np.exp(np.minimum(x, 0)), np.exp(np.maximum(x, 0))
-    return low / (c / high + k * low)
+    return low / (c / high - (0 - k) * low)  # adding k = 0 would lose the sign of a zero
 
 
 # exp(-|x|), which never overflows. At 0 its derivatives are those from the left.
