@@ -173,7 +173,31 @@ def scaled_squared_norm(x: Tensor, scale: Tensor) -> Any:
 
 @stability()
 def squared_multiple_of_norm(x: Tensor, scale: Tensor) -> Any:
-    return [(scale * norm_root(x)) ** 2, np.square(scale * norm_root(x))], scale * x * scale
+    norm = scale * norm_root(x)
+    return [norm**2, np.square(norm), norm * norm], scale * x * scale
+
+
+@stability()
+def fourth_power_of_multiple_of_norm(x: Tensor, scale: Tensor) -> Any:
+    return (scale * norm_root(x)) ** 4, np.square(scale * x * scale)
+
+
+@stability()
+def scaled_squared_multiple_of_norm(x: Tensor, scale: Tensor, factor: Tensor) -> Any:
+    norm = scale * norm_root(x)
+    return factor * norm * norm, factor * (scale * x * scale)
+
+
+@stability()
+def squared_multiple_of_scaled_norm(x: Tensor, scale: Tensor, factor: Tensor) -> Any:
+    norm = factor * (scale * norm_root(x))
+    return [norm**2, np.square(norm)], factor * scale * x * (factor * scale)
+
+
+@stability()
+def squared_fraction_of_scaled_norm(x: Tensor, scale: Tensor, divisor: Tensor) -> Any:
+    norm = scale * norm_root(x) / divisor
+    return [norm**2, np.square(norm)], scale / divisor * x * (scale / divisor)
 
 
 @stability()

@@ -19,6 +19,7 @@ from gradsmith.symbolic.graph import Body, bodies_of, topological_order
 from gradsmith.symbolic.leaves import fill_value, new_variable
 from gradsmith.symbolic.node import Node
 from gradsmith.symbolic.ops.control import LOOPS, cond, region
+from gradsmith.symbolic.ops.library import anchored
 from gradsmith.symbolic.ops.shape import stop_gradient
 from gradsmith.symbolic.tensor import get
 from gradsmith.symbolic.types import TupleType, carries_gradient
@@ -57,6 +58,8 @@ def _kind_of(node: Node, operands: list[Any]) -> Any:
         return Kind.ZERO if is_known_zero(node) or fill_value(node) == 0 else Kind.FIXED
     if node.op is get:
         return operands[0][node.attrs.item]
+    if node.op is anchored:
+        return operands[1]
     if node.op in (cond, region):
         arms = [_body_kinds(body, operands) for body in bodies_of(node).values()]
         steered = node.op is cond and operands[0] & Kind.LINEAR

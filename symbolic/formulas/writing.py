@@ -29,6 +29,7 @@ from gradsmith.symbolic.ops.activations import log_softmax, logsumexp, softmax
 from gradsmith.symbolic.ops.contraction import contract
 from gradsmith.symbolic.ops.elementwise import Elementwise
 from gradsmith.symbolic.ops.indexing import add_at, assign_out_, index
+from gradsmith.symbolic.ops.library import anchored
 from gradsmith.symbolic.tensor import get, identity
 from gradsmith.symbolic.types import BOOL, TensorType
 
@@ -167,6 +168,8 @@ class _Writer:
             return node.attrs.size
         if op in _UNCHANGED:
             return operands[0]
+        if op is anchored:
+            return operands[1]
         if op is get:
             return operands[0][node.attrs.item]
         if op.name == "pack":

@@ -109,10 +109,17 @@ def spells_ufunc(*names: str) -> Callable[[Function], Function]:
     return register
 
 
+_ufunc_named = functools.cache(pkgutil.resolve_name)
+
+
 def _with_ufunc_keywords(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
     def call(*operands: Any, out: Any = None, where: Any = True, dtype: Any = None) -> Any:
+        ufunc = _ufunc_named(name)
+        if operands[ufunc.nin :]:
+            operands, outs = operands[: ufunc.nin], operands[ufunc.nin :]
+            out = outs if outs[1:] else outs[0]
         if dtype is not None:
-            operands = _cast_for_loop(pkgutil.resolve_name(name), operands, np.dtype(dtype))
+            operands = _cast_for_loop(ufunc, operands, np.dtype(dtype))
         if where is not True:
             return _call_where(name, function, operands, as_tensor(where), out)
         return function(*operands) if out is None else write_out(function(*operands), out)

@@ -156,6 +156,13 @@ def inexact(x: Tensor) -> Tensor:
     return x if x.dtype.kind in "fc" else cast_to(x, np.float64)
 
 
+def in_float64(value: Any, call: str) -> Tensor:
+    """An argument of a call that works on real numbers, in double precision."""
+    x = as_tensor(value)
+    refuse_unless(x.dtype.kind != "c", f"{call} of complex numbers")
+    return cast_to(x, np.float64)
+
+
 def writable(target: Any) -> Tensor:
     """The array that a call writes into, which must be traced for the write to be seen."""
     if not isinstance(target, Tensor):

@@ -31,7 +31,12 @@ def laid_out(x: Tensor, order: Any, like: Tensor | None = None) -> Tensor:
 
 @shows("astype", method="astype")
 def astype(
-    x: Tensor, dtype: Any, order: str = "K", casting: str = "unsafe", *, copy: bool = True
+    x: Tensor,
+    dtype: Any,
+    order: str = "K",
+    casting: str = "unsafe",
+    subok: bool = True,
+    copy: bool = True,
 ) -> Tensor:
     dtype = np.dtype(dtype)
     refuse_unless(dtype.kind in "biufc" and dtype.isnative, f"a cast to {dtype}")

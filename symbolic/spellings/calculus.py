@@ -9,7 +9,7 @@ import numpy as np
 
 from gradsmith.symbolic.dims import Dim, canonical, dim_max, dim_min, is_static
 from gradsmith.symbolic.errors import ShapeError
-from gradsmith.symbolic.ops import elementwise, sequences
+from gradsmith.symbolic.ops import elementwise, library, sequences
 from gradsmith.symbolic.ops.contraction import UNMASKED
 from gradsmith.symbolic.ops.indexing import Span, along
 from gradsmith.symbolic.ops.shape import (
@@ -21,6 +21,7 @@ from gradsmith.symbolic.ops.shape import (
     join,
     replaced,
     reshape_to,
+    stop_gradient,
 )
 from gradsmith.symbolic.spellings.arguments import (
     as_array,
@@ -64,6 +65,8 @@ def linspace(
     if dtype is not None:
         result = cast_to(np.floor(result) if np.dtype(dtype).kind in "iu" else result, dtype)
     result = np.moveaxis(result, 0, axis) if axis else result
+    if retstep and type(count) is int and count <= endpoint:
+        return result, as_tensor(np.nan)
     if retstep:
         return result, elementwise.where(as_tensor(count) > endpoint * 1, step, np.nan)
     return result
@@ -95,13 +98,18 @@ def geomspace(
     dtype: Any = None,
     axis: Any = 0,
 ) -> Any:
-    start, stop = in_common([start, stop], np.result_type(start.dtype, stop.dtype, np.float64))
+    working = np.result_type(start.dtype, stop.dtype, np.dtype(dtype), 1.0)
+    start, stop = in_common([start, stop], working)
     message = "Geometric sequence cannot include zero"
     start = checked(start, (start != 0) & (stop != 0), ValueError, message)
-    result = start * np.exp(linspace(0, np.log(stop / start), num, endpoint))
+    direction = np.sign(stop_gradient(start))
+    logs = np.log10(start / direction), np.log10(stop / direction)
+    result = direction * np.power(10.0, linspace(*logs, num, endpoint))
+    count = result._type.shape[0]
+    steps = reshape_to(arange(length=count), (count, *[1] * (result.ndim - 1)))
     if endpoint:
-        steps = reshape_to(arange(length=result._type.shape[0]), (num, *[1] * (result.ndim - 1)))
-        result = elementwise.where((steps == num - 1) & (steps > 0), stop, result)
+        result = elementwise.where(steps == as_tensor(count) - 1, stop, result)
+    result = elementwise.where(steps == 0, start, result)
     result = np.moveaxis(result, 0, axis)
     return result if dtype is None else cast_to(result, dtype)
 
@@ -170,6 +178,8 @@ def _slope(f: Tensor, axis: int, spacing: Any, edge_order: int) -> Tensor:
 
 @computes("gradient")
 def gradient(f: Tensor, *varargs: Any, axis: Any = None, edge_order: int = 1) -> Any:
+    if f.dtype == bool:
+        raise TypeError("a numerical gradient cannot subtract booleans")
     axes = some_axes(axis, f.ndim)
     spacings = varargs or (1.0,)
     if len(spacings) == 1 and not np.ndim(spacings[0]):
@@ -200,12 +210,16 @@ def cumulative_trapezoid(
 ) -> Tensor:
     if initial not in (None, 0):
         raise ValueError("`initial` must be `None` or `0`.")
+    if y._type.shape[one_axis(axis, y.ndim)] == 0:
+        raise ValueError("At least one point is required along `axis`.")
     areas = _trapezia(y, x, dx, axis).cumsum(axis)
     return areas if initial is None else sequences.padded(areas, one_axis(axis, y.ndim), 1, 0)
 
 
 @computes("unwrap")
 def unwrap(p: Tensor, discont: Any = None, axis: Any = -1, *, period: Any = 2 * np.pi) -> Tensor:
+    if p.dtype.kind == "c":
+        raise TypeError("unwrap takes real numbers, not complex ones")
     axis, jumps = one_axis(axis, p.ndim), diff(p, axis=axis)
     # The nearest whole number of periods, and the smaller one at a tie.
     turns = np.sign(jumps) * np.ceil(abs(jumps) / period - 0.5)
@@ -227,18 +241,31 @@ def interp(
     at, knots = in_common([x, xp], np.float64, "safe")
     values = conform(cast_to(fp, np.result_type(fp.dtype, np.float64)), xp._type.shape)
     if period is not None:
+        at = checked(at, as_tensor(period) != 0, ValueError, "period must be a non-zero value")
+        left = right = None
         at, knots, period = at % abs(period), knots % abs(period), abs(period)
         order = knots.argsort()
         knots, values = knots[order], values[order]
         knots = join([knots[-1:] - period, knots, knots[:1] + period], 0)
         values = join([values[-1:], values, values[:1]], 0)
+    result = library.with_value(library.interp(at, knots, values), _broken_line(at, knots, values))
+    if left is not None:
+        result = elementwise.where(at < knots[0], left, result)
+    return result if right is None else elementwise.where(at > knots[-1], right, result)
+
+
+def _broken_line(at: Tensor, knots: Tensor, values: Tensor) -> Tensor:
     upper = np.minimum(np.maximum(knots.searchsorted(at, "right"), 1), knots.size - 1)
-    x0, f0, f1 = knots[upper - 1], values[upper - 1], values[upper]
-    width = knots[upper] - x0
-    line = (f1 - f0) / elementwise.where(width == 0, 1, width) * (at - x0) + f0
-    result = elementwise.where((width == 0) & (at == at), f1, line)
-    result = elementwise.where(at < knots[0], values[0] if left is None else left, result)
-    return elementwise.where(at > knots[-1], values[-1] if right is None else right, result)
+    x0, x1, f0, f1 = knots[upper - 1], knots[upper], values[upper - 1], values[upper]
+    width = x1 - x0
+    # An infinite interval is flat, at the value of its finite end.
+    is_flat = (width == 0) | (width == np.inf)
+    slope = (f1 - f0) / elementwise.where(is_flat, 1, width)
+    line = slope * elementwise.where(is_flat, 0, at - x0) + f0
+    level = elementwise.where(at < x1, elementwise.where(x0 == -np.inf, f1, f0), f1)
+    result = elementwise.where(is_flat & (at == at), level, line)
+    result = elementwise.where(at < knots[0], values[0], result)
+    return elementwise.where(at > knots[-1], values[-1], result)
 
 
 def _convolved(a: Tensor, v: Tensor, mode: str, *, rounds_up: Dim = 0) -> Tensor:

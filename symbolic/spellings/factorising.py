@@ -8,16 +8,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gradsmith.symbolic.dims import canonical, dim_max, is_static
+from gradsmith.symbolic.dims import canonical, dim_max, is_static, may_equal
 from gradsmith.symbolic.errors import ShapeError
 from gradsmith.symbolic.ops import factorising as ops
+from gradsmith.symbolic.ops import library, solving
+from gradsmith.symbolic.ops.elementwise import where
 from gradsmith.symbolic.ops.indexing import Span, along
-from gradsmith.symbolic.ops.shape import broadcast_to, cast_to, filled, join, stop_gradient
+from gradsmith.symbolic.ops.shape import broadcast_to, cast_to, conform, filled, join, stop_gradient
 from gradsmith.symbolic.ops.solving import adjoint, flipped, identity_like
 from gradsmith.symbolic.registry import SPELLINGS, spells
 from gradsmith.symbolic.spellings.arguments import as_array, refuse_unless
 from gradsmith.symbolic.spellings.solving import float_dtype, in_double, inv, matrices, narrowed
-from gradsmith.symbolic.tensor import Tensor, as_tensor, snapshot
+from gradsmith.symbolic.tensor import Form, Tensor, as_tensor, snapshot
 
 
 class EighResult(NamedTuple):
@@ -140,40 +142,59 @@ def _pseudoinverse(a: Tensor, cutoff: Any, is_usual: bool) -> Tensor:
     return op(a, broadcast_to(cast_to(cutoff, float), a._type.shape[:-2]))
 
 
-def least_squares(a: Tensor, b: Any, cutoff: Any, *, is_usual: bool) -> tuple[Any, ...]:
-    b = cast_to(b, a.dtype)
+class Fit(NamedTuple):
+    solution: Tensor
+    squares: Tensor  # of the residuals, for each right-hand side; NaN unless `is_determined`
+    rank: Tensor
+    singular_values: Tensor
+    is_determined: Tensor  # whether there are more rows than columns, at full rank
+
+    @property
+    def residuals(self) -> Tensor:
+        """Their number depends on the data."""
+        return self.squares[broadcast_to(self.is_determined, self.squares._type.shape)]
+
+
+def least_squares(a: Tensor, b: Any, cutoff: Any, *, is_usual: bool, by: str) -> Fit:
+    """The values are LAPACK's: a product with the pseudoinverse leaves larger residuals."""
+    b, cutoff = cast_to(b, a.dtype), cast_to(cutoff, float)
     if a.ndim != 2 or b.ndim not in (1, 2):
         raise np.linalg.LinAlgError("lstsq takes one matrix, and a vector or a matrix")
-    try:
-        x = _pseudoinverse(a, cutoff, is_usual) @ b
-    except ShapeError:
-        raise np.linalg.LinAlgError("Incompatible dimensions") from None
-    s = ops.svdvals(a)
-    rank = (s > cutoff * s.max(initial=0)).sum()
-    rows, columns = map(as_tensor, a._type.shape)
-    misfit = b - a @ x
-    squares = (misfit * misfit.conj()).real.sum(0).reshape(-1)
-    # There are residuals only at full rank, so their number depends on the data.
-    residuals = squares[broadcast_to((rank == columns) & (rows > columns), squares._type.shape)]
-    return x, residuals, rank, s
+    rows, columns = a._type.shape
+    if not may_equal(rows, b._type.shape[0]):
+        raise np.linalg.LinAlgError("Incompatible dimensions")
+    targets = conform(b, (rows, *b._type.shape[1:]))
+    targets = targets if b.ndim == 2 else targets[:, None]
+    x, squares, rank, s = library.lstsq(a, targets, cutoff, library=by)
+    # LAPACK takes any cutoff that is no proper fraction for the rounding error.
+    cutoff = where((cutoff <= 0) | (cutoff >= 1), float(np.finfo(a.dtype).eps / 2), cutoff)
+    x = library.with_value(x, _pseudoinverse(a, cutoff, is_usual) @ targets)
+    misfit = targets - a @ x
+    return Fit(
+        solution=x if b.ndim == 2 else x[:, 0].copy(),
+        squares=library.with_value(squares, (misfit * misfit.conj()).real.sum(0)),
+        rank=rank,
+        singular_values=library.with_value(s, ops.svdvals(a)),
+        is_determined=(rank == columns) & (as_tensor(rows) > columns),
+    )
 
 
 @spells("numpy.linalg.lstsq")
 def lstsq(a: Any, b: Any, rcond: Any = None) -> tuple[Any, ...]:
     double = in_double(a, b, square=False)
-    is_usual = rcond is None
-    if is_usual:
-        rcond = usual_cutoff(double)
-    cutoff = np.where(rcond < 0, np.finfo(float).eps / 2, rcond)
-    x, residuals, rank, s = least_squares(double, b, cutoff, is_usual=is_usual)
-    x, residuals, s = (narrowed(part, float_dtype(a, b)) for part in (x, residuals, s))
-    return x, residuals, cast_to(rank, np.int32), s
+    cutoff = usual_cutoff(double) if rcond is None else rcond
+    fit = least_squares(double, b, cutoff, is_usual=rcond is None, by="numpy")
+    parts = fit.solution, fit.residuals, fit.singular_values
+    x, residuals, s = (narrowed(part, float_dtype(a, b)) for part in parts)
+    return x, residuals, cast_to(fit.rank, np.int32), s
 
 
 @spells("numpy.linalg.matrix_rank")
 def matrix_rank(A: Any, tol: Any = None, *, rtol: Any = None) -> Tensor:
     if tol is not None and rtol is not None:
         raise ValueError("`tol` and `rtol` can't be both set.")
+    if as_tensor(A).ndim < 2:
+        return snapshot(cast_to((as_tensor(A) != 0).any(), int), Form.PYTHON)
     a = matrices(A, square=False)
     s = ops.svdvals(a)
     if tol is None:
@@ -183,11 +204,18 @@ def matrix_rank(A: Any, tol: Any = None, *, rtol: Any = None) -> Tensor:
 
 @spells("numpy.linalg.cond")
 def cond(x: Any, p: Any = None) -> Any:
+    a = matrices(x, square=p not in (None, 2, -2))
+    if 0 in a._type.shape[-2:]:
+        raise np.linalg.LinAlgError("cond is not defined on empty arrays")
     if p in (None, 2, -2):
-        s = svdvals(x)
-        return s[..., -1] / s[..., 0] if p == -2 else s[..., 0] / s[..., -1]
-    norm = functools.partial(SPELLINGS["numpy.linalg.matrix_norm"], ord=p)
-    return norm(x) * norm(inv(x))
+        s = svdvals(a)
+        top, bottom = (s[..., -1], s[..., 0]) if p == -2 else (s[..., 0], s[..., -1])
+        ratio = top / (bottom * where(bottom == 0, np.nan, np.ones((), s.dtype)))
+    else:
+        norm = functools.partial(SPELLINGS["numpy.linalg.matrix_norm"], ord=p)
+        ratio = narrowed(norm(a) * norm(solving.inv(in_double(a), checked=False)), a.dtype)
+    is_singular = np.isnan(ratio) & ~np.isnan(a).any((-2, -1))
+    return library.with_value(where(is_singular, np.inf, ratio), ratio)
 
 
 @spells("numpy.linalg.matrix_power")
@@ -212,6 +240,20 @@ def multi_dot(arrays: Any) -> Any:
     return functools.reduce(SPELLINGS["numpy.dot"], arrays)
 
 
+@spells("numpy.linalg.outer")
+def outer(x1: Any, x2: Any) -> Tensor:
+    if as_tensor(x1).ndim != 1 or as_tensor(x2).ndim != 1:
+        raise ShapeError("Input arrays must be one-dimensional")
+    return SPELLINGS["numpy.outer"](x1, x2)
+
+
+@spells("numpy.linalg.cross")
+def cross(x1: Any, x2: Any, *, axis: int = -1) -> Tensor:
+    if not all(may_equal(as_tensor(x)._type.shape[axis], 3) for x in (x1, x2)):
+        raise ShapeError("Both input arrays must be (arrays of) 3-dimensional vectors")
+    return SPELLINGS["numpy.cross"](x1, x2, axis=axis)
+
+
 def _same_as(name: str, **fixed: Any) -> None:
     """`numpy.linalg` repeats some of NumPy's names, with the matrices on the last two axes."""
     spells(f"numpy.linalg.{name}")(
@@ -219,7 +261,7 @@ def _same_as(name: str, **fixed: Any) -> None:
     )
 
 
-for _name in ("matmul", "outer", "cross", "tensordot", "vecdot", "matrix_transpose"):
+for _name in ("matmul", "tensordot", "vecdot", "matrix_transpose"):
     _same_as(_name)
 for _name in ("trace", "diagonal"):
     _same_as(_name, axis1=-2, axis2=-1)

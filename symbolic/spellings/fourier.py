@@ -87,7 +87,7 @@ def _register(name: str, transform: Transform) -> None:
         x: Any, *args: Any, overwrite_x: bool = False, workers: Any = None, **kwargs: Any
     ) -> Tensor:
         """`overwrite_x` and `workers` permit things, and change no result."""
-        return transform(x, *args, **kwargs)
+        return transform(x, *args[:3], **kwargs)
 
     spells(f"numpy.fft.{name}")(transform)
     spells(f"scipy.fft.{name}")(in_scipy)

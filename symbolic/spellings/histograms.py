@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -50,6 +49,7 @@ def bincount(x: Any, weights: Tensor | None = None, minlength: Any = 0) -> Tenso
 @computes("histogram_bin_edges")
 def histogram_bin_edges(a: Tensor, bins: Any = 10, range: Any = None) -> Any:
     refuse_unless(not isinstance(bins, str), f"a histogram with bins={bins!r}")
+    refuse_unless(a.dtype.kind != "c", "a histogram of complex numbers")
     if isinstance(bins, list | tuple) or np.ndim(bins):
         edges = as_array(bins)
         rising = ~(edges[:-1] > edges[1:])
@@ -83,8 +83,10 @@ def _binned(
     ]
     if not density:
         return counts
-    widths = [cast_to(e[1:] - e[:-1], float) for e in edges]
-    return counts / functools.reduce(np.multiply.outer, widths) / counts.sum()
+    total = counts.sum()
+    for axis, e in enumerate(edges):  # one width at a time, since their product may underflow
+        counts = counts / cast_to(e[1:] - e[:-1], float)[(..., *[None] * (len(edges) - axis - 1))]
+    return counts / total
 
 
 @computes("histogram")

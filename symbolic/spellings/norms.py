@@ -9,6 +9,7 @@ import numpy as np
 from gradsmith.symbolic.dims import may_equal
 from gradsmith.symbolic.errors import ShapeError, TraceError
 from gradsmith.symbolic.ops import elementwise as ew
+from gradsmith.symbolic.ops import library
 from gradsmith.symbolic.ops.reductions import reduce_max, reduce_min, reduce_sum
 from gradsmith.symbolic.ops.shape import (
     Axes,
@@ -21,7 +22,7 @@ from gradsmith.symbolic.ops.shape import (
 )
 from gradsmith.symbolic.ops.solving import norm_root
 from gradsmith.symbolic.registry import spells
-from gradsmith.symbolic.spellings.arguments import some_axes
+from gradsmith.symbolic.spellings.arguments import in_float64, some_axes
 from gradsmith.symbolic.tensor import Form, Tensor, as_tensor, snapshot
 
 
@@ -98,6 +99,15 @@ def matrix_norm(x: Any, *, keepdims: bool = False, ord: Any = "fro") -> Tensor:
     return norm(x, ord, (-2, -1), keepdims)
 
 
+def scaled_norm(x: Tensor) -> Tensor:
+    """The length of a vector whose squares may leave the range. Powers of 2 scale it exactly."""
+    limits, largest = np.finfo(x.dtype), abs(x).max(initial=0)
+    one, step = limits.dtype.type(1), limits.dtype.type(2.0 ** (limits.maxexp * 5 // 8))
+    is_huge, is_tiny = largest > step**0.5, (largest < step**-0.5) & (largest > 0)
+    scale = ew.where(is_huge, step, ew.where(is_tiny, 1 / step, one))
+    return scale * norm_root(_sum_of_squares(x / scale, (0,)))
+
+
 def _unit_rows(x: Tensor, *, centred: bool) -> Tensor:
     x = x - x.mean(axis=1, keepdims=True) if centred else x
     return x / norm(x, axis=1, keepdims=True)
@@ -108,7 +118,7 @@ _ORDERS = {"euclidean": 2, "cityblock": 1, "chebyshev": np.inf}
 
 @spells("scipy.spatial.distance.cdist")
 def cdist(XA: Any, XB: Any, metric: Any = "euclidean", *, p: Any = None) -> Any:
-    a, b = cast_to(XA, float), cast_to(XB, float)
+    a, b = in_float64(XA, "cdist"), in_float64(XB, "cdist")
     if a.ndim != 2 or b.ndim != 2 or not may_equal(a._type.shape[1], b._type.shape[1]):
         raise ShapeError(
             "cdist needs two matrices with the same number of columns, not shapes "
@@ -116,10 +126,12 @@ def cdist(XA: Any, XB: Any, metric: Any = "euclidean", *, p: Any = None) -> Any:
         )
     if p is not None and metric != "minkowski":
         raise TypeError(f"the metric {metric!r} takes no `p`")
+    if isinstance(p, int | float) and p <= 0:
+        raise ValueError("p must be greater than 0")
     b = conform(b, (b._type.shape[0], a._type.shape[1]))
     if metric in ("cosine", "correlation"):
-        a, b = (_unit_rows(x, centred=metric == "correlation") for x in (a, b))
-        return 1 - a @ b.T
+        u, v = (_unit_rows(x, centred=metric == "correlation") for x in (a, b))
+        return library.with_value(library.cdist(a, b, metric=metric), 1 - u @ v.T)
     differences = a[:, None, :] - b
     if metric == "sqeuclidean":
         return _sum_of_squares(differences, (2,))

@@ -97,10 +97,10 @@ def polysub(a1: Tensor, a2: Tensor) -> Tensor:
 def poly(seq_of_zeros: Tensor) -> Tensor:
     is_real_vector = seq_of_zeros.ndim == 1 and seq_of_zeros.dtype.kind != "c"
     refuse_unless(is_real_vector, "poly of a matrix or of complex roots")
-    roots = inexact(seq_of_zeros)
+    roots = cast_to(seq_of_zeros, np.float32 if seq_of_zeros.dtype == np.float32 else np.float64)
     coefficients = filled(1, roots._type.with_shape([1]))
     for root in roots:
-        coefficients = padded(coefficients, 0, 0, 1) - root * padded(coefficients, 0, 1, 0)
+        coefficients = padded(coefficients, 0, 0, 1) - padded(root * coefficients, 0, 1, 0)
     return coefficients
 
 

@@ -144,8 +144,11 @@ def cross(
         raise ShapeError("incompatible dimensions for cross product (dimension must be 2 or 3)")
     if len(u) == len(v) == 2:
         return u[0] * v[1] - u[1] * v[0]
-    u, v = [*u, 0], [*v, 0]
-    parts = [u[i] * v[j] - u[j] * v[i] for i, j in ((1, 2), (2, 0), (0, 1))]
+
+    def term(i: int, j: int) -> Any:
+        return u[i] * v[j] if i < len(u) and j < len(v) else 0
+
+    parts = [term(i, j) - term(j, i) for i, j in ((1, 2), (2, 0), (0, 1))]
     at = one_axis(axisc, parts[0].ndim + 1)
     return join([np.expand_dims(part, at) for part in parts], at)
 

@@ -114,7 +114,9 @@ def _quantile(name: str, whole: int, skips_nan: bool) -> None:
         q = checked(q, (q >= 0) & (q <= whole), ValueError, message)
         fractions = flattened(cast_to(q, float)) / whole
         sample = _Sample(cast_to(a, dtype), axis, skips_nan)
-        if method in _WHOLE_RANKS:
+        if method == "linear" and whole == 1 and q.dtype.kind in "biu":  # an end, even if infinite
+            (result,) = sample.at(_rank(method, sample.count, fractions))
+        elif method in _WHOLE_RANKS:
             (result,) = sample.at(_WHOLE_RANKS[method](sample.count, fractions))
         else:
             rank = _rank(method, sample.count, fractions)

@@ -143,7 +143,7 @@ def _border(x: Tensor, axis: int, width: Dim, mode: str, setting: Any) -> Tensor
         return np.linspace(setting, edge, width, endpoint=False, dtype=x.dtype, axis=axis)
     statistic = {"maximum": np.max, "minimum": np.min, "mean": np.mean, "median": np.median}[mode]
     value = statistic(x[on_axis(axis, slice(setting))], axis, keepdims=True)
-    rounded = np.rint(value) if value.dtype != x.dtype else value
+    rounded = np.rint(value) if value.dtype != x.dtype and x.dtype != bool else value
     return broadcast_to(cast_to(rounded, x.dtype), shape)
 
 

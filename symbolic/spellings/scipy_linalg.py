@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from gradsmith.symbolic.dims import may_equal
+from gradsmith.symbolic.dims import is_static, may_equal
 from gradsmith.symbolic.errors import ShapeError
 from gradsmith.symbolic.ops import elementwise as ew
 from gradsmith.symbolic.ops import factorising as ops
@@ -19,16 +19,24 @@ from gradsmith.symbolic.registry import SPELLINGS, spells
 from gradsmith.symbolic.spellings import factorising as in_numpy
 from gradsmith.symbolic.spellings.arguments import (
     as_array,
+    checked,
     checked_finite,
     in_common,
     refuse_unless,
 )
+from gradsmith.symbolic.spellings.norms import scaled_norm
 from gradsmith.symbolic.spellings.solving import matrices, solved
-from gradsmith.symbolic.tensor import Tensor
+from gradsmith.symbolic.tensor import Form, Tensor, snapshot
 
 
 def _spelling(function: Callable[..., Any]) -> Callable[..., Any]:
     return spells(f"scipy.linalg.{function.__name__}")(function)
+
+
+def _scipy_is_at_least(major: int, minor: int) -> bool:
+    import scipy
+
+    return tuple(map(int, scipy.__version__.split(".")[:2])) >= (major, minor)
 
 
 def _operands(check_finite: bool, *arrays: Any, square: bool = True) -> list[Tensor]:
@@ -47,6 +55,11 @@ def _substituted(a: Tensor, b: Any, *, lower: bool, trans: Any = 0, unit: bool =
     attrs = {"lower": bool(lower), "transposed": trans > 0, "unit": bool(unit)}
     solver = functools.partial(ops.solve_triangular, **attrs)
     return solved(solver, conjugated(a) if trans == 2 else a, b)
+
+
+def _as_factor(a: Tensor) -> Tensor:
+    """NaN in place of a zero pivot: SciPy's solves with factors give no error for one."""
+    return ew.where(identity_like(a, bool) & (a == 0), np.nan, a)
 
 
 def _in_turn(first: Callable[[Any], Tensor], second: Callable[[Any], Tensor], b: Tensor) -> Tensor:
@@ -78,11 +91,21 @@ def cholesky(
 @_spelling
 def cho_factor(
     a: Any, lower: bool = False, overwrite_a: bool = False, check_finite: bool = True
-) -> tuple[Tensor, bool]:
-    """As in SciPy, the other triangle keeps what it held."""
+) -> tuple[Tensor, Any]:
     (a,) = _operands(check_finite, a)
     factor = in_numpy.cholesky_factor(a, lower=lower)
-    return ew.where(solving.in_triangle(a, lower=lower), factor, a), lower
+    if not _scipy_is_at_least(1, 18):  # until then the other triangle keeps what it held
+        factor = ew.where(solving.in_triangle(a, lower=lower), factor, a)
+    batch = a._type.shape[:-2]
+    return factor, np.full(batch, lower) if batch and is_static(batch) else lower
+
+
+def _solved_by_cholesky(factor: Tensor, b: Tensor, *, lower: bool) -> Tensor:
+    first, second = (
+        functools.partial(_substituted, factor, lower=lower, trans=trans)
+        for trans in ((0, 2) if lower else (2, 0))
+    )
+    return _in_turn(first, second, b)
 
 
 @_spelling
@@ -90,12 +113,9 @@ def cho_solve(
     c_and_lower: Any, b: Any, overwrite_b: bool = False, check_finite: bool = True
 ) -> Tensor:
     factor, b = _operands(check_finite, c_and_lower[0], b)
-    lower = bool(c_and_lower[1])
-    first, second = (
-        functools.partial(_substituted, factor, lower=lower, trans=trans)
-        for trans in ((0, 2) if lower else (2, 0))
-    )
-    return _in_turn(first, second, b)
+    sides = np.asarray(c_and_lower[1], bool)
+    refuse_unless(sides.all() or not sides.any(), "cho_solve with both lower and upper factors")
+    return _solved_by_cholesky(_as_factor(factor), b, lower=bool(sides.all()))
 
 
 @_spelling
@@ -110,7 +130,7 @@ def lu_solve(
     both, b = _operands(check_finite, lu_and_piv[0], b)
     swaps = ops.permutation(lu_and_piv[1], dtype=both.dtype)
     by_lower = functools.partial(_substituted, both, lower=True, trans=trans, unit=True)
-    by_upper = functools.partial(_substituted, both, lower=False, trans=trans)
+    by_upper = functools.partial(_substituted, _as_factor(both), lower=False, trans=trans)
     if trans:
         return _in_turn(by_upper, lambda y: flipped(swaps) @ by_lower(y), b)
     return _in_turn(lambda y: by_lower(swaps @ y), by_upper, b)
@@ -137,14 +157,31 @@ def _as_assumed(a: Tensor, assume_a: Any, *, lower: bool) -> Tensor:
         return a
     if kind in ("upper triangular", "lower triangular"):
         return triangle(a, lower=kind.startswith("lower"))
-    refuse_unless(kind in ("sym", "her", "pos", "diagonal"), f"assume_a={assume_a!r}")
+    refuse_unless(kind in ("sym", "her", "pos"), f"assume_a={assume_a!r}")
     diagonal = a.diagonal(0, -2, -1)
-    if kind == "diagonal":
-        return embed_diagonal(diagonal)
     half = triangle(a, lower=lower, strict=True)
     if kind == "sym":
         return half + flipped(half) + embed_diagonal(diagonal)
     return half + adjoint(half) + embed_diagonal(diagonal.real)
+
+
+def _divided_by_diagonal(a: Tensor, b: Tensor) -> Tensor:
+    diagonal = a.diagonal(0, -2, -1)
+    diagonal = checked(diagonal, diagonal != 0, np.linalg.LinAlgError, "Singular matrix")
+    return b / (diagonal[..., None] if b.ndim == a.ndim else diagonal)
+
+
+def _for_solver(name: str, *arrays: Any, leading: tuple[Any, ...] = ()) -> list[Tensor]:
+    """The matrix and the right-hand side. Short integers widen as the installed solver has it."""
+    import scipy.linalg
+
+    a, b = map(as_array, arrays)
+    if a.dtype.kind in "fc" and b.dtype.kind in "fc":
+        return [a, b]
+    matrix = np.array([[1, 1], [0, 1]], a.dtype)[:: -1 if leading else 1]
+    return in_common(
+        [a, b], getattr(scipy.linalg, name)(*leading, matrix, np.ones(2, b.dtype)).dtype
+    )
 
 
 @_spelling
@@ -158,10 +195,12 @@ def solve(
     assume_a: Any = None,
     transposed: bool = False,
 ) -> Tensor:
-    a, b = _operands(check_finite, a, b)
+    a, b = _operands(check_finite, *_for_solver("solve", a, b))
     if assume_a in ("pos", "positive definite"):
         factor = in_numpy.cholesky_factor(conjugated(a) if transposed else a, lower=lower)
-        return cho_solve((factor, lower), b, check_finite=False)
+        return _solved_by_cholesky(factor, b, lower=lower)
+    if assume_a == "diagonal":
+        return solved(_divided_by_diagonal, a, b)
     solver = functools.partial(solving.solve, transposed=bool(transposed))
     return solved(solver, _as_assumed(a, assume_a, lower=lower), b)
 
@@ -175,6 +214,7 @@ def solve_banded(
     overwrite_b: bool = False,
     check_finite: bool = True,
 ) -> Tensor:
+    ab, b = _for_solver("solve_banded", ab, b, leading=((0, 1),))
     bands, b = _operands(check_finite, ab, b, square=False)
     refuse_unless(bands.ndim == 2 and b.ndim <= 2, "solve_banded on a stack")
     below, above = map(int, l_and_u)
@@ -201,7 +241,14 @@ def norm(
     a = as_array(a)
     if check_finite:
         a = checked_finite(a)
-    return SPELLINGS["numpy.linalg.norm"](a, ord, axis, keepdims)
+    # SciPy gives these to BLAS or LAPACK, which return a Python float.
+    is_native = a.dtype.char in "fdFD" and axis is None and not keepdims and a._type.size != 0
+    if is_native and a.ndim == 1 and ord in (None, 2):
+        return snapshot(cast_to(scaled_norm(a), float), Form.PYTHON)
+    result = SPELLINGS["numpy.linalg.norm"](a, ord, axis, keepdims)
+    if is_native and a.ndim == 2 and ord in (1, np.inf) and 1 not in a._type.shape:
+        return snapshot(cast_to(result, float), Form.PYTHON)
+    return result
 
 
 @_spelling
@@ -277,7 +324,10 @@ def svdvals(a: Any, overwrite_a: bool = False, check_finite: bool = True) -> Ten
 
 @_spelling
 def pinv(a: Any, *, rtol: Any = None, check_finite: bool = True) -> Tensor:
-    return in_numpy.pinv(_operands(check_finite, a, square=False)[0], rtol=rtol)
+    (a,) = _operands(check_finite, a, square=False)
+    if rtol is not None:
+        a = checked(a, ~(as_array(rtol) < 0), ValueError, "rtol must not be negative")
+    return in_numpy.pinv(a, rtol=rtol)
 
 
 @_spelling
@@ -289,13 +339,22 @@ def lstsq(
     overwrite_b: bool = False,
     check_finite: bool = True,
 ) -> tuple[Any, ...]:
-    """For a vector `b` the residue is a scalar, so it is given even where SciPy leaves it out."""
     a, b = _operands(check_finite, a, b, square=False)
+    refuse_unless(a.ndim == 2 and b.ndim <= 2, "lstsq on a stack")
     cutoff = np.finfo(a.dtype).eps if cond is None else cond
-    x, residues, rank, s = in_numpy.least_squares(a, b, cutoff, is_usual=cond is None)
-    if b.ndim == 1 and a.shape[0] > a.shape[1]:
-        residues = (abs(b - a @ x) ** 2).sum()
-    return x, residues, rank, s
+    fit = in_numpy.least_squares(a, b, cutoff, is_usual=cond is None, by="scipy")
+    is_tall = a.shape[0] > a.shape[1]
+    if _scipy_is_at_least(1, 18) and is_tall:
+        residues = cast_to(fit.squares.reshape(b.shape[1:]), a.dtype)
+    elif _scipy_is_at_least(1, 18):
+        residues = filled(0, a._type.with_shape([0]))
+    elif b.ndim == 1 and is_tall:
+        # A scalar cannot turn into an empty array at run time, as SciPy's does below full rank.
+        misfit = (abs(b - a @ fit.solution) ** 2).sum()
+        residues = ew.where(fit.is_determined, fit.squares[0], misfit)
+    else:
+        residues = fit.residuals
+    return fit.solution, residues, fit.rank, fit.singular_values
 
 
 @_spelling

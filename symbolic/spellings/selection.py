@@ -60,7 +60,7 @@ def nonzero(a: Tensor) -> tuple[Tensor, ...]:
 
 @computes("argwhere")
 def argwhere(a: Tensor) -> Any:
-    return np.stack(nonzero(a), 1)
+    return np.stack(nonzero(with_rank(a, 1)), 1)[:, : a.ndim]
 
 
 @computes("unravel_index")

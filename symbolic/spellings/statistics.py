@@ -10,6 +10,7 @@ import numpy as np
 from gradsmith.symbolic.dims import may_equal
 from gradsmith.symbolic.errors import ShapeError
 from gradsmith.symbolic.ops import elementwise
+from gradsmith.symbolic.ops.library import with_value
 from gradsmith.symbolic.ops.shape import (
     broadcast_to,
     cast_to,
@@ -17,7 +18,6 @@ from gradsmith.symbolic.ops.shape import (
     inverse,
     permute,
     reshape_to,
-    stop_gradient,
 )
 from gradsmith.symbolic.ops.solving import norm_root
 from gradsmith.symbolic.spellings import reductions
@@ -198,6 +198,10 @@ def cov(
     rows = [with_rank(x, 2) if rowvar or x.ndim < 2 else x.T for x in in_common(given, dtype)]
     x: Any = np.concatenate(rows)
     ddof = (0 if bias else 1) if ddof is None else ddof
+    x = checked(x, as_array(ddof) % 1 == 0, ValueError, "ddof must be integer")
+    if fweights is not None and fweights.dtype.kind == "f":
+        is_whole = fweights == np.rint(fweights)
+        fweights = checked(fweights, is_whole, TypeError, "fweights must be integer")
     weights: Any = None
     for part in (fweights, aweights):
         if part is not None:
@@ -221,4 +225,4 @@ def corrcoef(x: Tensor, y: Tensor | None = None, rowvar: bool = True, *, dtype: 
     deviations = np.sqrt(np.diag(c).real)
     r = c / deviations[:, None] / deviations
     # NumPy clips what rounding puts beyond 1. That must not cut the derivatives.
-    return r if r.dtype.kind == "c" else r + stop_gradient(np.clip(r, -1, 1) - r)
+    return r if r.dtype.kind == "c" else with_value(np.clip(r, -1, 1), r)

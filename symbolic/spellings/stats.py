@@ -10,21 +10,23 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gradsmith.symbolic.errors import ShapeError, TraceError
+from gradsmith.symbolic.ops import library
 from gradsmith.symbolic.ops import special as sp
-from gradsmith.symbolic.ops.elementwise import where
-from gradsmith.symbolic.ops.shape import cast_to, embed_diagonal, filled, reshape_to
+from gradsmith.symbolic.ops.elementwise import minimum, where
+from gradsmith.symbolic.ops.shape import embed_diagonal, filled, reshape_to
 from gradsmith.symbolic.ops.ufuncs import exp, floor, log, log1p
 from gradsmith.symbolic.registry import SPELLINGS, spells
-from gradsmith.symbolic.spellings.arguments import refuse_unless
+from gradsmith.symbolic.spellings.arguments import checked_finite, in_float64, refuse_unless
 from gradsmith.symbolic.tensor import Tensor
 from gradsmith.symbolic.traced_ints import is_one
 
 Function = Callable[..., Tensor]
+_LARGEST_LOG = 700.0  # of a density, so that 0 times it is 0
 _LOG_TWO_PI = math.log(2 * math.pi)
 
 
 def _real(value: Any) -> Tensor:
-    return cast_to(value, float)
+    return in_float64(value, "a distribution of scipy.stats")
 
 
 def _valid(value: Any, test: Callable[[Tensor], Tensor] = lambda x: x > 0) -> Tensor:
@@ -44,6 +46,8 @@ class _Density(NamedTuple):
     rest: Tensor
     rising: tuple[Tensor, Tensor] | None = None  # the exponent, then the operand
     falling: tuple[Tensor, Tensor] | None = None
+    # The density by SciPy's kernel, where large parameters make its logarithm's terms cancel.
+    accurate: Tensor | None = None
 
     def logarithm(self) -> Tensor:
         total = self.rest + sp.xlogy(*self.rising) if self.rising else self.rest
@@ -61,8 +65,20 @@ class _Density(NamedTuple):
                 factor = factor * where(x == edge, 1 - x if edge else x, 1) ** exponent
                 power = exponent, where(x == edge, 1 - edge, x)
             powers.append(power)
-        inside = exp(self._replace(rising=powers[0], falling=powers[1]).logarithm()) * factor
-        return where(self.is_outside, 0, inside)
+        logarithm = self._replace(rising=powers[0], falling=powers[1]).logarithm()
+        if self.rising:
+            logarithm = where(factor == 0, minimum(logarithm, _LARGEST_LOG), logarithm)
+        if self.accurate is None:
+            return where(self.is_outside, 0, exp(logarithm) * factor)
+        # Every derivative is a multiple of the density, so they gain its accuracy.
+        is_usable = (factor == 1) & (self.accurate > 0) & (self.accurate < np.inf)
+        better = where(is_usable, log(where(is_usable, self.accurate, 1)), logarithm)
+        inside = exp(library.with_value(better, logarithm)) * factor
+        return library.with_value(self.accurate, where(self.is_outside, 0, inside))
+
+
+def _by_scipy(method: str, *operands: Tensor) -> Tensor:
+    return library.density(*np.broadcast_arrays(*operands), of=method)
 
 
 def _on_support(z: Tensor, is_outside: Tensor, *parameters: Tensor) -> tuple[Tensor, Tensor]:
@@ -180,8 +196,10 @@ def gamma_density(x: Any, a: Any, loc: Any = 0, scale: Any = 1) -> _Density:
 @_distribution("beta")
 def beta_density(x: Any, a: Any, b: Any, loc: Any = 0, scale: Any = 1) -> _Density:
     z, a, b = _standard(x, loc, scale), _valid(a), _valid(b)
+    accurate = _by_scipy("beta.pdf", z, a, b) / _valid(scale)
     z, is_outside = _on_support(z, (z < 0) | (z > 1), a, b)
-    return _Density(is_outside, -(sp.betaln(a, b) + log(_valid(scale))), (a - 1, z), (b - 1, z))
+    rest = -(sp.betaln(a, b) + log(_valid(scale)))
+    return _Density(is_outside, rest, (a - 1, z), (b - 1, z), accurate)
 
 
 def _is_no_count(k: Tensor) -> Tensor:
@@ -199,9 +217,10 @@ def poisson_density(k: Any, mu: Any, loc: Any = 0) -> _Density:
 def binom_density(k: Any, n: Any, p: Any, loc: Any = 0) -> _Density:
     k = _real(k) - _real(loc)
     n, p = _valid(n, lambda n: ~_is_no_count(n)), _valid(p, lambda p: (p >= 0) & (p <= 1))
+    accurate = _by_scipy("binom.pmf", k, n, p)
     k, is_outside = _on_support(k, _is_no_count(k) | (k > n), n, p)
     ways = sp.gammaln(n + 1) - (sp.gammaln(k + 1) + sp.gammaln(n - k + 1))
-    return _Density(is_outside, ways, (k, p), (n - k, p))
+    return _Density(is_outside, ways, (k, p), (n - k, p), accurate)
 
 
 @_distribution("multivariate_normal")
@@ -209,7 +228,7 @@ def multivariate_normal_logpdf(
     x: Any, mean: Any = None, cov: Any = 1, allow_singular: bool = False
 ) -> Tensor:
     refuse_unless(not allow_singular, "multivariate_normal with allow_singular")
-    x, cov = _real(x), _real(cov)
+    x, cov = _real(x), checked_finite(_real(cov))
     size = _real(mean)._type.size if mean is not None else cov._type.shape[0] if cov.ndim else 1
     if cov.ndim < 2:
         cov = embed_diagonal(cov * filled(1, cov._type.with_shape([size])))

@@ -164,7 +164,7 @@ def conjugate_method(z: Tensor) -> Tensor:
 
 @spells("numpy.angle")
 def angle(z: Tensor, deg: bool = False) -> Tensor:
-    radians = uf.arctan2(imag(z), real(z))
+    radians = uf.arctan2(imag(z) if uf.is_complex(z) else 0, real(z))
     return radians * (180 / np.pi) if deg else radians
 
 
@@ -222,7 +222,8 @@ def nan_to_num(
 
 @spells("numpy.isclose")
 def isclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool = False) -> Tensor:
-    a, b = as_tensor(a), as_tensor(b) * 1.0
+    a, b = as_tensor(a), as_tensor(b)
+    b = b if b.dtype.kind in "fc" else b * 1.0
     is_finite = uf.isfinite(b)
     finite_b = ew.where(is_finite, b, 0)  # inf - inf would warn
     close = (abs(a - finite_b) <= atol + rtol * abs(finite_b)) & is_finite | ew.equal(a, b)
