@@ -103,13 +103,13 @@ def geomspace(
     message = "Geometric sequence cannot include zero"
     start = checked(start, (start != 0) & (stop != 0), ValueError, message)
     direction = np.sign(stop_gradient(start))
-    logs = np.log10(start / direction), np.log10(stop / direction)
-    result = direction * np.power(10.0, linspace(*logs, num, endpoint))
+    start, stop = start / direction, stop / direction
+    result = np.power(10.0, linspace(np.log10(start), np.log10(stop), num, endpoint))
     count = result._type.shape[0]
     steps = reshape_to(arange(length=count), (count, *[1] * (result.ndim - 1)))
     if endpoint:
         result = elementwise.where(steps == as_tensor(count) - 1, stop, result)
-    result = elementwise.where(steps == 0, start, result)
+    result = direction * elementwise.where(steps == 0, start, result)
     result = np.moveaxis(result, 0, axis)
     return result if dtype is None else cast_to(result, dtype)
 
