@@ -16,6 +16,7 @@ import numpy as np
 from gradsmith.symbolic.errors import TraceError
 from gradsmith.symbolic.public_names import public_name
 from gradsmith.symbolic.scope import known_value
+from gradsmith.symbolic.signatures import without_defaults
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -93,7 +94,11 @@ def _call(
             unfit = TraceError(f"{name} cannot be traced with these arguments: {error}")
         else:
             raise
-        result = _on_constants(unfit, real, args, kwargs)
+        required, optional = without_defaults(real, args, kwargs) or (args, kwargs)
+        if len(required) != len(args) or optional.keys() != kwargs.keys():
+            result = _call(name, spelling, real, *required, **optional)
+        else:
+            result = _on_constants(unfit, real, args, kwargs)
     if out is None:
         return result
     from gradsmith.symbolic.views import write_out
