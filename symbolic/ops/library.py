@@ -12,12 +12,12 @@ from collections.abc import Callable
 import numpy as np
 from numpy.typing import NDArray
 
-from gradsmith.symbolic.ops.shape import stop_gradient
-from gradsmith.symbolic.tensor import Tensor
 from gradsmith.symbolic.dims import dim_min
 from gradsmith.symbolic.node import Op
 from gradsmith.symbolic.ops.lapack import on_one_thread
+from gradsmith.symbolic.ops.shape import stop_gradient
 from gradsmith.symbolic.ops.solving import like_first, real_type
+from gradsmith.symbolic.tensor import Tensor
 from gradsmith.symbolic.types import INT, TensorType, TupleType, Type
 
 Array = NDArray[np.inexact]

@@ -164,6 +164,10 @@ def _slope(f: Tensor, axis: int, spacing: Any, edge_order: int) -> Tensor:
         left, right = (along(gaps, axis, Span(i, count)) for i in (0, 1))
         before, after = (along(slopes, axis, Span(i, count)) for i in (0, 1))
         inner = (right * before + left * after) / (left + right)
+        # For even gaps NumPy does not read the middle value, which may be NaN or infinite.
+        central = (along(f, axis, Span(2, count)) - along(f, axis, Span(0, count))) / (2 * left)
+        is_even = (gaps == _part(gaps, axis, None, 1)).all()
+        inner = library.with_value(elementwise.where(is_even, central, inner), inner)
         first, last = _part(slopes, axis, None, 1), _part(slopes, axis, -1, None)
     else:
         inner = (along(f, axis, Span(2, count)) - along(f, axis, Span(0, count))) / (2.0 * spacing)
@@ -238,7 +242,7 @@ def interp(
     if xp.ndim != 1 or fp.ndim != 1 or xp._type.size == 0:
         raise ShapeError("interp needs sample points in one dimension, and at least one")
     at: Any
-    at, knots = in_common([x, xp], np.float64, "safe")
+    at, knots = in_common([x, xp], np.float64, "safe" if period is None else "unsafe")
     values = conform(cast_to(fp, np.result_type(fp.dtype, np.float64)), xp._type.shape)
     if period is not None:
         at = checked(at, as_tensor(period) != 0, ValueError, "period must be a non-zero value")

@@ -151,7 +151,7 @@ def arange(start: Any = None, stop: Any = None, step: Any = None, dtype: Any = N
     if not is_traced(bounds):
         return adopted(np.arange(start, stop, step, dtype))
     start, stop, step = in_common([*bounds, np.int64(0)])[:3]
-    step = checked(step, step != 0, ZeroDivisionError, "the step of arange must not be zero")
+    step = checked(step, step != 0, ValueError, "the step of arange cannot be zero")
     if start.dtype.kind == "f":
         count = ops.cast_to(np.ceil((stop - start) / step), np.int64)
     else:

@@ -346,9 +346,9 @@ def lstsq(
     is_tall = a.shape[0] > a.shape[1]
     if _scipy_is_at_least(1, 18) and is_tall:
         residues = cast_to(fit.squares.reshape(b.shape[1:]), a.dtype)
-    elif _scipy_is_at_least(1, 18):
+    elif not is_tall:
         residues = filled(0, a._type.with_shape([0]))
-    elif b.ndim == 1 and is_tall:
+    elif b.ndim == 1:
         # A scalar cannot turn into an empty array at run time, as SciPy's does below full rank.
         misfit = (abs(b - a @ fit.solution) ** 2).sum()
         residues = ew.where(fit.is_determined, fit.squares[0], misfit)

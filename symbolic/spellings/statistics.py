@@ -225,4 +225,5 @@ def corrcoef(x: Tensor, y: Tensor | None = None, rowvar: bool = True, *, dtype: 
     deviations = np.sqrt(np.diag(c).real)
     r = c / deviations[:, None] / deviations
     # NumPy clips what rounding puts beyond 1. That must not cut the derivatives.
-    return r if r.dtype.kind == "c" else with_value(np.clip(r, -1, 1), r)
+    clipped = np.clip(r.real, -1, 1)
+    return with_value(clipped + 1j * np.clip(r.imag, -1, 1) if r.dtype.kind == "c" else clipped, r)

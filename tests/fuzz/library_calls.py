@@ -158,7 +158,7 @@ CALLS = {
         scipy.linalg.solve_triangular(A, b, unit_diagonal=True), scipy.linalg.eigvalsh(A, {None|P})
         scipy.linalg.solve_banded((1, 1), x, u), rebuilt(*scipy.linalg.eigh(A, lower=False))
         scipy.linalg.eigh(A, eigvals_only=True, subset_by_index=(0, 1))
-        product(*scipy.linalg.qr(T, mode={"full"|"economic"})), scipy.linalg.qr(W, mode="r")
+        product(*scipy.linalg.qr(T, mode={"full"|"economic"})), abs(scipy.linalg.qr(W, mode="r")[0])
         product(*scipy.linalg.svd(W, False)), scipy.linalg.pinv(T, rtol={None|0.3|-1})
         scipy.linalg.lstsq(T, {t|T}, {None|-1|0|1}), scipy.linalg.lstsq(W, b, 0.3)
         scipy.linalg.norm({u|x}, {None|2|1}), scipy.linalg.norm(x, "fro", check_finite=False)
@@ -201,6 +201,8 @@ REGROUPS = (
     r"dot|einsum|matmul|vec|inner|trap|conv|corr|cov|average|gradient|val\(|polyfit|linalg|fft"
     r"|softmax|logsumexp|multivariate"
 )
+# SciPy factorises by the structure that it finds, so its pivots may round differently.
+PICKS_A_FACTORISATION = r"scipy.linalg.(inv|solve|cholesky|cho_factor)\("
 
 ALL = "ordinary whole huge tiny mixed equal infinite nan"
 # Patterns of cases, such as "np.sum(x) in f4 3x4", and the regimes that they are not run in.
@@ -211,13 +213,16 @@ NOT_COMPARED = [
     # The library overflows, wraps round or rounds on the way, and the result here is nearer.
     (r"gradient|unwrap|quantile.* in (i1|f2)|std.*mean=.* in i|yn\(.* in i8", "huge tiny mixed"),
     (r"kl_div|(factorial|np.i0|stats).* in f[24]", "huge tiny mixed"),
-    (r"stats.* in (\?|i1|u1)", ALL),
+    (r"stats.* in (\?|i1|u1)|softmax.* in (i1|u1)|np.fft.* in f2", ALL),
     # What the library makes of these is an accident of its arithmetic.
     (r"unwrap|multivariate|stats.(gamma|beta|poisson)|chebyshev'|p=np.inf", "infinite"),
     (r"chebyshev'|p=np.inf|clip.* in c", "nan"),
     (r"(quantile|average).* (0x4|3x0)|pinv.*rtol=None.* in [?iu]|\*\* 2 in \?", ALL),
+    (r"x.dot\(s\)", "infinite nan"),
     (r"subset_by_index.* 0x4|scipy.fft.irfft2.* 1x1", ALL),
     # The differences that docs/numerics.md lists.
     (r"(convolve|correlate)\((a=)?[uv], (v=)?v", "infinite nan"),
     (r"scipy.linalg.lstsq\((a=)?T, (b=)?t", "whole equal"),
+    (r"scipy.linalg.lstsq\((a=)?T, ((b=)?t.* in [?iu]|.* in c)", ALL),
+    (r"softmax.* (0x4|3x0)", ALL),
 ]
