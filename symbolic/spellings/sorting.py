@@ -85,6 +85,8 @@ def searchsorted(a: Tensor, v: Tensor, side: str = "left", sorter: Any = None) -
 
 @computes("digitize")
 def digitize(x: Tensor, bins: Tensor, right: bool = False) -> Tensor:
+    if "c" in (x.dtype.kind, bins.dtype.kind):
+        raise TypeError("digitize takes real numbers, not complex ones")
     side = "left" if right else "right"
     rises, falls = (bins[1:] >= bins[:-1]).all(), (bins[1:] <= bins[:-1]).all()
     message = "bins must be monotonically increasing or decreasing"

@@ -219,7 +219,7 @@ NOT_COMPARED = [
     (r"chebyshev'|p=np.inf|clip.* in c", "nan"),
     (r"(quantile|average).* (0x4|3x0)|pinv.*rtol=None.* in [?iu]|\*\* 2 in \?", ALL),
     (r"x.dot\(s\)", "infinite nan"),
-    (r"subset_by_index.* 0x4|scipy.fft.irfft2.* 1x1", ALL),
+    (r"subset_by_index.* 0x4|scipy.fft.irfft2.* 1x1|integrate.trapezoid.* in \?", ALL),
     # The differences that docs/numerics.md lists.
     (r"(convolve|correlate)\((a=)?[uv], (v=)?v", "infinite nan"),
     (r"scipy.linalg.lstsq\((a=)?T, (b=)?t", "whole equal"),

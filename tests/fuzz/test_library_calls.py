@@ -166,6 +166,8 @@ def fault_of(function, case, rng):
         expected, got = outcome(function, operands), outcome(compiled, operands)
         if isinstance(got, gs.TraceError) and case.variant != Variant():
             return None  # a clear refusal of a dtype or a stack
+        if isinstance(expected, NotImplementedError):
+            return None  # the library has no answer to compare with
         if re.match(PICKS_A_FACTORISATION, case.call):
             if is_on_the_edge_of_singular(operands, got, expected):
                 continue
