@@ -120,6 +120,8 @@ def polyint(p: Tensor) -> Tensor:
 
 @computes("polyfit")
 def polyfit(x: Tensor, y: Tensor, deg: Any, *, w: Tensor | None = None) -> Any:
+    if x._type.size == 0:
+        raise TypeError("expected non-empty vector for x")
     design, target = vander(inexact(x), operator.index(deg) + 1), inexact(y)
     columns = (slice(None), *[None] * (y.ndim - 1))
     if w is not None:
