@@ -20,6 +20,7 @@ from gradsmith.symbolic.paths import is_numeric
 from gradsmith.symbolic.tensor import as_tensor, get
 from gradsmith.symbolic.trees import LEAF, Structure, flatten_tree, leaves_like
 from gradsmith.symbolic.types import FLOAT, INT, carries_gradient
+from gradsmith.tracebacks import hides_our_frames
 from gradsmith.tracing import (
     Argnums,
     ArgumentTrace,
@@ -31,6 +32,7 @@ from gradsmith.tracing import (
 )
 
 
+@hides_our_frames
 def jvp(
     f: Function, primals: Sequence[Any], tangents: Sequence[Any], **keywords: Unpack[Keywords]
 ) -> tuple[Any, Any]:

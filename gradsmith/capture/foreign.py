@@ -18,7 +18,7 @@ from gradsmith.symbolic.ops.shape import filled
 from gradsmith.symbolic.paths import is_numeric
 from gradsmith.symbolic.public_names import public_name
 from gradsmith.symbolic.scope import Scope, known_value
-from gradsmith.symbolic.spellings.sparse import SparseMatrix
+from gradsmith.symbolic.spellings.sparse import SparseMatrix, SparseOperator
 from gradsmith.symbolic.tensor import Tensor, as_tensor
 from gradsmith.symbolic.trees import flatten_tree
 from gradsmith.symbolic.views import write
@@ -36,7 +36,7 @@ def call_numerical(function: Any, args: Any, kwargs: Any) -> Any:
     if name in _MADE_AS_OPS:
         return settled(registry.call_function(function, args, kwargs))
     if not is_traced((args, kwargs)):
-        return call_for_real(function, args, kwargs)
+        return _call_untraced(function, args, kwargs)
     if isinstance(function, np.ufunc):
         args = [as_frame(x) if is_pandas(x) else x for x in args]
     has_own_rules = any(isinstance(x, PandasTensor) for x in args)
@@ -55,7 +55,30 @@ def call_numerical(function: Any, args: Any, kwargs: Any) -> Any:
         return settled(getattr(as_tensor(owner), function.__name__)(*args, **kwargs))
     if is_sparse(owner) and function.__name__ == "dot":
         return SparseMatrix.of(owner) @ args[0]
-    return call_for_real(function, args, kwargs)
+    return _call_untraced(function, args, kwargs)
+
+
+def _holds_sparse(value: object) -> bool:
+    if isinstance(value, list | tuple):
+        return any(map(_holds_sparse, value))
+    return isinstance(value, SparseOperator)
+
+
+def _call_untraced(function: Any, args: Any, kwargs: Any) -> Any:
+    """`call_for_real`, where SciPy may be given a traced sparse matrix, which it does not know."""
+    if not _holds_sparse([*args, *kwargs.values()]):
+        return call_for_real(function, args, kwargs)
+    name = public_name(function)
+    if name.startswith(("scipy.sparse.issparse", "scipy.sparse.isspmatrix")):
+        [matrix] = *args, *kwargs.values()
+        return function(matrix.empty_like() if isinstance(matrix, SparseOperator) else matrix)
+    try:
+        return call_for_real(function, args, kwargs)
+    except (TypeError, ValueError, IndexError) as error:
+        raise TraceError(
+            f"{name} is not supported on a sparse matrix in a traced function, where it can only "
+            "be scaled, transposed, added and multiplied; compute that outside"
+        ) from error
 
 
 def call_vectorized(wrapper: np.vectorize, scalar: Any, args: Any, kwargs: Any) -> Any:

@@ -38,7 +38,8 @@ def _rejects_tensors(function: object, error: Exception) -> bool:
     modules = [entry.tb_frame.f_globals.get("__name__") for entry in entries(error)][1:]
     is_from_callback = not all(map(is_library, modules))
     is_from_tensor = bool(modules) and str(modules[-1]).startswith("gradsmith.")
-    if isinstance(error, _UNRELATED) or is_from_callback or is_from_tensor:
+    is_unrelated = isinstance(error, _UNRELATED) or is_from_tensor
+    if is_from_callback or (is_unrelated and not _needed_a_value(error)):
         return False
     home = public_name(function).partition(".")[0]
     return home not in _GENERIC and not hasattr(builtins, home)

@@ -40,6 +40,7 @@ from gradsmith.symbolic.errors import TraceError
 from gradsmith.symbolic.ops.shape import cast_to, reshape_to
 from gradsmith.symbolic.paths import Slot, is_numeric
 from gradsmith.symbolic.scope import known_value
+from gradsmith.symbolic.spellings.sparse import SparseOperator
 from gradsmith.symbolic.tensor import Form, Tensor, as_tensor
 from gradsmith.symbolic.traced_ints import compile_ints_in, is_computed_from_ints
 from gradsmith.symbolic.trees import flatten_tree
@@ -122,6 +123,8 @@ for _kind in {np.dtype(code).type for code in "?bhilBHILefdFD"}:
 
 @stands_for(isinstance, only_traced=False)
 def _isinstance(value: Any, kinds: Any) -> bool:
+    if isinstance(value, SparseOperator):
+        return isinstance(value.empty_like(), kinds)
     if isinstance(value, Tensor) or is_size(value):
         return kinds is Tensor or issubclass(real_type(value), kinds)
     return issubclass(range, kinds) if isinstance(value, Counted) else isinstance(value, kinds)

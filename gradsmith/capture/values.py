@@ -18,6 +18,7 @@ from gradsmith.capture.recording import current_recording, is_container, refuse_
 from gradsmith.frames import Labelled, labelled
 from gradsmith.symbolic.dims import is_expression, is_size_symbol
 from gradsmith.symbolic.scope import current_scope, known_value
+from gradsmith.symbolic.spellings.sparse import SparseOperator
 from gradsmith.symbolic.tensor import Form, Tensor, as_tensor
 from gradsmith.symbolic.trees import flatten_tree
 
@@ -57,7 +58,9 @@ def is_traced(value: Any) -> bool:
 
 
 def real_type(value: Any) -> type:
-    """The type of the value that a tensor or named size stands for."""
+    """The type of the value that a tensor, named size or traced sparse matrix stands for."""
+    if isinstance(value, SparseOperator):
+        return type(value.empty_like())
     if not isinstance(value, Tensor):
         return int if is_size(value) else type(value)
     if value._dressing:

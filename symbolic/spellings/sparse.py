@@ -23,7 +23,7 @@ def compressed_arrays(matrix: Any) -> tuple[Any, Any, Any]:
     return matrix.data, matrix.indices, matrix.indptr
 
 
-class _Operator:
+class SparseOperator:
     """A sparse matrix, or a sum or product of them, which is applied to arrays term by term."""
 
     shape: tuple[int, int]
@@ -35,20 +35,27 @@ class _Operator:
     def times(self, dense: Tensor) -> Tensor:
         raise NotImplementedError
 
-    def scaled(self, factor: Any) -> _Operator:
+    def scaled(self, factor: Any) -> SparseOperator:
         raise NotImplementedError
 
-    def transpose(self) -> _Operator:
+    def transpose(self) -> SparseOperator:
         raise NotImplementedError
 
     @property
-    def T(self) -> _Operator:
+    def T(self) -> SparseOperator:
         return self.transpose()
 
-    def tocsr(self) -> _Operator:
+    def tocsr(self) -> SparseOperator:
         return self
 
     tocsc = tocsr
+
+    def empty_like(self) -> Any:
+        """A SciPy matrix without entries, of the class that this one stands for."""
+        from scipy import sparse
+
+        layout = "csc" if isinstance(self, SparseMatrix) and self.by_columns else "csr"
+        return getattr(sparse, f"{layout}_{'matrix' if self.star_is_matmul else 'array'}")((1, 1))
 
     def toarray(self) -> Any:
         return self.times(as_tensor(np.eye(self.shape[1], dtype=bool)))
@@ -73,26 +80,26 @@ class _Operator:
     def __rmul__(self, other: Any) -> Any:
         return self._starred(other, other, self)
 
-    def __truediv__(self, other: Any) -> _Operator:
+    def __truediv__(self, other: Any) -> SparseOperator:
         refuse_unless(np.ndim(other) == 0, "an elementwise quotient of a sparse matrix")
         return self.scaled(1 / other)
 
-    def __neg__(self) -> _Operator:
+    def __neg__(self) -> SparseOperator:
         return self.scaled(-1)
 
-    def __add__(self, other: Any) -> _Operator:
+    def __add__(self, other: Any) -> SparseOperator:
         refuse_unless(_is_sparse(other), "the sum of a sparse matrix and a dense one")
         if other.shape != self.shape:
             raise ShapeError(f"cannot add sparse matrices of shapes {self.shape} and {other.shape}")
         return _Sum(self, SparseMatrix.of(other))
 
-    def __radd__(self, other: Any) -> _Operator:
+    def __radd__(self, other: Any) -> SparseOperator:
         return SparseMatrix.of(other) + self if _is_sparse(other) else self + other
 
-    def __sub__(self, other: Any) -> _Operator:
+    def __sub__(self, other: Any) -> SparseOperator:
         return self + -other
 
-    def __rsub__(self, other: Any) -> _Operator:
+    def __rsub__(self, other: Any) -> SparseOperator:
         return (-self).__radd__(other)
 
     def __getattr__(self, name: str) -> Any:
@@ -105,7 +112,7 @@ class _Operator:
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class SparseMatrix(_Operator):
+class SparseMatrix(SparseOperator):
     """Stands for a SciPy sparse matrix whose arrays are traced."""
 
     data: Any
@@ -118,7 +125,7 @@ class SparseMatrix(_Operator):
     @classmethod
     def of(cls, matrix: Any, read: Callable[[Any], Any] = as_tensor) -> Any:
         """`read` turns each of the matrix's `compressed_arrays` into a tensor."""
-        if isinstance(matrix, _Operator):
+        if isinstance(matrix, SparseOperator):
             return matrix
         refuse_unless(matrix.ndim == 2, "a sparse array without two axes")
         data, indices, indptr = map(read, compressed_arrays(matrix))
@@ -149,23 +156,23 @@ class SparseMatrix(_Operator):
         return dataclasses.replace(self, shape=self.shape[::-1], by_columns=not self.by_columns)
 
 
-class _Sum(_Operator):
-    def __init__(self, left: _Operator, right: _Operator) -> None:
+class _Sum(SparseOperator):
+    def __init__(self, left: SparseOperator, right: SparseOperator) -> None:
         self.left, self.right = left, right
         self.shape, self.star_is_matmul = left.shape, left.star_is_matmul
 
     def times(self, dense: Tensor) -> Tensor:
         return self.left.times(dense) + self.right.times(dense)
 
-    def scaled(self, factor: Any) -> _Operator:
+    def scaled(self, factor: Any) -> SparseOperator:
         return _Sum(self.left.scaled(factor), self.right.scaled(factor))
 
-    def transpose(self) -> _Operator:
+    def transpose(self) -> SparseOperator:
         return _Sum(self.left.T, self.right.T)
 
 
-class _Product(_Operator):
-    def __init__(self, left: _Operator, right: _Operator) -> None:
+class _Product(SparseOperator):
+    def __init__(self, left: SparseOperator, right: SparseOperator) -> None:
         if left.shape[1] != right.shape[0]:
             raise ShapeError(f"shapes {left.shape} and {right.shape} are not aligned")
         self.left, self.right = left, right
@@ -174,10 +181,10 @@ class _Product(_Operator):
     def times(self, dense: Tensor) -> Tensor:
         return self.left.times(self.right.times(dense))
 
-    def scaled(self, factor: Any) -> _Operator:
+    def scaled(self, factor: Any) -> SparseOperator:
         return _Product(self.left.scaled(factor), self.right)
 
-    def transpose(self) -> _Operator:
+    def transpose(self) -> SparseOperator:
         return _Product(self.right.T, self.left.T)
 
 

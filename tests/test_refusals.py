@@ -1,0 +1,158 @@
+"""A refusal names the call as it was written, says why, and shows the user's lines alone."""
+
+import hashlib
+import math
+import re
+import struct
+import traceback
+
+import numpy as np
+import pytest
+import scipy.interpolate
+import scipy.sparse.linalg
+import scipy.spatial.transform
+import scipy.special
+import scipy.stats
+
+import gradsmith as gs
+
+X = np.array([0.5, 1.5, 2.5])
+SPARSE = scipy.sparse.csc_array(2 * np.eye(3))
+LU = scipy.sparse.linalg.splu(SPARSE)
+SPLINE = scipy.interpolate.CubicSpline([0, 1, 2], [1, 2, 0])
+FROZEN = scipy.stats.dirichlet([1, 2, 3])
+CALLS = {
+    "scipy.special.wofz": lambda x: scipy.special.wofz(x),
+    "scipy.special.agm.outer": lambda x: scipy.special.agm.outer(x, x),
+    "scipy.stats.rice.logpdf": lambda x: scipy.stats.rice.logpdf(x, 2.0),
+    "scipy.stats.dirichlet(...).logpdf": lambda x: FROZEN.logpdf(x),
+    "scipy.interpolate.CubicSpline": lambda x: SPLINE(x),
+    "scipy.linalg.lapack.dgesv": lambda x: scipy.linalg.lapack.dgesv(np.eye(3), x),
+    "scipy.sparse.linalg.SuperLU.solve": lambda x: LU.solve(x),
+    "scipy.sparse.linalg.splu": lambda x: scipy.sparse.linalg.splu(SPARSE).solve(x),
+    "scipy.sparse.linalg.inv": lambda x: scipy.sparse.linalg.inv(SPARSE + SPARSE) @ x,
+    "scipy.sparse.linalg.spsolve": lambda x: x @ scipy.sparse.linalg.spsolve(SPARSE, np.ones(3)),
+    "scipy.sparse.vstack": lambda x: scipy.sparse.vstack([SPARSE, SPARSE]) @ x,
+    "scipy.spatial.transform.Rotation.from_rotvec": (
+        lambda x: scipy.spatial.transform.Rotation.from_rotvec(x)
+    ),
+    "numpy.packbits": lambda x: np.packbits(x > 1),
+    "math.frexp": lambda x: math.frexp(x[0]),
+    "hashlib.md5": lambda x: hashlib.md5(x),
+    "struct.pack": lambda x: struct.pack("d", x[0]),
+}
+
+
+@pytest.mark.parametrize("name", CALLS)
+def test_a_call_is_refused_by_its_public_name(name):
+    with pytest.raises(gs.TraceError, match=f"^{re.escape(name)} is not supported"):
+        gs.jit(CALLS[name])(X)
+
+
+def test_a_symbolic_call_is_refused_by_its_public_name():
+    with pytest.raises(gs.TraceError, match=r"^scipy\.special\.wofz is not supported"):
+        scipy.special.wofz(gs.tensor("x"))
+
+
+def test_a_compiled_routine_takes_arrays_made_while_tracing():
+    slope = gs.grad(lambda x: x @ LU.solve(np.arange(3.0)))
+    np.testing.assert_array_equal(slope(X), [0, 0.5, 1])
+
+
+@pytest.mark.parametrize("kind", ["csr_array", "csc_array", "csr_matrix", "csc_matrix"])
+def test_a_traced_sparse_matrix_is_still_sparse(kind):
+    def answers(a):
+        sparse = scipy.sparse
+        return np.array([
+            sparse.issparse(a), sparse.issparse(a + a), sparse.isspmatrix(a),
+            sparse.isspmatrix_csr(a), isinstance(a, sparse.sparray),
+            isinstance(a.T, sparse.csc_array | sparse.csc_matrix), type(a) is sparse.csr_array,
+        ])  # fmt: skip
+
+    matrix = getattr(scipy.sparse, kind)(np.eye(3))
+    np.testing.assert_array_equal(gs.jit(answers)(matrix), answers(matrix))
+    np.testing.assert_array_equal(gs.jit(lambda: answers(matrix))(), answers(matrix))
+
+
+def test_errors_that_plain_values_cause_too_stay_as_they_are():
+    def total(x):
+        try:
+            return x / len(x)
+        except TypeError:
+            return 2 * x
+
+    assert gs.grad(total)(1.0) == 2
+    with pytest.raises(ValueError, match="incompatible size"):
+        gs.jit(lambda x: x @ LU.solve(np.ones(2)))(X)
+    with pytest.raises(TypeError, match="sum"):
+        gs.jit(lambda x: sum(x, 1, 2))(X)
+
+
+def without_source(body):
+    namespace = {"np": np, "math": math, "scipy": scipy}
+    exec(f"def model(x):\n    {body}", namespace)
+    return namespace["model"]
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "return x if x > 0 else -x",
+        "return math.sin(x)",
+        "return np.array([x, x]).sum()",
+        "y = np.zeros(2); y[0] = x; return y.sum()",
+    ],
+)
+def test_missing_source_is_named_as_the_cause(body):
+    model = without_source(body)
+    with pytest.raises(gs.TraceError) as caught:
+        gs.grad(lambda x: gs.grad(model)(x))(1.0)
+    assert str(caught.value).count("source of model was not found") == 1
+
+
+def test_missing_source_is_not_blamed_for_an_unsupported_call():
+    with pytest.raises(gs.TraceError, match="wofz") as caught:
+        gs.jit(without_source("return scipy.special.wofz(x)"))(1.0)
+    assert "source" not in caught.value.message
+
+
+def refused(x):
+    for _ in range(20):
+        if x > 0:
+            x = scipy.special.wofz(x).real
+    return x
+
+
+def files_in(error):
+    return set(re.findall(r'File "(.*?)"', "".join(traceback.format_exception(error))))
+
+
+@pytest.mark.parametrize(
+    "attempt",
+    [
+        lambda: gs.grad(refused)(1.0),
+        lambda: gs.hessian(refused).lower(1.0),
+        lambda: gs.vjp(refused, 1.0),
+        lambda: gs.jvp(refused, (1.0,), (1.0,)),
+        lambda: gs.check_grads(refused, (1.0,)),
+        lambda: gs.jit(lambda x: x + np.ones(2))(X),
+        lambda: gs.function([], gs.tensor("x")),
+    ],
+)
+def test_a_refusal_shows_no_frame_of_ours(attempt):
+    with pytest.raises(gs.GradsmithError) as caught:
+        attempt()
+    assert files_in(caught.value) == {__file__}
+
+
+def test_a_refusal_keeps_the_users_lines():
+    with pytest.raises(gs.TraceError) as caught:
+        gs.grad(refused)(1.0)
+    assert "wofz(x)" in traceback.extract_tb(caught.tb)[-1].line
+
+
+def test_developers_can_see_every_frame(monkeypatch):
+    monkeypatch.setenv("GRADSMITH_TRACEBACK", "full")
+    with pytest.raises(gs.TraceError) as caught:
+        gs.grad(refused)(1.0)
+    assert any(file.endswith("compiled.py") for file in files_in(caught.value))
