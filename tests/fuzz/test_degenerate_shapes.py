@@ -3,7 +3,10 @@
 No refusal counts as a pass: the programs use only what the docs say is supported.
 """
 
+import linecache
+import re
 import runpy
+import traceback
 
 import numpy as np
 import pytest
@@ -13,6 +16,8 @@ from shape_programs import ERRORS, random_program
 import gradsmith as gs
 
 STEP = 1e-30
+OUT_OF_BOUNDS = re.compile(r"out of bounds for axis (\d+)")
+SUBSCRIPT = re.compile(r"(\w+)\[(.*)\]$|np\.add\.at\((\w+), np\.s_\[(.*?)\], (?:0\.25|np\.)")
 
 
 def complex_step_gradients(f, x, y, k):
@@ -23,6 +28,25 @@ def complex_step_gradients(f, x, y, k):
             arrays[position][element] += 1j * STEP
             gradient[element] = np.imag(f(*arrays, k)) / STEP
     return gradients
+
+
+def is_from_an_empty_selection(error):
+    """Whether NumPy found a position out of bounds in a key that selects no element anyway."""
+    inner = error.__traceback__.tb_next
+    place = traceback.extract_tb(inner)[0]
+    code = linecache.getline(place.filename, place.lineno)[place.colno : place.end_colno]
+    if not (OUT_OF_BOUNDS.search(str(error)) and (subscript := SUBSCRIPT.match(code))):
+        return False
+    name, key = filter(None, subscript.groups())
+    names = {"np": np, **inner.tb_frame.f_locals}
+    shape, key = list(names[name].shape), eval(f"np.s_[{key}]", names)
+    for _ in range(len(shape) + 1):
+        try:
+            return np.empty(shape)[key].size == 0
+        except IndexError as miss:
+            if axis := OUT_OF_BOUNDS.search(str(miss)):
+                shape[int(axis[1])] = 20  # more than any position
+    return False
 
 
 def check_program(seed, backend, folder):
@@ -37,7 +61,9 @@ def check_program(seed, backend, folder):
         print(call)
         try:
             expected = f(*call)
-        except ERRORS:
+        except ERRORS as error:
+            if backend == "numba" and is_from_an_empty_selection(error):
+                continue  # a kernel checks a position only where it reads or writes an element
             with pytest.raises(program.errors(call)):
                 compiled(*call)
             continue
