@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import numpy as np
-
 from gradsmith.rewrite.tuples import unpacked
-from gradsmith.symbolic.evaluate import evaluate
+from gradsmith.symbolic.evaluate import quiet_value
 from gradsmith.symbolic.leaves import constant, constant_node, fill_value, filled_node, known_zeros
 from gradsmith.symbolic.node import Node
 from gradsmith.symbolic.ops import elementwise as ew
@@ -74,18 +72,9 @@ def fold(node: Node) -> Node:
         return filled_node(fills[0], *node.type)
     if uniform and (isinstance(node.op, ew.Elementwise) or node.op is cast):
         scalar = node.op.node(*map(constant_node, fills), **dict(node.attrs))
-        value = _quiet_value(scalar) if scalar.is_constant else None
+        value = quiet_value(scalar) if scalar.is_constant else None
         return node if value is None else filled_node(value, *node.type)
     if node.is_constant and node.type.size <= _LARGEST_LITERAL:
-        value = _quiet_value(node)
+        value = quiet_value(node)
         return node if value is None else constant_node(value)
     return node
-
-
-def _quiet_value(node: Node) -> object:
-    """The node's value, or None if computing it warns or raises: that must happen at run time."""
-    try:
-        with np.errstate(all="raise", under="ignore"):
-            return evaluate([node])[0]
-    except (ArithmeticError, IndexError, ValueError):
-        return None

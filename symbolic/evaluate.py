@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
 from gradsmith.symbolic.dims import map_expressions
 from gradsmith.symbolic.errors import TraceError
 from gradsmith.symbolic.graph import Body, topological_order
@@ -63,3 +65,12 @@ def evaluate(
             watch(node, operands, value)
         values[node] = value
     return [values[node] for node in outputs]
+
+
+def quiet_value(node: Node) -> object:
+    """The node's value, or None if computing it warns or raises: that must happen at run time."""
+    try:
+        with np.errstate(all="raise", under="ignore"):
+            return evaluate([node])[0]
+    except (ArithmeticError, IndexError, ValueError):
+        return None

@@ -95,6 +95,31 @@ def branch_in_inner_loop(x):
     return y @ y
 
 
+def scattering(x):
+    y, places = np.zeros(len(x)), np.arange(len(x)) * 7 % len(x)
+    for i in range(len(x)):
+        y[places[i]] += np.sin(y[i]) * x[i] + x[places[i]]
+    return y @ y
+
+
+def equal_cotangents(x):
+    y = x.copy()
+    for i in range(1, len(x)):
+        y[i] = np.sin(0.3 * (y[i] + x[i]) + 0.2 * (y[i - 1] + x[i - 1]))
+    return y @ y
+
+
+def leaving_early(x):
+    y = x.copy()
+    for i in range(len(x) - 1, 0, -1):
+        if y[i] > 50:
+            break
+        if x[i] < -1:
+            continue
+        y[i - 1] *= np.cos(y[i])
+    return y @ y
+
+
 sine = gs.custom_vjp(np.sin, lambda g, out, x: (g * np.cos(x),))
 
 
@@ -107,7 +132,7 @@ def customised(x):
 
 LOOPING = [
     recurrence, adding, two_arrays, rows, grid, window, inner_sum, searching, branching,
-    branch_in_inner_loop, customised,
+    branch_in_inner_loop, scattering, equal_cotangents, leaving_early, customised,
 ]  # fmt: skip
 
 
@@ -128,6 +153,13 @@ def whole_array_work(lowered, depth=0):
     in_place = ("parameter", "get", "add_at", "assign_out_")
     ops = [node for node in nodes if node.op.name not in in_place and is_whole(node.type)]
     return [*filter(is_whole, tapes), *ops]
+
+
+def lines_in_loops(lowered):
+    body = lowered.source[lowered.source.rindex("\ndef ") :].splitlines()
+    lines = [line for line in body if line.startswith(" " * 8)]
+    assert lines
+    return lines
 
 
 def peak_bytes(f, *args):
@@ -171,17 +203,39 @@ def test_third_order_touches_no_whole_array(f):
     np.testing.assert_allclose(third(X, V), slope(lambda x: product(x, V)), rtol=1e-4, atol=1e-4)
 
 
+@pytest.mark.parametrize("f", [scattering, equal_cotangents])
+def test_a_cotangent_that_two_arrays_share_is_no_whole_array(f):
+    gradient = gs.grad(f)
+    assert whole_array_work(gradient.lower(X)) == []
+    np.testing.assert_allclose(gradient(X) @ V, slope(f), rtol=1e-5)
+
+
+def test_hessian_for_a_few_parameters_takes_linear_memory():
+    hessian = gs.hessian(lambda p, x: recurrence(p[0] * x + p[1]))
+    x = np.ones(4000)
+    assert peak_bytes(hessian, np.ones(2), x) < 2000 * len(x)
+
+
+def test_a_constant_array_is_not_computed_in_a_loop():
+    def f(x):
+        total, weights = 0.0, np.cos(np.arange(len(x)))
+        for i in range(len(x)):
+            if x[i] > 0:
+                total += weights[i] * x[i]
+        return total
+
+    compiled = gs.jit(f)
+    assert not any("cos" in line for line in lines_in_loops(compiled.lower(X)))
+    np.testing.assert_allclose(compiled(X), f(X))
+
+
 def test_second_order_of_a_fill_loop_takes_linear_memory():
     x = np.ones(4000)
     assert peak_bytes(gs.hvp(recurrence), x, x) < 1000 * len(x)
 
 
 def test_second_order_copies_no_array_in_a_loop():
-    source = gs.hvp(two_arrays).lower(X, V).source
-    body = source[source.rindex("\ndef ") :].splitlines()
-    in_loops = [line for line in body if line.startswith(" " * 8)]
-    assert in_loops
-    assert [line for line in in_loops if "copy" in line] == []
+    assert not any("copy" in line for line in lines_in_loops(gs.hvp(two_arrays).lower(X, V)))
 
 
 @pytest.mark.numba

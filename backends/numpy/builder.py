@@ -17,6 +17,7 @@ from gradsmith.backends.schedule import schedule
 from gradsmith.backends.sizes import print_dim, unbound_size
 from gradsmith.symbolic.dims import Dim, Shape, is_static
 from gradsmith.symbolic.errors import Location
+from gradsmith.symbolic.evaluate import quiet_value
 from gradsmith.symbolic.graph import Body
 from gradsmith.symbolic.node import Node, Op
 from gradsmith.symbolic.ops.elementwise import Elementwise
@@ -135,9 +136,9 @@ class Builder:
         # Work in a body may never run, so there it must not be able to raise or warn.
         return (
             node.is_constant
-            and (block is self.main or not operands)
             and _is_kept(node.type)
             and all(isinstance(x, Placed) and x.value.block is self.setup for x in operands)
+            and (block is self.main or not operands or quiet_value(node) is not None)
         )
 
     @contextlib.contextmanager

@@ -38,7 +38,7 @@ def _worth_hoisting(loop: Loop) -> list[Node]:
     hoisted = []
     for node in reversed(order):
         if node in wanted:
-            stays = node.is_constant or not node.operands or _is_view(node)
+            stays = not node.operands or _is_view(node)
             if node in invariant and isinstance(node.type, TensorType) and not stays:
                 hoisted.append(node)
             else:

@@ -5,7 +5,14 @@ from __future__ import annotations
 import functools
 from collections.abc import Mapping, Sequence
 
-from gradsmith.rewrite.flow.parts import Branches, Input, Loop, depending_on, replace_nodes
+from gradsmith.rewrite.flow.parts import (
+    Branches,
+    Input,
+    Loop,
+    depending_on,
+    guessed_size,
+    replace_nodes,
+)
 from gradsmith.rewrite.folding import drop_zeros, is_known_zero
 from gradsmith.rewrite.stages import in_bodies
 from gradsmith.rewrite.tuples import pack
@@ -14,18 +21,44 @@ from gradsmith.symbolic.leaves import new_variable
 from gradsmith.symbolic.node import Node
 from gradsmith.symbolic.ops.control import LOOPS, cond
 from gradsmith.symbolic.ops.elementwise import accumulate
-from gradsmith.symbolic.ops.indexing import add_at
+from gradsmith.symbolic.ops.indexing import add_at, index
 from gradsmith.symbolic.tensor import get
+
+_SMALL_PART = 16  # a part this many times smaller than its array may be computed more than once
+_MOST_SHARED_PARTS = 8
+
+
+def _is_small(parts: Sequence[Node], whole: Node) -> bool:
+    size = sum(guessed_size(part.type.shape) for part in parts)
+    return _SMALL_PART * size <= guessed_size(whole.type.shape)
+
+
+def _is_scatter(node: Node) -> bool:
+    return node.op is add_at and is_known_zero(node.operands[0])
 
 
 class Sums:
-    """The sums of one graph, each flattened through the partial sums that only it reads."""
+    """The sums of one graph, each flattened through partial sums that are private or sparse."""
 
     def __init__(self, outputs: Sequence[Node]) -> None:
         self.order = topological_order(outputs)
         self.users = users_of(self.order)
         for output in outputs:
             self.users[output].append(output)
+        self._scattered: dict[Node, list[Node]] = {}
+        for node in self.order:
+            if _is_scatter(node):
+                parts = [node.operands[1]]
+            elif node.op is accumulate and all(map(self.is_sparse, node.operands)):
+                parts = [part for term in node.operands for part in self._scattered[term]]
+            else:
+                continue
+            if len(parts) <= _MOST_SHARED_PARTS and _is_small(parts, node):
+                self._scattered[node] = parts
+
+    def is_sparse(self, node: Node) -> bool:
+        """Whether it is zero but for a few elements, which each sum that reads it can add."""
+        return node in self._scattered
 
     def is_private(self, node: Node) -> bool:
         return len(self.users[node]) == 1
@@ -43,7 +76,9 @@ class Sums:
         terms, stack = [], [root]
         while stack:
             node = stack.pop()
-            if node.op is accumulate and (node is root or self.is_private(node)):
+            if node.op is accumulate and (
+                node is root or self.is_private(node) or self.is_sparse(node)
+            ):
                 stack += reversed(node.operands)
             else:
                 terms.append(node)
@@ -59,7 +94,7 @@ def _scattered(sums: Sums, root: Node) -> Node:
     dense: list[Node] = []
     scatters: list[Node] = []
     for term in sums.terms(root):
-        is_scatter = term.op is add_at and is_known_zero(term.operands[0]) and sums.is_private(term)
+        is_scatter = _is_scatter(term) and (sums.is_private(term) or sums.is_sparse(term))
         (scatters if is_scatter else dense).append(term)
     if not scatters:
         return root
@@ -109,8 +144,20 @@ def _next_to_sink(sums: Sums) -> Mapping[Node, Node]:
     return {}
 
 
+def _read_from_terms(outputs: Sequence[Node]) -> list[Node]:
+    """`outputs` with `a[i] + b[i]` for `(a + b)[i]`, where nothing needs the whole sum."""
+    sums, changes = Sums(outputs), {}
+    for root in sums.roots():
+        reads, terms = sums.users[root], sums.terms(root)
+        is_indexed = all(read.op is index for read in reads)
+        if is_indexed and _is_small(reads, root) and all(x.type == root.type for x in terms):
+            for read in reads:
+                changes[read] = sum_of([read.with_operands([x, *read.operands[1:]]) for x in terms])
+    return _read_from_terms(replace_nodes(outputs, changes)) if changes else list(outputs)
+
+
 def _inside_loops(outputs: Sequence[Node]) -> list[Node]:
-    outputs = list(outputs)
+    outputs = _read_from_terms(outputs)
     while changes := _next_to_sink(Sums(outputs)):
         outputs = replace_nodes(outputs, changes)
     return in_bodies(_scatter_all(outputs), _inside_loops)
