@@ -8,7 +8,7 @@ approaches a smooth function of the input although its derivative stays zero.
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from gradsmith.symbolic.errors import Location
@@ -22,7 +22,7 @@ from gradsmith.symbolic.types import TensorType, carries_gradient
 
 _SEARCH = 3  # rounds of feedback through one line's comparison that make a search
 _STEPS = ("sign", "heaviside")  # comparisons whose results are floats
-_MAGNITUDES = ("absolute", "square", "sqrt")
+_MAGNITUDES = ("absolute", "square", "sqrt", "norm_root")
 _KEEP_MAGNITUDE = ("max", "sum", "mean", "divide", "maximum", "reshape", "cast")
 
 
@@ -44,12 +44,22 @@ class Flow(NamedTuple):
     def searching(self) -> int:
         return _union(parts for _, rounds, parts in self.compared if rounds == _SEARCH)
 
+    def is_only_steered(self) -> bool:
+        return bool(self.searching()) and not self.direct
+
+    def without(self, lines: Container[Location | None]) -> Flow:
+        return self._replace(compared=frozenset(x for x in self.compared if x[0] not in lines))
+
 
 _NONE = Flow()
 
 
 def _union(sets: Iterable[int]) -> int:
     return functools.reduce(int.__or__, sets, 0)
+
+
+def _searching_lines(flows: Iterable[Flow]) -> set[Location | None]:
+    return {line for flow in flows for line, rounds, _ in flow.compared if rounds == _SEARCH}
 
 
 def _merged(flows: Iterable[Flow]) -> Flow:
@@ -156,16 +166,20 @@ class Influence:
         results = self._at_fixed_point(node, operands)
         if not any(results[i].searching() for i in carried):
             return results
-        before = {line for flow in operands for line, n, _ in flow.compared if n == _SEARCH}
-        for line in {line for flow in results for line, _, _ in flow.compared} - before:
-            self._loops[line] = node.origin
         # A bracket forgets where it started, so a derivative through its first ends is as wrong.
         started = [_NONE if i in carried else flow for i, flow in enumerate(operands)]
         alone = self._at_fixed_point(node, started)
-        ends = {i: alone[i].searching() & ~alone[i].direct for i in carried}
-        ends = {i: parts for i, parts in ends.items() if parts and _is_float(node.operands[i])}
-        for i, parts in ends.items() if len(ends) > 1 else ():
-            results[i] = results[i]._replace(direct=results[i].direct & ~parts)
+        floats = [i for i in carried if _is_float(node.operands[i])]
+        ends = [i for i in floats if alone[i].is_only_steered()]
+        for i in ends if len(ends) > 1 else ():
+            results[i] = results[i]._replace(direct=results[i].direct & ~alone[i].searching())
+        lines = _searching_lines(results) - _searching_lines(operands)
+        own = {line for line in lines if self._loops.get(line, node.origin) == node.origin}
+        # A search moves floats that have no derivative. If all have one, the loop converges by
+        # itself, and its comparisons only say when to stop or which piece to take.
+        if not (ends or any(results[i].is_only_steered() for i in floats)):
+            return [flow.without(own) for flow in results]
+        self._loops.update(dict.fromkeys(own, node.origin))
         return results
 
     def _at_fixed_point(self, node: Node, operands: Sequence[Flow]) -> list[Flow]:

@@ -88,7 +88,29 @@ def by_while_loop(a):
     return gs.while_loop(lambda ends: ends[1] - ends[0] > 1e-9, halve, (0.0, 10.0))[0]
 
 
+def with_break(a):
+    low, high = 0.0, 10.0
+    while True:
+        middle = (low + high) / 2
+        if high - low < 1e-12:
+            break
+        low, high = (low, middle) if middle * middle > a else (middle, high)
+    return middle
+
+
+def carrying_the_target(a):
+    def halve(state):
+        low, high, target = state
+        middle = (low + high) / 2
+        above = middle**2 > target
+        return np.where(above, low, middle), np.where(above, middle, high), abs(target)
+
+    return gs.while_loop(lambda state: state[1] - state[0] > 1e-9, halve, (0.0, 10.0, a))[0]
+
+
 SEARCHES = {
+    "break": with_break,
+    "carried target": carrying_the_target,
     "tuple": by_tuple,
     "if": by_if,
     "unrolled": lambda a: by_if(a, 4),
@@ -135,6 +157,18 @@ def test_the_warning_names_the_parameter():
         gs.grad(lambda p: p[0] * by_if(p[1]))(np.array([2.0, 4.0]))
     with pytest.warns(gs.AccuracyWarning, match=r"argument 0\['area'\]"):
         gs.grad(lambda p: p["scale"] * by_if(p["area"]))({"scale": 2.0, "area": 4.0})
+
+
+def test_a_search_inside_a_smooth_loop_is_named():
+    def relax(rate, a):
+        y = 1.0
+        for i in range(12):
+            y = rate * y + by_if(a + i)
+        return y
+
+    with pytest.warns(gs.AccuracyWarning, match="argument 1") as caught:
+        gs.grad(relax, (0, 1))(0.5, 4.0)
+    assert [warning.lineno for warning in caught] == [inspect.getsourcelines(by_if)[1] + 2]
 
 
 def test_the_default_filter_shows_it_once():
@@ -189,6 +223,57 @@ def test_piecewise_code_does_not_warn():
     assert gs.grad(lambda s, a: s * by_if(a))(1.0, 4.0) == pytest.approx(2)
     assert gs.jvp(lambda s, a: s * by_if(a), (1.0, 4.0), (1.0, None))[1] == pytest.approx(2)
     assert gs.jit(by_if)(4.0) == pytest.approx(2)
+
+
+def by_series(a, tolerance):
+    term, total, k = 1.0, 0.0, 0
+    while term > tolerance:
+        total, k = total + term, k + 1
+        term *= a / k
+    return np.log(total)
+
+
+def by_residual(a, tolerance):
+    x = np.zeros(2)
+    for _ in range(100):
+        residual = x - a
+        if residual @ residual < tolerance**2:
+            break
+        x = x - 0.5 * residual
+    return x[0]
+
+
+def with_a_schedule(a, tolerance):
+    x, rate = np.zeros(2), 0.9
+    while np.linalg.norm(x - a) > tolerance:
+        x, rate = x - rate * (x - a), 0.99 * rate
+    return x[0]
+
+
+@pytest.mark.parametrize("f", [by_series, by_residual, with_a_schedule])
+def test_a_tolerance_does_not_warn(f):
+    assert gs.grad(f, (0, 1))(2.0, 1e-12) == pytest.approx((1, 0))
+
+
+def test_looking_up_a_table_does_not_warn():
+    table = np.linspace(0, 1, 12)
+
+    def below(a):
+        low, high = 0, 11
+        while high - low > 1:
+            middle = (low + high) // 2
+            low, high = (low, middle) if table[middle] > a else (middle, high)
+        return table[low]
+
+    def at_largest(x):
+        best, position = -np.inf, 0
+        for i in range(len(x)):
+            if x[i] > best:
+                best, position = x[i], i
+        return table[position]
+
+    assert gs.grad(below)(0.5) == 0
+    assert not gs.grad(at_largest)(np.sin(5 * table)).any()
 
 
 @dataclasses.dataclass
