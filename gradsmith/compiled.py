@@ -287,9 +287,9 @@ class Compiled:
         """Let a compilation serve this call too, if they differ only in ints that nothing reads."""
         family = self._family
 
-        def trace(promotion: Promotion) -> None:
+        def trace(promotion: Promotion) -> Traces:
             with self._session():
-                self._trace(signature, values, promotion)
+                return self._trace(signature, values, promotion)
 
         for variant in family.variants:
             differing = differing_ints(variant.signature, signature)
@@ -304,11 +304,9 @@ class Compiled:
 
     @finishing_imports()
     def _compile(self, signature: Signature, values: list[Any]) -> Variant:
-        def build(promotion: Promotion) -> Variant:
-            return Variant.of(self._build(lambda: self._trace(signature, values, promotion)))
-
+        trace = functools.partial(self._trace, signature, values)
         earlier = [variant.program.traces for variant in self._family.variants]
-        return self._family.ints.compile(signature, earlier, build)
+        return Variant.of(self._family.ints.compile(signature, earlier, trace, self._build))
 
     def _session(self) -> Session:
         from gradsmith.rewrite.session import Session, current_session

@@ -215,8 +215,9 @@ def result_leaf(leaf: Any) -> Any:
     if not is_static_value(leaf):
         if hasattr(type(leaf), "free_symbols"):
             return as_tensor(leaf)._node
+        what = type(leaf).__name__ + (f" of {leaf.dtype}" if isinstance(leaf, np.ndarray) else "")
         raise TraceError(
-            f"a compiled function cannot return a {type(leaf).__name__}; return arrays and "
+            f"a compiled function cannot return a {what}; return arrays and "
             "numbers, in tuples, lists, dicts, named tuples or dataclasses"
         )
     return leaf

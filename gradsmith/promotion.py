@@ -8,11 +8,12 @@ from __future__ import annotations
 
 import collections
 import contextlib
+import functools
 from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 from gradsmith.signature import TRACED_INT, UNREAD_INT, Signature, Static
-from gradsmith.symbolic.errors import LimitError
+from gradsmith.symbolic.errors import GradsmithError, LimitError
 from gradsmith.symbolic.traced_ints import IntKey, RealIntNeeded
 
 if TYPE_CHECKING:
@@ -60,30 +61,33 @@ class IntHistory:
         self._real: set[IntKey] = set()  # not worth tracing again
         self._read: set[IntKey] = set()
 
-    def unread(self, positions: Collection[int], trace: Callable[[Promotion], object]) -> bool:
+    def unread(self, positions: Collection[int], trace: Callable[[Promotion], Traces]) -> bool:
         """Whether the function reads none of these arguments."""
         if not self._read.isdisjoint(positions):
             return False
-        promotion = Promotion(frozenset(positions), unread=True)
         try:
-            with _blaming(promotion):
-                trace(promotion)
+            _traced(trace, Promotion(frozenset(positions), unread=True))
         except RealIntNeeded as signal:
             self._read |= signal.ints
             return False
         return True
 
     def compile(
-        self, signature: Signature, earlier: Sequence[Traces], build: Callable[[Promotion], Result]
+        self,
+        signature: Signature,
+        earlier: Sequence[Traces],
+        trace: Callable[[Promotion], Traces],
+        build: Callable[[Callable[[], Traces]], Result],
     ) -> Result:
-        """`build`, with as many of the changing ints traced as can be."""
+        """`build` on a `trace` in which as many of the changing ints are traced as can be."""
         changing = _changing_arguments(signature, earlier) | _changing_outside(signature, earlier)
         promotion = Promotion(frozenset(changing - self._real))
         real: set[IntKey] = set()
         while True:
             try:
-                with _blaming(promotion):
-                    result = build(promotion)
+                # A later stage may refuse a run-time size. Its other errors are faults, and show.
+                with _blaming(promotion, GradsmithError):
+                    result = build(functools.partial(_traced, trace, promotion))
             except RealIntNeeded as signal:
                 if signal.ints.isdisjoint(promotion.ints):
                     raise
@@ -94,12 +98,19 @@ class IntHistory:
                 return result
 
 
+def _traced(trace: Callable[[Promotion], Traces], promotion: Promotion) -> Traces:
+    # The user's code and its libraries may refuse a traced int, or quote it, in an error of any
+    # class. Only a trace with real ints gives the error that the plain function would.
+    with _blaming(promotion, Exception):
+        return trace(promotion)
+
+
 @contextlib.contextmanager
-def _blaming(promotion: Promotion) -> Iterator[None]:
-    """An error never comes from a trace with traced ints: it may be a library's refusal of one."""
+def _blaming(promotion: Promotion, errors: type[Exception]) -> Iterator[None]:
+    """Take such an error as a request for real ints, if there are traced ones."""
     try:
         yield
-    except Exception as error:
+    except errors as error:
         if not promotion.ints or isinstance(error, LimitError):
             raise
         raise RealIntNeeded(promotion.ints, always=True) from error

@@ -110,6 +110,36 @@ def test_derivatives_of_a_traced_power_at_zero(order):
         assert f(0.0, n) == (math.factorial(n) if n == order else 0)
 
 
+def test_an_error_holds_the_real_int():
+    class TooLate(Exception):
+        pass
+
+    @gs.jit
+    def f(x, step):
+        if step > 5:
+            raise TooLate(step)
+        return x * step
+
+    assert [f(1.0, step) for step in range(5)] == [0, 1, 2, 3, 4]
+    with pytest.raises(TooLate) as caught:
+        f(1.0, 6)
+    assert caught.value.args == (6,)
+
+
+def test_a_fault_of_the_compiler_is_not_hidden_by_compiling_again(monkeypatch):
+    def broken(*args):
+        attempts.append(args)
+        raise KeyError("a fault")
+
+    attempts = []
+    f = gs.jit(lambda x, n: x * n)
+    f(1.0, 1), f(1.0, 2)
+    monkeypatch.setattr("gradsmith.compiled.build_program", broken)
+    with pytest.raises(KeyError, match="a fault"):
+        f(1.0, 3)
+    assert len(attempts) == 1
+
+
 def test_a_function_without_source_gets_a_real_int():
     namespace = {}
     exec("f = lambda x, n: x * {3: 2.0}.get(n, 1.0) * isinstance(n, int)", namespace)

@@ -104,11 +104,13 @@ def outcome(function, *args):
         warnings.simplefilter("ignore")
         try:
             return function(*args)
-        except (ArithmeticError, ValueError, IndexError, TypeError) as error:
+        except (ArithmeticError, ValueError, IndexError, TypeError, gs.TraceError) as error:
             return error
 
 
 def is_alike(found, expected):
+    if isinstance(expected, np.ndarray) and expected.dtype == object:  # of ints beyond 64 bits
+        return isinstance(found, gs.TraceError)
     if isinstance(expected, Exception) or isinstance(found, Exception):
         return isinstance(found, type(expected))
     if (type(found) is bool) != (type(expected) is bool):
