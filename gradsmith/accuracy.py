@@ -39,7 +39,7 @@ def sources_in(structure: Structure, floats: Iterator[bool], label: str) -> list
         given = {field.name for field in dataclasses.fields(structure.kind) if field.init}
         # Without a float field there is nothing that the gradient could have been meant for.
         for key in found.keys() - given if any(found.get(name) for name in given) else ():
-            concern = _set_by_post_init(structure.kind, key)
+            concern = _set_by_post_init(structure.kind, str(key))
             found[key] = [source._replace(derived=concern) for source in found[key]]
     return [source for sources in found.values() for source in sources]
 

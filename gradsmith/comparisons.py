@@ -69,7 +69,7 @@ def _merged(flows: Iterable[Flow]) -> Flow:
         if flow.compared:
             compared.add(flow.compared)
     if len(compared) < 2:
-        return Flow(direct, *compared)
+        return Flow(direct, compared.pop() if compared else frozenset())
     found: dict[tuple[Location | None, int], int] = {}
     for line, rounds, parts in frozenset().union(*compared):
         found[line, rounds] = found.get((line, rounds), 0) | parts
