@@ -94,7 +94,8 @@ def _comparisons(rule: Identity, case: Case, right: Node) -> Iterator[_Compariso
 
 
 def _case_trials(rule: Identity, case: Case, right: Node) -> Iterator[Trial]:
-    rng, weights = np.random.default_rng(0), {}
+    rng = np.random.default_rng(0)
+    weights: dict[Node, Any] = {}
     delicate = [*trials.WIDE] if rule.kind == "stability" or not rule._built_in else []
     if rule.kind == "stability":
         delicate += [trials.TIES, trials.at_thresholds([case.left, right])]
