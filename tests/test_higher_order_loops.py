@@ -109,6 +109,13 @@ def equal_cotangents(x):
     return y @ y
 
 
+def through_views(x):
+    a, y = x.reshape(-1, 4, 3), np.zeros(len(x))
+    for i in range(1, len(a)):
+        y[i] = np.sin(y[i - 1] + a.transpose(1, 2, 0)[2, 1, i] * x.reshape(-1, 2).T[1, i])
+    return y @ y
+
+
 def leaving_early(x):
     y = x.copy()
     for i in range(len(x) - 1, 0, -1):
@@ -132,7 +139,8 @@ def customised(x):
 
 LOOPING = [
     recurrence, adding, two_arrays, rows, grid, window, inner_sum, searching, branching,
-    branch_in_inner_loop, scattering, equal_cotangents, leaving_early, customised,
+    branch_in_inner_loop, scattering, equal_cotangents, through_views, leaving_early,
+    customised,
 ]  # fmt: skip
 
 
@@ -150,7 +158,7 @@ def whole_array_work(lowered, depth=0):
         nodes = [node for loop in loops for node in all_nodes(loop.attrs.body.outputs)]
     assert loops
     tapes = [kind for loop in loops for kind in loop.type.items if isinstance(kind, TapeType)]
-    in_place = ("parameter", "get", "add_at", "assign_out_")
+    in_place = ("parameter", "get", "add_at", "assign_out_", "reshape", "transpose")
     ops = [node for node in nodes if node.op.name not in in_place and is_whole(node.type)]
     return [*filter(is_whole, tapes), *ops]
 
@@ -203,8 +211,8 @@ def test_third_order_touches_no_whole_array(f):
     np.testing.assert_allclose(third(X, V), slope(lambda x: product(x, V)), rtol=1e-4, atol=1e-4)
 
 
-@pytest.mark.parametrize("f", [scattering, equal_cotangents])
-def test_a_cotangent_that_two_arrays_share_is_no_whole_array(f):
+@pytest.mark.parametrize("f", [scattering, equal_cotangents, through_views])
+def test_a_shared_or_reshaped_cotangent_is_no_whole_array(f):
     gradient = gs.grad(f)
     assert whole_array_work(gradient.lower(X)) == []
     np.testing.assert_allclose(gradient(X) @ V, slope(f), rtol=1e-5)
@@ -234,12 +242,13 @@ def test_second_order_of_a_fill_loop_takes_linear_memory():
     assert peak_bytes(gs.hvp(recurrence), x, x) < 1000 * len(x)
 
 
-def test_second_order_copies_no_array_in_a_loop():
-    assert not any("copy" in line for line in lines_in_loops(gs.hvp(two_arrays).lower(X, V)))
+@pytest.mark.parametrize("f", [two_arrays, through_views])
+def test_second_order_copies_no_array_in_a_loop(f):
+    assert not any("copy" in line for line in lines_in_loops(gs.hvp(f).lower(X, V)))
 
 
 @pytest.mark.numba
-@pytest.mark.parametrize("f", [recurrence, window])
+@pytest.mark.parametrize("f", [window, through_views])
 def test_native_second_order(f):
     product = gs.hvp(f, backend="numba")
     assert whole_array_work(product.lower(X, V)) == []

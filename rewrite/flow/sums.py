@@ -22,6 +22,7 @@ from gradsmith.symbolic.node import Node
 from gradsmith.symbolic.ops.control import LOOPS, cond
 from gradsmith.symbolic.ops.elementwise import accumulate
 from gradsmith.symbolic.ops.indexing import add_at, index
+from gradsmith.symbolic.ops.shape import reshape, transpose
 from gradsmith.symbolic.tensor import get
 
 _SMALL_PART = 16  # a part this many times smaller than its array may be computed more than once
@@ -49,7 +50,9 @@ class Sums:
         for node in self.order:
             if _is_scatter(node):
                 parts = [node.operands[1]]
-            elif node.op is accumulate and all(map(self.is_sparse, node.operands)):
+            elif node.op in (accumulate, reshape, transpose) and all(
+                map(self.is_sparse, node.operands)
+            ):
                 parts = [part for term in node.operands for part in self._scattered[term]]
             else:
                 continue
@@ -89,19 +92,31 @@ def sum_of(terms: Sequence[Node]) -> Node:
     return functools.reduce(lambda a, b: drop_zeros(accumulate.node(a, b)), terms)
 
 
+def _added_into(total: Node, term: Node) -> Node:
+    """`total + term`, where the term is made of scatters, their sums and their views."""
+    if term.op is add_at:
+        return term.with_operands([total, *term.operands[1:]])
+    if term.op is accumulate:
+        return functools.reduce(_added_into, term.operands, total)
+    (inner,) = term.operands
+    if term.op is reshape:
+        view = reshape.node(total, shape=inner.type.shape)
+    else:
+        view = transpose.node(total, axes=tuple(map(term.attrs.axes.index, range(term.type.ndim))))
+    return term.with_operands([_added_into(view, inner)])
+
+
 def _scattered(sums: Sums, root: Node) -> Node:
     """The sum with its dense terms first, and the others added into that in place."""
     dense: list[Node] = []
     scatters: list[Node] = []
     for term in sums.terms(root):
-        is_scatter = _is_scatter(term) and (sums.is_private(term) or sums.is_sparse(term))
+        is_scatter = sums.is_sparse(term) or (_is_scatter(term) and sums.is_private(term))
         (scatters if is_scatter else dense).append(term)
     if not scatters:
         return root
     total = sum_of(dense) if dense else scatters.pop(0)
-    for scatter in scatters:
-        total = scatter.with_operands([total, *scatter.operands[1:]])
-    return total
+    return functools.reduce(_added_into, scatters, total)
 
 
 def only_adds_to(node: Node, item: int) -> bool:
