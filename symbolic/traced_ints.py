@@ -69,7 +69,7 @@ class _Loop(NamedTuple):
     """A loop whose number of iterations depends on traced ints."""
 
     ints: frozenset[IntKey]
-    count: str | None  # as the guard computes it
+    length: str | None  # as the guard computes it
 
 
 class TracedInts:
@@ -214,8 +214,8 @@ class TracedInts:
     def needs_long_loops(self) -> None:
         """The loops around this code may be traced only where they would not be unrolled."""
         for loop in self.loops:
-            if loop.count is None or not self.guard.require(f"{loop.count} > {SHORT_LOOP}"):
-                raise RealIntNeeded(loop.ints, always=loop.count is None)
+            if loop.length is None or not self.guard.require(f"{loop.length} > {SHORT_LOOP}"):
+                raise RealIntNeeded(loop.ints, always=loop.length is None)
 
     def refuse(self, nodes: Iterable[Node]) -> None:
         """Compile in the ints behind these nodes, and behind the lengths of the open loops."""
@@ -301,7 +301,8 @@ def loop_over_ints(ints: Iterable[IntKey] = (), count: Node | None = None) -> It
         ints = watcher.sources(count).ints if count in watcher.guard else ()
     outer = watcher.loops
     if ints:
-        watcher.loops = [*outer, _Loop(frozenset(ints), count and watcher.guard.text(count))]
+        length = None if count is None else watcher.guard.text(count)
+        watcher.loops = [*outer, _Loop(frozenset(ints), length)]
     try:
         yield
     finally:
