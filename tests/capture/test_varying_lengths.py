@@ -221,3 +221,10 @@ def test_a_formula_checks_the_length_of_its_argument(as_matrix):
     assert_allclose(slope(X), [0, 2.1, 0, 1.3])
     with pytest.raises(gs.ShapeError, match=r"\(4,.*\(2,"):
         slope(X + 1)
+
+
+def test_a_step_of_zero_gives_no_length():
+    count = gs.jit(lambda step: len(np.arange(0, 4, step)))
+    assert count(np.int64(3)) == 2
+    with pytest.raises(ValueError, match="step"):
+        count(np.int64(0))

@@ -64,6 +64,8 @@ def check_program(seed, backend, folder):
         except ERRORS as error:
             if backend == "numba" and is_from_an_empty_selection(error):
                 continue  # a kernel checks a position only where it reads or writes an element
+            if not with_value and "_like(" in program.source and OUT_OF_BOUNDS.search(str(error)):
+                continue  # no gradient needs to read an array of constants
             with pytest.raises(program.errors(call)):
                 compiled(*call)
             continue
