@@ -32,6 +32,7 @@ from gradsmith.symbolic.spellings.arguments import (
     inexact,
     on_axis,
     one_axis,
+    refuse_unless,
     shows,
     some_axes,
     with_rank,
@@ -224,6 +225,7 @@ def cumulative_trapezoid(
 def unwrap(p: Tensor, discont: Any = None, axis: Any = -1, *, period: Any = 2 * np.pi) -> Tensor:
     if p.dtype.kind == "c":
         raise TypeError("unwrap takes real numbers, not complex ones")
+    refuse_unless(p.dtype != bool, "unwrap of booleans")
     axis, jumps = one_axis(axis, p.ndim), diff(p, axis=axis)
     # The nearest whole number of periods, and the smaller one at a tie.
     turns = np.sign(jumps) * np.ceil(abs(jumps) / period - 0.5)

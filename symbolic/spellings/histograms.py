@@ -85,7 +85,7 @@ def _binned(
         return counts
     total = counts.sum()
     for axis, e in enumerate(edges):  # one width at a time, since their product may underflow
-        counts = counts / cast_to(e[1:] - e[:-1], float)[(..., *[None] * (len(edges) - axis - 1))]
+        counts = counts / cast_to(np.diff(e), float)[(..., *[None] * (len(edges) - axis - 1))]
     return counts / total
 
 

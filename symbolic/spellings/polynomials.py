@@ -97,6 +97,8 @@ def polysub(a1: Tensor, a2: Tensor) -> Tensor:
 def poly(seq_of_zeros: Tensor) -> Tensor:
     is_real_vector = seq_of_zeros.ndim == 1 and seq_of_zeros.dtype.kind != "c"
     refuse_unless(is_real_vector, "poly of a matrix or of complex roots")
+    if seq_of_zeros._type.size == 0:
+        return as_tensor(1.0)
     roots = cast_to(seq_of_zeros, np.float32 if seq_of_zeros.dtype == np.float32 else np.float64)
     coefficients = filled(1, roots._type.with_shape([1]))
     for root in roots:

@@ -80,7 +80,8 @@ def i0(x: Any) -> Tensor:
 
 @spells("scipy.special.softplus")
 def softplus(x: Any) -> Tensor:
-    return act.softplus(_for_exp(x, "softplus"))
+    x = as_tensor(x)
+    return act.softplus(_for_exp(inexact(x) if x.dtype == bool else x, "softplus"))
 
 
 @spells("scipy.special.polygamma")

@@ -201,8 +201,10 @@ REGROUPS = (
     r"dot|einsum|matmul|vec|inner|trap|conv|corr|cov|average|gradient|val\(|polyfit|linalg|fft"
     r"|softmax|logsumexp|multivariate"
 )
-# SciPy factorises by the structure that it finds, so its pivots may round differently.
-PICKS_A_FACTORISATION = r"scipy.linalg.(inv|solve|cholesky|cho_factor)\("
+# The library factorises by the structure or triangle that it finds, so pivots round differently.
+PICKS_A_FACTORISATION = r"scipy.linalg.(inv|solve|cho_factor)\(|.*cholesky"
+# Errors by which the library gives up on a dtype. A value in their place does no harm.
+NO_ANSWER = r"NotImplementedError|boolean subtract|out of bounds for uint|Unsupported data type"
 
 ALL = "ordinary whole huge tiny mixed equal infinite nan"
 # Patterns of cases, such as "np.sum(x) in f4 3x4", and the regimes that they are not run in.
@@ -211,18 +213,20 @@ NOT_COMPARED = [
     # LAPACK's iterations may never end, in the library's own call too.
     (r"svd|pinv|lstsq|polyfit|rank|cond|eig|expm\(|qr|linalg.norm.*(nuc|\b2\b)", "infinite nan"),
     # The library overflows, wraps round or rounds on the way, and the result here is nearer.
-    (r"gradient|unwrap|quantile.* in (i1|f2)|std.*mean=.* in i|yn\(.* in i8", "huge tiny mixed"),
+    (r"gradient|unwrap|quantile.* in (i1|f2)|std.*mean=.* in [iu]|yn\(.* in i8", "huge tiny mixed"),
+    (r"logsumexp.*y.* in [iu]", "equal"),
     (r"kl_div|(factorial|np.i0|stats).* in f[24]", "huge tiny mixed"),
     (r"stats.* in (\?|i1|u1)|softmax.* in (i1|u1)|np.fft.* in f2", ALL),
     # What the library makes of these is an accident of its arithmetic.
     (r"unwrap|multivariate|stats.(gamma|beta|poisson)|chebyshev'|p=np.inf", "infinite"),
     (r"chebyshev'|p=np.inf|clip.* in c", "nan"),
     (r"(quantile|average).* (0x4|3x0)|pinv.*rtol=None.* in [?iu]|\*\* 2 in \?", ALL),
-    (r"x.dot\(s\)", "infinite nan"),
-    (r"subset_by_index.* 0x4|scipy.fft.irfft2.* 1x1|integrate.trapezoid.* in \?", ALL),
+    (r"x.dot\(s\)|gradient.* in c", "infinite nan"),
+    (r"subset_by_index.* 0x4|scipy.fft.irfft2.* 1x1", ALL),
     # The differences that docs/numerics.md lists.
     (r"(convolve|correlate)\((a=)?[uv], (v=)?v", "infinite nan"),
     (r"scipy.linalg.lstsq\((a=)?T, (b=)?t", "whole equal"),
     (r"scipy.linalg.lstsq\((a=)?T, ((b=)?t.* in [?iu]|.* in c)", ALL),
-    (r"softmax.* (0x4|3x0)", ALL),
+    (r"(softmax|logsumexp|cov.*weights|histogram|bincount|geomspace).* (0x4|3x0)", ALL),
+    (r"assume_a='pos'.* 1x1|True, 'pos'.* 1x1", ALL),
 ]

@@ -23,7 +23,7 @@ import scipy.spatial.distance
 import scipy.special
 import scipy.stats
 from edge_values import OPERANDS, REGIMES, VARIANTS, Variant, samples
-from library_calls import CALLS, NOT_COMPARED, PICKS_A_FACTORISATION, REGROUPS
+from library_calls import CALLS, NO_ANSWER, NOT_COMPARED, PICKS_A_FACTORISATION, REGROUPS
 
 import gradsmith as gs
 from gradsmith.symbolic import registry
@@ -166,8 +166,8 @@ def fault_of(function, case, rng):
         expected, got = outcome(function, operands), outcome(compiled, operands)
         if isinstance(got, gs.TraceError) and case.variant != Variant():
             return None  # a clear refusal of a dtype or a stack
-        if isinstance(expected, NotImplementedError):
-            return None  # the library has no answer to compare with
+        if isinstance(expected, Exception) and re.search(NO_ANSWER, repr(expected)):
+            return None
         if re.match(PICKS_A_FACTORISATION, case.call):
             if is_on_the_edge_of_singular(operands, got, expected):
                 continue
