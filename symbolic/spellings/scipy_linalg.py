@@ -179,9 +179,8 @@ def _for_solver(name: str, *arrays: Any, leading: tuple[Any, ...] = ()) -> list[
     if a.dtype.kind in "fc" and b.dtype.kind in "fc":
         return [a, b]
     matrix = np.array([[1, 1], [0, 1]], a.dtype)[:: -1 if leading else 1]
-    return in_common(
-        [a, b], getattr(scipy.linalg, name)(*leading, matrix, np.ones(2, b.dtype)).dtype
-    )
+    answer = getattr(scipy.linalg, name)(*leading, matrix, np.ones(2, b.dtype))
+    return in_common([a, b], answer[0].dtype)
 
 
 @_spelling
@@ -339,7 +338,7 @@ def lstsq(
     overwrite_b: bool = False,
     check_finite: bool = True,
 ) -> tuple[Any, ...]:
-    a, b = _operands(check_finite, a, b, square=False)
+    a, b = _operands(check_finite, *_for_solver("lstsq", a, b), square=False)
     refuse_unless(a.ndim == 2 and b.ndim <= 2, "lstsq on a stack")
     cutoff = np.finfo(a.dtype).eps if cond is None else cond
     fit = in_numpy.least_squares(a, b, cutoff, is_usual=cond is None, by="scipy")
