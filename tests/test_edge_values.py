@@ -15,6 +15,7 @@ POINTS = np.random.default_rng(0).normal(size=(30, 5))
 TALL = np.random.default_rng(1).normal(size=(4, 2))
 SINGULAR = np.array([[1.0, 2], [2, 4]])
 POSITIVE = np.array([[4.0, 1], [1, 3]])
+MINUTE = np.timedelta64(1, "m")
 OPEN_KNOTS = [-np.inf, 0, 1, np.inf]
 
 VALUES = {
@@ -28,6 +29,7 @@ VALUES = {
     "cond, singular": (lambda a: np.linalg.cond(a, 1), SINGULAR),
     "binom, many trials": (lambda p: scipy.stats.binom.pmf(5 * 10**11, 10**12, p), 0.5),
     "rank of a vector": (lambda x: np.linalg.matrix_rank(x), X),
+    "a ratio of durations": (lambda x: x * (np.timedelta64(60, "s") / MINUTE), X),
     "cho_factor, other triangle": (lambda a: scipy.linalg.cho_factor(a)[0], POSITIVE),
     "a default by position": (lambda a: np.linalg.svd(a, True, False, False), TALL),
     "a default by keyword": (lambda a: np.linalg.pinv(a=a, hermitian=False), TALL),

@@ -8,6 +8,7 @@ Lowering keeps only the value, and so computes no more of the formula than they 
 from __future__ import annotations
 
 from collections.abc import Callable
+from typing import TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,7 +21,7 @@ from gradsmith.symbolic.ops.solving import like_first, real_type
 from gradsmith.symbolic.tensor import Tensor
 from gradsmith.symbolic.types import INT, TensorType, TupleType, Type
 
-Array = NDArray[np.inexact]
+Array: TypeAlias = NDArray[np.inexact]
 
 
 def _moved(value: Array, formula: Array, anchor: Array) -> Array:

@@ -280,7 +280,7 @@ def _convolved(a: Tensor, v: Tensor, mode: str, *, rounds_up: Dim = 0) -> Tensor
         raise ValueError(f"mode must be one of 'valid', 'same', or 'full' (got {mode!r})")
     a, v = in_common([with_rank(a, 1), with_rank(v, 1)])
     if a.dtype == np.float16:  # NumPy adds these up in single precision
-        wider = _convolved(*in_common([a, v], np.float32), mode, rounds_up=rounds_up)
+        wider = _convolved(cast_to(a, np.float32), v, mode, rounds_up=rounds_up)
         return cast_to(wider, np.float16)
     n, m = a._type.size, v._type.size
     if a.ndim > 1 or v.ndim > 1:

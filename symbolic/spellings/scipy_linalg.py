@@ -297,10 +297,12 @@ def qr(
     mode: str = "full",
     *,
     check_finite: bool = True,
-) -> tuple[Tensor, ...]:
+) -> Tensor | tuple[Tensor, ...]:
     refuse_unless(mode in ("full", "r", "economic"), f"qr with mode={mode!r}")
     (a,) = _operands(check_finite, a, square=False)
     q, r = in_numpy.qr(a, "reduced" if mode == "economic" else "complete")
+    if mode == "r" and a.ndim > 2 and not _scipy_is_at_least(1, 18):
+        return r  # SciPy unpacks the tuple for a stack
     return (r,) if mode == "r" else (q, r)
 
 
