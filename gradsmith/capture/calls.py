@@ -6,8 +6,10 @@ import copy
 import functools
 import importlib
 import itertools
+import os
 import types
 from collections.abc import Callable, Iterator
+from concurrent.futures import Executor, Future
 from typing import Any
 
 import numpy as np
@@ -29,7 +31,7 @@ from gradsmith.capture.libraries import (
 from gradsmith.capture.limits import limited
 from gradsmith.capture.opaque import call_opaque
 from gradsmith.capture.recording import Origin, current_recording
-from gradsmith.capture.rereading import reread_call
+from gradsmith.capture.rereading import guard_answer, guard_membership, reread_call
 from gradsmith.capture.values import (
     about_to_change,
     coerced,
@@ -41,6 +43,8 @@ from gradsmith.capture.values import (
     real_type,
     settled,
 )
+from gradsmith.symbolic.errors import TraceError
+from gradsmith.symbolic.public_names import public_name
 from gradsmith.symbolic.tensor import Tensor
 from gradsmith.symbolic.traced_ints import compile_ints_in
 from gradsmith.symbolic.trees import flatten_tree
@@ -58,6 +62,7 @@ _MUTATORS = frozenset({
     "__setitem__", "__delitem__",
 })  # fmt: skip
 _COMPARING = frozenset({"index", "count", "remove", "sort", "__contains__", "__eq__", "__ne__"})
+_PARALLEL = ("threading", "multiprocessing")
 _ITERATING = (list, tuple, zip, enumerate, iter)
 _ONLY_HOLDING = (
     dict,
@@ -96,9 +101,13 @@ def _is_users(function: Any) -> bool:
 
 def special_method(value: Any, name: str) -> Function | None:
     """The converted method, if the user's class of `value` defines it."""
-    if not is_users_class(type(value)) or not is_users_function(class_member(type(value), name)):
+    if not is_users_class(type(value)):
         return None
     recording = current_recording()
+    if not is_users_function(class_member(type(value), name)):
+        if recording is not None and not hasattr(type(value), name):
+            recording.guards.require("not hasattr({}, {})", type(value), name)
+        return None
     if recording is not None:
         recording.adopt_attribute(type(value), recording.fixed_origin(type(value)), name)
     return types.MethodType(callee(class_member(type(value), name)), value)
@@ -196,6 +205,8 @@ def _instantiate(kind: Any, /, *args: Any, **kwargs: Any) -> Any:
     recording = current_recording()
     if recording is not None:
         recording.strangers.note_made(instance)
+        if initialise is object.__init__:
+            recording.guards.require("{}.__init__ is {}", kind, initialise)
     if not has_own_init:
         return instance
     if hasattr(kind, "__dataclass_fields__") and initialise.__code__.co_filename == "<string>":
@@ -244,6 +255,8 @@ def _call_library(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     )
     result = stand_in(*args, **kwargs) if stand_in else NotImplemented
     recording = current_recording()
+    if (function is isinstance or function is issubclass) and recording is not None:
+        guard_membership(recording, function, *args)
     if result is NotImplemented and recording is not None:
         result = reread_call(recording, function, args, kwargs)
     if result is not NotImplemented:
@@ -256,6 +269,10 @@ def _call_library(function: Any, /, *args: Any, **kwargs: Any) -> Any:
             args = (callee(args[0]), *args[1:])
         return settled(function(*coerced(exported(args)), **coerced(exported(kwargs))))
     refuse_impure(function, args, kwargs)
+    if function is os.getenv and recording is not None:
+        recording.adopt_attribute(os, recording.fixed_origin(os), "environ")
+    if isinstance(owner, Executor) and function.__name__ in ("submit", "map"):
+        return _run_here(function.__name__, *args, **kwargs)
     if isinstance(function, np.vectorize):
         exposed(function)
         return call_vectorized(function, callee(function.pyfunc), args, kwargs)
@@ -264,19 +281,44 @@ def _call_library(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     if isinstance(owner, list | dict | set) or package_of(owner) == "collections":
         return _call_container_method(function, owner, args, kwargs)
     if isinstance(owner, str) and function.__name__ == "format":
-        exposed((owner, args))
+        exposed((owner, args, kwargs))
         return function(*map(shown, args), **{k: shown(x) for k, x in kwargs.items()})
     if any(function is known for known in _ONLY_HOLDING):
-        return function(*(map(_unpacked, args) if function is dict else args), **kwargs)
+        return function(*(map(_pairs, args) if function is dict else args), **kwargs)
+    if function is iter and len(args) == 2:
+        return iter(callee(args[0]), exposed(args[1]))
     if any(function is known for known in _ITERATING):
         return function(*[iterated(x) if _iterates_itself(x) else x for x in args], **kwargs)
     if recording is not None and recording.origin(function):
         recording.freeze(function)
+    if isinstance(function, types.MethodType) and is_users_class(type(owner)):
+        exposed(owner)  # an inherited method calls the user's own ones unconverted
+    if package in _PARALLEL and any(map(_is_task, (*args, *kwargs.values()))):
+        raise TraceError(
+            f"{public_name(function)}() runs a function in another thread or process, where what "
+            "it reads cannot be watched; call it directly, or outside the compiled function"
+        )
     args = exposed(tuple(map(_as_callback, args)))
     kwargs = exposed({name: _as_callback(value) for name, value in kwargs.items()})
     if package in NUMERICAL_PACKAGES:
         return call_numerical(function, args, kwargs)
-    return call_opaque(function, args, kwargs)
+    answer = call_opaque(function, args, kwargs)
+    if recording is not None:
+        guard_answer(recording, function, answer)
+    return answer
+
+
+def _is_task(value: Any) -> bool:
+    return is_users_function(getattr(value, "__func__", value)) or type(value) is functools.partial
+
+
+def _run_here(method: str, task: Function, /, *args: Any, **kwargs: Any) -> Any:
+    """An executor's `submit` or `map`, since what another thread reads cannot be watched."""
+    if method == "map":
+        return iter(list(map(callee(task), *map(iterated, args))))
+    future: Future[Any] = Future()
+    future.set_result(callee(task)(*args, **kwargs))
+    return future
 
 
 def _unpacked(collection: Any) -> Any:
@@ -285,6 +327,11 @@ def _unpacked(collection: Any) -> Any:
     if recording is not None and is_users_class(type(collection)):
         recording.freeze(collection)
     return collection
+
+
+def _pairs(source: Any) -> Any:
+    """What `dict` is given: a mapping, or pairs that it unpacks in turn."""
+    return list(map(_unpacked, source)) if type(source) in (list, tuple) else _unpacked(source)
 
 
 def _iterates_itself(value: Any) -> bool:
@@ -301,11 +348,20 @@ def _call_wrapper(wrapper: Any, args: Any, kwargs: Any) -> Any:
 
         return under_errstate(managers[0], lambda: callee(inner)(*args, **kwargs))
     if hasattr(wrapper, "dispatch") and hasattr(wrapper, "registry") and args:  # singledispatch
-        return callee(wrapper.dispatch(real_type(args[0])))(*args, **kwargs)
+        return callee(dispatched(wrapper, args[0]))(*args, **kwargs)
     only_speeds_up = hasattr(wrapper, "cache_info") or hasattr(wrapper, "py_func")  # Numba's
     if only_speeds_up and is_traced((args, kwargs)):
         return callee(inner)(*args, **kwargs)
     return _call_unconverted(wrapper, *args, **kwargs)
+
+
+def dispatched(generic: Any, argument: Any) -> Any:
+    """The overload that a `functools.singledispatch` function has for `argument`."""
+    kind = real_type(argument)
+    overload, recording = generic.dispatch(kind), current_recording()
+    if recording is not None:
+        recording.guards.require("{}({}) is {}", generic.dispatch, kind, overload)
+    return overload
 
 
 def _call_container_method(method: Any, owner: Any, args: Any, kwargs: Any) -> Any:

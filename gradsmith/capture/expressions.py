@@ -25,6 +25,11 @@ def _cannot_wait(*nodes: ast.AST) -> bool:
     return contains(nodes, ast.NamedExpr, ast.Yield, ast.YieldFrom, ast.Await)
 
 
+def is_nested(target: ast.expr) -> bool:
+    """Whether an assignment to `target` unpacks items of what it unpacks."""
+    return any(isinstance(part, ast.Tuple | ast.List) for part in getattr(target, "elts", ()))
+
+
 def _filter_of_sum(call: ast.Call) -> ast.comprehension | None:
     """The last clause in `sum(term for ... if test)`; None for any other call."""
     match call:
@@ -232,7 +237,11 @@ class ExpressionConverter(ast.NodeTransformer):
         with self.binding(bound_in(generator.target for generator in node.generators)):
             for generator in node.generators:
                 source = generator.iter if generator is first else self.visit(generator.iter)
-                generator.iter = hook("iterated", source, source)
+                if isinstance(generator.target, ast.Tuple | ast.List):
+                    nested = is_nested(generator.target)
+                    generator.iter = hook("unpacked_items", source, source, nested)
+                else:
+                    generator.iter = hook("iterated", source, source)
                 generator.ifs = [self.plain_test(test) for test in generator.ifs]
             for field in ("elt", "key", "value"):
                 if hasattr(node, field):

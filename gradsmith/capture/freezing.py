@@ -9,7 +9,9 @@ import enum
 import functools
 import gc
 import inspect
+import logging
 import operator
+import os
 import re
 import types
 import weakref
@@ -20,13 +22,18 @@ import numpy as np
 
 from gradsmith.capture.guards import Guards, Path
 from gradsmith.capture.libraries import (
+    BOUND_BUILTINS,
     DRAWS,
+    PROCESS_STATE,
+    QUERIES,
     class_member,
     holds_data,
     impurity,
     is_cached_function,
     is_generator_of_random_numbers,
     is_namespace,
+    is_sparse,
+    is_standard,
     is_stateful,
     is_users_class,
     is_users_function,
@@ -111,6 +118,14 @@ def slots_of(value: Any) -> list[str]:
     return [name for name, member in members if isinstance(member, types.MemberDescriptorType)]
 
 
+def _is_users_method(member: Any) -> bool:
+    return is_users_function(member.__func__ if isinstance(member, classmethod) else member)
+
+
+def _public_names(value: Any) -> list[str]:
+    return [name for name in vars(value) if not name.startswith("_")]
+
+
 class Freezer:
     def __init__(self, guards: Guards) -> None:
         self._guards = guards
@@ -125,6 +140,10 @@ class Freezer:
         """Have the function traced again if `value`, or anything it leads to, changes."""
         self._visit(value, path)
         self._visit_namespaces()
+
+    def freeze_state(self, value: Any, path: Path) -> None:
+        """Freeze all that a library's object stores, even if it is not known to hold data."""
+        self._postponed.append(functools.partial(self._visit_state, value, path))
 
     def hint(self, text: str) -> None:
         """Note that unconverted code has this string, and so may read the attributes it names."""
@@ -178,6 +197,12 @@ class Freezer:
         for name, item in getattr(value, "__dict__", {}).items():
             self._visit(item, self._guards.step(f"{path}.__dict__[{{}}]", name))
         self._visit_attributes(value, path, *slots_of(value))
+        self._visit_backing(value, path)
+
+    def _visit_backing(self, value: Any, path: Path) -> None:
+        """Freeze the data behind one of pandas' arrays, indexers, groups or windows."""
+        if package_of(value) == "pandas":
+            self._visit_attributes(value, path, "_ndarray", "obj")
 
     def _visit(self, value: Any, path: Path) -> None:
         guards = self._guards
@@ -206,7 +231,7 @@ class Freezer:
             guards.require(f"{path} == {{}}", value.copy())
         elif isinstance(value, set | frozenset):
             self._visit_keys(value, path)
-        elif isinstance(value, _COLLECTIONS):
+        elif isinstance(value, _COLLECTIONS) and not is_sparse(value):
             self._visit_items(value, path)
         elif is_namespace(value):
             self._namespaces.append((value, path, set()))
@@ -229,7 +254,15 @@ class Freezer:
     def _visit_frame(self, value: Any, path: Path) -> None:
         guards = self._guards
         guards.require(f"{path}.equals({{}})", value.copy())
-        self._visit_attributes(value, path, "attrs", *["name"] * (value.ndim == 1))
+        added = _public_names(value)
+        self._visit_attributes(value, path, "attrs", *added, *["name"] * (value.ndim == 1))
+        # `equals` takes 0.0 for -0.0, and the copy shares the objects in its cells.
+        cells = value.to_numpy()
+        if cells.dtype.kind == "f" and not cells.all():
+            self._visit_array(cells, guards.step(f"{path}.to_numpy()"))
+        for cell in cells.flat if cells.dtype == object else ():
+            if type(cell).__hash__ in (None, object.__hash__) and cell is not None:
+                self._visit(cell, guards.constant(cell))
         for axis in ("index", "columns")[: value.ndim]:
             guards.same_value(guards.step(f"{path}.{axis}.name"), getattr(value, axis).name)
 
@@ -246,6 +279,7 @@ class Freezer:
         self._guards.same_value(path, value.copy())
         if isinstance(value, np.ma.MaskedArray):
             self._guards.same_value(self._guards.attribute(path, "mask"), value.mask.copy())
+            self._visit_attributes(value, path, "fill_value")
 
     def _visit_items(self, value: Any, path: Path) -> None:
         guards = self._guards
@@ -273,13 +307,13 @@ class Freezer:
         guards = self._guards
         if is_users_function(value):
             self._visit_function(value, path)
-        elif isinstance(value, types.MethodType | types.BuiltinMethodType) and not isinstance(
+        elif isinstance(value, (types.MethodType, *BOUND_BUILTINS)) and not isinstance(
             value.__self__, types.ModuleType | types.NoneType
         ):
             guards.same_value(guards.attribute(path, "__name__"), value.__name__)
             self._visit_attributes(value, path, "__self__", "__func__")
         elif isinstance(value, functools.partial):
-            self._visit_attributes(value, path, "func", "args", "keywords")
+            self._visit_attributes(value, path, "func", "args", "keywords", *_public_names(value))
         elif isinstance(value, property | staticmethod | classmethod):
             self._visit_attributes(value, path, "fget", "__func__")
         elif isinstance(value, weakref.ref):
@@ -299,15 +333,22 @@ class Freezer:
                 self._postponed.append(functools.partial(self._visit_variable, value, path))
             elif is_cached_function(value):
                 self._postponed.append(functools.partial(self._visit_cache, value, path))
+            elif isinstance(value, np.ufunc):  # np.frompyfunc's holds a function
+                for function in filter(is_users_function, gc.get_referents(value)):
+                    self._visit(function, guards.constant(function))
+            elif value is os.getenv:
+                self._visit(os.environ, guards.attribute(guards.constant(os), "environ"))
             elif isinstance(value, types.FunctionType):
                 if hasattr(value, "__wrapped__") and package_of(value) != "numpy":
-                    self._visit_attributes(value, path, "__wrapped__")
+                    self._visit_attributes(value, path, "__wrapped__", "registry")
             elif (memory := _memory_of(value)) is not None:
                 guards.require(f"memoryview({path}).tobytes() == {{}}", memory)
             elif package_of(value) in _PLAIN_CONTAINERS and not isinstance(value, type):
                 self._visit_state(value, path)
             elif holds_data(value):
-                self._postponed.append(functools.partial(self._visit_state, value, path))
+                self.freeze_state(value, path)
+                if package_of(value) == "_thread":
+                    self._postponed.append(functools.partial(self._visit_named_state, value, path))
                 # A float is no cache: if tracing changes one, as a solver's step does, that shows.
                 state = getattr(value, "__dict__", {}).items()
                 self._visit_attributes(value, path, *[n for n, x in state if isinstance(x, float)])
@@ -319,11 +360,25 @@ class Freezer:
         self._visit_attributes(
             value, path, *sorted(self._names & {*getattr(value, "__dict__", ())})
         )
+        self._visit_backing(value, path)
+        asked = sorted(self._names.intersection(dir(type(value)))) if is_standard(value) else []
+        for name in asked:
+            member = class_member(type(value), name)
+            if name in QUERIES:
+                query = "getEffectiveLevel" if name == "isEnabledFor" else name
+                self._visit(getattr(value, query)(), self._guards.step(f"{path}.{query}()"))
+            elif isinstance(member, types.FunctionType):
+                if not isinstance(value, logging.Logger):
+                    self._visit_state(value, path)
+            elif not name.startswith("_") and is_constant(getattr(value, name, self)):
+                self._visit_attributes(value, path, name)
 
     def _visit_constructor(self, kind: type) -> None:
         """Freeze a `__new__` or a metaclass, either of which may hand out an old instance."""
         new = getattr(class_member(kind, "__new__"), "__func__", None)
         metaclass = type(kind)
+        for member in kind if isinstance(kind, enum.EnumType) else ():
+            self._visit_member(member)
         if is_users_class(metaclass):
             self._visit(metaclass, self._guards.constant(metaclass))
         elif not is_users_function(new) or (issubclass(kind, tuple) and not self._names):
@@ -357,9 +412,10 @@ class Freezer:
             self._visit(function(), self._guards.step(f"{path}()"))
             return
         # Which entries were asked for is not known, so every object among them is frozen.
-        for part in gc.get_referents(function):
+        for part in [x for x in gc.get_referents(function) if x is not vars(function)]:
             for result in part.values() if type(part) is dict else [part]:
-                if is_users_class(type(result)) or is_namespace(result):
+                is_data = isinstance(result, np.ndarray | list | dict)
+                if is_data or is_users_class(type(result)) or is_namespace(result):
                     self._visit(result, self._guards.constant(result))
 
     def _visit_attributes(self, value: Any, path: Path, *names: str) -> None:
@@ -389,6 +445,9 @@ class Freezer:
                 self._visit_named(function.__globals__[name], guards.item(namespace, name), name)
             else:
                 guards.require(f"{{}} not in {namespace}", name)
+                value = function.__builtins__.get(name, len)
+                if package_of(value) != "builtins" or not callable(value):
+                    self._visit(value, guards.step("{}[{}]", function.__builtins__, name))
 
     def _visit_named(self, value: Any, path: Path, name: str) -> None:
         self._refuse_unsteady(value, name)
@@ -420,7 +479,7 @@ class Freezer:
                 for name, member in vars(base).items()
                 if name in self._names
                 or self._is_hinted(name, member)
-                or (name.startswith("__") and is_users_function(member))
+                or (name.startswith("__") and _is_users_method(member))
                 if name not in _NEVER_IMPLICIT or name in self._names or self._is_built(name)
             }
         else:
@@ -439,6 +498,8 @@ class Freezer:
                 self._visit(value, self._guards.step("vars({})[{}]", base, name))
             elif is_users_module(owner) or not isinstance(owner, types.ModuleType):
                 self._visit(value, self._guards.attribute(path, name))
+            elif (owner.__name__, name) in PROCESS_STATE or value is os.getenv:
+                self._visit(value, self._guards.attribute(self._guards.constant(owner), name))
             elif isinstance(value, types.ModuleType | type) and id(value) not in self._seen:
                 self._seen[id(value)] = value, self._guards.constant(value)
                 self._namespaces += [(value, path, set())] * isinstance(value, types.ModuleType)
@@ -446,7 +507,9 @@ class Freezer:
 
     def _is_hinted(self, name: str, member: Any) -> bool:
         is_data = not callable(member) and not isinstance(member, types.ModuleType)
-        return name in self._hints and is_data and not hasattr(type(member), "__get__")
+        is_listed = "vars" in self._names and not name.startswith("_")
+        is_named = name in self._hints or is_listed
+        return is_named and is_data and not hasattr(type(member), "__get__")
 
     def _is_built(self, name: str) -> bool:
         """Frozen code of the user's may make instances; a library only calls their operators."""

@@ -34,6 +34,7 @@ from gradsmith.capture.operators import (
     item,
     unary,
     unpacked,
+    unpacked_items,
 )
 from gradsmith.capture.recording import refuse_change
 from gradsmith.capture.sequences import OPEN_FORMS
@@ -78,6 +79,7 @@ __all__ = [
     "trying",
     "unary",
     "unpacked",
+    "unpacked_items",
 ]  # fmt: skip
 
 KEY = np.s_  # gives back what it is subscripted with

@@ -24,6 +24,14 @@ _PACKAGES = frozenset({
 _HOLD_DATA = frozenset(
     {"numpy", "scipy", "sklearn", "functools", "contextlib", "types", "queue", "_thread"}
 )
+# The only variables of libraries' modules that are watched.
+PROCESS_STATE = frozenset({("os", "environ"), ("sys", "argv")})
+# The standard library's methods that change nothing, and whose answers can change.
+QUERIES = frozenset({
+    "__subclasses__", "is_set", "is_alive", "locked", "qsize", "empty", "full", "done", "running",
+    "cancelled", "getvalue", "isEnabledFor", "getEffectiveLevel",
+})  # fmt: skip
+BOUND_BUILTINS = (types.BuiltinMethodType, types.MethodWrapperType)
 _CLOCKS = frozenset(
     f"time.{clock}{unit}"
     for clock in (
@@ -91,9 +99,17 @@ def package_of(value: Any) -> str:
     return str((value if is_named else type(value)).__module__).partition(".")[0]
 
 
+def is_standard(value: Any) -> bool:
+    """Whether the class of `value` is, or derives from, one of the standard library's."""
+    return any(package_of(base) in sys.stdlib_module_names for base in type(value).__mro__[:-1])
+
+
 def holds_data(value: Any) -> bool:
     """Whether a library's object has state that results may depend on, unlike a logger's."""
-    is_container = type(value).__hash__ is None  # only what can change has no hash
+    kind = type(value)
+    is_container = kind.__hash__ is None  # only what can change has no hash
+    if package_of(value) in sys.stdlib_module_names:
+        is_container |= hasattr(kind, "__getitem__") and hasattr(kind, "__len__")
     return not isinstance(value, type) and (is_container or package_of(value) in _HOLD_DATA)
 
 

@@ -5,18 +5,20 @@ from __future__ import annotations
 import enum
 import functools
 import operator
-from collections.abc import Callable
+import types
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 
 from gradsmith.capture import failures, integers
 from gradsmith.capture.branches import negation, short_circuit, truth
-from gradsmith.capture.calls import callee, iterated, special_method
+from gradsmith.capture.calls import callee, dispatched, iterated, special_method
 from gradsmith.capture.foreign import call_for_real
 from gradsmith.capture.freezing import is_constant
 from gradsmith.capture.identity import is_same
 from gradsmith.capture.libraries import (
+    PROCESS_STATE,
     class_member,
     is_sparse,
     is_users_class,
@@ -24,7 +26,7 @@ from gradsmith.capture.libraries import (
     package_of,
 )
 from gradsmith.capture.recording import current_recording, is_container
-from gradsmith.capture.rereading import reread_attribute
+from gradsmith.capture.rereading import reread_attribute, reread_layout
 from gradsmith.capture.state import local
 from gradsmith.capture.values import (
     about_to_change,
@@ -168,9 +170,15 @@ def attribute(owner: Any, name: str, only_indexed: bool = False) -> Any:
         return functools.partial(_call_by_type, member, owner)
     if isinstance(owner, enum.Enum) and _is_settled_member(owner, name):
         return getattr(owner, name)
+    if isinstance(owner, types.ModuleType) and (owner.__name__, name) in PROCESS_STATE:
+        return recording.adopt_attribute(owner, recording.fixed_origin(owner), name)
     origin = recording.origin(owner)
     if origin is None:
         recording.note_read(owner)
+        if is_users_function(class_member(type(owner), "__getattribute__")):
+            exposed(owner)
+        elif _is_stored_by_library(owner, name):
+            recording.strangers.note_attribute(owner, name)
     elif not recording.is_watched(owner):
         return reread_attribute(recording, owner, origin, name)
     else:
@@ -180,6 +188,12 @@ def attribute(owner: Any, name: str, only_indexed: bool = False) -> Any:
     if is_users_class(type(owner)) and name not in getattr(owner, "__dict__", ()):
         return local(_class_attribute(owner, name))
     return local(getattr(owner, name))
+
+
+def _is_stored_by_library(owner: Any, name: str) -> bool:
+    if is_users_class(type(owner)) or isinstance(owner, type | types.ModuleType):
+        return False
+    return package_of(owner) != "gradsmith" and name in getattr(owner, "__dict__", ())
 
 
 def _is_settled_member(member: enum.Enum, name: str) -> bool:
@@ -200,7 +214,7 @@ def _inherited_attribute(view: Any, name: str) -> Any:
 
 
 def _call_by_type(method: Any, owner: Any, /, *args: Any, **kwargs: Any) -> Any:
-    chosen = method.dispatcher.dispatch(real_type(args[0]))
+    chosen = dispatched(method.dispatcher, args[0])
     return callee(chosen.__get__(owner, type(owner)))(*args, **kwargs)
 
 
@@ -209,6 +223,10 @@ def _tensor_attribute(x: Tensor, name: str) -> Any:
         return real_type(x)
     if x._form is Form.PYTHON:
         compile_ints_in([x])
+    recording = current_recording()
+    layout = reread_layout(recording, x, name) if recording else NotImplemented
+    if layout is not NotImplemented:
+        return layout
     try:
         return getattr(x, name)
     except AttributeError as error:
@@ -264,7 +282,9 @@ def item(owner: Any, key: Any, only_indexed: bool = False) -> Any:
             return recording.adopt_item(owner, origin, key, only_indexed=only_indexed)
         owner = recording.adopt(owner, origin) if is_container(owner) else exposed(owner)
     if isinstance(owner, dict):
-        return local(owner[plain(key)])
+        key = plain(key)
+        fallback = special_method(owner, "__missing__") if key not in owner else None
+        return fallback(key) if fallback else local(owner[key])
     if isinstance(owner, list | tuple | str | range):
         return _pick(owner, key) if isinstance(key, Tensor) else local(owner[coerced(key)])
     coerced(key)
@@ -374,8 +394,15 @@ class Target:
         delattr(self.owner, name)
 
 
-def unpacked(value: Any) -> Any:
-    """The right side of an assignment to several names."""
+def unpacked(value: Any, is_nested: bool = False) -> Any:
+    """The right side of an assignment to several names, or to nested groups of them."""
+    if is_nested:
+        return coerced(unpacked(value))
     if special_method(value, "__iter__") or (isinstance(value, Tensor) and value._node.is_constant):
         return list(iterated(value))
     return value if is_container(value) else exposed(value)
+
+
+def unpacked_items(items: Any, is_nested: bool) -> Iterator[Any]:
+    """What a comprehension with several names after its `for` runs over."""
+    return (unpacked(found, is_nested) for found in iterated(items))

@@ -23,9 +23,17 @@ from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
-from gradsmith.capture.freezing import PLAIN, Freezer, filled_cells, objects_among, stateful_use
+from gradsmith.capture.freezing import (
+    PLAIN,
+    Freezer,
+    filled_cells,
+    is_constant,
+    objects_among,
+    stateful_use,
+)
 from gradsmith.capture.guards import SUBJECT, Guards, Path, Reader
 from gradsmith.capture.libraries import (
+    BOUND_BUILTINS,
     is_cached_function,
     is_namespace,
     is_our_function,
@@ -98,7 +106,7 @@ class _Unusable:
     def __call__(self, *args: Any, **kwargs: Any) -> NoReturn:
         raise self._error()
 
-    __iter__ = __next__ = __call__
+    __iter__ = __next__ = __getitem__ = __call__
 
 
 def is_container(value: Any) -> bool:
@@ -177,6 +185,11 @@ class Recording:
         for instance in self.strangers.survivors():
             if not self._freezer.has_seen(instance):
                 self._freezer.freeze(instance, self.guards.constant(instance))
+        for instance, name in self.strangers.surviving_attributes():
+            value = vars(instance).get(name, self)
+            if is_constant(value):
+                path = self.guards.attribute(self.guards.constant(instance), name)
+                self.guards.same_value(path, value)
 
     def reader(self) -> Reader | None:
         """From a subject to the inputs' values, or to None if it must be traced again."""
@@ -226,6 +239,10 @@ class Recording:
             self.freeze(type(value))
         if origin is None:
             self.note_read(value)
+
+    def freeze_state(self, value: Any, origin: Origin) -> None:
+        """Guard all that a library's object stores, since one of its methods has answered."""
+        self._freezer.freeze_state(value, origin.path)
 
     def hint(self, text: str) -> None:
         """Guard the attributes of frozen objects that `text` may name."""
@@ -355,7 +372,7 @@ class Recording:
             if isinstance(bound, _Unusable):
                 return bound
             return types.MethodType(part("__func__"), bound)
-        elif isinstance(value, types.BuiltinMethodType) and not isinstance(
+        elif isinstance(value, BOUND_BUILTINS) and not isinstance(
             value.__self__, types.ModuleType | types.NoneType
         ):
             bound = self.adopt(
@@ -363,7 +380,9 @@ class Recording:
             )
             return getattr(bound, part("__name__"))
         elif isinstance(value, functools.partial):
-            return functools.partial(part("func"), *part("args"), **part("keywords"))
+            result = functools.partial(part("func"), *part("args"), **part("keywords"))
+            vars(result).update({name: part(name) for name in vars(value) if name[0] != "_"})
+            return result
         elif is_sparse(value) and value.ndim == 2 and value.format in ("csr", "csc", "coo", "dia"):
             return self._sparse(value, origin)
         elif isinstance(value, _KNOWN_BY_IDENTITY) or is_cached_function(value):
@@ -385,6 +404,8 @@ class Recording:
         elif isinstance(value, dict):
             self._adopt_keys(value, origin)
             result = copy.copy(value)
+            if isinstance(result, collections.defaultdict):
+                result.default_factory = self.adopt_attribute(value, origin, "default_factory")
             for key in value:
                 result[key] = self.adopt_item(value, origin, key)
         else:
@@ -441,6 +462,8 @@ class Recording:
             for item in [self._unfrozen.pop(n) for n in free]:
                 self._values[item.variable] = np.array(item.value)
                 self.guards.same_value(item.path, copy.copy(item.value))
+                if np.ndim(item.value) > 1:  # a library may follow the layout, as order="K" does
+                    self.guards.require(f"{item.path}.strides == {item.value.strides}")
         # Operands are kept too, so that reading elements does not compute their array each time.
         wanted = [n for n in (*node.operands, node) if isinstance(n.type, TensorType)]
         known = {n: self._values[n] for n in order if n in self._values}

@@ -3,18 +3,31 @@
 from __future__ import annotations
 
 import contextvars
-import threading
+import logging
+import sys
 import types
 import weakref
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
+from gradsmith.capture.conversion import is_converted
 from gradsmith.capture.freezing import is_constant
-from gradsmith.capture.libraries import holds_data, is_cached_function
+from gradsmith.capture.libraries import (
+    QUERIES,
+    holds_data,
+    is_cached_function,
+    is_standard,
+    is_users_class,
+    package_of,
+)
 from gradsmith.capture.recording import Origin, Recording, is_container
+from gradsmith.capture.values import exposed, is_traced
+from gradsmith.symbolic.tensor import Tensor
 
 _UNSET = object()
-_QUERIES = ((threading.Event, "is_set"), (type, "__subclasses__"))
+_LAYOUT = ("flags", "strides", "base")
 
 
 def reread_call(
@@ -24,6 +37,8 @@ def reread_call(
     is_method = isinstance(function, types.MethodType | types.BuiltinMethodType)
     owner = function.__self__ if is_method else function
     origin = recording.origin(owner)
+    if isinstance(owner, logging.Logger) and is_method and function.__name__ in QUERIES:
+        origin = recording.fixed_origin(owner)  # even one looked up by name outlives the call
     if origin is None:
         return NotImplemented
     if not is_method:
@@ -34,14 +49,40 @@ def reread_call(
     name = function.__name__
     if isinstance(owner, contextvars.ContextVar) and name == "get":
         return _context_value(recording, owner, origin, has_fallback=bool(args))
-    if any(isinstance(owner, kind) and name == query for kind, query in _QUERIES):
-        return _result(recording, function, origin, f".{name}()")
+    if name in QUERIES and is_constant(tuple(args)) and not kwargs and is_standard(owner):
+        return _result(recording, function, origin, f".{name}()", args)
     return NotImplemented
 
 
-def _result(recording: Recording, read: Callable[[], Any], origin: Origin, suffix: str) -> Any:
-    value = read()
-    path = recording.guards.step(origin.path + suffix)
+def guard_answer(recording: Recording, function: Any, answer: Any) -> None:
+    """Guard what an outside object of the standard library may have worked out `answer` from."""
+    owner = function.__self__ if isinstance(function, types.MethodType) else function
+    is_instance = not isinstance(owner, type | types.FunctionType) and hasattr(owner, "__dict__")
+    origin = recording.origin(owner) if is_instance and answer is not None else None
+    if origin is not None and package_of(owner) in sys.stdlib_module_names:
+        recording.freeze_state(owner, origin)
+
+
+def guard_membership(recording: Recording, test: Any, value: Any, kinds: Any) -> None:
+    """Guard `isinstance` or `issubclass` with a protocol or abstract class, which gain members."""
+    for kind in kinds if isinstance(kinds, tuple) else getattr(kinds, "__args__", [kinds]):
+        if is_users_class(kind) and type(kind) is not type:
+            origin = recording.origin(value)
+            if origin is not None or is_constant(value) or isinstance(value, type):
+                path = origin.path if origin else recording.guards.constant(value)
+                recording.guards.require(f"{{}}({path}, {{}}) is {test(value, kind)}", test, kind)
+
+
+def _result(
+    recording: Recording,
+    read: Callable[..., Any],
+    origin: Origin,
+    suffix: str,
+    args: Sequence[Any] = (),
+) -> Any:
+    value = read(*args)
+    call = suffix.replace("()", f"({', '.join('{}' for _ in args)})")
+    path = recording.guards.step(origin.path + call, *args)
     return recording.adopt(value, Origin(path, origin.label + suffix))
 
 
@@ -69,8 +110,10 @@ def _cached_result(
 ) -> Any:
     guards = recording.guards
     values = [*args, *kwargs.values()]
-    if not all(is_constant(x) or recording.origin(x) for x in values):
+    functions = [x for x in values if isinstance(x, types.FunctionType)]
+    if is_traced(values) or any(map(is_converted, functions)):
         return NotImplemented
+    origins = [None if is_constant(x) else recording.origin(x) for x in values]
     # Calls that do not fit in the cache together would be computed again by every check.
     calls = recording.cached_calls.setdefault(id(function), {})
     key = repr(([x if is_constant(x) else id(x) for x in values], list(kwargs)))
@@ -78,9 +121,8 @@ def _cached_result(
         return NotImplemented
     value = function(*args, **kwargs)
     if key not in calls:
-        paths = [
-            guards.constant(x) if is_constant(x) else recording.fixed_origin(x).path for x in values
-        ]
+        pairs = zip(values, origins, strict=True)
+        paths = [found.path if found else guards.constant(exposed(x)) for x, found in pairs]
         named = zip(kwargs, paths[len(args) :], strict=True)
         texts = paths[: len(args)] + [f"**{{{{{guards.constant(n)}: {p}}}}}" for n, p in named]
         calls[key] = guards.step(f"{origin.path}({', '.join(texts)})")
@@ -88,6 +130,21 @@ def _cached_result(
         guards.same_value(calls[key], value)
         return value
     return recording.adopt(value, Origin(calls[key], f"{origin.label}()"))
+
+
+def reread_layout(recording: Recording, x: Tensor, name: str) -> Any:
+    """An attribute that tells how an outside array lies in memory; else NotImplemented."""
+    found = [item for item in recording.inputs if item.tensor is x] if name in _LAYOUT else []
+    if not found or not isinstance(found[0].value, np.ndarray):
+        return NotImplemented
+    array, path = found[0].value, found[0].path
+    if name == "flags":
+        recording.guards.require(f"{path}.flags.num == {array.flags.num}")
+        return array.flags
+    if name == "strides":
+        recording.guards.require(f"{path}.strides == {array.strides}")
+        return array.strides
+    return recording.adopt_attribute(array, Origin(path, found[0].name), name)
 
 
 def reread_attribute(recording: Recording, owner: Any, origin: Origin, name: str) -> Any:

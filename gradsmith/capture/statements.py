@@ -7,7 +7,7 @@ import copy
 import dataclasses
 from typing import Any
 
-from gradsmith.capture.expressions import OPERATORS, ExpressionConverter
+from gradsmith.capture.expressions import OPERATORS, ExpressionConverter, is_nested
 from gradsmith.capture.jumps import JumpRemover
 from gradsmith.capture.names import (
     Liveness,
@@ -239,7 +239,8 @@ class Converter(ExpressionConverter):
     def visit_Assign(self, node: ast.Assign) -> Any:
         self.generic_visit(node)
         if any(isinstance(target, ast.Tuple | ast.List) for target in node.targets):
-            node.value = hook("unpacked", node.value, node.value)
+            nested = any(map(is_nested, node.targets))
+            node.value = hook("unpacked", node.value, node.value, nested)
         return node
 
     def visit_AnnAssign(self, node: ast.AnnAssign) -> Any:

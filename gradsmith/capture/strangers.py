@@ -18,6 +18,8 @@ class Strangers:
         self._made: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
         self._met: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
         self._changed: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
+        self._attributes: dict[int, dict[str, None]] = {}
+        self._libraries: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
 
     def note_made(self, instance: Any) -> None:
         _add(self._made, instance)
@@ -32,6 +34,16 @@ class Strangers:
     def note_read(self, instance: Any) -> None:
         if id(instance) not in self._made:
             _add(self._met, instance)
+
+    def note_attribute(self, instance: Any, name: str) -> None:
+        """Note a read from a library's object, of which only what was read is to be guarded."""
+        if id(instance) not in self._libraries:
+            self._attributes[id(instance)] = {}
+        _add(self._libraries, instance)
+        self._attributes[id(instance)][name] = None
+
+    def surviving_attributes(self) -> list[tuple[Any, str]]:
+        return [(x, name) for x in self._libraries.values() for name in self._attributes[id(x)]]
 
     def note_changed(self, instance: Any) -> None:
         if id(instance) not in self._made:

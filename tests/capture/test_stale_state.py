@@ -1,14 +1,22 @@
 """An object that the function did not make is outside it, however it is reached."""
 
+import abc
+import collections
 import contextvars
 import dataclasses
 import enum
 import functools
+import logging
 import operator
+import sys
 import threading
+import typing
 import weakref
+from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 import pytest
+import scipy.sparse
 from following import X, assert_sees
 
 import gradsmith as gs
@@ -197,3 +205,134 @@ def test_a_write_through_any_route_is_refused():
         with pytest.raises(gs.TraceError, match="outlives the call"):
             gs.jit(f)(X)
     assert box.content == 0
+
+
+def test_special_methods_that_a_class_gains():
+    class Term:
+        rate = 2.0
+
+    term = Term()
+    assert_sees(
+        lambda x: x * Term().rate + bool(term),
+        lambda: setattr(Term, "__len__", lambda self: 0),
+        lambda: setattr(Term, "__init__", lambda self: setattr(self, "rate", 3.0)),
+    )
+
+
+def test_lookups_that_a_class_defines():
+    class Rates(dict):
+        fallback = 2.0
+
+        def __missing__(self, key):
+            return self.fallback
+
+    class Sized:
+        size = 1.0
+
+        def __class_getitem__(cls, key):
+            return cls.size
+
+    class Forwarding:
+        target = 1.0
+
+        def __getattribute__(self, name):
+            return type(self).target if name == "value" else object.__getattribute__(self, name)
+
+    assert_sees(
+        lambda x: x * Rates()["drag"] + Sized[0] + Forwarding().value,
+        lambda: setattr(Rates, "fallback", 3.0),
+        lambda: setattr(Sized, "size", 3.0),
+        lambda: setattr(Forwarding, "target", 3.0),
+    )
+
+
+def test_inherited_methods_of_a_new_object():
+    class Rates(collections.abc.Mapping):
+        rate = 2.0
+        __iter__ = __len__ = None
+
+        def __getitem__(self, key):
+            return self.rate
+
+    assert_sees(lambda x: x * Rates().get("drag"), lambda: setattr(Rates, "rate", 3.0))
+
+
+def test_abstract_classes_and_protocols_gain_members():
+    class Label(abc.ABC):  # noqa: B024
+        pass
+
+    @typing.runtime_checkable
+    class Weighted(typing.Protocol):
+        weight: float
+
+    box = Box(0)
+    assert_sees(
+        lambda x: x + isinstance("a", Label) + issubclass(int, Label) + isinstance(box, Weighted),
+        lambda: Label.register(str),
+        lambda: Label.register(int),
+        lambda: setattr(box, "weight", 1.0),
+    )
+
+
+def test_the_layout_of_an_array():
+    box = Box(np.arange(12.0).reshape(3, 4)[:, :2])
+    assert_sees(lambda x: x * box.content.base[-1], lambda: box.content.base.__setitem__(-1, 5.0))
+    assert_sees(
+        lambda x: x * box.content.flags.writeable, lambda: box.content.setflags(write=False)
+    )
+    assert_sees(
+        lambda x: x * box.content.ravel("K")[1],
+        lambda: setattr(box, "content", np.asfortranarray(box.content)),
+    )
+
+
+def test_a_sparse_matrix_that_is_a_dict():
+    matrix = scipy.sparse.dok_array(np.eye(3))
+    assert_sees(lambda x: matrix @ x, lambda: matrix.__setitem__((0, 1), 2.0))
+
+
+def test_what_the_process_holds(monkeypatch):
+    thread, name = threading.current_thread(), f"{__name__}.verbose"
+    monkeypatch.setattr(thread, "rate", 2.0, raising=False)
+    logging.getLogger(name).setLevel(logging.ERROR)
+    assert_sees(
+        lambda x: (
+            x * threading.current_thread().rate
+            + len(sys.argv)
+            + logging.getLogger(name).isEnabledFor(logging.INFO)
+        ),
+        lambda: setattr(thread, "rate", 3.0),
+        lambda: monkeypatch.setattr(sys, "argv", [*sys.argv, "more"]),
+        lambda: logging.getLogger(name).setLevel(logging.INFO),
+    )
+
+
+def test_a_callable_that_is_iterated_over():
+    box = Box(2)
+    read = lambda: box.content
+    assert_sees(lambda x: x * next(iter(read, None)), lambda: setattr(box, "content", 3))
+
+
+def test_the_tasks_of_an_executor_are_traced():
+    settings = Settings()
+
+    def f(x):
+        with ThreadPoolExecutor(2) as pool:
+            first = pool.submit(lambda: settings.rate * x)
+            return first.result() + sum(pool.map(lambda n: n * settings.rate, range(3)))
+
+    assert_sees(f, lambda: setattr(settings, "rate", 3.0), compilations=1)
+
+
+def test_a_thread_is_refused():
+    settings = Settings()
+
+    def f(x):
+        found = []
+        thread = threading.Thread(target=lambda: found.append(settings.rate))
+        thread.start()
+        thread.join()
+        return x * found[0]
+
+    with pytest.raises(gs.TraceError, match="another thread"):
+        gs.jit(f)(X)

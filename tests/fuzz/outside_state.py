@@ -5,15 +5,20 @@ A route takes an object and gives a `Route`. A reading takes nothing and gives a
 
 import argparse
 import collections
+import concurrent.futures
 import contextvars
 import copy
 import dataclasses
 import enum
 import functools
+import io
 import itertools
 import logging
 import math
 import operator
+import os
+import queue
+import string
 import threading
 import types
 import typing
@@ -80,6 +85,7 @@ attribute_route("parsed_arguments", argparse.Namespace)
 attribute_route("thread_local", threading.local)
 attribute_route("class_attribute", lambda: type("Holder", (), {}))
 attribute_route("function_attribute", lambda: lambda: None)
+attribute_route("partial_attribute", lambda: functools.partial(abs))
 attribute_route("module", lambda: types.ModuleType("settings_of_a_user"))
 attribute_route("enum_attribute", lambda: enum.Enum("Kind", "A B", module=__name__).A)
 attribute_route("attribute_of_a_logger", lambda: logging.Logger("log"))
@@ -175,6 +181,12 @@ def named_tuple_with(default):
     return collections.namedtuple("State", "content", defaults=[default])
 
 
+def finished(result):
+    future = concurrent.futures.Future()
+    future.set_result(result)
+    return future
+
+
 def content_of_new(kind):
     return kind().content
 
@@ -189,6 +201,10 @@ boxed_route("attrgetter", Box, lambda box: operator.attrgetter("content")(box))
 boxed_route("mapped_getter", Box, lambda box: next(map(operator.attrgetter("content"), [box])))
 boxed_route("methodcaller", lambda x: {0: x}, lambda d: operator.methodcaller("get", 0)(d))
 boxed_route("reduce", Box, lambda box: functools.reduce(getattr, ["content"], box))
+boxed_route("slot_wrapper", lambda x: (x,).__getitem__, lambda get: get(0))
+boxed_route("future", finished, lambda future: future.result())
+boxed_route("cell_of_a_series", lambda x: pd.Series([x]), lambda series: series[0])
+boxed_route("python_ufunc", lambda x: np.frompyfunc(lambda _: x, 1, 1), lambda ufunc: ufunc(0))
 boxed_route("shallow_copy", Box, lambda box: copy.copy(box).content)
 boxed_route("dataclass_default", lambda x: dataclass_with(default=x), content_of_new)
 boxed_route("factory", lambda x: dataclass_with(default_factory=lambda: x), content_of_new)
@@ -265,12 +281,12 @@ def singleton_by_metaclass(target):
     return Route(kind, content_of_new, setter(kind()))
 
 
-_LOGGER_NUMBERS = itertools.count()
+_SERIALS = itertools.count()
 
 
 @route
 def registry_of_a_library(target):
-    name = f"outside_state.{next(_LOGGER_NUMBERS)}"
+    name = f"outside_state.{next(_SERIALS)}"
     box = logging.getLogger(name).box = Box(target)
     return Route(name, lambda name: logging.getLogger(name).box.content, setter(box))
 
@@ -321,7 +337,7 @@ content_reading(
 )
 content_reading("empty_range", lambda n: range(n, n), lambda span, x: span.start + x)
 content_reading(
-    "bound_of_a_deque", lambda n: collections.deque(maxlen=n + 1), lambda queue, x: queue.maxlen * x
+    "bound_of_a_deque", lambda n: collections.deque(maxlen=n + 1), lambda items, x: items.maxlen * x
 )
 
 
@@ -329,6 +345,86 @@ content_reading(
 def array_in_place():
     box = Box(np.ones(3))
     return Reading(box, lambda box, x: box.content * x, lambda n: box.content.fill(n + 1))
+
+
+def library_reading(name, make, read, change):
+    """A reading of a number from a library's object, which `change(subject, n)` alters in place."""
+
+    def build():
+        subject = make()
+        return Reading(subject, lambda s, x: read(s) + x, functools.partial(change, subject))
+
+    READINGS[name] = build
+
+
+def set_variable(name, n):
+    os.environ[name] = str(n)
+
+
+def variable_name():
+    return f"GRADSMITH_TEST_{next(_SERIALS)}"
+
+
+def set_first(items, n):
+    items[0] = n
+
+
+def overloaded():
+    return functools.singledispatch(lambda value: 0)
+
+
+library_reading("environ", variable_name, lambda s: int(os.environ.get(s, "0")), set_variable)
+library_reading("getenv", variable_name, lambda s: int(os.getenv(s, "0")), set_variable)
+library_reading("queue", queue.SimpleQueue, lambda s: s.qsize(), lambda s, n: s.put(n))
+library_reading("buffer", io.StringIO, lambda s: len(s.getvalue()), lambda s, n: s.write("a"))
+library_reading(
+    "lock",
+    threading.Lock,
+    lambda s: s.locked(),
+    lambda s, n: s.release() if s.locked() else s.acquire(),
+)
+library_reading(
+    "level_of_a_logger",
+    lambda: logging.getLogger(variable_name()),
+    lambda s: s.isEnabledFor(logging.INFO),
+    lambda s, n: s.setLevel(logging.INFO if n % 2 else logging.ERROR),
+)
+library_reading(
+    "string_template",
+    lambda: string.Template("0"),
+    lambda s: int(s.substitute()),
+    lambda s, n: setattr(s, "template", str(n)),
+)
+library_reading(
+    "overload", overloaded, lambda s: s("text"), lambda s, n: s.register(str, lambda value: n)
+)
+library_reading(
+    "cached_array",
+    lambda: functools.cache(lambda dtype: np.zeros(3, dtype)),
+    lambda s: s(float),
+    lambda s, n: s(float).fill(n),
+)
+library_reading(
+    "fill_value",
+    lambda: np.ma.masked_all(3),
+    lambda s: s.filled(),
+    lambda s, n: setattr(s, "fill_value", n),
+)
+library_reading(
+    "categorical", lambda: pd.Categorical([0], range(7)), lambda s: int(s[0]), set_first
+)
+library_reading(
+    "window",
+    lambda: pd.Series([0.0]).rolling(1),
+    lambda s: s.sum().iloc[0],
+    lambda s, n: set_first(s.obj, n),
+)
+library_reading(
+    "sign_in_a_series",
+    lambda: pd.Series([0.0]),
+    lambda s: math.copysign(1, s[0]),
+    lambda s, n: set_first(s, (-1) ** n * 0.0),
+)
 
 
 def rate_reading(name, read, on_class, **members):
@@ -357,6 +453,15 @@ def matched(subject, x):
     return x
 
 
+def as_pair(self):
+    return iter([0, self.rate])
+
+
+def unpacked_within(subject, x):
+    _, (_, rate) = 0, subject
+    return rate * x
+
+
 def as_array(self, dtype=None, copy=None):
     return np.full(3, float(self.rate))
 
@@ -373,6 +478,10 @@ for on_class in (True, False):
     add("list_index", lambda s, x: [2.0, 3.0, 5.0][s] * x, __index__=lambda s: s.rate % 3)
     add("equality", lambda s, x: [s].count(2) + x, __eq__=lambda s, n: s.rate == n, __hash__=None)
     add("iteration", lambda s, x: extended(s)[0] * x, __iter__=lambda s: iter([s.rate]))
+    add("keyword_template", lambda s, x: float("{s.rate}".format(s=s)) * x)  # noqa: UP032
+    add("unpacked", lambda s, x: sum(b for _, b in [s]) * x, __iter__=as_pair)
+    add("unpacked_within", unpacked_within, __iter__=as_pair)
+    add("pair_for_a_dict", lambda s, x: dict([s])[0] * x, __iter__=as_pair)
     add("array_operand", lambda s, x: x * s, __array__=as_array)
     add("array_argument", lambda s, x: x.dot(s) * x, __array__=as_array)
     add("array_written", written_into, __array__=as_array)

@@ -1,6 +1,8 @@
 """Random chains of outside objects, changed between calls, against the plain function."""
 
+import os
 import random
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -11,6 +13,12 @@ import gradsmith as gs
 
 X = np.array([1.0, -2.0, 3.0])
 CALLS = 4
+
+
+@pytest.fixture(autouse=True)
+def restored_environment():
+    with mock.patch.dict(os.environ):
+        yield
 
 
 class Chain:
