@@ -13,6 +13,7 @@ import logging
 import operator
 import os
 import re
+import sys
 import types
 import weakref
 from collections.abc import Callable, Iterator, MappingView
@@ -253,7 +254,9 @@ class Freezer:
 
     def _visit_frame(self, value: Any, path: Path) -> None:
         guards = self._guards
-        guards.require(f"{path}.equals({{}})", value.copy())
+        # `value.copy()` would deep-copy `attrs`, which may hold anything.
+        kind = getattr(sys.modules["pandas"], "Series" if value.ndim == 1 else "DataFrame")
+        guards.require(f"{path}.equals({{}})", kind(value, copy=True))
         added = _public_names(value)
         self._visit_attributes(value, path, "attrs", *added, *["name"] * (value.ndim == 1))
         # `equals` takes 0.0 for -0.0, and the copy shares the objects in its cells.
