@@ -62,6 +62,9 @@ class Guards:
         self._constants: dict[int, str] = {}
         self._namespace: dict[str, Any] = {}
 
+    def __len__(self) -> int:
+        return len(self._lines)
+
     def constant(self, value: Any) -> Path:
         name = self._constants.setdefault(id(value), f"k{len(self._constants)}")
         self._namespace[name] = value

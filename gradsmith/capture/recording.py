@@ -18,7 +18,7 @@ import math
 import sys
 import types
 import weakref
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
@@ -145,6 +145,7 @@ class Recording:
         self._unfrozen: dict[Node, Input] = {}
         self._values: dict[Node, Any] = {}
         self._unknowable: set[Node] = set()
+        self._waiting: list[tuple[Any, Callable[[Path], None]]] = []
         self._reader: Reader | None = None
 
     def __enter__(self) -> Recording:
@@ -185,11 +186,23 @@ class Recording:
         for instance in self.strangers.survivors():
             if not self._freezer.has_seen(instance):
                 self._freezer.freeze(instance, self.guards.constant(instance))
+        guarded = None
+        while guarded != len(self.guards):  # each object found outside may lead to more
+            guarded = len(self.guards)
+            self._guard_late_reads()
+
+    def _guard_late_reads(self) -> None:
+        """Guard what was read from libraries' objects before they were known to be outside."""
+        guards, freezer = self.guards, self._freezer
+        freezer.catch_up()
         for instance, name in self.strangers.surviving_attributes():
             value = vars(instance).get(name, self)
-            if is_constant(value):
-                path = self.guards.attribute(self.guards.constant(instance), name)
-                self.guards.same_value(path, value)
+            is_outside = freezer.has_seen(instance) or freezer.has_seen(value)
+            if is_constant(value) or (is_outside and value is not self):
+                freezer.freeze(value, guards.attribute(guards.constant(instance), name))
+        for instance, guard in self._waiting:
+            if freezer.has_seen(instance):
+                guard(freezer.path_of(instance))
 
     def reader(self) -> Reader | None:
         """From a subject to the inputs' values, or to None if it must be traced again."""
@@ -240,9 +253,17 @@ class Recording:
         if origin is None:
             self.note_read(value)
 
-    def freeze_state(self, value: Any, origin: Origin) -> None:
+    def if_outside(self, value: Any, guard: Callable[[Path], None]) -> None:
+        """Call `guard` with the path to `value`, now or once it proves to be outside."""
+        origin = self.origin(value)
+        if origin is None:
+            self._waiting.append((value, guard))
+        else:
+            guard(origin.path)
+
+    def freeze_state(self, value: Any) -> None:
         """Guard all that a library's object stores, since one of its methods has answered."""
-        self._freezer.freeze_state(value, origin.path)
+        self.if_outside(value, functools.partial(self._freezer.freeze_state, value))
 
     def hint(self, text: str) -> None:
         """Guard the attributes of frozen objects that `text` may name."""

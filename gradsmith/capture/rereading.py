@@ -37,8 +37,10 @@ def reread_call(
     is_method = isinstance(function, types.MethodType | types.BuiltinMethodType)
     owner = function.__self__ if is_method else function
     origin = recording.origin(owner)
-    if isinstance(owner, logging.Logger) and is_method and function.__name__ in QUERIES:
-        origin = recording.fixed_origin(owner)  # even one looked up by name outlives the call
+    has_instance = is_method and not isinstance(owner, types.ModuleType | types.NoneType)
+    is_query = has_instance and function.__name__ in QUERIES and is_standard(owner)
+    if is_query and is_constant(tuple(args)) and not kwargs:
+        return _query(recording, function, args)
     if origin is None:
         return NotImplemented
     if not is_method:
@@ -46,21 +48,29 @@ def reread_call(
             return _cached_result(recording, function, origin, args, kwargs)
         is_reference = isinstance(function, weakref.ref) and not args
         return _result(recording, function, origin, "()") if is_reference else NotImplemented
-    name = function.__name__
-    if isinstance(owner, contextvars.ContextVar) and name == "get":
+    if isinstance(owner, contextvars.ContextVar) and function.__name__ == "get":
         return _context_value(recording, owner, origin, has_fallback=bool(args))
-    if name in QUERIES and is_constant(tuple(args)) and not kwargs and is_standard(owner):
-        return _result(recording, function, origin, f".{name}()", args)
     return NotImplemented
+
+
+def _query(recording: Recording, method: Any, args: Sequence[Any]) -> Any:
+    owner, guards = method.__self__, recording.guards
+    if isinstance(owner, logging.Logger):
+        recording.fixed_origin(owner)  # even one that was looked up by name outlives the call
+    call = f".{method.__name__}({', '.join(map(guards.constant, args))})"
+    origin, answer = recording.origin(owner), method(*args)
+    if origin is not None:
+        return recording.adopt(answer, Origin(guards.step(origin.path + call), origin.label + call))
+    recording.if_outside(owner, lambda path: guards.same_value(guards.step(path + call), answer))
+    return answer
 
 
 def guard_answer(recording: Recording, function: Any, answer: Any) -> None:
     """Guard what an outside object of the standard library may have worked out `answer` from."""
     owner = function.__self__ if isinstance(function, types.MethodType) else function
     is_instance = not isinstance(owner, type | types.FunctionType) and hasattr(owner, "__dict__")
-    origin = recording.origin(owner) if is_instance and answer is not None else None
-    if origin is not None and package_of(owner) in sys.stdlib_module_names:
-        recording.freeze_state(owner, origin)
+    if is_instance and answer is not None and package_of(owner) in sys.stdlib_module_names:
+        recording.freeze_state(owner)
 
 
 def guard_membership(recording: Recording, test: Any, value: Any, kinds: Any) -> None:
@@ -73,16 +83,9 @@ def guard_membership(recording: Recording, test: Any, value: Any, kinds: Any) ->
                 recording.guards.require(f"{{}}({path}, {{}}) is {test(value, kind)}", test, kind)
 
 
-def _result(
-    recording: Recording,
-    read: Callable[..., Any],
-    origin: Origin,
-    suffix: str,
-    args: Sequence[Any] = (),
-) -> Any:
-    value = read(*args)
-    call = suffix.replace("()", f"({', '.join('{}' for _ in args)})")
-    path = recording.guards.step(origin.path + call, *args)
+def _result(recording: Recording, read: Callable[[], Any], origin: Origin, suffix: str) -> Any:
+    value = read()
+    path = recording.guards.step(origin.path + suffix)
     return recording.adopt(value, Origin(path, origin.label + suffix))
 
 
