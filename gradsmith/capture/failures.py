@@ -60,9 +60,8 @@ def shown(value: Any) -> Any:
     if type(value) is dict:
         return {key: shown(item) for key, item in value.items()}
     if not isinstance(value, Tensor):
-        kind = type(value)
-        has_own_text = kind.__repr__ is not object.__repr__ or kind.__str__ is not object.__str__
-        has_own_text = has_own_text or kind.__format__ is not object.__format__
+        methods = ("__repr__", "__str__", "__format__")
+        has_own_text = any(getattr(type(value), m) is not getattr(object, m) for m in methods)
         return exposed(value) if has_own_text and not _IN_MESSAGE.get() else value
     # Outside a message a string may be a key or a name, so it is exact wherever it can be.
     is_exact = not _IN_MESSAGE.get() and (

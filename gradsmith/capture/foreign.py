@@ -70,7 +70,7 @@ def _call_untraced(function: Any, args: Any, kwargs: Any) -> Any:
         return call_for_real(function, args, kwargs)
     name = public_name(function)
     if name.startswith(("scipy.sparse.issparse", "scipy.sparse.isspmatrix")):
-        [matrix] = *args, *kwargs.values()
+        matrix = args[0] if args else kwargs["x"]
         return function(matrix.empty_like() if isinstance(matrix, SparseOperator) else matrix)
     try:
         return call_for_real(function, args, kwargs)

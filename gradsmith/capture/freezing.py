@@ -50,7 +50,7 @@ PLAIN = (bool, int, str, bytes, range, np.integer, np.bool_, np.dtype)
 _NUMBERS = (float, complex, np.inexact)
 _SIMPLE = frozenset({bool, int, float, complex, str, type(None)})
 _NEVER_IMPLICIT = frozenset({"__init__", "__post_init__", "__repr__", "__module__", "__dict__"})
-_COLLECTIONS = (
+_COLLECTIONS: tuple[type[Any], ...] = (
     list, tuple, dict, collections.deque, types.MappingProxyType, contextvars.Context,
     type({}.keys()), type({}.values()), type({}.items()),
 )  # fmt: skip
@@ -264,7 +264,7 @@ class Freezer:
         if cells.dtype.kind == "f" and not cells.all():
             self._visit_array(cells, guards.step(f"{path}.to_numpy()"))
         for cell in cells.flat if cells.dtype == object else ():
-            if type(cell).__hash__ in (None, object.__hash__) and cell is not None:
+            if class_member(type(cell), "__hash__") in (None, object.__hash__) and cell is not None:
                 self._visit(cell, guards.constant(cell))
         for axis in ("index", "columns")[: value.ndim]:
             guards.same_value(guards.step(f"{path}.{axis}.name"), getattr(value, axis).name)
@@ -380,8 +380,9 @@ class Freezer:
         """Freeze a `__new__` or a metaclass, either of which may hand out an old instance."""
         new = getattr(class_member(kind, "__new__"), "__func__", None)
         metaclass = type(kind)
-        for member in kind if isinstance(kind, enum.EnumType) else ():
-            self._visit_member(member)
+        if issubclass(kind, enum.Enum):
+            for member in kind:
+                self._visit_member(member)
         if is_users_class(metaclass):
             self._visit(metaclass, self._guards.constant(metaclass))
         elif not is_users_function(new) or (issubclass(kind, tuple) and not self._names):

@@ -50,7 +50,8 @@ def _has_lookalikes(value: Any) -> bool:
     """Whether something that is equal to `value` may act differently."""
     if type(value) is float:
         return value.is_integer()
-    return type(value) not in (str, bytes) and type(value).__eq__ is not object.__eq__
+    equality: object = type(value).__eq__
+    return type(value) not in (str, bytes) and equality is not object.__eq__
 
 
 class Guards:

@@ -416,6 +416,7 @@ class Recording:
 
     def _copy(self, value: Any, origin: Origin) -> Any:
         is_long = len(value) > _MOST_FLOATS_READ and not isinstance(value, dict)
+        result: Any
         if isinstance(value, set | frozenset):
             self._adopt_keys(value, origin)
             result = copy.copy(value)

@@ -6,7 +6,7 @@ import collections
 import contextvars
 import types
 from collections.abc import MappingView
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -156,7 +156,8 @@ def _held_by(value: Any) -> list[Any]:
     elif isinstance(value, slice):
         held += [value.start, value.stop, value.step]
     elif isinstance(value, types.MethodType) and is_users_function(value.__func__):
-        held += [] if is_converted(value.__func__) else [value.__func__, value.__self__]
+        function = cast(types.FunctionType, value.__func__)
+        held += [] if is_converted(function) else [function, value.__self__]
     if is_users_class(type(value)) or is_namespace(value):
         held += getattr(value, "__dict__", {}).values()
         held += [getattr(value, name, None) for name in slots_of(value)]
