@@ -156,6 +156,10 @@ def inexact(x: Tensor) -> Tensor:
     return x if x.dtype.kind in "fc" else cast_to(x, np.float64)
 
 
+def numpy_is_at_least(version: str) -> bool:
+    return bool(np.lib.NumpyVersion(np.__version__) >= version)
+
+
 def in_float64(value: Any, call: str) -> Tensor:
     """An argument of a call that works on real numbers, in double precision."""
     x = as_tensor(value)

@@ -30,6 +30,7 @@ from gradsmith.symbolic.spellings.arguments import (
     flattened,
     in_common,
     inexact,
+    numpy_is_at_least,
     on_axis,
     one_axis,
     refuse_unless,
@@ -241,6 +242,9 @@ def unwrap(p: Tensor, discont: Any = None, axis: Any = -1, *, period: Any = 2 * 
 def interp(
     x: Tensor, xp: Tensor, fp: Tensor, left: Any = None, right: Any = None, period: Any = None
 ) -> Tensor:
+    is_empty = x._type.size == 0 and xp._type.shape == fp._type.shape == (0,)
+    if is_empty and period is None and numpy_is_at_least("2.5.0"):
+        return cast_to(x, np.result_type(fp.dtype, np.float64))
     if xp.ndim != 1 or fp.ndim != 1 or xp._type.size == 0:
         raise ShapeError("interp needs sample points in one dimension, and at least one")
     at: Any

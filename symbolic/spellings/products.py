@@ -32,6 +32,7 @@ from gradsmith.symbolic.spellings.arguments import (
     computes,
     flattened,
     in_common,
+    numpy_is_at_least,
     one_axis,
     shows,
     some_axes,
@@ -140,6 +141,8 @@ def cross(
         axisa = axisb = axisc = axis
     first, second = in_common([a, b])
     u, v = list(np.moveaxis(first, axisa, 0)), list(np.moveaxis(second, axisb, 0))
+    if numpy_is_at_least("2.5.0") and not len(u) == len(v) == 3:
+        raise ShapeError(f"cross needs vectors of length 3, not {len(u)} and {len(v)}")
     if not {len(u), len(v)} <= {2, 3}:
         raise ShapeError("incompatible dimensions for cross product (dimension must be 2 or 3)")
     if len(u) == len(v) == 2:
