@@ -4,6 +4,9 @@
 alternative. `after(f, x, ...)` is a copy of `x` after `f` has written into it.
 """
 
+import numpy as np
+import scipy
+
 CALLS = {
     "ufuncs of one operand": """
         np.{absolute|arccos|arccosh|arcsin|arcsinh|arctan|arctanh|cbrt|ceil|conjugate|cos}(g)
@@ -230,3 +233,14 @@ NOT_COMPARED = [
     (r"(softmax|logsumexp|cov.*weights|histogram|bincount|geomspace).* (0x4|3x0)", ALL),
     (r"assume_a='pos'.* 1x1|True, 'pos'.* 1x1", ALL),
 ]
+# Where the library has changed, a compiled function behaves as its later versions do.
+if np.lib.NumpyVersion(np.__version__) < "2.4.0":
+    NOT_COMPARED += [
+        (r"np.(where|nonzero)\((a=)?s\)", ALL),
+        (r"quantile\((a=)?v, (q=)?[01]\)", "infinite"),
+    ]
+if np.lib.NumpyVersion(scipy.__version__) < "1.17.0":
+    NOT_COMPARED += [
+        (r"scipy.linalg.* (stacked|0x4|3x0)|'(diagonal|upper triangular)'", ALL),
+        (r"special.yn\(|logsumexp.* in (\?|i1|u1)", ALL),
+    ]
