@@ -7,6 +7,7 @@ import linecache
 import re
 import runpy
 import traceback
+import warnings
 
 import numpy as np
 import pytest
@@ -60,7 +61,11 @@ def check_program(seed, backend, folder):
     for call in program.calls:
         print(call)
         try:
-            expected = f(*call)
+            with warnings.catch_warnings():
+                warnings.filterwarnings("error", "Out of bound index found", DeprecationWarning)
+                expected = f(*call)
+        except DeprecationWarning:
+            continue  # older NumPy only warns of a bad position if the selection is empty
         except ERRORS as error:
             if backend == "numba" and is_from_an_empty_selection(error):
                 continue  # a kernel checks a position only where it reads or writes an element
