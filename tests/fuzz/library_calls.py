@@ -244,3 +244,6 @@ if np.lib.NumpyVersion(scipy.__version__) < "1.17.0":
         (r"scipy.linalg.* (stacked|0x4|3x0)|'(diagonal|upper triangular)'", ALL),
         (r"special.yn\(|logsumexp.* in (\?|i1|u1)", ALL),
     ]
+# NumPy 2.5 drops the cross product of 2-vectors, and interpolates nothing from no knots.
+if np.lib.NumpyVersion(np.__version__) >= "2.5.0":
+    NOT_COMPARED += [(r"np.cross.*v\[5:\]|interp\((x=)?e.* 3x0", ALL)]
