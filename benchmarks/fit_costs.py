@@ -21,12 +21,12 @@ from benchmarks.workloads import WORKLOADS
 from gradsmith.backends.numpy import costs, emit, prices
 from gradsmith.rewrite.lower import lower
 from gradsmith.rewrite.session import Session
-from gradsmith.symbolic.graph import topological_order
-from gradsmith.symbolic.leaves import new_variable
+from gradsmith.symbolic.ir.graph import topological_order
+from gradsmith.symbolic.ir.leaves import new_variable
+from gradsmith.symbolic.ir.types import TensorType
 from gradsmith.symbolic.ops import elementwise, indexing
-from gradsmith.symbolic.scope import Scope
-from gradsmith.symbolic.tensor import Tensor
-from gradsmith.symbolic.types import TensorType
+from gradsmith.symbolic.tracer.scope import Scope
+from gradsmith.symbolic.tracer.tensor import Tensor
 
 RNG = np.random.default_rng(0)
 UNARY = [np.negative, np.sign, np.reciprocal, np.sqrt, np.exp, np.log, np.log1p, np.sin]

@@ -47,29 +47,29 @@ def chain_args(rng, ops):
     return 0.5 * rng.normal(size=16), ops // OPS_PER_LINK
 
 
-def heat_args(rng, trips):
-    # A small grid, since 100,000 trips of the workload's own would take minutes to check.
-    return rng.normal(size=(16, 16)), rng.normal(size=(16, 16)), trips
+def heat_args(rng, iterations):
+    # A small grid, since 100,000 iterations of the workload's own would take minutes to check.
+    return rng.normal(size=(16, 16)), rng.normal(size=(16, 16)), iterations
 
 
-def predator_prey_args(rng, trips):
+def predator_prey_args(rng, iterations):
     rates, _ = workloads.WORKLOADS["predator_prey"][1](rng)
-    return rates, 2.0 + rng.normal(size=trips)
+    return rates, 2.0 + rng.normal(size=iterations)
 
 
 # name: (title, what the size counts, objective, make_args, sizes)
 STUDIES = {
     "chain": ("A chain with shared subexpressions", "Ops", chain, chain_args, (1000, 10_000)),
-    "heat": ("`heat` on a 16 by 16 grid", "Trips", workloads.heat, heat_args, (100, 100_000)),
+    "heat": ("`heat` on a 16 by 16 grid", "Iterations", workloads.heat, heat_args, (100, 100_000)),
     "predator_prey": (
         "`predator_prey`",
-        "Trips",
+        "Iterations",
         workloads.predator_prey,
         predator_prey_args,
         (100, 100_000),
     ),
     "writes": (
-        "A loop that writes one element a trip",
+        "A loop that writes one element an iteration",
         "Length",
         recurrence,
         lambda rng, length: (rng.normal(size=length),),

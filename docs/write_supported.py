@@ -9,8 +9,8 @@ from pathlib import Path
 import numpy as np
 
 import gradsmith as gs
-import gradsmith.symbolic.spellings
-from gradsmith.symbolic import registry
+import gradsmith.symbolic.scipy_api
+from gradsmith.symbolic.tracer import registry
 
 PAGE = Path(__file__).with_name("supported.md")
 INTRODUCTION = """\
@@ -70,13 +70,13 @@ def place(name):
         return "numpy ufuncs", short
     if short in ("r_", "c_"):
         return library, f"{short}[...]"
-    return library, shown(short, registry.SPELLINGS[name])
+    return library, shown(short, registry.OVERLOADS[name])
 
 
 def page():
     # These stand for operators, and for the methods of frozen distributions.
     hidden = ("operator.", "scipy.sparse.", "scipy.stats._")
-    placed = sorted(place(name) for name in registry.SPELLINGS if not name.startswith(hidden))
+    placed = sorted(place(name) for name in registry.OVERLOADS if not name.startswith(hidden))
     sections = [
         section(title, [entry for _, entry in group])
         for title, group in itertools.groupby(placed, lambda pair: pair[0])

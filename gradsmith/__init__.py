@@ -12,17 +12,24 @@ __version__ = "0.1.0"
 
 # Each module loads when one of its names is first used, which keeps the import fast.
 _EXPORTS = {
-    "checking": ["check_grads"],
-    "compiled": ["RecompileWarning"],
-    "derivatives": ["elementwise_grad", "grad", "jit", "value_and_grad", "vjp"],
-    "extending": ["custom_vjp", "define_op", "rule", "rules", "vjp_rule"],
-    "flow": ["assign_out_", "checkpoint", "cond", "scan", "stop_gradient", "while_loop"],
-    "formulas": ["from_sympy", "lambdify", "to_sympy"],
-    "functions": ["function"],
-    "graphs": ["decompose", "gradients", "graph", "tensor"],
-    "parallel": ["data_parallel"],
-    "jacobians": ["hessian", "hvp", "jacobian", "jvp"],
-    "mapping": ["vmap"],
+    "api.gradient_checks": ["check_grads"],
+    "compiler.compiled": ["RecompileWarning"],
+    "api.derivatives": ["elementwise_grad", "grad", "jit", "value_and_grad", "vjp"],
+    "api.custom_rules": ["custom_vjp", "define_op", "rule", "rules", "vjp_rule"],
+    "api.control_flow": [
+        "assign_out_",
+        "checkpoint",
+        "cond",
+        "scan",
+        "stop_gradient",
+        "while_loop",
+    ],
+    "api.sympy_functions": ["from_sympy", "lambdify", "to_sympy"],
+    "api.graph_functions": ["function"],
+    "api.symbolic_graphs": ["decompose", "gradients", "graph", "tensor"],
+    "api.data_parallel": ["data_parallel"],
+    "api.jacobians": ["hessian", "hvp", "jacobian", "jvp"],
+    "api.vmap": ["vmap"],
     "rewrite.verify": ["verify"],
     "symbolic.errors": [
         "AccuracyWarning",
@@ -32,7 +39,7 @@ _EXPORTS = {
         "ShapeError",
         "TraceError",
     ],
-    "trees": ["flatten", "tree_map"],
+    "api.tree_functions": ["flatten", "tree_map"],
 }
 _HOMES = {name: module for module, names in _EXPORTS.items() for name in names}
 __all__ = sorted([*_HOMES, "nn"])  # noqa: PLE0605
@@ -41,7 +48,7 @@ __all__ = sorted([*_HOMES, "nn"])  # noqa: PLE0605
 def __getattr__(name: str) -> Any:
     if name not in __all__:
         raise AttributeError(f"module 'gradsmith' has no attribute {name!r}")
-    from gradsmith.interrupts import finishing_imports
+    from gradsmith.compiler.interrupts import finishing_imports
 
     with finishing_imports():
         home = importlib.import_module(f"gradsmith.{_HOMES.get(name, name)}")

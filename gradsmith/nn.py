@@ -12,19 +12,19 @@ from typing import Any, TypeAlias, TypeVar
 import numpy as np
 
 import gradsmith.rewrite.rules
-import gradsmith.symbolic.spellings  # noqa: F401  (the two register what the functions below use)
+import gradsmith.symbolic.scipy_api  # noqa: F401  (the two register what the functions below use)
+from gradsmith.capture.tracing import is_tracing
 from gradsmith.symbolic.errors import ShapeError
-from gradsmith.symbolic.evaluate import evaluate
-from gradsmith.symbolic.leaves import new_variable, numeric_array
+from gradsmith.symbolic.ir.interpreter import evaluate
+from gradsmith.symbolic.ir.leaves import new_variable, numeric_array
+from gradsmith.symbolic.ir.types import TensorType
+from gradsmith.symbolic.numpy_api.arguments import inexact
 from gradsmith.symbolic.ops import activations as act
 from gradsmith.symbolic.ops.shape import cast_to, conform
 from gradsmith.symbolic.ops.special import xlogy
-from gradsmith.symbolic.scope import Scope
-from gradsmith.symbolic.spellings import special
-from gradsmith.symbolic.spellings.arguments import inexact
-from gradsmith.symbolic.tensor import Tensor, as_tensor
-from gradsmith.symbolic.types import TensorType
-from gradsmith.tracing import is_tracing
+from gradsmith.symbolic.scipy_api import scipy_special
+from gradsmith.symbolic.tracer.scope import Scope
+from gradsmith.symbolic.tracer.tensor import Tensor, as_tensor
 
 __all__ = [
     "avg_pool2d",
@@ -192,19 +192,19 @@ def softsign(x: Array) -> Array:
 @_on_arrays
 def softmax(x: Array, axis: Axis = -1) -> Array:
     """exp(x), scaled to sum to 1 along `axis`."""
-    return special.softmax(x, axis)
+    return scipy_special.softmax(x, axis)
 
 
 @_on_arrays
 def log_softmax(x: Array, axis: Axis = -1) -> Array:
     """log(softmax(x))."""
-    return special.log_softmax(x, axis)
+    return scipy_special.log_softmax(x, axis)
 
 
 @_on_arrays
 def logsumexp(x: Array, axis: Axis = -1, keepdims: bool = False) -> Array:
     """log(sum(exp(x))) along `axis`."""
-    return special.logsumexp(x, axis, keepdims=keepdims)
+    return scipy_special.logsumexp(x, axis, keepdims=keepdims)
 
 
 # ---- normalisation
@@ -212,7 +212,7 @@ def logsumexp(x: Array, axis: Axis = -1, keepdims: bool = False) -> Array:
 
 def _normalised(op: Any, x: Array, axis: Axis, eps: Array) -> Array:
     x = inexact(x)
-    return special.over_axes(op, x, axis, conform(cast_to(eps, x.dtype), ()))
+    return scipy_special.over_axes(op, x, axis, conform(cast_to(eps, x.dtype), ()))
 
 
 def _affine(x: Array, weight: Array, bias: Array) -> Array:
@@ -448,7 +448,7 @@ def binary_cross_entropy_with_logits(
 def huber_loss(x: Array, target: Array, delta: Array = 1.0, *, reduction: str = "mean") -> Array:
     """Half the squared error, which grows only linearly once it passes `delta`."""
     errors = inexact(x) - target
-    return _reduced(special.huber(cast_to(delta, errors.dtype), errors), reduction)
+    return _reduced(scipy_special.huber(cast_to(delta, errors.dtype), errors), reduction)
 
 
 @_on_arrays

@@ -18,14 +18,14 @@ from typing import Any
 
 import cloudpickle
 
-from gradsmith import extending
-from gradsmith.capture.source import typed_lines
-from gradsmith.compiled import Compiled, Options, Step
-from gradsmith.symbolic.dims import is_expression, run_time_size
+from gradsmith.api import custom_rules
+from gradsmith.capture.convert.source import typed_lines
+from gradsmith.compiler.compiled import Compiled, Options, Step
 from gradsmith.symbolic.errors import GradsmithError
-from gradsmith.symbolic.graph import Body, topological_order
-from gradsmith.symbolic.leaves import Literal
-from gradsmith.symbolic.node import BUILT_IN_OPS, Attrs, Node, Op, make_node
+from gradsmith.symbolic.ir.dims import is_expression, run_time_size
+from gradsmith.symbolic.ir.graph import Body, topological_order
+from gradsmith.symbolic.ir.leaves import Literal
+from gradsmith.symbolic.ir.node import BUILT_IN_OPS, Attrs, Node, Op, make_node
 
 FORMAT_VERSION = 1
 
@@ -82,13 +82,13 @@ class _Pickler(cloudpickle.Pickler):
             steps = [tuple(step) for step in value._steps]
             state = (value._function, steps, value._options._asdict())
             return restore_blank, (type(value),), state, None, None, restore_compiled
-        if isinstance(value, extending.UserOp):
+        if isinstance(value, custom_rules.UserOp):
             rule = value.vjp_rule and value.vjp_rule._function
             return restore_op, value.definition, rule, None, None, restore_vjp_rule
-        if isinstance(value, extending.UserVjpRule):
-            return extending.UserVjpRule, (value._function, value._op, False, ())
-        if isinstance(value, extending.UserRule):
-            return extending.rule, (value._function,)
+        if isinstance(value, custom_rules.UserVjpRule):
+            return custom_rules.UserVjpRule, (value._function, value._op, False, ())
+        if isinstance(value, custom_rules.UserRule):
+            return custom_rules.rule, (value._function,)
         if isinstance(value, Op):
             return restore_built_in, (value.name,)
         if isinstance(value, Node):
@@ -116,19 +116,19 @@ def restore_compiled(compiled: Compiled, state: Any) -> None:
 
 
 def restore_op(name: str, fn: Any, differentiable: bool, elementwise: Any, infer: Any) -> Op:
-    return extending.define_op(
+    return custom_rules.define_op(
         name, fn, differentiable=differentiable, elementwise=elementwise, infer=infer
     )
 
 
-def restore_vjp_rule(op: extending.UserOp, function: Any) -> None:
-    extending.vjp_rule(op)(function)
+def restore_vjp_rule(op: custom_rules.UserOp, function: Any) -> None:
+    custom_rules.vjp_rule(op)(function)
 
 
 def restore_built_in(name: str) -> Op:
     import gradsmith.rewrite.rules  # noqa: F401  (some ops are declared beside their rules)
 
-    return extending.CLOSED_OVER if name == extending.CLOSED_OVER.name else BUILT_IN_OPS[name]
+    return custom_rules.CLOSED_OVER if name == custom_rules.CLOSED_OVER.name else BUILT_IN_OPS[name]
 
 
 def restore_node(op: Op, operands: tuple[Node, ...], attrs: Any, kind: Any, origin: Any) -> Node:

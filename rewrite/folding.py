@@ -2,10 +2,17 @@
 
 from __future__ import annotations
 
-from gradsmith.rewrite.tuples import unpacked
-from gradsmith.symbolic.evaluate import quiet_value
-from gradsmith.symbolic.leaves import constant, constant_node, fill_value, filled_node, known_zeros
-from gradsmith.symbolic.node import Node
+from gradsmith.symbolic.ir.interpreter import quiet_value
+from gradsmith.symbolic.ir.leaves import (
+    constant,
+    constant_node,
+    fill_value,
+    filled_node,
+    known_zeros,
+)
+from gradsmith.symbolic.ir.node import Node
+from gradsmith.symbolic.ir.tuples import unpacked
+from gradsmith.symbolic.ir.types import TensorType
 from gradsmith.symbolic.ops import elementwise as ew
 from gradsmith.symbolic.ops.contraction import contract
 from gradsmith.symbolic.ops.indexing import add_at, assign_out_, index
@@ -19,7 +26,6 @@ from gradsmith.symbolic.ops.shape import (
     reshape,
     transpose,
 )
-from gradsmith.symbolic.types import TensorType
 
 # A larger constant stays as the code that makes it, which reads better than its digits.
 _LARGEST_LITERAL = 32

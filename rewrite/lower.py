@@ -8,17 +8,23 @@ import math
 from collections.abc import Collection, Sequence
 
 import gradsmith.rewrite.rules  # noqa: F401  (declares the built-in rules)
-from gradsmith.rewrite.engine import patterns_of, saturate
-from gradsmith.rewrite.exact import solve_exactly
-from gradsmith.rewrite.extract import Cost, Problem, Selection, UnextractableError, improve
-from gradsmith.rewrite.flow.hoist import hoist
-from gradsmith.rewrite.flow.products import multiply_after_loops
-from gradsmith.rewrite.flow.prune import prune
-from gradsmith.rewrite.flow.sums import add_in_place
-from gradsmith.rewrite.flow.tapes import narrow_tapes
-from gradsmith.rewrite.flow.twins import merge_twins
+from gradsmith.rewrite.egraph.exact_extraction import solve_exactly
+from gradsmith.rewrite.egraph.extraction import (
+    Cost,
+    Problem,
+    Selection,
+    UnextractableError,
+    improve,
+)
+from gradsmith.rewrite.egraph.saturation import patterns_of, saturate
 from gradsmith.rewrite.folding import fold
-from gradsmith.rewrite.rule import Identity, Rule, on_holes, pattern_nodes
+from gradsmith.rewrite.loops.code_motion import hoist
+from gradsmith.rewrite.loops.dead_code import prune
+from gradsmith.rewrite.loops.in_place_sums import add_in_place
+from gradsmith.rewrite.loops.loop_fusion import merge_twins
+from gradsmith.rewrite.loops.outer_products import multiply_after_loops
+from gradsmith.rewrite.loops.tapes import narrow_tapes
+from gradsmith.rewrite.rule import Identity, Rule, op_signature, pattern_nodes
 from gradsmith.rewrite.session import current_session
 from gradsmith.rewrite.stages import (
     decompose_where,
@@ -28,15 +34,15 @@ from gradsmith.rewrite.stages import (
     no_decomposition,
     stabilise,
 )
-from gradsmith.rewrite.tuples import pack
-from gradsmith.symbolic.graph import bodies_of, rebuild, topological_order, transform
-from gradsmith.symbolic.leaves import fill_value
-from gradsmith.symbolic.node import Node, Op
+from gradsmith.symbolic.ir.graph import bodies_of, rebuild, topological_order, transform
+from gradsmith.symbolic.ir.leaves import fill_value
+from gradsmith.symbolic.ir.node import Node, Op
+from gradsmith.symbolic.ir.tuples import pack
 from gradsmith.symbolic.ops.control import LOOPS, custom_vjp, scan
 from gradsmith.symbolic.ops.shape import stop_gradient
-from gradsmith.symbolic.tensor import get, identity
+from gradsmith.symbolic.tracer.tensor import get, identity
 
-_ASSUMED_TRIPS = 10  # for the cost of a loop whose trips are not known
+_ASSUMED_ITERATIONS = 10  # for the cost of a loop whose iterations are not known
 
 
 @dataclasses.dataclass
@@ -101,16 +107,16 @@ class _Costs:
     def of_node(self, node: Node) -> float:
         if node.is_constant:
             return 0
-        signature = on_holes(node)
+        signature = op_signature(node)
         if is_composite(node.op):
             expansions = decompositions_of(signature, node.op.decompositions)
             return min((sum(map(self.of_node, pattern_nodes(x))) for _, x in expansions), default=0)
         inside = [self.of_graph(body.outputs) for body in bodies_of(node).values()]
-        trips = 1
+        iterations = 1
         if node.op in LOOPS:
             count = fill_value(node.operands[0]) if node.op is scan else None
-            trips = _ASSUMED_TRIPS if count is None else max(int(count), 0)
-        return self.for_extraction(signature) + trips * max(inside, default=0)
+            iterations = _ASSUMED_ITERATIONS if count is None else max(int(count), 0)
+        return self.for_extraction(signature) + iterations * max(inside, default=0)
 
     def of_graph(self, outputs: Sequence[Node]) -> float:
         return sum(map(self.of_node, topological_order(outputs)))

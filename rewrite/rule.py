@@ -13,15 +13,15 @@ from typing import Any
 
 import numpy as np
 
-from gradsmith.rewrite.tuples import pack
 from gradsmith.symbolic.errors import GradsmithError, ShapeError, TraceError
-from gradsmith.symbolic.graph import substitute, topological_order
-from gradsmith.symbolic.leaves import constant, fill_value, variable
-from gradsmith.symbolic.node import Node, Op, make_node
+from gradsmith.symbolic.ir.graph import substitute, topological_order
+from gradsmith.symbolic.ir.leaves import constant, fill_value, variable
+from gradsmith.symbolic.ir.node import Node, Op, make_node
+from gradsmith.symbolic.ir.tuples import pack
+from gradsmith.symbolic.ir.types import TensorType, Type
 from gradsmith.symbolic.ops.shape import broadcast_to, cast_to
-from gradsmith.symbolic.scope import Scope
-from gradsmith.symbolic.tensor import Tensor, as_tensor
-from gradsmith.symbolic.types import TensorType, Type
+from gradsmith.symbolic.tracer.scope import Scope
+from gradsmith.symbolic.tracer.tensor import Tensor, as_tensor
 
 Function = Callable[..., Any]
 Discards = bool | Callable[[Node], bool]
@@ -38,7 +38,7 @@ def hole_position(node: Node) -> int | None:
     return -1 - node.attrs.serial if node.op is variable and node.attrs.serial < 0 else None
 
 
-def on_holes(node: Node, label: int = 0) -> Node:
+def op_signature(node: Node, label: int = 0) -> Node:
     """The same op on holes. Nodes are hash-consed, so this stands for a node's signature."""
     holes = tuple([hole(i, operand.type) for i, operand in enumerate(node.operands)])
     return make_node(node.op, holes, node.attrs, node.type, label)
@@ -89,7 +89,7 @@ class Rule:
         return f"<{self.kind} rule {self.name}>"
 
     def _repr_latex_(self) -> str:
-        from gradsmith.rewrite.notation import rule_latex
+        from gradsmith.explain.rule_notation import rule_latex
 
         return rule_latex(self)
 
@@ -150,7 +150,7 @@ class Decomposition(Rule):
 
     def expand(self, node: Node) -> Node:
         """`node` decomposed, for the interpreter."""
-        left = on_holes(node)
+        left = op_signature(node)
         right = self._right_side(left)
         assert right is not None
         return substitute([right], dict(zip(left.operands, node.operands, strict=True)))[0]

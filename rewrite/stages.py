@@ -5,15 +5,15 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Sequence
 
-from gradsmith.rewrite.engine import Pattern, patterns_of, saturate
-from gradsmith.rewrite.extract import UnextractableError, extract_as_written
+from gradsmith.rewrite.egraph.extraction import UnextractableError, extract_as_written
+from gradsmith.rewrite.egraph.saturation import Pattern, patterns_of, saturate
 from gradsmith.rewrite.folding import fold
 from gradsmith.rewrite.rule import BUILT_IN_RULES, Decomposition, Identity, Rule, pattern_nodes
 from gradsmith.rewrite.session import current_session
 from gradsmith.symbolic.errors import TraceError
-from gradsmith.symbolic.graph import Body, map_bodies, topological_order, transform
-from gradsmith.symbolic.leaves import variable
-from gradsmith.symbolic.node import Node, Op
+from gradsmith.symbolic.ir.graph import Body, map_bodies, topological_order, transform
+from gradsmith.symbolic.ir.leaves import variable
+from gradsmith.symbolic.ir.node import Node, Op
 
 Pass = Callable[[Sequence[Node]], list[Node]]
 

@@ -13,12 +13,12 @@ from __future__ import annotations
 import importlib.util
 from collections.abc import Mapping, Sequence
 
-from gradsmith.backends.module import Module
+from gradsmith.backends.common.module import Module
+from gradsmith.backends.common.routine import Routine
 from gradsmith.backends.numba.costs import cost
 from gradsmith.backends.numba.expanding import expanded
 from gradsmith.backends.numpy import emitter
-from gradsmith.backends.routine import Routine
-from gradsmith.symbolic.node import Node
+from gradsmith.symbolic.ir.node import Node
 
 if importlib.util.find_spec("numba") is None:
     raise ModuleNotFoundError(

@@ -16,8 +16,8 @@ from gradsmith.backends.numba.support import (
     name_of,
     volume,
 )
-from gradsmith.symbolic.node import Node
-from gradsmith.symbolic.types import TensorType
+from gradsmith.symbolic.ir.node import Node
+from gradsmith.symbolic.ir.types import TensorType
 
 _CYCLE = 0.3
 _MEMORY = 2.0  # cycles to pass one vector through memory, which a call of NumPy forces

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from gradsmith.backends.numba.support import holds_native, name_of
-from gradsmith.symbolic.graph import map_bodies, transform
-from gradsmith.symbolic.leaves import filled_node
-from gradsmith.symbolic.node import Node
+from gradsmith.symbolic.ir.graph import map_bodies, transform
+from gradsmith.symbolic.ir.leaves import filled_node
+from gradsmith.symbolic.ir.node import Node
 from gradsmith.symbolic.ops import elementwise as ew
 from gradsmith.symbolic.ops.reductions import reduce_max, reduce_min
 from gradsmith.symbolic.ops.shape import arange, broadcast, without

@@ -7,8 +7,8 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from gradsmith.backends.module import Module
-from gradsmith.backends.native import native
+from gradsmith.backends.common.kernel_call import native
+from gradsmith.backends.common.module import Module
 from gradsmith.backends.numba.nests import Tiling
 from gradsmith.backends.numba.runtime.heap import HANDLE, new_heap
 from gradsmith.backends.numba.source import Scope, Source
@@ -29,8 +29,8 @@ from gradsmith.backends.numba.support import (
     volume,
 )
 from gradsmith.backends.numba.terms import sizes_needed
-from gradsmith.symbolic.dims import Dim
-from gradsmith.symbolic.graph import (
+from gradsmith.symbolic.ir.dims import Dim
+from gradsmith.symbolic.ir.graph import (
     Body,
     map_bodies,
     move_sizes,
@@ -38,9 +38,9 @@ from gradsmith.symbolic.graph import (
     topological_order,
     users_of,
 )
-from gradsmith.symbolic.node import Node
-from gradsmith.symbolic.tensor import get
-from gradsmith.symbolic.types import INT, TapeType
+from gradsmith.symbolic.ir.node import Node
+from gradsmith.symbolic.ir.types import INT, TapeType
+from gradsmith.symbolic.tracer.tensor import get
 
 # With larger work in its body, a loop or branch is left to Python, whose kernels use threads.
 _LARGEST_NATIVE_BODY = 400_000

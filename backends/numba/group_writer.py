@@ -13,8 +13,8 @@ from gradsmith.backends.numba.nests import Nest, Order, Scratch, Tiling
 from gradsmith.backends.numba.source import Scope, Value, tidy
 from gradsmith.backends.numba.support import is_array
 from gradsmith.backends.numba.terms import Index, Statement, Terms, axes_for, strides_of
-from gradsmith.symbolic.dims import Dim
-from gradsmith.symbolic.node import Node
+from gradsmith.symbolic.ir.dims import Dim
+from gradsmith.symbolic.ir.node import Node
 from gradsmith.symbolic.ops.shape import replaced
 
 _PADDING = 16  # elements between the chunks' memory, so that two threads share no cache line

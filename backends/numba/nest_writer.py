@@ -24,8 +24,8 @@ from gradsmith.backends.numba.terms import (
     strides_of,
     terms_in,
 )
-from gradsmith.symbolic.dims import Dim
-from gradsmith.symbolic.node import Node
+from gradsmith.symbolic.ir.dims import Dim
+from gradsmith.symbolic.ir.node import Node
 
 # The first row of the current tile and the current chunk's number, as they stand in an Index.
 START, CHUNK = Axis(-2, 0), Axis(-3, 0)

@@ -21,8 +21,8 @@ from gradsmith.backends.numba.terms import (
     strides_of,
     terms_in,
 )
-from gradsmith.symbolic.dims import Dim, Shape, dim_max, dim_min, is_static
-from gradsmith.symbolic.node import Node
+from gradsmith.symbolic.ir.dims import Dim, Shape, dim_max, dim_min, is_static
+from gradsmith.symbolic.ir.node import Node
 from gradsmith.symbolic.ops.shape import replaced, without
 
 _TILE_BYTES = 32_000  # what a tile touches should fit the first cache
@@ -183,7 +183,7 @@ class Layout:
     def _may_unroll(self, nest: Nest, axis: Axis) -> bool:
         if type(axis.extent) is not int or axis.extent * (1 + nest.arithmetic) > 80:
             return False
-        # Sums kept side by side for each trip of the short loop vectorise badly.
+        # Sums kept side by side for each iteration of the short loop vectorise badly.
         if any(
             statement.reduced and axis not in statement.reduced for statement in nest.statements
         ):
@@ -212,10 +212,10 @@ class Layout:
                 vector += cycles * (2 if is_whole else 3) + 0.3 * bool(statement.combine)
                 overhead += 8 * (inner in statement.reduced)
         extent = max(1, self.tile if inner == self.row else nominal(inner.extent))
-        trips = extent // lanes + 0.8 * (extent % lanes)
+        iterations = extent // lanes + 0.8 * (extent % lanes)
         overhead /= unrolled.extent if unrolled else 1
         return Order(
-            once + work / extent * (trips * vector + overhead), inner, unrolled, tuple(copies)
+            once + work / extent * (iterations * vector + overhead), inner, unrolled, tuple(copies)
         )
 
     def _access(
@@ -258,7 +258,7 @@ class Layout:
 
 
 def _fits_registers(nest: Nest, inner: Axis, short: Axis) -> bool:
-    """Whether the nest is a few sums along `inner`, one for each trip of a short loop."""
+    """Whether the nest is a few sums along `inner`, one for each iteration of a short loop."""
     count = short.extent * len(nest.statements)
     are_sums = all(inner in s.reduced and short not in s.reduced for s in nest.statements)
     return are_sums and type(count) is int and 0 < count <= _REGISTERS

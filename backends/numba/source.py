@@ -10,7 +10,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gradsmith.backends.module import Module, tuple_of
+from gradsmith.backends.common.module import Module, tuple_of
+from gradsmith.backends.common.sizes import print_dim
 from gradsmith.backends.numba.formulas import NUMBERS, formula_for
 from gradsmith.backends.numba.runtime import (
     compiling,
@@ -21,10 +22,9 @@ from gradsmith.backends.numba.runtime import (
     vector_math,
 )
 from gradsmith.backends.numba.support import is_array, name_of
-from gradsmith.backends.sizes import print_dim
-from gradsmith.symbolic.dims import Dim, is_static
-from gradsmith.symbolic.node import Node
-from gradsmith.symbolic.types import INT, TapeType, TensorType
+from gradsmith.symbolic.ir.dims import Dim, is_static
+from gradsmith.symbolic.ir.node import Node
+from gradsmith.symbolic.ir.types import INT, TapeType, TensorType
 
 _HELPERS = {
     name: value

@@ -5,19 +5,19 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from gradsmith.backends.module import tuple_of
+from gradsmith.backends.common.module import tuple_of
 from gradsmith.backends.numba.group_writer import GroupWriter
 from gradsmith.backends.numba.nest_writer import NestWriter, Place
 from gradsmith.backends.numba.nests import Tiling, ordered
 from gradsmith.backends.numba.source import Scope, Value, tidy
 from gradsmith.backends.numba.steps import Group, Plan, Step, plan_body
 from gradsmith.backends.numba.support import LOOPS, is_array, largest_work, name_of
-from gradsmith.symbolic.dims import Dim
 from gradsmith.symbolic.errors import ShapeError
-from gradsmith.symbolic.graph import Body
-from gradsmith.symbolic.node import Node
+from gradsmith.symbolic.ir.dims import Dim
+from gradsmith.symbolic.ir.graph import Body
+from gradsmith.symbolic.ir.node import Node
+from gradsmith.symbolic.ir.types import INT, TapeType, TensorType
 from gradsmith.symbolic.ops.control import split_operands
-from gradsmith.symbolic.types import INT, TapeType, TensorType
 
 _LARGEST_COPIED = 64  # elements of a carry that are copied, which lets registers hold them
 _WORK_BETWEEN_SIGNALS = 30_000_000  # elements, after which Ctrl-C can end a `while`
@@ -138,27 +138,33 @@ class _LoopWriter:
         self.inner = Scope(self.source, inside=True)
         self.body: Body = node.attrs.body
         self.count: int = node.attrs.carries
-        self.trip = self.source.fresh("trip")
+        self.iteration = self.source.fresh("iteration")
         self.tape_types: Sequence[TapeType] = node.type.items[1 + self.count :]
         self.tapes = [self.source.fresh("tape", numbered=True) for _ in self.tape_types]
 
     def write(self) -> list[Value]:
         source, node, attrs = self.source, self.node, self.node.attrs
         control, _, read, invariants = split_operands(node.operands, self.count, attrs.tapes)
-        trip, state, elements, fixed = split_operands(self.body.parameters, self.count, attrs.tapes)
+        iteration, state, elements, fixed = split_operands(
+            self.body.parameters, self.count, attrs.tapes
+        )
         starts = [self._start(position) for position in range(1, 1 + self.count)]
         carries = [Value(x.name, True, frozenset([x.name])) for x in starts]
         values = self.inner.values
-        values.update({trip: Value(self.trip), **dict(zip(state, carries, strict=True))})
+        values.update({iteration: Value(self.iteration), **dict(zip(state, carries, strict=True))})
         for parameter, x in zip(fixed, invariants, strict=True):
             values[parameter] = Value(self.outer[x].name)
-        trips, go = source.fresh("trips"), source.fresh("go")
+        iterations, go = source.fresh("iterations"), source.fresh("go")
         is_counted = name_of(node) == "scan"
-        head = self._counted(trips, control) if is_counted else self._open(trips, go, control)
+        head = (
+            self._counted(iterations, control)
+            if is_counted
+            else self._open(iterations, go, control)
+        )
         entry = len(source.lines)
         with source.block(head):
             if not is_counted:
-                self._next_trip(trips)
+                self._next_iteration(iterations)
             # Scalars first, since the sizes of the others may be among them.
             for parameter, x in sorted(
                 zip(elements, read, strict=True), key=lambda p: is_array(p[0])
@@ -174,7 +180,7 @@ class _LoopWriter:
             source.prologue.append(f"{(home := source.fresh(f'{site}_home'))} = {site}")
             source.lines.insert(entry, f"{'    ' * source.depth}{site} = {home}")
         finals = [x._replace(bases=x.bases | {swapped.get(x.name, x.name)}) for x in starts]
-        return [Value(trips), *finals, *map(Value, self.tapes)]
+        return [Value(iterations), *finals, *map(Value, self.tapes)]
 
     def _start(self, position: int) -> Value:
         """A variable for a carry, which holds its first value."""
@@ -191,38 +197,38 @@ class _LoopWriter:
     def _outer_slot_bytes(self) -> list[str]:
         return [self.outer.dim(_slot_bytes(kind, kind.element)) for kind in self.tape_types]
 
-    def _counted(self, trips: str, control: Node) -> str:
+    def _counted(self, iterations: str, control: Node) -> str:
         source = self.source
-        source.assign(trips, source.call("max", self.outer[control].name, 0))
+        source.assign(iterations, source.call("max", self.outer[control].name, 0))
         for tape, size in zip(self.tapes, self._outer_slot_bytes(), strict=True):
-            source.assign(tape, source.allocate(f"{size} * {trips}"))
-        bounds = (f"{trips} - 1", -1, -1) if self.node.attrs.reverse else (trips,)
-        return f"for {self.trip} in {source.call('range', *bounds)}"
+            source.assign(tape, source.allocate(f"{size} * {iterations}"))
+        bounds = (f"{iterations} - 1", -1, -1) if self.node.attrs.reverse else (iterations,)
+        return f"for {self.iteration} in {source.call('range', *bounds)}"
 
-    def _open(self, trips: str, go: str, control: Node) -> str:
+    def _open(self, iterations: str, go: str, control: Node) -> str:
         self.capacity = self.source.fresh("capacity", numbered=True)
-        for name in [trips, *self.tapes, *[self.capacity] * bool(self.tapes)]:
+        for name in [iterations, *self.tapes, *[self.capacity] * bool(self.tapes)]:
             self.source.assign(name, "0")
         self.source.assign(go, self.outer[control].name)
         return f"while {go}"
 
-    def _next_trip(self, trips: str) -> None:
+    def _next_iteration(self, iterations: str) -> None:
         source = self.source
-        source.assign(self.trip, trips)
-        source.line(f"{trips} += 1")
+        source.assign(self.iteration, iterations)
+        source.line(f"{iterations} += 1")
         period = _WORK_BETWEEN_SIGNALS // (64 + largest_work(self.node))
-        with source.block(f"if {trips} % {1 << period.bit_length()} == 0"):
+        with source.block(f"if {iterations} % {1 << period.bit_length()} == 0"):
             source.line(source.call("heed_signals"))
         if self.tapes:
             source.uses_heap = True
-            with source.block(f"if {self.trip} == {self.capacity}"):
+            with source.block(f"if {self.iteration} == {self.capacity}"):
                 source.assign(self.capacity, f"2 * {self.capacity} + 4")
                 for tape, size in zip(self.tapes, self._outer_slot_bytes(), strict=True):
-                    sizes = f"{size} * {self.trip}", f"{size} * {self.capacity}"
+                    sizes = f"{size} * {self.iteration}", f"{size} * {self.capacity}"
                     source.assign(tape, source.call("moved", "heap", tape, *sizes))
 
     def _slot(self, tape: str, kind: TapeType, element: Node) -> str:
-        return f"{tape} + {self.inner.dim(_slot_bytes(kind, element.type))} * {self.trip}"
+        return f"{tape} + {self.inner.dim(_slot_bytes(kind, element.type))} * {self.iteration}"
 
     def _read(self, tape: Node, parameter: Node) -> Value:
         source, dtype = self.source, _scalar_dtype(parameter.type)

@@ -16,8 +16,8 @@ from gradsmith.backends.numba.support import (
     volume,
 )
 from gradsmith.backends.numba.terms import Axis, Statement, Terms, sizes_needed
-from gradsmith.symbolic.graph import all_nodes, bodies_of, topological_order
-from gradsmith.symbolic.node import Node
+from gradsmith.symbolic.ir.graph import all_nodes, bodies_of, topological_order
+from gradsmith.symbolic.ir.node import Node
 
 _SMALL = 4096  # elements of work that need no tiles
 _LARGE = 2_000_000  # elements of a temporary that is worth computing twice to avoid

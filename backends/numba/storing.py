@@ -23,7 +23,7 @@ from gradsmith.backends.numba.support import (
     volume,
 )
 from gradsmith.backends.numba.terms import sizes_needed, split_axes
-from gradsmith.symbolic.node import Node
+from gradsmith.symbolic.ir.node import Node
 from gradsmith.symbolic.ops.elementwise import Elementwise
 
 _CHEAP = 2.0  # cycles that cost no more to spend again than to store and load their result

@@ -7,13 +7,13 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from gradsmith.backends.numba.formulas import formula_for, is_native_dtype
-from gradsmith.symbolic.dims import Dim, Shape, canonical, is_static, product
-from gradsmith.symbolic.graph import all_nodes, bodies_of, topological_order
-from gradsmith.symbolic.leaves import fill_value
-from gradsmith.symbolic.node import Node
+from gradsmith.symbolic.ir.dims import Dim, Shape, canonical, is_static, product
+from gradsmith.symbolic.ir.graph import all_nodes, bodies_of, topological_order
+from gradsmith.symbolic.ir.leaves import fill_value
+from gradsmith.symbolic.ir.node import Node
+from gradsmith.symbolic.ir.types import TapeType, TensorType, TupleType
 from gradsmith.symbolic.ops.elementwise import Elementwise
 from gradsmith.symbolic.ops.indexing import Span
-from gradsmith.symbolic.types import TapeType, TensorType, TupleType
 
 COMBINERS = {
     "sum": "add",

@@ -25,9 +25,9 @@ from gradsmith.backends.numba.support import (
     name_of,
     volume,
 )
-from gradsmith.symbolic.dims import Dim, Shape, canonical, definers_in, dim_max, product
-from gradsmith.symbolic.leaves import Literal, fill_value
-from gradsmith.symbolic.node import Node
+from gradsmith.symbolic.ir.dims import Dim, Shape, canonical, definers_in, dim_max, product
+from gradsmith.symbolic.ir.leaves import Literal, fill_value
+from gradsmith.symbolic.ir.node import Node
 from gradsmith.symbolic.ops.indexing import Span, index_axes_start
 from gradsmith.symbolic.ops.shape import inverse, replaced, without
 

@@ -14,19 +14,19 @@ from typing import Any
 import numpy as np
 
 from gradsmith.backends.numpy.builder import LARGEST_CONSTANT
-from gradsmith.backends.numpy.elementwise import SHORT_AXIS
-from gradsmith.symbolic.dims import is_static
-from gradsmith.symbolic.graph import Body, substitute, topological_order, users_of
-from gradsmith.symbolic.leaves import constant_node, filled_node, new_serial, new_variable
-from gradsmith.symbolic.node import Node, Op
+from gradsmith.backends.numpy.emit_elementwise import SHORT_AXIS
+from gradsmith.symbolic.ir.dims import is_static
+from gradsmith.symbolic.ir.graph import Body, substitute, topological_order, users_of
+from gradsmith.symbolic.ir.leaves import constant_node, filled_node, new_serial, new_variable
+from gradsmith.symbolic.ir.node import Node, Op
+from gradsmith.symbolic.ir.types import INT, TensorType
 from gradsmith.symbolic.ops.contraction import contract
 from gradsmith.symbolic.ops.control import scan
 from gradsmith.symbolic.ops.elementwise import Elementwise, accumulate, multiply
 from gradsmith.symbolic.ops.indexing import Span, add_at, selected, whole
 from gradsmith.symbolic.ops.reductions import Reduction, reduce_sum
 from gradsmith.symbolic.ops.shape import broadcast, cast, replaced, transpose, without
-from gradsmith.symbolic.tensor import get
-from gradsmith.symbolic.types import INT, TensorType
+from gradsmith.symbolic.tracer.tensor import get
 
 HUGE = 1 << 22  # bytes; a few smaller arrays fit in the last-level cache together
 BLOCK = 1 << 18  # bytes
@@ -223,18 +223,20 @@ class _Group:
     def applied(self, outputs: Sequence[Node]) -> list[Node]:
         results = list(dict.fromkeys([*self.results, *[x for x in outputs if x in self.splits]]))
         rows = self.rows()
-        trips, rest = divmod(self.length, rows)
-        trip = new_variable("block", INT)
+        iterations, rest = divmod(self.length, rows)
+        iteration = new_variable("block", INT)
         state = [new_variable("total", node.type) for node in results]
-        ends = self.block(multiply.node(trip, constant_node(rows, np.int64)), rows, state, results)
+        ends = self.block(
+            multiply.node(iteration, constant_node(rows, np.int64)), rows, state, results
+        )
         outer = [x for node in self.splits for x in node.operands if x not in self.splits]
         read = set(topological_order(ends, set(outer)))
         outer = [node for node in dict.fromkeys(outer) if node in read]
         loop = scan.node(
-            constant_node(trips, np.int64),
+            constant_node(iterations, np.int64),
             *[self._initial(node, new_serial()) for node in results],
             *outer,
-            body=Body.of([trip, *state, *outer], [constant_node(True), *ends]),
+            body=Body.of([iteration, *state, *outer], [constant_node(True), *ends]),
             carries=len(results),
             tapes=0,
             reverse=False,
@@ -242,7 +244,7 @@ class _Group:
         )
         values = [get.node(loop, item=1 + i) for i in range(len(results))]
         if rest:
-            values = self.block(constant_node(trips * rows, np.int64), rest, values, results)
+            values = self.block(constant_node(iterations * rows, np.int64), rest, values, results)
         return substitute(outputs, dict(zip(results, values, strict=True)))
 
 

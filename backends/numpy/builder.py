@@ -10,19 +10,19 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from gradsmith.backends.module import Module, tuple_of
-from gradsmith.backends.native import native
+from gradsmith.backends.common.kernel_call import native
+from gradsmith.backends.common.module import Module, tuple_of
+from gradsmith.backends.common.schedule import schedule
+from gradsmith.backends.common.sizes import print_dim, unbound_size
 from gradsmith.backends.numpy.steps import INT64, MENTION, Block, Kind, Step, Value, is_weakable
-from gradsmith.backends.schedule import schedule
-from gradsmith.backends.sizes import print_dim, unbound_size
-from gradsmith.symbolic.dims import Dim, Shape, is_static
 from gradsmith.symbolic.errors import Location
-from gradsmith.symbolic.evaluate import quiet_value
-from gradsmith.symbolic.graph import Body
-from gradsmith.symbolic.node import Node, Op
+from gradsmith.symbolic.ir.dims import Dim, Shape, is_static
+from gradsmith.symbolic.ir.graph import Body
+from gradsmith.symbolic.ir.interpreter import quiet_value
+from gradsmith.symbolic.ir.node import Node, Op
+from gradsmith.symbolic.ir.types import TensorType, TupleType
 from gradsmith.symbolic.ops.elementwise import Elementwise
 from gradsmith.symbolic.ops.shape import transpose
-from gradsmith.symbolic.types import TensorType, TupleType
 
 Handler = TypeVar("Handler", bound=Callable[..., Any])
 # By op, or else by class of op: `handler(builder, node, *placed operands)` places the result.

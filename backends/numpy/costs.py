@@ -7,14 +7,14 @@ from collections.abc import Sequence
 from typing import Any
 
 from gradsmith.backends.numpy.builder import guess_size
-from gradsmith.backends.numpy.elementwise import SHORT_AXIS, SMALL
+from gradsmith.backends.numpy.emit_elementwise import SHORT_AXIS, SMALL
+from gradsmith.backends.numpy.emit_products import LONGEST_SHORT_ROW
+from gradsmith.backends.numpy.emit_scalars import ARITHMETIC, COMPARISONS
 from gradsmith.backends.numpy.prices import NANOSECONDS
-from gradsmith.backends.numpy.products import LONGEST_SHORT_ROW
-from gradsmith.backends.numpy.scalars import ARITHMETIC, COMPARISONS
-from gradsmith.symbolic.node import Node
+from gradsmith.symbolic.ir.node import Node
+from gradsmith.symbolic.ir.types import TensorType
 from gradsmith.symbolic.ops.elementwise import Elementwise
 from gradsmith.symbolic.ops.reductions import Reduction
-from gradsmith.symbolic.types import TensorType
 
 Work = dict[str, float]  # amounts, by their names in the price list
 

@@ -6,16 +6,16 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from gradsmith.backends.module import Module
-from gradsmith.backends.numpy import control, indexing, memory, products  # noqa: F401  (handlers)
+from gradsmith.backends.common.module import Module
+from gradsmith.backends.common.routine import Line, Routine
+from gradsmith.backends.common.sizes import bind_sizes
+from gradsmith.backends.numpy import emit_control, emit_indexing, emit_products, memory  # noqa: F401  (handlers)
 from gradsmith.backends.numpy.blocking import in_blocks
 from gradsmith.backends.numpy.builder import Builder, Placed
 from gradsmith.backends.numpy.printer import Printer
 from gradsmith.backends.numpy.runtime import aligned_bytes
 from gradsmith.backends.numpy.steps import Value
-from gradsmith.backends.routine import Line, Routine
-from gradsmith.backends.sizes import bind_sizes
-from gradsmith.symbolic.node import Node
+from gradsmith.symbolic.ir.node import Node
 
 
 def emit(

@@ -7,10 +7,10 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from gradsmith.backends.module import Module
+from gradsmith.backends.common.module import Module
+from gradsmith.backends.common.routine import Line
 from gradsmith.backends.numpy.precedence import ATOM, levels
 from gradsmith.backends.numpy.steps import MENTION, Block, Kind, Step, Value
-from gradsmith.backends.routine import Line
 from gradsmith.symbolic.errors import Location
 
 _WIDTH = 88  # expressions are written into a line only while it stays this short

@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from gradsmith.symbolic.dims import Shape, is_static
 from gradsmith.symbolic.errors import Location
+from gradsmith.symbolic.ir.dims import Shape, is_static
 
 # How a value stands in the text of a step. No `repr` holds this character.
 MENTION = re.compile("\0(\\d+)\0")

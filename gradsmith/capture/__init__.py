@@ -7,8 +7,8 @@ import types
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from gradsmith.capture.libraries import is_users_class, is_users_function
-from gradsmith.capture.recording import Recording, current_recording
+from gradsmith.capture.outside.libraries import is_users_class, is_users_function
+from gradsmith.capture.outside.recording import Recording, current_recording
 from gradsmith.symbolic.errors import TraceError
 from gradsmith.symbolic.trees import flatten_tree
 
@@ -17,9 +17,9 @@ __all__ = ["Recording", "call_body", "call_traced", "code_key"]
 
 def call_traced(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
     """Call a user's function so that its branches, loops and outside reads are traced too."""
-    from gradsmith.capture.hooks import callee
-    from gradsmith.capture.opaque import blame_missing_source
-    from gradsmith.capture.values import IN_TRACED_CALL, exported
+    from gradsmith.capture.runtime.hooks import callee
+    from gradsmith.capture.runtime.opaque import blame_missing_source
+    from gradsmith.capture.runtime.values import IN_TRACED_CALL, exported
 
     recording = current_recording()
     if recording is not None:
@@ -40,7 +40,7 @@ def call_traced(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -
 
 def call_body(function: Any, args: Sequence[Any]) -> Any:
     """`call_traced` for the body of a gs.cond or a loop, which must leave Python's state alone."""
-    from gradsmith.capture.state import NO_VARIABLES, Snapshot
+    from gradsmith.capture.runtime.state import NO_VARIABLES, Snapshot
 
     state = Snapshot([function], NO_VARIABLES)
     result = call_traced(function, args, {})

@@ -3,7 +3,7 @@
 import importlib
 import pkgutil
 
-import gradsmith.symbolic.spellings  # noqa: F401  (rules are written in NumPy)
+import gradsmith.symbolic.scipy_api  # noqa: F401  (rules are written in NumPy)
 
 for _module in pkgutil.iter_modules(__path__):
     importlib.import_module(f"{__name__}.{_module.name}")

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from gradsmith.rewrite.rule import Example, Found, algebra
-from gradsmith.symbolic.dims import canonical, is_static
-from gradsmith.symbolic.leaves import fill_value
-from gradsmith.symbolic.node import Node
+from gradsmith.symbolic.ir.dims import canonical, is_static
+from gradsmith.symbolic.ir.leaves import fill_value
+from gradsmith.symbolic.ir.node import Node
 from gradsmith.symbolic.ops import elementwise as ew
 from gradsmith.symbolic.ops.indexing import Key, Span, assign_out_, index, whole
 from gradsmith.symbolic.ops.reductions import reduce_sum
@@ -24,7 +24,7 @@ from gradsmith.symbolic.ops.shape import (
     transpose,
     without,
 )
-from gradsmith.symbolic.tensor import Tensor
+from gradsmith.symbolic.tracer.tensor import Tensor
 
 Maybe = Tensor | None
 

@@ -14,9 +14,9 @@ import numpy as np
 from gradsmith.rewrite.rule import Example, Found, algebra
 from gradsmith.rewrite.rules.algebra_layout import kept_axes, repeated, select
 from gradsmith.rewrite.rules.algebra_scales import scale_of, scaled
-from gradsmith.symbolic.dims import Dim, is_static
-from gradsmith.symbolic.leaves import constant
-from gradsmith.symbolic.node import Node
+from gradsmith.symbolic.ir.dims import Dim, is_static
+from gradsmith.symbolic.ir.leaves import constant
+from gradsmith.symbolic.ir.node import Node
 from gradsmith.symbolic.ops import elementwise as ew
 from gradsmith.symbolic.ops.contraction import UNMASKED, contract, contract_by
 from gradsmith.symbolic.ops.indexing import Span, add_at, whole
@@ -32,7 +32,7 @@ from gradsmith.symbolic.ops.shape import (
     without,
     zero_cotangent,
 )
-from gradsmith.symbolic.tensor import Tensor
+from gradsmith.symbolic.tracer.tensor import Tensor
 
 Maybe = Tensor | None
 Letters = Sequence[Hashable]

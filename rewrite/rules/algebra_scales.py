@@ -11,12 +11,12 @@ import numpy as np
 
 from gradsmith.rewrite.rule import Example, Found, algebra
 from gradsmith.rewrite.rules.algebra_layout import repeated
-from gradsmith.symbolic.leaves import constant, fill_value
-from gradsmith.symbolic.node import Node
+from gradsmith.symbolic.ir.leaves import constant, fill_value
+from gradsmith.symbolic.ir.node import Node
 from gradsmith.symbolic.ops import elementwise as ew
 from gradsmith.symbolic.ops.elementwise import accumulate
 from gradsmith.symbolic.ops.shape import broadcast
-from gradsmith.symbolic.tensor import Tensor
+from gradsmith.symbolic.tracer.tensor import Tensor
 
 Maybe = Tensor | None
 

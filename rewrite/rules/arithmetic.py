@@ -8,7 +8,7 @@ from gradsmith.rewrite.rule import Example, vjp_rule
 from gradsmith.symbolic.ops import elementwise as ew
 from gradsmith.symbolic.ops.contraction import Subscripts, contract, contract_by
 from gradsmith.symbolic.ops.shape import cast_to, zero_cotangent
-from gradsmith.symbolic.tensor import Tensor
+from gradsmith.symbolic.tracer.tensor import Tensor
 
 Pair = tuple[Tensor, Tensor]
 Masks = tuple[bool, bool]

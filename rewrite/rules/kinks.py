@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import numpy as np
 
+from gradsmith.rewrite.egraph.rule_compiler import Request
 from gradsmith.rewrite.rule import Example, Found, algebra, decomposition, vjp_rule
-from gradsmith.rewrite.templates import Request
-from gradsmith.symbolic.leaves import constant, fill_value
+from gradsmith.symbolic.ir.leaves import constant, fill_value
 from gradsmith.symbolic.ops import elementwise as ew
 from gradsmith.symbolic.ops import ufuncs as uf
 from gradsmith.symbolic.ops.shape import zero_cotangent
 from gradsmith.symbolic.ops.ufuncs import indicator, share_of_larger
-from gradsmith.symbolic.tensor import Tensor
+from gradsmith.symbolic.tracer.tensor import Tensor
 
 Pair = tuple[Tensor, Tensor]
 

@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 
 from gradsmith.rewrite.rule import Example, vjp_rule
-from gradsmith.symbolic.dims import Dim, Shape
+from gradsmith.symbolic.ir.dims import Dim, Shape
 from gradsmith.symbolic.ops import elementwise as ew
 from gradsmith.symbolic.ops.fourier import OPPOSITE_NORM, fft, ifft, irfft, rfft
 from gradsmith.symbolic.ops.reductions import reduce_sum
 from gradsmith.symbolic.ops.shape import arange, cast_to, spread, without
 from gradsmith.symbolic.ops.sparse import entry_rows, sparse_matmul
-from gradsmith.symbolic.tensor import Tensor, as_tensor
+from gradsmith.symbolic.tracer.tensor import Tensor, as_tensor
 
 
 def _transforms(function: Any) -> list[Example]:

@@ -10,15 +10,15 @@ import numpy as np
 from gradsmith.rewrite.rule import Example, Found, stability
 from gradsmith.rewrite.rules.algebra_layout import column
 from gradsmith.rewrite.rules.softmax import finite_top, is_real
-from gradsmith.symbolic.dims import is_static
-from gradsmith.symbolic.leaves import constant, fill_value
+from gradsmith.symbolic.ir.dims import is_static
+from gradsmith.symbolic.ir.leaves import constant, fill_value
+from gradsmith.symbolic.numpy_api.axis_reductions import reduced
 from gradsmith.symbolic.ops import elementwise as ew
 from gradsmith.symbolic.ops.contraction import contract, contract_by
 from gradsmith.symbolic.ops.reductions import reduce_max, reduce_sum
 from gradsmith.symbolic.ops.shape import Axes, permute, reshape_to, spread, stop_gradient, without
 from gradsmith.symbolic.ops.ufuncs import exp, expm1, isinf, log, log1p
-from gradsmith.symbolic.spellings.reductions import reduced
-from gradsmith.symbolic.tensor import Tensor
+from gradsmith.symbolic.tracer.tensor import Tensor
 
 Maybe = Tensor | None
 

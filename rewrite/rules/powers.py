@@ -9,7 +9,7 @@ from gradsmith.symbolic.ops import elementwise as ew
 from gradsmith.symbolic.ops import ufuncs as uf
 from gradsmith.symbolic.ops.shape import zero_cotangent
 from gradsmith.symbolic.ops.ufuncs import constant_power, raised
-from gradsmith.symbolic.tensor import Tensor
+from gradsmith.symbolic.tracer.tensor import Tensor
 
 Pair = tuple[Tensor, Tensor]
 # Each product adds a rounding error, which later squares double.

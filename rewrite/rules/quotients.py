@@ -9,11 +9,11 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from gradsmith.rewrite.rule import Example, Found, decomposition, stability, vjp_rule
-from gradsmith.symbolic.node import BUILT_IN_OPS
+from gradsmith.symbolic.ir.node import BUILT_IN_OPS
 from gradsmith.symbolic.ops import elementwise as ew
 from gradsmith.symbolic.ops import ufuncs as uf
 from gradsmith.symbolic.ops.activations import exp_share, over_exp_sum, over_growth
-from gradsmith.symbolic.tensor import Tensor
+from gradsmith.symbolic.tracer.tensor import Tensor
 
 Sides = tuple[Tensor, Tensor]
 

@@ -8,11 +8,11 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
+from gradsmith.rewrite.egraph.rule_compiler import Request
 from gradsmith.rewrite.rule import Example, Found, decomposition, stability, vjp_rule
 from gradsmith.rewrite.rules.algebra_layout import column
-from gradsmith.rewrite.templates import Request
-from gradsmith.symbolic.graph import transform
-from gradsmith.symbolic.node import Node, Op
+from gradsmith.symbolic.ir.graph import transform
+from gradsmith.symbolic.ir.node import Node, Op
 from gradsmith.symbolic.ops import elementwise as ew
 from gradsmith.symbolic.ops import special as sp
 from gradsmith.symbolic.ops import ufuncs as uf
@@ -24,7 +24,7 @@ from gradsmith.symbolic.ops.activations import (
 )
 from gradsmith.symbolic.ops.reductions import reduce_sum
 from gradsmith.symbolic.ops.shape import stop_gradient
-from gradsmith.symbolic.tensor import Tensor
+from gradsmith.symbolic.tracer.tensor import Tensor
 
 Pair = tuple[Tensor, Tensor]
 _UNDER_A_ROOT: dict[Op, Op] = {ew.multiply: radicand_product, ew.divide: radicand_quotient}

@@ -9,9 +9,10 @@ import numpy as np
 
 from gradsmith.rewrite.rule import Example, Found, decomposition, stability, vjp_rule
 from gradsmith.rewrite.rules.algebra_layout import column, flattened
-from gradsmith.symbolic.dims import is_static, product
-from gradsmith.symbolic.leaves import constant, fill_value, node_of
-from gradsmith.symbolic.node import Node, Op
+from gradsmith.symbolic.ir.dims import is_static, product
+from gradsmith.symbolic.ir.leaves import constant, fill_value, node_of
+from gradsmith.symbolic.ir.node import Node, Op
+from gradsmith.symbolic.numpy_api.axis_reductions import reduced
 from gradsmith.symbolic.ops import elementwise as ew
 from gradsmith.symbolic.ops.activations import (
     layer_norm,
@@ -31,8 +32,7 @@ from gradsmith.symbolic.ops.shape import (
     stop_gradient,
 )
 from gradsmith.symbolic.ops.ufuncs import exp, log, sqrt
-from gradsmith.symbolic.spellings.reductions import reduced
-from gradsmith.symbolic.tensor import Tensor
+from gradsmith.symbolic.tracer.tensor import Tensor
 
 Maybe = Tensor | None
 

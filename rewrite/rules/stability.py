@@ -11,14 +11,14 @@ import math
 import numpy as np
 
 from gradsmith.rewrite.rule import Example, Found, stability
-from gradsmith.symbolic.leaves import constant, fill_value
+from gradsmith.symbolic.ir.leaves import constant, fill_value
 from gradsmith.symbolic.ops import activations as act
 from gradsmith.symbolic.ops import elementwise as ew
 from gradsmith.symbolic.ops import ufuncs as uf
 from gradsmith.symbolic.ops.activations import sigmoid, softplus
 from gradsmith.symbolic.ops.shape import broadcast, spread
 from gradsmith.symbolic.ops.ufuncs import exp, expm1, log, log1p, tanh
-from gradsmith.symbolic.tensor import Tensor
+from gradsmith.symbolic.tracer.tensor import Tensor
 
 Sides = tuple[Tensor | list[Tensor], Tensor | None]
 

@@ -11,7 +11,7 @@ from gradsmith.rewrite.rule import Example, decomposition, vjp_rule
 from gradsmith.symbolic.ops import elementwise as ew
 from gradsmith.symbolic.ops import ufuncs as uf
 from gradsmith.symbolic.ops.activations import sigmoid
-from gradsmith.symbolic.tensor import Tensor
+from gradsmith.symbolic.tracer.tensor import Tensor
 
 Pair = tuple[Tensor, Tensor]
 _LOG_2 = math.log(2)

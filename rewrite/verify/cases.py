@@ -9,14 +9,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gradsmith.rewrite.rule import Decomposition, Example, Identity, VjpRule, hole, on_holes
+from gradsmith.rewrite.rule import Decomposition, Example, Identity, VjpRule, hole, op_signature
 from gradsmith.rewrite.verify.trials import REFUSALS, Sampler, draw
-from gradsmith.symbolic.evaluate import evaluate
-from gradsmith.symbolic.graph import all_nodes, topological_order
-from gradsmith.symbolic.node import Node
+from gradsmith.symbolic.ir.graph import all_nodes, topological_order
+from gradsmith.symbolic.ir.interpreter import evaluate
+from gradsmith.symbolic.ir.node import Node
+from gradsmith.symbolic.ir.types import TensorType
 from gradsmith.symbolic.ops.elementwise import Elementwise
-from gradsmith.symbolic.scope import Scope
-from gradsmith.symbolic.types import TensorType
+from gradsmith.symbolic.tracer.scope import Scope
 
 _DTYPES = (np.float64, np.float32, np.complex128)
 _ELEMENTWISE_SHAPES = [(), (0,), (1,), (2, 12)]
@@ -119,7 +119,7 @@ def _guessed_op_cases(rule: VjpRule | Decomposition) -> Iterator[Case]:
             except Exception:  # a user's `infer` may refuse in any way
                 continue
             for node in _applications(rule, results if isinstance(results, tuple) else [results]):
-                yield _on_own_holes(on_holes(node), on_holes(node).operands)
+                yield _on_own_holes(op_signature(node), op_signature(node).operands)
             break
 
 
@@ -134,7 +134,7 @@ def op_cases(rule: VjpRule | Decomposition) -> Iterator[Case]:
     for example in rule._examples:
         for holes, results in _traces(example):
             for node in _applications(rule, results)[-1:]:
-                left = on_holes(node)
+                left = op_signature(node)
                 yield Case(left, dict(zip(left.operands, node.operands, strict=True)), holes)
 
 

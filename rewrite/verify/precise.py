@@ -12,9 +12,9 @@ import numpy as np
 import sympy
 
 from gradsmith.rewrite.verify.trials import Values, opened
-from gradsmith.symbolic.graph import topological_order
-from gradsmith.symbolic.leaves import constant
-from gradsmith.symbolic.node import Node
+from gradsmith.symbolic.ir.graph import topological_order
+from gradsmith.symbolic.ir.leaves import constant
+from gradsmith.symbolic.ir.node import Node
 from gradsmith.symbolic.ops.elementwise import Elementwise
 
 _FAILURES = (ArithmeticError, ValueError, TypeError, RecursionError, mpmath.libmp.NoConvergence)

@@ -12,14 +12,14 @@ from typing import Any
 
 import sympy
 
+from gradsmith.rewrite.egraph.rule_compiler import vjp_of
 from gradsmith.rewrite.rule import Decomposition, Identity, Rule, VjpRule, hole_position
-from gradsmith.rewrite.templates import vjp_of
 from gradsmith.rewrite.verify.cases import Case, identity_cases, op_cases
 from gradsmith.rewrite.verify.precise import has_formula, symbol_for
 from gradsmith.rewrite.verify.trials import is_float
-from gradsmith.symbolic.graph import topological_order
-from gradsmith.symbolic.leaves import fill_value, filled_node, known_zeros
-from gradsmith.symbolic.node import Node
+from gradsmith.symbolic.ir.graph import topological_order
+from gradsmith.symbolic.ir.leaves import fill_value, filled_node, known_zeros
+from gradsmith.symbolic.ir.node import Node
 from gradsmith.symbolic.ops.elementwise import Elementwise
 
 _MOST_OPS = 120

@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gradsmith.symbolic.errors import GradsmithError
-from gradsmith.symbolic.graph import topological_order, transform
-from gradsmith.symbolic.leaves import fill_value
-from gradsmith.symbolic.node import Node
-from gradsmith.symbolic.types import TensorType
+from gradsmith.symbolic.ir.graph import topological_order, transform
+from gradsmith.symbolic.ir.leaves import fill_value
+from gradsmith.symbolic.ir.node import Node
+from gradsmith.symbolic.ir.types import TensorType
 
 Values = Mapping[Node, Any]
 Sampler = Callable[[np.random.Generator, tuple[int, ...], Any], Any]

@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gradsmith.symbolic.errors import ShapeError
-from gradsmith.symbolic.node import Op
+from gradsmith.symbolic.ir.node import Op
+from gradsmith.symbolic.ir.types import TensorType
 from gradsmith.symbolic.ops.reductions import reduce_sum
 from gradsmith.symbolic.ops.shape import common_dim, conform, without
-from gradsmith.symbolic.tensor import Tensor
-from gradsmith.symbolic.types import TensorType
+from gradsmith.symbolic.tracer.tensor import Tensor
 
 UNMASKED = (False, False)
 

@@ -2,11 +2,11 @@
 
 A body's parameters line up with the op's operands, and `types` states the op's results.
 
-Both loops take (control, *carries, *tapes, *invariants) and give (trips, *carries, *tapes).
-Their body takes (trip number, *carries, *tape elements, *invariants) and gives
+Both loops take (control, *carries, *tapes, *invariants) and give (iterations, *carries, *tapes).
+Their body takes (iteration number, *carries, *tape elements, *invariants) and gives
 (whether to go on, *carries, *values to record on the resulting tapes). The control of `scan` is
-its number of trips, and its body always goes on; that of `while_loop` says whether to start.
-Tapes are read and recorded by trip number, which counts down when `reverse` is set.
+its number of iterations, and its body always goes on; that of `while_loop` says whether to start.
+Tapes are read and recorded by iteration number, which counts down when `reverse` is set.
 """
 
 from __future__ import annotations
@@ -17,8 +17,8 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from gradsmith.symbolic.node import Op
-from gradsmith.symbolic.types import BOOL, TupleType, Type
+from gradsmith.symbolic.ir.node import Op
+from gradsmith.symbolic.ir.types import BOOL, TupleType, Type
 
 Item = TypeVar("Item")
 Function = Callable[..., list[Any]]
@@ -37,13 +37,15 @@ def _loop(
 ) -> list[Any]:
     _, state, read, invariants = split_operands((control, *rest), carries, tapes)
     counted = control.dtype != bool
-    trips = range(control)[:: -1 if reverse else 1] if counted else itertools.count()
+    iterations = range(control)[:: -1 if reverse else 1] if counted else itertools.count()
     go, count = counted or control, 0
     recorded: list[list[Any]] = [[] for _ in types[1 + carries :]]
-    for trip in trips:
+    for iteration in iterations:
         if not go:
             break
-        go, *results = body(np.int64(trip), *state, *[tape[trip] for tape in read], *invariants)
+        go, *results = body(
+            np.int64(iteration), *state, *[tape[iteration] for tape in read], *invariants
+        )
         state, count = results[:carries], count + 1
         for tape, value in zip(recorded, results[carries:], strict=True):
             tape.append(value)

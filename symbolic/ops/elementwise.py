@@ -10,12 +10,12 @@ from typing import Any
 import numpy as np
 
 from gradsmith.symbolic.errors import TraceError
-from gradsmith.symbolic.node import Op
+from gradsmith.symbolic.ir.node import Op
+from gradsmith.symbolic.ir.types import TensorType
 from gradsmith.symbolic.ops.shape import broadcast_shapes, broadcast_to, cast_to
-from gradsmith.symbolic.registry import Function, spells
-from gradsmith.symbolic.tensor import Tensor, apply, as_tensor, is_python_number
-from gradsmith.symbolic.types import TensorType
-from gradsmith.symbolic.views import write_out
+from gradsmith.symbolic.tracer.registry import Function, overloads
+from gradsmith.symbolic.tracer.tensor import Tensor, apply, as_tensor, is_python_number
+from gradsmith.symbolic.tracer.views import write_out
 
 # From the operands' dtypes (`int`, `float` or `complex` for Python numbers) to the dtypes that
 # they are cast to, and then the result's.
@@ -103,7 +103,7 @@ def spells_ufunc(*names: str) -> Callable[[Function], Function]:
 
     def register(function: Function) -> Function:
         for name in names:
-            spells(name)(_with_ufunc_keywords(name, function))
+            overloads(name)(_with_ufunc_keywords(name, function))
         return function
 
     return register

@@ -12,12 +12,12 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from gradsmith.symbolic.dims import Dim, Shape
 from gradsmith.symbolic.errors import ShapeError
-from gradsmith.symbolic.node import Op
+from gradsmith.symbolic.ir.dims import Dim, Shape
+from gradsmith.symbolic.ir.node import Op
+from gradsmith.symbolic.ir.types import TensorType
 from gradsmith.symbolic.ops.shape import replaced
-from gradsmith.symbolic.tensor import Tensor
-from gradsmith.symbolic.types import TensorType
+from gradsmith.symbolic.tracer.tensor import Tensor
 
 
 class Span(NamedTuple):

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from gradsmith.symbolic.dims import Dim
-from gradsmith.symbolic.node import Op
+from gradsmith.symbolic.ir.dims import Dim
+from gradsmith.symbolic.ir.node import Op
+from gradsmith.symbolic.ir.types import INT, TensorType
 from gradsmith.symbolic.ops.shape import without
-from gradsmith.symbolic.types import INT, TensorType
 
 
 def _extreme_position(name: str) -> Op:

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from gradsmith.symbolic.node import Op
+from gradsmith.symbolic.ir.node import Op
+from gradsmith.symbolic.ir.types import TensorType
 from gradsmith.symbolic.ops.shape import Axes, without
-from gradsmith.symbolic.tensor import Tensor
-from gradsmith.symbolic.types import TensorType
+from gradsmith.symbolic.tracer.tensor import Tensor
 
 
 class Reduction(Op):

@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from gradsmith.symbolic.dims import Dim, canonical, dim_max, product
-from gradsmith.symbolic.node import Op
+from gradsmith.symbolic.ir.dims import Dim, canonical, dim_max, product
+from gradsmith.symbolic.ir.node import Op
+from gradsmith.symbolic.ir.types import TensorType
 from gradsmith.symbolic.ops.indexing import Span, along
 from gradsmith.symbolic.ops.shape import filled, join, permute, replaced, reshape_to, without
-from gradsmith.symbolic.tensor import Tensor
-from gradsmith.symbolic.types import TensorType
+from gradsmith.symbolic.tracer.tensor import Tensor
 
 
 def running_sum(x: Any, *, axis: int) -> Any:

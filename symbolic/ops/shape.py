@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from gradsmith.symbolic.dims import Dim, Shape, canonical, is_one_or_none, may_equal, product
 from gradsmith.symbolic.errors import ShapeError
-from gradsmith.symbolic.leaves import (
+from gradsmith.symbolic.ir.dims import Dim, Shape, canonical, is_one_or_none, may_equal, product
+from gradsmith.symbolic.ir.leaves import (
     constant,
     constant_node,
     fill_value,
@@ -17,11 +17,11 @@ from gradsmith.symbolic.leaves import (
     known_zeros,
     node_of,
 )
-from gradsmith.symbolic.lengths import is_one_on_a_path
-from gradsmith.symbolic.node import Op
-from gradsmith.symbolic.size_checks import require_equal_sizes
-from gradsmith.symbolic.tensor import Tensor, as_dim, as_tensor
-from gradsmith.symbolic.types import TensorType
+from gradsmith.symbolic.ir.node import Op
+from gradsmith.symbolic.ir.types import TensorType
+from gradsmith.symbolic.tracer.lengths import is_one_on_a_path
+from gradsmith.symbolic.tracer.size_checks import require_equal_sizes
+from gradsmith.symbolic.tracer.tensor import Tensor, as_dim, as_tensor
 
 Axes = tuple[int, ...]
 

@@ -10,13 +10,13 @@ from typing import Any
 
 import numpy as np
 
-from gradsmith.symbolic.node import Op
+from gradsmith.symbolic.ir.node import Op
+from gradsmith.symbolic.ir.types import TensorType, TupleType
 from gradsmith.symbolic.ops import lapack
 from gradsmith.symbolic.ops.elementwise import Elementwise, conjugate, where
 from gradsmith.symbolic.ops.shape import permute, zero_cotangent
-from gradsmith.symbolic.registry import SPELLINGS
-from gradsmith.symbolic.tensor import Tensor, as_tensor
-from gradsmith.symbolic.types import TensorType, TupleType
+from gradsmith.symbolic.tracer.registry import OVERLOADS
+from gradsmith.symbolic.tracer.tensor import Tensor, as_tensor
 
 
 def like_first(first: TensorType, *_: TensorType, **__: Any) -> TensorType:
@@ -46,12 +46,12 @@ def adjoint(x: Tensor) -> Tensor:
 
 def identity_like(x: Tensor, dtype: Any = None) -> Tensor:
     """One identity matrix, as wide as the last axis of `x`."""
-    return as_tensor(SPELLINGS["numpy.eye"](x._type.shape[-1], dtype=dtype or x.dtype))
+    return as_tensor(OVERLOADS["numpy.eye"](x._type.shape[-1], dtype=dtype or x.dtype))
 
 
 def in_triangle(x: Tensor, *, lower: bool, strict: bool = False) -> Tensor:
     """Which elements of a square matrix lie in one triangle; `strict` leaves out the diagonal."""
-    mask = as_tensor(SPELLINGS["numpy.tri"](x._type.shape[-1], k=-strict, dtype=bool))
+    mask = as_tensor(OVERLOADS["numpy.tri"](x._type.shape[-1], k=-strict, dtype=bool))
     return mask if lower else flipped(mask)
 
 

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from gradsmith.symbolic.dims import Shape
-from gradsmith.symbolic.node import Op
-from gradsmith.symbolic.types import TensorType
+from gradsmith.symbolic.ir.dims import Shape
+from gradsmith.symbolic.ir.node import Op
+from gradsmith.symbolic.ir.types import TensorType
 
 
 def _multiplied(*operands: TensorType, shape: Shape, transposed: bool) -> TensorType:

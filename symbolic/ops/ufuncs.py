@@ -8,7 +8,7 @@ import numpy as np
 
 from gradsmith.symbolic.ops.elementwise import Elementwise, square, to_common, ufunc_op
 from gradsmith.symbolic.ops.shape import cast_to
-from gradsmith.symbolic.tensor import Tensor
+from gradsmith.symbolic.tracer.tensor import Tensor
 
 
 def _truncated(s: Any, x: Any) -> Any:

@@ -183,7 +183,7 @@ def written_if(test, value):
     return program
 
 
-def three_trips(x, y, t):
+def three_iterations(x, y, t):
     return gs.while_loop(lambda s: s[0] < 3, lambda s: (s[0] + 1, s[1] * x), (0, 1.0))[1]
 
 
@@ -196,7 +196,7 @@ def three_trips(x, y, t):
         (written_if(np.less, lambda x, t: x**2), [12, 12, 0]),
         (written_if(np.greater, lambda x, t: x**2), [15, 0, 3]),
         (written_if(np.less, lambda x, t: 2 * t), [30, 0, 6]),
-        (three_trips, [8, 12, 0]),
+        (three_iterations, [8, 12, 0]),
     ],
 )
 def test_writes_in_symbolic_graphs(program, expected):

@@ -7,9 +7,9 @@ import warnings
 
 import numpy as np
 import pytest
-from agreeing import X, assert_agrees
 
 import gradsmith as gs
+from tests.capture.agreeing import X, assert_agrees
 
 
 def test_jit_refuses_a_write_that_may_or_may_not_reach_an_argument():

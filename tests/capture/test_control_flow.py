@@ -6,10 +6,10 @@ import math
 
 import numpy as np
 import pytest
-from agreeing import X, assert_agrees, ops_of
 from numpy.testing import assert_allclose
 
 import gradsmith as gs
+from tests.capture.agreeing import X, assert_agrees, ops_of
 
 CASES = []
 
@@ -54,11 +54,11 @@ def doubled_if_less(x, y, t):
     return 3 * t
 
 
-def three_trips(x, y, t):
-    a, trips = np.ones(()), 0
-    while trips < y - 2.5:
+def three_iterations(x, y, t):
+    a, iterations = np.ones(()), 0
+    while iterations < y - 2.5:
         a *= x
-        trips += 1
+        iterations += 1
     return a
 
 
@@ -71,7 +71,7 @@ def three_trips(x, y, t):
         (written_if_less, (12, 12, 0)),
         (written_if_greater, (15, 0, 3)),
         (doubled_if_less, (30, 0, 6)),
-        (three_trips, (8, 12, 0)),
+        (three_iterations, (8, 12, 0)),
     ],
 )
 def test_a_write_replaces_the_cotangent(program, expected):
@@ -153,7 +153,7 @@ def swapped_buffers(x):
 
 
 @case
-def first_trip_changes_types(x):
+def first_iteration_changes_types(x):
     total, best = 0.0, None
     for a, b in zip(x, reversed(x)):
         total = total + a * x
@@ -259,7 +259,7 @@ def comprehensions_and_generators(x):
 
 
 @case
-def traced_trip_count(x):
+def traced_iteration_count(x):
     total = 0.0
     for k in range(int(abs(x[2]) * 3), -2, -2):
         total = total + k * x
@@ -267,7 +267,7 @@ def traced_trip_count(x):
 
 
 @case
-def first_trip_of_a_traced_loop_changes_types(x):
+def first_iteration_of_a_traced_loop_changes_types(x):
     total, y = 0.0, abs(x[0]) + 1
     while y > 0.1:
         total, y = total + y * x, y / 2
@@ -349,10 +349,10 @@ def test_a_named_size_works_in_range_and_len():
         assert_allclose(compiled(X[:n]), f(X[:n]))
 
 
-@pytest.mark.parametrize("trips", [10, 11])
-def test_jit_writes_into_swapped_arguments_as_numpy_does(trips):
+@pytest.mark.parametrize("iterations", [10, 11])
+def test_jit_writes_into_swapped_arguments_as_numpy_does(iterations):
     def relax(old, new):
-        for _ in range(trips):
+        for _ in range(iterations):
             new[1:-1] = 0.5 * (old[2:] + old[:-2])
             old, new = new, old
         old[0] = 9.0
@@ -363,7 +363,7 @@ def test_jit_writes_into_swapped_arguments_as_numpy_does(trips):
     assert_allclose(ours, numpys)
 
 
-def test_jit_writes_into_an_argument_on_the_first_trip_only():
+def test_jit_writes_into_an_argument_on_the_first_iteration_only():
     def march(u):
         for _ in range(20):
             u[0] = 1.0

@@ -8,11 +8,11 @@ from math import exp as exponential
 import numpy as np
 import pytest
 import scipy.linalg
-from agreeing import assert_agrees
 from numpy import zeros
 from numpy.testing import assert_allclose
 
 import gradsmith as gs
+from tests.capture.agreeing import assert_agrees
 
 X = np.array([0.3, -1.2, 2.1, 0.7])
 TABLE = np.array([5.0, 6.0, 7.0, 8.0])

@@ -4,7 +4,8 @@ import math
 
 import numpy as np
 import pytest
-from agreeing import assert_agrees, ops_of
+
+from tests.capture.agreeing import assert_agrees, ops_of
 
 N = 10
 _RNG = np.random.default_rng(0)

@@ -18,10 +18,10 @@ import pandas as pd
 import pytest
 import scipy.interpolate
 import scipy.sparse
-from following import X, assert_sees
 from numpy.testing import assert_allclose
 
 import gradsmith as gs
+from tests.capture.following import X, assert_sees
 
 RATE = 2.0
 TABLE = np.array([1.0, 2.0, 3.0])

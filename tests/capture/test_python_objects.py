@@ -17,9 +17,9 @@ import pandas as pd
 import pytest
 import scipy.integrate
 import scipy.stats
-from agreeing import assert_agrees, ops_of
 
 import gradsmith as gs
+from tests.capture.agreeing import assert_agrees, ops_of
 
 LONG = np.linspace(0.5, 2.0, 12)
 
@@ -93,7 +93,7 @@ def queueing():
         queueing,
     ],
 )
-def test_a_loop_advances_a_librarys_object_once_a_trip(source):
+def test_a_loop_advances_a_librarys_object_once_a_iteration(source):
     def f(x):
         advance, total = source(), 0.0
         for value in x:

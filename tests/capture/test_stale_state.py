@@ -17,9 +17,9 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 import scipy.sparse
-from following import X, assert_sees
 
 import gradsmith as gs
+from tests.capture.following import X, assert_sees
 
 
 class Box:

@@ -3,10 +3,10 @@
 import numpy as np
 import pytest
 import sympy
-from agreeing import assert_agrees, ops_of
 from numpy.testing import assert_allclose
 
 import gradsmith as gs
+from tests.capture.agreeing import assert_agrees, ops_of
 
 X = np.array([0.7, 1.3, 0.4, 2.1])
 POINTS = [X, np.array([-0.7, 1.3, 0.4, 2.1]), X + 1, np.array([0.2, 0.1, 1.5, 0.3])]

@@ -7,9 +7,9 @@ from unittest import mock
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from outside_state import READINGS, ROUTES, Box
 
 import gradsmith as gs
+from tests.fuzz.outside_state import READINGS, ROUTES, Box
 
 X = np.array([1.0, -2.0, 3.0])
 CALLS = 4

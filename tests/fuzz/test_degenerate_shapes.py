@@ -12,9 +12,9 @@ import warnings
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from shape_programs import ERRORS, random_program
 
 import gradsmith as gs
+from tests.fuzz.shape_programs import ERRORS, random_program
 
 STEP = 1e-30
 OUT_OF_BOUNDS = re.compile(r"out of bounds for axis (\d+)")

@@ -22,11 +22,11 @@ import scipy.linalg
 import scipy.spatial.distance
 import scipy.special
 import scipy.stats
-from edge_values import OPERANDS, REGIMES, VARIANTS, Variant, samples
-from library_calls import CALLS, NO_ANSWER, NOT_COMPARED, PICKS_A_FACTORISATION, REGROUPS
 
 import gradsmith as gs
-from gradsmith.symbolic import registry
+from gradsmith.symbolic.tracer import registry
+from tests.fuzz.edge_values import OPERANDS, REGIMES, VARIANTS, Variant, samples
+from tests.fuzz.library_calls import CALLS, NO_ANSWER, NOT_COMPARED, PICKS_A_FACTORISATION, REGROUPS
 
 SAMPLES = 24
 PRELUDE = """
@@ -223,7 +223,7 @@ def test_results_are_the_librarys(family, seed, tmp_path):
 def test_every_supported_call_has_an_entry():
     text = " ".join(call for family in CALLS for call in calls_of(family))
     hidden = ("operator.", "scipy.sparse.", "scipy.stats._")  # operators and frozen distributions
-    public = [name for name in registry.SPELLINGS if not name.startswith(hidden)]
+    public = [name for name in registry.OVERLOADS if not name.startswith(hidden)]
     patterns = [
         *[re.escape(name.replace("numpy.", "np.")) + r"[(\[,]" for name in public],
         *[rf"\b[a-z]\.{name}\b" for name in (*registry.METHODS, *registry.PROPERTIES)],

@@ -10,9 +10,9 @@ from types import SimpleNamespace
 import mpmath
 import numpy as np
 import pytest
-from programs import define, random_arguments, traceable_program
 
 import gradsmith as gs
+from tests.fuzz.programs import define, random_arguments, traceable_program
 
 # Every seed makes new closures of the same few layers.
 pytestmark = pytest.mark.filterwarnings("ignore::gradsmith.RecompileWarning")

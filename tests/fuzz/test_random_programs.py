@@ -2,10 +2,10 @@
 
 import numpy as np
 import pytest
-from programs import define, random_arguments, traceable_program
 
 import gradsmith as gs
 from gradsmith.rewrite.session import Session
+from tests.fuzz.programs import define, random_arguments, traceable_program
 
 LINES = 14
 
@@ -58,7 +58,7 @@ def check_optimiser_keeps_finite(seed, special):
 
 
 @pytest.mark.seeds(quick=4, long=50)
-def test_optimising_never_spoils_a_finite_result(seed):
+def test_optimising_never_invalidates_a_finite_result(seed):
     check_optimiser_keeps_finite(seed, [0.0, -0.0, np.inf, -np.inf, np.nan])
 
 

@@ -153,7 +153,7 @@ def next_branch_has(builder: Any, hints: dict[str, Any]) -> None:
 
 
 def vectorise(typing: Any, vectors: Any) -> Any:
-    """At the end of a loop's body: work on this many vectors a trip, if vectors can be used."""
+    """At the end of a loop's body: work on this many vectors at once, if vectors can be used."""
 
     def write(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         number, node = numba.core.cgutils.int32_t, builder.module.add_metadata
@@ -170,7 +170,7 @@ def vectorise(typing: Any, vectors: Any) -> Any:
 
 
 def unroll(typing: Any) -> Any:
-    """At the end of a short loop's body: write all of its trips out."""
+    """At the end of a short loop's body: write all of its iterations out."""
     hints: dict[str, Any] = {"llvm.loop.unroll.full": []}
     return numba.void(), lambda _, builder, __, args: next_branch_has(builder, hints)
 

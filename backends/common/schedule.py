@@ -1,0 +1,74 @@
+"""The order in which a graph's nodes are computed."""
+
+from __future__ import annotations
+
+from collections.abc import Container, Iterator, Sequence
+
+from gradsmith.symbolic.ir.graph import topological_order, users_of
+from gradsmith.symbolic.ir.leaves import known_zeros, variable
+from gradsmith.symbolic.ir.node import Node
+from gradsmith.symbolic.ir.types import TensorType
+from gradsmith.symbolic.ops.control import LOOPS, check, cond, region
+from gradsmith.symbolic.ops.indexing import add_at, assign_out_, index
+from gradsmith.symbolic.ops.shape import broadcast, diagonal, require_shape, reshape, transpose
+
+_RELABELLING = (reshape, transpose, require_shape)
+_VIEWS = (*_RELABELLING, broadcast, diagonal, index)
+# The most nodes that may move ahead for the sake of one read, which keeps scheduling linear.
+_REACH = 100
+
+
+def overwritten(node: Node) -> Sequence[Node]:
+    """The operands that `node` would like to update in place."""
+    if node.op in (add_at, assign_out_):
+        return node.operands[:1]
+    if node.op in LOOPS:
+        return node.operands[1 : 1 + node.attrs.carries]
+    if node.op in (cond, region):
+        results = set(node.type.items)
+        return [operand for operand in node.operands if operand.type in results]
+    return ()
+
+
+def _is_array(node: Node) -> bool:
+    return isinstance(node.type, TensorType) and bool(node.type.shape)
+
+
+def schedule(outputs: Sequence[Node], known: Container[Node]) -> list[Node]:
+    """The nodes to compute, with checks early and each array's reads before its update."""
+    order = topological_order(outputs, known)
+    if checks := [node for node in order if node.op is check]:
+        order = topological_order([*checks, *outputs], known)
+    users = users_of(order)
+    done = {node: None for node in order if node in known}
+    skipped = len(done)
+    visited: set[Node] = set()
+
+    def readers(array: Node) -> Iterator[Node]:
+        while array.op in _RELABELLING and array not in known:
+            array = array.operands[0]
+        views = [] if array.is_constant or array.op in (variable, known_zeros) else [array]
+        for view in views:
+            if view not in visited:
+                visited.add(view)
+                yield from users[view]
+                views += [user for user in users[view] if user.op in _VIEWS and _is_array(user)]
+
+    def move_ahead(reader: Node, writer: Node) -> None:
+        needed, seen = [reader], {reader}
+        for node in needed:
+            if node is writer or len(needed) > _REACH:
+                return
+            new = [x for x in dict.fromkeys(node.inputs) if x not in done and x not in seen]
+            seen.update(new)
+            needed += new
+        done.update(dict.fromkeys(topological_order([reader], done)))
+
+    for node in order:
+        if node not in done:
+            for array in filter(_is_array, overwritten(node)):
+                for reader in readers(array):
+                    if reader not in done:
+                        move_ahead(reader, node)
+            done[node] = None
+    return list(done)[skipped:]

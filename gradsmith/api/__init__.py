@@ -1,0 +1,1 @@
+"""The public functions. `gradsmith` exports them; these modules are private."""

@@ -1,0 +1,294 @@
+"""Users' own ops, rules and VJPs."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from gradsmith.capture import call_traced
+from gradsmith.capture.outside.recording import current_recording
+from gradsmith.capture.tracing import Function, Trace, is_float, is_tracing, is_written, like
+from gradsmith.compiler.cache import forget_all
+from gradsmith.compiler.naming import positional_names
+from gradsmith.rewrite.rule import BUILT_IN_RULES, Identity, Rule, VjpRule, decomposition
+from gradsmith.symbolic.errors import ShapeError, TraceError
+from gradsmith.symbolic.ir.graph import Body
+from gradsmith.symbolic.ir.leaves import filled_node, known_zeros, new_variable
+from gradsmith.symbolic.ir.node import BUILT_IN_OPS, Node, Op
+from gradsmith.symbolic.ir.types import TensorType, TupleType, Type, carries_gradient
+from gradsmith.symbolic.ops import control
+from gradsmith.symbolic.ops.elementwise import Elementwise, to_float
+from gradsmith.symbolic.ops.shape import cast_to, conform
+from gradsmith.symbolic.tracer.path_joins import is_numeric, outer_inputs
+from gradsmith.symbolic.tracer.scope import Scope, current_scope
+from gradsmith.symbolic.tracer.tensor import Tensor, apply, as_shape, as_tensor, contains_tensor
+from gradsmith.symbolic.trees import flatten_tree, leaves_like
+
+
+class UserOp(Op):
+    """An op made by `define_op`. On plain arrays it just calls its function."""
+
+    definition: tuple[Any, ...]  # the arguments of `define_op`, for pickling
+
+    def __call__(self, *operands: Any, **keywords: Any) -> Any:
+        if keywords:
+            raise TypeError(f"the op {self.name} takes arrays by position; bind the rest in fn")
+        # While tracing even constant operands wait for run time, since `fn` may read other state.
+        waits = is_tracing() and operands and all(map(is_numeric, operands))
+        if not (waits or contains_tensor(operands)):
+            return self.definition[1](*operands)
+        return super().__call__(*operands)
+
+    def __reduce__(self) -> Any:
+        from gradsmith.pickling import reduce_to_payload
+
+        return reduce_to_payload(self)
+
+
+class _UserElementwise(UserOp, Elementwise):
+    pass
+
+
+def define_op(
+    name: str,
+    fn: Function,
+    *,
+    differentiable: bool = True,
+    elementwise: bool | None = None,
+    infer: Function | None = None,
+) -> UserOp:
+    """An op that calls `fn`, any function of arrays, at run time.
+
+    Unless it works element by element, `infer(*operands)` must give its result's `(shape, dtype)`,
+    or a list of those.
+    """
+    if not isinstance(name, str) or not name or not callable(fn):
+        raise TypeError("define_op takes a name and then a function")
+    if name in BUILT_IN_OPS:
+        raise ValueError(f"{name!r} is a built-in op; choose another name")
+    is_ufunc = isinstance(fn, np.ufunc) and fn.signature is None and fn.nout == 1
+    options: dict[str, Any] = {"differentiable": bool(differentiable), "built_in": False}
+    op: UserOp
+    if elementwise or (elementwise is None and is_ufunc):
+        resolve = functools.partial(_inferred_dtypes, name, infer) if infer else None
+        op = _UserElementwise(
+            name, fn, resolve=resolve or (None if is_ufunc else to_float), **options
+        )
+    elif infer is None:
+        raise TypeError(
+            f"the op {name} needs infer=, a function from its operands to (shape, dtype); or pass "
+            "elementwise=True if it works element by element"
+        )
+    else:
+        op = UserOp(name, functools.partial(_inferred_type, name, infer), fn, **options)
+    op.definition = (name, fn, bool(differentiable), elementwise, infer)
+    return op
+
+
+def _inferred_type(name: str, infer: Function, *operands: TensorType) -> Type:
+    def one(pair: Any) -> TensorType:
+        if not isinstance(pair, tuple | list) or len(pair) != 2:
+            raise TypeError(f"infer for {name} must return (shape, dtype), or a list of them")
+        return TensorType(as_shape(pair[0]), np.dtype(pair[1]))
+
+    with Scope(isolated=True):
+        found = infer(*[Tensor(new_variable("operand", kind)) for kind in operands])
+        several = isinstance(found, tuple | list) and found and isinstance(found[-1], tuple | list)
+        return TupleType(tuple(map(one, found))) if several else one(found)
+
+
+def _inferred_dtypes(name: str, infer: Function, *dtypes: Any) -> tuple[np.dtype[Any], ...]:
+    operands = [TensorType((), np.dtype(dtype)) for dtype in dtypes]
+    result = _inferred_type(name, infer, *operands)
+    if not isinstance(result, TensorType):
+        raise TypeError(f"the op {name} has several results, so pass elementwise=False")
+    return (*[x.dtype for x in operands], result.dtype)
+
+
+class _Picklable(Rule):
+    def __reduce__(self) -> Any:
+        from gradsmith.pickling import reduce_to_payload
+
+        return reduce_to_payload(self)
+
+
+class UserVjpRule(_Picklable, VjpRule):
+    def _run(self, *args: Any, **kwargs: Any) -> Any:
+        """Trace it as any user's function, so that a change to what it reads compiles again."""
+        scope, recording = current_scope(), current_recording()
+        assert scope is not None
+        scope.may_raise = False
+        if recording is not None:
+            recording.fixed_origin(self._function)
+        return call_traced(self._function, args, kwargs)
+
+
+class UserRule(_Picklable, Identity):
+    pass
+
+
+def vjp_rule(op: UserOp) -> Callable[[Function], Rule]:
+    """Declare `function(g, out, *operands)` as the VJP of an op made by `define_op`."""
+    if not isinstance(op, UserOp):
+        raise TypeError(
+            f"vjp_rule takes an op made by gs.define_op, not {op!r}; to change the gradient of "
+            "a function, use gs.custom_vjp"
+        )
+    if not op.differentiable:
+        raise ValueError(f"the op {op.name} was defined with differentiable=False")
+
+    def declare(function: Function) -> Rule:
+        replaces = op.vjp_rule is not None
+        op.vjp_rule = UserVjpRule(function, op, False, ())
+        if replaces:
+            forget_all()
+        return op.vjp_rule
+
+    return declare
+
+
+def rule(function: Function) -> Rule:
+    """Declare an identity: `function(*operands)` returns its left and its right side."""
+    return UserRule(function, "algebra", False, ())
+
+
+def rules() -> list[Rule]:
+    """The built-in rules."""
+    import gradsmith.rewrite.rules  # noqa: F401
+
+    return list(BUILT_IN_RULES.values())
+
+
+def _refuse_closure(g: Any, out: Any, x: Any) -> Any:
+    raise TraceError(
+        "a custom VJP closes over a value that is being differentiated; pass it as an argument"
+    )
+
+
+# Stands on each value that a custom VJP reads from outside, to catch a gradient that needs it.
+CLOSED_OVER = Elementwise("closed_over", built_in=False)
+CLOSED_OVER.vjp_rule = VjpRule(_refuse_closure, CLOSED_OVER, False, ())
+
+
+@decomposition(CLOSED_OVER, keeps_derivatives=False)
+def closed_over_is_its_value(x: Tensor) -> Tensor:
+    return x
+
+
+def custom_vjp(f: Function, backward: Function) -> Function:
+    """`f`, with `backward(g, out, *args)` as its VJP: a tuple with one entry an argument."""
+    if not callable(f) or not callable(backward):
+        raise TypeError("custom_vjp takes a function and then its backward function")
+
+    @functools.wraps(f, updated=())
+    def run(*args: Any, **kwargs: Any) -> Any:
+        if not is_tracing(args, kwargs):
+            return f(*args, **kwargs)
+        return _trace_custom(f, backward, _by_position(f, backward, args, kwargs))
+
+    return run
+
+
+def _by_position(f: Function, backward: Function, args: Any, kwargs: Any) -> Sequence[Any]:
+    """A call's arguments by position, with those of f's defaults that `backward` names too."""
+    wanted = len(positional_names(backward)) - 2
+    if not kwargs and (len(args) >= wanted or not positional_names(f)):
+        return args
+    bound = inspect.signature(f).bind(*args, **kwargs)
+    names = positional_names(f)
+    if not set(kwargs) <= set(names):
+        raise TypeError("a function with a custom VJP cannot take keyword-only arguments")
+    count = max(len(args), wanted, *[names.index(name) + 1 for name in kwargs])
+    bound.apply_defaults()
+    return bound.args[:count]
+
+
+def _trace_custom(f: Function, backward: Function, args: Sequence[Any]) -> Any:
+    leaves, structure = flatten_tree(tuple(args))
+    floats = [i for i, leaf in enumerate(leaves) if is_float(leaf)]
+
+    def arguments(stand_ins: Sequence[Tensor]) -> Any:
+        given = dict(zip(floats, stand_ins, strict=True))
+        return structure.build(given.get(i, leaf) for i, leaf in enumerate(leaves))
+
+    def forward(stand_ins: list[Tensor]) -> Any:
+        result = call_traced(f, arguments(stand_ins), {})
+        if any(map(is_written, stand_ins)):
+            raise TraceError("a function with a custom VJP cannot write into its arguments")
+        return result
+
+    trace = Trace(forward, [leaves[i] for i in floats])
+    writes = trace.scope.writes  # only the run-time checks may be among them
+    results = [*trace.outputs.values(), *writes.values()]
+    outs, seeds = ([new_variable(name, x.type) for x in results] for name in ("out", "g"))
+    with Scope() as scope:
+        scope.checks_sizes = False  # a backward function has no place for a check
+        stand_ins = [
+            like(as_tensor(leaves[i]), x) for i, x in zip(floats, trace.variables, strict=True)
+        ]
+        g, out = (
+            trace.structure.build({**dict(enumerate(trace.leaves)), **given}.values())
+            for given in (
+                dict(zip(trace.outputs, map(Tensor, x), strict=False)) for x in (seeds, outs)
+            )
+        )
+        found = _cotangent_leaves(call_traced(backward, (g, out, *arguments(stand_ins)), {}), args)
+        cotangents = [_fitted(found[i], x) for i, x in zip(floats, trace.variables, strict=True)]
+    if scope.writes or set(writes) - {scope.effects}:
+        raise TraceError(
+            "a custom VJP cannot write into outer arrays, and its backward function cannot assert "
+            "or raise; return the values instead"
+        )
+    own = [*trace.variables, *outs, *seeds]
+    outer = outer_inputs([trace.scope, scope], [*results, *cotangents], own)
+    inputs = [*trace.variables, *outer]
+    guarded = [CLOSED_OVER.node(x) if carries_gradient(x.type) else x for x in outer]
+    attrs = {
+        "body": Body.of(inputs, results),
+        "backward": Body.of(
+            [*inputs, *outs, *seeds], [*cotangents, *[filled_node(0, *x.type) for x in outer]]
+        ),
+        "types": tuple(x.type for x in results),
+    }
+    nodes = [
+        x._node
+        for x in apply(control.custom_vjp, [*map(Tensor, (*trace.operands, *guarded))], attrs)
+    ]
+    for storage, node in zip(writes, nodes[len(trace.outputs) :], strict=True):
+        storage.rebind(node)
+    return trace.build(nodes[: len(trace.outputs)], every=True)
+
+
+def _cotangent_leaves(found: Any, args: Sequence[Any]) -> list[Any]:
+    """What a backward function returned, with one item for each leaf of the arguments."""
+    if not isinstance(found, tuple | list) and len(args) == 1:
+        found = (found,)
+    if not isinstance(found, tuple | list) or len(found) != len(args):
+        raise TraceError(
+            f"backward must return a tuple of {len(args)}: one entry an argument, None for no "
+            "gradient"
+        )
+    result: list[Any] = []
+    for entry, argument in zip(found, args, strict=True):
+        leaves, structure = flatten_tree(argument)
+        matched = [None] * len(leaves) if entry is None else leaves_like(structure, entry)
+        if matched is None:
+            raise TraceError("each entry that backward returns must be nested as its argument is")
+        result += matched
+    return result
+
+
+def _fitted(value: Any, argument: Node) -> Node:
+    if value is None:
+        return known_zeros.node(type=argument.type)
+    try:
+        return conform(cast_to(value, argument.type.dtype), argument.type.shape)._node
+    except ShapeError:
+        raise ShapeError(
+            f"backward gave shape {as_tensor(value)._type.shape} for an argument of shape "
+            f"{argument.type.shape}; sum it over the axes that were broadcast"
+        ) from None

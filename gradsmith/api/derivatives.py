@@ -1,0 +1,243 @@
+"""`jit` and the reverse-mode transformations."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, Unpack
+
+import numpy as np
+
+from gradsmith.capture.tracing import (
+    Argnums,
+    ArgumentTrace,
+    Function,
+    is_float,
+    is_tracing,
+    positions_of,
+    result_tensor,
+)
+from gradsmith.compiler.compiled import Compiled, Keywords, compile_with
+from gradsmith.compiler.program import Traces
+from gradsmith.compiler.signature import take_apart
+from gradsmith.compiler.tracebacks import hides_our_frames
+from gradsmith.symbolic.errors import ShapeError
+from gradsmith.symbolic.ir.graph import substitute
+from gradsmith.symbolic.ir.leaves import filled_node, known_zeros, new_variable, numeric_array
+from gradsmith.symbolic.ir.node import Node
+from gradsmith.symbolic.ops.shape import cast_to, conform
+from gradsmith.symbolic.tracer.tensor import Tensor, as_tensor
+from gradsmith.symbolic.trees import LEAF, Structure, flatten_tree, leaves_like
+
+
+def jit(f: Function, **keywords: Unpack[Keywords]) -> Compiled:
+    """`f`, compiled."""
+    return compile_with(f, None, **keywords)
+
+
+def grad(
+    f: Function, argnums: Argnums = 0, *, has_aux: bool = False, **keywords: Unpack[Keywords]
+) -> Compiled:
+    """The gradient of `f`, which returns a scalar, or `(scalar, aux)` with `has_aux`."""
+    return compile_with(f, _grad, checked_argnums(argnums), bool(has_aux), **keywords)
+
+
+def value_and_grad(
+    f: Function, argnums: Argnums = 0, *, has_aux: bool = False, **keywords: Unpack[Keywords]
+) -> Compiled:
+    """A function that gives `(f's result, its gradient)`."""
+    return compile_with(f, _value_and_grad, checked_argnums(argnums), bool(has_aux), **keywords)
+
+
+def elementwise_grad(f: Function, argnums: Argnums = 0, **keywords: Unpack[Keywords]) -> Compiled:
+    """The gradient of the sum of `f`'s output."""
+    return compile_with(f, _elementwise_grad, checked_argnums(argnums), **keywords)
+
+
+@hides_our_frames
+def vjp(f: Function, *args: Any, **keywords: Unpack[Keywords]) -> tuple[Any, Function]:
+    """`(f(*args), pullback)`. `pullback(g)` gives the cotangent of each argument."""
+    if is_tracing(args):
+        return compile_with(f, _vjp, **keywords)(*args)
+    output = compile_with(f, _output, **keywords)(*args)
+    backward = compile_with(f, _pullback, **keywords)
+    outputs, structure = flatten_tree(output)
+    types = {i: (x.shape, x.dtype) for i, x in enumerate(outputs) if hasattr(x, "dtype")}
+    # Copies of all that f read, so that the pullback belongs to this point whatever changes later.
+    variant, inputs = backward._variant(*take_apart((output, *args), {})[:2])
+    inputs = [np.array(x, order="K") for x in inputs[len(types) :]]
+
+    def pullback(g: Any) -> tuple[Any, ...]:
+        leaves = _matching(structure, g)
+        given = [np.zeros(*kind) if leaves[i] is None else leaves[i] for i, kind in types.items()]
+        if is_tracing(given):
+            return _replay(variant.program.traces, [*given, *inputs])
+        seeds = [_plain_cotangent(x, *kind) for x, kind in zip(given, types.values(), strict=True)]
+        result = variant.code(*[x if x.ndim else x[()] for x in (*seeds, *inputs)])
+        return result[0] if variant.program.traces.written else result
+
+    return output, pullback
+
+
+def _matching(structure: Structure, g: Any) -> list[Any]:
+    leaves = leaves_like(structure, g)
+    if structure == LEAF and isinstance(g, list):
+        return [g]
+    if leaves is None:
+        raise TypeError("the cotangent must have the structure of the function's output")
+    return leaves
+
+
+def _plain_cotangent(value: Any, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Any:
+    array = numeric_array(value)
+    if array.shape != shape:
+        raise ShapeError(f"a cotangent must have its output's shape {shape}, not {array.shape}")
+    return array.astype(dtype, casting="same_kind" if dtype.kind == "f" else "unsafe", order="C")
+
+
+def _replay(traces: Traces, values: Sequence[Any]) -> Any:
+    """The graph of a traced call, built again on other values of its inputs."""
+    pairs = zip(traces.inputs.values(), values, strict=True)
+    nodes = [leaf for leaf in traces.leaves if isinstance(leaf, Node)]
+    found = iter(substitute(nodes, {node: as_cotangent(x, node) for node, x in pairs}))
+    return traces.structure.build(
+        result_tensor(next(found)) if isinstance(leaf, Node) else leaf for leaf in traces.leaves
+    )
+
+
+def checked_argnums(argnums: Any) -> Argnums:
+    """`argnums` as an int or a tuple of ints."""
+    numbers = tuple(argnums) if isinstance(argnums, tuple | list | range) else (argnums,)
+    if not numbers or not all(type(n) is int or isinstance(n, np.integer) for n in numbers):
+        raise TypeError(f"argnums must be an int or a tuple of ints, not {argnums!r}")
+    return int(argnums) if numbers[0] is argnums else tuple(map(int, numbers))
+
+
+def pull_back(
+    targets: Sequence[Node],
+    seeds: Sequence[Node],
+    sources: Sequence[Node],
+    also: Sequence[Node] = (),
+) -> tuple[list[Node], list[Node]]:
+    """The stabilised (*targets, *also), and each source's cotangent, zero where none reaches it."""
+    from gradsmith.rewrite.autodiff.differentiate import backpropagate
+
+    values, found = backpropagate(targets, seeds, sources, also=also)
+    pairs = zip(found, sources, strict=True)
+    return values, [g or known_zeros.node(type=source.type) for g, source in pairs]
+
+
+def _differentiated(
+    f: Function, argnums: Argnums, check: Callable[[ArgumentTrace], None]
+) -> Function:
+    """A function that gives f's result and the gradient of the sum of its first leaf."""
+
+    def run(*args: Any, **kwargs: Any) -> tuple[Any, Any]:
+        trace = ArgumentTrace(f, args, kwargs, positions_of(argnums, len(args)))
+        check(trace)
+        target, *aux = trace.outputs.values()
+        if target.type.dtype.kind == "c":
+            raise TypeError(
+                "a gradient needs a real output; return np.abs or .real of it, or use gs.vjp"
+            )
+        trace.check_meaning([target])
+        if target.type.dtype.kind == "f":
+            values, found = pull_back([target], [filled_node(1, *target.type)], trace.sources, aux)
+        else:
+            values, found = [target, *aux], [known_zeros.node(type=x.type) for x in trace.sources]
+        nodes = trace.finish([*values, *found])
+        gradients = trace.per_argument([result_tensor(node) for node in nodes[len(values) :]])
+        gradient = tuple(gradients) if isinstance(argnums, tuple) else gradients[0]
+        return trace.build(nodes[: len(values)]), gradient
+
+    return run
+
+
+def _require_array(trace: ArgumentTrace, structure: Structure | None = None) -> None:
+    structure = structure or trace.structure
+    if structure != LEAF or 0 not in trace.outputs:
+        kind = structure.kind or type(trace.leaves[0])
+        raise TypeError(
+            f"the function must return a number, not a {kind.__name__}; to return more beside "
+            "it, pass has_aux=True and return (value, aux)"
+        )
+
+
+def _value_and_grad(f: Function, argnums: Argnums, has_aux: bool) -> Function:
+    def check(trace: ArgumentTrace) -> None:
+        structure = trace.structure
+        if has_aux and (structure.kind not in (tuple, list) or len(structure.children) != 2):
+            raise TypeError("with has_aux=True the function must return a pair: (value, aux)")
+        _require_array(trace, structure.children[0] if has_aux else structure)
+        shape = trace.outputs[0].type.shape
+        if any(dim != 1 for dim in shape):
+            raise NotScalarError(
+                f"a gradient needs a scalar output, not one of shape {shape}; sum it, or use "
+                "gs.elementwise_grad or gs.jacobian"
+            )
+
+    return _differentiated(f, argnums, check)
+
+
+class NotScalarError(ShapeError, TypeError):
+    """Also a TypeError, which is what autograd and JAX raise here."""
+
+
+def _grad(f: Function, argnums: Argnums, has_aux: bool) -> Function:
+    both = _value_and_grad(f, argnums, has_aux)
+
+    def run(*args: Any, **kwargs: Any) -> Any:
+        value, gradient = both(*args, **kwargs)
+        return (gradient, value[1]) if has_aux else gradient
+
+    return run
+
+
+def _elementwise_grad(f: Function, argnums: Argnums) -> Function:
+    both = _differentiated(f, argnums, _require_array)
+    return lambda *args, **kwargs: both(*args, **kwargs)[1]
+
+
+def as_cotangent(value: Any, node: Node) -> Node:
+    """A user's cotangent for `node`, with its type."""
+    tensor = as_tensor(value)
+    if tensor.dtype.kind == "c" and node.type.dtype.kind != "c":
+        raise TypeError("the cotangent of a real value must be real")
+    return conform(cast_to(tensor, node.type.dtype), node.type.shape)._node
+
+
+def _vjp(f: Function) -> Function:
+    def run(*args: Any) -> tuple[Any, Function]:
+        positions = [i for i, x in enumerate(args) if any(map(is_float, flatten_tree(x)[0]))]
+        trace = ArgumentTrace(f, args, {}, positions or positions_of(0, len(args)))
+        targets = {i: x for i, x in trace.outputs.items() if x.type.dtype.kind in "fc"}
+        trace.check_meaning([*targets.values()])
+        # Keeps the operands, and what the function closed over, usable in an inner body.
+        outer = [Tensor(node) for node in (*trace.operands, *trace.scope.captured)]
+        results = dict(zip(trace.outputs, trace.finish([*trace.outputs.values()]), strict=True))
+
+        def pullback(g: Any) -> tuple[Any, ...]:
+            leaves = _matching(trace.structure, g)
+            for tensor in outer:
+                tensor._storage.read()
+            given = {
+                i: as_cotangent(leaves[i], results[i]) for i in targets if leaves[i] is not None
+            }
+            seeds = [new_variable("g", targets[i].type) for i in given]
+            _, found = pull_back([targets[i] for i in given], seeds, trace.sources)
+            found = trace.substitute(found, dict(zip(seeds, given.values(), strict=True)))
+            trees = dict(
+                zip(positions, trace.per_argument([*map(result_tensor, found)]), strict=True)
+            )
+            return tuple(trees.get(i) for i in range(len(args)))
+
+        return trace.build([*results.values()]), pullback
+
+    return run
+
+
+def _output(f: Function) -> Function:
+    return lambda *args: _vjp(f)(*args)[0]
+
+
+def _pullback(f: Function) -> Function:
+    return lambda g, *args: _vjp(f)(*args)[1](g)

@@ -1,0 +1,193 @@
+"""`gs.function`: a symbolic graph as a compiled function."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Sequence
+from typing import Any, Unpack
+
+import numpy as np
+
+from gradsmith.api.symbolic_graphs import as_input, listed
+from gradsmith.capture.tracing import result_tensor
+from gradsmith.compiler.cache import SHARED, Family, Variant
+from gradsmith.compiler.compiled import Compiled, Keywords, Options, Step
+from gradsmith.compiler.naming import Namer
+from gradsmith.compiler.program import Traces, require_inputs, result_leaf
+from gradsmith.compiler.signature import Signature, Traced
+from gradsmith.compiler.tracebacks import hides_our_frames
+from gradsmith.symbolic.errors import ShapeError
+from gradsmith.symbolic.ir.dims import map_expressions, symbols_of
+from gradsmith.symbolic.ir.graph import Body, bodies_of, rebuild, substitute, topological_order
+from gradsmith.symbolic.ir.leaves import dim_of, new_variable, numeric_array, variable
+from gradsmith.symbolic.ir.node import Node, make_node
+from gradsmith.symbolic.ir.types import FLOAT, INT, TensorType
+from gradsmith.symbolic.ops.shape import cast_to, conform
+from gradsmith.symbolic.tracer.tensor import Form, as_tensor, contains_tensor
+from gradsmith.symbolic.trees import flatten_tree
+
+
+@hides_our_frames
+def function(inputs: Any, outputs: Any, **keywords: Unpack[Keywords]) -> Compiled:
+    """Compile `outputs` as a function of `inputs`. One compilation serves every named size."""
+    options = Options.checked(**keywords)
+    return _CompiledGraph(_Graph([as_input(x) for x in listed(inputs)], outputs), (), options)
+
+
+class _Graph:
+    """Outputs and their inputs. Called on tensors, it gives a copy of itself built on them."""
+
+    def __init__(self, inputs: Sequence[Node], outputs: Any) -> None:
+        if len({node.identity for node in inputs}) < len(inputs):
+            raise ValueError("a tensor is listed twice among the inputs")
+        namer = Namer()
+        self.inputs = {}
+        for node in inputs:
+            name = namer.fresh(node.attrs.name if node.op is variable else "x")
+            self.inputs[name] = new_variable(name, node.type)
+        leaves, self.structure = flatten_tree(outputs)
+        leaves = [result_leaf(leaf) for leaf in leaves]
+        nodes = [leaf for leaf in leaves if isinstance(leaf, Node)]
+        fed = {node.identity: x for node, x in zip(inputs, self.inputs.values(), strict=True)}
+        cuts = {n: fed[n.identity] for n in topological_order(nodes) if n.identity in fed}
+        nodes = substitute(nodes, cuts)
+        require_inputs(nodes, self.inputs.values())
+        # Without labels, so that a copy of this graph shares no tensor's identity with it.
+        moved: dict[Node, Node] = {}
+        for node in topological_order(nodes):
+            moved[node] = rebuild(node, moved, label=0)
+        remaining = (moved[node] for node in nodes)
+        self.leaves = [next(remaining) if isinstance(x, Node) else x for x in leaves]
+        self.__name__ = self.__qualname__ = "function"
+        kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
+        self.__signature__ = inspect.Signature([inspect.Parameter(n, kind) for n in self.inputs])
+
+    def __getstate__(self) -> Any:
+        # With its operands listed before each node, pickle need not recurse on the depth.
+        return topological_order(x for x in self.leaves if isinstance(x, Node)), vars(self)
+
+    def __setstate__(self, state: Any) -> None:
+        vars(self).update(state[1])
+
+    def traces(self) -> Traces:
+        # The arguments that need no conversion, and so take the quick way.
+        forms = {FLOAT: Form.PYTHON, INT: Form.PYTHON}
+        types = [node.type for node in self.inputs.values()]
+        leaves = tuple(
+            Traced(x, Form.ARRAY if x.shape else forms.get(x, Form.SCALAR)) for x in types
+        )
+        signature = Signature(flatten_tree((tuple(self.inputs), {}))[1], leaves)
+        return Traces(signature, [*self.inputs], self.inputs, self.leaves, self.structure)
+
+    def bind(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Sequence[Any]:
+        if kwargs or len(args) != len(self.inputs):
+            return self.__signature__.bind(*args, **kwargs).args
+        return args
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        given = [as_tensor(x) for x in self.bind(args, kwargs)]
+        sizes = _solve_sizes([x.type for x in self.inputs.values()], [x._type for x in given])
+        nodes = [*self.inputs.values(), *[x for x in self.leaves if isinstance(x, Node)]]
+        nodes = _with_sizes(nodes, sizes) if sizes else nodes
+        replacements = {}
+        for (name, _), node, x in zip(self.inputs.items(), nodes, given, strict=False):
+            _check_cast(name, x.dtype, node.type.dtype)
+            replacements[node] = conform(cast_to(x, node.type.dtype), node.type.shape)._node
+        results = iter(substitute(nodes[len(given) :], replacements))
+        return self.structure.build(
+            result_tensor(next(results)) if isinstance(x, Node) else x for x in self.leaves
+        )
+
+
+def _solve_sizes(declared: Sequence[TensorType], given: Sequence[TensorType]) -> dict[Any, Any]:
+    """The value of each named size, from the first dimension that fixes it."""
+    pairs = [p for a, b in zip(declared, given, strict=True) for p in zip(a.shape, b.shape)]  # noqa: B905
+    sizes: dict[Any, Any] = {}
+    for dim, have in sorted(pairs, key=lambda pair: len(symbols_of(pair[0]))):
+        unknown = [symbol for symbol in symbols_of(dim) if symbol not in sizes]
+        if len(unknown) == 1:
+            dim = dim.xreplace(sizes)
+            slope = dim.diff(unknown[0])
+            size = (have - dim.xreplace({unknown[0]: 0})) / slope
+            if not slope.is_Integer or size.is_integer is False or size.is_negative:
+                raise ShapeError(f"an axis of length {have} does not fit the size {dim}")
+            sizes[unknown[0]] = size
+    return sizes
+
+
+def _with_sizes(outputs: Sequence[Node], sizes: dict[Any, Any]) -> list[Node]:
+    """`outputs` with other values for the named sizes."""
+    moved: dict[Node, Node] = {}
+
+    def resize(dim: Any) -> Any:
+        own = {s: dim_of(moved[s.definer]) for s in symbols_of(dim) if hasattr(s, "definer")}
+        return dim.xreplace({**sizes, **own})
+
+    for node in topological_order(outputs):
+        bodies = {}
+        for name, body in bodies_of(node).items():
+            nodes = _with_sizes([*body.parameters, *body.outputs], sizes)
+            bodies[name] = Body(nodes[: len(body.parameters)], nodes[len(body.parameters) :])
+        attrs = map_expressions(resize, node.attrs).replace(**bodies)
+        operands = tuple(moved[operand] for operand in node.operands)
+        kind = map_expressions(resize, node.type)
+        moved[node] = make_node(node.op, operands, attrs, kind, node.label)
+        moved[node].origin = node.origin
+    return [moved[node] for node in outputs]
+
+
+def _check_cast(name: str, have: np.dtype[Any], wanted: np.dtype[Any]) -> None:
+    if not np.can_cast(have, wanted, "same_kind") and not (have.kind == "i" and wanted.kind == "u"):
+        raise TypeError(f"{name} holds {wanted}, and {have} cannot be converted to that")
+
+
+def _converted(value: Any, name: str, kind: TensorType) -> Any:
+    array = numeric_array(value)
+    if array.dtype != kind.dtype:
+        _check_cast(name, array.dtype, kind.dtype)
+        array, given = array.astype(kind.dtype), array
+        if kind.dtype.kind in "iu" and (array != given).any():
+            raise OverflowError(
+                f"{name} holds {kind.dtype}, and was given a number outside its range"
+            )
+    dims = zip(kind.shape, array.shape, strict=False)
+    if array.ndim != kind.ndim or any(type(dim) is int and dim != have for dim, have in dims):
+        raise ShapeError(f"{name} must have shape {kind.shape}, not {array.shape}")
+    return array if array.ndim else array[()]
+
+
+class _CompiledGraph(Compiled):
+    """Has one compilation, whose signature the inputs state."""
+
+    _function: _Graph
+
+    def __init__(self, graph: _Graph, steps: tuple[Step, ...], options: Options) -> None:
+        super().__init__(graph, steps, options)
+        self._family = Family()  # not shared with gs.jit of it, which compiles for each shape
+
+    def _call_slowly(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        graph = self._function
+        args = tuple(graph.bind(args, kwargs))
+        if contains_tensor(args):
+            return self._inline(args, {})
+        pairs = zip(args, graph.inputs.items(), strict=True)
+        values = [_converted(value, name, node.type) for value, (name, node) in pairs]
+        return self._only_variant().code(*values)
+
+    def lower(self, /, *args: Any, **kwargs: Any) -> Any:
+        """The compilation. It is the same for all arguments, so they may be left out."""
+        from gradsmith.compiler.lowered import Lowered
+
+        return Lowered(self._only_variant().program, ())
+
+    def _only_variant(self) -> Variant:
+        family = self._family
+        if not family.variants:
+            with family.lock, SHARED.turn():
+                if not family.variants:
+                    program = self._build(self._function.traces)
+                    family.misses += 1
+                    family.use(Variant.of(program))
+                    return family.variants[0]
+        family.hits += 1
+        return family.variants[0]

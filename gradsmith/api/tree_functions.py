@@ -1,0 +1,68 @@
+"""Working with nested arguments: mapping over their leaves, and packing them into a vector."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from gradsmith.capture import call_traced
+from gradsmith.capture.tracing import Function, is_float, is_tracing
+from gradsmith.symbolic.errors import ShapeError
+from gradsmith.symbolic.tracer.tensor import Tensor, as_tensor
+from gradsmith.symbolic.trees import flatten_tree, leaves_like
+
+
+def tree_map(f: Function, tree: Any, *others: Any) -> Any:
+    """`f` applied to the leaves at each place in trees of one structure.
+
+    Where any of them holds None, as a gradient does for what is not a float, the first tree's
+    leaf is kept.
+    """
+    leaves, structure = flatten_tree(tree)
+    columns = [leaves]
+    for other in others:
+        matched = leaves_like(structure, other)
+        if matched is None:
+            raise ValueError("tree_map needs trees with the same nesting, lengths and keys")
+        columns.append(matched)
+    tracing = is_tracing(columns)
+
+    def mapped(*row: Any) -> Any:
+        if any(leaf is None for leaf in row):
+            return row[0]
+        return call_traced(f, row, {}) if tracing else f(*row)
+
+    return structure.build(list(map(mapped, *columns)))
+
+
+def flatten(tree: Any) -> tuple[Any, Function]:
+    """The tree's float leaves as one vector, and the function that turns a vector into a tree.
+
+    Other leaves are left out, so the gradient of a tree flattens to a vector of the same length.
+    """
+    leaves, structure = flatten_tree(tree)
+    floats = {
+        i: x if isinstance(x, Tensor) else np.asarray(x)
+        for i, x in enumerate(leaves)
+        if is_float(x)
+    }
+    layout = {i: (x.shape, x.dtype) for i, x in floats.items()}
+    kept = [None if i in floats else leaf for i, leaf in enumerate(leaves)]
+    size = sum(math.prod(shape) for shape, _ in layout.values())
+
+    def unflatten(vector: Any) -> Any:
+        vector = as_tensor(vector) if is_tracing(vector) else np.asarray(vector)
+        if vector.shape != (size,):
+            raise ShapeError(f"unflatten needs a vector of shape ({size},), not {vector.shape}")
+        filled, start = list(kept), 0
+        for i, (shape, dtype) in layout.items():
+            part = vector[start : start + math.prod(shape)]
+            start += math.prod(shape)
+            part = (part if dtype.kind == "c" else part.real).astype(dtype)
+            filled[i] = part.reshape(shape) if shape else part[0]
+        return structure.build(filled)
+
+    parts = [x.reshape(-1) for x in floats.values()]
+    return np.concatenate(parts) if parts else np.zeros(0), unflatten

@@ -1,0 +1,506 @@
+"""What one compilation reads from outside its arguments, and the stand-ins that it gets for it.
+
+Arrays and floats become inputs. Containers are copied, with stand-ins inside. Objects are handed
+over as they are, and watched as their attributes are read. Everything else is guarded.
+
+An object is outside unless the trace made it. Most have a path by which they were read, or by which
+frozen code can reach them; `strangers` finds the rest.
+"""
+
+from __future__ import annotations
+
+import collections
+import contextvars
+import copy
+import enum
+import functools
+import math
+import sys
+import types
+import weakref
+from collections.abc import Callable, Collection
+from typing import Any, NamedTuple, NoReturn
+
+import numpy as np
+
+from gradsmith.capture.outside.freezing import (
+    PLAIN,
+    Freezer,
+    filled_cells,
+    is_constant,
+    objects_among,
+    stateful_use,
+)
+from gradsmith.capture.outside.guards import SUBJECT, Guards, Path, Reader
+from gradsmith.capture.outside.libraries import (
+    BOUND_BUILTINS,
+    is_cached_function,
+    is_namespace,
+    is_our_function,
+    is_sparse,
+    is_stateful,
+    is_users_class,
+    is_users_function,
+    is_users_module,
+    package_of,
+    proxied,
+)
+from gradsmith.capture.outside.strangers import Strangers
+from gradsmith.symbolic.errors import TraceError
+from gradsmith.symbolic.ir.dims import expressions_in, symbols_of
+from gradsmith.symbolic.ir.graph import all_nodes, topological_order
+from gradsmith.symbolic.ir.interpreter import evaluate
+from gradsmith.symbolic.ir.leaves import new_variable, variable
+from gradsmith.symbolic.ir.node import Node
+from gradsmith.symbolic.ir.types import TensorType
+from gradsmith.symbolic.scipy_api.scipy_sparse import SparseMatrix, compressed_arrays
+from gradsmith.symbolic.tracer.scope import current_scope
+from gradsmith.symbolic.tracer.tensor import Form, Tensor
+
+_MAPPINGS = (dict, collections.OrderedDict, collections.defaultdict, collections.Counter)
+_SEQUENCES = (list, tuple, collections.deque)
+_KNOWN_BY_IDENTITY = (type, types.ModuleType, Tensor, contextvars.ContextVar)
+_NEVER_CHANGE = (math.pi, math.e, math.inf, -math.inf)
+_MOST_FLOATS_READ = 64  # a longer list of numbers is cheaper to compare than to pass one by one
+
+_CURRENT: contextvars.ContextVar[Recording | None] = contextvars.ContextVar(
+    "recording", default=None
+)
+
+
+def current_recording() -> Recording | None:
+    return _CURRENT.get()
+
+
+class Input(NamedTuple):
+    name: str
+    variable: Node
+    tensor: Tensor
+    path: Path
+    value: Any
+
+
+class Origin(NamedTuple):
+    path: Path
+    label: str  # as the user wrote it
+
+
+def refuse_change(what: str) -> NoReturn:
+    raise TraceError(
+        f"the function changes {what}, which outlives the call, and a compiled function would do "
+        "that only once; return the new value (with has_aux=True beside a gradient) instead"
+    )
+
+
+class _Unusable:
+    """Stands for an outside iterator or random generator: it may be passed on, but not used."""
+
+    def __init__(self, value: Any, label: str) -> None:
+        self._error = functools.partial(stateful_use, value, label)
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return self
+
+    def __call__(self, *args: Any, **kwargs: Any) -> NoReturn:
+        raise self._error()
+
+    __iter__ = __next__ = __getitem__ = __call__
+
+
+def is_container(value: Any) -> bool:
+    is_named_tuple = isinstance(value, tuple) and hasattr(value, "_make")
+    return type(value) in _MAPPINGS + _SEQUENCES or is_named_tuple
+
+
+def _contents(container: Any) -> list[Any]:
+    return [*container, *(container.values() if isinstance(container, dict) else ())]
+
+
+class Recording:
+    """Open while the outermost compilation traces `subject`: a function, or it and some objects.
+
+    `ints` has the outside ints that were read, by label. Those in `changing` become inputs.
+    """
+
+    def __init__(self, subject: Any, changing: Collection[str] = ()) -> None:
+        self.ints: dict[str, int] = {}
+        self._changing = changing
+        self.inputs: list[Input] = []
+        self.guards = Guards()
+        self.converted: dict[int, Any] = {}
+        self.indexes: list[Any] = []  # the distinct axes of the pandas objects met so far
+        self.strangers = Strangers()
+        self.context = contextvars.copy_context()
+        self.cached_calls: dict[int, dict[str, Path]] = {}  # by function, and then by arguments
+        self._subject = subject
+        self._scope = current_scope()
+        self._freezer = Freezer(self.guards)
+        self._kept: list[Any] = []  # so that the ids below stay taken
+        self._origins: dict[int, Origin] = {}
+        self._stand_ins: dict[int, Any] = {}
+        self._read: dict[Path, Any] = {}
+        self._copies: dict[int, tuple[Any, list[Any], str]] = {}
+        self._unfrozen: dict[Node, Input] = {}
+        self._values: dict[Node, Any] = {}
+        self._unknowable: set[Node] = set()
+        self._waiting: list[tuple[Any, Callable[[Path], None]]] = []
+        self._reader: Reader | None = None
+
+    def __enter__(self) -> Recording:
+        if isinstance(self._subject, tuple):
+            for i, value in enumerate(self._subject):
+                self.adopt(value, Origin(self.guards.item(SUBJECT, i), type(value).__name__))
+        else:
+            self.adopt(self._subject, Origin(SUBJECT, "self"))
+        if self._scope is not None:
+            self._scope.root.find_value = self._find_value
+        self._token = _CURRENT.set(self)
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, *_: Any) -> None:
+        _CURRENT.reset(self._token)
+        if kind is not None:
+            return
+        for container, before, label in self._copies.values():
+            if [*map(id, _contents(container))] != [*map(id, before)]:
+                refuse_change(label)
+        self._freeze_strangers()
+        self._freezer.finish()
+        for item in self.written_inputs():
+            if self._freezer.has_seen(item.value):
+                raise TraceError(
+                    f"the function writes into {item.name}, which code without source or a "
+                    "library also reads; pass it as an argument"
+                )
+        self._reader = self.guards.reader([item.path for item in self.inputs])
+        if self._reader(self._subject) is None:
+            refuse_change("a Python object outside itself")
+
+    def _freeze_strangers(self) -> None:
+        self._freezer.catch_up()
+        for instance in self.strangers.changed():
+            if self._freezer.has_seen(instance):
+                refuse_change(f"a {type(instance).__name__}")
+        for instance in self.strangers.survivors():
+            if not self._freezer.has_seen(instance):
+                self._freezer.freeze(instance, self.guards.constant(instance))
+        guarded = None
+        while guarded != len(self.guards):  # each object found outside may lead to more
+            guarded = len(self.guards)
+            self._guard_late_reads()
+
+    def _guard_late_reads(self) -> None:
+        """Guard what was read from libraries' objects before they were known to be outside."""
+        guards, freezer = self.guards, self._freezer
+        freezer.catch_up()
+        for instance, name in self.strangers.surviving_attributes():
+            value = vars(instance).get(name, self)
+            is_outside = freezer.has_seen(instance) or freezer.has_seen(value)
+            if is_constant(value) or (is_outside and value is not self):
+                freezer.freeze(value, guards.attribute(guards.constant(instance), name))
+        for instance, guard in self._waiting:
+            if freezer.has_seen(instance):
+                guard(freezer.path_of(instance))
+
+    def reader(self) -> Reader | None:
+        """From a subject to the inputs' values, or to None if it must be traced again."""
+        return self._reader
+
+    def written_inputs(self) -> list[Input]:
+        return [x for x in self.inputs if x.tensor._storage.node is not x.variable]
+
+    def origin(self, value: Any) -> Origin | None:
+        """Where an outside object was found; None for one made while tracing, or a stranger."""
+        if id(value) not in self._origins:
+            if is_users_class(value) or is_users_module(value) or isinstance(value, enum.Enum):
+                return self.fixed_origin(value)
+            if self._freezer.has_seen(value) and not isinstance(value, Tensor):
+                label = type(value).__name__
+                self._register(value, Origin(self._freezer.path_of(value), label))
+        return self._origins.get(id(value))
+
+    def fixed_origin(self, value: Any) -> Origin:
+        """The origin of something known to be from outside, however it was reached."""
+        if id(value) not in self._origins:
+            label = getattr(value, "__name__", type(value).__name__)
+            origin = Origin(self.guards.constant(value), label)
+            self.adopt(value, origin)
+            self._register(value, origin)
+        return self._origins[id(value)]
+
+    def is_watched(self, value: Any) -> bool:
+        """Whether an outside object's attributes are guarded one by one, as they are read."""
+        is_users = is_users_class(value) or is_users_module(value) or is_users_function(value)
+        return is_users or _is_read_by_attribute(value)
+
+    def stand_in(self, value: Any) -> Any:
+        return self._stand_ins.get(id(value), value)
+
+    def label_if_outliving(self, value: Any) -> str | None:
+        """The name of `value` if it is, or is a copy of, something from outside."""
+        origin = self.origin(value)
+        return origin.label if origin else self._copies.get(id(value), [None] * 3)[2]
+
+    def freeze(self, value: Any) -> None:
+        """Guard all that unconverted code can get from `value`."""
+        origin = self.origin(value)
+        if origin is not None:
+            self._freezer.freeze(value, origin.path)
+        elif is_users_class(type(value)):
+            self.freeze(type(value))
+        if origin is None:
+            self.note_read(value)
+
+    def if_outside(self, value: Any, guard: Callable[[Path], None]) -> None:
+        """Call `guard` with the path to `value`, now or once it proves to be outside."""
+        origin = self.origin(value)
+        if origin is None:
+            self._waiting.append((value, guard))
+        else:
+            guard(origin.path)
+
+    def freeze_state(self, value: Any) -> None:
+        """Guard all that a library's object stores, since one of its methods has answered."""
+        self.if_outside(value, functools.partial(self._freezer.freeze_state, value))
+
+    def hint(self, text: str) -> None:
+        """Guard the attributes of frozen objects that `text` may name."""
+        self._freezer.hint(text)
+
+    def note_read(self, value: Any) -> None:
+        """Note a read from an object with no origin, which may yet prove to be outside."""
+        if _is_read_by_attribute(value):
+            self.strangers.note_read(value)
+
+    def pin(self, value: Any) -> None:
+        """Guard the identity of `value`, if it is from outside."""
+        if id(value) in self._origins:
+            self.guards.same_object(self._origins[id(value)].path, value)
+
+    def adopt(self, value: Any, origin: Origin, *, only_indexed: bool = False) -> Any:
+        """What traced code gets for an outside value."""
+        path, scope = origin.path, current_scope()
+        if scope and self._scope and scope.root is not self._scope.root:
+            self._freezer.freeze(value, path)  # a rule's body, which can have no inputs of its own
+            if isinstance(value, types.FunctionType | type | types.ModuleType):
+                self._register(value, origin)
+            return value
+        if type(value) in weakref.ProxyTypes:
+            path = self.guards.step(f"{{}}({path})", proxied)
+            return self.adopt(proxied(value), origin._replace(path=path))
+        if isinstance(value, enum.Enum):
+            self.guards.same_object(path, value)
+            return value
+        is_changing = False
+        is_integer = isinstance(value, np.integer) and not isinstance(value, np.timedelta64)
+        if is_integer or (type(value) is int and abs(value) < 2**63):
+            self.ints[origin.label] = int(value)
+            is_changing = origin.label in self._changing
+        if not is_changing and (value is None or isinstance(value, PLAIN)):
+            self._freezer.freeze(value, path)
+            return value
+        if path in self._read:
+            return self._read[path]
+        if is_changing or isinstance(value, float | complex | np.inexact):
+            self._read[path] = self._number(value, origin)
+            return self._read[path]
+        first = self._origins.get(id(value))
+        if first is None:
+            self._register(value, origin)
+            self.guards.same_type(path, value)
+        elif first.path != path:
+            self.guards.require(f"{path} is {first.path}")
+        if id(value) not in self._stand_ins:
+            if only_indexed and is_container(value):
+                return value
+            self._stand_ins[id(value)] = value  # until it is finished, for one that holds itself
+            self._stand_ins[id(value)] = self._new_stand_in(value, first or origin)
+        self._read[path] = self._stand_ins[id(value)]
+        return self._read[path]
+
+    def adopt_attribute(self, owner: Any, origin: Origin, name: str, **options: bool) -> Any:
+        try:
+            value = getattr(owner, name)
+        except AttributeError:
+            self.guards.require(f"not hasattr({origin.path}, {{}})", name)
+            raise
+        found = Origin(self.guards.attribute(origin.path, name), f"{origin.label}.{name}")
+        return self.adopt(value, found, **options)
+
+    def adopt_item(self, owner: Any, origin: Origin, key: Any, **options: bool) -> Any:
+        if isinstance(owner, collections.defaultdict) and key not in owner:
+            refuse_change(origin.label)
+        try:
+            value = owner[key]
+        except LookupError:
+            self.freeze(owner)
+            raise
+        found = Origin(self.guards.item(origin.path, key), f"{origin.label}[{key!r}]")
+        return self.adopt(value, found, **options)
+
+    def _register(self, value: Any, origin: Origin) -> None:
+        self._kept.append(value)
+        self._origins.setdefault(id(value), origin)
+
+    def _number(self, value: Any, origin: Origin) -> Any:
+        if value in _NEVER_CHANGE or type(value).__module__ not in ("builtins", "numpy"):
+            self._freezer.freeze(value, origin.path)
+            return value
+        self.guards.same_type(origin.path, value)
+        if type(value) is int:
+            self.guards.require(f"abs({origin.path}) < 2**63")
+        return self._input(value, origin)
+
+    def _input(self, value: Any, origin: Origin) -> Tensor:
+        array = np.asarray(value)
+        form = Form.SCALAR if isinstance(value, np.generic) else Form.PYTHON
+        if isinstance(value, np.ndarray):
+            form = Form.ARRAY
+            template = f"{origin.path}.shape == {{}} and {origin.path}.dtype == {{}}"
+            self.guards.require(template, array.shape, array.dtype)
+            if array.ndim > 1:
+                self.guards.require(
+                    f"{origin.path}.flags.c_contiguous is {array.flags.c_contiguous}"
+                )
+        node = new_variable(origin.label, TensorType(array.shape, array.dtype))
+        tensor = Tensor(node, form, row_major=array.flags.c_contiguous)
+        tensor._storage.writer = self._scope
+        self.inputs.append(Input(origin.label, node, tensor, origin.path, value))
+        self._unfrozen[node] = self.inputs[-1]
+        return tensor
+
+    def _new_stand_in(self, value: Any, origin: Origin) -> Any:
+        guards, path = self.guards, origin.path
+        part = functools.partial(self.adopt_attribute, value, origin)
+        if (
+            type(value) in (np.ndarray, np.memmap)
+            and value.dtype.kind in "biufc"
+            and value.dtype.isnative
+        ):
+            plain = path if type(value) is np.ndarray else guards.step(f"{{}}({path})", np.asarray)
+            return self._input(value, origin._replace(path=plain))
+        if is_container(value) or type(value) in (set, frozenset):
+            return self._copy(value, origin)
+        if is_stateful(value):
+            return _Unusable(value, origin.label)
+        if is_users_function(value):
+            guards.require(f"{path}.__code__ is {{0}} or {path}.__code__ == {{0}}", value.__code__)
+        elif isinstance(value, types.MethodType):
+            owner = origin.label.rpartition(".")[0] or origin.label
+            bound = self.adopt(value.__self__, Origin(guards.attribute(path, "__self__"), owner))
+            if isinstance(bound, _Unusable):
+                return bound
+            return types.MethodType(part("__func__"), bound)
+        elif isinstance(value, BOUND_BUILTINS) and not isinstance(
+            value.__self__, types.ModuleType | types.NoneType
+        ):
+            bound = self.adopt(
+                value.__self__, origin._replace(path=guards.attribute(path, "__self__"))
+            )
+            return getattr(bound, part("__name__"))
+        elif isinstance(value, functools.partial):
+            result = functools.partial(part("func"), *part("args"), **part("keywords"))
+            vars(result).update({name: part(name) for name in vars(value) if name[0] != "_"})
+            return result
+        elif is_sparse(value) and value.ndim == 2 and value.format in ("csr", "csc", "coo", "dia"):
+            return self._sparse(value, origin)
+        elif isinstance(value, _KNOWN_BY_IDENTITY) or is_cached_function(value):
+            guards.same_object(path, value)
+        elif package_of(value) == "gradsmith" or is_our_function(value):
+            self._adopt_wrapped(value, origin)
+        elif not _is_read_by_attribute(value) and type(value) is not weakref.ref:
+            self._freezer.freeze(value, path)
+        return value
+
+    def _copy(self, value: Any, origin: Origin) -> Any:
+        is_long = len(value) > _MOST_FLOATS_READ and not isinstance(value, dict)
+        result: Any
+        if isinstance(value, set | frozenset):
+            self._adopt_keys(value, origin)
+            result = copy.copy(value)
+        elif is_long and {*map(type, value)} <= {int, float, str}:
+            self._freezer.freeze(value, origin.path)
+            result = copy.copy(value)
+        elif isinstance(value, dict):
+            self._adopt_keys(value, origin)
+            result = copy.copy(value)
+            if isinstance(result, collections.defaultdict):
+                result.default_factory = self.adopt_attribute(value, origin, "default_factory")
+            for key in value:
+                result[key] = self.adopt_item(value, origin, key)
+        else:
+            self.guards.require(f"len({origin.path}) == {len(value)}")
+            items = [self.adopt_item(value, origin, i) for i in range(len(value))]
+            if isinstance(value, collections.deque):
+                result = collections.deque(items, value.maxlen)
+                self.guards.require(f"{origin.path}.maxlen == {value.maxlen}")
+            else:
+                result = getattr(value, "_make", type(value))(items)
+        if not isinstance(result, tuple | frozenset):
+            self._copies[id(result)] = result, _contents(result), origin.label
+        return result
+
+    def _adopt_keys(self, container: Any, origin: Origin) -> None:
+        """Keys are hashed, so they get no stand-ins, but objects among them are watched."""
+        keys, path = list(container), self.guards.step(f"list({origin.path})")
+        self.guards.same_items(path, keys)
+        for key, place in objects_among(keys, path, self.guards):
+            self.adopt(key, Origin(place, type(key).__name__))
+
+    def _sparse(self, matrix: Any, origin: Origin) -> Any:
+        self.guards.require(f"{origin.path}.shape == {{}}", matrix.shape)
+        path = self.guards.step(f"{{}}({origin.path})", compressed_arrays)
+        parts = iter(enumerate(("data", "indices", "indptr")))
+
+        def read(array: Any) -> Any:
+            i, name = next(parts)
+            return self._input(array, Origin(self.guards.item(path, i), f"{origin.label}.{name}"))
+
+        return SparseMatrix.of(matrix, read)
+
+    def _adopt_wrapped(self, wrapper: Any, origin: Origin) -> None:
+        """Watch the user's callables inside one of our own wrappers."""
+        self.guards.same_object(origin.path, wrapper)
+        if isinstance(wrapper, types.FunctionType):
+            parts = {f"__closure__[{i}].cell_contents": x for i, x in filled_cells(wrapper)}
+        else:
+            parts = {n: x for n, x in getattr(wrapper, "__dict__", {}).items() if n == "_function"}
+        for step, part in parts.items():
+            if callable(part):
+                self.adopt(part, origin._replace(path=self.guards.step(f"{origin.path}.{step}")))
+
+    def _find_value(self, node: Node) -> Any:
+        """The value of a node that depends on no argument. The outside values in it get frozen."""
+        if node in self._values or node in self._unknowable:
+            return self._values.get(node)
+        order = topological_order([node], stop=self._values)
+        if not node.is_constant:
+            free = [n for n in order if n.op is variable and n not in self._values]
+            if any(n not in self._unfrozen for n in free) or _has_named_size(node):
+                self._unknowable.add(node)
+                return None
+            for item in [self._unfrozen.pop(n) for n in free]:
+                self._values[item.variable] = np.array(item.value)
+                self.guards.same_value(item.path, copy.copy(item.value))
+                if np.ndim(item.value) > 1:  # a library may follow the layout, as order="K" does
+                    self.guards.require(f"{item.path}.strides == {item.value.strides}")
+        # Operands are kept too, so that reading elements does not compute their array each time.
+        wanted = [n for n in (*node.operands, node) if isinstance(n.type, TensorType)]
+        known = {n: self._values[n] for n in order if n in self._values}
+        self._values.update(zip(wanted, evaluate(wanted, known), strict=True))
+        return self._values[node]
+
+
+def _has_named_size(node: Node) -> bool:
+    return "sympy" in sys.modules and any(
+        not hasattr(symbol, "definer")
+        for inner in all_nodes([node])
+        for dim in expressions_in(inner.attrs)
+        for symbol in symbols_of(dim)
+    )
+
+
+def _is_read_by_attribute(value: Any) -> bool:
+    return is_namespace(value) or is_users_class(type(value))

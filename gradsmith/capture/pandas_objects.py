@@ -1,0 +1,261 @@
+"""pandas arguments: their numbers are traced, and their labels are checked while tracing.
+
+A value keeps its labels through arithmetic, so that it goes on behaving as pandas would. Whatever
+would need pandas to align or look up labels is refused.
+"""
+
+from __future__ import annotations
+
+import functools
+import sys
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, NoReturn
+
+import numpy as np
+
+from gradsmith.symbolic.errors import TraceError
+from gradsmith.symbolic.tracer.tensor import Tensor
+from gradsmith.symbolic.trees import flatten_tree
+
+_SKIPPING = {
+    "sum": np.nansum, "mean": np.nanmean, "prod": np.nanprod, "min": np.nanmin, "max": np.nanmax,
+    "std": np.nanstd, "var": np.nanvar,
+}  # fmt: skip
+# NumPy hands these to pandas' own methods; its other functions convert to arrays first.
+_DELEGATED = {
+    "cumsum", "cumprod", "argmax", "argmin", "argsort", "take", "repeat", "squeeze", "transpose",
+    "swapaxes", "searchsorted",
+}  # fmt: skip
+_BINARY = ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "and", "or", "xor")
+_OTHERS = ("lt", "le", "gt", "ge", "eq", "ne", "neg", "pos", "abs", "invert")
+
+
+class Labels(NamedTuple):
+    axes: tuple[Any, ...]  # equal for axes whose labels are equal
+    columns: tuple[Any, ...] = ()
+    dtypes: tuple[np.dtype[Any], ...] = ()  # of the columns, where they differ
+    partial: bool = False  # columns that hold no numbers were left out
+
+    def put_on(self, x: Tensor) -> Any:
+        return labelled(x, self)
+
+
+class Labelled:
+    """The numbers of a pandas argument, and its labels."""
+
+    def __init__(self, value: Any, indexes: list[Any]) -> None:
+        """`indexes` collects the distinct axes among a call's arguments."""
+        axes = []
+        for index in value.axes:
+            same = (i for i, known in enumerate(indexes) if known is index or known.equals(index))
+            axes.append(next(same, len(indexes)))
+            indexes += [index] * (axes[-1] == len(indexes))
+        if value.ndim == 1:
+            if not _holds_numbers(value.dtype):
+                _refuse(f"a Series of dtype {value.dtype}")
+            self.array, self.labels = value.to_numpy(), Labels(tuple(axes))
+        else:
+            self._take_columns(value, tuple(axes))
+        self.array = self.array.view()
+        self.array.flags.writeable = False
+
+    def _take_columns(self, frame: Any, axes: tuple[int, ...]) -> None:
+        dtypes = list(frame.dtypes)
+        kept = [i for i, dtype in enumerate(dtypes) if _holds_numbers(dtype)]
+        partial = len(kept) < len(dtypes)
+        frame, dtypes = frame.iloc[:, kept] if partial else frame, [dtypes[i] for i in kept]
+        self.array = frame.to_numpy(np.result_type(*dtypes or [float]))
+        mixed = tuple(dtypes) if len(set(dtypes)) > 1 else ()
+        integers = [i for i, dtype in enumerate(mixed) if dtype.kind in "iu"]
+        if self.array.dtype.kind == "f" and (np.abs(self.array[:, integers]) >= 2**53).any():
+            _refuse("a DataFrame that mixes floats with integers above 2**53")
+        self.labels = Labels(axes, tuple(frame.columns), mixed, partial)
+
+
+def is_pandas(value: Any) -> bool:
+    pandas = sys.modules.get("pandas")
+    return pandas is not None and isinstance(value, pandas.Series | pandas.DataFrame)
+
+
+def _holds_numbers(dtype: Any) -> bool:
+    return isinstance(dtype, np.dtype) and dtype.kind in "biufc"
+
+
+def _refuse(what: str) -> NoReturn:
+    raise TraceError(f"{what} cannot be traced as pandas computes it; call .to_numpy() first")
+
+
+def labelled(x: Tensor, labels: Labels) -> Any:
+    """What the user's function gets for a pandas object with the numbers of `x`."""
+    result = _sharing(PandasTensor, x)
+    result._labels = labels
+    return _Columns(result) if labels.partial else result
+
+
+def _sharing(kind: type[Tensor], x: Tensor) -> Any:
+    result = object.__new__(kind)
+    for name in ("_form", "_seen", "_storage", "_type", "_views"):
+        setattr(result, name, getattr(x, name))
+    return result
+
+
+def bare(tree: Any) -> Any:
+    """`tree` with plain tensors, on the same memory, in place of labelled ones."""
+    leaves, structure = flatten_tree(tree)
+    return structure.build(
+        _sharing(Tensor, x) if isinstance(x, PandasTensor) else x for x in leaves
+    )
+
+
+def _elementwise(function: Callable[..., Any], /, *operands: Any, **keywords: Any) -> Any:
+    found = [x._labels for x in (*operands, *keywords.values()) if isinstance(x, PandasTensor)]
+    widest = max(found, key=lambda labels: len(labels.axes))
+    if any(labels.axes != widest.axes[-len(labels.axes) :] for labels in found):
+        _refuse("arithmetic on pandas objects with different labels, which pandas would align,")
+    result = function(*bare(operands), **bare(keywords))
+    if not isinstance(result, Tensor) or result.ndim != len(widest.axes):
+        return result
+    return labelled(result, widest._replace(dtypes=()))
+
+
+def _product(a: Any, b: Any) -> Any:
+    left, right = (x._labels if isinstance(x, PandasTensor) else None for x in (a, b))
+    if left and right and left.axes[-1] != right.axes[0]:
+        _refuse("a product of pandas objects with different labels, which pandas would align,")
+    result: Any = np.matmul(*bare((a, b)))
+    axes = (
+        *(left.axes[:-1] if left else [object()] * (np.ndim(a) - 1)),
+        *(right.axes[1:] if right else [object()] * (np.ndim(b) - 1)),
+    )
+    is_labelled = any(labels and len(labels.axes) == 2 for labels in (left, right))
+    return labelled(result, Labels(axes, right.columns if right else ())) if is_labelled else result
+
+
+class PandasTensor(Tensor):
+    """A traced Series or DataFrame."""
+
+    __slots__ = ("_labels",)
+    _labels: Labels
+
+    @property
+    def _dressing(self) -> Labels:
+        return self._labels
+
+    def to_numpy(self, dtype: Any = None, copy: bool = False) -> Tensor:
+        return bare(self).astype(dtype or self.dtype, copy=copy)
+
+    def dot(self, other: Any) -> Any:
+        return _product(self, other)
+
+    __matmul__ = dot
+
+    def __rmatmul__(self, other: Any) -> Any:
+        return _product(other, self)
+
+    def _reduce(self, name: str, axis: Any = 0, *, skipna: bool = True, **keywords: Any) -> Any:
+        axis = {"index": 0, "columns": 1}.get(axis, axis)
+        if set(keywords) - {"ddof"} or axis not in (None, *range(self.ndim)):
+            _refuse(f"{name} with these arguments")
+        is_old = int(sys.modules["pandas"].__version__.partition(".")[0]) < 3
+        if axis is None and self.ndim == 2 and is_old and name in ("sum", "prod", "std", "var"):
+            axis = 0
+        function: Any = _SKIPPING[name] if skipna and self.dtype.kind in "fc" else getattr(np, name)
+        keywords = {"ddof": 1, **keywords} if name in ("std", "var") else keywords
+        result = function(bare(self), axis=axis, **keywords)
+        return labelled(result, Labels((self._labels.axes[1 - axis],))) if result.ndim else result
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
+        if ufunc is np.matmul and not kwargs:
+            return _product(*inputs)
+        if method != "__call__" or ufunc.signature or kwargs:
+            _refuse(f"this use of {ufunc.__name__}")
+        return _elementwise(ufunc, *inputs)
+
+    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        name = {"amax": "max", "amin": "min"}.get(function.__name__, function.__name__)
+        if name in _SKIPPING and args and isinstance(args[0], PandasTensor):
+            given = {"axis": None, **dict(zip(["axis", "dtype"], args[1:], strict=False)), **kwargs}
+            return args[0]._reduce(
+                name, **({"ddof": 0, **given} if name in ("std", "var") else given)
+            )
+        if name in ("clip", "round", "around"):
+            return _elementwise(function, *args, **kwargs)
+        if name in _DELEGATED or (name in ("any", "all") and self.dtype != bool):
+            _refuse(f"np.{name} of a pandas object")
+        return function(*bare(args), **bare(kwargs))
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        labels = self._labels
+        if name in _SKIPPING:
+            return functools.partial(self._reduce, name)
+        if name in ("abs", "astype", "clip", "copy", "round"):
+            method = np.abs if name == "abs" else lambda x, *a, **k: getattr(x, name)(*a, **k)
+            return functools.partial(_elementwise, method, self)
+        if name == "values":
+            return bare(self)
+        if name == "T":
+            return labelled(bare(self).T, Labels(labels.axes[::-1]))
+        if name == "columns" and labels.columns:
+            return list(labels.columns)
+        if name in ("any", "all") and self.dtype == bool and self.ndim == 1:
+            return getattr(bare(self), name)
+        if name in labels.columns and not hasattr(sys.modules["pandas"].DataFrame, name):
+            return self[name]
+        return _refuse(f".{name} of a pandas object")
+
+    def __getitem__(self, key: Any) -> Any:
+        labels = self._labels
+        if isinstance(key, list) and key and labels.columns and type(key[0]) is not bool:
+            columns = np.stack([bare(self[name]) for name in key], axis=1)
+            return labelled(columns, Labels((labels.axes[0], tuple(key)), tuple(key)))
+        if not labels.columns or isinstance(key, Tensor | np.ndarray | slice | list):
+            _refuse("indexing by label")
+        if labels.columns.count(key) != 1:
+            raise KeyError(f"{key!r} is not the name of exactly one column of numbers")
+        position = labels.columns.index(key)
+        column = bare(self)[:, position]
+        column = column.astype(labels.dtypes[position]) if labels.dtypes else column
+        return labelled(column, Labels(labels.axes[:1]))
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        _refuse("writing into a pandas object")
+
+    def __contains__(self, label: Any) -> bool:
+        return label in self.columns if self.ndim == 2 else _refuse("`in`, which looks at labels,")
+
+    def __iter__(self) -> Any:
+        return iter(bare(self) if self.ndim == 1 else self.columns)
+
+
+def _define_operators(names: Sequence[str]) -> None:
+    def method(name: str) -> Callable[..., Any]:
+        return lambda *operands: _elementwise(getattr(Tensor, name), *operands)
+
+    for name in names:
+        setattr(PandasTensor, f"__{name}__", method(f"__{name}__"))
+
+
+_define_operators([*_OTHERS, *[f"{mode}{name}" for mode in ("", "r", "i") for name in _BINARY]])
+
+
+class _Columns:
+    """A traced DataFrame that also has columns of text or dates, so that it is not one array."""
+
+    def __init__(self, numbers: PandasTensor) -> None:
+        self._numbers = numbers
+
+    def __getitem__(self, key: Any) -> Any:
+        return self._numbers[key]
+
+    def __len__(self) -> int:
+        return len(self._numbers)
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return self._numbers[name] if name in self._numbers._labels.columns else self.__array__()
+
+    def __array__(self, *_: Any, **__: Any) -> NoReturn:
+        _refuse("a DataFrame that has columns without numbers")

@@ -1,0 +1,274 @@
+"""`if`, conditional expressions, `and`, `or`, `assert` and `with`, on traced values."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Sequence, Sized
+from typing import Any
+
+import numpy as np
+
+from gradsmith.capture.outside.recording import current_recording
+from gradsmith.capture.runtime import failures, joined_copies
+from gradsmith.capture.runtime.calls import special_method
+from gradsmith.capture.runtime.state import (
+    NO_VARIABLES,
+    UNBOUND,
+    MaybeBound,
+    MaybeNone,
+    Place,
+    Snapshot,
+    Variables,
+    joined,
+    local,
+    split,
+)
+from gradsmith.capture.runtime.values import as_number, exported, is_tracing
+from gradsmith.symbolic.errors import ShapeError, TraceError
+from gradsmith.symbolic.tracer.bodies import as_predicate, join, require, run_apart
+from gradsmith.symbolic.tracer.path_joins import ABSENT, Sharing, Slot, differ, matching_leaves
+from gradsmith.symbolic.tracer.scope import Scope, current_scope, known_value
+from gradsmith.symbolic.tracer.tensor import Form, Tensor
+from gradsmith.symbolic.tracer.traced_ints import decided_by_ints
+from gradsmith.symbolic.trees import Structure, flatten_tree
+
+Block = Callable[[], Any]
+
+
+def truth(value: Any) -> Any:
+    """A bool, or a traced one if only the running code can tell."""
+    if type(value) is bool:
+        return value
+    value = as_number(value)
+    if isinstance(value, Tensor):
+        predicate = as_predicate(value)
+        if predicate._node.is_constant:
+            return bool(predicate)
+        return decided_by_ints(Tensor(predicate._node, Form.PYTHON))
+    method = special_method(value, "__bool__") or special_method(value, "__len__")
+    if method:
+        return truth(method())
+    recording = current_recording()
+    if recording is not None and isinstance(value, Sized) and not isinstance(value, str | type):
+        recording.freeze(value)
+    return bool(value)
+
+
+def decided(test: Any) -> bool:
+    """The outcome of a test in a place that cannot become a traced branch."""
+    way_out = "in a generator or a comprehension's `if`, use np.where, a `for` statement or gs.cond"
+    return bool(test._concrete("this test", way_out)) if isinstance(test, Tensor) else test
+
+
+def negation(test: Any) -> Any:
+    return Tensor(np.logical_not(test)._node, Form.PYTHON) if isinstance(test, Tensor) else not test
+
+
+def is_none(contents: Any) -> Any:
+    """`variable is None`, given the variable's contents."""
+    return negation(contents.is_bound) if type(contents) is MaybeNone else local(contents) is None
+
+
+def run_if(test: Any, if_true: Block, if_false: Block, variables: Variables) -> Any:
+    if not isinstance(test, Tensor):
+        return if_true() if test else if_false()
+    state = Snapshot([if_true, if_false], variables)
+    try:
+        return _traced_if(test, (if_true, if_false), state)
+    except (TraceError, ShapeError):
+        # A test of outside values alone can be decided now, at the price of guarding them.
+        outcome = known_value(test._node)
+        if outcome is None:
+            raise
+    state.restore()
+    return if_true() if outcome else if_false()
+
+
+def choose(test: Any, if_true: Block, if_false: Block) -> Any:
+    return run_if(test, if_true, if_false, NO_VARIABLES)
+
+
+def summands(function: Any, test: Any, term: Block) -> list[Any]:
+    """What one item gives to `function(term for ... if test)`: a sum may as well get 0."""
+    if function is sum and isinstance(test, Tensor):
+        return [choose(test, term, lambda: 0)]
+    return [term()] if decided(test) else []
+
+
+def short_circuit(is_and: bool, first: Any, second: Block) -> Any:
+    test = truth(first)
+    if isinstance(test, Tensor) and isinstance(first, Tensor) and first._type == test._type:
+        first = not is_and
+    return choose(test, *[second, lambda: first][:: 1 if is_and else -1])
+
+
+def run_assert(test: Any, message: Block | None) -> None:
+    if test is True:
+        return
+    error = AssertionError(*([failures.in_message(message)] if message else []))
+    if test is False:
+        raise failures.raised(error)
+    failures.require_or_raise(test, error)
+
+
+def refuse_irreversible(state: Snapshot) -> None:
+    if state.irreversible is not None:
+        raise TraceError(
+            f"a branch or loop that depends on traced values uses a "
+            f"{type(state.irreversible).__name__}, which can be advanced only while tracing; put "
+            "its values in an array beforehand"
+        )
+
+
+def _traced_if(test: Tensor, blocks: Sequence[Block], state: Snapshot) -> Any:
+    refuse_irreversible(state)
+    result = Place({"value": None}, "value")
+    arms: list[Scope] = []
+    changes: list[dict[Place, Any]] = []
+    for side, block in enumerate(blocks):
+        try:
+            with Scope() as arm:
+                value = block()
+            changes.append({**state.changes(), result: value})
+        except Exception as error:
+            if not failures.can_wait(error):
+                raise
+            _fail_at_run_time(test if side == 0 else negation(test), arm, error)
+            break
+        finally:
+            state.restore()
+        arms.append(arm)
+    if len(arms) < 2:  # only the other arm can go on, so it needs no branch
+        return blocks[1 - len(arms)]()
+    places = list({**changes[0], **changes[1]})
+    sides: list[list[Any]] = [[], []]
+    ends = []
+    for place in places:
+        contents = [found.get(place, place.get()) for found in changes]
+        or_none = place.is_users_variable and _is_none_on_some_paths(contents)
+        parts = [split(UNBOUND if or_none and x is None else x) for x in contents]
+        what = "the result" if place is result else str(place)
+        ends.append((place, _lay_out(parts, sides, what), parts, or_none))
+    leaves = iter(join(test._node, arms, sides))
+    merged = {}
+    for place, layout, ((_, one), (_, other)), or_none in ends:
+        is_bound, value = next(leaves), layout.build(leaves)
+        value = one if one is other else joined_copies.link(joined_copies.link(value, one), other)
+        merged[place] = joined(is_bound, value, or_none=or_none)
+    state.commit(merged)
+    return result.get()
+
+
+def _is_none_on_some_paths(contents: Sequence[Any]) -> bool:
+    if any(type(x) is MaybeNone for x in contents):
+        return True
+    values = [split(x).value for x in contents]
+    return sum(x is None for x in contents) == 1 and not any(x is UNBOUND for x in values)
+
+
+def _fail_at_run_time(taken: Tensor, arm: Scope, error: Exception) -> None:
+    if arm.effects not in arm.writes:
+        failures.require_or_raise(negation(taken), error)
+        return
+    with arm:  # its own checks come first
+        failures.require_or_raise(False, error)
+    arm.writes, arm.invalidated = {arm.effects: arm.writes[arm.effects]}, {}
+    join(taken._node, [arm, Scope()], [[], []])
+
+
+def _lay_out(parts: Sequence[MaybeBound], sides: list[list[Any]], what: str) -> Structure:
+    """Add a place's leaves to each side: whether it is bound there, and then its value."""
+    values = [exported(part.value) for part in parts]
+    leaves, structure = flatten_tree(values[values[0] is UNBOUND])
+    pair = [
+        [ABSENT] * len(leaves)
+        if value is UNBOUND
+        else matching_leaves(structure, value, f"on both sides of a traced branch, {what}")
+        for value in values
+    ]
+    with naming(what), Scope():
+        for one, other in zip(*pair, strict=True):
+            if differ(one, other):
+                Slot.holding(one, other)
+    for side, part, found in zip(sides, parts, pair, strict=True):
+        side += [part.is_bound, *found]
+    return structure
+
+
+@contextlib.contextmanager
+def naming(what: str) -> Any:
+    """Say which variable an error about "a value" is about."""
+    try:
+        yield
+    except (TraceError, ShapeError) as error:
+        error.message = error.message.replace("a value", what, 1)
+        raise
+
+
+def run_with(manager: Any, body: Callable[[Any], None], variables: Variables) -> None:
+    if isinstance(manager, np.errstate) and is_tracing():
+        state = Snapshot([body], variables)
+
+        def block() -> list[Any]:
+            body(None)
+            return state.held()
+
+        under_errstate(manager, block)
+        return
+    is_suppress = isinstance(manager, contextlib.suppress)
+    caught = list(manager._exceptions) if is_suppress else []
+    enter, leave = (special_method(manager, name) for name in ("__enter__", "__exit__"))
+    with contextlib.ExitStack() as stack:
+        if enter and leave:
+            entered = enter()
+            stack.push(leave)
+        else:
+            entered = stack.enter_context(manager)
+        if caught:
+            stack.enter_context(failures.trying(lambda: caught))
+        body(entered)
+
+
+def under_errstate(manager: Any, block: Block) -> Any:
+    """The result of `block`, whose traced work will run under these settings too."""
+    given = {k: getattr(manager, f"_{k}") for k in ("all", "divide", "invalid", "over", "under")}
+    settings = tuple((kind, action) for kind, action in given.items() if action is not None)
+    if any(action in ("call", "log") for _, action in settings):
+        raise TraceError("np.errstate cannot call back from compiled code; use 'raise' or 'warn'")
+    with np.errstate(**dict(settings)):
+        return run_apart(block, settings)
+
+
+class Exits:
+    """The `return` statements of one call.
+
+    Nothing that a function does after one path has returned happens on that path, so the result
+    is joined to the arrays that it may be only once the function ends.
+    """
+
+    def __init__(self) -> None:
+        self._scope = current_scope()
+        self._sharing = Sharing()
+
+    def add(self, value: Any) -> Any:
+        if current_scope() is self._scope:
+            return value
+        leaves, structure = flatten_tree(exported(value))
+        self._sharing.add_path(dict(enumerate(leaves)))
+        copy = structure.build(
+            Tensor(x._node, x._form, row_major=x._row_major and not x._views)
+            if type(x) is Tensor
+            else x
+            for x in leaves
+        )
+        return joined_copies.link(copy, value)
+
+    def result(self, contents: Any) -> Any:
+        if type(contents) is MaybeBound and contents.value is not None:
+            message = "the function ended without a return on the path that was taken"
+            require(contents.is_bound, TypeError, message)
+        value = split(contents).value
+        if value is UNBOUND:
+            return None
+        self._sharing.apply(flatten_tree(value)[0])
+        return value

@@ -1,0 +1,170 @@
+"""`raise`, `assert` and `try` around traced values, and the text of messages that show them."""
+
+from __future__ import annotations
+
+import contextlib
+import contextvars
+import re
+import sys
+import weakref
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from gradsmith.capture.outside.libraries import is_users_function
+from gradsmith.capture.runtime.values import exposed, is_traced, real_value
+from gradsmith.symbolic.errors import LimitError, ShapeError, TraceError
+from gradsmith.symbolic.ir.graph import all_nodes
+from gradsmith.symbolic.ir.leaves import new_serial
+from gradsmith.symbolic.ir.node import Node
+from gradsmith.symbolic.ops.control import check
+from gradsmith.symbolic.tracer.bodies import require
+from gradsmith.symbolic.tracer.scope import Scope, current_scope, known_value
+from gradsmith.symbolic.tracer.tensor import Tensor
+from gradsmith.symbolic.trees import flatten_tree
+
+_RAISED = "_raised_by_traced_code"
+_IN_MESSAGE = contextvars.ContextVar("in message", default=False)
+_SHOWN: weakref.WeakKeyDictionary[Scope, dict[str, Node]] = weakref.WeakKeyDictionary()
+_PLACEHOLDER = re.compile(r"<traced [^<>#]*#(\d+)(:[^<>{}]*)?>")
+# What NumPy raises while the compiled code runs, when no handler is there any more.
+_RUN_TIME_ERRORS = (np.linalg.LinAlgError, IndexError, FloatingPointError, ZeroDivisionError,
+                    OverflowError, RuntimeWarning)  # fmt: skip
+
+
+def _shown_so_far() -> dict[str, Node]:
+    scope = current_scope()
+    return _SHOWN.setdefault(scope.root, {}) if scope else {}
+
+
+class _Shown:
+    """A traced value in a string: a placeholder, which a run-time check fills in."""
+
+    def __init__(self, value: Tensor) -> None:
+        self._value = value
+
+    def __format__(self, spec: str) -> str:
+        number = str(new_serial())
+        _shown_so_far()[number] = node = self._value._node
+        return f"<traced {node.type} #{number}{':' if spec else ''}{spec}>"
+
+    def __repr__(self) -> str:
+        return format(self)
+
+
+def shown(value: Any) -> Any:
+    """What to put in a string for `value`."""
+    if type(value) in (list, tuple):
+        return type(value)(map(shown, value))
+    if type(value) is dict:
+        return {key: shown(item) for key, item in value.items()}
+    if not isinstance(value, Tensor):
+        methods = ("__repr__", "__str__", "__format__")
+        has_own_text = any(getattr(type(value), m) is not getattr(object, m) for m in methods)
+        return exposed(value) if has_own_text and not _IN_MESSAGE.get() else value
+    # Outside a message a string may be a key or a name, so it is exact wherever it can be.
+    is_exact = not _IN_MESSAGE.get() and (
+        (value.dtype.kind in "biu" and not value.ndim) or known_value(value._node) is not None
+    )
+    if is_exact or value._node.is_constant:
+        return real_value(value, value._concrete("making a string", "use the number itself"))
+    return _Shown(value)
+
+
+def in_message(block: Callable[[], Any]) -> Any:
+    """The result of code whose strings are only for people to read."""
+    token = _IN_MESSAGE.set(True)
+    try:
+        return block()
+    finally:
+        _IN_MESSAGE.reset(token)
+
+
+def percent_formatted(template: str, values: Any) -> str:
+    """`template % values`, where some are traced."""
+    leaves, structure = flatten_tree(values)
+    leaves = list(map(shown, leaves))
+    if not any(isinstance(leaf, _Shown) for leaf in leaves):
+        return template % structure.build(leaves)
+    loose = re.sub(
+        r"%%|%(\(\w+\))?[-+ #0-9.]*[a-zA-Z]",
+        lambda m: m[0] if m[0] == "%%" else f"%{m[1] or ''}s",
+        template,
+    )
+    return loose % structure.build(leaves)
+
+
+def raised(error: Any) -> Any:
+    """Mark the exception of a `raise`, so that a traced branch can put it off until run time."""
+    error = error() if isinstance(error, type) else error
+    if isinstance(error, BaseException):
+        setattr(error, _RAISED, True)
+    return error
+
+
+def can_wait(error: BaseException) -> bool:
+    """Whether the error is the program's own, to be raised only if its branch is taken."""
+    return hasattr(error, _RAISED) or type(error) in (IndexError, ZeroDivisionError)
+
+
+def require_or_raise(holds: Any, error: BaseException) -> None:
+    values: list[Tensor] = []
+
+    def field(match: re.Match[str]) -> str:
+        node = _shown_so_far().get(match[1])
+        if node is None:
+            return match[0]
+        values.append(Tensor(node))
+        return f"{{{match[2] or ''}}}"
+
+    text = in_message(lambda: " ".join(str(shown(part)) for part in error.args))
+    message = _PLACEHOLDER.sub(field, text.replace("{", "{{").replace("}", "}}"))
+    scope = current_scope()
+    if scope is not None and not scope.root.may_raise:
+        raise TraceError("a VJP rule cannot assert or raise on traced values; check in the op's fn")
+    require(holds, _made_from_message(error), message, *values)
+
+
+def _made_from_message(error: BaseException) -> type[BaseException]:
+    """The error's class, or a subclass of it if its own `__init__` wants more than a message."""
+    kind = type(error)
+    if not is_users_function(kind.__init__):
+        return kind
+    members = {name: value for name, value in vars(error).items() if not is_traced(value)}
+    members |= {"__init__": BaseException.__init__, "__str__": BaseException.__str__}
+    return type(kind.__name__, (kind,), members | {"__module__": kind.__module__})
+
+
+def pass_on_refusal() -> None:
+    """Keep a user's handler from swallowing what we could not trace."""
+    if isinstance(sys.exception(), TraceError | LimitError):
+        raise  # noqa: PLE0704
+
+
+def _has_new_raise(before: Node, after: Node) -> bool:
+    """Whether the chain of checks grew by more than the comparisons of sizes that any op makes."""
+    added = set(all_nodes([after])) - set(all_nodes([before])) if after is not before else ()
+    errors = {node.attrs.failure.error for node in added if node.op is check}
+    return bool(errors - {ShapeError, IndexError})
+
+
+@contextlib.contextmanager
+def trying(handled: Callable[[], list[Any]]) -> Iterator[None]:
+    """Refuse a block whose traced work may later raise something that it was meant to catch."""
+    scope = current_scope()
+    if scope is None:
+        yield
+        return
+    operations, effects = scope.root.operations, scope.effects.node
+    yield
+    if scope.root.operations == operations:
+        return
+    kinds = tuple(flatten_tree(handled())[0])
+    if _has_new_raise(effects, scope.effects.node) or any(
+        issubclass(e, kinds) for e in _RUN_TIME_ERRORS
+    ):
+        raise TraceError(
+            "a `try` cannot catch what traced operations raise, since they run later; test for "
+            "the condition with `if`, or put the `try` around the call of the compiled function"
+        )

@@ -1,0 +1,314 @@
+"""What transformations share: tracing a function on fresh variables, then substituting back."""
+
+from __future__ import annotations
+
+import contextvars
+import dataclasses
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+import gradsmith.rewrite.rules  # a constant composite has a value only by its rule
+import gradsmith.symbolic.scipy_api  # noqa: F401  (registers NumPy's calls)
+from gradsmith.compiler import accuracy_warnings
+from gradsmith.symbolic.errors import Concern, Location, TraceError, user_location
+from gradsmith.symbolic.ir.graph import substitute
+from gradsmith.symbolic.ir.leaves import new_variable
+from gradsmith.symbolic.ir.node import Node
+from gradsmith.symbolic.ir.types import Type
+from gradsmith.symbolic.scipy_api.scipy_sparse import SparseMatrix
+from gradsmith.symbolic.tracer.path_joins import is_numeric
+from gradsmith.symbolic.tracer.scope import Scope, Storage, current_scope
+from gradsmith.symbolic.tracer.tensor import Form, Tensor, as_tensor, snapshot
+from gradsmith.symbolic.trees import Structure, flatten_tree
+
+Function = Callable[..., Any]
+Argnums = int | tuple[int, ...]
+Pairs = tuple[tuple[Any, Any], ...]
+
+
+@dataclasses.dataclass
+class Compilation:
+    """What inner transformations tell the outermost one."""
+
+    backend: str | None = None
+    # Arrays of which a private copy was written, so that no other argument may overlap them.
+    overwritten: set[Storage] = dataclasses.field(default_factory=set)
+    given: Callable[[], dict[Storage, Any]] = dict  # this call's value of each input so far
+    frozen: dict[Node, Any] = dataclasses.field(default_factory=dict)
+    # By id: each private copy that a transformation made, and the tensor that it stands for.
+    copies: dict[int, tuple[Tensor, Tensor]] = dataclasses.field(default_factory=dict)
+    identities: dict[Pairs, bool] = dataclasses.field(default_factory=dict)
+    concerns: dict[Concern, None] = dataclasses.field(default_factory=dict)
+    assignments: dict[tuple[int, str], Location | None] = dataclasses.field(default_factory=dict)
+    differentiated: list[Node] = dataclasses.field(default_factory=list)  # where, so far
+
+    def value_of(self, node: Node) -> Any:
+        return next((x for storage, x in self.given().items() if storage.initial is node), None)
+
+    def are_same_objects(self, pairs: Pairs) -> bool | None:
+        """None unless all are floats or inputs. A call with another answer compiles again."""
+        given = self.given()
+        if not all(type(x) is float or x in given for pair in pairs for x in pair):
+            return None
+        answer = all(given.get(a, a) is given.get(b, b) for a, b in pairs)
+        return self.identities.setdefault(pairs, answer)
+
+
+COMPILATION: contextvars.ContextVar[Compilation | None] = contextvars.ContextVar(
+    "compilation", default=None
+)
+
+
+def frozen_value(node: Node) -> np.ndarray[Any, Any] | None:
+    """This call's value of `node`, if it is an input. A call with another value compiles again."""
+    compilation = COMPILATION.get()
+    value = compilation.value_of(node) if compilation else None
+    return (
+        None
+        if compilation is None or value is None
+        else compilation.frozen.setdefault(node, np.array(value))
+    )
+
+
+def note_assignment(owner: object, name: str) -> None:
+    """Remember the line that sets an attribute, in case a derivative drops the new value."""
+    compilation = COMPILATION.get()
+    if compilation is not None and dataclasses.is_dataclass(owner):
+        compilation.assignments[id(owner), name] = user_location()
+
+
+def _report(concerns: Iterable[Concern]) -> None:
+    compilation = COMPILATION.get()
+    for concern in concerns:
+        if compilation is None:
+            concern.warn()
+        else:
+            compilation.concerns[concern] = None
+
+
+def is_tracing(*trees: Any) -> bool:
+    """Whether a call with these arguments builds a graph, instead of computing."""
+    return current_scope() is not None or any(
+        isinstance(leaf, Tensor) for leaf in flatten_tree(trees)[0]
+    )
+
+
+def is_float(leaf: Any) -> bool:
+    """Whether a leaf holds real or complex floating-point numbers."""
+    if isinstance(leaf, Tensor | np.ndarray | np.generic):
+        return leaf.dtype.kind in "fc"
+    return isinstance(leaf, float | complex)
+
+
+def like(model: Tensor, node: Node) -> Tensor:
+    """A new tensor for `node` that promotes and is laid out as `model` is."""
+    result = Tensor(node, model._form, row_major=model._row_major)
+    is_dressed = model._dressing and node.type == model._type
+    return model._dressing.put_on(result) if is_dressed else result
+
+
+def private_copy(original: Tensor, node: Node) -> Tensor:
+    """What a transformed function gets for `original`, so that its writes stay its own."""
+    result, compilation = like(original, node), COMPILATION.get()
+    if compilation is not None and node.type == original._type:
+        compilation.copies[id(result)] = result, original_of(original)
+    return result
+
+
+def original_of(value: Any) -> Any:
+    compilation = COMPILATION.get()
+    return compilation.copies.get(id(value), (value, value))[1] if compilation else value
+
+
+def result_tensor(node: Node, form: Form | None = None) -> Tensor:
+    """A tensor to hand to the user. In a symbolic graph it equals no other."""
+    return snapshot(Tensor(node, form))
+
+
+class Trace:
+    """`function(stand_ins)`, traced in a nested scope on a fresh variable for each operand.
+
+    `variables` are those variables, with the operands' types unless `types` gives others.
+    `leaves` and `structure` are the result, and `outputs` has a node for each numeric leaf, by
+    position. Writes to the stand-ins do not reach the operands.
+    """
+
+    def __init__(
+        self,
+        function: Callable[[list[Tensor]], Any],
+        operands: Sequence[Any],
+        types: Sequence[Type] | None = None,
+    ) -> None:
+        tensors = [as_tensor(operand) for operand in operands]
+        self.operands = [tensor._node for tensor in tensors]
+        types = types or [node.type for node in self.operands]
+        self.variables = [new_variable("x", kind) for kind in types]
+        with Scope() as self.scope:
+            stand_ins = list(map(private_copy, tensors, self.variables))
+            self.leaves, self.structure = flatten_tree(function(stand_ins))
+            self.results = {i: as_tensor(x) for i, x in enumerate(self.leaves) if is_numeric(x)}
+            self.outputs = {i: tensor._node for i, tensor in self.results.items()}
+        note_private_writes(tensors, stand_ins)
+
+    def substitute(
+        self, nodes: Sequence[Node], more: Mapping[Node, Node] | None = None
+    ) -> list[Node]:
+        """`nodes`, computed from the operands, and with `more` replacements made too."""
+        replacements = dict(zip(self.variables, self.operands, strict=True))
+        return substitute(nodes, {**replacements, **(more or {})})
+
+    def finish(self, nodes: Sequence[Node]) -> list[Node]:
+        """`substitute`, which also lets the function's checks and outer writes take effect."""
+        writes = self.scope.writes
+        if self.scope.parent is None and self.scope.effects.node is not self.scope.effects.initial:
+            raise TraceError(
+                "a function with run-time checks (assert, raise) cannot be applied to symbolic "
+                "tensors; compile it with gs.jit instead"
+            )
+        found = self.substitute([*writes.values(), *nodes])
+        for storage, node in zip(writes, found, strict=False):
+            storage.rebind(node)
+        Scope.take_effects((), self.scope.invalidated.items())
+        return found[len(writes) :]
+
+    def build(self, nodes: Sequence[Node], *, every: bool = False) -> Any:
+        """The function's result, with these nodes for its arrays, or for `every` numeric leaf."""
+        leaves = list(self.leaves)
+        for (i, tensor), node in zip(self.results.items(), nodes, strict=True):
+            if every or isinstance(leaves[i], Tensor | np.ndarray):
+                leaves[i] = result_tensor(node, tensor._form)
+        return self.structure.build(leaves)
+
+
+def is_written(tensor: Tensor) -> bool:
+    """Whether the tensor was written, or an array that may share its memory was."""
+    storage = tensor._storage
+    return storage.node is not storage.initial or storage.invalidated_at is not None
+
+
+def note_private_writes(originals: Sequence[Tensor], copies: Sequence[Tensor]) -> None:
+    """Refuse a write to a copy whose original shares memory with another of the originals."""
+    compilation = COMPILATION.get()
+    overwritten = compilation.overwritten if compilation else set()
+    for i, (original, copy) in enumerate(zip(originals, copies, strict=True)):
+        if is_written(copy) or copy._storage in overwritten:
+            memory = {original._storage, *(original._storage.links or ())}
+            overwritten.update(memory)
+            if any(x._storage in memory for j, x in enumerate(originals) if j != i):
+                raise TraceError(
+                    "the function writes into an argument that shares memory with another; "
+                    "pass a .copy() of one of them"
+                )
+
+
+def positions_of(argnums: Argnums, count: int) -> list[int]:
+    """The non-negative positions that `argnums` names among `count` positional arguments."""
+    numbers = argnums if isinstance(argnums, tuple) else (argnums,)
+    for number in numbers:
+        if not -count <= number < count:
+            raise TypeError(
+                f"argument {number} is to be differentiated, but the call has {count} positional "
+                "argument(s); pass it by position"
+            )
+    return [number % count for number in numbers]
+
+
+class ArgumentTrace(Trace):
+    """A call traced for its derivatives with respect to the arguments at `positions`.
+
+    `sources` lists the variables of their float leaves, argument by argument. Every array that
+    the function gets is a private copy.
+    """
+
+    def __init__(
+        self,
+        function: Function,
+        args: Sequence[Any],
+        kwargs: Mapping[str, Any],
+        positions: Sequence[int],
+    ) -> None:
+        trees = [flatten_tree(argument) for argument in (*args, dict(kwargs))]
+        self.chosen: list[tuple[list[Any], Structure]] = [trees[i] for i in positions]
+        for position, (leaves, structure) in zip(positions, self.chosen, strict=True):
+            if _holds_sparse(structure):
+                raise TraceError(
+                    f"argument {position} holds a sparse matrix, which has no gradient here; pass "
+                    "it as an argument that is not differentiated, or use .toarray()"
+                )
+            if not any(map(is_float, leaves)):
+                raise TypeError(
+                    f"argument {position} holds no float, so it has no gradient; pass a float "
+                    "(1.0, not 1) or an array of floats (x.astype(float)), alone or in tuples, "
+                    "lists, plain dicts or dataclasses; other objects are not taken apart"
+                )
+        places = [
+            (i, j)
+            for i, (leaves, _) in enumerate(trees)
+            for j, leaf in enumerate(leaves)
+            if is_float(leaf) and (i in positions or _varies(leaf))
+        ]
+
+        def call(stand_ins: list[Tensor]) -> Any:
+            given = dict(zip(places, stand_ins, strict=True))
+            *positional, keywords = (
+                structure.build(
+                    given[i, j] if (i, j) in given else private(leaf)
+                    for j, leaf in enumerate(leaves)
+                )
+                for i, (leaves, structure) in enumerate(trees)
+            )
+            before = accuracy_warnings.attributes_in((positional, keywords))
+            result = function(*positional, **keywords)
+            leaves, structure = flatten_tree(result)
+            returned = leaves if structure.children else []  # not the value that is differentiated
+            _report(accuracy_warnings.dropped_updates(before, compilation.assignments, returned))
+            return result
+
+        copies: list[tuple[Tensor, Tensor]] = []
+
+        def private(leaf: Any) -> Any:
+            if isinstance(leaf, Tensor):
+                copies.append((leaf, private_copy(leaf, leaf._node)))
+                return copies[-1][1]
+            return leaf.copy("K") if isinstance(leaf, np.ndarray) else leaf
+
+        compilation = COMPILATION.get() or Compilation()
+        earlier = len(compilation.differentiated)
+        super().__init__(call, [trees[i][0][j] for i, j in places])
+        note_private_writes([pair[0] for pair in copies], [pair[1] for pair in copies])
+        variables = dict(zip(places, self.variables, strict=True))
+        self.sources = [node for i in positions for (k, _), node in variables.items() if k == i]
+        self._inner_points = compilation.differentiated[earlier:]
+        pairs = zip(places, self.operands, strict=True)
+        compilation.differentiated += [node for (i, _), node in pairs if i in positions]
+        self._described = [
+            source
+            for i, (leaves, structure) in zip(positions, self.chosen, strict=True)
+            for source in accuracy_warnings.sources_in(
+                structure, map(is_float, leaves), f"argument {i}"
+            )
+        ]
+
+    def check_meaning(self, targets: Sequence[Node], fixed: Container[Node] = ()) -> None:
+        """Warn if a derivative of `targets` is not what it seems, for sources not held `fixed`."""
+        pairs = zip(self.sources, self._described, strict=True)
+        sources = {node: source for node, source in pairs if node not in fixed}
+        _report(accuracy_warnings.misplaced_gradients(sources, targets, self._inner_points))
+
+    def per_argument(self, values: Sequence[Any]) -> list[Any]:
+        """One value for each source, nested as the arguments are, with None at other leaves."""
+        remaining = iter(values)
+        return [
+            structure.build([next(remaining) if is_float(leaf) else None for leaf in leaves])
+            for leaves, structure in self.chosen
+        ]
+
+
+def _holds_sparse(structure: Structure) -> bool:
+    return structure.kind is SparseMatrix or any(map(_holds_sparse, structure.children))
+
+
+def _varies(leaf: Any) -> bool:
+    return isinstance(leaf, Tensor) and not leaf._node.is_constant

@@ -1,0 +1,1 @@
+"""From a call to running code: the wrapper, its cache, the pipeline and saved modules."""

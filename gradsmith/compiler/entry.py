@@ -1,0 +1,167 @@
+"""The call path: a function, generated for each signature, that tests a call and runs it."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from gradsmith.capture import code_key
+from gradsmith.capture.pandas_objects import Labelled
+from gradsmith.compiler.signature import Leaf, Opaque, Static, Traced, Unread
+from gradsmith.symbolic.errors import TraceError
+from gradsmith.symbolic.ir.dims import Shape, is_static
+from gradsmith.symbolic.ir.types import TensorType
+from gradsmith.symbolic.tracer.tensor import Form
+from gradsmith.symbolic.trees import Structure, flatten_tree
+
+if TYPE_CHECKING:
+    from gradsmith.compiler.program import Traces
+
+MISS: Any = object()
+Entry = Callable[[Any, tuple[Any, ...], dict[str, Any]], Any]
+
+
+class _Writer:
+    """The lines of an entry. Users' values are globals of it, and never part of its text."""
+
+    def __init__(self) -> None:
+        self.lines: list[str] = []
+        self.globals: dict[str, Any] = {"__name__": __name__, "MISS": MISS}
+        self.leaves: list[str] = []
+        self._numbers = itertools.count()
+
+    def constant(self, value: Any) -> str:
+        name = f"c{len(self.globals)}"
+        self.globals[name] = value
+        return name
+
+    def miss_if(self, *tests: str) -> None:
+        self.lines.append(f"if {' or '.join(tests)}: return MISS")
+
+    def unpack(self, structure: Structure, name: str, *, check_kind: bool = True) -> None:
+        kind = structure.kind
+        if kind is None:
+            self.leaves.append(name)
+            return
+        tests = [f"type({name}) is not {self.constant(kind)}"] if check_kind else []
+        keys = self.constant(structure.keys)
+        if issubclass(kind, dict):
+            test = f"tuple({name}) != {keys}" if structure.keys else name
+            items = f"{name}.values()"
+        elif issubclass(kind, tuple | list):
+            test, items = f"len({name}) != {len(structure.children)}", name
+        else:
+            test = f"{self.constant(fields_of)}({name}) != {keys}"
+            items = f"[getattr({name}, key) for key in {keys}]"
+        self.miss_if(*tests, test)
+        names = [f"v{next(self._numbers)}" for _ in structure.children]
+        if names:
+            self.lines.append(f"{', '.join(names)}, = {items}")
+        for child, child_name in zip(structure.children, names, strict=True):
+            self.unpack(child, child_name)
+
+    def test(self, leaf: Leaf, name: str) -> None:
+        if isinstance(leaf, Static):
+            kind, value = self.constant(leaf.kind), self.constant(leaf.value)
+            self.miss_if(f"type({name}) is not {kind}", f"{name} != {value}")
+            if leaf.text:
+                self.miss_if(f"repr({name}) != {self.constant(leaf.text)}")
+        elif isinstance(leaf, Unread):
+            self.miss_if(f"type({name}) is not {self.constant(leaf.kind)}")
+        elif not isinstance(leaf, Traced):
+            self.miss_if(f"{self.constant(code_key)}({name}) != {self.constant(leaf.key)}")
+        elif leaf.labels is not None:
+            kind, labels = self.constant(Labelled), self.constant(leaf.labels)
+            self.miss_if(f"type({name}) is not {kind}", f"{name}.labels != {labels}")
+            self.lines.append(f"{name} = {name}.array")
+            self.test(leaf._replace(labels=None), name)
+        elif leaf.form is Form.ARRAY:
+            dtype = self.constant(leaf.type.dtype)
+            layout = f"{'not ' * leaf.row_major}{name}.flags.c_contiguous"
+            self.miss_if(
+                f"type({name}) is not {self.constant(np.ndarray)}",
+                *_shape_tests(name, leaf.type.shape),
+                f"({name}.dtype is not {dtype} and {name}.dtype != {dtype})",
+                *[layout] * (leaf.type.ndim > 1),
+            )
+        elif leaf.form is Form.SCALAR:
+            # Equal dtypes can have different scalar types, such as long and long long.
+            kind, dtype = self.constant(np.generic), self.constant(leaf.type.dtype)
+            exact = f"type({name}) is {self.constant(leaf.type.dtype.type)}"
+            self.miss_if(f"not ({exact} or isinstance({name}, {kind}) and {name}.dtype == {dtype})")
+        else:
+            kind = self.constant(type(leaf.type.dtype.type().item()))
+            self.miss_if(f"type({name}) is not {kind}")
+
+    def value(self, kind: TensorType, name: str) -> str:
+        """The input as generated code takes it: a NumPy scalar where it has no axes."""
+        return name if kind.shape else f"{self.constant(kind.dtype.type)}({name})"
+
+
+def _shape_tests(name: str, shape: Shape) -> list[str]:
+    """Tests for a wrong shape. Generated code checks named sizes itself."""
+    if is_static(shape):
+        return [f"{name}.shape != {shape}"]
+    known = [f"{name}.shape[{i}] != {dim}" for i, dim in enumerate(shape) if type(dim) is int]
+    return [f"{name}.ndim != {len(shape)}", *known]
+
+
+def fields_of(instance: Any) -> tuple[Any, ...]:
+    return flatten_tree(instance)[1].keys
+
+
+def make_entry(traces: Traces, code: Callable[..., Any]) -> Entry:
+    """`entry(function, args, kwargs)`: the call's result, or MISS if it needs other code.
+
+    `code` takes the traced leaves and then the captured values. It returns the result, and after
+    it the new contents of the `written` inputs, if any. No `overwritten` one may overlap another.
+    """
+    out = _Writer()
+    signature, reader = traces.signature, traces.reader
+    overwritten, written = traces.overwritten, list(traces.written)
+    for structure, name in zip(signature.structure.children, ("args", "kwargs"), strict=True):
+        out.unpack(structure, name, check_kind=False)
+    inputs, objects = [], []
+    for leaf, name in zip(signature.leaves, out.leaves, strict=True):
+        out.test(leaf, name)
+        if isinstance(leaf, Traced):
+            inputs.append((leaf.type, name))
+        elif isinstance(leaf, Opaque):
+            objects.append(name)
+    if reader is not None:
+        subject = f"(function, {', '.join(objects)})" if objects else "function"
+        out.lines.append(f"captured = {out.constant(reader)}({subject})")
+        out.miss_if("captured is None")
+        captured = list(traces.inputs.values())[len(inputs) :]
+        inputs += [(node.type, f"captured[{i}]") for i, node in enumerate(captured)]
+    names = [name for _, name in inputs]
+    if traces.frozen or traces.identities:
+        out.miss_if(f"not {out.constant(traces.suits)}([{', '.join(names)}])")
+    elif traces.int_guard is not None:
+        ints = ", ".join(names[i] for i in traces.int_guard.positions)
+        out.miss_if(f"not {out.constant(traces.int_guard.function())}({ints})")
+    out.lines += [f"{out.constant(concern.warn)}()" for concern in traces.concerns]
+    if overwritten:
+        check = out.constant(check_writes)
+        out.lines.append(f"{check}([{', '.join(names)}], {overwritten}, {written})")
+    call = f"{out.constant(code)}({', '.join(out.value(*pair) for pair in inputs)})"
+    targets = "".join(f", {names[i]}[...]" for i in written)
+    out.lines += [f"result{targets} = {call}", "return result"]
+    exec("\n    ".join(["def entry(function, args, kwargs):", *out.lines]), out.globals)
+    return out.globals.pop("entry")
+
+
+def check_writes(inputs: Sequence[Any], overwritten: Sequence[int], written: Sequence[int]) -> None:
+    """Refuse a call whose writes would fail, or would show through another argument."""
+    for i in overwritten:
+        for j, other in enumerate(inputs):
+            if i != j and isinstance(other, np.ndarray) and np.shares_memory(inputs[i], other):
+                raise TraceError(
+                    "the function writes into an array that shares memory with another that it "
+                    "reads; pass a .copy() of one of them"
+                )
+    if not all(inputs[i].flags.writeable for i in written):
+        raise ValueError("assignment destination is read-only")

@@ -1,0 +1,292 @@
+"""A program as a module that runs by itself, with checks on its arguments."""
+
+from __future__ import annotations
+
+import ast
+import base64
+import hashlib
+import pickle
+import sys
+import zlib
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from gradsmith.compiler.loading import ModuleWriter
+from gradsmith.compiler.naming import identifier
+from gradsmith.compiler.program import Program
+from gradsmith.compiler.signature import Leaf, Static, Traced
+from gradsmith.symbolic.scipy_api.scipy_sparse import SparseMatrix
+from gradsmith.symbolic.tracer.int_guard import IntGuard
+from gradsmith.symbolic.trees import Structure
+
+FORMAT_VERSION = 1
+_LARGEST_LITERAL = 16
+
+# Each is written into a module when first needed. `$` stands for the program's prefix.
+_HELPERS = {
+    "checked": """\
+def $checked(value, name, shape, dtype):
+    array = $asarray(value)
+    if hasattr(value, "mask") and hasattr(value, "filled") or type(value).__name__ == "matrix":
+        raise TypeError(f"{name} must be a plain array")
+    if array.shape != shape and (
+        array.ndim != len(shape) or any(a not in (None, b) for a, b in zip(shape, array.shape))
+    ):
+        raise ShapeError(f"{name} must have shape {shape}, not {array.shape}")
+    if array.dtype != dtype:
+        if array.dtype.name != dtype:
+            raise TypeError(f"{name} must have dtype {dtype}, not {array.dtype}")
+        array = array.astype(dtype)
+    return array if shape else array[()]""",
+    "fixed": """\
+def $fixed(value, name, text):
+    if ascii(value) != text:
+        raise ValueError(f"this code was made for {name} = {text}, not {value!r}")""",
+    "items": """\
+def $items(value, name, keys):
+    if not hasattr(value, "__len__"):
+        return [getattr(value, key) for key in keys]
+    if len(value) != len(keys) or (isinstance(value, dict) and list(value) != list(keys)):
+        raise ValueError(f"{name} must have the items {list(keys)}, in that order")
+    return list(value.values() if isinstance(value, dict) else value)""",
+    "compressed": """\
+def $compressed(matrix):
+    stored = matrix if matrix.format == "csc" else matrix.tocsr()
+    is_legacy = type(matrix).__name__.endswith("_matrix")
+    arrays = stored.data, stored.indices, stored.indptr
+    return *arrays, stored.shape, stored.format == "csc", is_legacy""",
+    "record": """\
+def $record(kind, keys, items):
+    if issubclass(kind, tuple):
+        return kind._make(items)
+    instance = kind.__new__(kind)
+    for key, item in zip(keys, items):
+        object.__setattr__(instance, key, item)
+    return instance""",
+    "apart": """\
+def $apart(array, others):
+    if any($shares_memory(array, other) for other in others):
+        raise ValueError("an array that is written to shares memory with another; pass a copy")""",
+    "same": """\
+def $same(value, name, frozen):
+    if not $array_equal(value, frozen, equal_nan=True):
+        raise ValueError(f"this code was made for other values of {name}")""",
+    "unpacked": """\
+def $unpacked(text, shape, dtype):
+    return $frombuffer($decompress($b64decode(text)), dtype).reshape(shape).copy()""",
+    "loaded": """\
+def $loaded(digest):
+    path = $Path(__file__).with_suffix(".npz")
+    with $load(path) as file:
+        arrays = dict(file)
+    if arrays["digest"] != digest:
+        raise ImportError(f"{path} was not saved together with this module")
+    return arrays""",
+}
+_IMPORTS = (
+    "numpy.asarray",
+    "numpy.shares_memory",
+    "numpy.array_equal",
+    "numpy.frombuffer",
+    "numpy.load",
+    "zlib.decompress",
+    "base64.b64decode",
+    "pathlib.Path",
+)
+
+
+def importable_name(value: Any) -> str | None:
+    """The dotted name under which any process finds `value`, if there is one."""
+    name = getattr(value, "__name__", None)
+    if not isinstance(name, str) or identifier(name) != name:
+        return None
+    module = getattr(value, "__module__", None) or pickle.whichmodule(value, name)  # type: ignore[attr-defined]
+    parts = module.split(".")
+    if parts[0] in ("__main__", "__mp_main__", "gradsmith") or not all(
+        map(str.isidentifier, parts)
+    ):
+        return None
+    # The shortest path is the public one.
+    for home in (".".join(parts[: i + 1]) for i in range(len(parts))):
+        found = sys.modules.get(home)
+        if getattr(found, "__spec__", None) and vars(found).get(name) is value:
+            return f"{home}.{name}"
+    return None
+
+
+class StandaloneWriter(ModuleWriter):
+    """`arrays` are what goes in the .npz when `beside`; `missing` is what no text can stand for."""
+
+    def __init__(
+        self, program: Program, captured: Sequence[Any], bound: int, *, beside: bool
+    ) -> None:
+        super().__init__(program)
+        self._beside = beside
+        self._top: dict[str, str] = {}
+        self._kinds: dict[type, str] = {}
+        self.arrays: dict[str, Any] = {}
+        self.missing: list[str] = []
+        self.text = self._write(captured, bound)
+
+    def helper(self, name: str) -> str:
+        text = _HELPERS[name]
+        for dotted in _IMPORTS:
+            if f"${dotted.rpartition('.')[2]}(" in text:
+                self.imported(dotted)
+        self._top.setdefault(name, text.replace("$", self.program.prefix))
+        return self.program.prefix + name
+
+    def _global(self, expression: str) -> str:
+        name = f"{self.program.prefix}{len(self._top)}"
+        self._top[name] = f"{name} = {expression}"
+        return name
+
+    def value(self, value: Any) -> str:
+        try:
+            if type(ast.literal_eval(ascii(value))) is type(value):
+                return ascii(value)
+        except (ValueError, SyntaxError):
+            pass
+        if isinstance(value, np.dtype):
+            return f"{self.imported('numpy.dtype')}({value.str!a})"
+        dotted = importable_name(value)
+        if dotted is not None:
+            return self.imported(dotted)
+        self.missing.append(getattr(value, "__name__", None) or f"a {type(value).__name__}")
+        return self._global(f"None  # set this to {str(self.missing[-1])!a}, which has no import")
+
+    def record(self, structure: Structure, items: Sequence[str]) -> str:
+        kind = self._kinds.get(structure.kind)
+        keys = ascii(structure.keys)
+        if kind is None:  # not among the arguments, so a look-alike is the best there is
+            if issubclass(structure.kind, tuple):
+                name = identifier(structure.kind.__name__)
+                maker = self.imported("collections.namedtuple")
+                kind = self._global(f"{maker}({name!a}, {keys}, rename=True)")
+            else:
+                kind = self.imported("types.SimpleNamespace")
+            self._kinds[structure.kind] = kind
+        return f"{self.helper('record')}({kind}, {keys}, [{', '.join(items)}])"
+
+    def _array(self, array: np.ndarray[Any, Any]) -> str:
+        is_short = 0 < array.size <= _LARGEST_LITERAL and array.dtype.char in "?bhilqBHILQefd"
+        if is_short and np.isfinite(array).all():
+            return f"{self.imported('numpy.asarray')}({array.tolist()}, {array.dtype.name!r})"
+        if self._beside:
+            key = f"array{len(self.arrays)}"
+            self.arrays[key] = array
+            return f"{self.program.prefix}arrays[{key!r}]"
+        text = base64.b64encode(zlib.compress(array.tobytes(), 1)).decode()
+        return f"{self.helper('unpacked')}({text!r}, {array.shape}, {array.dtype.str!r})"
+
+    def _unpack(
+        self, structure: Structure, name: str, label: str, leaves: Iterator[tuple[Leaf, str]]
+    ) -> Iterator[str]:
+        """Lines that take apart and check the argument in the local `name`."""
+        if structure.kind is None:
+            leaf, target = next(leaves)
+            if isinstance(leaf, Static):
+                yield f"{self.helper('fixed')}({name}, {label!a}, {ascii(leaf.value)!a})"
+            elif isinstance(leaf, Traced):
+                if leaf.labels is not None:
+                    self.missing.append("a pandas argument (pass .to_numpy())")
+                shape = tuple(dim if type(dim) is int else None for dim in leaf.type.shape)
+                self._originals.append(name)
+                if len(self._originals) - 1 in self.program.traces.overwritten:
+                    self._originals[-1] = f"{self.program.prefix}given_{target}"
+                    yield f"{self._originals[-1]} = {name}"
+                checked = self.helper("checked")
+                yield f"{target} = {checked}({name}, {label!a}, {shape}, {leaf.type.dtype.name!r})"
+            return
+        if structure.kind is SparseMatrix:
+            yield f"{name} = {self.helper('compressed')}({name})"
+        elif structure.kind not in (tuple, list) and not issubclass(structure.kind, dict):
+            kind = self._kinds[structure.kind] = f"{self.program.prefix}kind{len(self._kinds)}"
+            yield f"{kind} = {name}.__class__"
+        keys = structure.keys or tuple(range(len(structure.children)))
+        items = f"{self.program.prefix}items{next(self._numbers)}"
+        shown = f"[{', '.join(map(self.value, keys))}]"
+        yield f"{items} = {self.helper('items')}({name}, {label!a}, {shown})"
+        for i, (key, child) in enumerate(zip(keys, structure.children, strict=True)):
+            part = f"{label}[{key!r}]" if isinstance(key, str | int) else f"{label}[...]"
+            yield from self._unpack(child, f"{items}[{i}]", part, leaves)
+
+    def _write(self, captured: Sequence[Any], bound: int) -> str:
+        program, traces = self.program, self.program.traces
+        args, kwargs = traces.signature.structure.children
+        self._numbers = iter(range(sys.maxsize))
+        self._originals: list[str] = []
+        inputs = iter(traces.inputs)
+        leaves = (
+            (x, next(inputs) if isinstance(x, Traced) else "") for x in traces.signature.leaves
+        )
+        parameters = traces.parameters[bound : len(args.children)]
+        keywords = traces.parameters[len(args.children) :]
+        before = []
+        if keywords == list(kwargs.keys):
+            parameters += ["*", *keywords] if keywords else []
+        else:
+            parameters.append(f"**{program.prefix}keywords")
+            items = f"{self.helper('items')}({program.prefix}keywords, 'keywords', {kwargs.keys!a})"
+            before.append(f"{', '.join(keywords)}, = {items}")
+        children = (*args.children, *kwargs.children)
+        for position, (name, child) in enumerate(zip(traces.parameters, children, strict=True)):
+            if position >= bound:
+                before += self._unpack(child, name, name, leaves)
+                continue
+            for _, (leaf, target) in zip(child.paths(), leaves, strict=False):
+                if isinstance(leaf, Traced):
+                    before.append(self._constant_input(target, captured[len(self._originals)]))
+        for name, value in zip(inputs, captured[len(captured) - traces.captured :], strict=True):
+            before.append(self._constant_input(name, value))
+        for i, value in traces.frozen.items():
+            name, kept = list(traces.inputs)[i], self._global(self._array(value))
+            before.append(f"{self.helper('same')}({name}, {name!a}, {kept})")
+        if traces.int_guard is not None:
+            before += self._check_ints(traces.int_guard)
+        for i in traces.overwritten:
+            others = ", ".join(x for j, x in enumerate(self._originals) if j != i)
+            before += [f"{self.helper('apart')}({self._originals[i]}, [{others}])"] * bool(others)
+        result, written = self.results()
+        after = [
+            f"{self._originals[i]}[...] = {x}" for i, x in zip(traces.written, written, strict=True)
+        ]
+        supplied = [f"{name} = {self._array(x)}" for name, x in program.routine.arrays.items()]
+        supplied += [f"{name} = {self.value(x)}" for name, x in program.routine.functions.items()]
+        self.definitions = [*self._preamble(), *supplied, *self.definitions]
+        lines = self.lines(", ".join(parameters), before, [*after, f"return {result}"])
+        header = (
+            f'"""{program.name}: generated code, for the shapes and dtypes that it checks."""\n\n'
+        )
+        return header + "".join(f"{line.text}\n" for line in lines)
+
+    def _check_ints(self, guard: IntGuard) -> list[str]:
+        """Lines that refuse the ints for which a call would have been compiled again."""
+        name, inputs = f"{self.program.prefix}ints_suit", list(self.program.traces.inputs)
+        self.definitions.append(guard.source(name, with_imports=True))
+        ints = ", ".join(inputs[i] for i in guard.positions)
+        message = f"this code was made for other values of {ints}"
+        return [f"if not {name}({ints}):", f"    raise ValueError({message!a})"]
+
+    def _constant_input(self, name: str, value: Any) -> str:
+        """The line that gives an input the value that it had when the function was lowered."""
+        self._originals.append(self._global(self._array(np.asarray(value))))
+        return f"{name} = {self._originals[-1]}{'' if np.ndim(value) else '[()]'}"
+
+    def _preamble(self) -> list[str]:
+        blocks = [
+            f"__format_version__ = {FORMAT_VERSION}",
+            'class ShapeError(ValueError):\n    """Shapes that do not fit."""',
+        ]
+        if self.arrays:
+            digest = hashlib.blake2b(digest_size=8)
+            for array in self.arrays.values():
+                digest.update(f"{array.shape}{array.dtype}".encode() + array.tobytes())
+            self.arrays.update(digest=digest.hexdigest(), format_version=FORMAT_VERSION)
+            loading = (
+                f"{self.program.prefix}arrays = {self.helper('loaded')}({digest.hexdigest()!r})"
+            )
+            blocks += [self._top.pop("loaded"), loading]
+        return [*blocks, *self._top.values()]

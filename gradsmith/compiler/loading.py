@@ -1,0 +1,164 @@
+"""A program as the text of a Python module, and that text as a running function."""
+
+from __future__ import annotations
+
+import collections
+import hashlib
+import linecache
+import weakref
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, ClassVar, NamedTuple
+
+from gradsmith.backends.common.routine import Line
+from gradsmith.compiler.program import Program
+from gradsmith.symbolic.errors import ShapeError, TraceError
+from gradsmith.symbolic.ir.node import Node
+from gradsmith.symbolic.trees import LEAF, Structure
+
+_ORIGINS = "__origins__"
+
+
+class Assembled(NamedTuple):
+    """In a result, stands for `function(*args)` run on the computed arrays.
+
+    `function` is the dotted name of something in NumPy or SciPy.
+    """
+
+    function: str
+    args: tuple[Any, ...]
+
+    def _refuse(self, *_: Any) -> Any:
+        raise TraceError(
+            "a sparse result can only be returned; inside a traced function use sparse=False, "
+            "gs.jvp or gs.hvp"
+        )
+
+    __matmul__ = __rmatmul__ = __mul__ = __rmul__ = __add__ = __neg__ = _refuse  # type: ignore[misc]
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return self._refuse()
+
+
+class ModuleWriter:
+    """Writes the module that runs in this process, which takes any object as a global."""
+
+    def __init__(self, program: Program) -> None:
+        self.program = program
+        self.imports = list(program.routine.imports)
+        self.definitions = list(program.routine.definitions)
+        self.globals: dict[str, Any] = {}
+
+    def value(self, value: Any) -> str:
+        """An expression for a static value."""
+        if type(value) in (type(None), bool, int, str, bytes):
+            return ascii(value)
+        name = f"{self.program.prefix}{len(self.globals)}"
+        self.globals[name] = value
+        return name
+
+    def imported(self, dotted: str) -> str:
+        """An expression for something in a library, which no argument's name can shadow."""
+        module, _, member = dotted.rpartition(".")
+        name = self.program.prefix + member
+        self.imports.append(f"from {module} import {member} as {name}")
+        return name
+
+    def record(self, structure: Structure, items: Sequence[str]) -> str:
+        """An expression for a named tuple or a dataclass."""
+        flat = structure._replace(children=(LEAF,) * len(items))
+        return f"{self.value(flat.build)}([{', '.join(items)}])"
+
+    def tree(self, structure: Structure, leaves: Iterator[Any], results: Iterator[str]) -> str:
+        if structure.kind is None:
+            leaf = next(leaves)
+            return next(results) if isinstance(leaf, Node) else self.value(leaf)
+        if structure.kind is Assembled:
+            function = self.imported(next(leaves))
+            return function + self.tree(structure.children[1], leaves, results)
+        items = [self.tree(child, leaves, results) for child in structure.children]
+        if structure.kind is tuple:
+            return f"({', '.join(items)}{',' * (len(items) == 1)})"
+        if structure.kind is list:
+            return f"[{', '.join(items)}]"
+        if not issubclass(structure.kind, dict):
+            return self.record(structure, items)
+        pairs = [f"{self.value(k)}: {item}" for k, item in zip(structure.keys, items, strict=True)]
+        text = f"{{{', '.join(pairs)}}}"
+        is_ordered = structure.kind is collections.OrderedDict
+        return f"{self.imported('collections.OrderedDict')}({text})" if is_ordered else text
+
+    def results(self) -> tuple[str, list[str]]:
+        """Expressions for the result, and for the new contents of each written input."""
+        traces = self.program.traces
+        results = iter(self.program.routine.results[traces.effects is not None :])
+        return self.tree(traces.structure, iter(traces.leaves), results), list(results)
+
+    def lines(self, parameters: str, before: Sequence[str], after: Sequence[str]) -> list[Line]:
+        body = [*map(Line, before), *self.program.routine.body, *map(Line, after)]
+        blocks = ["\n".join(dict.fromkeys(self.imports)), *self.definitions]
+        top = ""
+        for previous, block in zip(["", *blocks], blocks, strict=False):
+            is_short = "\n" not in previous.strip() and "\n" not in block.strip()
+            top += ("\n" if is_short and previous is not blocks[0] else "\n\n\n") + block.strip(
+                "\n"
+            )
+        lines = [*top.strip("\n").split("\n"), "", "", f"def {self.program.name}({parameters}):"]
+        indented = [
+            Line(f"    {part}".rstrip(), line.origin)
+            for line in body
+            for part in line.text.split("\n")
+        ]
+        return [*map(Line, lines), *indented]
+
+
+def load(program: Program) -> Callable[..., Any]:
+    """The program as a function of its inputs. It returns the result, and then what it wrote."""
+    writer = ModuleWriter(program)
+    result, written = writer.results()
+    returned = f"return {', '.join([result, *written])}"
+    lines = writer.lines(", ".join(program.traces.inputs), [], [returned])
+    text = "".join(f"{line.text}\n" for line in lines)
+    digest = hashlib.blake2b(text.encode(), digest_size=4).hexdigest()
+    file = f"<gradsmith {program.name} {digest}>"
+    namespace = {
+        "__name__": "gradsmith.generated",
+        "ShapeError": ShapeError,
+        _ORIGINS: {number: line.origin for number, line in enumerate(lines, 1) if line.origin},
+        "__listing__": _Listing.of(file, text),
+        **program.routine.arrays,
+        **program.routine.functions,
+        **writer.globals,
+    }
+    exec(compile(text, file, "exec"), namespace)
+    return namespace.pop(program.name)
+
+
+class _Listing:
+    """Keeps a module's text in linecache, for tracebacks and debuggers, while its code lives."""
+
+    _alive: ClassVar[weakref.WeakValueDictionary[str, _Listing]] = weakref.WeakValueDictionary()
+
+    @classmethod
+    def of(cls, file: str, text: str) -> _Listing:
+        listing = cls._alive.get(file)
+        if listing is None:
+            listing = cls._alive[file] = cls()
+            weakref.finalize(listing, linecache.cache.pop, file, None)
+        linecache.cache[file] = (len(text), None, text.splitlines(keepends=True), file)
+        return listing
+
+
+def add_users_line(error: BaseException) -> None:
+    """If generated code raised `error`, add a note with the user's line behind it."""
+    origin = None
+    traceback = error.__traceback__
+    while traceback is not None:
+        origin = traceback.tb_frame.f_globals.get(_ORIGINS, {}).get(traceback.tb_lineno, origin)
+        traceback = traceback.tb_next
+    if origin is not None:
+        note = f'Generated from File "{origin.file}", line {origin.line}'
+        note += f"\n    {linecache.getline(*origin).strip()}".rstrip()
+        if note not in getattr(error, "__notes__", ()):
+            error.add_note(note)

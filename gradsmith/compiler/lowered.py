@@ -1,0 +1,91 @@
+"""What `lower()` gives: one compilation, to read, measure and save."""
+
+from __future__ import annotations
+
+import functools
+import io
+import os
+import uuid
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from gradsmith.compiler.export import StandaloneWriter
+from gradsmith.compiler.program import Program
+from gradsmith.explain.report import Report
+from gradsmith.symbolic.errors import GradsmithError
+from gradsmith.symbolic.ir.graph import Graph
+
+
+class Lowered:
+    """One compilation of a function.
+
+    `constants` are the values of the inputs that a standalone module does not take as arguments:
+    the traced leaves of the first `bound` arguments, and then the captured values.
+    """
+
+    def __init__(self, program: Program, constants: Sequence[Any] = (), bound: int = 0) -> None:
+        self._program = program
+        self._constants = [np.array(value, order="C") for value in constants]
+        self._bound = bound
+        self.name = program.name
+        self.graph = Graph(program.lowering.outputs)
+        self.rules_fired = dict(program.session.rules_fired)
+        self.cost = program.lowering.cost
+        self.optimal = program.lowering.optimal
+
+    def _write(self, *, beside: bool) -> StandaloneWriter:
+        return StandaloneWriter(self._program, self._constants, self._bound, beside=beside)
+
+    @functools.cached_property
+    def source(self) -> str:
+        """A whole module. Its function `name` is called as the compiled function is."""
+        return self._write(beside=False).text
+
+    def save(self, path: str | os.PathLike[str]) -> Path:
+        """Write the module to `path`, with its large arrays in a .npz of the same name."""
+        path = Path(path)
+        if path.suffix == ".npz":
+            raise ValueError("save() writes a Python module; give a path that ends in .py")
+        module = self._write(beside=True)
+        if module.program.traces.identities:
+            raise GradsmithError(
+                "cannot save: the function tests an argument with `is`; pass a flag"
+            )
+        if module.missing:
+            raise GradsmithError(
+                f"cannot save: the code needs {', '.join(module.missing)}, which cannot be "
+                "imported by name; define an op's function at the top level of a module"
+            )
+        files = {}
+        if module.arrays:
+            buffer = io.BytesIO()
+            np.savez(buffer, **module.arrays)
+            files[path.with_suffix(".npz")] = buffer.getvalue()
+        _write_files({path: module.text.encode(), **files})
+        return path
+
+    def explain(self) -> Report:
+        """What the optimiser did: costs, rules, why it stopped, and the time of each stage."""
+        return Report(self._program, lambda: self.source)
+
+    def __repr__(self) -> str:
+        return f"<lowered {self.name}: {sum(self.graph.op_counts().values())} ops>"
+
+
+def _write_files(files: Mapping[Path, bytes]) -> None:
+    """Replace the files only once all are written, so that a failure leaves the old ones."""
+    drafts = {path: path.with_name(f".{path.name}.{uuid.uuid4().hex}") for path in files}
+    try:
+        for path, draft in drafts.items():
+            try:
+                draft.write_bytes(files[path])
+            except OSError as error:
+                raise type(error)(error.errno, error.strerror, str(path)) from None
+        for path, draft in drafts.items():
+            draft.replace(path)
+    finally:
+        for draft in drafts.values():
+            draft.unlink(missing_ok=True)

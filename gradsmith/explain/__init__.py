@@ -1,0 +1,1 @@
+"""Looking inside a graph or a compilation: reports, pictures and formulas."""

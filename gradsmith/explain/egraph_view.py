@@ -1,0 +1,135 @@
+"""An e-graph as a user sees it: what extraction chose, and what it passed over."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from gradsmith.explain import html_page
+from gradsmith.explain.picture import describe
+from gradsmith.rewrite.egraph.extraction import Selection
+
+_MOST_ALTERNATIVES = 4  # shown for one value
+_MOST_VIEWED = 400  # e-nodes; the viewer's layout freezes a browser on many more
+
+
+class Alternative(NamedTuple):
+    value: str  # the e-class
+    chosen: str
+    other: str
+    extra_cost: float  # modelled nanoseconds that the whole graph would gain by this one change
+
+
+class EGraphView:
+    """The e-graph that one graph or body was extracted from."""
+
+    def __init__(self, selection: Selection) -> None:
+        self._selection = selection
+        self._problem = selection.problem
+
+    def _name(self, number: int) -> str:
+        return (
+            self._spell(self._selection.choice[number], 0)
+            if self._is_leaf(number)
+            else f"v{number}"
+        )
+
+    def _is_leaf(self, number: int) -> bool:
+        return not self._problem.children[self._selection.choice[number]]
+
+    def _spell(self, enode: int, depth: int) -> str:
+        """An e-node, with the operands that the chosen graph does not compute written out."""
+        signature, children = self._problem.enodes[enode]
+        selection = self._selection
+        operands = [
+            self._spell(selection.choice[child], depth - 1)
+            if depth and not selection.references[child]
+            else self._name(child)
+            for child in children
+        ]
+        return describe(signature) + f"({', '.join(operands)})" * bool(operands)
+
+    def alternatives(self) -> list[Alternative]:
+        """For each value that the code computes, other ways to get it, cheapest first."""
+        chosen = self._selection.choice
+        return [
+            Alternative(f"v{number}", self._spell(chosen[number], 0), self._spell(enode, 2), extra)
+            for number, options in self._selection.alternatives().items()
+            for extra, enode in options
+        ]
+
+    def _rows(self) -> list[list[str]]:
+        others: dict[str, list[str]] = {}
+        for item in self.alternatives():
+            others.setdefault(item.value, []).append(f"{item.other}  {item.extra_cost:+,.0f} ns")
+        rows = []
+        for number in self._selection.live():
+            if not self._is_leaf(number):
+                enode = self._selection.choice[number]
+                chosen = f"v{number} = {self._spell(enode, 0)}"
+                passed = others.get(f"v{number}", [])[:_MOST_ALTERNATIVES]
+                rows.append([chosen, f"{self._problem.cost[enode]:,} ns", *passed])
+        return rows
+
+    def _viewed(self) -> list[int]:
+        """The chosen e-nodes, and then the others outwards from those, up to a limit."""
+        problem, choice = self._problem, self._selection.choice
+        classes = self._selection.live()[::-1][:_MOST_VIEWED]
+        shown = dict.fromkeys(choice[number] for number in classes)
+        for number in classes:
+            for enode in problem.members[number]:
+                if len(shown) < _MOST_VIEWED and all(
+                    choice[c] >= 0 for c in problem.children[enode]
+                ):
+                    new = [child for child in problem.children[enode] if choice[child] not in shown]
+                    shown.update(dict.fromkeys([enode, *[choice[child] for child in new]]))
+                    classes += new
+        return list(shown)
+
+    def _serialised(self) -> str:
+        problem, selection = self._problem, self._selection
+        shown = self._viewed()
+        nodes = {
+            f"n{enode}": {
+                "op": f"{describe(problem.enodes[enode].signature)} [{problem.cost[enode]} ns]",
+                "eclass": f"v{problem.owner[enode]}",
+                "cost": problem.cost[enode],
+                "children": [
+                    f"n{selection.choice[child]}"
+                    for child in problem.enodes[enode].children
+                    if selection.choice[child] in shown
+                ],
+            }
+            for enode in shown
+        }
+        kinds = {
+            f"v{number}": {"type": "in the code" if selection.references[number] else "passed over"}
+            for number in (problem.owner[enode] for enode in shown)
+        }
+        roots = [f"v{root}" for root in problem.egraph.roots]
+        return json.dumps({"nodes": nodes, "root_eclasses": roots, "class_data": kinds})
+
+    def viewer(self) -> Any:
+        """egglog's interactive viewer, as a Jupyter widget. Each e-node shows its own cost."""
+        from egglog.visualizer_widget import VisualizerWidget
+
+        return VisualizerWidget(egraphs=[self._serialised()])
+
+    def _title(self) -> str:
+        return f"{len(self._problem.enodes)} e-nodes in {len(self._problem.members)} classes"
+
+    def __repr__(self) -> str:
+        lines = [self._title()]
+        for chosen, cost, *passed in self._rows():
+            lines += [f"{chosen}  {cost}", *[f"    or {other}" for other in passed]]
+        return "\n".join(lines)
+
+    def _repr_html_(self) -> str:
+        rows = [[chosen, cost, _stacked(passed)] for chosen, cost, *passed in self._rows()]
+        headings = ["Chosen", "Own cost", "Passed over, with the change in total cost"]
+        return f"<p>{self._title()}</p>{html_page.table(headings, rows)}"
+
+
+def _stacked(lines: Sequence[str]) -> html_page.Markup:
+    return html_page.Markup("<br>".join(map(html_page.escaped, lines)))

@@ -1,0 +1,1 @@
+"""Differentiation: the reverse sweep, and forward mode built on it."""

@@ -1,0 +1,134 @@
+"""The reverse sweep: it prunes, adds up cotangents, and leaves `vjp` terms for rules to remove."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from gradsmith.rewrite.autodiff.activity import active_nodes
+from gradsmith.rewrite.egraph.extraction import UnextractableError, extract_as_written
+from gradsmith.rewrite.egraph.rule_compiler import Request, traced_vjp
+from gradsmith.rewrite.egraph.saturation import saturate
+from gradsmith.rewrite.folding import is_known_zero
+from gradsmith.rewrite.loops.tape_sums import sum_of_cotangents
+from gradsmith.rewrite.rule import Rule, op_signature
+from gradsmith.symbolic.errors import BackwardLocation, Location, MissingGradientError
+from gradsmith.symbolic.ir.graph import topological_order
+from gradsmith.symbolic.ir.node import Node, Op
+from gradsmith.symbolic.ir.types import TupleType, Type
+from gradsmith.symbolic.tracer.tensor import get
+
+# The cotangent of one operand of `of`, an op on holes. It takes (*operands, result, *cotangents).
+vjp = Op("vjp", lambda *types, of, operand, request: types[operand])
+
+
+class Cotangent(NamedTuple):
+    node: Node
+    masked: bool = False  # its zeros mark discarded values
+
+
+def sweep(
+    seeds: Iterable[tuple[Node, Cotangent]], sources: Sequence[Node]
+) -> list[Cotangent | None]:
+    """The cotangent of each source, given those of some targets; None where nothing reaches it."""
+    seeds = list(seeds)
+    order = topological_order([target for target, _ in seeds])
+    active = active_nodes(order, set(sources))
+    # An empty list says that only known zeros have come.
+    arrived: dict[Node, list[Cotangent]] = {}
+    totals: dict[Node, Cotangent] = {}
+    items: dict[Node, dict[int, list[Cotangent]]] = {}
+
+    def send(node: Node, cotangent: Cotangent | None) -> None:
+        if node in active:
+            terms = arrived.setdefault(node, [])
+            if cotangent and not is_known_zero(cotangent.node):
+                terms.append(cotangent)
+
+    for target, seed in seeds:
+        send(target, seed)
+    for node in reversed(order):
+        if node not in arrived:
+            continue
+        terms = arrived.pop(node)
+        given: list[Cotangent | None]
+        if isinstance(node.type, TupleType):
+            parts = [items[node].get(i) for i in range(len(node.type.items))]
+            given = [_total(part, part[0].node.type) if part else None for part in parts]
+        elif node.op is get:
+            items.setdefault(node.operands[0], {}).setdefault(node.attrs.item, []).extend(terms)
+            send(node.operands[0], None)
+            continue
+        else:
+            totals[node] = _total(terms, node.type)
+            given = [totals[node] if terms else None]
+        if not active.isdisjoint(node.operands) and node.op.differentiable:
+            for operand, cotangent in _pull_through(node, given, active):
+                send(operand, cotangent)
+    return [totals.get(source) for source in sources]
+
+
+def _pull_through(
+    node: Node, given: Sequence[Cotangent | None], active: set[Node]
+) -> list[tuple[Node, Cotangent | None]]:
+    if not any(given):
+        return [(operand, None) for operand in node.operands]
+    if node.op.vjp_rule is None:
+        raise _missing_rule(node.op, node.origin)
+    request = Request(
+        wanted=tuple(operand in active for operand in node.operands),
+        given=tuple(g is not None for g in given),
+        masked=tuple(g is not None and g.masked for g in given),
+    )
+    masked = node.op.vjp_rule._discards(node) or all(g.masked for g in given if g)
+    signature = op_signature(node)
+    operands = (*node.operands, node, *[g.node for g in given if g])
+    sent: list[tuple[Node, Cotangent | None]] = []
+    # The traced rule says only where a gradient goes. What it is, is for egglog to fill in.
+    for position, traced in enumerate(traced_vjp(signature, request)):
+        if traced is not None:
+            term = vjp.node(*operands, of=signature, operand=position, request=request)
+            term.origin = _backward(node)
+            cotangent = None if is_known_zero(traced) else Cotangent(term, masked)
+            sent.append((node.operands[position], cotangent))
+    return sent
+
+
+def _backward(node: Node) -> Location | None:
+    return node.origin and BackwardLocation(*node.origin)
+
+
+def _missing_rule(op: Op, origin: Location | None) -> MissingGradientError:
+    return MissingGradientError(
+        f"the gradient must pass through {op.name}, which has no VJP rule; give it one with "
+        "@gs.vjp_rule, or put it behind gs.stop_gradient",
+        origin,
+    )
+
+
+def _total(terms: Sequence[Cotangent], kind: Type) -> Cotangent:
+    total = sum_of_cotangents([term.node for term in terms], kind)
+    if terms[1:]:
+        total.origin = terms[-1].node.origin
+    return Cotangent(total, all(term.masked for term in terms))
+
+
+def _vjp_expansions(term: Node) -> list[tuple[Rule, Node]]:
+    if term.op is not vjp:
+        return []
+    of = term.attrs.of
+    right = traced_vjp(of, term.attrs.request)[term.attrs.operand]
+    assert right is not None
+    return [(of.op.vjp_rule, right)]
+
+
+def apply_vjp_rules(outputs: Sequence[Node]) -> list[Node]:
+    """`outputs` with each `vjp` term replaced by what egglog's rules make of it."""
+    if not any(node.op is vjp for node in topological_order(outputs)):
+        return list(outputs)
+    try:
+        return extract_as_written(
+            saturate("vjp", outputs, _vjp_expansions), lambda node: node.op is not vjp
+        )
+    except UnextractableError as error:
+        raise _missing_rule(error.signature.attrs.of.op, error.origin) from None

@@ -1,0 +1,1 @@
+"""Equality saturation with egglog, and extraction of the cheapest graph."""

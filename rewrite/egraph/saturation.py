@@ -1,0 +1,331 @@
+"""Saturation: loading a graph into egglog, applying rules step by step, and reading it back.
+
+An e-node is `(Op<arity> op signature operands...)`. A rule's match is joined with a row of
+`Row<n>`, which gives the signatures of its right side. For a pattern of several ops, a probe first
+records the signatures that egglog matched in `Need<n>`, and their rows are added between steps.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple
+
+from gradsmith.rewrite.egraph.contents import EGraph, ENode
+from gradsmith.rewrite.egraph.helper import HELPER
+from gradsmith.rewrite.egraph.rule_compiler import Step, Template, folded
+from gradsmith.rewrite.rule import Identity, Rule, hole, op_signature
+from gradsmith.rewrite.session import Saturation, current_session
+from gradsmith.symbolic.errors import GradsmithError, LimitError
+from gradsmith.symbolic.ir.graph import topological_order
+from gradsmith.symbolic.ir.leaves import constant
+from gradsmith.symbolic.ir.node import Node, Op, make_node
+from gradsmith.symbolic.ops.elementwise import COMMUTATIVE
+
+# For one op on holes, the rules that must be applied to it, each with its right side.
+Expansions = Callable[[Node], Iterable[tuple[Rule, Node]]]
+Wiring = tuple[tuple[Step, ...], int]
+
+_MOST_STEPS = 16
+_SPARE_NODES = 1200  # identities may add this many e-nodes, plus twice the graph's own
+_DEEPEST_DECOMPOSITION = 100
+_KEYS = itertools.count()
+
+
+class Pattern(NamedTuple):
+    rule: Identity
+    number: int  # among the rule's own patterns
+    wiring: Wiring
+
+
+def patterns_of(rules: Iterable[Any]) -> list[Pattern]:
+    """The distinct left sides of some identities."""
+    patterns = []
+    for rule in rules:
+        if rule._compiled is None:
+            found: dict[object, Pattern] = {}
+            for number, left in enumerate(rule._patterns):
+                wiring = Template.of(left).wiring
+                # Examples differ by wiring alone; exact spellings by attributes and constants too.
+                found.setdefault(
+                    wiring if rule._examples else number, Pattern(rule, number, wiring)
+                )
+            rule._compiled = list(found.values())
+        patterns += rule._compiled
+    return patterns
+
+
+def saturate(
+    stage: str,
+    outputs: Sequence[Node],
+    expansions: Expansions = lambda _: (),
+    patterns: Sequence[Pattern] = (),
+) -> EGraph:
+    """The e-graph of `outputs` after every expansion, and the patterns' rules within budget."""
+    with HELPER.lock:
+        engine = _Engine(expansions, patterns)
+        try:
+            return engine.run(stage, outputs)
+        finally:
+            if HELPER.is_running:
+                HELPER.call("drop", engine.key)
+
+
+class _Engine:
+    def __init__(self, expansions: Expansions, patterns: Sequence[Pattern]) -> None:
+        self.key = next(_KEYS)
+        self.session = current_session()
+        self.expansions = expansions
+        self.stabilises = any(pattern.rule.kind == "stability" for pattern in patterns)
+        self.signatures: dict[Node, int] = {}
+        self.unexamined: list[Node] = []
+        self.ops: dict[Op, int] = {}
+        self.single: dict[tuple[Op, int], list[Pattern]] = defaultdict(list)
+        self.waiting: list[tuple[Pattern, set[Op]]] = []  # until all their ops have appeared
+        self.probed: list[Pattern] = []
+        self.needs_met: set[tuple[int, ...]] = set()
+        self.egglog_rules: dict[object, int] = {}
+        self.rule_names: list[str] = []
+        self.declared: set[str] = set()
+        self.declarations = [
+            "(sort E) (constructor Id (i64) E)",
+            "(ruleset load) (ruleset required) (ruleset optional) (ruleset probe)",
+        ]
+        self.tables: dict[str, list[tuple[int, ...]]] = defaultdict(list)
+        for pattern in patterns:
+            if pattern.rule.name in self.session.without:
+                continue
+            steps = pattern.wiring[0]
+            if len(steps) == 1 and len(set(steps[0][1])) == len(steps[0][1]):
+                self.single[steps[0][0], len(steps[0][1])].append(pattern)
+            else:
+                self.waiting.append((pattern, {op for op, _ in steps}))
+
+    def run(self, stage: str, outputs: Sequence[Node]) -> EGraph:
+        nodes = topological_order(outputs)
+        loaded = self._load(nodes)
+        sizes, reason = [len(nodes)], None
+        for step in range(_MOST_STEPS + _DEEPEST_DECOMPOSITION):
+            exploring = reason is None
+            self._examine_signatures(exploring)
+            if exploring:
+                self._declare_probes()
+            schedule = "(run required 1)" + ("(run optional 1) (run probe 1)" if exploring else "")
+            applied, size = self._step(("(run load 1)" if step == 0 else "") + schedule)
+            sizes.append(size)
+            if exploring and size > _SPARE_NODES + 3 * len(nodes):
+                reason = "reached the budget of e-nodes"
+            elif exploring and step + 1 == _MOST_STEPS:
+                reason = "reached the budget of steps"
+            elif exploring and self.probed:
+                self._meet_needs()
+            if not (applied or self.tables or self.unexamined):
+                break
+        else:
+            raise LimitError("decomposition rules keep leading to one another; break the cycle")
+        self.session.saturations.append(Saturation(stage, sizes, reason or "saturated"))
+        return self._read(nodes, loaded, outputs)
+
+    def _step(self, schedule: str) -> tuple[int, int]:
+        declarations, tables = "\n".join(self.declarations), dict(self.tables)
+        self.declarations.clear()
+        self.tables.clear()
+        matches, size = HELPER.call("run", self.key, declarations, tables, schedule)
+        applied = 0
+        for name, count in sorted(matches.items()):
+            if count and name.startswith("rule"):
+                self.session.rules_fired[self.rule_names[int(name[4:])]] += count
+                applied += count
+        return applied, size
+
+    # ---- names in the egglog program; only numbers of ours ever enter it
+
+    def _signature(self, signature: Node) -> int:
+        number = self.signatures.get(signature)
+        if number is None:
+            number = self.signatures[signature] = len(self.signatures)
+            self.ops.setdefault(signature.op, len(self.ops))
+            self.unexamined.append(signature)
+        return number
+
+    def _relation(self, prefix: str, width: int) -> str:
+        name = f"{prefix}{width}"
+        if name not in self.declared:
+            self.declared.add(name)
+            self.declarations.append(f"(relation {name} ({' i64' * width}))")
+        return name
+
+    def _term(self, op: Op | str, signature: str, operands: Sequence[str]) -> str:
+        name = f"Op{len(operands)}"
+        if name not in self.declared:
+            self.declared.add(name)
+            self.declarations.append(f"(constructor {name} (i64 i64{' E' * len(operands)}) E)")
+        number = op if isinstance(op, str) else self.ops[op]
+        return f"({name} {number} {signature} {' '.join(operands)})"
+
+    def _load(self, nodes: Sequence[Node]) -> list[int]:
+        ids = {node: number for number, node in enumerate(nodes)}
+        signatures = [self._signature(op_signature(node, node.label)) for node in nodes]
+        for node, signature in zip(nodes, signatures, strict=True):
+            row = (ids[node], self.ops[node.op], signature, *[ids[x] for x in node.operands])
+            self.tables[self._relation("Load", len(row))].append(row)
+        for name, rows in self.tables.items():
+            operands = [f"x{i}" for i in range(len(rows[0]) - 3)]
+            term = self._term("op", "s", [f"(Id {x})" for x in operands])
+            query = f"({name} n op s {' '.join(operands)})"
+            self.declarations.append(f"(rule ({query}) ((union (Id n) {term})) :ruleset load)")
+        return signatures
+
+    # ---- rules
+
+    def _examine_signatures(self, exploring: bool) -> None:
+        """Add the rows of rules on a single op, which need no probe."""
+        batch, self.unexamined = self.unexamined, []
+        for signature in batch:
+            left = op_signature(signature) if signature.label else signature
+            wiring = (((left.op, tuple(range(-1, -1 - len(left.operands), -1))),), 0)
+            for rule, right in self.expansions(left):
+                if rule.name not in self.session.without:
+                    self._add_row(rule, wiring, [signature], right, "required")
+            for pattern in self.single[left.op, len(left.operands)] if exploring else ():
+                self._instantiate(pattern, [signature])
+
+    def _declare_probes(self) -> None:
+        ready = [pattern for pattern, ops in self.waiting if ops <= self.ops.keys()]
+        self.waiting = [pair for pair in self.waiting if not pair[1] <= self.ops.keys()]
+        for pattern in ready:
+            count = len(pattern.wiring[0])
+            signatures = " ".join(f"s{i}" for i in range(count))
+            need = f"({self._relation('Need', count + 1)} {len(self.probed)} {signatures})"
+            self.declarations.append(
+                f"(rule ({self._query(pattern.wiring)}) ({need}) :ruleset probe)"
+            )
+            self.probed.append(pattern)
+
+    def _meet_needs(self) -> None:
+        signatures = list(self.signatures)
+        found = {row for rows in HELPER.call("read", self.key, ("Need",)).values() for row in rows}
+        for row in sorted(found - self.needs_met):
+            self._instantiate(self.probed[row[0]], [signatures[number] for number in row[1:]])
+        self.needs_met = found
+
+    def _instantiate(self, pattern: Pattern, signatures: Sequence[Node]) -> None:
+        matched: list[Node] = []
+        for (op, wires), signature in zip(pattern.wiring[0], signatures, strict=True):
+            operands = tuple(
+                matched[wire] if wire >= 0 else hole(-1 - wire, operand.type)
+                for wire, operand in zip(wires, signature.operands, strict=True)
+            )
+            matched.append(make_node(op, operands, signature.attrs, signature.type))
+        rule, left = pattern.rule, matched[-1]
+        right = self.session.remember(
+            (rule, pattern.number, left), lambda: rule._right_side(left, pattern.number)
+        )
+        if right is not None and right is not left:
+            self._add_row(rule, pattern.wiring, signatures, right, "optional")
+
+    def _add_row(
+        self, rule: Rule, left: Wiring, matched: Sequence[Node], right: Node, ruleset: str
+    ) -> None:
+        template = self.session.remember((Template, right), lambda: Template.of(folded(right)))
+        made = list(template.signatures)
+        if made and matched[-1].label and made[-1].operands:  # it is still the user's tensor
+            made[-1] = op_signature(made[-1], matched[-1].label)
+        signatures = [self._signature(signature) for signature in (*matched, *made)]
+        relation = self._relation("Row", len(signatures) + 1)
+        key = (rule, left, template.wiring)
+        if key not in self.egglog_rules:
+            number = self.egglog_rules[key] = len(self.rule_names)
+            self.rule_names.append(rule.name)
+            columns = [
+                *(f"s{i}" for i in range(len(matched))),
+                *(f"r{i}" for i in range(len(made))),
+            ]
+            query = f"{self._query(left)} ({relation} {number} {' '.join(columns)})"
+            # A left side that comes down to its own operand would only leave a cycle behind.
+            one_way = isinstance(rule, Identity) and (rule._one_way or not made)
+            actions = self._actions(left, template.wiring, one_way=one_way)
+            self.declarations.append(
+                f'(rule ({query}) ({actions}) :ruleset {ruleset} :name "rule{number}")'
+            )
+        self.tables[relation].append((self.egglog_rules[key], *signatures))
+
+    def _terms(self, wiring: Wiring, step: str, signature: str) -> list[str]:
+        return [
+            self._term(op, f"{signature}{i}", [_name(wire, step) for wire in wires])
+            for i, (op, wires) in enumerate(wiring[0])
+        ]
+
+    def _query(self, wiring: Wiring) -> str:
+        return " ".join(f"(= m{i} {term})" for i, term in enumerate(self._terms(wiring, "m", "s")))
+
+    def _actions(self, left: Wiring, right: Wiring, *, one_way: bool) -> str:
+        root = f"m{left[1]}"
+        actions = [f"(let n{i} {term})" for i, term in enumerate(self._terms(right, "n", "r"))]
+        actions.append(f"(union {root} {_name(right[1], 'n')})")
+        if one_way:
+            op, wires = left[0][-1]
+            for order in (wires, wires[::-1]) if op in COMMUTATIVE else (wires,):
+                term = self._term(op, f"s{left[1]}", [_name(wire, "m") for wire in order])
+                actions.append(f"(union {root} {term}) (subsume {term})")
+        return " ".join(actions)
+
+    # ---- reading back
+
+    def _read(
+        self, nodes: Sequence[Node], loaded: Sequence[int], outputs: Sequence[Node]
+    ) -> EGraph:
+        tables = HELPER.call("read", self.key, ("Id", "Op"))
+        signatures = list(self.signatures)
+        class_of = {nodes[number]: found for number, found, _ in sorted(tables.pop("Id"))}
+        rows = sorted(row for table in tables.values() for row in table)
+        classes: list[list[ENode]] = [[] for _ in range(1 + max(row[-2] for row in rows))]
+
+        def enode(signature: Node, operands: Iterable[int]) -> ENode:
+            sizes = signature.inputs[len(signature.operands) :]
+            return ENode(signature, (*operands, *[class_of[definer] for definer in sizes]))
+
+        unstable = set()
+        for _, signature, *operands, found, subsumed in sorted(rows, key=lambda row: row[-1]):
+            classes[found].append(enode(signatures[signature], operands))
+            if subsumed and self.stabilises:
+                unstable.add(classes[found][-1])
+        written: list[ENode | None] = [None] * len(classes)
+        for node, signature in zip(reversed(nodes), reversed(loaded), strict=True):
+            first = enode(signatures[signature], [class_of[x] for x in node.operands])
+            written[class_of[node]] = None if first in unstable else first
+        for members in classes:
+            _check_agreement(members)
+        roots = [class_of[node] for node in outputs]
+        constants = _constant_classes(classes, class_of)
+        return EGraph(classes, written, roots, class_of, constants, unstable)
+
+
+def _name(wire: int, step: str) -> str:
+    return f"{step}{wire}" if wire >= 0 else f"x{-1 - wire}"
+
+
+def _constant_classes(classes: Sequence[Sequence[ENode]], class_of: dict[Node, int]) -> set[int]:
+    found = {number for node, number in class_of.items() if node.is_constant}
+    for number, members in enumerate(classes):
+        if any(member.signature.is_constant for member in members):
+            found.add(number)
+    for number, members in enumerate(classes):  # one pass finds nearly all, and it is only a price
+        if any(
+            m.signature.op.foldable and m.children and found.issuperset(m.children) for m in members
+        ):
+            found.add(number)
+    return found
+
+
+def _check_agreement(members: Sequence[ENode]) -> None:
+    """One false identity poisons a whole e-graph, so its first visible sign is fatal."""
+    if len(members) > 1:
+        signatures = [member.signature for member in members]
+        constants = {s.attrs.value for s in signatures if s.op is constant}
+        if len({s.type for s in signatures}) > 1 or len(constants) > 1:
+            raise GradsmithError(
+                f"the rules made different values equal ({', '.join(map(repr, signatures[:4]))}); "
+                "check your own rules with gs.verify"
+            )

@@ -1,0 +1,168 @@
+"""Branches and loops taken apart, so that a pass can change a part and put them together again."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+from collections.abc import Collection, Mapping, Sequence
+from typing import NamedTuple
+
+from gradsmith.symbolic.ir.dims import Shape, definers_in
+from gradsmith.symbolic.ir.graph import Body, bodies_of, rebuild, substitute
+from gradsmith.symbolic.ir.leaves import constant, known_zeros
+from gradsmith.symbolic.ir.node import Node, Op
+from gradsmith.symbolic.ir.tuples import pack, results_of, unpacked
+from gradsmith.symbolic.ir.types import INT, Type
+from gradsmith.symbolic.ops.control import split_operands
+from gradsmith.symbolic.tracer.tensor import get
+
+# Guesses at sizes that are not known. They only have to rank a part below its whole.
+RUN_TIME_SIZE, _NAMED_SIZE = 8, 1000
+
+
+class Input(NamedTuple):
+    """An operand, and the node that stands for it inside. That may be any node of the body."""
+
+    outer: Node
+    inner: Node
+
+
+class Carry(NamedTuple):
+    outer: Node
+    inner: Node
+    next: Node
+
+
+@dataclasses.dataclass
+class Loop:
+    op: Op
+    control: Input  # inside, it is the iteration number
+    go_on: Node
+    carries: list[Carry]
+    tapes: list[Input]
+    invariants: list[Input]
+    records: dict[Node, Type]  # each recorded value, with the type of its tape
+    reverse: bool
+
+    @classmethod
+    def of(cls, node: Node) -> Loop:
+        body, count = node.attrs.body, node.attrs.carries
+        inputs = list(map(Input, node.operands, body.parameters))
+        control, carried, tapes, invariants = split_operands(inputs, count, node.attrs.tapes)
+        return cls(
+            node.op,
+            control,
+            body.outputs[0],
+            [Carry(*pair, after) for pair, after in zip(carried, body.outputs[1:], strict=False)],
+            list(tapes),
+            list(invariants),
+            dict(zip(body.outputs[1 + count :], node.type.items[1 + count :], strict=True)),
+            node.attrs.reverse,
+        )
+
+    @property
+    def inputs(self) -> list[Input]:
+        return [self.control, *[Input(*c[:2]) for c in self.carries], *self.tapes, *self.invariants]
+
+    @property
+    def outputs(self) -> list[Node]:
+        return [self.go_on, *[carry.next for carry in self.carries], *self.records]
+
+    @property
+    def surely_runs(self) -> bool:
+        control = self.control.outer
+        return control.op is constant and control.attrs.value.array > 0
+
+    def node(self, replacing: Mapping[Node, Node] | None = None) -> Node:
+        """The loop as a node, with some nodes of its body replaced."""
+        return self.op.node(
+            *[pair.outer for pair in self.inputs],
+            body=closed(self.inputs, self.outputs, replacing),
+            carries=len(self.carries),
+            tapes=len(self.tapes),
+            reverse=self.reverse,
+            types=(INT, *[carry.outer.type for carry in self.carries], *self.records.values()),
+        )
+
+    def standing_for(self, old: Node) -> Node:
+        """The loop, with its results arranged as those of `old`, which had the same carries."""
+        node = self.node()
+        node.origin = node.origin or old.origin
+        count = 1 + len(self.carries)
+        positions = {value: count + i for i, value in enumerate(self.records)}
+        items = [*range(count), *[positions[value] for value in old.attrs.body.outputs[count:]]]
+        return node if node is old else pack.node(*[get.node(node, item=item) for item in items])
+
+
+@dataclasses.dataclass
+class Branches:
+    """A `cond`, whose first input is the predicate, or a `region`."""
+
+    old: Node
+    inputs: list[Input]
+    outputs: dict[str, list[Node]]  # of each body
+    types: list[Type]
+
+    @classmethod
+    def of(cls, node: Node) -> Branches:
+        bodies = bodies_of(node)
+        parameters = next(iter(bodies.values())).parameters
+        outputs = {name: list(body.outputs) for name, body in bodies.items()}
+        return cls(
+            node, list(map(Input, node.operands, parameters)), outputs, list(node.type.items)
+        )
+
+    def results(self, replacing: Mapping[Node, Node] | None = None) -> list[Node]:
+        bodies = {
+            name: closed(self.inputs, nodes, replacing) for name, nodes in self.outputs.items()
+        }
+        attrs = self.old.attrs.replace(**bodies, types=tuple(self.types))
+        node = self.old.op.node(*[pair.outer for pair in self.inputs], **dict(attrs))
+        node.origin = node.origin or self.old.origin
+        return results_of(node)
+
+
+def closed(
+    inputs: Sequence[Input], outputs: Sequence[Node], replacing: Mapping[Node, Node] | None = None
+) -> Body:
+    nodes = [*[pair.inner for pair in inputs], *outputs]
+    if replacing:
+        nodes = substitute(nodes, replacing)
+    return Body.of(nodes[: len(inputs)], nodes[len(inputs) :])
+
+
+def absent(kind: Type) -> Node:
+    """A stand-in for a result that nothing reads."""
+    return known_zeros.node(type=kind)
+
+
+def guessed_size(shape: Shape) -> int:
+    return math.prod(
+        d if type(d) is int else RUN_TIME_SIZE if definers_in(d) else _NAMED_SIZE for d in shape
+    )
+
+
+def depending_on(order: Sequence[Node], sources: Collection[Node]) -> set[Node]:
+    """The sources, and those of a topological order that need one of them."""
+    found = set(sources)
+    for node in order:
+        if not found.isdisjoint(node.inputs):
+            found.add(node)
+    return found
+
+
+def replace_nodes(outputs: Sequence[Node], changes: Mapping[Node, Node]) -> list[Node]:
+    """`outputs` with nodes replaced by others, built on the same graph but not on themselves."""
+    moved: dict[Node, Node] = {}
+    stack = list(outputs)
+    while stack:
+        node = stack.pop()
+        if node not in moved:
+            sources = [changes[node]] if changes.get(node, node) is not node else node.inputs
+            if waiting := [source for source in sources if source not in moved]:
+                stack += [node, *waiting]
+            elif sources is node.inputs:
+                moved[node] = unpacked(rebuild(node, moved))
+            else:
+                moved[node] = moved[sources[0]]
+    return [moved[node] for node in outputs]

@@ -1,0 +1,328 @@
+"""VJPs of factorisations, triangular and banded solves, and functions of matrices.
+
+Rules for maps that conjugate are written for the direction of steepest ascent, the conjugate of
+a cotangent, as the literature gives them.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from gradsmith.rewrite.rule import Example, Found, decomposition, stability, vjp_rule
+from gradsmith.rewrite.rules.solve_rules import outer_sum, regular
+from gradsmith.symbolic.ops import elementwise as ew
+from gradsmith.symbolic.ops import factorising as ops
+from gradsmith.symbolic.ops.shape import (
+    diagonal,
+    embed_diagonal,
+    filled,
+    stop_gradient,
+    zero_cotangent,
+)
+from gradsmith.symbolic.ops.solving import adjoint, conjugated, flipped, identity_like, triangle
+from gradsmith.symbolic.tracer.tensor import Tensor
+
+Tensors = tuple[Tensor, ...]
+
+
+def _over_stacks(function: Any, *shapes: Any) -> list[Example]:
+    return [Example(function, shape) for shape in shapes or ("ii", (2, 3, 3))]
+
+
+def _positive(a: Any) -> Tensor:
+    return np.tanh(a) + (a.shape[-1] + 1) * identity_like(a)
+
+
+def _divided(a: Tensor, b: Tensor, *, lower: bool, unit: bool = False) -> Tensor:
+    """`inv(a).T @ b` for a triangular `a`."""
+    return ops.solve_triangular(a, b, lower=lower, transposed=True, unit=unit)
+
+
+def _row(x: Tensor) -> Tensor:
+    return x[..., None, :]
+
+
+def _column(x: Tensor) -> Tensor:
+    return x[..., None]
+
+
+def _imaginary(z: Tensor) -> Tensor:
+    """The imaginary part, in a form that keeps a known zero known."""
+    return ew.real(-1j * z)
+
+
+def _to_triangle_read(s: Tensor, *, lower: bool) -> Tensor:
+    """The cotangent of the triangle that defines a Hermitian matrix with the ascent `s`."""
+    both = triangle(s + adjoint(s), lower=lower, strict=True)
+    return conjugated(both + embed_diagonal(diagonal(s).real))
+
+
+def _triangular_example(a_shape: Any, b_shape: Any, *flags: bool) -> Example:
+    attrs = dict(zip(("lower", "transposed", "unit"), flags, strict=True))
+    return Example(lambda a, b: ops.solve_triangular(_positive(a), b, **attrs), a_shape, b_shape)
+
+
+@vjp_rule(
+    ops.solve_triangular,
+    discards=True,
+    examples=[
+        _triangular_example("ii", "i", True, False, False),
+        _triangular_example("ii", "ij", False, True, True),
+        _triangular_example("bii", "bi", True, True, False),
+        _triangular_example((2, 3, 3), (2, 3, 2), False, False, True),
+    ],
+)
+def solve_triangular_vjp(
+    g: Tensor, out: Tensor, a: Tensor, b: Tensor, *, lower: bool, transposed: bool, unit: bool
+) -> Tensors:
+    back = ops.solve_triangular(a, g, lower=lower, transposed=not transposed, unit=unit)
+    full = outer_sum(out, -back, a) if transposed else outer_sum(-back, out, a)
+    return triangle(full, lower=lower, strict=unit), back
+
+
+def _shifted(x: Tensor, by: int) -> Tensor:
+    """`x[i + by]` for each i, and zero beyond the ends."""
+    places = np.arange(len(x)) + by
+    inside = ((places >= 0) & (places < len(x))).reshape(-1, *[1] * (x.ndim - 1))
+    return ew.where(inside, np.roll(x, -by, 0), zero_cotangent(x._type))
+
+
+def _banded_example(shape: tuple[int, ...]) -> Example:
+    dominant = np.array([[0], [5], [0], [0]], np.float32)
+    return Example(lambda bands, b: ops.solve_banded(bands + dominant, b, below=2), (4, 5), shape)
+
+
+@vjp_rule(ops.solve_banded, discards=True, examples=[*map(_banded_example, [(5,), (5, 2)])])
+def solve_banded_vjp(g: Tensor, out: Tensor, bands: Tensor, b: Tensor, *, below: int) -> Any:
+    above = len(bands) - below - 1
+    offsets = range(-above, below + 1)  # row minus column, for each band
+    mirrored: Any = [_shifted(bands[above + k], -k) for k in reversed(offsets)]
+    back = ops.solve_banded(np.stack(mirrored), g, below=above)
+    products: Any = [(_shifted(back, k) * out).sum(tuple(range(1, b.ndim))) for k in offsets]
+    return -np.stack(products), back
+
+
+@vjp_rule(ops.lu, examples=_over_stacks(lambda a: ops.lu(regular(a))))
+def lu_vjp(g: Tensors, out: Tensors, a: Tensor) -> Tensor:
+    both, pivots = out
+    lower = triangle(both, lower=True, strict=True) + identity_like(a)
+    from_lower = flipped(lower) @ triangle(g[0], lower=True, strict=True)
+    from_upper = triangle(g[0], lower=False) @ flipped(triangle(both, lower=False))
+    inner = triangle(from_lower, lower=True, strict=True) + triangle(from_upper, lower=False)
+    left = _divided(both, inner, lower=True, unit=True)
+    right = ops.solve_triangular(both, flipped(left), lower=False, transposed=False, unit=False)
+    return flipped(right @ ops.permutation(pivots, dtype=a.dtype))
+
+
+@vjp_rule(ops.cholesky, discards=True, examples=_over_stacks(lambda a: ops.cholesky(_positive(a))))
+def cholesky_vjp(g: Tensor, out: Tensor, a: Tensor) -> Tensor:
+    inner = flipped(out) @ triangle(g, lower=True)
+    inner = triangle(inner, lower=True, strict=True) + embed_diagonal(diagonal(inner).real / 2)
+    half = _divided(out, inner, lower=True)
+    return _to_triangle_read(conjugated(_divided(out, adjoint(half), lower=True)), lower=True)
+
+
+def _gaps(values: Tensor) -> Tensor:
+    """Each column's value minus each row's; infinite on the diagonal, so quotients vanish there."""
+    return ew.where(identity_like(values, bool), np.inf, _row(values) - _column(values))
+
+
+def _resolved_gaps(values: Tensor) -> Tensor:
+    """Gaps, with 0 for one that is mere rounding: a quotient by it would be finite and wrong."""
+    gaps, top = _gaps(values), abs(stop_gradient(values)).max(-1, initial=0)[..., None, None]
+    return ew.where(abs(gaps) <= 16 * np.finfo(values.dtype).eps * top, 0, gaps)
+
+
+def _with_fixed_phases(ascent: Tensor, vectors: Tensor, turn: Tensor, row: int) -> Tensor:
+    """LAPACK makes one row of complex vectors real, and turns their phases to keep it so."""
+    size = vectors[..., row, :].real
+    is_fixed = abs(size) > np.finfo(size.dtype).eps ** 0.5
+    pull = -1j * turn / ew.where(is_fixed, size, np.inf)
+    return ascent + _column(identity_like(flipped(vectors))[row]) * _row(pull)
+
+
+def _eigen_examples(function: Any) -> list[Example]:
+    return [
+        Example(lambda a: function(a, lower=True, driver="evd"), "ii"),
+        Example(lambda a: function(a, lower=False, driver="evr"), (2, 3, 3)),
+    ]
+
+
+@vjp_rule(ops.eigh, discards=True, examples=_eigen_examples(ops.eigh))
+def eigh_vjp(g: Tensors, out: Tensors, a: Tensor, *, lower: bool, driver: str) -> Tensor:
+    (w, v), ascent = out, conjugated(g[1])
+    if a.dtype.kind == "c":
+        turn = _imaginary((conjugated(v) * ascent).sum(-2))
+        ascent = _with_fixed_phases(ascent, v, turn, 0 if lower else -1)
+    turned = v @ (adjoint(v) @ ascent / _resolved_gaps(w))
+    return _to_triangle_read((v * _row(g[0]) + turned) @ adjoint(v), lower=lower)
+
+
+@decomposition(ops.eigvalsh, examples=_over_stacks(lambda a: ops.eigvalsh(a, lower=False)))
+def eigvalsh_by_eigh(a: Tensor, *, lower: bool) -> Tensor:
+    return ops.eigh(a, lower=lower, driver="evd")[0]
+
+
+def _matrix_sine(a: Tensor, **attrs: Any) -> Tensor:
+    w = ops.eigh(a, **attrs)[0]
+    return ops.matrix_function(a, np.sin(w).astype(a.dtype), np.cos(w).astype(a.dtype), **attrs)
+
+
+@vjp_rule(ops.matrix_function, discards=True, examples=_eigen_examples(_matrix_sine))
+def matrix_function_vjp(
+    g: Tensor, out: Tensor, a: Tensor, values: Tensor, slopes: Tensor, *, lower: bool, driver: str
+) -> Any:
+    """By divided differences of f, which become its slope where eigenvalues meet."""
+    w, v = ops.eigh(a, lower=lower, driver=driver)
+    rotated = flipped(v) @ g @ conjugated(v)
+    gaps, rises = _gaps(w), _row(values) - _column(values)
+    mean_slope = (_row(slopes) + _column(slopes)) / 2
+    # The quotient is lost in rounding where it divides too small a rise, and the slopes agree.
+    small = np.finfo(w.dtype).eps ** (1 / 3)
+    is_level = abs(_row(slopes) - _column(slopes)) <= small * abs(mean_slope)
+    is_near = abs(gaps) <= small * abs(w).max(-1, initial=0)[..., None, None]
+    has_met = (gaps == 0) | (is_near & is_level & (abs(rises) <= small * abs(_row(values))))
+    quotients = ew.where(has_met, mean_slope, rises / ew.where(has_met, 1, gaps))
+    ascent = v @ conjugated(quotients * rotated) @ adjoint(v)
+    return _to_triangle_read(ascent, lower=lower), diagonal(rotated), None
+
+
+@decomposition(ops.matrix_function, keeps_derivatives=False, examples=_eigen_examples(_matrix_sine))
+def matrix_function_by_eigh(a: Tensor, values: Tensor, slopes: Tensor, **attrs: Any) -> Tensor:
+    v = ops.eigh(a, **attrs)[1]
+    return (v * _row(values)) @ adjoint(v)
+
+
+@vjp_rule(ops.qr, examples=_over_stacks(ops.qr, "ii", (2, 4, 2)))
+def qr_vjp(g: Tensors, out: Tensors, a: Tensor) -> Tensor:
+    (q, r), for_q, for_r = out, conjugated(g[0]), triangle(conjugated(g[1]), lower=False)
+    inner = r @ adjoint(for_r) - adjoint(for_q) @ q
+    below = triangle(inner, lower=True, strict=True)
+    total = for_q + q @ (below + adjoint(below) + embed_diagonal(diagonal(inner).real))
+    return flipped(
+        ops.solve_triangular(r, adjoint(total), lower=False, transposed=False, unit=False)
+    )
+
+
+@vjp_rule(
+    ops.svd,
+    examples=[*_over_stacks(ops.svd, "ii", (2, 4, 2)), Example(ops.svd, (2, 3), dtype=float)],
+)
+def svd_vjp(g: Tensors, out: Tensors, a: Tensor) -> Tensor:
+    u, s, v = out[0], out[1], adjoint(out[2])
+    for_u, for_v = conjugated(g[0]), flipped(g[2])
+    if a.dtype.kind == "c":
+        turn = _imaginary((conjugated(u) * for_u).sum(-2) + (conjugated(v) * for_v).sum(-2))
+        for_v = _with_fixed_phases(for_v, v, turn, 0)
+    left, right = adjoint(u) @ for_u, adjoint(v) @ for_v
+    gaps = ew.where(identity_like(s, bool), np.inf, _resolved_gaps(s) * (_row(s) + _column(s)))
+    # Each is divided before it meets its adjoint, so that only a discarded zero hides a tie.
+    from_u, from_v = left / gaps, right / gaps
+    inner = (from_u + adjoint(from_u)) * _row(s) + _column(s) * (from_v + adjoint(from_v))
+    if a.dtype.kind == "c":
+        inner = inner + embed_diagonal(1j * _imaginary(diagonal(left)) / s)
+    rows, columns = a._type.shape[-2:]
+    first = u * _row(g[1]) + u @ inner
+    if rows != s._type.shape[-1]:
+        first = first + (for_u - u @ left) / _row(s)
+    total = first @ adjoint(v)
+    if columns != s._type.shape[-1]:
+        total = total + u @ adjoint((for_v - v @ right) / _row(s))
+    return conjugated(total)
+
+
+@decomposition(
+    ops.svdvals, examples=_over_stacks(lambda a: ops.svdvals(np.tanh(a)), "ij", (2, 3, 3))
+)
+def svdvals_by_svd(a: Tensor) -> Tensor:
+    return ops.svd(a)[1]
+
+
+def _vectors_product(a: Tensor) -> Tensor:
+    u, _, vh = ops.svd(a)
+    return u @ vh
+
+
+_POLAR_FACTORS = _over_stacks(ops.polar_factor, (3, 3), (2, 4, 2), (2, 3))
+
+
+@stability(*_over_stacks(_vectors_product, (3, 3)))
+def product_of_singular_vectors(found: Found, a: Tensor) -> Tensor | None:
+    """It is smooth where singular values repeat, although the vectors are not."""
+    return ops.polar_factor(a) if found.root is _vectors_product(a)._node else None
+
+
+@vjp_rule(ops.polar_factor, examples=_POLAR_FACTORS)
+def polar_factor_vjp(g: Tensor, out: Tensor, a: Tensor) -> Tensor:
+    (u, s, vh), ascent = ops.svd(a), conjugated(g)
+    left, right = adjoint(u) @ ascent, ascent @ adjoint(vh)
+    inner = left @ adjoint(vh)
+    total = u @ ((inner - adjoint(inner)) / (_row(s) + _column(s))) @ vh
+    if a._type.shape[-2] != s._type.shape[-1]:
+        total = total + (right - u @ inner) / _row(s) @ vh
+    if a._type.shape[-1] != s._type.shape[-1]:
+        total = total + u / _row(s) @ (left - inner @ vh)
+    return conjugated(total)
+
+
+@decomposition(ops.polar_factor, keeps_derivatives=False, examples=_POLAR_FACTORS)
+def polar_factor_by_svd(a: Tensor) -> Tensor:
+    return _vectors_product(a)
+
+
+def _pinv(a: Tensor) -> Tensor:
+    return ops.pinv(a, filled(1e-6, a.real._type.with_shape(a.shape[:-2])))
+
+
+def _pinv_ascent(g: Tensor, out: Tensor, a: Tensor) -> Tensor:
+    back, ascent = adjoint(out), conjugated(g)
+    tall = flipped(g) @ (out @ back)
+    wide = back @ (out @ flipped(g))
+    return tall - a @ (out @ tall) + wide - (wide @ out) @ a - back @ (ascent @ back)
+
+
+@vjp_rule(ops.pinv, examples=_over_stacks(_pinv, "ij", (2, 4, 2)))
+def pinv_vjp(g: Tensor, out: Tensor, a: Tensor, cutoff: Tensor) -> Any:
+    """Right wherever the rank does not change."""
+    return conjugated(_pinv_ascent(g, out, a)), None
+
+
+def _truncated_pinv(a: Tensor) -> Tensor:
+    return ops.truncated_pinv(a, filled(0.6, a.real._type.with_shape(a.shape[:-2])))
+
+
+_TRUNCATIONS = _over_stacks(_truncated_pinv, (3, 4), (2, 4, 2))
+
+
+@vjp_rule(ops.truncated_pinv, examples=_TRUNCATIONS)
+def truncated_pinv_vjp(g: Tensor, out: Tensor, a: Tensor, cutoff: Tensor) -> Any:
+    """The singular vectors that are kept also turn towards those that are dropped."""
+    total, sizes = _pinv_ascent(g, out, a), ops.svd(stop_gradient(a))[1]
+    largest = sizes.max(-1, initial=0, keepdims=True)
+    is_kept = sizes > cutoff[..., None] * largest
+    is_dropped = ~is_kept & (sizes > np.finfo(sizes.dtype).eps ** 0.75 * largest)
+    # Repeated singular values must not reach higher derivatives where nothing turns.
+    u, s, vh = ops.svd(ew.where(is_dropped.any(-1)[..., None, None], a, stop_gradient(a)))
+    turns = _row(is_kept) & _column(is_dropped)
+    ratio = ew.where(turns, _column(s), 0) / ew.where(turns, _row(s), 1)
+    ratio = ratio + flipped(ratio)
+    inner = adjoint(u) @ total @ adjoint(vh)
+    turned = ratio * (adjoint(inner) + ratio * inner) / (1 - ratio**2)
+    return conjugated(total + u @ turned @ vh), None
+
+
+@decomposition(ops.truncated_pinv, keeps_derivatives=False, examples=_TRUNCATIONS)
+def truncated_pinv_is_pinv(a: Tensor, cutoff: Tensor) -> Tensor:
+    return ops.pinv(a, cutoff)
+
+
+@vjp_rule(
+    ops.expm,
+    examples=[*_over_stacks(ops.expm), Example(ops.expm, (2, 2), (2, 2), (2, 2))],
+)
+def expm_vjp(g: Tensor, out: Tensor, a: Tensor, *directions: Tensor) -> list[Tensor]:
+    """These are derivatives of trace(expm(a)), so they are symmetric in their directions."""
+    others = [(*directions[:i], *directions[i + 1 :]) for i in range(len(directions))]
+    return [flipped(ops.expm(a, *rest, flipped(g))) for rest in (directions, *others)]

@@ -1,0 +1,172 @@
+"""VJPs of the ops that move, select, overwrite and reduce."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from gradsmith.rewrite.rule import Example, vjp_rule
+from gradsmith.symbolic.ir.dims import Dim, Shape, canonical
+from gradsmith.symbolic.numpy_api.subscripts import add_into
+from gradsmith.symbolic.ops import elementwise as ew
+from gradsmith.symbolic.ops import shape as ops
+from gradsmith.symbolic.ops.indexing import (
+    OPERAND,
+    Key,
+    Span,
+    add_at,
+    along,
+    assign_out_,
+    index,
+    index_axes_start,
+)
+from gradsmith.symbolic.ops.reductions import reduce_max, reduce_min, reduce_sum
+from gradsmith.symbolic.ops.shape import Axes, cast_to, spread, zero_cotangent
+from gradsmith.symbolic.tracer.tensor import Tensor, identity, snapshot
+
+
+@vjp_rule(identity, examples=[Example(identity, "i")])
+def identity_vjp(g: Tensor, out: Tensor, x: Tensor) -> Tensor:
+    return g
+
+
+@vjp_rule(ops.boundary, examples=[Example(lambda x: ops.boundary(x, number=0, stops=False), "i")])
+def boundary_vjp(g: Tensor, out: Tensor, x: Tensor, *, number: int, stops: bool) -> Tensor:
+    return g
+
+
+@vjp_rule(
+    ops.cast, examples=[Example(lambda x: ops.cast(x, dtype=np.dtype(float)), "i", dtype="f4")]
+)
+def cast_vjp(g: Tensor, out: Tensor, x: Tensor, *, dtype: Any) -> Tensor:
+    return cast_to(ew.real(g) if g.dtype.kind == "c" and x.dtype.kind != "c" else g, x.dtype)
+
+
+@vjp_rule(ops.reshape, examples=[Example(lambda x: ops.reshape(x, shape=(x._type.size,)), "ij")])
+def reshape_vjp(g: Tensor, out: Tensor, x: Tensor, *, shape: Shape) -> Tensor:
+    return ops.reshape_to(g, x._type.shape)
+
+
+@vjp_rule(ops.require_shape, examples=[Example(lambda x: ops.require_shape(x, shape=x.shape), "i")])
+def require_shape_vjp(g: Tensor, out: Tensor, x: Tensor, *, shape: Shape) -> Tensor:
+    return ops.conform(g, x._type.shape)
+
+
+@vjp_rule(ops.transpose, examples=[Example(lambda x: ops.permute(x, (1, 2, 0)), "ijk")])
+def transpose_vjp(g: Tensor, out: Tensor, x: Tensor, *, axes: Axes) -> Tensor:
+    return ops.permute(g, ops.inverse(axes))
+
+
+@vjp_rule(ops.broadcast, examples=[Example(lambda x: spread(x, (0, 2), (2, *x.shape, 3)), "i")])
+def broadcast_vjp(g: Tensor, out: Tensor, x: Tensor, *, axes: Axes, shape: Shape) -> Tensor:
+    return reduce_sum.over(g, axes)
+
+
+@vjp_rule(reduce_sum, examples=[Example(lambda x: reduce_sum.over(x, (0, 2)), "ijk")])
+def sum_vjp(g: Tensor, out: Tensor, x: Tensor, *, axes: Axes) -> Tensor:
+    return spread(g, axes, x._type.shape)
+
+
+def _shared_among_ties(g: Tensor, out: Tensor, x: Tensor, axes: Axes, beaten: Any) -> Tensor:
+    shape = x._type.shape
+    # Nothing beats a NaN result, so every element shares in it and the NaN shows.
+    chosen = ew.logical_not(beaten(x, spread(out, axes, shape)))
+    ties = reduce_sum.over(cast_to(chosen, x.dtype), axes)
+    share = g / ew.where(ew.equal(out, out), ties, np.nan)
+    return ew.where(chosen, spread(share, axes, shape), zero_cotangent(x._type))
+
+
+@vjp_rule(reduce_max, discards=True, examples=[Example(lambda x: reduce_max.over(x, (1,)), "ij")])
+def max_vjp(g: Tensor, out: Tensor, x: Tensor, *, axes: Axes) -> Tensor:
+    return _shared_among_ties(g, out, x, axes, ew.less)
+
+
+@vjp_rule(reduce_min, discards=True, examples=[Example(lambda x: reduce_min.over(x, (0, 1)), "ij")])
+def min_vjp(g: Tensor, out: Tensor, x: Tensor, *, axes: Axes) -> Tensor:
+    return _shared_among_ties(g, out, x, axes, ew.greater)
+
+
+@vjp_rule(ops.diagonal, discards=True, examples=[Example(ops.diagonal, "bii")])
+def diagonal_vjp(g: Tensor, out: Tensor, x: Tensor) -> Tensor:
+    return ops.embed_diagonal(g)
+
+
+@vjp_rule(ops.embed_diagonal, examples=[Example(ops.embed_diagonal, "bi")])
+def embed_diagonal_vjp(g: Tensor, out: Tensor, x: Tensor) -> Tensor:
+    return ops.diagonal(g)
+
+
+@vjp_rule(ops.concatenate, examples=[Example(lambda x, y: ops.join([x, y, x], 1), "ij", "ik")])
+def concatenate_vjp(g: Tensor, out: Tensor, *parts: Tensor, axis: int) -> list[Tensor]:
+    cotangents = []
+    start: Dim = 0
+    for part in parts:
+        cotangents.append(along(g, axis, Span(start, part._type.shape[axis])))
+        start = canonical(start + part._type.shape[axis])
+    return cotangents
+
+
+_FEW_INDICES = 64
+_KEYS = [np.s_[1:, ::-2], np.s_[-1, 0], np.s_[[2, 0, 2, -1], 1:3], np.s_[[0, 0], [1, -3]]]
+
+
+def _write_example(write: Any, key: Any) -> Example:
+    def function(destination: Tensor, source: Tensor) -> Tensor:
+        destination = snapshot(destination)
+        write(destination, key, source)
+        return destination
+
+    return Example(function, (3, 4), np.empty((3, 4))[key].shape)
+
+
+@vjp_rule(index, discards=True, examples=[Example(lambda x, k=key: x[k], (3, 4)) for key in _KEYS])
+def index_vjp(g: Tensor, out: Tensor, x: Tensor, *indices: Tensor, key: Key) -> list[Any]:
+    return [add_at(zero_cotangent(x._type), g, *indices, key=key), *[None for _ in indices]]
+
+
+@vjp_rule(add_at, examples=[_write_example(add_into, key) for key in _KEYS])
+def add_at_vjp(
+    g: Tensor, out: Tensor, destination: Tensor, source: Tensor, *indices: Tensor, key: Key
+) -> list[Any]:
+    return [g, index(g, *indices, key=key), *[None for _ in indices]]
+
+
+@vjp_rule(
+    assign_out_, discards=True, examples=[_write_example(Tensor.__setitem__, key) for key in _KEYS]
+)
+def assign_out__vjp(
+    g: Tensor, out: Tensor, destination: Tensor, source: Tensor, *indices: Tensor, key: Key
+) -> list[Any]:
+    """The source gets the destination's cotangent, and what it overwrote gets zero."""
+    zero = zero_cotangent(source._type)
+    written = index(g, *indices, key=key)
+    if indices and indices[0].ndim:
+        written = ew.where(_is_kept(destination, source, indices, key), written, zero)
+    overwrites_all = not indices and source._type == destination._type
+    rest = zero_cotangent(g._type) if overwrites_all else assign_out_(g, zero, *indices, key=key)
+    return [rest, written, *[None for _ in indices]]
+
+
+def _comes_last(destination: Tensor, indices: tuple[Tensor, ...], key: Key) -> Tensor:
+    """By comparing all pairs of places, so that a few indices never cost a whole array."""
+    lengths = [n for entry, n in zip(key, destination.shape, strict=True) if entry is OPERAND]
+    place: Any = None
+    for positions, length in zip(indices, lengths, strict=True):
+        place = positions % length if place is None else place * length + positions % length
+    flat, count = place.ravel(), place.size
+    is_repeated = ((flat[:, None] == flat) & ~np.tri(count, dtype=bool)).any(axis=1)
+    return ops.reshape_to(~is_repeated, place.shape)
+
+
+def _is_kept(destination: Tensor, source: Tensor, indices: tuple[Tensor, ...], key: Key) -> Tensor:
+    """Which of a write's elements last: of those with the same index, the one that NumPy keeps."""
+    sizes = destination._type.size, indices[0]._type.size
+    is_small = type(sizes[0]) is int and sizes[0] <= _FEW_INDICES**2 // 2
+    if type(sizes[1]) is int and sizes[1] <= _FEW_INDICES and not is_small:
+        at, rank = index_axes_start(key), indices[0].ndim
+        spans = [axis for axis in range(source.ndim) if not at <= axis < at + rank]
+        return spread(_comes_last(destination, indices, key), spans, source._type.shape)
+    order = ops.reshape_to(ops.arange(length=source._type.size), source._type.shape)
+    blank = ops.filled(0, destination._type.with_dtype(np.int64))
+    return ew.equal(index(assign_out_(blank, order, *indices, key=key), *indices, key=key), order)

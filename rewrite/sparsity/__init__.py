@@ -1,0 +1,1 @@
+"""Jacobians: their patterns, colourings and batches of unit vectors."""

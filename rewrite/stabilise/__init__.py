@@ -1,0 +1,1 @@
+"""Replacing forms that overflow or cancel by accurate ones, before differentiation."""

@@ -1,1 +1,0 @@
-"""Passes from graph to graph behind vmap, jvp and Jacobians."""

@@ -1,0 +1,196 @@
+"""Trials of rules that replace one expression by another: does the value stay?"""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from gradsmith.rewrite.rule import Decomposition, Identity, Rule
+from gradsmith.rewrite.verify import trials
+from gradsmith.rewrite.verify.cases import Case, identity_cases, mixes_elements, op_cases
+from gradsmith.rewrite.verify.precise import has_formula, true_value
+from gradsmith.rewrite.verify.trials import REFUSALS, Trial, Values, agree, described, tolerance
+from gradsmith.symbolic.ir.graph import topological_order
+from gradsmith.symbolic.ir.interpreter import evaluate
+from gradsmith.symbolic.ir.node import Node
+from gradsmith.symbolic.ir.types import TensorType
+from gradsmith.symbolic.ops.elementwise import Elementwise
+
+# Enough to tell 1 + exp(-800) from 1, and for a formula to cancel the eighth power of 1e-170.
+_DIGITS = (400, 1500)
+
+
+class Latitude(enum.Enum):
+    """How far a rule may depart from NumPy's result."""
+
+    EXACT = "by rounding alone"
+    STABILISES = "towards the true value"
+    REORDERS = "at extremes, and where that result is not finite"
+
+
+def respect_domains(root: Node, values: dict[Node, Any]) -> None:
+    """Move inputs to where the ops that read them are ever used."""
+    for node in topological_order([root]):
+        if getattr(node.op, "nonnegative", False):
+            for operand in node.operands:
+                if operand in values:
+                    values[operand] = np.abs(values[operand].real).astype(operand.type.dtype)
+
+
+def _acceptable(
+    left: Node, found: Any, expected: Any, values: Values, latitude: Latitude, *, ordinary: bool
+) -> Any:
+    """Which elements of the right side's value are as good as the left side's."""
+    expected = np.asarray(expected)
+    if expected.dtype.kind not in "fc":
+        return agree(found, expected, 0)
+    relative = tolerance(TensorType((), expected.dtype), *[hole.type for hole in values])
+    floor: Any = np.finfo(expected.dtype).tiny / relative
+    finite = np.isfinite(expected)
+    if ordinary or mixes_elements(left):  # a sum may cancel, to zero even
+        floor += relative * np.max(abs(expected), where=finite, initial=float(ordinary))
+    good = agree(found, expected, relative, floor)
+    if good.all() or latitude is Latitude.EXACT:
+        return good
+    if latitude is Latitude.REORDERS:
+        has_finite_inputs = all(np.isfinite(x).all() for x in values.values())
+        if not (has_finite_inputs and ordinary):
+            return good | ~finite
+        # Outside the domain there is no value, though order decides how a sum fails.
+        return good | (~finite & ~np.isfinite(found) & mixes_elements(left))
+    # At an infinite input the true value is a limit, which mpmath does not take.
+    at_limit = _has_input(np.isinf, left, values)
+    beyond_digits = _has_input(lambda x: np.isfinite(x) & (abs(x) > 1000), left, values)
+    if _has_only_formula(left):
+        good = good | _has_input(np.isnan, left, values) | (at_limit & ~np.isnan(found))
+    for digits in _DIGITS:
+        if good.all():
+            break
+        only = None if mixes_elements(left) else ~good
+        truth = true_value(left, values, digits, only=only)
+        if truth is None:
+            return good | (~finite & (not ordinary))
+        # No more can be asked than what rounding the inputs changes.
+        nudged = true_value(left, values, digits, np.finfo(expected.dtype).eps, only)
+        slack = np.nan_to_num(16 * abs(nudged - truth), nan=0, posinf=0)
+        is_true = agree(found, truth.astype(expected.dtype), relative, floor + slack)
+        good = good | (is_true & (np.isfinite(found) | ~finite))
+        if not _has_only_formula(left):  # or else `expected` is only a rougher truth
+            good |= finite & (abs(found - truth) <= abs(expected - truth))
+        good |= np.isnan(truth) & (_has_only_formula(left) | (~finite & at_limit))
+        good |= ~finite & np.isfinite(found) & beyond_digits
+    return good
+
+
+def _has_input(test: Any, left: Node, values: Values) -> Any:
+    """Which elements of `left` may depend on an input that passes the test."""
+    apart = not mixes_elements(left)
+    flags = [
+        test(x) if apart and np.shape(x) == left.type.shape else test(x).any()
+        for x in values.values()
+    ]
+    return np.any(np.broadcast_arrays(*flags), 0)
+
+
+def _has_only_formula(left: Node) -> bool:
+    op_signature = not any(operand.operands for operand in left.operands)
+    return (
+        op_signature and has_formula(left) and left.op.reference is None and left.op.kernel is None
+    )
+
+
+def _by_formula(left: Node, values: Values) -> Any:
+    value = true_value(left, values, 40)
+    # A zero may be a formula that cancelled, just as a wrong rule does.
+    finer = true_value(left, values, _DIGITS[0], only=value == 0)
+    return np.where(value == 0, finer, value).astype(left.type.dtype)
+
+
+def _has_value(node: Node, values: Values) -> bool:
+    try:
+        return bool(np.isfinite(evaluate([node], values, by_reference=True)[0]).any())
+    except REFUSALS:
+        return False
+
+
+def _compare(rule: Rule, case: Case, right: Node, latitude: Latitude) -> Iterator[Trial]:
+    left, rng = case.left, np.random.default_rng(0)
+    is_identity = isinstance(rule, Identity)
+    is_users = is_identity and not rule._built_in
+    plain_left, right = trials.opened([left, right], trials.has_reference)
+    samplers = [(sampler, True) for sampler in (*trials.ORDINARY, trials.TIES)]
+    general = trials.general_for(case.inputs) if is_identity else []
+    samplers += [(sampler, True) for sampler in general]
+    at_thresholds = trials.at_thresholds([left, right])
+    if not any(x.type.dtype.kind == "c" for x in case.inputs):
+        samplers += [(at_thresholds, True)] * 2 * is_users
+        samplers += [(sampler, False) for sampler in trials.NOT_FINITE if not is_users]
+        if latitude is not Latitude.REORDERS:
+            repeats = 2 if max([x.type.size for x in case.inputs], default=0) > 9 else 1
+            samplers += [(sampler, False) for sampler in trials.EXTREME * repeats]
+    for sampler, ordinary in samplers:
+        try:
+            values = case.sample(rng, sampler)
+            respect_domains(left, values)
+            if _has_only_formula(left) and latitude is Latitude.STABILISES:
+                expected = _by_formula(left, values)
+            else:
+                (expected,) = evaluate([plain_left], values, by_reference=True)
+        except REFUSALS as error:
+            # These matrices are far from singular, so no rounding decided this.
+            is_outside_domain = sampler in general and isinstance(error, np.linalg.LinAlgError)
+            if is_outside_domain and _has_value(right, values):
+                yield Trial(True, f"at {described(values)}: the rule gives a value, not {error!r}")
+            continue
+        (found,) = evaluate([right], values, by_reference=True)
+        several = not isinstance(left.type, TensorType)
+        for new, old in zip(found, expected, strict=True) if several else [(found, expected)]:
+            new, old = np.asarray(new), np.asarray(old)
+            if new.shape != old.shape:
+                yield Trial(True, f"at {described(values)}: shape {new.shape}, not {old.shape}")
+            if sampler is at_thresholds:  # these inputs are exact, so no jump is excused
+                good = _acceptable(left, new, old, values, Latitude.EXACT, ordinary=True)
+                good = good | ~np.isfinite(old)
+            else:
+                good = _acceptable(left, new, old, values, latitude, ordinary=ordinary)
+            if not good.all():
+                at = tuple(np.argwhere(~good)[0].tolist())
+                inputs = described(values, None if mixes_elements(left) else at, old.shape)
+                yield Trial(True, f"at {inputs}: the rule gives {new[at]}, not {old[at]}")
+            yield Trial(bool(np.isfinite(old).any()))
+
+
+def decomposition_trials(rule: Decomposition) -> Iterator[Trial]:
+    op = rule._op
+    is_own_definition = op.kernel is None and op.reference is None and rule is op.decompositions[0]
+    for case in op_cases(rule):
+        if is_own_definition and not has_formula(case.left):
+            if getattr(op, "formula", None) is None:
+                yield Trial(False, f"{op.name} has no reference or formula to be checked against")
+            continue
+        try:
+            right = rule._right_side(case.left)
+        except REFUSALS:
+            if any(x.type.dtype.kind == "c" for x in case.inputs):
+                continue
+            raise
+        if right is not None:
+            latitude = Latitude.STABILISES if isinstance(op, Elementwise) else Latitude.REORDERS
+            yield from _compare(rule, case, right, latitude)
+
+
+def identity_trials(rule: Identity) -> Iterator[Trial]:
+    for case in identity_cases(rule):
+        right = rule._right_side(case.left, case.pattern)
+        if right is None:
+            continue
+        if rule._reorders or (not rule._built_in and mixes_elements(case.left)):
+            latitude = Latitude.REORDERS
+        elif rule.kind == "stability" or not rule._built_in:
+            latitude = Latitude.STABILISES
+        else:
+            latitude = Latitude.EXACT
+        yield from _compare(rule, case, right, latitude)

@@ -1,0 +1,1 @@
+"""The intermediate representation: types, ops, nodes and graphs. It knows no `Tensor`."""

@@ -1,0 +1,184 @@
+"""Ops, and the immutable, hash-consed, typed nodes that apply them."""
+
+from __future__ import annotations
+
+import functools
+import os
+import pkgutil
+import threading
+import weakref
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING, Any
+
+from gradsmith.symbolic.errors import Location
+from gradsmith.symbolic.ir.dims import definers_in, expressions_in
+from gradsmith.symbolic.ir.types import Type, carries_gradient
+
+if TYPE_CHECKING:
+    from gradsmith.symbolic.tracer.tensor import Tensor
+
+BUILT_IN_OPS: dict[str, Op] = {}
+
+
+class Op:
+    """An operation on arrays.
+
+    `infer(*operand_types, **attrs)` gives the result's type and `kernel(*arrays, **attrs)` its
+    value. A kernel is a dotted name such as "numpy.exp", or a function that uses only `np`,
+    `scipy` and other such functions, since back ends copy its source. An op without a kernel is
+    a composite: its decomposition rule defines it, and `reference` is plain NumPy to check that by.
+
+    `batches` says that when all operands get one more leading axis, and any `axis` or `axes`
+    attribute moves along, the op works on each slice apart. `vmap` then applies it once.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        infer: Callable[..., Type],
+        kernel: str | Callable[..., Any] | None = None,
+        *,
+        differentiable: bool = True,
+        reference: Callable[..., Any] | None = None,
+        built_in: bool = True,
+        batches: bool = False,
+        foldable: bool = True,
+    ) -> None:
+        self.name = name
+        self.infer = infer
+        self.kernel = kernel
+        self.differentiable = differentiable
+        self.reference = reference
+        self.built_in = built_in
+        self.batches = batches
+        self.foldable = foldable and built_in  # may be computed early when its operands are known
+        # Filled by the rule decorators. They live here so that they die with a user's op.
+        self.vjp_rule: Any = None
+        self.decompositions: list[Any] = []
+        if built_in:
+            if name in BUILT_IN_OPS:
+                raise ValueError(f"two built-in ops are named {name!r}")
+            BUILT_IN_OPS[name] = self
+
+    @functools.cached_property
+    def function(self) -> Callable[..., Any] | None:
+        """The kernel as a callable; its library is imported only now."""
+        return pkgutil.resolve_name(self.kernel) if isinstance(self.kernel, str) else self.kernel
+
+    def node(self, *operands: Node, **attrs: Any) -> Node:
+        """Apply the op to nodes."""
+        result = self.infer(*[operand.type for operand in operands], **attrs)
+        return make_node(self, operands, Attrs(sorted(attrs.items())), result)
+
+    def __call__(self, *operands: Any, **attrs: Any) -> Any:
+        """Apply the op to tensors or array-likes; an op with several results gives a tuple."""
+        from gradsmith.symbolic.tracer.tensor import apply, as_tensor
+
+        tensors: list[Tensor] = [as_tensor(operand) for operand in operands]
+        return apply(self, tensors, attrs)
+
+    def __repr__(self) -> str:
+        return f"<op {self.name}>"
+
+
+class Attrs(tuple[tuple[str, Any], ...]):
+    """A node's static arguments, as sorted (name, hashable value) pairs read like attributes."""
+
+    __slots__ = ()
+
+    def __getattr__(self, name: str) -> Any:
+        for key, value in self:
+            if key == name:
+                return value
+        raise AttributeError(name)
+
+    def replace(self, **changes: Any) -> Attrs:
+        return Attrs(sorted({**dict(self), **changes}.items()))
+
+
+class Node:
+    """One value of a program. Equal nodes are the same object, so compare them with `is`.
+
+    `label` tells apart equal values that a user holds as different symbolic tensors; lowering
+    erases it. `inputs` are the operands and then the definers of the run-time integers in the
+    attributes: all that must be computed first.
+    """
+
+    __slots__ = (
+        "__weakref__",
+        "attrs",
+        "inputs",
+        "is_constant",
+        "label",
+        "op",
+        "operands",
+        "origin",
+        "stopped",
+        "symbol",
+        "type",
+    )
+
+    def __init__(
+        self, op: Op, operands: tuple[Node, ...], attrs: Attrs, result: Type, label: int
+    ) -> None:
+        self.op = op
+        self.operands = operands
+        self.attrs = attrs
+        self.type: Any = result
+        self.label = label
+        self.symbol: Any = None
+        self.origin: Location | None = None
+        symbolic = bool(attrs) and any(True for _ in expressions_in(attrs))
+        self.inputs = operands + definers_in(attrs) if symbolic else operands
+        is_input = op.built_in and op.name in ("variable", "parameter")
+        self.is_constant: bool = (
+            op.foldable
+            and not (is_input or symbolic)
+            and all(operand.is_constant for operand in operands)
+        )
+        if not carries_gradient(result) or (op.built_in and op.name == "stop_gradient"):
+            self.stopped = True
+        elif is_input:
+            self.stopped = getattr(attrs, "stopped", False)
+        else:
+            self.stopped = all(operand.stopped for operand in operands)
+
+    @property
+    def identity(self) -> object:
+        """Which of the user's tensors this is. A label lasts when the graph above is rewritten."""
+        return self.label or self
+
+    def with_operands(self, operands: Iterable[Node]) -> Node:
+        """The same op on other operands of the same types."""
+        node = make_node(self.op, tuple(operands), self.attrs, self.type, self.label)
+        node.origin = node.origin or self.origin
+        return node
+
+    def __repr__(self) -> str:
+        return f"<{self.op.name}: {self.type}>"
+
+
+class _Table:
+    def __init__(self) -> None:
+        self.nodes: weakref.WeakValueDictionary[Any, Node] = weakref.WeakValueDictionary()
+        self.new_lock()
+        if hasattr(os, "register_at_fork"):
+            os.register_at_fork(after_in_child=self.new_lock)
+
+    def new_lock(self) -> None:
+        self.lock = threading.RLock()
+
+
+_TABLE = _Table()
+
+
+def make_node(
+    op: Op, operands: tuple[Node, ...], attrs: Attrs, result: Type, label: int = 0
+) -> Node:
+    """The one node with these parts. The caller vouches for the type."""
+    key = (op, operands, attrs, label)
+    with _TABLE.lock:
+        node = _TABLE.nodes.get(key)
+        if node is None:
+            node = _TABLE.nodes[key] = Node(op, operands, attrs, result, label)
+    return node

@@ -1,0 +1,66 @@
+"""The types of graph nodes."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from gradsmith.symbolic.ir.dims import Dim, Shape, product
+
+
+class TensorType(NamedTuple):
+    shape: Shape
+    dtype: np.dtype[Any]
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> Dim:
+        return product(self.shape)
+
+    def with_shape(self, shape: Any) -> TensorType:
+        return TensorType(tuple(shape), self.dtype)
+
+    def with_dtype(self, dtype: Any) -> TensorType:
+        return TensorType(self.shape, np.dtype(dtype))
+
+    def __str__(self) -> str:
+        return f"{self.dtype.name}[{', '.join(map(str, self.shape))}]"
+
+
+class TapeType(NamedTuple):
+    """One value for each iteration of a loop. `element` is None where their shapes differ."""
+
+    element: TensorType | None
+
+    def __str__(self) -> str:
+        return f"tape of {self.element or 'ragged values'}"
+
+
+class TupleType(NamedTuple):
+    """The results of an op that has several; `get` picks one."""
+
+    items: tuple[Any, ...]
+    is_tuple: bool = True  # else, as plain tuples, one result would equal a tape of tapes of it
+
+    def __str__(self) -> str:
+        return f"({', '.join(map(str, self.items))})"
+
+
+Type: TypeAlias = TensorType | TapeType | TupleType
+
+BOOL = TensorType((), np.dtype(bool))
+INT = TensorType((), np.dtype(np.int64))
+FLOAT = TensorType((), np.dtype(np.float64))
+
+
+def carries_gradient(kind: Type | None) -> bool:
+    """Whether a value of this type holds floating-point or complex numbers."""
+    if isinstance(kind, TupleType):
+        return any(map(carries_gradient, kind.items))
+    if isinstance(kind, TapeType):
+        return kind.element is None or carries_gradient(kind.element)  # a ragged one may
+    return kind is not None and kind.dtype.kind in "fc"

@@ -1,0 +1,152 @@
+"""Joining arrays, and splitting them."""
+
+from __future__ import annotations
+
+import itertools
+from typing import Any
+
+import numpy as np
+
+from gradsmith.symbolic.errors import ShapeError
+from gradsmith.symbolic.ir.dims import canonical, dim_min, exact_quotient, may_equal
+from gradsmith.symbolic.numpy_api.arguments import (
+    as_array,
+    computes,
+    flattened,
+    in_common,
+    on_axis,
+    one_axis,
+    shows,
+    with_rank,
+)
+from gradsmith.symbolic.ops.shape import conform, join, replaced, reshape_to
+from gradsmith.symbolic.tracer.tensor import Form, Tensor, as_tensor
+from gradsmith.symbolic.tracer.views import ReadOnlyView, view_of
+
+
+def _parts(arrays: Any) -> list[Any]:
+    parts = [as_array(part) for part in arrays]
+    if not parts:
+        raise ValueError("need at least one array to concatenate")
+    return parts
+
+
+@computes("concatenate")
+def concatenate(
+    arrays: Any, axis: Any = 0, *, dtype: Any = None, casting: str = "same_kind"
+) -> Tensor:
+    if axis is None:  # only here do Python numbers stay weak
+        dtype = dtype or np.result_type(*map(as_tensor, arrays))
+        return join(in_common(map(flattened, _parts(arrays)), dtype, casting), 0)
+    parts = in_common(_parts(arrays), dtype, casting)
+    if not all(part.ndim for part in parts):
+        raise ShapeError("zero-dimensional arrays cannot be concatenated")
+    return join(parts, one_axis(axis, parts[0].ndim))
+
+
+@computes("stack")
+def stack(arrays: Any, axis: Any = 0, *, dtype: Any = None, casting: str = "same_kind") -> Tensor:
+    parts = in_common(_parts(arrays), dtype, casting)
+    at = one_axis(axis, parts[0].ndim + 1)
+    return join([reshape_to(x, (*x._type.shape[:at], 1, *x._type.shape[at:])) for x in parts], at)
+
+
+@computes("hstack")
+def hstack(tup: Any, *, dtype: Any = None, casting: str = "same_kind") -> Tensor:
+    parts = [with_rank(part, 1) for part in _parts(tup)]
+    return concatenate(parts, min(parts[0].ndim - 1, 1), dtype=dtype, casting=casting)
+
+
+@computes("vstack")
+def vstack(tup: Any, *, dtype: Any = None, casting: str = "same_kind") -> Tensor:
+    return concatenate([with_rank(part, 2) for part in _parts(tup)], dtype=dtype, casting=casting)
+
+
+@computes("dstack")
+def dstack(tup: Any) -> Tensor:
+    return concatenate([np.atleast_3d(part) for part in _parts(tup)], 2)
+
+
+@computes("column_stack")
+def column_stack(tup: Any) -> Tensor:
+    columns = [x if x.ndim > 1 else reshape_to(x, (x._type.size, 1)) for x in _parts(tup)]
+    return concatenate(columns, 1)
+
+
+@computes("append")
+def append(arr: Tensor, values: Tensor, axis: Any = None) -> Tensor:
+    return concatenate([arr, values], axis)
+
+
+@computes("block", form=Form.ARRAY)
+def block(arrays: Any) -> Tensor:
+    def assembled(item: Any) -> tuple[Tensor, int]:
+        """The item as one array, and how deeply its lists nest."""
+        if isinstance(item, tuple):
+            raise TypeError("only lists can be used to arrange blocks, not tuples")
+        if not isinstance(item, list):
+            return as_array(item), 0
+        rows = [assembled(row) for row in item]
+        if len({depth for _, depth in rows}) != 1:
+            raise ValueError("the lists of blocks are empty, or their depths are mismatched")
+        depth = rows[0][1] + 1
+        ndim = max(depth, *(x.ndim for x, _ in rows))
+        return concatenate([with_rank(x, ndim) for x, _ in rows], -depth), depth
+
+    return assembled(arrays)[0]
+
+
+def _pieces(ary: Tensor, bounds: Any, axis: int) -> list[Tensor]:
+    return [ary[on_axis(axis, slice(*pair))] for pair in itertools.pairwise(bounds)]
+
+
+def _count(sections: Any) -> int | None:
+    """The number of sections, or None if the argument lists positions."""
+    if isinstance(sections, list | tuple) or np.ndim(sections):
+        return None
+    if int(sections) <= 0:
+        raise ValueError("number sections must be larger than 0.")
+    return int(sections)
+
+
+@shows("array_split")
+def array_split(ary: Tensor, indices_or_sections: Any, axis: Any = 0) -> list[Tensor]:
+    axis, count = one_axis(axis, ary.ndim), _count(indices_or_sections)
+    if count is None:
+        return _pieces(ary, [0, *indices_or_sections, None], axis)
+    length = ary._type.shape[axis]
+    each = exact_quotient(length, count)
+    extra = canonical(length - each * count)
+    return _pieces(ary, [canonical(i * each + dim_min(i, extra)) for i in range(count + 1)], axis)
+
+
+@shows("split")
+def split(ary: Tensor, indices_or_sections: Any, axis: Any = 0) -> list[Tensor]:
+    axis, count = one_axis(axis, ary.ndim), _count(indices_or_sections)
+    if count is not None:
+        length = ary._type.shape[axis]
+        even = canonical(exact_quotient(length, count) * count)
+        if not may_equal(even, length):
+            raise ShapeError("array split does not result in an equal division")
+        if even != length:  # known only at run time
+            shape = replaced(ary._type.shape, axis, even)
+            ary = view_of(ary, ReadOnlyView(lambda base: conform(base, shape)))
+    return array_split(ary, indices_or_sections, axis)
+
+
+def _split_along(name: str, axis: int, ndim: int) -> None:
+    @shows(name)
+    def split_along(ary: Tensor, indices_or_sections: Any) -> list[Tensor]:
+        if ary.ndim < ndim:
+            raise ShapeError(f"{name} only works on arrays of {ndim} or more dimensions")
+        return split(ary, indices_or_sections, min(axis, ary.ndim - 1))
+
+
+_split_along("vsplit", axis=0, ndim=2)
+_split_along("hsplit", axis=1, ndim=1)
+_split_along("dsplit", axis=2, ndim=3)
+
+
+@shows("unstack")
+def unstack(x: Tensor, *, axis: Any = 0) -> tuple[Any, ...]:
+    return tuple(np.moveaxis(x, axis, 0))

@@ -1,0 +1,204 @@
+"""Reshapes, transposes, flips and broadcasts: the calls that give views."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_tuple
+
+from gradsmith.symbolic.errors import ShapeError
+from gradsmith.symbolic.ir.dims import Shape, exact_quotient, may_equal, product
+from gradsmith.symbolic.numpy_api.arguments import (
+    as_array,
+    computes,
+    flattened,
+    one_axis,
+    refuse_unless,
+    shows,
+    some_axes,
+)
+from gradsmith.symbolic.ops import shape as ops
+from gradsmith.symbolic.tracer.registry import overloads, overloads_property
+from gradsmith.symbolic.tracer.tensor import Form, Tensor, as_shape, snapshot
+from gradsmith.symbolic.tracer.traced_ints import is_one
+from gradsmith.symbolic.tracer.views import ReadOnlyView, reshaped, transposed, view_of
+
+
+def _is_fortran(a: Tensor, order: Any) -> bool:
+    order = (order or "C").upper()
+    if order not in ("C", "F", "A", "K"):
+        raise ValueError(f"order must be one of 'C', 'F', 'A', or 'K' (got {order!r})")
+    follows_strides = order in "AK" and a.ndim > 1
+    refuse_unless(not follows_strides, f"order={order!r}, which depends on the memory layout,")
+    return order == "F"
+
+
+@shows("reshape")
+def reshape(a: Tensor, shape: Any, order: Any = "C", *, copy: bool | None = None) -> Tensor:
+    refuse_unless(copy is not False, "reshape(copy=False)")
+    dims = as_shape(shape)
+    free = [axis for axis, dim in enumerate(dims) if type(dim) is int and dim < 0]
+    known = product(ops.without(dims, free))
+    if free[1:]:
+        raise ShapeError("can only specify one unknown dimension")
+    filled = dims
+    if free and known != 0:
+        filled = ops.replaced(dims, free[0], exact_quotient(a._type.size, known))
+    if (free and known == 0) or not may_equal(product(filled), a._type.size):
+        raise ShapeError(f"cannot reshape an array of shape {a._type.shape} into {dims}")
+    result = reshaped(a.T, filled[::-1]).T if _is_fortran(a, order) else reshaped(a, filled)
+    return np.copy(result) if copy else result
+
+
+@overloads(method="reshape")
+def reshape_method(a: Tensor, shape: Any, *more: Any, order: Any = "C", copy: Any = None) -> Tensor:
+    return reshape(a, (shape, *more) if more else shape, order, copy=copy)
+
+
+@shows("ravel", method="ravel")
+def ravel(a: Tensor, order: Any = "C") -> Tensor:
+    return reshaped(a.T if _is_fortran(a, order) else a, [a._type.size], only_if_contiguous=True)
+
+
+@computes("", method="flatten")
+def flatten(a: Tensor, order: Any = "C") -> Tensor:
+    return flattened(a.T if _is_fortran(a, order) else a)
+
+
+class _FlatIterator:
+    """`ndarray.flat`: the elements in C order, to read or write by position."""
+
+    def __init__(self, base: Tensor) -> None:
+        self.base = base
+
+    def __len__(self) -> int:
+        return len(flattened(self.base))
+
+    def __iter__(self) -> Any:
+        return (self[i] for i in range(len(self)))
+
+    def __getitem__(self, key: Any) -> Tensor:
+        return snapshot(flattened(self.base)[key])
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        elements = flatten(self.base)
+        elements[key] = value
+        self.base[...] = ops.reshape_to(elements, self.base._type.shape)
+
+
+overloads_property("flat")(_FlatIterator)
+
+
+@overloads_property("T")
+@shows("transpose")
+def transpose(a: Tensor, axes: Any = None) -> Tensor:
+    order = range(a.ndim)[::-1] if axes is None else normalize_axis_tuple(axes, a.ndim)
+    if len(order) != a.ndim:
+        raise ValueError("axes don't match array")
+    return transposed(a, order) if a._form is Form.ARRAY else a
+
+
+@overloads(method="transpose")
+def transpose_method(a: Tensor, *axes: Any) -> Tensor:
+    return transpose(a, axes[0] if len(axes) == 1 else axes or None)
+
+
+@shows("swapaxes", method="swapaxes")
+def swapaxes(a: Tensor, axis1: Any, axis2: Any) -> Tensor:
+    i, j = one_axis(axis1, a.ndim), one_axis(axis2, a.ndim)
+    return transposed(a, [{i: j, j: i}.get(axis, axis) for axis in range(a.ndim)])
+
+
+@overloads_property("mT")
+@shows("matrix_transpose")
+def matrix_transpose(x: Tensor) -> Tensor:
+    if x.ndim < 2:
+        raise ValueError(f"Input array must be at least 2-dimensional, but it is {x.ndim}")
+    return swapaxes(x, -1, -2)
+
+
+def _moved_by(move: Callable[..., Any], a: Tensor, *arguments: Any) -> Tensor:
+    # Where each axis has its own number as its length, NumPy's result spells out the order.
+    return transposed(a, move(np.empty(range(a.ndim), bool), *arguments).shape)
+
+
+@shows("moveaxis")
+def moveaxis(a: Tensor, source: Any, destination: Any) -> Tensor:
+    return _moved_by(np.moveaxis, a, source, destination)
+
+
+@shows("rollaxis")
+def rollaxis(a: Tensor, axis: Any, start: Any = 0) -> Tensor:
+    return _moved_by(np.rollaxis, a, axis, start)
+
+
+@shows("squeeze", method="squeeze")
+def squeeze(a: Tensor, axis: Any = None) -> Tensor:
+    """A size that is not known while tracing goes only if `axis` names it."""
+    shape = a._type.shape
+    axes = [i for i in some_axes(axis, a.ndim) if axis is not None or is_one(shape[i])]
+    if not all(may_equal(shape[i], 1) for i in axes):
+        raise ShapeError("cannot select an axis to squeeze out which has size not equal to one")
+    return reshaped(a, ops.without(shape, axes)) if axes else a
+
+
+@shows("expand_dims")
+def expand_dims(a: Tensor, axis: Any) -> Tensor:
+    added = axis if isinstance(axis, tuple | list) else (axis,)
+    ndim = a.ndim + len(added)
+    axes, dims = some_axes(added, ndim), iter(a._type.shape)
+    return reshaped(a, [1 if i in axes else next(dims) for i in range(ndim)])
+
+
+def _at_least(name: str, widen: Callable[[Shape], Shape]) -> None:
+    @shows(name)
+    def at_least(*arys: Any) -> Any:
+        pairs = [(a, widen(a._type.shape)) for a in map(as_array, arys)]
+        results = tuple(a if shape == a._type.shape else reshaped(a, shape) for a, shape in pairs)
+        return results[0] if len(results) == 1 else results
+
+
+_at_least("atleast_1d", lambda shape: shape or (1,))
+_at_least("atleast_2d", lambda shape: (1,) * (2 - len(shape)) + shape)
+_at_least("atleast_3d", lambda shape: shape if shape[2:] else (1, 1, *shape, 1)[-3:])
+
+
+@shows("broadcast_to")
+def broadcast_to(array: Tensor, shape: Any) -> Tensor:
+    dims = as_shape(shape)
+    if any(type(dim) is int and dim < 0 for dim in dims):
+        raise ValueError("all elements of broadcast shape must be non-negative")
+    return view_of(array, ReadOnlyView(lambda base: ops.broadcast_to(base, dims)))
+
+
+@shows("broadcast_arrays")
+def broadcast_arrays(*args: Any) -> tuple[Tensor, ...]:
+    arrays = [as_array(x) for x in args]
+    shape = ops.broadcast_shapes(*[x._type.shape for x in arrays])
+    return tuple(x if x._type.shape == shape else broadcast_to(x, shape) for x in arrays)
+
+
+@shows("flip")
+def flip(m: Tensor, axis: Any = None) -> Tensor:
+    axes = some_axes(axis, m.ndim)
+    return m[tuple(slice(None, None, -1 if i in axes else 1) for i in range(m.ndim))]
+
+
+@shows("flipud")
+def flipud(m: Tensor) -> Tensor:
+    return flip(m, 0)
+
+
+@shows("fliplr")
+def fliplr(m: Tensor) -> Tensor:
+    return flip(m, 1)
+
+
+@shows("rot90")
+def rot90(m: Tensor, k: int = 1, axes: Any = (0, 1)) -> Tensor:
+    first, second = some_axes(axes, m.ndim)
+    turns = int(k) % 4
+    m = flip(m, [(), second, (first, second), first][turns])
+    return swapaxes(m, first, second) if turns % 2 else m

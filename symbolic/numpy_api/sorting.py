@@ -1,0 +1,96 @@
+"""Sorting and searching."""
+
+from __future__ import annotations
+
+import operator
+from typing import Any
+
+import numpy as np
+
+from gradsmith.symbolic.errors import ShapeError
+from gradsmith.symbolic.numpy_api.arguments import (
+    axis_or_flat,
+    checked,
+    computes,
+    in_common,
+    one_axis,
+    shows,
+    writable,
+)
+from gradsmith.symbolic.numpy_api.selection import take_along_axis
+from gradsmith.symbolic.ops import elementwise, ordering
+from gradsmith.symbolic.tracer.tensor import Tensor
+
+
+@computes("argsort", method="argsort")
+def argsort(a: Tensor, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> Tensor:
+    np.argsort([0], kind=kind, stable=stable)  # NumPy's own check of the two
+    a, axis = axis_or_flat(a, axis)
+    return ordering.argsort(a, axis=axis, kind="stable" if stable else kind or "quicksort")
+
+
+@computes("sort")
+def sort(a: Tensor, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> Tensor:
+    return take_along_axis(a, argsort(a, axis, kind, stable=stable), axis)
+
+
+@shows("", method="sort")
+def sort_in_place(a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> None:
+    writable(a)[...] = sort(a, one_axis(axis, a.ndim), kind, stable=stable)
+
+
+def _pivots(a: Tensor, kth: Any, axis: Any) -> tuple[Tensor, dict[str, Any]]:
+    a, axis = axis_or_flat(a, axis)
+    pivots, length = tuple(map(operator.index, np.ravel(kth))), a._type.shape[axis]
+    if type(length) is int and length and not all(-length <= k < length for k in pivots):
+        raise ValueError(f"kth({kth}) out of bounds ({length})")
+    return a, {"kth": pivots, "axis": axis}
+
+
+@computes("argpartition", method="argpartition")
+def argpartition(a: Tensor, kth: Any, axis: Any = -1) -> Tensor:
+    a, attrs = _pivots(a, kth, axis)
+    return ordering.argpartition(a, **attrs)
+
+
+@computes("partition")
+def partition(a: Tensor, kth: Any, axis: Any = -1) -> Tensor:
+    a, attrs = _pivots(a, kth, axis)
+    return take_along_axis(a, ordering.partition_order(a, **attrs), attrs["axis"])
+
+
+@shows("", method="partition")
+def partition_in_place(a: Any, kth: Any, axis: Any = -1) -> None:
+    writable(a)[...] = partition(a, kth, one_axis(axis, a.ndim))
+
+
+@computes("lexsort")
+def lexsort(keys: Any, axis: Any = -1) -> Tensor:
+    first, *others = keys
+    order = argsort(first, axis, stable=True)
+    for key in others:
+        then = argsort(take_along_axis(key, order, axis), axis, stable=True)
+        order = take_along_axis(order, then, axis)
+    return order
+
+
+@computes("searchsorted", method="searchsorted")
+def searchsorted(a: Tensor, v: Tensor, side: str = "left", sorter: Any = None) -> Tensor:
+    if side not in ("left", "right"):
+        raise ValueError(f"search side must be 'left' or 'right' (got {side!r})")
+    if a.ndim != 1:
+        raise ShapeError("searchsorted searches an array of one dimension")
+    return ordering.searchsorted(*in_common([a if sorter is None else a[sorter], v]), side=side)
+
+
+@computes("digitize")
+def digitize(x: Tensor, bins: Tensor, right: bool = False) -> Tensor:
+    if "c" in (x.dtype.kind, bins.dtype.kind):
+        raise TypeError("digitize takes real numbers, not complex ones")
+    side = "left" if right else "right"
+    rises, falls = (bins[1:] >= bins[:-1]).all(), (bins[1:] <= bins[:-1]).all()
+    message = "bins must be monotonically increasing or decreasing"
+    at = searchsorted(elementwise.where(rises, bins, bins[::-1]), x, side)
+    return checked(
+        elementwise.where(rises, at, -at + bins.size), rises | falls, ValueError, message
+    )

@@ -1,0 +1,227 @@
+"""The NumPy and SciPy calls that stand for SymPy's functions, by the name of their class."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import scipy.special
+
+from gradsmith.symbolic.errors import TraceError
+from gradsmith.symbolic.ir.types import FLOAT
+from gradsmith.symbolic.ops.shape import embed_diagonal, filled
+from gradsmith.symbolic.scipy_api.scipy_special import polygamma
+from gradsmith.symbolic.sympy_bridge.call_list import scaled_product
+from gradsmith.symbolic.tracer.tensor import as_shape, as_tensor
+
+Function = Callable[..., Any]
+
+
+def _raise_to(exponent: int, base: Any) -> Any:
+    return base**exponent
+
+
+@functools.cache
+def integer_power(exponent: int) -> Function:
+    return functools.partial(_raise_to, exponent)
+
+
+def power(base: Any, exponent: Any) -> Any:
+    return np.power(1.0 * base if as_tensor(base).dtype.kind in "iu" else base, exponent)
+
+
+def _folded(function: Function, *operands: Any) -> Any:
+    return functools.reduce(function, operands)
+
+
+def _one_over(function: Function, x: Any) -> Any:
+    return 1 / function(x)
+
+
+def _of_reciprocal(function: Function, x: Any) -> Any:
+    return function(np.divide(1, x))
+
+
+def _heaviside(x: Any, at_zero: Any = 0.5) -> Any:
+    return np.heaviside(x, at_zero)
+
+
+def _sinc(x: Any) -> Any:
+    return np.sinc(x / np.pi)
+
+
+def _factorial(x: Any) -> Any:
+    return scipy.special.gamma(x + 1)
+
+
+def _beta(a: Any, b: Any = None) -> Any:
+    return scipy.special.beta(a, a if b is None else b)
+
+
+def _lower_gamma(a: Any, x: Any) -> Any:
+    return scipy.special.gamma(a) * scipy.special.gammainc(a, x)
+
+
+def _upper_gamma(a: Any, x: Any) -> Any:
+    return scipy.special.gamma(a) * scipy.special.gammaincc(a, x)
+
+
+def _polygamma(order: Any, x: Any) -> Any:
+    is_first = isinstance(order, int) and order == 0
+    return scipy.special.digamma(x) if is_first else polygamma(order, x)
+
+
+def _bessel(family: Function, first_two: tuple[Function, Function], order: Any, x: Any) -> Any:
+    return first_two[order](x) if isinstance(order, int) and order in (0, 1) else family(order, x)
+
+
+def _implies(premise: Any, conclusion: Any) -> Any:
+    return np.logical_or(np.logical_not(premise), conclusion)
+
+
+def _fraction(x: Any) -> Any:
+    return x - np.floor(x)
+
+
+_special, _partial = scipy.special, functools.partial
+_SAME_NAME = "sin cos tan sinh cosh tanh exp log sign floor conjugate expm1 log1p exp2 log2 log10"
+ON_NUMBERS: dict[str, Function] = {
+    **{name: getattr(np, name) for name in (*_SAME_NAME.split(), "hypot", "logaddexp")},
+    **{f"a{name}": getattr(np, f"arc{name}") for name in (*_SAME_NAME.split()[:6], "tan2")},
+    **{
+        name: getattr(_special, name)
+        for name in ("erf", "erfc", "erfi", "erfinv", "erfcinv", "gamma")
+    },
+    "cot": _partial(_one_over, np.tan),
+    "sec": _partial(_one_over, np.cos),
+    "csc": _partial(_one_over, np.sin),
+    "coth": _partial(_one_over, np.tanh),
+    "sech": _partial(_one_over, np.cosh),
+    "csch": _partial(_one_over, np.sinh),
+    "acot": _partial(_of_reciprocal, np.arctan),
+    "asec": _partial(_of_reciprocal, np.arccos),
+    "acsc": _partial(_of_reciprocal, np.arcsin),
+    "acoth": _partial(_of_reciprocal, np.arctanh),
+    "asech": _partial(_of_reciprocal, np.arccosh),
+    "acsch": _partial(_of_reciprocal, np.arcsinh),
+    "Abs": np.absolute,
+    "ceiling": np.ceil,
+    "frac": _fraction,
+    "Mod": np.remainder,
+    "re": np.real,
+    "im": np.imag,
+    "arg": np.angle,
+    "sinc": _sinc,
+    "Heaviside": _heaviside,
+    "Max": _partial(_folded, np.maximum),
+    "Min": _partial(_folded, np.minimum),
+    "loggamma": _special.gammaln,
+    "factorial": _factorial,
+    "binomial": _special.binom,
+    "beta": _beta,
+    "lowergamma": _lower_gamma,
+    "uppergamma": _upper_gamma,
+    "polygamma": _polygamma,
+    "besselj": _partial(_bessel, _special.jv, (_special.j0, _special.j1)),
+    "bessely": _partial(_bessel, _special.yv, (_special.y0, _special.y1)),
+    "besseli": _partial(_bessel, _special.iv, (_special.i0, _special.i1)),
+    "besselk": _partial(_bessel, _special.kv, (_special.k0, _special.k1)),
+    "Equality": np.equal,
+    "Unequality": np.not_equal,
+    "StrictLessThan": np.less,
+    "LessThan": np.less_equal,
+    "StrictGreaterThan": np.greater,
+    "GreaterThan": np.greater_equal,
+    "And": _partial(_folded, np.logical_and),
+    "Or": _partial(_folded, np.logical_or),
+    "Xor": _partial(_folded, np.logical_xor),
+    "Not": np.logical_not,
+    "Implies": _implies,
+    "ITE": np.where,
+}
+
+
+def element(array: Any, *position: Any) -> Any:
+    return array[position]
+
+
+def _entry(a: Any, row: Any, column: Any) -> Any:
+    return as_tensor(a)[..., row, column].copy()
+
+
+def _for_each_entry(x: Any) -> Any:
+    return x[..., None, None] if np.ndim(x) else x
+
+
+def scaled_matrix(a: Any, *scalars: Any) -> Any:
+    return scaled_product(1, *map(_for_each_entry, scalars), a)
+
+
+def choose_matrix(condition: Any, a: Any, b: Any) -> Any:
+    return np.where(_for_each_entry(condition), a, b)
+
+
+def matrix(rows: int, columns: int, *entries: Any) -> Any:
+    if not entries:
+        return np.zeros((rows, columns))
+    flat = np.stack(np.broadcast_arrays(*entries), -1)
+    return flat.reshape(*flat.shape[:-1], rows, columns)
+
+
+def blocks(columns: int, *parts: Any) -> Any:
+    batch = np.broadcast_shapes(*[part.shape[:-2] for part in parts])
+    full = [np.broadcast_to(part, batch + part.shape[-2:]) for part in parts]
+    rows = [np.concatenate(full[i : i + columns], -1) for i in range(0, len(full), columns)]
+    return np.concatenate(rows, -2)
+
+
+def matrix_slice(a: Any, *bounds: int) -> Any:
+    return a[..., slice(*bounds[:3]), slice(*bounds[3:])]
+
+
+def _transposed(a: Any) -> Any:
+    return np.swapaxes(a, -1, -2)
+
+
+def _adjoint(a: Any) -> Any:
+    return np.conjugate(_transposed(a))
+
+
+def _inverse(a: Any, exponent: int = -1) -> Any:
+    return np.linalg.inv(a)
+
+
+def _trace(a: Any) -> Any:
+    return np.trace(a, axis1=-2, axis2=-1)
+
+
+def _matrix_power(a: Any, exponent: Any) -> Any:
+    if as_tensor(exponent).dtype.kind not in "iu":
+        raise TraceError("a matrix power needs a whole exponent; write it with np.linalg.eigh")
+    return np.linalg.matrix_power(a, exponent)
+
+
+def _filled(value: float, *shape: Any) -> Any:
+    return filled(value, FLOAT.with_shape(as_shape(shape)))
+
+
+def _identity(size: Any) -> Any:
+    return embed_diagonal(_filled(1.0, size))
+
+
+ON_MATRICES: dict[str, Function] = {
+    "MatrixElement": _entry,
+    "Transpose": _transposed,
+    "Adjoint": _adjoint,
+    "Inverse": _inverse,
+    "MatPow": _matrix_power,
+    "HadamardPower": operator.pow,
+    "Trace": _trace,
+    "Determinant": np.linalg.det,
+    "Identity": _identity,
+    "ZeroMatrix": _partial(_filled, 0.0),
+    "OneMatrix": _partial(_filled, 1.0),
+}

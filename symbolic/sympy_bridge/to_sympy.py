@@ -1,0 +1,262 @@
+"""From a graph to SymPy, by running it on arrays of expressions.
+
+A vector or matrix input is a `MatrixSymbol`. It stays whole through linear algebra, and is taken
+apart into its entries by the first op that needs them.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Mapping, Sequence
+from fractions import Fraction
+from typing import Any, TypeAlias
+
+import numpy as np
+import sympy
+
+from gradsmith.symbolic.errors import TraceError
+from gradsmith.symbolic.ir.dims import is_static
+from gradsmith.symbolic.ir.graph import Body, topological_order
+from gradsmith.symbolic.ir.interpreter import evaluate
+from gradsmith.symbolic.ir.leaves import constant, known_zeros, size_value, variable
+from gradsmith.symbolic.ir.node import Node
+from gradsmith.symbolic.ir.types import BOOL, TensorType
+from gradsmith.symbolic.ops import control
+from gradsmith.symbolic.ops import shape as ops
+from gradsmith.symbolic.ops.activations import log_softmax, logsumexp, softmax
+from gradsmith.symbolic.ops.contraction import contract
+from gradsmith.symbolic.ops.elementwise import Elementwise
+from gradsmith.symbolic.ops.indexing import add_at, assign_out_, index
+from gradsmith.symbolic.ops.library_kernels import anchored
+from gradsmith.symbolic.sympy_bridge.formula import SYMBOLS
+from gradsmith.symbolic.sympy_bridge.matrix_expressions import as_matrix_expression
+from gradsmith.symbolic.tracer.tensor import get, identity
+
+Array: TypeAlias = np.ndarray[Any, Any]
+
+# SymPy walks an expression as a tree, and by recursion, whenever it builds on it. So one that
+# grows past these hides behind a placeholder, and is put back unevaluated at the end.
+_DEEPEST = 30
+_LARGEST = 2000
+_DEEPEST_LATER = 3  # once the result is too large to read anyway, speed is all that matters
+
+_UNCHANGED = (identity, ops.stop_gradient, ops.require_shape)
+_LOGIC = {"add": sympy.Or, "maximum": sympy.Or, "multiply": sympy.And, "minimum": sympy.And}
+_MOVES = (
+    ops.reshape,
+    ops.transpose,
+    ops.broadcast,
+    ops.concatenate,
+    ops.diagonal,
+    ops.embed_diagonal,
+)
+_REDUCTIONS = {
+    "sum": sympy.Add,
+    "prod": sympy.Mul,
+    "max": sympy.Max,
+    "min": sympy.Min,
+    "any": sympy.Or,
+    "all": sympy.And,
+}
+
+
+def _number(value: Any) -> Any:
+    """A number as SymPy has it: a short fraction, or one of pi, if that rounds to it."""
+    if isinstance(value, sympy.Basic):
+        return value
+    if isinstance(value, complex):
+        return _number(value.real) + sympy.I * _number(value.imag)
+    if isinstance(value, float) and abs(value) < 2**53:
+        short = Fraction(value).limit_denominator(1000)
+        if float(short) == value:
+            return sympy.Rational(short.numerator, short.denominator)
+        turns = Fraction(value / math.pi).limit_denominator(12)
+        if 0 < abs(turns) <= 12 and math.isclose(turns * math.pi, value, rel_tol=3e-16):
+            return sympy.Rational(turns.numerator, turns.denominator) * sympy.pi
+    return sympy.sympify(value)
+
+
+def _each(function: Any, *arrays: Any) -> Array:
+    return np.asarray(np.frompyfunc(function, len(arrays), 1)(*arrays), dtype=object)
+
+
+def _refuse(node: Node, why: str) -> TraceError:
+    return TraceError(f"to_sympy cannot express {node.op.name}: {why}", node.origin)
+
+
+def _cast(x: Any, source: Any, target: Any) -> Any:
+    if source.kind == "b":
+        return sympy.Piecewise((1, x), (0, True))
+    if target.kind == "b":
+        return sympy.Ne(x, 0)
+    x = sympy.re(x) if source.kind == "c" and target.kind != "c" else x
+    truncates = source.kind in "fc" and target.kind in "iu"
+    return sympy.sign(x) * sympy.floor(sympy.Abs(x)) if truncates else x
+
+
+class _Writer:
+    """A value is an array of numbers or expressions, a matrix expression, or a list of values."""
+
+    def __init__(self) -> None:
+        self.hidden: dict[Any, Any] = {}
+        self.symbols: dict[Any, Node] = {}
+        self.measures: dict[int, tuple[Any, int, int]] = {}  # by id: expression, depth, tree size
+
+    def run(self, outputs: Sequence[Node], given: Mapping[Node, Any]) -> list[Any]:
+        values = dict(given)
+        for node in topological_order(outputs, stop=given):
+            if node not in values:
+                value = self._value_of(node, values)
+                is_symbolic = isinstance(value, np.ndarray) and value.dtype == object
+                values[node] = _each(self._bounded, value) if is_symbolic else value
+        return [values[node] for node in outputs]
+
+    def _call(self, body: Body, operands: Sequence[Any]) -> list[Any]:
+        return self.run(body.outputs, dict(zip(body.parameters, operands, strict=True)))
+
+    def _measured(self, x: Any) -> tuple[Any, int, int]:
+        if id(x) not in self.measures:
+            parts = [self._measured(part) for part in x.args]
+            depth = max((part[1] for part in parts), default=0)
+            self.measures[id(x)] = x, 1 + depth, 1 + sum(part[2] for part in parts)
+        return self.measures[id(x)]
+
+    def _bounded(self, x: Any) -> Any:
+        x, depth, size = self._measured(_number(x))
+        if depth <= (_DEEPEST_LATER if self.hidden else _DEEPEST) and size <= _LARGEST:
+            return x
+        placeholder = sympy.Dummy()
+        self.hidden[placeholder] = x
+        return placeholder
+
+    def revealed(self, entries: Array) -> Array:
+        done: dict[Any, Any] = {}
+
+        def rebuilt(x: Any) -> Any:
+            if x not in done:
+                parts = [rebuilt(part) for part in x.args]
+                same = all(new is old for new, old in zip(parts, x.args, strict=True))
+                done[x] = x if same else x.func(*parts)
+                _ = hash(done[x]), done[x].is_commutative  # cached now, so that none recurses later
+            return done[x]
+
+        if not self.hidden:
+            return entries
+        with sympy.evaluate(False):
+            for placeholder, x in self.hidden.items():
+                done[placeholder] = rebuilt(x)
+            return _each(rebuilt, entries)
+
+    def _input(self, node: Node) -> Any:
+        name, shape = node.attrs.name, node.type.shape
+        if not shape:
+            symbol = SYMBOLS.get(node, sympy.Symbol(name))
+        elif len(shape) <= 2:
+            symbol = sympy.MatrixSymbol(name, *(*shape, 1)[:2])
+        else:
+            symbol = sympy.IndexedBase(name)
+        if self.symbols.setdefault(symbol, node) is not node:
+            raise TraceError(f"two inputs are named {name!r}, and SymPy would take them for one")
+        return symbol
+
+    def _value_of(self, node: Node, values: Mapping[Node, Any]) -> Any:
+        op, operands = node.op, [values[x] for x in node.operands]
+        if op is variable:
+            return self._input(node)
+        if op is size_value:
+            return node.attrs.size
+        if op in _UNCHANGED:
+            return operands[0]
+        if op is anchored:
+            return operands[1]
+        if op is get:
+            return operands[0][node.attrs.item]
+        if op.name == "pack":
+            return operands
+        if op in (control.region, control.custom_vjp):
+            return self._call(node.attrs.body, operands)
+        if op is control.cond:
+            arms = [self._call(arm, operands) for arm in (node.attrs.if_true, node.attrs.if_false)]
+            taken = _entries(BOOL, operands[0])[()]
+            return [
+                _each(lambda a, b: sympy.Piecewise((a, taken), (b, True)), *both)
+                for kind, *pair in zip(node.type.items, *arms, strict=True)
+                for both in [[_entries(kind, value) for value in pair]]
+            ]
+        if node.is_constant and isinstance(node.type, TensorType):
+            return np.asarray(evaluate([node])[0])
+        whole = as_matrix_expression(node, values, _number)
+        if whole is not None:
+            return whole
+        if not all(is_static(getattr(x.type, "shape", ())) for x in (node, *node.operands)):
+            # An op further on may still see through it, as a product does with a broadcast scalar.
+            if op in (constant, known_zeros, ops.broadcast, ops.diagonal):
+                return None
+            raise _refuse(node, "on arrays of symbolic size, it has no form as a matrix expression")
+        return self._by_entry(node, values)
+
+    def _by_entry(self, node: Node, values: Mapping[Node, Any]) -> Any:
+        op, attrs = node.op, dict(node.attrs)
+        arrays = [_entries(x.type, values[x]) for x in node.operands]
+        if isinstance(op, Elementwise) and node.type.dtype == bool and op.name in _LOGIC:
+            return _each(_LOGIC[op.name], *arrays)
+        if isinstance(op, Elementwise) and op.formula is not None:
+            return _each(functools.partial(op.formula, sympy, **attrs), *arrays)
+        if op is ops.cast:
+            return _each(lambda x: _cast(x, node.operands[0].type.dtype, node.type.dtype), *arrays)
+        if op in (index, assign_out_, add_at):
+            count = 1 if op is index else 2
+            arrays[count:] = [values[x] for x in node.operands[count:]]
+            if any(getattr(x, "dtype", object) == object for x in arrays[count:]):  # noqa: E721
+                raise _refuse(node, "the index is not a constant")
+        if op in (*_MOVES, index, assign_out_, add_at) or (op.built_in and op.name == "cumsum"):
+            assert op.function is not None
+            return np.asarray(op.function(*arrays, **attrs), dtype=object)
+        if op is contract:
+            return np.asarray(np.einsum(str(attrs["subscripts"]), *arrays), dtype=object)
+        if op.built_in and op.name in _REDUCTIONS:
+            last = np.moveaxis(arrays[0], attrs["axes"], range(-len(attrs["axes"]), 0))
+            terms = [last[position].ravel() for position in np.ndindex(node.type.shape)]
+            found = np.fromiter((_REDUCTIONS[op.name](*x) for x in terms), object)
+            return found.reshape(node.type.shape)
+        if op in (softmax, log_softmax, logsumexp):
+            # Their decompositions shift by the maximum, which exact arithmetic does not need.
+            powers = _each(sympy.exp, arrays[0])
+            total = np.sum(powers, attrs["axes"], keepdims=op is not logsumexp)
+            if op is softmax:
+                return powers / total
+            return (
+                _each(sympy.log, total) if op is logsumexp else arrays[0] - _each(sympy.log, total)
+            )
+        if op.decompositions:
+            return self.run(
+                [op.decompositions[0].expand(node)], {x: values[x] for x in node.inputs}
+            )[0]
+        if isinstance(op, Elementwise):
+            return _each(sympy.Function(op.name), *arrays)
+        raise _refuse(node, "it has no formula")
+
+
+def _entries(kind: TensorType, value: Any) -> Array:
+    if not is_static(kind.shape):
+        raise TraceError("to_sympy needs sizes that are ints to write an array entry by entry")
+    if isinstance(value, np.ndarray):
+        return value if value.dtype == object else _each(_number, value)
+    if isinstance(value, sympy.MatrixExpr):
+        value = value.as_explicit()
+    elif kind.shape:
+        value = [value[position] for position in np.ndindex(kind.shape)]
+    return np.fromiter(value if kind.shape else [value], object).reshape(kind.shape)
+
+
+def to_sympy(node: Node) -> Any:
+    """An expression for a scalar, a matrix for one or two axes, and an `Array` for more."""
+    writer = _Writer()
+    (value,) = writer.run([node], {})
+    if isinstance(value, sympy.MatrixExpr) and not writer.hidden:
+        return value
+    entries = writer.revealed(_entries(node.type, value))
+    if entries.ndim in (1, 2):
+        return sympy.Matrix(*(*entries.shape, 1)[:2], list(entries.flat))
+    return sympy.Array(list(entries.flat), entries.shape) if entries.ndim else entries[()]

@@ -1,0 +1,1 @@
+"""Building graphs by running Python on tensors."""

@@ -1,0 +1,92 @@
+"""Every differentiable op to order 3, and a sample to order 6, through engine and back end.
+
+Each op moves along a line of its own. Its value is checked against its reference, and each
+derivative against finite differences of the one before.
+"""
+
+import os
+
+import numpy as np
+import pytest
+
+import gradsmith as gs
+from gradsmith.rewrite.verify.cases import op_cases
+from gradsmith.rewrite.verify.trials import ORDINARY, draw, is_float
+from gradsmith.symbolic.ir.graph import substitute
+from gradsmith.symbolic.ir.interpreter import evaluate
+from gradsmith.symbolic.ir.leaves import constant_node
+from gradsmith.symbolic.ir.node import BUILT_IN_OPS
+from gradsmith.symbolic.ir.types import TupleType
+from gradsmith.symbolic.tracer.tensor import Tensor, get
+
+gs.rules()
+DEFINING = {
+    name: rule
+    for name, op in BUILT_IN_OPS.items()
+    for rule in [op.vjp_rule or next((d for d in op.decompositions if d._keeps_derivatives), None)]
+    # A boundary exists only while one gradient is built.
+    if rule is not None and op.differentiable and name != "boundary"
+}
+GROUPS = [sorted(DEFINING)[start : start + 8] for start in range(0, len(DEFINING), 8)]
+SAMPLE = [["silu", "tanh", "erf", "log1p"], ["solve", "det", "index"]]
+BACKENDS = ["numpy", pytest.param("numba", marks=pytest.mark.numba)]
+
+
+def results_of(node):
+    several = isinstance(node.type, TupleType)
+    results = [get.node(node, item=i) for i in range(len(node.type.items))] if several else [node]
+    return [result for result in results if is_float(result.type)]
+
+
+def along_a_line(name, t):
+    """A scalar function of `t` that passes through the op, at a point where that is finite."""
+    rng = np.random.default_rng(0)
+    for case in op_cases(DEFINING[name]):
+        results = results_of(case.left)
+        moving = [x for x in case.left.operands if is_float(x.type)]
+        if not results or not any(x.type.size for x in moving):
+            continue
+        for sampler in (*ORDINARY[1:], lambda *args: -ORDINARY[1](*args)):
+            values = case.sample(rng, sampler)
+            if not all(np.isfinite(x).all() for x in evaluate(results, values, by_reference=True)):
+                continue
+            operands = {x: constant_node(value) for x, value in values.items()}
+            for x in moving:
+                direction = 0.25 * draw(rng, x.type)
+                operands[x] = (values[x] + t * direction).astype(x.type.dtype)._node
+            bent = [Tensor(x) * draw(rng, x.type) for x in substitute(results, operands)]
+            return sum(np.sum(x + 0.1 * x * x).real for x in bent)
+    raise AssertionError(f"no example of {name} has a finite value")
+
+
+@np.errstate(invalid="ignore")
+def check_orders(names, order, backend):
+    t = gs.tensor("t", (len(names),))
+    chain = [np.stack([along_a_line(name, t[i]) for i, name in enumerate(names)])]
+    for _ in range(order):
+        chain.append(gs.gradients(np.sum(chain[-1] + 0 * t), [t])[0])
+    function = gs.function([t], chain, backend=backend)
+    at = lambda step: np.array(function(np.full(len(names), step)))
+    (reference,) = evaluate([chain[0]._node], {t._node: np.zeros(len(names))}, by_reference=True)
+    found, h = at(0.0), 1e-3
+    differences = (8 * (at(h) - at(-h)) - at(2 * h) + at(-2 * h)) / (12 * h)
+    expected = np.vstack([reference, differences[:-1]])
+    for i, name in enumerate(names):
+        tolerance = 2e-3 if name == "cast" else 1e-6  # its example is in float32
+        size = np.maximum.accumulate(np.maximum(abs(expected[:, i]), 1e-3))
+        errors = abs(found[:, i] - expected[:, i]) / size
+        assert (errors < tolerance).all(), f"{name}: {found[:, i]} against {expected[:, i]}"
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+@pytest.mark.parametrize("names", GROUPS, ids="-".join)
+def test_every_op_to_order_three(names, backend):
+    if backend == "numba" and not os.environ.get("GRADSMITH_COMPILE_ALL"):
+        pytest.skip("takes minutes; set GRADSMITH_COMPILE_ALL=1")
+    check_orders(names, 3, backend)
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+@pytest.mark.parametrize("names", SAMPLE, ids="-".join)
+def test_a_sample_to_order_six(names, backend):
+    check_orders(names, 6, backend)
