@@ -6,7 +6,10 @@ The names in `__all__` are public. Everything else, submodules included, is priv
 from __future__ import annotations
 
 import importlib
+import sys
 from typing import Any
+
+from gradsmith.old_names import OldModules
 
 __version__ = "0.1.0"
 
@@ -43,6 +46,7 @@ _EXPORTS = {
 }
 _HOMES = {name: module for module, names in _EXPORTS.items() for name in names}
 __all__ = sorted([*_HOMES, "nn"])  # noqa: PLE0605
+sys.meta_path.append(OldModules())
 
 
 def __getattr__(name: str) -> Any:

@@ -2,7 +2,7 @@
 
 Stored pickles hold, by module and name, each function and class that the reducer below returns, the
 types in attributes, and the transformations of their steps. Those must keep working in every later
-release.
+release: when one moves, `old_names.py` says where to.
 """
 
 from __future__ import annotations
@@ -27,7 +27,7 @@ from gradsmith.symbolic.ir.graph import Body, topological_order
 from gradsmith.symbolic.ir.leaves import Literal
 from gradsmith.symbolic.ir.node import BUILT_IN_OPS, Attrs, Node, Op, make_node
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # differs from 1 only in the modules that it names
 
 
 def reduce_to_payload(value: Any) -> tuple[Any, ...]:
