@@ -25,7 +25,8 @@ from gradsmith.symbolic.errors import GradsmithError
 from gradsmith.symbolic.ir.dims import is_expression, run_time_size
 from gradsmith.symbolic.ir.graph import Body, topological_order
 from gradsmith.symbolic.ir.leaves import Literal
-from gradsmith.symbolic.ir.node import BUILT_IN_OPS, Attrs, Node, Op, make_node
+from gradsmith.symbolic.ir.node import Attrs, Node, make_node
+from gradsmith.symbolic.ir.op import BUILT_IN_OPS, Op
 
 FORMAT_VERSION = 2  # differs from 1 only in the modules that it names
 

@@ -36,7 +36,8 @@ from gradsmith.rewrite.stages import (
 )
 from gradsmith.symbolic.ir.graph import bodies_of, rebuild, topological_order, transform
 from gradsmith.symbolic.ir.leaves import fill_value
-from gradsmith.symbolic.ir.node import Node, Op
+from gradsmith.symbolic.ir.node import Node
+from gradsmith.symbolic.ir.op import Op
 from gradsmith.symbolic.ir.tuples import pack
 from gradsmith.symbolic.ops.control import LOOPS, custom_vjp, scan
 from gradsmith.symbolic.ops.shape import stop_gradient

@@ -16,7 +16,8 @@ import numpy as np
 from gradsmith.symbolic.errors import GradsmithError, ShapeError, TraceError
 from gradsmith.symbolic.ir.graph import substitute, topological_order
 from gradsmith.symbolic.ir.leaves import constant, fill_value, variable
-from gradsmith.symbolic.ir.node import Node, Op, make_node
+from gradsmith.symbolic.ir.node import Node, make_node
+from gradsmith.symbolic.ir.op import Op
 from gradsmith.symbolic.ir.tuples import pack
 from gradsmith.symbolic.ir.types import TensorType, Type
 from gradsmith.symbolic.ops.shape import broadcast_to, cast_to

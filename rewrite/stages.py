@@ -13,7 +13,8 @@ from gradsmith.rewrite.session import current_session
 from gradsmith.symbolic.errors import TraceError
 from gradsmith.symbolic.ir.graph import Body, map_bodies, topological_order, transform
 from gradsmith.symbolic.ir.leaves import variable
-from gradsmith.symbolic.ir.node import Node, Op
+from gradsmith.symbolic.ir.node import Node
+from gradsmith.symbolic.ir.op import Op
 
 Pass = Callable[[Sequence[Node]], list[Node]]
 

@@ -8,7 +8,9 @@ import functools
 import numbers
 import operator
 from collections.abc import Iterable, Iterator
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
+
+Tree: TypeAlias = object  # whatever is not one of those containers is a leaf
 
 _MAPPINGS = (dict, collections.OrderedDict)
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from gradsmith.symbolic.ir.node import Op
+from gradsmith.symbolic.ir.op import Op
 from gradsmith.symbolic.ir.types import TupleType
 
 # Stands for `results = function(*operands, *sizes, *buffers)`, where `function` names something

@@ -18,7 +18,8 @@ from gradsmith.backends.numpy.emit_elementwise import SHORT_AXIS
 from gradsmith.symbolic.ir.dims import is_static
 from gradsmith.symbolic.ir.graph import Body, substitute, topological_order, users_of
 from gradsmith.symbolic.ir.leaves import constant_node, filled_node, new_serial, new_variable
-from gradsmith.symbolic.ir.node import Node, Op
+from gradsmith.symbolic.ir.node import Node
+from gradsmith.symbolic.ir.op import Op
 from gradsmith.symbolic.ir.types import INT, TensorType
 from gradsmith.symbolic.ops.contraction import contract
 from gradsmith.symbolic.ops.control import scan

@@ -19,7 +19,8 @@ from gradsmith.symbolic.errors import Location
 from gradsmith.symbolic.ir.dims import Dim, Shape, is_static
 from gradsmith.symbolic.ir.graph import Body
 from gradsmith.symbolic.ir.interpreter import quiet_value
-from gradsmith.symbolic.ir.node import Node, Op
+from gradsmith.symbolic.ir.node import Node
+from gradsmith.symbolic.ir.op import Op
 from gradsmith.symbolic.ir.types import TensorType, TupleType
 from gradsmith.symbolic.ops.elementwise import Elementwise
 from gradsmith.symbolic.ops.shape import transpose

@@ -12,7 +12,8 @@ from gradsmith.backends.numpy import runtime
 from gradsmith.backends.numpy.builder import Builder, Placed, handles
 from gradsmith.backends.numpy.steps import Kind, Value, is_weakable
 from gradsmith.symbolic.errors import TraceError
-from gradsmith.symbolic.ir.node import Node, Op
+from gradsmith.symbolic.ir.node import Node
+from gradsmith.symbolic.ir.op import Op
 from gradsmith.symbolic.ir.types import TensorType, TupleType
 
 # A kernel's result may be a view of any operand, and so keeps them all alive. One that would

@@ -13,7 +13,8 @@ from gradsmith.backends.numpy.builder import Builder, Placed, guess_size, handle
 from gradsmith.backends.numpy.steps import Kind, Value
 from gradsmith.symbolic.ir.dims import Dim, canonical, is_static
 from gradsmith.symbolic.ir.leaves import known_zeros
-from gradsmith.symbolic.ir.node import Node, Op
+from gradsmith.symbolic.ir.node import Node
+from gradsmith.symbolic.ir.op import Op
 from gradsmith.symbolic.ops import elementwise
 from gradsmith.symbolic.ops.indexing import OPERAND, Span, add_at, assign_out_, index
 

@@ -18,7 +18,8 @@ from gradsmith.rewrite.rule import BUILT_IN_RULES, Identity, Rule, VjpRule, deco
 from gradsmith.symbolic.errors import ShapeError, TraceError
 from gradsmith.symbolic.ir.graph import Body
 from gradsmith.symbolic.ir.leaves import filled_node, known_zeros, new_variable
-from gradsmith.symbolic.ir.node import BUILT_IN_OPS, Node, Op
+from gradsmith.symbolic.ir.node import Node
+from gradsmith.symbolic.ir.op import BUILT_IN_OPS, Op
 from gradsmith.symbolic.ir.types import TensorType, TupleType, Type, carries_gradient
 from gradsmith.symbolic.ops import control
 from gradsmith.symbolic.ops.elementwise import Elementwise, to_float

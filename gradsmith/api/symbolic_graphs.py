@@ -14,7 +14,8 @@ from gradsmith.compiler.tracebacks import hides_our_frames
 from gradsmith.symbolic.errors import ShapeError, TraceError
 from gradsmith.symbolic.ir.graph import Graph
 from gradsmith.symbolic.ir.leaves import filled_node, new_variable
-from gradsmith.symbolic.ir.node import BUILT_IN_OPS, Node
+from gradsmith.symbolic.ir.node import Node
+from gradsmith.symbolic.ir.op import BUILT_IN_OPS
 from gradsmith.symbolic.ir.types import TensorType
 from gradsmith.symbolic.tracer.scope import current_scope
 from gradsmith.symbolic.tracer.tensor import Form, Tensor, as_shape, as_tensor

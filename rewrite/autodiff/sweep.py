@@ -14,7 +14,8 @@ from gradsmith.rewrite.loops.tape_sums import sum_of_cotangents
 from gradsmith.rewrite.rule import Rule, op_signature
 from gradsmith.symbolic.errors import BackwardLocation, Location, MissingGradientError
 from gradsmith.symbolic.ir.graph import topological_order
-from gradsmith.symbolic.ir.node import Node, Op
+from gradsmith.symbolic.ir.node import Node
+from gradsmith.symbolic.ir.op import Op
 from gradsmith.symbolic.ir.types import TupleType, Type
 from gradsmith.symbolic.tracer.tensor import get
 

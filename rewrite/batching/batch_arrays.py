@@ -10,7 +10,7 @@ from typing import Any
 
 from gradsmith.rewrite.batching.lanes import Lanes, Value, batch_first
 from gradsmith.symbolic.ir.dims import Shape, product
-from gradsmith.symbolic.ir.node import Op
+from gradsmith.symbolic.ir.op import Op
 from gradsmith.symbolic.ops import shape as ops
 from gradsmith.symbolic.ops.contraction import Subscripts, contract, contract_by
 from gradsmith.symbolic.ops.elementwise import Elementwise

@@ -14,7 +14,8 @@ from gradsmith.rewrite.batching.scalar_loops import is_better_apart, with_lanes_
 from gradsmith.rewrite.folding import is_known_zero
 from gradsmith.symbolic.ir.graph import Body
 from gradsmith.symbolic.ir.leaves import constant_node, new_variable
-from gradsmith.symbolic.ir.node import Node, Op
+from gradsmith.symbolic.ir.node import Node
+from gradsmith.symbolic.ir.op import Op
 from gradsmith.symbolic.ir.types import BOOL, INT, TapeType, Type
 from gradsmith.symbolic.ops import control as ops
 from gradsmith.symbolic.ops import elementwise as ew

@@ -13,7 +13,8 @@ from gradsmith.rewrite.batching.lanes import Lanes, Value
 from gradsmith.symbolic.ir.dims import is_static
 from gradsmith.symbolic.ir.graph import Body, all_nodes
 from gradsmith.symbolic.ir.leaves import constant, known_zeros, new_variable, parameter
-from gradsmith.symbolic.ir.node import Node, Op
+from gradsmith.symbolic.ir.node import Node
+from gradsmith.symbolic.ir.op import Op
 from gradsmith.symbolic.ir.tuples import results_of
 from gradsmith.symbolic.ir.types import TensorType
 from gradsmith.symbolic.ops.control import split_operands

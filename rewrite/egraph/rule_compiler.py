@@ -11,7 +11,8 @@ from gradsmith.rewrite.session import current_session
 from gradsmith.symbolic.errors import TraceError
 from gradsmith.symbolic.ir.graph import substitute
 from gradsmith.symbolic.ir.leaves import known_zeros, variable
-from gradsmith.symbolic.ir.node import Node, Op
+from gradsmith.symbolic.ir.node import Node
+from gradsmith.symbolic.ir.op import Op
 from gradsmith.symbolic.ir.types import TupleType, carries_gradient
 from gradsmith.symbolic.ops import elementwise as ew
 from gradsmith.symbolic.ops.contraction import UNMASKED, contract

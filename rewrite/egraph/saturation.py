@@ -20,7 +20,8 @@ from gradsmith.rewrite.session import Saturation, current_session
 from gradsmith.symbolic.errors import GradsmithError, LimitError
 from gradsmith.symbolic.ir.graph import topological_order
 from gradsmith.symbolic.ir.leaves import constant
-from gradsmith.symbolic.ir.node import Node, Op, make_node
+from gradsmith.symbolic.ir.node import Node, make_node
+from gradsmith.symbolic.ir.op import Op
 from gradsmith.symbolic.ops.elementwise import COMMUTATIVE
 
 # For one op on holes, the rules that must be applied to it, each with its right side.

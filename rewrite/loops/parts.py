@@ -10,7 +10,8 @@ from typing import NamedTuple
 from gradsmith.symbolic.ir.dims import Shape, definers_in
 from gradsmith.symbolic.ir.graph import Body, bodies_of, rebuild, substitute
 from gradsmith.symbolic.ir.leaves import constant, known_zeros
-from gradsmith.symbolic.ir.node import Node, Op
+from gradsmith.symbolic.ir.node import Node
+from gradsmith.symbolic.ir.op import Op
 from gradsmith.symbolic.ir.tuples import pack, results_of, unpacked
 from gradsmith.symbolic.ir.types import INT, Type
 from gradsmith.symbolic.ops.control import split_operands

@@ -13,7 +13,8 @@ from gradsmith.rewrite.folding import is_known_zero
 from gradsmith.rewrite.loops.parts import Input, Loop
 from gradsmith.symbolic.ir.graph import all_nodes, map_bodies, substitute, transform
 from gradsmith.symbolic.ir.leaves import known_zeros, new_variable
-from gradsmith.symbolic.ir.node import Node, Op
+from gradsmith.symbolic.ir.node import Node
+from gradsmith.symbolic.ir.op import Op
 from gradsmith.symbolic.ir.tuples import pack, results_of, unpacked
 from gradsmith.symbolic.ir.types import TapeType, Type
 from gradsmith.symbolic.ops.control import LOOPS

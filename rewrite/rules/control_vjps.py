@@ -15,7 +15,7 @@ from gradsmith.rewrite.rule import Example, vjp_rule
 from gradsmith.symbolic.ir.dims import definers_in
 from gradsmith.symbolic.ir.graph import Body
 from gradsmith.symbolic.ir.leaves import constant_node, new_variable
-from gradsmith.symbolic.ir.node import Op
+from gradsmith.symbolic.ir.op import Op
 from gradsmith.symbolic.ir.types import INT, TapeType
 from gradsmith.symbolic.ops import control as ops
 from gradsmith.symbolic.ops.elementwise import accumulate

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from gradsmith.rewrite.rule import Example, Found, decomposition, stability, vjp_rule
-from gradsmith.symbolic.ir.node import BUILT_IN_OPS
+from gradsmith.symbolic.ir.op import BUILT_IN_OPS
 from gradsmith.symbolic.ops import elementwise as ew
 from gradsmith.symbolic.ops import ufuncs as uf
 from gradsmith.symbolic.ops.activations import exp_share, over_exp_sum, over_growth

@@ -12,7 +12,8 @@ from gradsmith.rewrite.egraph.rule_compiler import Request
 from gradsmith.rewrite.rule import Example, Found, decomposition, stability, vjp_rule
 from gradsmith.rewrite.rules.algebra_layout import column
 from gradsmith.symbolic.ir.graph import transform
-from gradsmith.symbolic.ir.node import Node, Op
+from gradsmith.symbolic.ir.node import Node
+from gradsmith.symbolic.ir.op import Op
 from gradsmith.symbolic.ops import elementwise as ew
 from gradsmith.symbolic.ops import special as sp
 from gradsmith.symbolic.ops import ufuncs as uf

@@ -11,7 +11,8 @@ from gradsmith.rewrite.rule import Example, Found, decomposition, stability, vjp
 from gradsmith.rewrite.rules.algebra_layout import column, flattened
 from gradsmith.symbolic.ir.dims import is_static, product
 from gradsmith.symbolic.ir.leaves import constant, fill_value, node_of
-from gradsmith.symbolic.ir.node import Node, Op
+from gradsmith.symbolic.ir.node import Node
+from gradsmith.symbolic.ir.op import Op
 from gradsmith.symbolic.numpy_api.axis_reductions import reduced
 from gradsmith.symbolic.ops import elementwise as ew
 from gradsmith.symbolic.ops.activations import (

@@ -10,7 +10,7 @@ import numpy as np
 from gradsmith.rewrite.egraph.rule_compiler import Request
 from gradsmith.rewrite.rule import Example, decomposition, vjp_rule
 from gradsmith.symbolic.errors import MissingGradientError
-from gradsmith.symbolic.ir.node import Op
+from gradsmith.symbolic.ir.op import Op
 from gradsmith.symbolic.ops import elementwise as ew
 from gradsmith.symbolic.ops import special as sp
 from gradsmith.symbolic.ops.activations import gelu

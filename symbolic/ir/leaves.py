@@ -11,7 +11,8 @@ import numpy as np
 
 from gradsmith.symbolic.errors import TraceError
 from gradsmith.symbolic.ir.dims import Dim, Shape, canonical, run_time_size
-from gradsmith.symbolic.ir.node import Node, Op
+from gradsmith.symbolic.ir.node import Node
+from gradsmith.symbolic.ir.op import Op
 from gradsmith.symbolic.ir.types import INT, TensorType, Type
 
 _SERIALS = itertools.count(1)

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from gradsmith.symbolic.ir.node import Node, Op
+from gradsmith.symbolic.ir.node import Node
+from gradsmith.symbolic.ir.op import Op
 from gradsmith.symbolic.ir.types import TupleType
 from gradsmith.symbolic.tracer.tensor import get
 

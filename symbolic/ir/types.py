@@ -1,12 +1,18 @@
-"""The types of graph nodes."""
+"""The types of graph nodes, and names for the Python values that pass through a graph."""
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from gradsmith.symbolic.ir.dims import Dim, Shape, product
+
+Array: TypeAlias = np.ndarray | np.generic  # what a tensor is at run time
+Number: TypeAlias = complex | np.generic  # to a type checker, `complex` covers int and float
+DTypeLike: TypeAlias = np.dtype | type | str
+Function: TypeAlias = Callable[..., Any]  # a user's function, a library's or a kernel
 
 
 class TensorType(NamedTuple):

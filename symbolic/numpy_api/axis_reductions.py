@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from gradsmith.symbolic.ir.dims import product
-from gradsmith.symbolic.ir.node import Op
+from gradsmith.symbolic.ir.op import Op
 from gradsmith.symbolic.numpy_api.arguments import (
     axis_or_flat,
     computes,

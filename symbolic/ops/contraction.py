@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gradsmith.symbolic.errors import ShapeError
-from gradsmith.symbolic.ir.node import Op
+from gradsmith.symbolic.ir.op import Op
 from gradsmith.symbolic.ir.types import TensorType
 from gradsmith.symbolic.ops.reductions import reduce_sum
 from gradsmith.symbolic.ops.shape import common_dim, conform, without

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from gradsmith.symbolic.errors import TraceError
-from gradsmith.symbolic.ir.node import Op
+from gradsmith.symbolic.ir.op import Op
 from gradsmith.symbolic.ir.types import TensorType
 from gradsmith.symbolic.ops.shape import broadcast_shapes, broadcast_to, cast_to
 from gradsmith.symbolic.tracer.registry import Function, overloads

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from gradsmith.symbolic.ir.dims import dim_min
-from gradsmith.symbolic.ir.node import Op
+from gradsmith.symbolic.ir.op import Op
 from gradsmith.symbolic.ir.types import TensorType, TupleType
 from gradsmith.symbolic.ops.lapack import each_matrix, factorise, lapack, on_one_thread
 from gradsmith.symbolic.ops.solving import factor_types, like_first, like_last, real_type

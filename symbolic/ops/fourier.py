@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from gradsmith.symbolic.ir.dims import Dim, canonical
-from gradsmith.symbolic.ir.node import Op
+from gradsmith.symbolic.ir.op import Op
 from gradsmith.symbolic.ir.types import TensorType
 from gradsmith.symbolic.ops.shape import replaced
 from gradsmith.symbolic.ops.solving import like_first, real_type

@@ -14,7 +14,7 @@ import numpy as np
 
 from gradsmith.symbolic.errors import ShapeError
 from gradsmith.symbolic.ir.dims import Dim, Shape
-from gradsmith.symbolic.ir.node import Op
+from gradsmith.symbolic.ir.op import Op
 from gradsmith.symbolic.ir.types import TensorType
 from gradsmith.symbolic.ops.shape import replaced
 from gradsmith.symbolic.tracer.tensor import Tensor

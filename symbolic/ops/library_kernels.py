@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gradsmith.symbolic.ir.dims import dim_min
-from gradsmith.symbolic.ir.node import Op
+from gradsmith.symbolic.ir.op import Op
 from gradsmith.symbolic.ir.types import INT, TensorType, TupleType, Type
 from gradsmith.symbolic.ops.lapack import on_one_thread
 from gradsmith.symbolic.ops.shape import stop_gradient

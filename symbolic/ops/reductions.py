@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from gradsmith.symbolic.ir.node import Op
+from gradsmith.symbolic.ir.op import Op
 from gradsmith.symbolic.ir.types import TensorType
 from gradsmith.symbolic.ops.shape import Axes, without
 from gradsmith.symbolic.tracer.tensor import Tensor

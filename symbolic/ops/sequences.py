@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from gradsmith.symbolic.ir.dims import Dim, canonical, dim_max, product
-from gradsmith.symbolic.ir.node import Op
+from gradsmith.symbolic.ir.op import Op
 from gradsmith.symbolic.ir.types import TensorType
 from gradsmith.symbolic.ops.indexing import Span, along
 from gradsmith.symbolic.ops.shape import filled, join, permute, replaced, reshape_to, without

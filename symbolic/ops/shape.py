@@ -17,7 +17,7 @@ from gradsmith.symbolic.ir.leaves import (
     known_zeros,
     node_of,
 )
-from gradsmith.symbolic.ir.node import Op
+from gradsmith.symbolic.ir.op import Op
 from gradsmith.symbolic.ir.types import TensorType
 from gradsmith.symbolic.tracer.lengths import is_one_on_a_path
 from gradsmith.symbolic.tracer.size_checks import require_equal_sizes

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from gradsmith.symbolic.ir.node import Op
+from gradsmith.symbolic.ir.op import Op
 from gradsmith.symbolic.ir.types import TensorType, TupleType
 from gradsmith.symbolic.ops import lapack
 from gradsmith.symbolic.ops.elementwise import Elementwise, conjugate, where

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from gradsmith.symbolic.ir.node import Op
+from gradsmith.symbolic.ir.op import Op
 from gradsmith.symbolic.numpy_api.arguments import (
     checked,
     in_float64,

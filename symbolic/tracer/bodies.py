@@ -24,7 +24,8 @@ from gradsmith.symbolic.ir.leaves import (
     node_of,
     variable,
 )
-from gradsmith.symbolic.ir.node import Node, Op
+from gradsmith.symbolic.ir.node import Node
+from gradsmith.symbolic.ir.op import Op
 from gradsmith.symbolic.ir.types import BOOL, INT
 from gradsmith.symbolic.ops import control as ops
 from gradsmith.symbolic.ops.elementwise import where

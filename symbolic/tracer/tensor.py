@@ -6,7 +6,7 @@ import enum
 import functools
 import operator
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 
 import numpy as np
 
@@ -24,8 +24,9 @@ from gradsmith.symbolic.ir.dims import (
     product,
 )
 from gradsmith.symbolic.ir.leaves import constant_node, dim_of, new_serial, node_of
-from gradsmith.symbolic.ir.node import Node, Op, make_node
-from gradsmith.symbolic.ir.types import TensorType, TupleType
+from gradsmith.symbolic.ir.node import Node, make_node
+from gradsmith.symbolic.ir.op import Op
+from gradsmith.symbolic.ir.types import Array, Number, TensorType, TupleType
 from gradsmith.symbolic.tracer import registry
 from gradsmith.symbolic.tracer.scope import Storage, current_scope, known_value
 from gradsmith.symbolic.tracer.traced_ints import traced_ints
@@ -239,6 +240,10 @@ class Tensor:
         __neg__ = __abs__ = __invert__ = __eq__ = __ne__ = _operator
 
 
+# What `as_tensor` accepts.
+Operand: TypeAlias = "Tensor | Array | Number | Dim | Sequence[Operand]"
+
+
 def _read_through(view: View, base: Tensor) -> Tensor:
     """What a view shows. In a symbolic graph even one of the whole base is a value of its own."""
     value = view.read(base)
@@ -385,6 +390,8 @@ def apply(op: Op, operands: Sequence[Tensor], attrs: Mapping[str, Any]) -> Any:
         return tuple(new_tensor(get.node(node, item=i), row_major=row_major) for i in items)
     return new_tensor(node, row_major=row_major)
 
+
+Op.apply_to_tensors = lambda op, operands, attrs: apply(op, [*map(as_tensor, operands)], attrs)
 
 identity = Op("identity", lambda x: x, lambda x: x)
 

@@ -15,7 +15,7 @@ from gradsmith.rewrite.verify.trials import ORDINARY, draw, is_float
 from gradsmith.symbolic.ir.graph import substitute
 from gradsmith.symbolic.ir.interpreter import evaluate
 from gradsmith.symbolic.ir.leaves import constant_node
-from gradsmith.symbolic.ir.node import BUILT_IN_OPS
+from gradsmith.symbolic.ir.op import BUILT_IN_OPS
 from gradsmith.symbolic.ir.types import TupleType
 from gradsmith.symbolic.tracer.tensor import Tensor, get
 

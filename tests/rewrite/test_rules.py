@@ -6,7 +6,7 @@ import scipy.special
 
 import gradsmith as gs
 from gradsmith.rewrite.rule import Decomposition, Example, Identity, VjpRule
-from gradsmith.symbolic.ir.node import BUILT_IN_OPS
+from gradsmith.symbolic.ir.op import BUILT_IN_OPS
 from gradsmith.symbolic.ops import activations, ufuncs
 from gradsmith.symbolic.ops import elementwise as ew
 from gradsmith.symbolic.ops.solving import Lowered

@@ -13,7 +13,7 @@ from gradsmith.backends.numba import formulas
 from gradsmith.backends.numba.support import is_native
 from gradsmith.symbolic.ir.interpreter import evaluate
 from gradsmith.symbolic.ir.leaves import new_variable
-from gradsmith.symbolic.ir.node import BUILT_IN_OPS
+from gradsmith.symbolic.ir.op import BUILT_IN_OPS
 from gradsmith.symbolic.ir.types import TensorType
 from gradsmith.symbolic.ops import reductions, shape
 from tests.backends.numba.simulating import build
