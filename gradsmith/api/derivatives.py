@@ -7,6 +7,7 @@ from typing import Any, Unpack
 
 import numpy as np
 
+from gradsmith.capture.tracebacks import hides_our_frames
 from gradsmith.capture.tracing import (
     Argnums,
     ArgumentTrace,
@@ -19,7 +20,6 @@ from gradsmith.capture.tracing import (
 from gradsmith.compiler.compiled import Compiled, Keywords, compile_with
 from gradsmith.compiler.program import Traces
 from gradsmith.compiler.signature import take_apart
-from gradsmith.compiler.tracebacks import hides_our_frames
 from gradsmith.symbolic.errors import ShapeError
 from gradsmith.symbolic.ir.graph import substitute
 from gradsmith.symbolic.ir.leaves import filled_node, known_zeros, new_variable, numeric_array

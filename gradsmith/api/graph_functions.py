@@ -9,13 +9,13 @@ from typing import Any, Unpack
 import numpy as np
 
 from gradsmith.api.symbolic_graphs import as_input, listed
+from gradsmith.capture.tracebacks import hides_our_frames
 from gradsmith.capture.tracing import result_tensor
 from gradsmith.compiler.cache import SHARED, Family, Variant
 from gradsmith.compiler.compiled import Compiled, Keywords, Options, Step
 from gradsmith.compiler.naming import Namer
 from gradsmith.compiler.program import Traces, require_inputs, result_leaf
 from gradsmith.compiler.signature import Signature, Traced
-from gradsmith.compiler.tracebacks import hides_our_frames
 from gradsmith.symbolic.errors import ShapeError
 from gradsmith.symbolic.ir.dims import map_expressions, symbols_of
 from gradsmith.symbolic.ir.graph import Body, bodies_of, rebuild, substitute, topological_order

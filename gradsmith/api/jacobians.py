@@ -8,6 +8,7 @@ from typing import Any, Unpack
 import numpy as np
 
 from gradsmith.api.derivatives import as_cotangent, checked_argnums, grad, vjp
+from gradsmith.capture.tracebacks import hides_our_frames
 from gradsmith.capture.tracing import (
     Argnums,
     ArgumentTrace,
@@ -19,7 +20,6 @@ from gradsmith.capture.tracing import (
 )
 from gradsmith.compiler.compiled import Compiled, Keywords, compile_with
 from gradsmith.compiler.loading import Assembled
-from gradsmith.compiler.tracebacks import hides_our_frames
 from gradsmith.symbolic.errors import TraceError
 from gradsmith.symbolic.ir.dims import definers_in
 from gradsmith.symbolic.ir.graph import topological_order, transform

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from gradsmith.api.derivatives import as_cotangent
+from gradsmith.capture.tracebacks import hides_our_frames
 from gradsmith.capture.tracing import result_tensor
 from gradsmith.compiler.interrupts import finishing_imports
-from gradsmith.compiler.tracebacks import hides_our_frames
 from gradsmith.symbolic.errors import ShapeError, TraceError
 from gradsmith.symbolic.ir.graph import Graph
 from gradsmith.symbolic.ir.leaves import filled_node, new_variable

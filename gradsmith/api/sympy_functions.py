@@ -9,9 +9,9 @@ from typing import Any, Unpack
 import numpy as np
 import sympy
 
+from gradsmith.capture.tracebacks import hides_our_frames
 from gradsmith.compiler.compiled import Compiled, Keywords, compile_with
 from gradsmith.compiler.naming import Namer
-from gradsmith.compiler.tracebacks import hides_our_frames
 from gradsmith.symbolic.errors import ShapeError, TraceError
 from gradsmith.symbolic.ir.dims import may_equal
 from gradsmith.symbolic.sympy_bridge import formula

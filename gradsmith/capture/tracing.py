@@ -11,7 +11,7 @@ import numpy as np
 
 import gradsmith.rewrite.rules  # a constant composite has a value only by its rule
 import gradsmith.symbolic.scipy_api  # noqa: F401  (registers NumPy's calls)
-from gradsmith.compiler import accuracy_warnings
+from gradsmith.capture import accuracy_warnings
 from gradsmith.symbolic.errors import Concern, Location, TraceError, user_location
 from gradsmith.symbolic.ir.graph import substitute
 from gradsmith.symbolic.ir.leaves import new_variable

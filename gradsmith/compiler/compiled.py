@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypedDict, Unpack
 import numpy as np
 
 from gradsmith.capture import call_traced, code_key
+from gradsmith.capture.tracebacks import hide_our_frames, hides_our_frames
 from gradsmith.capture.tracing import COMPILATION, Function, is_tracing
 from gradsmith.compiler import progress
 from gradsmith.compiler.cache import SHARED, CacheInfo, Family, Variant, family_for
@@ -40,7 +41,6 @@ from gradsmith.compiler.program import (
     trace_call,
 )
 from gradsmith.compiler.signature import UNREAD_INT, Signature, Traced, take_apart
-from gradsmith.compiler.tracebacks import hide_our_frames, hides_our_frames
 from gradsmith.symbolic.errors import LimitError, TraceError, user_location
 from gradsmith.symbolic.tracer.scope import _CURRENT
 

@@ -10,7 +10,7 @@ from gradsmith.capture.convert.conversion import lacks_source
 from gradsmith.capture.outside.libraries import is_library
 from gradsmith.capture.runtime.library_calls import call_for_real
 from gradsmith.capture.runtime.values import is_traced
-from gradsmith.compiler.tracebacks import causes, entries
+from gradsmith.capture.tracebacks import causes, entries
 from gradsmith.symbolic.errors import GradsmithError, TraceError
 from gradsmith.symbolic.tracer.public_names import public_name
 from gradsmith.symbolic.tracer.tensor import Tensor

@@ -7,7 +7,7 @@ import dis
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from gradsmith.compiler.comparisons import Influence
+from gradsmith.capture.comparisons import Influence
 from gradsmith.symbolic.errors import Concern, Location, user_location
 from gradsmith.symbolic.ir.node import Node
 from gradsmith.symbolic.ir.types import carries_gradient
