@@ -11,9 +11,11 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 if TYPE_CHECKING:
+    import sympy
+
     from gradsmith.symbolic.ir.node import Node
 
-Dim: TypeAlias = Any  # an int or a sympy.Expr, and SymPy has no types to offer
+Dim: TypeAlias = "int | sympy.Expr"
 Shape: TypeAlias = tuple[Dim, ...]
 
 
@@ -27,10 +29,10 @@ def is_static(shape: Iterable[Dim]) -> bool:
 
 
 # A size is known by its name alone. This holds the symbol that a user last gave for each.
-_USERS_SYMBOLS: dict[Dim, Dim] = {}
+_USERS_SYMBOLS: dict[sympy.Symbol, sympy.Symbol] = {}
 
 
-def named_size(name: Any) -> Dim:
+def named_size(name: str | sympy.Symbol) -> sympy.Symbol:
     """The size that a user calls by this name, or by this SymPy symbol."""
     import sympy
 
@@ -40,19 +42,19 @@ def named_size(name: Any) -> Dim:
     return size
 
 
-def is_size_symbol(symbol: Any) -> bool:
+def is_size_symbol(symbol: sympy.Symbol) -> bool:
     """Whether a SymPy symbol stands for a size, as `.shape` shows it."""
     return symbol in _USERS_SYMBOLS or symbol in _USERS_SYMBOLS.values()
 
 
 def as_declared(dim: Dim) -> Dim:
     """`dim` in the user's own symbols."""
-    return dim if type(dim) is int else dim.xreplace(_USERS_SYMBOLS)
+    return dim if isinstance(dim, int) else dim.xreplace(_USERS_SYMBOLS)
 
 
 def is_whole(expression: Dim) -> bool:
     """Whether arithmetic on sizes gives an integer, as `n // 2` does and `1 / n` does not."""
-    if type(expression) is int or expression.is_integer:
+    if isinstance(expression, int) or expression.is_integer:
         return True
     name = type(expression).__name__
     if name in ("Add", "Mul", "Max", "Min", "Mod"):
@@ -61,13 +63,13 @@ def is_whole(expression: Dim) -> bool:
 
 
 @functools.cache
-def _run_time_symbol() -> Any:
+def _run_time_symbol() -> type[sympy.Dummy]:
     import sympy
 
     return type("RunTimeSize", (sympy.Dummy,), {"__slots__": ("definer",)})
 
 
-def run_time_size(definer: Node) -> Dim:
+def run_time_size(definer: Node) -> sympy.Dummy:
     """The symbol for the value of `definer`, an int64 scalar that is never negative."""
     if definer.symbol is None:
         definer.symbol = _run_time_symbol()("size", integer=True, nonnegative=True)
@@ -75,19 +77,19 @@ def run_time_size(definer: Node) -> Dim:
     return definer.symbol
 
 
-def symbols_of(dim: Dim) -> list[Any]:
+def symbols_of(dim: Dim) -> list[sympy.Symbol]:
     """The symbols in `dim`, in an order that is the same on every run."""
-    if type(dim) is int:
+    if isinstance(dim, int):
         return []
     return sorted(dim.free_symbols, key=lambda s: (s.name, getattr(s, "dummy_index", 0)))
 
 
 def canonical(dim: Dim) -> Dim:
     """`dim` in the one form that equal dimensions share, an int where it is one."""
-    if not is_expression(dim):
+    if isinstance(dim, int) or not is_expression(dim):
         return int(dim)
-    dim = dim.expand()
-    return int(dim) if dim.is_Integer else dim
+    expanded = dim.expand()
+    return int(expanded) if expanded.is_Integer else expanded
 
 
 def dim_max(a: Dim, b: Dim) -> Dim:
@@ -125,7 +127,7 @@ def exact_quotient(a: Dim, b: Dim) -> Dim:
 @functools.lru_cache(256)
 def is_one_or_none(dim: Dim) -> bool:
     """Whether `dim` looks like the length of `x[:1]`, which is 1 unless `x` is empty."""
-    if type(dim) is int or definers_in(dim):
+    if isinstance(dim, int) or definers_in(dim):
         return dim == 1
     return all(dim.xreplace(dict.fromkeys(dim.free_symbols, n)) == 1 for n in (100, 10**9))
 
@@ -136,7 +138,7 @@ def may_equal(a: Dim, b: Dim) -> bool:
     return type(difference) is not int or difference == 0
 
 
-def expressions_in(value: object) -> Iterator[Dim]:
+def expressions_in(value: object) -> Iterator[sympy.Expr]:
     """The symbolic dimensions inside nested tuples, such as a type or an attribute."""
     if isinstance(value, tuple):
         for item in value:
@@ -146,7 +148,11 @@ def expressions_in(value: object) -> Iterator[Dim]:
         yield value
 
 
-def map_expressions(change: Callable[[Dim], Dim], value: Any) -> Any:
+def is_symbolic(value: object) -> bool:
+    return next(expressions_in(value), None) is not None
+
+
+def map_expressions(change: Callable[[sympy.Expr], Dim], value: Any) -> Any:
     """`value` with `change` applied to each symbolic dimension inside it."""
     if isinstance(value, tuple):
         items = [map_expressions(change, item) for item in value]

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import TypeVar
 
 from gradsmith.symbolic.ir.dims import definers_in, map_expressions
 from gradsmith.symbolic.ir.leaves import constant, dim_of, parameter, variable
 from gradsmith.symbolic.ir.node import Node, make_node
 from gradsmith.symbolic.ir.types import Type
+
+Sized = TypeVar("Sized")
 
 
 def topological_order(outputs: Iterable[Node], stop: Container[Node] = ()) -> list[Node]:
@@ -32,7 +34,7 @@ def topological_order(outputs: Iterable[Node], stop: Container[Node] = ()) -> li
     return order
 
 
-def move_sizes(value: Any, moved: Mapping[Node, Node]) -> Any:
+def move_sizes(value: Sized, moved: Mapping[Node, Node]) -> Sized:
     """`value`, a type or attribute, with its run-time integers following their moved definers."""
     changes = {
         old.symbol: dim_of(moved[old])

@@ -3,21 +3,24 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from gradsmith.symbolic.errors import TraceError
-from gradsmith.symbolic.ir.dims import map_expressions
+from gradsmith.symbolic.ir.dims import Dim, map_expressions
 from gradsmith.symbolic.ir.graph import Body, topological_order
 from gradsmith.symbolic.ir.node import Node
-from gradsmith.symbolic.ir.types import TensorType
+from gradsmith.symbolic.ir.types import Function, TensorType
+
+if TYPE_CHECKING:
+    import sympy
 
 
 def evaluate(
     outputs: Sequence[Node],
-    inputs: Mapping[Node, Any] | None = None,
-    sizes: Mapping[Any, int] | None = None,
+    inputs: Mapping[Node, object] | None = None,
+    sizes: Mapping[sympy.Symbol, int] | None = None,
     *,
     by_reference: bool = False,
     watch: Callable[[Node, Sequence[Any], Any], None] | None = None,
@@ -28,13 +31,13 @@ def evaluate(
     function where it has one, so that the result does not depend on its rules. `watch` is shown
     each node with its operands' values and its own.
     """
-    values = dict(inputs or {})
+    values: dict[Node, Any] = dict(inputs or {})
 
-    def resolve(dim: Any) -> Any:
+    def resolve(dim: sympy.Expr) -> Dim:
         known = {s: int(values[s.definer]) for s in dim.free_symbols if hasattr(s, "definer")}
         return dim.xreplace({**(sizes or {}), **known})
 
-    def as_function(body: Body) -> Any:
+    def as_function(body: Body) -> Function:
         return lambda *arguments: evaluate(
             body.outputs,
             dict(zip(body.parameters, arguments, strict=True)),

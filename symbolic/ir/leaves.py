@@ -5,7 +5,6 @@ from __future__ import annotations
 import hashlib
 import itertools
 import operator
-from typing import Any
 
 import numpy as np
 
@@ -13,7 +12,7 @@ from gradsmith.symbolic.errors import TraceError
 from gradsmith.symbolic.ir.dims import Dim, Shape, canonical, run_time_size
 from gradsmith.symbolic.ir.node import Node
 from gradsmith.symbolic.ir.op import Op
-from gradsmith.symbolic.ir.types import INT, TensorType, Type
+from gradsmith.symbolic.ir.types import INT, Array, DTypeLike, Number, TensorType, Type
 
 _SERIALS = itertools.count(1)
 
@@ -23,7 +22,7 @@ class Literal:
 
     __slots__ = ("_key", "array")
 
-    def __init__(self, value: Any) -> None:
+    def __init__(self, value: Array) -> None:
         self.array = np.array(value, dtype=value.dtype.newbyteorder("="), order="C")
         self.array.flags.writeable = False
         bits = self.array.tobytes()
@@ -40,7 +39,7 @@ class Literal:
         return np.array2string(self.array, threshold=6)
 
 
-def _given_type(*, type: Type, **_: Any) -> Type:
+def _given_type(*, type: Type, **_: object) -> Type:
     return type
 
 
@@ -67,7 +66,7 @@ def new_variable(name: str, kind: Type, *, stopped: bool = False) -> Node:
     return variable.node(name=name, type=kind, stopped=stopped, serial=new_serial())
 
 
-def numeric_array(value: Any, dtype: Any = None) -> np.ndarray[Any, Any]:
+def numeric_array(value: object, dtype: DTypeLike | None = None) -> np.ndarray:
     """`value` as a plain array of a dtype that graphs can hold."""
     if type(value).__name__ in ("MaskedArray", "matrix"):
         raise TraceError(
@@ -79,7 +78,7 @@ def numeric_array(value: Any, dtype: Any = None) -> np.ndarray[Any, Any]:
     return array
 
 
-def constant_node(value: Any, dtype: Any = None) -> Node:
+def constant_node(value: object, dtype: DTypeLike | None = None) -> Node:
     """A constant that holds a copy of `value`."""
     array = numeric_array(value, dtype)
     shape = array.shape
@@ -90,12 +89,12 @@ def constant_node(value: Any, dtype: Any = None) -> Node:
     return constant.node(value=Literal(array), shape=shape)
 
 
-def filled_node(value: Any, shape: Shape, dtype: Any) -> Node:
+def filled_node(value: Number, shape: Shape, dtype: DTypeLike) -> Node:
     """A constant with one number everywhere."""
     return constant.node(value=Literal(np.asarray(value, dtype)), shape=tuple(shape))
 
 
-def fill_value(node: Node) -> Any:
+def fill_value(node: Node) -> np.generic | None:
     """The NumPy scalar that fills `node`, or None if it is not such a constant."""
     if node.op is constant and node.attrs.value.array.ndim == 0:
         return node.attrs.value.array[()]

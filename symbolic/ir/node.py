@@ -9,10 +9,14 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 from gradsmith.symbolic.errors import Location
-from gradsmith.symbolic.ir.dims import definers_in, expressions_in
-from gradsmith.symbolic.ir.types import Type, carries_gradient
+from gradsmith.symbolic.ir.dims import Dim, definers_in, is_symbolic
+from gradsmith.symbolic.ir.types import TensorType, TupleType, Type, carries_gradient
 
 if TYPE_CHECKING:
+    import sympy
+
+    from gradsmith.symbolic.ir.graph import Body
+    from gradsmith.symbolic.ir.leaves import Literal
     from gradsmith.symbolic.ir.op import Op
 
 
@@ -21,13 +25,26 @@ class Attrs(tuple[tuple[str, Any], ...]):
 
     __slots__ = ()
 
+    # The attributes that mean the same on every op that has them.
+    axis: int
+    axes: tuple[int, ...]
+    body: Body
+    if_true: Body
+    if_false: Body
+    carries: int
+    tapes: int
+    item: int
+    name: str
+    size: Dim
+    value: Literal
+
     def __getattr__(self, name: str) -> Any:
         for key, value in self:
             if key == name:
                 return value
         raise AttributeError(name)
 
-    def replace(self, **changes: Any) -> Attrs:
+    def replace(self, **changes: object) -> Attrs:
         return Attrs(sorted({**dict(self), **changes}.items()))
 
 
@@ -59,11 +76,11 @@ class Node:
         self.op = op
         self.operands = operands
         self.attrs = attrs
-        self.type: Any = result
+        self.type = result
         self.label = label
-        self.symbol: Any = None
+        self.symbol: sympy.Dummy | None = None  # set once its value is used as a size
         self.origin: Location | None = None
-        symbolic = bool(attrs) and any(True for _ in expressions_in(attrs))
+        symbolic = bool(attrs) and is_symbolic(attrs)
         self.inputs = operands + definers_in(attrs) if symbolic else operands
         is_input = op.built_in and op.name in ("variable", "parameter")
         self.is_constant: bool = (
@@ -77,6 +94,18 @@ class Node:
             self.stopped = getattr(attrs, "stopped", False)
         else:
             self.stopped = all(operand.stopped for operand in operands)
+
+    @property
+    def tensor_type(self) -> TensorType:
+        """The type of a node that is known to be neither a tape nor a tuple."""
+        assert isinstance(self.type, TensorType), self
+        return self.type
+
+    @property
+    def item_types(self) -> tuple[Type, ...]:
+        """The types of the results of a node that is known to have several."""
+        assert isinstance(self.type, TupleType), self
+        return self.type.items
 
     @property
     def identity(self) -> object:
@@ -95,7 +124,7 @@ class Node:
 
 class _Table:
     def __init__(self) -> None:
-        self.nodes: weakref.WeakValueDictionary[Any, Node] = weakref.WeakValueDictionary()
+        self.nodes: weakref.WeakValueDictionary[object, Node] = weakref.WeakValueDictionary()
         self.new_lock()
         if hasattr(os, "register_at_fork"):
             os.register_at_fork(after_in_child=self.new_lock)

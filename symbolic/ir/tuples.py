@@ -1,12 +1,12 @@
-"""Nodes with several results, and the tuple that such a composite decomposes into."""
+"""Nodes with several results: `get` picks one, and a composite decomposes into a `pack`."""
 
 from __future__ import annotations
 
 from gradsmith.symbolic.ir.node import Node
 from gradsmith.symbolic.ir.op import Op
 from gradsmith.symbolic.ir.types import TupleType
-from gradsmith.symbolic.tracer.tensor import get
 
+get = Op("get", lambda kind, *, item: kind.items[item], lambda results, *, item: results[item])
 pack = Op("pack", lambda *items: TupleType(items), lambda *items: items)
 
 

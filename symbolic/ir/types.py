@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import Any, NamedTuple, TypeAlias
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple, NoReturn, TypeAlias
 
 import numpy as np
 
@@ -17,7 +17,7 @@ Function: TypeAlias = Callable[..., Any]  # a user's function, a library's or a 
 
 class TensorType(NamedTuple):
     shape: Shape
-    dtype: np.dtype[Any]
+    dtype: np.dtype
 
     @property
     def ndim(self) -> int:
@@ -27,10 +27,10 @@ class TensorType(NamedTuple):
     def size(self) -> Dim:
         return product(self.shape)
 
-    def with_shape(self, shape: Any) -> TensorType:
+    def with_shape(self, shape: Iterable[Dim]) -> TensorType:
         return TensorType(tuple(shape), self.dtype)
 
-    def with_dtype(self, dtype: Any) -> TensorType:
+    def with_dtype(self, dtype: DTypeLike) -> TensorType:
         return TensorType(self.shape, np.dtype(dtype))
 
     def __str__(self) -> str:
@@ -42,6 +42,10 @@ class TapeType(NamedTuple):
 
     element: TensorType | None
 
+    def __getattr__(self, name: str) -> NoReturn:
+        # With this, a type checker takes `node.type.shape` to be the shape of a `TensorType`.
+        raise AttributeError(f"a tape has no {name}")
+
     def __str__(self) -> str:
         return f"tape of {self.element or 'ragged values'}"
 
@@ -49,8 +53,11 @@ class TapeType(NamedTuple):
 class TupleType(NamedTuple):
     """The results of an op that has several; `get` picks one."""
 
-    items: tuple[Any, ...]
+    items: tuple[Type, ...]
     is_tuple: bool = True  # else, as plain tuples, one result would equal a tape of tapes of it
+
+    def __getattr__(self, name: str) -> NoReturn:
+        raise AttributeError(f"a tuple of results has no {name}")
 
     def __str__(self) -> str:
         return f"({', '.join(map(str, self.items))})"
@@ -63,10 +70,10 @@ INT = TensorType((), np.dtype(np.int64))
 FLOAT = TensorType((), np.dtype(np.float64))
 
 
-def carries_gradient(kind: Type | None) -> bool:
+def carries_gradient(kind: Type) -> bool:
     """Whether a value of this type holds floating-point or complex numbers."""
     if isinstance(kind, TupleType):
         return any(map(carries_gradient, kind.items))
     if isinstance(kind, TapeType):
         return kind.element is None or carries_gradient(kind.element)  # a ragged one may
-    return kind is not None and kind.dtype.kind in "fc"
+    return kind.dtype.kind in "fc"

@@ -106,7 +106,7 @@ class GuardWriter:
 
     def size_text(self, dim: Dim) -> str | None:
         """A dimension in Python, if the guard computes all the run-time integers in it."""
-        if type(dim) is int or dim.is_Integer:
+        if isinstance(dim, int) or dim.is_Integer:
             return f"({dim})"
         if dim.is_Rational:
             return f"Fraction({dim.p}, {dim.q})"

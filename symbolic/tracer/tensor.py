@@ -26,17 +26,16 @@ from gradsmith.symbolic.ir.dims import (
 from gradsmith.symbolic.ir.leaves import constant_node, dim_of, new_serial, node_of
 from gradsmith.symbolic.ir.node import Node, make_node
 from gradsmith.symbolic.ir.op import Op
+from gradsmith.symbolic.ir.tuples import get
 from gradsmith.symbolic.ir.types import Array, Number, TensorType, TupleType
 from gradsmith.symbolic.tracer import registry
 from gradsmith.symbolic.tracer.scope import Storage, current_scope, known_value
 from gradsmith.symbolic.tracer.traced_ints import traced_ints
 
 if TYPE_CHECKING:
-    _operator: Any = None
+    import sympy
 
-get = Op(
-    "get", lambda results, *, item: results.items[item], lambda results, *, item: results[item]
-)
+    _operator: Any = None
 
 
 class Form(enum.IntEnum):
@@ -71,7 +70,8 @@ class Tensor:
     __hash__ = object.__hash__
 
     def __init__(self, node: Node, form: Form | None = None, *, row_major: bool = True) -> None:
-        self._type: Any = node.type
+        # The rules for loops also hold tapes in tensors, but only to hand them on.
+        self._type: TensorType = node.type  # type: ignore[assignment]
         is_array = bool(getattr(node.type, "shape", True))
         self._form = Form.ARRAY if is_array else Form.SCALAR if form is None else form
         self._storage = Storage(node, row_major=row_major)
@@ -329,7 +329,7 @@ def as_tensor(value: Any) -> Tensor:
     return Tensor(constant_node(value))
 
 
-def _from_sizes(expression: Dim) -> Tensor:
+def _from_sizes(expression: sympy.Expr) -> Tensor:
     """Arithmetic on named sizes, as the Python number that it gives for real sizes."""
     if is_whole(expression):
         return Tensor(node_of(expression), Form.PYTHON)
