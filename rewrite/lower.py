@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
-import dataclasses
 import functools
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 
 import gradsmith.rewrite.rules  # noqa: F401  (declares the built-in rules)
+from gradsmith.rewrite.bodies import in_bodies
+from gradsmith.rewrite.decompose import decompose as decompose
+from gradsmith.rewrite.decompose import decompositions_of, no_decomposition
+from gradsmith.rewrite.egraph.contents import EGraph
 from gradsmith.rewrite.egraph.exact_extraction import solve_exactly
 from gradsmith.rewrite.egraph.extraction import (
     Cost,
@@ -17,81 +20,30 @@ from gradsmith.rewrite.egraph.extraction import (
     improve,
 )
 from gradsmith.rewrite.egraph.saturation import patterns_of, saturate
-from gradsmith.rewrite.folding import fold
-from gradsmith.rewrite.loops.code_motion import hoist
-from gradsmith.rewrite.loops.dead_code import prune
-from gradsmith.rewrite.loops.in_place_sums import add_in_place
-from gradsmith.rewrite.loops.loop_fusion import merge_twins
-from gradsmith.rewrite.loops.outer_products import multiply_after_loops
-from gradsmith.rewrite.loops.tapes import narrow_tapes
-from gradsmith.rewrite.rule import Identity, Rule, op_signature, pattern_nodes
-from gradsmith.rewrite.session import current_session
-from gradsmith.rewrite.stages import (
-    decompose_where,
-    decompositions_of,
+from gradsmith.rewrite.passes.erasure import erase
+from gradsmith.rewrite.passes.pass_list import Phase, run_passes
+from gradsmith.rewrite.rule import (
+    Decomposition,
+    Rule,
     identities,
-    in_bodies,
-    no_decomposition,
-    stabilise,
+    op_signature,
+    pattern_nodes,
 )
-from gradsmith.symbolic.ir.graph import bodies_of, rebuild, topological_order, transform
+from gradsmith.rewrite.session import current_session
+from gradsmith.rewrite.stabilise.stable_forms import stabilise
+from gradsmith.symbolic.ir.graph import bodies_of, topological_order
 from gradsmith.symbolic.ir.leaves import fill_value
 from gradsmith.symbolic.ir.node import Node
 from gradsmith.symbolic.ir.op import Op
 from gradsmith.symbolic.ir.tuples import pack
-from gradsmith.symbolic.ops.control import LOOPS, custom_vjp, scan
-from gradsmith.symbolic.ops.shape import stop_gradient
-from gradsmith.symbolic.tracer.tensor import get, identity
+from gradsmith.symbolic.ops.control import LOOPS, scan
+from gradsmith.symbolic.tracer.tensor import get
 
 _ASSUMED_ITERATIONS = 10  # for the cost of a loop whose iterations are not known
 
 
-@dataclasses.dataclass
-class Lowering:
-    given: list[Node]
-    outputs: list[Node]
-    cost: float  # modelled nanoseconds
-    cost_before: float  # as written, with composites decomposed
-    optimal: bool  # a solver proved each graph and body the cheapest in its e-graph
-    selections: list[Selection]  # what was extracted from each e-graph, if that was asked for
-
-
 def is_composite(op: Op) -> bool:
     return op.kernel is None and bool(op.decompositions)
-
-
-def decompose(
-    outputs: Sequence[Node], only: Collection[str] | None = None, keep: Collection[str] = ()
-) -> list[Node]:
-    """`outputs` with composites replaced by primitives, in bodies too."""
-
-    def chosen(op: Op) -> bool:
-        return op.kernel is None and op.name not in keep and (only is None or op.name in only)
-
-    def run(nodes: Sequence[Node]) -> list[Node]:
-        return in_bodies(decompose_where(nodes, chosen), run)
-
-    with current_session():
-        return run(outputs)
-
-
-def erase(outputs: Sequence[Node]) -> list[Node]:
-    """`outputs` without all that only matters to derivatives."""
-    outputs = in_bodies(outputs, erase)
-    moved: dict[Node, Node] = {}
-    for node in topological_order(outputs):
-        plain = rebuild(node, moved, label=0)
-        if plain.op in (identity, stop_gradient):
-            plain = plain.operands[0]
-        elif plain.op is custom_vjp:
-            plain = pack.node(*plain.attrs.body.inline(plain.operands))
-        moved[node] = fold(plain)
-    return [moved[node] for node in outputs]
-
-
-def _all_decompositions(node: Node) -> list[tuple[Rule, Node]]:
-    found = decompositions_of(node, node.op.decompositions)
-    return [(rule, erase([right])[0]) for rule, right in found]
 
 
 class _Costs:
@@ -123,56 +75,93 @@ class _Costs:
         return sum(map(self.of_node, topological_order(outputs)))
 
 
-class _Optimiser:
-    def __init__(self, costs: _Costs, keep_egraphs: bool) -> None:
-        self.selections: list[Selection] = []
-        self.keep_egraphs = keep_egraphs
-        self.session = current_session()
-        self.costs = costs
-        self.optimal = self.session.optimize == "optimal"
-        self.rules: list[Identity] = list(self.session.rules)
-        if self.session.optimize != "none":
-            self.rules += identities("algebra")
+class Lowering:
+    """One graph on its way to a back end, under the options of the open session.
 
-    def run(self, outputs: Sequence[Node]) -> list[Node]:
+    Call `stabilise`, `saturate` and `extract`, in that order; `outputs` is then the result.
+    """
+
+    def __init__(self, given: Sequence[Node], cost: Cost, *, keep_egraphs: bool = False) -> None:
+        self.given = list(given)
+        self.outputs = list(given)
+        self.cost_before = 0.0  # modelled nanoseconds as written, with composites decomposed
+        self.cost = 0.0
+        self.selections: list[Selection] = []  # what was extracted from each e-graph, if kept
+        self._keep_egraphs = keep_egraphs
+        self._session = current_session()
+        self._costs = _Costs(cost)
+        self._rules = list(self._session.rules)
+        if self._session.optimises:
+            self._rules += identities("algebra")
+        # Whether a solver proved each graph and body the cheapest in its e-graph.
+        self.optimal = self._session.optimize == "optimal"
+
+    def stabilise(self) -> None:
+        """Apply the stability rules, with the passes that precede and follow them."""
+        with self._session.stage("lower"):
+            self._run_passes(Phase.BEFORE_STABILISING)
+            self.outputs = stabilise(self.outputs)
+            self._run_passes(Phase.AFTER_STABILISING)
+            self.cost_before = self._costs.of_graph(self.outputs)
+
+    def saturate(self) -> EGraph | None:
+        """The e-graph of all decompositions and identities; None if no rule could apply."""
+        with self._session.stage("lower"):
+            self._run_passes(Phase.BEFORE_SATURATION)
+            return self._saturated(self.outputs)
+
+    def extract(self, egraph: EGraph | None) -> None:
+        """Take the cheapest graph. Each body in it is saturated and extracted in its turn."""
+        with self._session.stage("lower"):
+            self.outputs = self._cheapest(self.outputs, egraph)
+            self._run_passes(Phase.AFTER_EXTRACTION)
+            self.cost = self._costs.of_graph(self.outputs)
+
+    def _run_passes(self, phase: Phase) -> None:
+        self.outputs = run_passes(phase, self.outputs, self._costs.of_node)
+
+    def _decompositions(self, op: Op) -> Sequence[Decomposition]:
+        """An op that has a kernel keeps it, if the arithmetic must stay as written."""
+        return op.decompositions if self._session.optimises or op.kernel is None else ()
+
+    def _expansions(self, signature: Node) -> list[tuple[Rule, Node]]:
+        found = decompositions_of(signature, self._decompositions(signature.op))
+        return [(rule, erase([right])[0]) for rule, right in found]
+
+    def _saturated(self, outputs: Sequence[Node]) -> EGraph | None:
         nodes = topological_order(outputs)
-        if any(node.op.decompositions or (self.rules and node.operands) for node in nodes):
-            outputs = self._cheapest(outputs)
-        return in_bodies(outputs, self.run)
+        if not any(self._decompositions(x.op) or (self._rules and x.operands) for x in nodes):
+            return None
+        with self._session.stage("saturate"):
+            return saturate("lower", outputs, self._expansions, patterns_of(self._rules))
 
-    def _cheapest(self, outputs: Sequence[Node]) -> list[Node]:
-        with self.session.stage("saturate"):
-            egraph = saturate("lower", outputs, _all_decompositions, patterns_of(self.rules))
-        with self.session.stage("extract"):
-            problem = Problem(egraph, self.costs.for_extraction)
-            try:
-                best = improve(problem, problem.as_written())
-            except UnextractableError as error:
-                raise no_decomposition(error) from None
-            if self.session.optimize == "optimal":
-                best, proved = solve_exactly(problem, best)
-                self.optimal &= proved
-            self.selections += [best] * self.keep_egraphs
-            return egraph.build(problem.enodes_of(best.choice))
+    def _cheapest(self, outputs: Sequence[Node], egraph: EGraph | None) -> list[Node]:
+        if egraph is not None:
+            with self._session.stage("extract"):
+                outputs = self._extracted(egraph)
+        return in_bodies(outputs, self._cheapest_body)
+
+    def _cheapest_body(self, outputs: Sequence[Node]) -> list[Node]:
+        return self._cheapest(outputs, self._saturated(outputs))
+
+    def _extracted(self, egraph: EGraph) -> list[Node]:
+        problem = Problem(egraph, self._costs.for_extraction)
+        try:
+            best = improve(problem, problem.as_written())
+        except UnextractableError as error:
+            raise no_decomposition(error) from None
+        if self._session.optimize == "optimal":
+            best, proved = solve_exactly(problem, best)
+            self.optimal &= proved
+        if self._keep_egraphs:
+            self.selections.append(best)
+        return egraph.build(problem.enodes_of(best.choice))
 
 
 def lower(given: Sequence[Node], cost: Cost, *, keep_egraphs: bool = False) -> Lowering:
-    """The graph to generate code from, under the session's options."""
-    with current_session() as session, session.stage("lower"):
-        costs, optimising = _Costs(cost), session.optimize != "none"
-        outputs = erase(given)
-        has_bodies = any(map(bodies_of, topological_order(outputs)))
-        if optimising:
-            with session.stage("stabilise"):
-                outputs = stabilise(outputs)
-        if has_bodies:
-            outputs = prune(narrow_tapes(merge_twins(outputs), costs.of_node))
-        outputs = add_in_place(outputs)
-        before = costs.of_graph(outputs)
-        if has_bodies and optimising:
-            outputs = prune(multiply_after_loops(hoist(outputs)))
-        optimiser = _Optimiser(costs, keep_egraphs)
-        outputs = optimiser.run(outputs)
-        outputs = prune(outputs) if has_bodies else transform(outputs, fold)
-        after = costs.of_graph(outputs)
-        return Lowering([*given], outputs, after, before, optimiser.optimal, optimiser.selections)
+    """All of lowering at once."""
+    with current_session():
+        lowering = Lowering(given, cost, keep_egraphs=keep_egraphs)
+        lowering.stabilise()
+        lowering.extract(lowering.saturate())
+        return lowering

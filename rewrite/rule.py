@@ -319,3 +319,7 @@ def stability(*examples: Example, fallback: bool = False) -> Callable[[Function]
     return lambda function: Identity(
         function, "stability", False, examples, one_way=True, fallback=fallback
     )
+
+
+def identities(kind: str) -> list[Identity]:
+    return [r for r in BUILT_IN_RULES.values() if isinstance(r, Identity) and r.kind == kind]

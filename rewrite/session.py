@@ -7,8 +7,11 @@ import contextvars
 import dataclasses
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeVar
+
+from gradsmith.rewrite.rule import Identity
+from gradsmith.symbolic.ir.node import Node
 
 Result = TypeVar("Result")
 _CURRENT: contextvars.ContextVar[Session | None] = contextvars.ContextVar("session", default=None)
@@ -20,17 +23,23 @@ class Saturation(NamedTuple):
     stop_reason: str
 
 
+class PassRun(NamedTuple):
+    name: str
+    changed: bool  # whether the graph came out different
+
+
 @dataclasses.dataclass
 class Session:
     """`rules` are the user's; `without` names rules to leave out of the egglog program."""
 
     optimize: str | None = None
-    rules: tuple[Any, ...] = ()
+    rules: tuple[Identity, ...] = ()
     without: frozenset[str] = frozenset()
     rules_fired: Counter[str] = dataclasses.field(default_factory=Counter)
     seconds: dict[str, float] = dataclasses.field(default_factory=dict)
     saturations: list[Saturation] = dataclasses.field(default_factory=list)
-    _memo: dict[Any, Any] = dataclasses.field(default_factory=dict, repr=False)
+    passes: list[PassRun] = dataclasses.field(default_factory=list)
+    _memo: dict[Hashable, Any] = dataclasses.field(default_factory=dict, repr=False)
     _tokens: list[Any] = dataclasses.field(default_factory=list, repr=False)
     _stages: list[str] = dataclasses.field(default_factory=list, repr=False)
 
@@ -43,7 +52,20 @@ class Session:
         if not self._tokens:
             self._memo.clear()
 
-    def remember(self, key: Any, compute: Callable[[], Result]) -> Result:
+    @property
+    def optimises(self) -> bool:
+        """False if the arithmetic must stay as written."""
+        return self.optimize != "none"
+
+    def run_pass(
+        self, name: str, run: Callable[..., list[Node]], outputs: Sequence[Node], *more: object
+    ) -> list[Node]:
+        """`run(outputs, *more)`, recorded under this name."""
+        result = run(outputs, *more)
+        self.passes.append(PassRun(name, changed=result != list(outputs)))
+        return result
+
+    def remember(self, key: Hashable, compute: Callable[[], Result]) -> Result:
         """`compute()`, once for each key while the session is open."""
         if key not in self._memo:
             self._memo[key] = compute()

@@ -6,11 +6,12 @@ from collections.abc import Sequence
 
 import gradsmith.rewrite.rules  # noqa: F401  (declares the built-in rules)
 from gradsmith.rewrite.autodiff.sweep import Cotangent, apply_vjp_rules, sweep
+from gradsmith.rewrite.decompose import with_vjp_rules
 from gradsmith.rewrite.loops.tape_sums import expand_tape_sums
 from gradsmith.rewrite.loops.tapes import narrow_tapes_to_differentiate
 from gradsmith.rewrite.session import current_session
 from gradsmith.rewrite.stabilise.matrix_functions import with_matrix_functions
-from gradsmith.rewrite.stages import stabilise, with_vjp_rules
+from gradsmith.rewrite.stabilise.stable_forms import stabilise
 from gradsmith.symbolic.ir.dims import definers_in
 from gradsmith.symbolic.ir.graph import substitute, topological_order, transform
 from gradsmith.symbolic.ir.leaves import new_variable, variable
@@ -73,12 +74,11 @@ def _backpropagate(
                 return node
             return boundary.node(node, number=named[key], stops=key in stopped)
 
-        values = with_matrix_functions(transform([*targets, *also], fence))
-        if session.optimize != "none":
-            with session.stage("stabilise"):
-                values = stabilise(values)
+        fenced = transform([*targets, *also], fence)
+        recognised = session.run_pass("matrix-function recognition", with_matrix_functions, fenced)
+        values = stabilise(recognised)
         if not linear:  # or else the forward pass's tapes get no cotangents
-            values = narrow_tapes_to_differentiate(values)
+            values = session.run_pass("tape narrowing", narrow_tapes_to_differentiate, values)
         values = with_vjp_rules(values)
         order = topological_order(values)
         stand_ins = [
@@ -94,9 +94,11 @@ def _backpropagate(
             if cotangent is not None:
                 term = _conjugated(cotangent.node)
                 totals[number] = accumulate.node(totals[number], term) if number in totals else term
-        results = transform(
-            expand_tape_sums(apply_vjp_rules([*values, *totals.values()])),
-            lambda node: node.operands[0] if node.op is boundary else node,
-        )
+        results = apply_vjp_rules([*values, *totals.values()])
+        results = session.run_pass("tape-sum expansion", expand_tape_sums, results)
+        results = transform(results, lambda x: x.operands[0] if x.op is boundary else x)
         totals = dict(zip(totals, results[len(values) :], strict=True))
-        return results[: len(values)], [totals.get(named[node.identity]) for node in sources]
+        values = results[: len(values)]
+        if not session.optimises and recognised != fenced:
+            values = [*targets, *also]  # as written: only the gradient needs the matrix functions
+        return values, [totals.get(named[node.identity]) for node in sources]

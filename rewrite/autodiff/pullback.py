@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 
 from gradsmith.rewrite.autodiff.sweep import Cotangent, apply_vjp_rules, sweep
+from gradsmith.rewrite.decompose import with_vjp_rules
 from gradsmith.rewrite.session import current_session
-from gradsmith.rewrite.stages import with_vjp_rules
 from gradsmith.symbolic.ir.graph import Body
 from gradsmith.symbolic.ir.leaves import known_zeros, new_variable
 from gradsmith.symbolic.ir.node import Node

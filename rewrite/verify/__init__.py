@@ -49,7 +49,32 @@ def _trials(rule: Rule) -> Iterator[Trial]:
 
 
 def verify(rule: Rule) -> Verdict:
-    """Try `rule` on many shapes, dtypes and extreme values, and try to prove it with SymPy."""
+    """Try a rule on many shapes, dtypes and extreme values, and try to prove it with SymPy.
+
+    Parameters
+    ----------
+    rule : Rule
+        A rule made by `gs.rule` or `gs.vjp_rule`, or listed by `gs.rules()`.
+
+    Returns
+    -------
+    Verdict
+        `ok` is true if every trial passed, and `proved` if SymPy also proved the scalar identity.
+        `counterexample` describes the first trial that failed, and `trials` counts those that ran.
+
+    Examples
+    --------
+    >>> @gs.rule
+    ... def cosine_is_even(x):
+    ...     return np.cos(-x), np.cos(x)
+    >>> gs.verify(cosine_is_even).ok
+    True
+    >>> @gs.rule
+    ... def root_of_square(x):  # wrong for negative x
+    ...     return np.sqrt(x * x), x
+    >>> gs.verify(root_of_square).ok
+    False
+    """
     if not isinstance(rule, Rule):
         raise TypeError(
             f"verify takes a rule, made by @gs.rule or @gs.vjp_rule or listed by gs.rules(), not "
