@@ -7,13 +7,11 @@ from collections.abc import Container, Iterator, Sequence
 from gradsmith.symbolic.ir.graph import topological_order, users_of
 from gradsmith.symbolic.ir.leaves import known_zeros, variable
 from gradsmith.symbolic.ir.node import Node
+from gradsmith.symbolic.ir.op import Moves
 from gradsmith.symbolic.ir.types import TensorType
 from gradsmith.symbolic.ops.control import LOOPS, check, cond, region
-from gradsmith.symbolic.ops.indexing import add_at, assign_out_, index
-from gradsmith.symbolic.ops.shape import broadcast, diagonal, require_shape, reshape, transpose
+from gradsmith.symbolic.ops.indexing import add_at, assign_out_
 
-_RELABELLING = (reshape, transpose, require_shape)
-_VIEWS = (*_RELABELLING, broadcast, diagonal, index)
 # The most nodes that may move ahead for the sake of one read, which keeps scheduling linear.
 _REACH = 100
 
@@ -45,14 +43,14 @@ def schedule(outputs: Sequence[Node], known: Container[Node]) -> list[Node]:
     visited: set[Node] = set()
 
     def readers(array: Node) -> Iterator[Node]:
-        while array.op in _RELABELLING and array not in known:
+        while array.op.moves >= Moves.PERMUTATION and array not in known:
             array = array.operands[0]
         views = [] if array.is_constant or array.op in (variable, known_zeros) else [array]
         for view in views:
             if view not in visited:
                 visited.add(view)
                 yield from users[view]
-                views += [user for user in users[view] if user.op in _VIEWS and _is_array(user)]
+                views += [x for x in users[view] if x.op.moves >= Moves.VIEW and _is_array(x)]
 
     def move_ahead(reader: Node, writer: Node) -> None:
         needed, seen = [reader], {reader}

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from gradsmith.backends import numpy as numpy_backend
+from gradsmith.backends.common.expansion import computed_parts
 from gradsmith.backends.numba.storing import cycles_of
 from gradsmith.backends.numba.support import (
     COMBINERS,
@@ -25,6 +26,10 @@ _CALL = 1000.0  # to leave one kernel and enter another
 
 
 def cost(node: Node) -> float:
+    return sum(map(_cost, computed_parts(node, is_native)))
+
+
+def _cost(node: Node) -> float:
     name = name_of(node)
     if not node.operands or is_generated(node) or name in (*CONTROL, "get", "check"):
         return 1.0

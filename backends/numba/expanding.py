@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from gradsmith.backends.numba.support import holds_native, name_of
+from gradsmith.backends.common.expansion import expansion_of
+from gradsmith.backends.numba.support import holds_native, is_native, name_of
 from gradsmith.symbolic.ir.graph import map_bodies, transform
 from gradsmith.symbolic.ir.leaves import filled_node
 from gradsmith.symbolic.ir.node import Node
@@ -19,7 +20,8 @@ def expanded(outputs: Sequence[Node]) -> list[Node]:
     def change(node: Node) -> Node:
         if name_of(node) in _EXTREMES and holds_native(node.operands[0].type):
             return _first_extreme(node)
-        return map_bodies(node, lambda body: body.with_outputs(expanded(body.outputs)))
+        node = map_bodies(node, lambda body: body.with_outputs(expanded(body.outputs)))
+        return expansion_of(node, is_native)
 
     return transform(outputs, change)
 

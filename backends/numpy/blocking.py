@@ -19,15 +19,15 @@ from gradsmith.symbolic.ir.dims import is_static
 from gradsmith.symbolic.ir.graph import Body, substitute, topological_order, users_of
 from gradsmith.symbolic.ir.leaves import constant_node, filled_node, new_serial, new_variable
 from gradsmith.symbolic.ir.node import Node
-from gradsmith.symbolic.ir.op import Op
+from gradsmith.symbolic.ir.op import Op, is_view
+from gradsmith.symbolic.ir.tuples import get
 from gradsmith.symbolic.ir.types import INT, TensorType
 from gradsmith.symbolic.ops.contraction import contract
 from gradsmith.symbolic.ops.control import scan
 from gradsmith.symbolic.ops.elementwise import Elementwise, accumulate, multiply
 from gradsmith.symbolic.ops.indexing import Span, add_at, selected, whole
 from gradsmith.symbolic.ops.reductions import Reduction, reduce_sum
-from gradsmith.symbolic.ops.shape import broadcast, cast, replaced, transpose, without
-from gradsmith.symbolic.tracer.tensor import get
+from gradsmith.symbolic.ops.shape import broadcast, replaced, transpose, without
 
 HUGE = 1 << 22  # bytes; a few smaller arrays fit in the last-level cache together
 BLOCK = 1 << 18  # bytes
@@ -61,7 +61,7 @@ def _splits(node: Node) -> list[Split]:
     if is_kept or not op.built_in or not all(map(_bytes, (node, *node.operands))):
         return []
     axes = range(node.type.ndim)
-    if isinstance(op, Elementwise) or op is cast:
+    if op.is_elementwise:
         return [(axis, (axis,) * len(node.operands)) for axis in axes]
     if op is transpose:
         return [(axis, (attrs.axes[axis],)) for axis in axes]
@@ -152,7 +152,7 @@ class _Group:
         sizes = [
             _bytes(node) * (-1 if node in stored else 1)
             for node, (axis, _) in self.splits.items()
-            if axis is not None and (node in stored or node.op not in (broadcast, transpose))
+            if axis is not None and (node in stored or not is_view(node))
         ]
         return sum(sizes)
 

@@ -22,6 +22,7 @@ from gradsmith.symbolic.ir.interpreter import quiet_value
 from gradsmith.symbolic.ir.node import Node
 from gradsmith.symbolic.ir.op import Op
 from gradsmith.symbolic.ir.types import TensorType, TupleType
+from gradsmith.symbolic.ops.assumed_sizes import assumed_size
 from gradsmith.symbolic.ops.elementwise import Elementwise
 from gradsmith.symbolic.ops.shape import transpose
 
@@ -30,7 +31,6 @@ Handler = TypeVar("Handler", bound=Callable[..., Any])
 HANDLERS: dict[Op | type, Callable[..., Any]] = {}
 
 LARGEST_CONSTANT = 1 << 25  # bytes; a larger array is computed by each call and not kept
-_ASSUMED_LENGTH = 100
 
 
 def handles(*ops: Op | type) -> Callable[[Handler], Handler]:
@@ -39,10 +39,6 @@ def handles(*ops: Op | type) -> Callable[[Handler], Handler]:
         return handler
 
     return register
-
-
-def guess_size(shape: Sequence[Dim]) -> int:
-    return math.prod([dim if type(dim) is int else _ASSUMED_LENGTH for dim in shape])
 
 
 def real_axes(shape: Shape) -> tuple[int, ...]:
@@ -67,7 +63,7 @@ class Placed(NamedTuple):
 
     @property
     def size(self) -> int:
-        return guess_size(self.lengths(self.axes))
+        return assumed_size(self.lengths(self.axes))
 
     def lengths(self, axes: Sequence[int]) -> Shape:
         return tuple([self.shape[axis] for axis in axes])

@@ -8,12 +8,13 @@ from typing import Any
 import numpy as np
 
 from gradsmith.backends.numpy import emit_scalars, runtime
-from gradsmith.backends.numpy.builder import Builder, Placed, guess_size, handles
+from gradsmith.backends.numpy.builder import Builder, Placed, handles
 from gradsmith.backends.numpy.emit_calls import call_kernel, kernel_name
 from gradsmith.backends.numpy.steps import Value, is_weakable
 from gradsmith.symbolic.ir.dims import Shape, is_static
 from gradsmith.symbolic.ir.node import Node
 from gradsmith.symbolic.ops import elementwise as ops
+from gradsmith.symbolic.ops.assumed_sizes import assumed_length, assumed_size
 from gradsmith.symbolic.ops.shape import cast
 
 # NumPy starts its inner loop anew for each row, which costs about as much as this many elements.
@@ -27,9 +28,14 @@ _OPERATORS = {**emit_scalars.ARITHMETIC, **emit_scalars.COMPARISONS}
 _LOGIC = {"logical_and": "&", "logical_or": "|", "bitwise_and": "&", "bitwise_or": "|"}
 
 
+def has_own_kernel(node: Node) -> bool:
+    """Whether an elementwise op is more than its expansion, whose ufuncs can run in place."""
+    return node.op.kernel is not getattr(node.op, "expansion", None)
+
+
 def is_lopsided(short: Any, long: Any) -> bool:
     """Whether an axis of length `long` makes a much better inner loop than one of `short`."""
-    return type(short) is int and short < SHORT_AXIS and guess_size([long]) >= 4 * short
+    return type(short) is int and short < SHORT_AXIS and assumed_length(long) >= 4 * short
 
 
 def _axis_order(b: Builder, operands: Sequence[Placed]) -> tuple[int, ...]:
@@ -44,14 +50,14 @@ def _axis_order(b: Builder, operands: Sequence[Placed]) -> tuple[int, ...]:
         varying = [x.axes for x in operands if x.axes in orders and x.value.block is not b.setup]
         return max(
             varying or orders,
-            key=lambda order: (min(guess_size([shape[order[-1]]]), SHORT_AXIS), order == wanted),
+            key=lambda order: (min(assumed_length(shape[order[-1]]), SHORT_AXIS), order == wanted),
         )
     largest = max(operands, key=lambda x: x.size).axes
     order = list(wanted)
     if [axis for axis in order if axis in largest] != list(largest):
         order = [*[axis for axis in order if axis not in largest], *largest]
-    longest = max(order[::-1], key=lambda axis: guess_size([shape[axis]]))
-    is_large = guess_size([shape[axis] for axis in order]) >= SMALL
+    longest = max(order[::-1], key=lambda axis: assumed_length(shape[axis]))
+    is_large = assumed_size([shape[axis] for axis in order]) >= SMALL
     if is_large and is_lopsided(shape[order[-1]], shape[longest]):
         order = [order[-1], *[axis for axis in order[:-1] if axis != longest], longest]
     return tuple(order)
@@ -65,7 +71,7 @@ class _Operands:
         self.shape: Shape = operands[0].shape
         self.order = _axis_order(b, operands)
         self.lengths = operands[0].lengths(self.order)
-        self.size = guess_size(self.lengths)
+        self.size = assumed_size(self.lengths)
         self.values = [b.aligned(self._with_unit_stride(x), self.order) for x in operands]
         self.spanning = [x.value for x in operands if x.axes == self.order]
 

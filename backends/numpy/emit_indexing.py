@@ -9,13 +9,14 @@ import numpy as np
 
 from gradsmith.backends.common.module import tuple_of
 from gradsmith.backends.numpy import blocking, emit_scalars, runtime
-from gradsmith.backends.numpy.builder import Builder, Placed, guess_size, handles, real_axes
+from gradsmith.backends.numpy.builder import Builder, Placed, handles, real_axes
 from gradsmith.backends.numpy.steps import Kind, Value
 from gradsmith.symbolic.ir.dims import Dim, canonical, is_static
 from gradsmith.symbolic.ir.leaves import known_zeros
 from gradsmith.symbolic.ir.node import Node
 from gradsmith.symbolic.ir.op import Op
 from gradsmith.symbolic.ops import elementwise
+from gradsmith.symbolic.ops.assumed_sizes import assumed_size
 from gradsmith.symbolic.ops.indexing import OPERAND, Span, add_at, assign_out_, index
 
 _AUGMENTED: dict[Op, str] = {
@@ -102,7 +103,7 @@ def read(b: Builder, node: Node, x: Placed, *indices: Placed) -> Placed:
         # `take` is quicker, but would first copy all of an array that is not contiguous.
         if len(picked) == 1 and source.contiguous and source.shape[1:] and not b.in_loop:
             positions = entries[picked[0]]
-            if is_static(shape) and guess_size(shape) >= _LARGE_GATHER:
+            if is_static(shape) and assumed_size(shape) >= _LARGE_GATHER:
                 helper = b.module.helper(runtime.gather)
                 return b.place(b.call(helper, [source, positions, picked[0]], dtype, shape), shape)
             text = f"{source}.take({positions}, {picked[0]})"
@@ -185,7 +186,7 @@ def _scatter(
     is_fast = (
         node.op is add_at
         and is_static(source.shape)
-        and guess_size(source.shape) >= _MANY_INDICES
+        and assumed_size(source.shape) >= _MANY_INDICES
         and all(entry is OPERAND for entry in node.attrs.key[: len(indices)])
         and set(entries[len(indices) :]) <= {":"}
     )

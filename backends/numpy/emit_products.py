@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from gradsmith.backends.numpy import runtime
-from gradsmith.backends.numpy.builder import Builder, Placed, guess_size, handles
+from gradsmith.backends.numpy.builder import Builder, Placed, handles
 from gradsmith.backends.numpy.emit_elementwise import (
     SHORT_AXIS,
     SMALL,
@@ -22,6 +22,7 @@ from gradsmith.backends.numpy.steps import Value
 from gradsmith.symbolic.ir.dims import is_static, product
 from gradsmith.symbolic.ir.node import Node
 from gradsmith.symbolic.ir.types import INT
+from gradsmith.symbolic.ops.assumed_sizes import assumed_size
 from gradsmith.symbolic.ops.contraction import UNMASKED, contract
 from gradsmith.symbolic.ops.reductions import Reduction
 from gradsmith.symbolic.ops.shape import Axes, without
@@ -52,7 +53,7 @@ class _Product:
         self.batch = _among(larger.axes, set(self.x.axes) & set(self.y.axes) - set(summed))
 
     def size(self, axes: Sequence[int]) -> int:
-        return guess_size(self.x.lengths(axes))
+        return assumed_size(self.x.lengths(axes))
 
     def free(self, z: Placed) -> Axes:
         return tuple(axis for axis in z.axes if axis not in self.summed + self.batch)
@@ -162,7 +163,7 @@ class _Product:
             return b.call(f"{b.np}.einsum", [repr(spec), x, y], dtype, shape)
         result = b.call(f"{b.np}.matmul", [x, y], dtype, shape)
         # `dot` starts in half the time, but clears its result first and copies strided matrices.
-        is_small = max(guess_size(x.shape), guess_size(y.shape), guess_size(shape)) < SMALL
+        is_small = max(assumed_size(x.shape), assumed_size(y.shape), assumed_size(shape)) < SMALL
         is_dot = "..." not in spec and (is_small or not shape)
         b.block.steps[-1].text = f"{x}.dot({y})" if is_dot else f"{x} @ {y}"
         return result
@@ -185,7 +186,7 @@ def contraction(b: Builder, node: Node, x: Placed, y: Placed) -> Placed:
 
 
 def _dotted_with_ones(b: Builder, x: Placed, axes: Axes, kept: Axes) -> Placed:
-    dtype, length = x.value.dtype, guess_size(x.lengths(axes))
+    dtype, length = x.value.dtype, assumed_size(x.lengths(axes))
     text = f"{b.np}.ones({length}{b.dtype_argument(dtype)})"
     ones = b.value(dtype, (length,), name=b.module.define(f"ONES_{length}", text))
     ones.block = b.setup
@@ -206,7 +207,7 @@ def _reduced(b: Builder, ufunc: np.ufunc, x: Placed, axes: Axes) -> Placed:
     """The reduction over some of the value's axes; the result still has the shape of `x`."""
     dtype = x.value.dtype
     kept = tuple(axis for axis in x.axes if axis not in axes)
-    length, lengths = guess_size(x.lengths(axes)), x.lengths(kept)
+    length, lengths = assumed_size(x.lengths(axes)), x.lengths(kept)
     if kept and x.size >= SMALL // 4 and is_static(x.lengths(axes)) and x.value.contiguous:
         is_inner = x.axes[-1] in axes
         has_short_rows = is_inner and length <= LONGEST_SHORT_ROW
@@ -214,9 +215,9 @@ def _reduced(b: Builder, ufunc: np.ufunc, x: Placed, axes: Axes) -> Placed:
         is_extreme = ufunc in (np.maximum, np.minimum) and is_static(lengths)
         if is_dotted and (has_short_rows or not is_inner):
             return _dotted_with_ones(b, x, axes, kept)
-        if ufunc is not np.add and is_inner and is_lopsided(length, guess_size(lengths)):
+        if ufunc is not np.add and is_inner and is_lopsided(length, assumed_size(lengths)):
             x = b.packed(x, (*axes, *kept))
-        elif is_extreme and not is_inner and is_lopsided(guess_size(lengths), length):
+        elif is_extreme and not is_inner and is_lopsided(assumed_size(lengths), length):
             x = b.packed(x, (*kept, *axes))
         elif is_extreme and has_short_rows and axes == x.axes[-1:] and x.size >= 64 * length:
             return _reduced_in_segments(b, ufunc, x)

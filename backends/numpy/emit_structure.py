@@ -14,8 +14,8 @@ from gradsmith.backends.numpy.steps import COUNT, INT64, Kind
 from gradsmith.symbolic.ir.dims import is_static
 from gradsmith.symbolic.ir.leaves import constant, known_zeros, size_value
 from gradsmith.symbolic.ir.node import Node
+from gradsmith.symbolic.ir.tuples import get
 from gradsmith.symbolic.ops import shape as ops
-from gradsmith.symbolic.tracer.tensor import get
 
 
 @handles(constant)

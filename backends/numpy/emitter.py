@@ -6,12 +6,14 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from gradsmith.backends.common.expansion import with_expansions
 from gradsmith.backends.common.module import Module
 from gradsmith.backends.common.routine import Line, Routine
 from gradsmith.backends.common.sizes import bind_sizes
 from gradsmith.backends.numpy import emit_control, emit_indexing, emit_products, memory  # noqa: F401  (handlers)
 from gradsmith.backends.numpy.blocking import in_blocks
 from gradsmith.backends.numpy.builder import Builder, Placed
+from gradsmith.backends.numpy.emit_elementwise import has_own_kernel
 from gradsmith.backends.numpy.printer import Printer
 from gradsmith.backends.numpy.runtime import aligned_bytes
 from gradsmith.backends.numpy.steps import Value
@@ -27,7 +29,7 @@ def emit(
     """See `Backend.emit`. Another back end passes the `module` that holds its kernels."""
     module = module or Module([*inputs, *taken])
     sizes, checks = bind_sizes(inputs, module)
-    nodes = in_blocks([node for _, node in outputs])
+    nodes = in_blocks(with_expansions([node for _, node in outputs], has_own_kernel))
     b = Builder(module, sizes, nodes)
     b.placed = {node: _argument(b, name, node) for name, node in inputs.items()}
     b.main.ends = [b.owned(x) if x.shape else b.strong(x.value) for x in b.run(nodes)]

@@ -2,15 +2,41 @@
 
 from __future__ import annotations
 
+import enum
 import functools
 import pkgutil
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal, TypeAlias
 
 from gradsmith.symbolic.ir.node import Attrs, Node, make_node
 from gradsmith.symbolic.ir.types import Function, Type
 
 BUILT_IN_OPS: dict[str, Op] = {}
+
+# How an op's time grows, as docs/cost-model.md lists. An elementwise op that waits on arithmetic
+# and not on "memory" names the function that is about as slow, or else is "special".
+CostClass: TypeAlias = Literal[
+    "free", "statement", "view", "pass", "kernel", "sort", "fft", "substitution", "cubic",
+    "memory", "maximum", "divide", "reciprocal", "sign", "where", "sqrt",
+    "exp", "log", "log1p", "sin", "tanh", "cosh", "power", "logaddexp", "special",
+]  # fmt: skip
+
+# Values for `linear_in`.
+FIRST = (slice(1),)
+FIRST_TWO = (slice(2),)
+EITHER = (slice(1), slice(1, 2))
+ALL = (slice(None),)
+
+
+class Moves(enum.IntEnum):
+    """How an op moves elements without arithmetic. Each kind is also all of those before it."""
+
+    NO = 0
+    COPY = 1  # each element of the result is one of an operand's, or zero
+    VIEW = 2  # of the first operand, as NumPy has it
+    PERMUTATION = 3  # each element appears once
+    RESHAPE = 4  # the elements keep their order
+    IDENTITY = 5  # and their shape
 
 
 class Op:
@@ -21,8 +47,17 @@ class Op:
     `scipy` and other such functions, since back ends copy its source. An op without a kernel is
     a composite: its decomposition rule defines it, and `reference` is plain NumPy to check that by.
 
-    `batches` says that when all operands get one more leading axis, and any `axis` or `axes`
-    attribute moves along, the op works on each slice apart. `vmap` then applies it once.
+    Passes and back ends ask an op for its traits, and keep no lists of ops:
+
+    - `moves`: whether it only moves elements, and how. Test it as `op.moves >= Moves.VIEW`.
+    - `linear_in`: each slice of the operands in which it is linear while the others are fixed.
+      Where one slice is all known zeros, the op is dropped.
+    - `batches`: when all operands get one more leading axis, and any `axis` or `axes` attribute
+      moves along, it works on each slice apart. `vmap` then applies it once.
+    - `cost`, `cubic`: its cost class, and its multiplications on an n-by-n matrix in units of n³,
+      weighted by how well LAPACK does them.
+    - `is_elementwise`: each element of the result comes from those at the same position.
+    - `foldable`: it may be computed early when its operands are known.
     """
 
     # What calling an op does. The tracer sets it, since the IR knows nothing of tensors.
@@ -37,7 +72,12 @@ class Op:
         differentiable: bool = True,
         reference: Function | None = None,
         built_in: bool = True,
+        moves: Moves = Moves.NO,
+        linear_in: tuple[slice, ...] = (),
         batches: bool = False,
+        cost: CostClass | None = None,
+        cubic: float = 0,
+        is_elementwise: bool = False,
         foldable: bool = True,
     ) -> None:
         self.name = name
@@ -46,8 +86,13 @@ class Op:
         self.differentiable = differentiable
         self.reference = reference
         self.built_in = built_in
-        self.batches = batches
-        self.foldable = foldable and built_in  # may be computed early when its operands are known
+        self.moves = moves
+        self.linear_in = linear_in or (FIRST if moves >= Moves.VIEW else ())
+        self.batches = batches or is_elementwise
+        self.cost = cost or ("view" if moves >= Moves.VIEW else "cubic" if cubic else "kernel")
+        self.cubic = cubic
+        self.is_elementwise = is_elementwise
+        self.foldable = foldable and built_in
         # Filled by the rule decorators. They live here so that they die with a user's op.
         self.vjp_rule: Any = None
         self.decompositions: list[Any] = []
@@ -72,3 +117,8 @@ class Op:
 
     def __repr__(self) -> str:
         return f"<op {self.name}>"
+
+
+def is_view(node: Node) -> bool:
+    """Whether NumPy gives the value without a pass over it. An index by arrays is a copy."""
+    return node.op.moves >= Moves.VIEW and not any(x.type.shape for x in node.operands[1:])

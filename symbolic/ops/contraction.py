@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gradsmith.symbolic.errors import ShapeError
-from gradsmith.symbolic.ir.op import Op
+from gradsmith.symbolic.ir.op import EITHER, Op
 from gradsmith.symbolic.ir.types import TensorType
 from gradsmith.symbolic.ops.reductions import reduce_sum
 from gradsmith.symbolic.ops.shape import common_dim, conform, without
@@ -68,7 +68,7 @@ def _contract(a: Any, b: Any, *, subscripts: Subscripts, masks: tuple[bool, bool
 
 
 # `masks` is as for `masked_multiply`.
-contract = Op("contract", _contracted, _contract)
+contract = Op("contract", _contracted, _contract, linear_in=EITHER)
 
 
 def contract_by(

@@ -78,13 +78,13 @@ def _check(effects: Any, holds: Any, *values: Any, failure: Failure) -> Any:
     return effects
 
 
-cond = Op("cond", _stated, _cond, foldable=False)
-scan = Op("scan", _stated, _loop, foldable=False)
-while_loop = Op("while_loop", _stated, _loop, foldable=False)
+cond = Op("cond", _stated, _cond, foldable=False, cost="statement")
+scan = Op("scan", _stated, _loop, foldable=False, cost="statement")
+while_loop = Op("while_loop", _stated, _loop, foldable=False, cost="statement")
 LOOPS = (scan, while_loop)
 # A body run once and kept apart from its surroundings, so its VJP computes it again. `errstate`
 # holds the keywords of an np.errstate around it; a checkpoint is a region with none.
-region = Op("region", _stated, _region, foldable=False)
+region = Op("region", _stated, _region, foldable=False, cost="statement")
 # A region with a VJP of the user's: `backward` takes (*operands, *results, *cotangents) and gives
 # a cotangent for each operand, `known_zeros` where there is none. Lowering inlines `body`.
 custom_vjp = Op(
@@ -94,4 +94,4 @@ custom_vjp = Op(
     foldable=False,
 )
 # Takes (effects so far, condition, *values for the message) and gives the effects after it.
-check = Op("check", lambda *operands, failure: BOOL, _check, foldable=False)
+check = Op("check", lambda *operands, failure: BOOL, _check, foldable=False, cost="statement")

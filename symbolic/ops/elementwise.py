@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from gradsmith.symbolic.errors import TraceError
-from gradsmith.symbolic.ir.op import Op
+from gradsmith.symbolic.ir.op import ALL, EITHER, FIRST, CostClass, Op
 from gradsmith.symbolic.ir.types import TensorType
 from gradsmith.symbolic.ops.shape import broadcast_shapes, broadcast_to, cast_to
 from gradsmith.symbolic.tracer.registry import Function, overloads
@@ -46,6 +46,9 @@ class Elementwise(Op):
     """An op whose operands and result have one shape. Calling it adds the casts and broadcasts.
 
     `formula(sympy, *operands, **attrs)` is its mathematics, which verification and display use.
+    `expansion(*operands, **attrs)` is its native formula: NumPy code that gives the same floats
+    by other ops, and never warns where the kernel would not. A back end that has no code of its
+    own for the op traces that. Without a `kernel` it is the kernel too.
     `resolve` picks the dtypes; by default a ufunc kernel does, and other ops work in floats.
     `nonnegative` says that the op is never given a negative number, so verification tries none.
     `checked_at(*numbers)` narrows the extreme points at which its slopes are compared with mpmath.
@@ -57,12 +60,16 @@ class Elementwise(Op):
         kernel: str | Callable[..., Any] | None = None,
         formula: Callable[..., Any] | None = None,
         *,
+        expansion: Callable[..., Any] | None = None,
+        cost: CostClass = "special",
         resolve: Resolver | None = None,
         nonnegative: bool = False,
         checked_at: Callable[..., bool] = lambda *_: True,
         **options: Any,
     ) -> None:
-        super().__init__(name, self._infer, kernel, **options)
+        kernel = kernel or expansion
+        super().__init__(name, self._infer, kernel, cost=cost, is_elementwise=True, **options)
+        self.expansion = expansion
         self.formula = formula
         self.nonnegative = nonnegative
         self.checked_at = checked_at
@@ -154,16 +161,16 @@ def ufunc_op(kernel: str, formula: Callable[..., Any] | None = None, **options: 
     return op
 
 
-add = ufunc_op("numpy.add", lambda s, x, y: x + y)
-subtract = ufunc_op("numpy.subtract", lambda s, x, y: x - y)
-multiply = ufunc_op("numpy.multiply", lambda s, x, y: x * y)
-divide = ufunc_op("numpy.divide", lambda s, x, y: x / y)
-negative = ufunc_op("numpy.negative", lambda s, x: -x)
-square = ufunc_op("numpy.square", lambda s, x: x**2)
-conjugate = ufunc_op("numpy.conjugate", lambda s, x: s.conjugate(x))
-maximum = ufunc_op("numpy.maximum", lambda s, x, y: s.Max(x, y))
-minimum = ufunc_op("numpy.minimum", lambda s, x, y: s.Min(x, y))
-floor_divide = ufunc_op("numpy.floor_divide", lambda s, x, y: s.floor(x / y))
+add = ufunc_op("numpy.add", lambda s, x, y: x + y, linear_in=ALL, cost="memory")
+subtract = ufunc_op("numpy.subtract", lambda s, x, y: x - y, linear_in=ALL, cost="memory")
+multiply = ufunc_op("numpy.multiply", lambda s, x, y: x * y, linear_in=EITHER, cost="memory")
+divide = ufunc_op("numpy.divide", lambda s, x, y: x / y, linear_in=FIRST, cost="divide")
+negative = ufunc_op("numpy.negative", lambda s, x: -x, linear_in=FIRST, cost="memory")
+square = ufunc_op("numpy.square", lambda s, x: x**2, cost="memory")
+conjugate = ufunc_op("numpy.conjugate", lambda s, x: s.conjugate(x), linear_in=FIRST, cost="memory")
+maximum = ufunc_op("numpy.maximum", lambda s, x, y: s.Max(x, y), cost="maximum")
+minimum = ufunc_op("numpy.minimum", lambda s, x, y: s.Min(x, y), cost="maximum")
+floor_divide = ufunc_op("numpy.floor_divide", lambda s, x, y: s.floor(x / y), cost="cosh")
 less = ufunc_op("numpy.less", lambda s, x, y: s.Lt(x, y))
 less_equal = ufunc_op("numpy.less_equal", lambda s, x, y: s.Le(x, y))
 greater = ufunc_op("numpy.greater", lambda s, x, y: s.Gt(x, y))
@@ -179,13 +186,22 @@ where = Elementwise(
     "numpy.where",
     lambda s, condition, x, y: s.Piecewise((x, condition), (y, True)),
     resolve=lambda condition, x, y: (np.dtype(bool), *to_common(x, y)),
+    linear_in=(slice(1, 3),),
+    cost="where",
 )
 real = Elementwise(
-    "real", "numpy.real", lambda s, z: s.re(z), resolve=lambda z: (np.dtype(z), np.finfo(z).dtype)
+    "real",
+    "numpy.real",
+    lambda s, z: s.re(z),
+    resolve=lambda z: (np.dtype(z), np.finfo(z).dtype),
+    linear_in=FIRST,
+    cost="memory",
 )
 
 # The reverse sweep's own sum. Unlike a user's `add`, it may be regrouped.
-accumulate = Elementwise("accumulate", "numpy.add", lambda s, x, y: x + y)
+accumulate = Elementwise(
+    "accumulate", "numpy.add", lambda s, x, y: x + y, linear_in=ALL, cost="memory"
+)
 
 COMMUTATIVE = (add, multiply, accumulate)
 
@@ -202,6 +218,13 @@ def zero_wins_divide(x: Any, y: Any) -> Any:
 # Arithmetic on a cotangent whose zeros mark discarded values: such a zero times or over anything,
 # NaN included, is zero. `masks` says which operands are such cotangents.
 masked_multiply = Elementwise(
-    "masked_multiply", zero_wins_multiply, lambda s, x, y, masks: x * y, resolve=to_common
+    "masked_multiply",
+    zero_wins_multiply,
+    lambda s, x, y, masks: x * y,
+    resolve=to_common,
+    linear_in=EITHER,
+    cost="memory",
 )
-masked_divide = Elementwise("masked_divide", zero_wins_divide, lambda s, x, y: x / y)
+masked_divide = Elementwise(
+    "masked_divide", zero_wins_divide, lambda s, x, y: x / y, linear_in=FIRST, cost="divide"
+)

@@ -161,26 +161,30 @@ def _stacked(name: str, infer: Any, kernel: Any, **options: Any) -> Op:
     return Op(name, infer, kernel, batches=True, **options)
 
 
-solve_triangular = _stacked("solve_triangular", like_last, triangular_solve)
+solve_triangular = _stacked("solve_triangular", like_last, triangular_solve, cost="substitution")
 solve_banded = Op("solve_banded", like_last, banded_solve)
-lu = _stacked("lu", factor_types, lu_factors)
+lu = _stacked("lu", factor_types, lu_factors, cubic=1.5)
 permutation = _stacked(
     "permutation", lambda p, *, dtype: TensorType((*p.shape, p.shape[-1]), dtype), pivot_matrix
 )
-cholesky = _stacked("cholesky", like_first, "numpy.linalg.cholesky")
-eigh = _stacked("eigh", lambda a, **_: TupleType((_spectrum(a), a)), hermitian_eigen)
-eigvalsh = _stacked("eigvalsh", _spectrum, hermitian_eigenvalues)
+cholesky = _stacked("cholesky", like_first, "numpy.linalg.cholesky", cubic=1)
+eigh = _stacked("eigh", lambda a, **_: TupleType((_spectrum(a), a)), hermitian_eigen, cubic=35)
+eigvalsh = _stacked("eigvalsh", _spectrum, hermitian_eigenvalues, cubic=12)
 # Takes (a, f(w), f'(w)) for the eigenvalues w of `a`, and gives f(a). The slopes serve its VJP.
 matrix_function = _stacked("matrix_function", like_first, None, reference=with_eigenvalues)
-qr = _stacked("qr", lambda a: TupleType((a, _with_matrices(a, a.shape[-1], a.shape[-1]))), tall_qr)
-svd = _stacked("svd", _svd_types, thin_svd)
-svdvals = _stacked("svdvals", _spectrum, singular_values)
+qr = _stacked(
+    "qr", lambda a: TupleType((a, _with_matrices(a, a.shape[-1], a.shape[-1]))), tall_qr, cubic=6
+)
+svd = _stacked("svd", _svd_types, thin_svd, cubic=70)
+svdvals = _stacked("svdvals", _spectrum, singular_values, cubic=25)
 # Its spare vectors are an arbitrary choice, which serves only as a fixed frame to project.
-basis = _stacked("basis", _basis_type, completed_basis, differentiable=False)
-pinv = _stacked("pinv", lambda a, cutoff: _with_matrices(a, *a.shape[:-3:-1]), pseudoinverse)
+basis = _stacked("basis", _basis_type, completed_basis, differentiable=False, cubic=6)
+pinv = _stacked(
+    "pinv", lambda a, cutoff: _with_matrices(a, *a.shape[:-3:-1]), pseudoinverse, cubic=75
+)
 # The same, for a cutoff that may drop more than rounding errors. Its VJP costs a further SVD.
 truncated_pinv = Op("truncated_pinv", pinv.infer, reference=pseudoinverse, batches=True)
 # Further operands are directions to differentiate it along.
-expm = _stacked("expm", like_first, exponential_derivative)
+expm = _stacked("expm", like_first, exponential_derivative, cubic=20)
 # The product of the singular vectors, u @ vh: the nearest matrix with orthonormal columns or rows.
 polar_factor = Op("polar_factor", like_first, reference=_polar_factor, batches=True)

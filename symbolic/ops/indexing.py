@@ -14,7 +14,7 @@ import numpy as np
 
 from gradsmith.symbolic.errors import ShapeError
 from gradsmith.symbolic.ir.dims import Dim, Shape
-from gradsmith.symbolic.ir.op import Op
+from gradsmith.symbolic.ir.op import FIRST_TWO, Moves, Op
 from gradsmith.symbolic.ir.types import TensorType
 from gradsmith.symbolic.ops.shape import replaced
 from gradsmith.symbolic.tracer.tensor import Tensor
@@ -81,10 +81,10 @@ def _add_at(destination: Any, source: Any, *indices: Any, key: Key) -> Any:
     return result[()]
 
 
-index = Op("index", selected, lambda x, *indices, key: x[numpy_key(key, indices)])
+index = Op("index", selected, lambda x, *indices, key: x[numpy_key(key, indices)], moves=Moves.VIEW)
 # Both take (destination, source, *indices) and give the destination's new contents.
-assign_out_ = Op("assign_out_", _written, _assign)
-add_at = Op("add_at", _written, _add_at)
+assign_out_ = Op("assign_out_", _written, _assign, linear_in=FIRST_TWO)
+add_at = Op("add_at", _written, _add_at, linear_in=FIRST_TWO)
 
 
 def along(x: Tensor, axis: int, entry: Span | int) -> Tensor:

@@ -18,7 +18,7 @@ def _extreme_position(name: str) -> Op:
             raise ValueError(f"attempt to get {name} of an empty sequence")
         return INT.with_shape(without(x.shape, [axis]))
 
-    return Op(name, infer, f"numpy.{name}", batches=True)
+    return Op(name, infer, f"numpy.{name}", batches=True, cost="pass")
 
 
 def _one_position_each(x: TensorType, **_: Any) -> TensorType:
@@ -43,15 +43,26 @@ def values_at_ranks(x: Any, ranks: Any) -> Any:
 
 argmax = _extreme_position("argmax")
 argmin = _extreme_position("argmin")
-argsort = Op("argsort", _one_position_each, "numpy.argsort", batches=True)
-argpartition = Op("argpartition", _one_position_each, "numpy.argpartition", batches=True)
-partition_order = Op("partition_order", _one_position_each, partition_positions, batches=True)
+argsort = Op("argsort", _one_position_each, "numpy.argsort", batches=True, cost="sort")
+argpartition = Op(
+    "argpartition", _one_position_each, "numpy.argpartition", batches=True, cost="sort"
+)
+partition_order = Op(
+    "partition_order", _one_position_each, partition_positions, batches=True, cost="sort"
+)
 searchsorted = Op(
-    "searchsorted", lambda edges, x, *, side: INT.with_shape(x.shape), "numpy.searchsorted"
+    "searchsorted",
+    lambda edges, x, *, side: INT.with_shape(x.shape),
+    "numpy.searchsorted",
+    cost="sort",
 )
 flatnonzero = Op("flatnonzero", lambda mask, *, count: INT.with_shape([count]), true_positions)
 # The elements that sorting the last axis puts at `ranks`; the other axes of the two agree. It
 # differs from a gather by `argsort` in its gradient, which equal elements share.
 order_statistic = Op(
-    "order_statistic", lambda x, ranks: x.with_shape(ranks.shape), values_at_ranks, batches=True
+    "order_statistic",
+    lambda x, ranks: x.with_shape(ranks.shape),
+    values_at_ranks,
+    batches=True,
+    cost="sort",
 )

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from gradsmith.symbolic.ir.op import Op
+from gradsmith.symbolic.ir.op import FIRST, Op
 from gradsmith.symbolic.ir.types import TensorType
 from gradsmith.symbolic.ops.shape import Axes, without
 from gradsmith.symbolic.tracer.tensor import Tensor
@@ -17,7 +17,8 @@ class Reduction(Op):
     """A ufunc's `reduce` over the sorted `axes`, in the operand's own dtype."""
 
     def __init__(self, name: str, ufunc: np.ufunc) -> None:
-        super().__init__(name, self._infer, self._reduce)
+        linear_in = FIRST if ufunc is np.add else ()
+        super().__init__(name, self._infer, self._reduce, linear_in=linear_in, batches=True)
         self.ufunc = ufunc
 
     def _infer(self, x: TensorType, *, axes: Axes) -> TensorType:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from gradsmith.symbolic.ir.dims import Dim, canonical, dim_max, product
-from gradsmith.symbolic.ir.op import Op
+from gradsmith.symbolic.ir.op import EITHER, FIRST, Op
 from gradsmith.symbolic.ir.types import TensorType
 from gradsmith.symbolic.ops.indexing import Span, along
 from gradsmith.symbolic.ops.shape import filled, join, permute, replaced, reshape_to, without
@@ -28,7 +28,8 @@ class Accumulation(Op):
 
     def __init__(self, name: str, ufunc: np.ufunc, kernel: Any = None) -> None:
         kernel = kernel or f"numpy.{ufunc.__name__}.accumulate"
-        super().__init__(name, lambda x, *, axis: x, kernel, batches=True)
+        linear_in = FIRST if ufunc is np.add else ()
+        super().__init__(name, lambda x, *, axis: x, kernel, linear_in=linear_in, batches=True)
         self.ufunc = ufunc
 
 
@@ -99,7 +100,7 @@ def _correlated(signal: TensorType, weights: TensorType, *, masks: Any) -> Tenso
     return signal.with_shape((*signal.shape[:-1], length))
 
 
-correlate = Op("correlate", _correlated, sliding_products, batches=True)
+correlate = Op("correlate", _correlated, sliding_products, batches=True, linear_in=EITHER)
 
 
 def flipped(x: Tensor, axis: int) -> Tensor:

@@ -17,7 +17,7 @@ from gradsmith.symbolic.ir.leaves import (
     known_zeros,
     node_of,
 )
-from gradsmith.symbolic.ir.op import Op
+from gradsmith.symbolic.ir.op import ALL, FIRST, Moves, Op
 from gradsmith.symbolic.ir.types import TensorType
 from gradsmith.symbolic.tracer.lengths import is_one_on_a_path
 from gradsmith.symbolic.tracer.size_checks import require_equal_sizes
@@ -59,34 +59,70 @@ def as_diagonal(x: Any) -> Any:
     return result
 
 
-stop_gradient = Op("stop_gradient", lambda x: x, lambda x: x)
+stop_gradient = Op(
+    "stop_gradient", lambda x: x, lambda x: x, moves=Moves.IDENTITY, batches=True, cost="free"
+)
 # Stands on a tensor that a gradient is taken for, or stopped at, while that gradient is built.
 boundary = Op(
     "boundary", lambda x, *, number, stops: x, lambda x, *, number, stops: x, foldable=False
 )
-cast = Op("cast", lambda x, *, dtype: x.with_dtype(dtype), lambda x, *, dtype: x.astype(dtype))
-reshape = Op("reshape", _reshaped, lambda x, *, shape: np.reshape(x, shape))
+cast = Op(
+    "cast",
+    lambda x, *, dtype: x.with_dtype(dtype),
+    lambda x, *, dtype: x.astype(dtype),
+    linear_in=FIRST,
+    cost="memory",
+    is_elementwise=True,
+)
+reshape = Op("reshape", _reshaped, lambda x, *, shape: np.reshape(x, shape), moves=Moves.RESHAPE)
 transpose = Op(
     "transpose",
     lambda x, *, axes: x.with_shape(x.shape[axis] for axis in axes),
     lambda x, *, axes: np.transpose(x, axes),
+    moves=Moves.PERMUTATION,
 )
 # `axes` are the result's new axes, so this is the transpose of a sum over the same `axes`.
 broadcast = Op(
     "broadcast",
     _broadcast,
     lambda x, *, axes, shape: np.broadcast_to(np.expand_dims(x, axes), shape),
+    moves=Moves.VIEW,
 )
 # Sizes that can be compared only at run time are made equal, or refused, by this op.
-require_shape = Op("require_shape", lambda x, *, shape: x.with_shape(shape), checked_shape)
-concatenate = Op("concatenate", _joined, lambda *parts, axis: np.concatenate(parts, axis))
+require_shape = Op(
+    "require_shape", lambda x, *, shape: x.with_shape(shape), checked_shape, moves=Moves.IDENTITY
+)
+concatenate = Op(
+    "concatenate",
+    _joined,
+    lambda *parts, axis: np.concatenate(parts, axis),
+    moves=Moves.COPY,
+    linear_in=ALL,
+    batches=True,
+    cost="memory",
+)
 # Both work on the last two axes, which have one length.
-diagonal = Op("diagonal", lambda x: x.with_shape(x.shape[:-1]), lambda x: np.diagonal(x, 0, -2, -1))
-embed_diagonal = Op("embed_diagonal", lambda x: x.with_shape(x.shape + x.shape[-1:]), as_diagonal)
+diagonal = Op(
+    "diagonal",
+    lambda x: x.with_shape(x.shape[:-1]),
+    lambda x: np.diagonal(x, 0, -2, -1),
+    moves=Moves.VIEW,
+    batches=True,
+)
+embed_diagonal = Op(
+    "embed_diagonal",
+    lambda x: x.with_shape(x.shape + x.shape[-1:]),
+    as_diagonal,
+    moves=Moves.COPY,
+    linear_in=FIRST,
+    batches=True,
+    cost="pass",
+)
 arange = Op(
     "arange",
     lambda *, length: TensorType((length,), np.dtype(np.int64)),
     lambda *, length: np.arange(length, dtype=np.int64),
+    cost="memory",
 )
 
 

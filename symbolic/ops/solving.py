@@ -83,21 +83,21 @@ cofactor = Op("cofactor", like_first, reference=lapack.cofactor_derivative, batc
 class Lowered(Op):
     """An op that only lowering makes, after all differentiation, so it needs no VJP."""
 
-    def __init__(self, name: str, infer: Any, kernel: Any = None) -> None:
-        super().__init__(name, infer, kernel or getattr(lapack, name))
+    def __init__(self, name: str, infer: Any, kernel: Any = None, **traits: Any) -> None:
+        super().__init__(name, infer, kernel or getattr(lapack, name), **traits)
 
 
-factorise = Lowered("factorise", factor_types)
-unless_singular = Lowered("unless_singular", like_first)
-factored_solve = Lowered("factored_solve", like_last)
-factored_inverse = Lowered("factored_inverse", like_first)
-factored_slogdet = Lowered("factored_slogdet", _sign_and_log)
+factorise = Lowered("factorise", factor_types, cubic=1)
+unless_singular = Lowered("unless_singular", like_first, cost="view")
+factored_solve = Lowered("factored_solve", like_last, cost="substitution")
+factored_inverse = Lowered("factored_inverse", like_first, cubic=3)
+factored_slogdet = Lowered("factored_slogdet", _sign_and_log, cost="pass")
 cofactor_from_inverse = Lowered("cofactor_from_inverse", like_first)
-cofactor_derivative = Lowered("cofactor_derivative", like_first)
+cofactor_derivative = Lowered("cofactor_derivative", like_first, cubic=200)
 # For stacks of small matrices, where NumPy's compiled loop gains more than sharing does.
-stack_solve = Lowered("stack_solve", like_last)
-stack_inverse = Lowered("stack_inverse", like_first)
-stack_slogdet = Lowered("stack_slogdet", _sign_and_log, "numpy.linalg.slogdet")
+stack_solve = Lowered("stack_solve", like_last, cubic=1.5, cost="substitution")
+stack_inverse = Lowered("stack_inverse", like_first, cubic=5)
+stack_slogdet = Lowered("stack_slogdet", _sign_and_log, "numpy.linalg.slogdet", cubic=1.5)
 
 # The square root of a sum of squares. Its slope at 0 is 0, which is the convention for norms.
 norm_root = Elementwise(

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from gradsmith.symbolic.errors import TraceError
+from gradsmith.symbolic.ir.op import CostClass
 from gradsmith.symbolic.ops.elementwise import Elementwise, Resolver, spells_ufunc
 
 Function = Callable[..., Any]
@@ -42,10 +43,15 @@ def like_ufunc(name: str, *, takes_complex: bool = False, orders: int = 0) -> Re
 
 
 def _special(
-    name: str, formula: Function, checked_at: Function = lambda *_: True, **options: Any
+    name: str,
+    formula: Function,
+    checked_at: Function = lambda *_: True,
+    *,
+    cost: CostClass = "special",
+    **options: Any,
 ) -> Elementwise:
     kernel, resolve = f"scipy.special.{name}", like_ufunc(name, **options)
-    op = Elementwise(name, kernel, formula, resolve=resolve, checked_at=checked_at)
+    op = Elementwise(name, kernel, formula, cost=cost, resolve=resolve, checked_at=checked_at)
     spells_ufunc(kernel)(op)
     return op
 
@@ -108,20 +114,20 @@ psi_difference = Elementwise(
     checked_at=_positive,
 )
 
-erf = _special("erf", lambda s, x: s.erf(x), takes_complex=True)
-erfc = _special("erfc", lambda s, x: s.erfc(x), takes_complex=True)
+erf = _special("erf", lambda s, x: s.erf(x), takes_complex=True, cost="logaddexp")
+erfc = _special("erfc", lambda s, x: s.erfc(x), takes_complex=True, cost="logaddexp")
 erfi = _special("erfi", lambda s, x: s.erfi(x), takes_complex=True)
 erfcx = _special("erfcx", lambda s, x: s.exp(x**2) * s.erfc(x))
 erfinv = _special("erfinv", lambda s, x: s.erfinv(x))
 erfcinv = _special("erfcinv", lambda s, x: s.erfinv(1 - x))
-ndtr = _special("ndtr", _ndtr)
+ndtr = _special("ndtr", _ndtr, cost="logaddexp")
 log_ndtr = _special("log_ndtr", lambda s, x: s.log(_ndtr(s, x)))
 ndtri = _special("ndtri", lambda s, x: s.sqrt(2) * s.erfinv(2 * x - 1))
 log_ndtr_grad = Elementwise(
     "log_ndtr_grad", None, lambda s, x: s.exp(-(x**2) / 2) / s.sqrt(2 * s.pi) / _ndtr(s, x)
 )
 
-logit = _special("logit", lambda s, x: s.log(x / (1 - x)))
+logit = _special("logit", lambda s, x: s.log(x / (1 - x)), cost="log1p")
 xlogy = _special("xlogy", _times_log)
 xlog1py = _special("xlog1py", lambda s, x, y: _times_log(s, x, 1 + y))
 entr = _special("entr", lambda s, x: -_times_log(s, x, x))

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from gradsmith.symbolic.ir.op import FIRST
 from gradsmith.symbolic.ops.elementwise import Elementwise, square, to_common, ufunc_op
 from gradsmith.symbolic.ops.shape import cast_to
 from gradsmith.symbolic.tracer.tensor import Tensor
@@ -22,58 +23,64 @@ def _nearest(s: Any, x: Any) -> Any:
     return s.Piecewise((2 * s.floor(x / 2 + half), is_tie), (s.floor(x + half), True))
 
 
-exp = ufunc_op("numpy.exp", lambda s, x: s.exp(x))
-exp2 = ufunc_op("numpy.exp2", lambda s, x: 2**x)
-expm1 = ufunc_op("numpy.expm1", lambda s, x: s.exp(x) - 1)
-log = ufunc_op("numpy.log", lambda s, x: s.log(x))
-log2 = ufunc_op("numpy.log2", lambda s, x: s.log(x, 2))
-log10 = ufunc_op("numpy.log10", lambda s, x: s.log(x, 10))
-log1p = ufunc_op("numpy.log1p", lambda s, x: s.log(1 + x))
-logaddexp = ufunc_op("numpy.logaddexp", lambda s, x, y: s.log(s.exp(x) + s.exp(y)))
-logaddexp2 = ufunc_op("numpy.logaddexp2", lambda s, x, y: s.log(2**x + 2**y, 2))
+exp = ufunc_op("numpy.exp", lambda s, x: s.exp(x), cost="exp")
+exp2 = ufunc_op("numpy.exp2", lambda s, x: 2**x, cost="cosh")
+expm1 = ufunc_op("numpy.expm1", lambda s, x: s.exp(x) - 1, cost="log1p")
+log = ufunc_op("numpy.log", lambda s, x: s.log(x), cost="log")
+log2 = ufunc_op("numpy.log2", lambda s, x: s.log(x, 2), cost="cosh")
+log10 = ufunc_op("numpy.log10", lambda s, x: s.log(x, 10), cost="cosh")
+log1p = ufunc_op("numpy.log1p", lambda s, x: s.log(1 + x), cost="log1p")
+logaddexp = ufunc_op(
+    "numpy.logaddexp", lambda s, x, y: s.log(s.exp(x) + s.exp(y)), cost="logaddexp"
+)
+logaddexp2 = ufunc_op("numpy.logaddexp2", lambda s, x, y: s.log(2**x + 2**y, 2), cost="logaddexp")
 
-sqrt = ufunc_op("numpy.sqrt", lambda s, x: s.sqrt(x))
-cbrt = ufunc_op("numpy.cbrt", lambda s, x: s.Piecewise((-s.cbrt(-x), x < 0), (s.cbrt(x), True)))
-reciprocal = ufunc_op("numpy.reciprocal", lambda s, x: 1 / x)
-hypot = ufunc_op("numpy.hypot", lambda s, x, y: s.sqrt(x**2 + y**2))
-power = Elementwise("power", "numpy.power", lambda s, x, y: x**y)
+sqrt = ufunc_op("numpy.sqrt", lambda s, x: s.sqrt(x), cost="sqrt")
+cbrt = ufunc_op(
+    "numpy.cbrt",
+    lambda s, x: s.Piecewise((-s.cbrt(-x), x < 0), (s.cbrt(x), True)),
+    cost="logaddexp",
+)
+reciprocal = ufunc_op("numpy.reciprocal", lambda s, x: 1 / x, cost="reciprocal")
+hypot = ufunc_op("numpy.hypot", lambda s, x, y: s.sqrt(x**2 + y**2), cost="cosh")
+power = Elementwise("power", "numpy.power", lambda s, x, y: x**y, cost="power")
 constant_power = Elementwise(
     "constant_power", None, lambda s, x, exponent: x ** s.Rational(exponent), resolve=to_common
 )
 
-sin = ufunc_op("numpy.sin", lambda s, x: s.sin(x))
-cos = ufunc_op("numpy.cos", lambda s, x: s.cos(x))
-tan = ufunc_op("numpy.tan", lambda s, x: s.tan(x))
-arcsin = ufunc_op("numpy.arcsin", lambda s, x: s.asin(x))
-arccos = ufunc_op("numpy.arccos", lambda s, x: s.acos(x))
-arctan = ufunc_op("numpy.arctan", lambda s, x: s.atan(x))
-arctan2 = ufunc_op("numpy.arctan2", lambda s, y, x: s.atan2(y, x))
-sinh = ufunc_op("numpy.sinh", lambda s, x: s.sinh(x))
-cosh = ufunc_op("numpy.cosh", lambda s, x: s.cosh(x))
-tanh = ufunc_op("numpy.tanh", lambda s, x: s.tanh(x))
-arcsinh = ufunc_op("numpy.arcsinh", lambda s, x: s.asinh(x))
-arccosh = ufunc_op("numpy.arccosh", lambda s, x: s.acosh(x))
-arctanh = ufunc_op("numpy.arctanh", lambda s, x: s.atanh(x))
-deg2rad = ufunc_op("numpy.deg2rad", lambda s, x: x * s.pi / 180)
-rad2deg = ufunc_op("numpy.rad2deg", lambda s, x: x * 180 / s.pi)
+sin = ufunc_op("numpy.sin", lambda s, x: s.sin(x), cost="sin")
+cos = ufunc_op("numpy.cos", lambda s, x: s.cos(x), cost="sin")
+tan = ufunc_op("numpy.tan", lambda s, x: s.tan(x), cost="cosh")
+arcsin = ufunc_op("numpy.arcsin", lambda s, x: s.asin(x), cost="cosh")
+arccos = ufunc_op("numpy.arccos", lambda s, x: s.acos(x), cost="cosh")
+arctan = ufunc_op("numpy.arctan", lambda s, x: s.atan(x), cost="cosh")
+arctan2 = ufunc_op("numpy.arctan2", lambda s, y, x: s.atan2(y, x), cost="logaddexp")
+sinh = ufunc_op("numpy.sinh", lambda s, x: s.sinh(x), cost="cosh")
+cosh = ufunc_op("numpy.cosh", lambda s, x: s.cosh(x), cost="cosh")
+tanh = ufunc_op("numpy.tanh", lambda s, x: s.tanh(x), cost="tanh")
+arcsinh = ufunc_op("numpy.arcsinh", lambda s, x: s.asinh(x), cost="logaddexp")
+arccosh = ufunc_op("numpy.arccosh", lambda s, x: s.acosh(x), cost="logaddexp")
+arctanh = ufunc_op("numpy.arctanh", lambda s, x: s.atanh(x), cost="logaddexp")
+deg2rad = ufunc_op("numpy.deg2rad", lambda s, x: x * s.pi / 180, cost="memory")
+rad2deg = ufunc_op("numpy.rad2deg", lambda s, x: x * 180 / s.pi, cost="memory")
 
-absolute = ufunc_op("numpy.absolute", lambda s, x: s.Abs(x))
-sign = ufunc_op("numpy.sign", lambda s, x: s.sign(x))
+absolute = ufunc_op("numpy.absolute", lambda s, x: s.Abs(x), cost="memory")
+sign = ufunc_op("numpy.sign", lambda s, x: s.sign(x), cost="sign")
 copysign = ufunc_op(
-    "numpy.copysign", lambda s, x, y: s.Piecewise((-s.Abs(x), y < 0), (s.Abs(x), True))
+    "numpy.copysign", lambda s, x, y: s.Piecewise((-s.Abs(x), y < 0), (s.Abs(x), True)), cost="sign"
 )
 heaviside = ufunc_op(
-    "numpy.heaviside", lambda s, x, y: s.Piecewise((0, x < 0), (1, x > 0), (y, True))
+    "numpy.heaviside", lambda s, x, y: s.Piecewise((0, x < 0), (1, x > 0), (y, True)), cost="cosh"
 )
-fmax = ufunc_op("numpy.fmax", lambda s, x, y: s.Max(x, y))
-fmin = ufunc_op("numpy.fmin", lambda s, x, y: s.Min(x, y))
-floor = ufunc_op("numpy.floor", lambda s, x: s.floor(x))
-ceil = ufunc_op("numpy.ceil", lambda s, x: s.ceiling(x))
-trunc = ufunc_op("numpy.trunc", _truncated)
-rint = ufunc_op("numpy.rint", _nearest)
-remainder = ufunc_op("numpy.remainder", lambda s, x, y: x - y * s.floor(x / y))
-fmod = ufunc_op("numpy.fmod", lambda s, x, y: x - y * _truncated(s, x / y))
-ldexp = ufunc_op("numpy.ldexp", lambda s, x, n: x * 2**n)
+fmax = ufunc_op("numpy.fmax", lambda s, x, y: s.Max(x, y), cost="maximum")
+fmin = ufunc_op("numpy.fmin", lambda s, x, y: s.Min(x, y), cost="maximum")
+floor = ufunc_op("numpy.floor", lambda s, x: s.floor(x), cost="memory")
+ceil = ufunc_op("numpy.ceil", lambda s, x: s.ceiling(x), cost="memory")
+trunc = ufunc_op("numpy.trunc", _truncated, cost="memory")
+rint = ufunc_op("numpy.rint", _nearest, cost="memory")
+remainder = ufunc_op("numpy.remainder", lambda s, x, y: x - y * s.floor(x / y), cost="cosh")
+fmod = ufunc_op("numpy.fmod", lambda s, x, y: x - y * _truncated(s, x / y), cost="cosh")
+ldexp = ufunc_op("numpy.ldexp", lambda s, x, n: x * 2**n, cost="cosh")
 nextafter = ufunc_op("numpy.nextafter")
 spacing = ufunc_op("numpy.spacing", differentiable=False)
 
@@ -83,13 +90,13 @@ isinf = ufunc_op("numpy.isinf")
 isfinite = ufunc_op("numpy.isfinite")
 signbit = ufunc_op("numpy.signbit")
 logical_xor = ufunc_op("numpy.logical_xor", lambda s, x, y: s.Xor(x, y))
-bitwise_and = ufunc_op("numpy.bitwise_and")
-bitwise_or = ufunc_op("numpy.bitwise_or")
-bitwise_xor = ufunc_op("numpy.bitwise_xor")
-bitwise_count = ufunc_op("numpy.bitwise_count")
-invert = ufunc_op("numpy.invert")
-left_shift = ufunc_op("numpy.left_shift")
-right_shift = ufunc_op("numpy.right_shift")
+bitwise_and = ufunc_op("numpy.bitwise_and", cost="memory")
+bitwise_or = ufunc_op("numpy.bitwise_or", cost="memory")
+bitwise_xor = ufunc_op("numpy.bitwise_xor", cost="memory")
+bitwise_count = ufunc_op("numpy.bitwise_count", cost="memory")
+invert = ufunc_op("numpy.invert", cost="memory")
+left_shift = ufunc_op("numpy.left_shift", cost="memory")
+right_shift = ufunc_op("numpy.right_shift", cost="memory")
 gcd = ufunc_op("numpy.gcd")
 lcm = ufunc_op("numpy.lcm")
 
@@ -108,24 +115,34 @@ def complex_from_parts(real: Any, imag: Any) -> Any:
     return result[()]
 
 
-fraction = Elementwise("fraction", modf_fraction, lambda s, x: x - _truncated(s, x))
+fraction = Elementwise("fraction", modf_fraction, lambda s, x: x - _truncated(s, x), cost="cosh")
 binary_exponent = Elementwise(
-    "binary_exponent", frexp_exponent, resolve=lambda x: (np.dtype(x), np.dtype(np.intc))
+    "binary_exponent",
+    frexp_exponent,
+    resolve=lambda x: (np.dtype(x), np.dtype(np.intc)),
+    cost="cosh",
 )
 round_ = Elementwise(
     "round",
     "numpy.round",
     lambda s, x, decimals: _nearest(s, x * s.Integer(10) ** decimals) / s.Integer(10) ** decimals,
     resolve=to_common,
+    cost="where",
 )
 imag = Elementwise(
-    "imag", "numpy.imag", lambda s, z: s.im(z), resolve=lambda z: (np.dtype(z), np.finfo(z).dtype)
+    "imag",
+    "numpy.imag",
+    lambda s, z: s.im(z),
+    resolve=lambda z: (np.dtype(z), np.finfo(z).dtype),
+    linear_in=FIRST,
+    cost="memory",
 )
 complex_ = Elementwise(
     "complex",
     complex_from_parts,
     lambda s, x, y: x + s.I * y,
     resolve=lambda x, y: (*to_common(x, y)[:2], to_common(x, y, complex)[-1]),
+    cost="where",
 )
 
 
@@ -137,7 +154,7 @@ def _sinc_derivative(s: Any, x: Any, order: int) -> Any:
     return s.Piecewise((near, s.Abs(x) < s.Rational(1, 10**12)), (far, True))
 
 
-sinc = Elementwise("sinc", "numpy.sinc", lambda s, x: s.sinc(s.pi * x))
+sinc = Elementwise("sinc", "numpy.sinc", lambda s, x: s.sinc(s.pi * x), cost="logaddexp")
 sinc_derivative = Elementwise("sinc_derivative", None, _sinc_derivative)
 
 # Computed without cancellation near 1, and differentiated without it near 0.
