@@ -1,1 +1,1 @@
-"""What a program is: types, ops, nodes, tensors, and the NumPy and SymPy spellings. Private."""
+"""What a program is: the IR, its ops, the tracer, and the overloads of NumPy and SciPy."""

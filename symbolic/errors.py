@@ -38,7 +38,13 @@ def user_location() -> Location | None:
 
 
 class GradsmithError(Exception):
-    """The base of every error that gradsmith raises."""
+    """The base of every error that gradsmith raises.
+
+    Examples
+    --------
+    >>> issubclass(gs.TraceError, gs.GradsmithError)
+    True
+    """
 
     def __init__(self, message: str, location: Location | None = None) -> None:
         super().__init__(message)
@@ -48,28 +54,67 @@ class GradsmithError(Exception):
     def __str__(self) -> str:
         return f"{self.message} (at {self.location})" if self.location else self.message
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return type(self), (self.message, self.location)
 
 
 class TraceError(GradsmithError):
-    """Code that cannot be traced."""
+    """Code that cannot be traced.
+
+    Examples
+    --------
+    >>> gs.jit(lambda x: np.packbits(x > 0))(np.ones(2))
+    Traceback (most recent call last):
+    gradsmith.symbolic.errors.TraceError: numpy.packbits is not supported ...
+    """
 
 
 class ShapeError(GradsmithError, ValueError):
-    """Shapes that do not fit."""
+    """Shapes that do not fit.
+
+    Examples
+    --------
+    >>> gs.jit(lambda x: x + np.ones(3))(np.ones(2))
+    Traceback (most recent call last):
+    gradsmith.symbolic.errors.ShapeError: operands could not be broadcast ...
+    """
 
 
 class MissingGradientError(GradsmithError):
-    """A gradient must pass through an op that has no VJP rule."""
+    """A gradient must pass through an op that has no VJP rule.
+
+    Examples
+    --------
+    >>> gs.grad(gs.define_op("cube", lambda x: x**3))(2.0)
+    Traceback (most recent call last):
+    gradsmith.symbolic.errors.MissingGradientError: ...cube...
+    """
 
 
 class LimitError(GradsmithError):
-    """A documented size limit is passed."""
+    """A documented size limit is passed.
+
+    Examples
+    --------
+    >>> def halve(x):
+    ...     return halve(x / 2) if x > 1 else x
+    >>> gs.jit(halve)(8.0)
+    Traceback (most recent call last):
+    gradsmith.symbolic.errors.LimitError: ...
+    """
 
 
 class AccuracyWarning(UserWarning):
-    """A derivative is probably not what you mean. The message names the line and the way out."""
+    """A derivative is probably not what you mean. The message names the line and the way out.
+
+    Examples
+    --------
+    >>> import warnings
+    >>> with warnings.catch_warnings(action="error", category=gs.AccuracyWarning):
+    ...     gs.grad(np.round)(0.3)
+    Traceback (most recent call last):
+    gradsmith.symbolic.errors.AccuracyWarning: ...
+    """
 
 
 _SHOWN: dict[str, dict[Any, Any]] = {}  # for each file, what the warning filters have let through

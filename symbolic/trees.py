@@ -7,7 +7,7 @@ import dataclasses
 import functools
 import numbers
 import operator
-from collections.abc import Iterable, Iterator
+from collections.abc import Hashable, Iterable
 from typing import Any, NamedTuple, TypeAlias
 
 Tree: TypeAlias = object  # whatever is not one of those containers is a leaf
@@ -15,7 +15,7 @@ Tree: TypeAlias = object  # whatever is not one of those containers is a leaf
 _MAPPINGS = (dict, collections.OrderedDict)
 
 
-class _ExactKeys(tuple[Any, ...]):
+class _ExactKeys(tuple[object, ...]):
     """A dict's keys. Code can tell 1 from True and 0.0 from -0.0, so here they differ."""
 
     __slots__ = ()
@@ -28,16 +28,16 @@ class _ExactKeys(tuple[Any, ...]):
         return not self == other
 
 
-def _are_same_keys(ones: tuple[Any, ...], others: tuple[Any, ...]) -> bool:
+def _are_same_keys(ones: tuple[object, ...], others: tuple[object, ...]) -> bool:
     if len(ones) != len(others):
         return False
     return all(map(operator.is_, ones, others)) or all(map(_is_same_key, ones, others))
 
 
-def _is_same_key(one: Any, other: Any) -> bool:
+def _is_same_key(one: object, other: object) -> bool:
     if type(one) is not type(other):
         return False
-    if isinstance(one, tuple):
+    if isinstance(one, tuple) and isinstance(other, tuple):
         return _are_same_keys(one, other)
     if isinstance(one, numbers.Number | range):
         return repr(one) == repr(other)
@@ -51,14 +51,12 @@ class Structure(NamedTuple):
     keys: tuple[Any, ...]
     children: tuple[Structure, ...]
 
-    def build(self, leaves: Iterable[Any]) -> Any:
+    def build(self, leaves: Iterable[object]) -> Any:
         """The tree with these leaves."""
-        return self._build(iter(leaves))
-
-    def _build(self, leaves: Iterator[Any]) -> Any:
+        remaining = iter(leaves)  # the children share it, each taking its own leaves
         if self.kind is None:
-            return next(leaves)
-        items = [child._build(leaves) for child in self.children]
+            return next(remaining)
+        items = [child.build(remaining) for child in self.children]
         if self.kind in (tuple, list):
             return self.kind(items)
         if self.kind in _MAPPINGS:
@@ -71,7 +69,7 @@ class Structure(NamedTuple):
             object.__setattr__(instance, key, item)
         return instance
 
-    def paths(self) -> list[tuple[Any, ...]]:
+    def paths(self) -> list[tuple[Hashable, ...]]:
         """For each leaf, the keys and positions that lead to it."""
         if self.kind is None:
             return [()]
@@ -86,7 +84,7 @@ class Structure(NamedTuple):
 LEAF = Structure(None, (), ())
 
 
-def flatten_tree(tree: Any) -> tuple[list[Any], Structure]:
+def flatten_tree(tree: Tree) -> tuple[list[Any], Structure]:
     """The leaves of `tree` in order, and its structure. None is a leaf."""
     leaves: list[Any] = []
     return leaves, _flatten(tree, leaves)
@@ -118,7 +116,7 @@ def _flatten(tree: Any, leaves: list[Any]) -> Structure:
     return Structure(kind, keys, tuple([_flatten(item, leaves) for item in items]))
 
 
-def leaves_like(structure: Structure, tree: Any) -> list[Any] | None:
+def leaves_like(structure: Structure, tree: Tree) -> list[Any] | None:
     """The leaves of `tree` in the order of `structure`, or None if it is built differently.
 
     Dicts match whatever the order of their keys, and a list matches a tuple.
@@ -137,5 +135,10 @@ def leaves_like(structure: Structure, tree: Any) -> list[Any] | None:
         items = [getattr(tree, key) for key in structure.keys]
     else:
         return None
-    found = [leaves_like(*pair) for pair in zip(structure.children, items, strict=True)]
-    return None if any(f is None for f in found) else [x for f in found for x in f or ()]
+    leaves = []
+    for child, item in zip(structure.children, items, strict=True):
+        found = leaves_like(child, item)
+        if found is None:
+            return None
+        leaves += found
+    return leaves

@@ -9,7 +9,7 @@ from __future__ import annotations
 import dataclasses
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -37,7 +37,6 @@ from gradsmith.symbolic.tracer.path_joins import (
     Sharing,
     Slot,
     differ,
-    is_numeric,
     matching_leaves,
     memory_of,
     outer_inputs,
@@ -45,13 +44,14 @@ from gradsmith.symbolic.tracer.path_joins import (
     shapes_of,
 )
 from gradsmith.symbolic.tracer.scope import Scope, Storage, current_scope
-from gradsmith.symbolic.tracer.tensor import Form, Tensor, apply, as_tensor
-from gradsmith.symbolic.trees import flatten_tree
+from gradsmith.symbolic.tracer.size_checks import add_check
+from gradsmith.symbolic.tracer.tensor import Form, Operand, Tensor, apply, as_tensor
+from gradsmith.symbolic.trees import Tree, flatten_tree
 
-__all__ = ["Loop", "as_predicate", "branch", "is_numeric", "join", "repeat", "require", "run_apart"]
+Result = TypeVar("Result")
 
 
-def as_predicate(value: Any) -> Tensor:
+def as_predicate(value: Operand) -> Tensor:
     """The truth of a value with one element."""
     x = as_tensor(value)
     if any(dim != 1 for dim in x._type.shape):
@@ -63,7 +63,7 @@ def as_predicate(value: Any) -> Tensor:
     return x if x.dtype == bool else np.not_equal(x, 0)
 
 
-def _run(op: Op, operands: Sequence[Node], **attrs: Any) -> list[Node]:
+def _run(op: Op, operands: Sequence[Node], **attrs: object) -> list[Node]:
     return [result._node for result in apply(op, [Tensor(node) for node in operands], attrs)]
 
 
@@ -89,7 +89,7 @@ def _cond(chosen: Node, arms: Sequence[Scope], outputs: Sequence[Sequence[Node]]
     )
 
 
-def _read_in(arms: Sequence[Scope], sides: Sequence[Sequence[Any]]) -> None:
+def _read_in(arms: Sequence[Scope], sides: Sequence[Sequence[object]]) -> None:
     """Let each arm capture the outer arrays that it only hands on, and so their sizes."""
     for arm, side in zip(arms, sides, strict=True):
         with arm:
@@ -133,7 +133,7 @@ def _with_joined_lengths(
     return [list(map(retyped, nodes, choices)) for nodes in values]
 
 
-def join(chosen: Node, arms: Sequence[Scope], sides: Sequence[Sequence[Any]]) -> list[Any]:
+def join(chosen: Node, arms: Sequence[Scope], sides: Sequence[Sequence[object]]) -> list[Any]:
     """The leaves after a branch whose arms, true and then false, ended with these leaves."""
     pairs = list(zip(*sides, strict=True))
     leaves = [other if one is ABSENT else one for one, other in pairs]
@@ -166,7 +166,9 @@ def join(chosen: Node, arms: Sequence[Scope], sides: Sequence[Sequence[Any]]) ->
     return leaves
 
 
-def branch(predicate: Any, if_true: Callable[[], Any], if_false: Callable[[], Any]) -> Any:
+def branch(
+    predicate: Operand, if_true: Callable[[], Result], if_false: Callable[[], Result]
+) -> Result:
     """The result of one of two functions, chosen at run time."""
     chosen = as_predicate(predicate)._node
     with Scope() as true_arm:
@@ -176,14 +178,14 @@ def branch(predicate: Any, if_true: Callable[[], Any], if_false: Callable[[], An
     return structure.build(join(chosen, [true_arm, false_arm], [leaves, others]))
 
 
-def _storages(leaves: Iterable[Any]) -> Iterable[Storage]:
+def _storages(leaves: Iterable[object]) -> Iterable[Storage]:
     for leaf in leaves:
         if isinstance(leaf, Tensor):
             yield leaf._storage
             yield from _storages(x for view in leaf._views for x in getattr(view, "indices", ()))
 
 
-def run_apart(function: Callable[[], Any], errstate: tuple[tuple[str, str], ...] = ()) -> Any:
+def run_apart(function: Callable[[], Result], errstate: tuple[tuple[str, str], ...] = ()) -> Result:
     """The result of `function`, traced into a region.
 
     A region runs exactly once, so the arrays made in it move out with their aliasing intact.
@@ -208,7 +210,7 @@ def run_apart(function: Callable[[], Any], errstate: tuple[tuple[str, str], ...]
     return result
 
 
-def require(holds: Any, error: type[BaseException], message: str, *values: Any) -> None:
+def require(holds: Operand, error: type[BaseException], message: str, *values: Operand) -> None:
     """Raise `error(message.format(*values))` at run time unless `holds`."""
     scope = current_scope()
     if scope is None or not scope.root.isolated:
@@ -216,9 +218,7 @@ def require(holds: Any, error: type[BaseException], message: str, *values: Any) 
             "a function with run-time checks (assert, raise) cannot be applied to symbolic "
             "tensors; compile it with gs.jit instead"
         )
-    effects = Tensor(scope.effects.read())
-    after = ops.check(effects, as_predicate(holds), *values, failure=ops.Failure(error, message))
-    scope.effects.write(after._node)
+    add_check(scope, as_predicate(holds), ops.Failure(error, message), values)
 
 
 class Loop:
@@ -240,19 +240,14 @@ class Loop:
         while self._trace():
             pass
 
-    def _progress(self) -> tuple[Any, ...]:
+    def _progress(self) -> tuple[dict[int, Slot], list[int]]:
         absent = sum(leaf is ABSENT for leaf in self._leaves)
-        return (
-            dict(self.slots),
-            len(self._written),
-            len(self._invalidated),
-            len(self._sharing),
-            absent,
-        )
+        counts = [len(self._written), len(self._invalidated), len(self._sharing), absent]
+        return dict(self.slots), counts
 
     def _trace(self) -> bool:
         """Trace one iteration; true if it showed something new and must be traced again."""
-        before = self._progress()
+        old_slots, old_counts = self._progress()
         self.iteration = new_variable("i", INT)
         self._stand_ins = [new_variable("written", s.node.type) for s in self._written]
         self.carried = {i: new_variable("carried", slot.type) for i, slot in self.slots.items()}
@@ -268,15 +263,13 @@ class Loop:
                 if self.leaving[i] is entering[j] and memory_of(entering[j])
             }
             self.go = as_predicate(go)._node
-            for i, pair in enumerate(zip(entering, self.leaving, strict=True)):
-                if pair[0] is ABSENT and not isinstance(pair[1], Tensor):
-                    self._leaves[i] = pair[
-                        1
-                    ]  # a known value stays known if no iteration changes it
-                elif i in self.slots or differ(*pair):
-                    differ(0, pair[1])
-                    self.slots[i] = self._slot(i, pair)
-            if self.slots == before[0]:
+            for i, (old, new) in enumerate(zip(entering, self.leaving, strict=True)):
+                if old is ABSENT and not isinstance(new, Tensor):
+                    self._leaves[i] = new  # a known value stays known if no iteration changes it
+                elif i in self.slots or differ(old, new):
+                    differ(0, new)  # raises unless it is a number or an array
+                    self.slots[i] = self._slot(i, (old, new))
+            if self.slots == old_slots:
                 values = self._fitted(self.leaving)
                 self.next, self._next_lengths = self._padded(values), self._lengths_of(values)
             self._outputs = [_contents(storage) for storage in self._written]
@@ -285,15 +278,15 @@ class Loop:
                 sharing.add_path({i: self.leaving[i] for i in self.slots}, self._scope)
             outer = {s: at for s, at in self._scope.invalidated.items() if not self._scope.owns(s)}
         self._sharing.add_path({i: self._leaves[i] for i in self.slots})
-        if self.slots.keys() == before[0].keys():
+        if self.slots.keys() == old_slots.keys():
             self._written.update(dict.fromkeys(self._scope.writes))
             self._invalidated.update(outer)
         else:  # a leaf that starts to be carried takes the writes to it along
             moved = {s for i in self.slots for s in memory_of(self._leaves[i])[:1]}
             self._written = {s: None for s in self._scope.writes if s not in moved}
-        return self._progress() != before
+        return self._progress() != (old_slots, old_counts)
 
-    def _slot(self, i: int, pair: tuple[Any, Any]) -> Slot:
+    def _slot(self, i: int, pair: tuple[object, object]) -> Slot:
         """What carries leaf `i`, which an iteration starts and ends with as `pair`."""
         slot, padding = Slot.holding(*pair), self._paddings[i]
         padding.include(varying_axes(shapes_of(pair), self._scope.captured))
@@ -301,7 +294,7 @@ class Loop:
             note_join(length, [shape[axis] for shape in shapes_of(pair)])
         return dataclasses.replace(slot, type=padding.buffer_type(slot.type))
 
-    def _fitted(self, leaves: Sequence[Any]) -> dict[int, Node]:
+    def _fitted(self, leaves: Sequence[object]) -> dict[int, Node]:
         return {i: slot.fit(leaves[i], self._paddings[i].lengths) for i, slot in self.slots.items()}
 
     def _padded(self, values: dict[int, Node]) -> dict[int, Node]:
@@ -320,7 +313,7 @@ class Loop:
         sharing.apply(leaves)
         return leaves
 
-    def run(self, *, iterations: Any = None, start: Any = True) -> list[Any]:
+    def run(self, *, iterations: Operand | None = None, start: Operand = True) -> list[Any]:
         """The leaves after the loop.
 
         With `iterations` and a body that always goes on, it runs that often. Otherwise it starts
@@ -328,16 +321,16 @@ class Loop:
         """
         if not self._stand_ins and not self.carried:
             return self._leaves
-        control = (
-            as_predicate(start) if iterations is None else cast_to(iterations, np.int64)
-        )._node
+        if iterations is None:
+            op, control, go = ops.while_loop, as_predicate(start)._node, self.go
+        else:
+            op, control, go = ops.scan, cast_to(iterations, np.int64)._node, constant_node(True)
         values = self._fitted(self._leaves)
         written = [_contents(storage) for storage in self._written]
         paddings = [self._paddings[i] for i in self.slots]
         lengths = [node for padding in paddings for node in padding.lengths.values()]
         first_lengths = self._lengths_of(values)
         initial = [*written, *self._padded(values).values(), *first_lengths]
-        go = self.go if iterations is None else constant_node(True)
         outputs = [go, *self._outputs, *self.next.values(), *self._next_lengths]
         own = [self.iteration, *self._stand_ins, *self.carried.values(), *lengths]
         inputs = outer_inputs([self._scope], outputs, own)
@@ -350,7 +343,6 @@ class Loop:
             outer = [control, *written, *values.values(), *inputs]
             trial = Trial(operands, body, types, capacities, self._position_of_checks())
             operands, types = trial.with_sufficient_capacities(outer)
-        op = ops.while_loop if iterations is None else ops.scan
         _, *results = _run(op, operands, body=body, types=types, **layout)
         last_lengths = dict(zip(lengths, results[len(results) - len(lengths) :], strict=True))
         for inner, last in last_lengths.items():
@@ -401,16 +393,16 @@ class Loop:
 
 
 def repeat(
-    step: Callable[[Tensor, Any], tuple[Any, Any]],
-    state: Any,
+    step: Callable[[Tensor, Any], tuple[Tree, Operand]],
+    state: Tree,
     *,
-    iterations: Any = None,
-    start: Any = True,
+    iterations: Operand | None = None,
+    start: Operand = True,
 ) -> Any:
     """The state after a loop whose iterations are `step(number, state) -> (state, go on)`."""
     leaves, structure = flatten_tree(state)
 
-    def flat_step(iteration: Tensor, leaves: list[Any]) -> tuple[list[Any], Any]:
+    def flat_step(iteration: Tensor, leaves: Sequence[object]) -> tuple[Sequence[object], Operand]:
         state, go = step(iteration, structure.build(leaves))
         return matching_leaves(structure, state, "a loop's state before and after an iteration"), go
 

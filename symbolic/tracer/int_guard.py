@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from fractions import Fraction
 from typing import NamedTuple
 
@@ -19,7 +19,7 @@ from gradsmith.symbolic.ir.leaves import fill_value, size_value
 from gradsmith.symbolic.ir.node import Node
 from gradsmith.symbolic.ir.types import FLOAT, TensorType
 
-Number = bool | int | float
+PythonNumber = bool | int | float
 
 EXACT_INTS = 2**53  # smaller ones convert to floats, and compare with them, without rounding
 
@@ -50,6 +50,7 @@ _FORMULAS = {
     "cast": "{0}",
 }
 _CONVERTED = ("cast", "floor", "ceil", "trunc", "rint", "reciprocal")  # Python gives other types
+_PYTHON_TYPES = {"b": "bool", "i": "int", "u": "int", "f": "float"}
 # These keep Python from working for hours on a number that would be refused anyway.
 _AFFORDABLE = {"power": "{1} < 64 or abs({0}) < 2", "left_shift": "{1} < 64"}
 _SIZE_FUNCTIONS = {"Max": "max", "Min": "min", "floor": "math.floor", "ceiling": "math.ceil"}
@@ -143,7 +144,7 @@ class GuardWriter:
         formula = _FORMULAS[name].format(*operands)
         kind = node.type.dtype.kind
         if name in _CONVERTED or kind == "b":
-            formula = f"{'bool' if kind == 'b' else 'float' if kind == 'f' else 'int'}({formula})"
+            formula = f"{_PYTHON_TYPES[kind]}({formula})"
         is_bounded = kind == "f" or name not in _AFFORDABLE
         if not (is_bounded or self.require(_AFFORDABLE[name].format(*operands))):
             return False
@@ -168,7 +169,7 @@ class GuardWriter:
         low, high = max(limits.min, 1 - EXACT_INTS), min(limits.max, EXACT_INTS - 1)
         return self.require(f"{low} <= {name} <= {high}")
 
-    def value(self, text: str) -> Number:
+    def value(self, text: str) -> PythonNumber:
         return eval(text, self._values)
 
     def require(self, test: str) -> bool:
@@ -181,9 +182,9 @@ class GuardWriter:
         return holds
 
     def finish(self, inputs: Sequence[Node]) -> IntGuard | None:
-        positions: Mapping[Node, int] = {node: i for i, node in enumerate(inputs)}
         if not self._inputs:
             return None
+        positions = {node: i for i, node in enumerate(inputs)}
         taken = tuple(positions[node] for node in self._inputs)
         return IntGuard(taken, tuple(self._inputs.values()), tuple(self._lines))
 

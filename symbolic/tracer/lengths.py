@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import contextvars
 import dataclasses
 import functools
@@ -11,7 +12,7 @@ from typing import ParamSpec, TypeVar
 from gradsmith.symbolic.ir.dims import Dim, Shape, definers_in
 from gradsmith.symbolic.ir.node import Node
 
-Arguments = ParamSpec("Arguments")
+Parameters = ParamSpec("Parameters")
 Result = TypeVar("Result")
 
 
@@ -26,31 +27,26 @@ _ATTEMPT: contextvars.ContextVar[_Attempt | None] = contextvars.ContextVar("atte
 
 
 def with_fixed_lengths_as_fallback(
-    trace: Callable[Arguments, Result],
-) -> Callable[Arguments, Result]:
+    trace: Callable[Parameters, Result],
+) -> Callable[Parameters, Result]:
     """Where code cannot take a run-time length, as in `a, b = x[i : i + 2] if p else y`, trace it
     again with joins that require equal lengths and check them at run time.
     """
 
-    def attempt(how: _Attempt, run: Callable[[], Result]) -> Result:
-        token = _ATTEMPT.set(how)
+    @functools.wraps(trace)
+    def tracing(*args: Parameters.args, **kwargs: Parameters.kwargs) -> Result:
+        first = _Attempt(may_vary=True)
+        token = _ATTEMPT.set(first)
         try:
-            return run()
+            return trace(*args, **kwargs)
+        except Exception:
+            if first.has_varied:
+                _ATTEMPT.set(_Attempt(may_vary=False))
+                with contextlib.suppress(Exception):  # the first error is the one to show
+                    return trace(*args, **kwargs)
+            raise
         finally:
             _ATTEMPT.reset(token)
-
-    @functools.wraps(trace)
-    def tracing(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
-        run, first = functools.partial(trace, *args, **kwargs), _Attempt(may_vary=True)
-        try:
-            return attempt(first, run)
-        except Exception as error:
-            if not first.has_varied:
-                raise
-            try:
-                return attempt(_Attempt(may_vary=False), run)
-            except Exception:
-                raise error from None
 
     return tracing
 
@@ -58,13 +54,11 @@ def with_fixed_lengths_as_fallback(
 def varying_axes(shapes: Sequence[Shape], outer: Container[Node]) -> list[int]:
     """The axes whose length depends on data and on the path. `outer` holds what no path makes."""
     attempt = _ATTEMPT.get() or _Attempt(may_vary=True)
-    axes = [
-        axis
-        for axis, dims in enumerate(zip(*shapes, strict=True))
-        if attempt.may_vary
-        and (definers := definers_in(dims))
-        and (len(set(dims)) > 1 or not all(definer in outer for definer in definers))
-    ]
+    axes = []
+    for axis, dims in enumerate(zip(*shapes, strict=True)):
+        definers = definers_in(dims) if attempt.may_vary else ()
+        if definers and (len(set(dims)) > 1 or any(node not in outer for node in definers)):
+            axes.append(axis)
     attempt.has_varied |= bool(axes)
     return axes
 

@@ -14,12 +14,12 @@ from gradsmith.symbolic.ir.dims import definers_in
 from gradsmith.symbolic.ir.graph import Body, move_sizes, new_parameter, substitute
 from gradsmith.symbolic.ir.leaves import constant_node, dim_of, filled_node, new_variable, node_of
 from gradsmith.symbolic.ir.node import Node
+from gradsmith.symbolic.ir.tuples import results_of
 from gradsmith.symbolic.ir.types import INT, TensorType, Type
 from gradsmith.symbolic.ops import elementwise
 from gradsmith.symbolic.ops.control import while_loop
 from gradsmith.symbolic.ops.indexing import assign_out_, index, whole
 from gradsmith.symbolic.tracer.lengths import with_lengths
-from gradsmith.symbolic.tracer.tensor import get
 
 
 class Padding:
@@ -54,7 +54,7 @@ class Padding:
             for axis, capacity in self.capacities.items()
         }
         key = whole(with_lengths(value.type.shape, fitting))
-        buffer = filled_node(0, *self.buffer_type(value.type))
+        buffer = filled_node(0, *self.buffer_type(value.tensor_type))
         return assign_out_.node(buffer, index.node(value, key=key), key=key)
 
     def unpadded(self, buffer: Node, lengths: Mapping[Node, Node]) -> Node:
@@ -68,6 +68,12 @@ class Padding:
 def _fit_within(lengths: Sequence[Node], capacities: Sequence[Node]) -> Node:
     fits = map(elementwise.less_equal.node, lengths, capacities)
     return functools.reduce(elementwise.logical_and.node, fits)
+
+
+def _carried(operands: Sequence[Node], body: Body, types: tuple[Type, ...]) -> list[Node]:
+    """The carries after a while loop."""
+    layout = {"carries": len(types) - 1, "tapes": 0, "reverse": False}
+    return results_of(while_loop.node(*operands, body=body, types=types, **layout))[1:]
 
 
 @dataclasses.dataclass
@@ -107,17 +113,9 @@ class Trial:
             for length, capacity in zip(last, self.capacities, strict=True)
         ]
         overflowed = elementwise.logical_not.node(_fit_within(last, self.capacities))
-        search = while_loop.node(
-            constant_node(True),
-            *self.operands[: len(self.types)][-count:],
-            *outer,
-            body=Body.of([new_variable("i", INT), *self.capacities, *outer], [overflowed, *grown]),
-            carries=count,
-            tapes=0,
-            reverse=False,
-            types=(INT,) * (1 + count),
-        )
-        return [get.node(search, item=1 + i) for i in range(count)]
+        first = self.operands[: len(self.types)][-count:]
+        body = Body.of([new_variable("i", INT), *self.capacities, *outer], [overflowed, *grown])
+        return _carried([constant_node(True), *first, *outer], body, (INT,) * (1 + count))
 
     def _last_lengths(self) -> list[Node]:
         """The lengths after a run that stops at the first one to outgrow its buffer."""
@@ -134,13 +132,4 @@ class Trial:
             go = elementwise.logical_and.node(self.body.outputs[self.checks], go)
         inner = [parameters[self.operands.index(node, len(self.types))] for node in self.capacities]
         go = elementwise.logical_and.node(go, _fit_within(outputs[-count:], inner))
-        run = while_loop.node(
-            control,
-            *operands,
-            body=Body(parameters, [go, *outputs]),
-            carries=len(outputs),
-            tapes=0,
-            reverse=False,
-            types=self.types,
-        )
-        return [get.node(run, item=item) for item in range(len(self.types))[-count:]]
+        return _carried([control, *operands], Body(parameters, [go, *outputs]), self.types)[-count:]

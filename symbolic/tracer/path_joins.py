@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,25 +13,25 @@ from gradsmith.symbolic.ir.dims import Dim, Shape, definers_in, is_expression
 from gradsmith.symbolic.ir.graph import topological_order
 from gradsmith.symbolic.ir.leaves import variable
 from gradsmith.symbolic.ir.node import Node
-from gradsmith.symbolic.ir.types import TensorType
+from gradsmith.symbolic.ir.types import TensorType, Type
 from gradsmith.symbolic.ops.elementwise import promoted, promotion_dtype
 from gradsmith.symbolic.ops.shape import cast_to, common_dim, conform, filled
 from gradsmith.symbolic.tracer.lengths import with_lengths
 from gradsmith.symbolic.tracer.scope import Scope, Storage
 from gradsmith.symbolic.tracer.tensor import Form, Tensor, as_tensor
-from gradsmith.symbolic.trees import Structure, leaves_like
+from gradsmith.symbolic.trees import Structure, Tree, leaves_like
 
-ABSENT: Any = object()  # a leaf that is never used if this path is the one taken
+ABSENT = object()  # a leaf that is never used if this path is the one taken
 DIFFERS = "on one path through a branch or loop"
 
 
-def is_numeric(value: Any) -> bool:
+def is_numeric(value: object) -> bool:
     if isinstance(value, np.ndarray | np.generic):
         return value.dtype.kind in "biufc"
     return isinstance(value, Tensor | int | float | complex)
 
 
-def differ(one: Any, other: Any) -> bool:
+def differ(one: object, other: object) -> bool:
     """Whether a leaf must be chosen at run time. Only numbers and arrays can be."""
     if one is other:
         return False
@@ -48,7 +48,7 @@ def differ(one: Any, other: Any) -> bool:
     )
 
 
-def matching_leaves(structure: Structure, tree: Any, what: str) -> list[Any]:
+def matching_leaves(structure: Structure, tree: Tree, what: str) -> list[Any]:
     leaves = leaves_like(structure, tree)
     if leaves is None:
         raise TraceError(f"{what} must have the same structure of tuples, lists and dicts")
@@ -65,7 +65,7 @@ class Slot:
     dressing: Any = None  # see `Tensor._dressing`
 
     @classmethod
-    def holding(cls, *leaves: Any) -> Slot:
+    def holding(cls, *leaves: object) -> Slot:
         values = [as_tensor(leaf) for leaf in leaves if leaf is not ABSENT]
         shapes = [value._type.shape for value in values]
         shape = tuple(_joined_dim(dims) for dims in zip(*shapes, strict=False))
@@ -79,12 +79,12 @@ class Slot:
         dressing, *others = {value._dressing for value in values}
         if others:
             raise TraceError(
-                "a value has pandas labels on one path through a branch or loop, and other labels "
-                "or none on another; call .to_numpy() first"
+                f"a value has pandas labels {DIFFERS}, and other labels or none on another; "
+                "call .to_numpy() first"
             )
         return cls(TensorType(shape, dtype), max(forms), all(map(_is_dense, values)), dressing)
 
-    def fit(self, leaf: Any, varying: Collection[int] = ()) -> Node:
+    def fit(self, leaf: object, varying: Collection[int] = ()) -> Node:
         """`leaf` with this type, except that it keeps its own length on the `varying` axes."""
         if leaf is ABSENT:
             shape = with_lengths(self.type.shape, dict.fromkeys(varying, 0))
@@ -104,7 +104,7 @@ def _joined_dim(dims: tuple[Dim, ...]) -> Dim | None:
     return dims[0] if common is None and definers_in(dims) else common
 
 
-def shapes_of(leaves: Iterable[Any]) -> list[Shape]:
+def shapes_of(leaves: Iterable[object]) -> list[Shape]:
     return [as_tensor(leaf)._type.shape for leaf in leaves if leaf is not ABSENT]
 
 
@@ -112,7 +112,7 @@ def _is_dense(value: Tensor) -> bool:
     return value._row_major and not value._views
 
 
-def memory_of(leaf: Any) -> list[Storage]:
+def memory_of(leaf: object) -> list[Storage]:
     """The storage of an array, and then whatever else it may be. Scalars have none."""
     return leaf._storage.may_be() if isinstance(leaf, Tensor) and leaf._form is Form.ARRAY else []
 
@@ -127,7 +127,7 @@ class Sharing:
         self.outer: dict[tuple[int, Storage], None] = {}
         self.twins: set[tuple[int, int]] = set()
 
-    def add_path(self, leaves: dict[int, Any], body: Scope | None = None) -> None:
+    def add_path(self, leaves: Mapping[int, object], body: Scope | None = None) -> None:
         """Note what the leaves are on one path; arrays made in `body`, still open, end with it."""
         holders: dict[Storage, list[int]] = {}
         for i, leaf in leaves.items():
@@ -164,7 +164,7 @@ def outer_inputs(
     return [node for node in dict.fromkeys([*sizes, *found]) if node not in own]
 
 
-def result_types(outputs: Sequence[Node], inputs: Sequence[Node]) -> tuple[Any, ...]:
+def result_types(outputs: Sequence[Node], inputs: Sequence[Node]) -> tuple[Type, ...]:
     types = tuple(node.type for node in outputs)
     if not set(definers_in(types)) <= set(inputs):
         raise TraceError(

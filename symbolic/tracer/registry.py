@@ -14,29 +14,32 @@ from typing import Any, TypeVar
 import numpy as np
 
 from gradsmith.symbolic.errors import TraceError
-from gradsmith.symbolic.tracer.library_signatures import without_defaults
+from gradsmith.symbolic.ir.types import Function
 from gradsmith.symbolic.tracer.public_names import public_name
 from gradsmith.symbolic.tracer.scope import known_value
+from gradsmith.symbolic.trees import flatten_tree
 
-Function = TypeVar("Function", bound=Callable[..., Any])
+Overload = TypeVar("Overload", bound=Function)
+Arguments = Sequence[object]
+Keywords = Mapping[str, object]
 
-OVERLOADS: dict[str, Callable[..., Any]] = {}
-METHODS: dict[str, Callable[..., Any]] = {}
-PROPERTIES: dict[str, Callable[..., Any]] = {}
-UFUNC_METHODS: dict[str, Callable[..., Any]] = {}  # "reduce" and its kin; they take the ufunc first
+OVERLOADS: dict[str, Function] = {}
+METHODS: dict[str, Function] = {}
+PROPERTIES: dict[str, Function] = {}
+UFUNC_METHODS: dict[str, Function] = {}  # "reduce" and its kin; they take the ufunc first
 
-_by_object: dict[Any, str] = {}
+_by_object: dict[object, str] = {}
 _unresolved: dict[str, list[str]] = {}  # module name -> names waiting for its import
 
 
-def overloads(*names: str, method: str | None = None) -> Callable[[Function], Function]:
+def overloads(*names: str, method: str | None = None) -> Callable[[Overload], Overload]:
     """Register the function as the traced form of the named calls, and of an ndarray method.
 
     It takes the arguments that it supports; any other is refused. An `out=` that it does not
     take is handled for it.
     """
 
-    def register(function: Function) -> Function:
+    def register(function: Overload) -> Overload:
         for name in names:
             OVERLOADS[name] = function
             parts = name.split(".")
@@ -49,21 +52,21 @@ def overloads(*names: str, method: str | None = None) -> Callable[[Function], Fu
     return register
 
 
-def overloads_property(name: str) -> Callable[[Function], Function]:
+def overloads_property(name: str) -> Callable[[Overload], Overload]:
     """Register the function as an ndarray attribute such as `T`."""
 
-    def register(function: Function) -> Function:
+    def register(function: Overload) -> Overload:
         PROPERTIES[name] = function
         return function
 
     return register
 
 
-def name_of(function: Any) -> str | None:
+def name_of(function: object) -> str | None:
     """The name under which a library function is registered, if it is."""
     for module in [module for module in list(_unresolved) if module in sys.modules]:
         for name in _unresolved.get(module, ()):
-            found: Any = sys.modules[module]
+            found: object = sys.modules[module]
             for part in name[len(module) + 1 :].split("."):
                 found = getattr(found, part, None)  # this version of the library may lack it
             if found is not None:
@@ -79,12 +82,13 @@ _signature = functools.cache(inspect.signature)
 
 
 def _call(
-    name: str, spelling: Callable[..., Any], real: Callable[..., Any], /, *args: Any, **kwargs: Any
-) -> Any:
-    signature = _signature(spelling)
+    name: str, overload: Function, real: Function, /, *args: object, **kwargs: object
+) -> object:
+    """Call the overload of the library function `real`, or failing that `real` on constants."""
+    signature = _signature(overload)
     out = None if "out" in signature.parameters else kwargs.pop("out", None)
     try:
-        result = spelling(*args, **kwargs)
+        result = overload(*args, **kwargs)
     except TraceError as refusal:
         result = _on_constants(refusal, real, args, kwargs)
     except TypeError:
@@ -94,9 +98,9 @@ def _call(
             unfit = TraceError(f"{name} cannot be traced with these arguments: {error}")
         else:
             raise
-        required, optional = without_defaults(real, args, kwargs) or (args, kwargs)
+        required, optional = _without_defaults(real, args, kwargs)
         if len(required) != len(args) or optional.keys() != kwargs.keys():
-            result = _call(name, spelling, real, *required, **optional)
+            result = _call(name, overload, real, *required, **optional)
         else:
             result = _on_constants(unfit, real, args, kwargs)
     if out is None:
@@ -104,6 +108,34 @@ def _call(
     from gradsmith.symbolic.tracer.views import write_out
 
     return write_out(result, out)
+
+
+def _without_defaults(
+    function: Function, args: Arguments, kwargs: Keywords
+) -> tuple[Arguments, Keywords]:
+    """The same call with optional arguments as keywords, and none that repeats its default.
+
+    An overload then need not list the arguments that it leaves at their defaults. The call stays
+    as it is if the function has no fixed signature, or the arguments do not fit it.
+    """
+    try:
+        signature = inspect.signature(function)
+        given = signature.bind(*args, **kwargs).arguments
+    except (TypeError, ValueError):
+        return args, kwargs
+    required: list[object] = []
+    optional: dict[str, object] = {}
+    for name, value in given.items():
+        parameter = signature.parameters[name]
+        if parameter.kind is parameter.VAR_POSITIONAL:
+            return args, kwargs
+        if parameter.kind is parameter.VAR_KEYWORD:
+            optional |= value
+        elif parameter.default is parameter.empty:
+            required.append(value)
+        elif type(value) is not type(parameter.default) or value != parameter.default:
+            optional[name] = value
+    return required, optional
 
 
 def not_supported(name: str) -> str:
@@ -114,11 +146,10 @@ def not_supported(name: str) -> str:
 
 
 def _on_constants(
-    refusal: TraceError | None, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]
-) -> Any:
+    refusal: TraceError | None, function: Function, args: Arguments, kwargs: Keywords
+) -> object:
     """Run a call that cannot be traced for real, or raise `refusal` if it has traced arguments."""
     from gradsmith.symbolic.tracer.tensor import Tensor
-    from gradsmith.symbolic.trees import flatten_tree
 
     leaves, structure = flatten_tree((tuple(args), dict(kwargs)))
     if any(isinstance(leaf, Tensor) and known_value(leaf._node) is None for leaf in leaves):
@@ -131,7 +162,7 @@ def _on_constants(
     return function(*args, **kwargs)
 
 
-def call_function(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+def call_function(function: Any, args: Arguments, kwargs: Keywords) -> Any:
     name = name_of(function)
     if name is None:
         return _on_constants(None, function, args, kwargs)
@@ -140,9 +171,7 @@ def call_function(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any])
     return _call(name, OVERLOADS[name], function, *args, **kwargs)
 
 
-def call_ufunc(
-    ufunc: np.ufunc, method: str, inputs: Sequence[Any], kwargs: Mapping[str, Any]
-) -> Any:
+def call_ufunc(ufunc: np.ufunc, method: str, inputs: Arguments, kwargs: Keywords) -> object:
     if method == "__call__":
         return call_function(ufunc, inputs, kwargs)
     name, real = name_of(ufunc), getattr(np.ufunc, method)
@@ -151,7 +180,7 @@ def call_ufunc(
     return _call(f"{name}.{method}", UFUNC_METHODS[method], real, ufunc, *inputs, **kwargs)
 
 
-def attribute(tensor: Any, name: str) -> Any:
+def attribute(tensor: object, name: str) -> object:
     if name in PROPERTIES:
         return PROPERTIES[name](tensor)
     if name in METHODS:

@@ -6,31 +6,27 @@ import contextvars
 import itertools
 import weakref
 from collections.abc import Callable, Iterable, Iterator
-from types import TracebackType
-from typing import Any
 
 from gradsmith.symbolic.errors import LimitError, Location, TraceError, user_location
 from gradsmith.symbolic.ir.dims import definers_in
 from gradsmith.symbolic.ir.interpreter import evaluate
 from gradsmith.symbolic.ir.leaves import constant_node
 from gradsmith.symbolic.ir.node import Node
+from gradsmith.symbolic.ir.types import Array
 
 MOST_OPS = 100_000  # in one trace, casts and broadcasts included
 MOST_NESTING = 100
 
 _CURRENT: contextvars.ContextVar[Scope | None] = contextvars.ContextVar("scope", default=None)
+# The innermost open scope; None while a user builds a symbolic graph.
+current_scope = _CURRENT.get
 
 
-def current_scope() -> Scope | None:
-    """The innermost open scope; None while a user builds a symbolic graph."""
-    return _CURRENT.get()
-
-
-def _constant_value(node: Node) -> Any:
+def _constant_value(node: Node) -> Array | None:
     return evaluate([node])[0] if node.is_constant else None
 
 
-def known_value(node: Node) -> Any:
+def known_value(node: Node) -> Array | None:
     """The value of `node` if it can be had while tracing, else None. It must not be written to."""
     scope = current_scope()
     return scope.root.find_value(node) if scope else _constant_value(node)
@@ -40,8 +36,8 @@ class Scope:
     """The tracing of one function, branch or loop body.
 
     `captured` lists the outer values that it read. Its writes to outer storage are undone when it
-    ends and left in `writes` and `invalidated`, for its opener to turn into results. Entering
-    it again carries on where it ended. An `isolated` scope knows nothing of those around it.
+    ends and left in `writes` and `invalidated`, for its opener to turn into results. Entering it
+    again carries on where it ended. An `isolated` scope knows nothing of those around it.
     """
 
     def __init__(self, *, isolated: bool = False) -> None:
@@ -69,7 +65,7 @@ class Scope:
         # These are kept by the root alone.
         self.may_raise = True  # false for a rule's body, which has no place for a check
         self.operations = 0
-        self.find_value: Callable[[Node], Any] = _constant_value
+        self.find_value: Callable[[Node], Array | None] = _constant_value
 
     def __enter__(self) -> Scope:
         self._token = _CURRENT.set(self)
@@ -78,12 +74,7 @@ class Scope:
         self.take_effects(self.writes.items(), self.invalidated.items())
         return self
 
-    def __exit__(
-        self,
-        kind: type[BaseException] | None,
-        error: BaseException | None,
-        traceback: TracebackType | None,
-    ) -> None:
+    def __exit__(self, *exception: object) -> None:
         for storage, before in self._undo.items():
             self.writes[storage] = storage.node
             storage.node, storage.writer = before

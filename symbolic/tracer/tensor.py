@@ -5,8 +5,8 @@ from __future__ import annotations
 import enum
 import functools
 import operator
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
+from collections.abc import Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NoReturn, Protocol, TypeAlias
 
 import numpy as np
 
@@ -26,9 +26,10 @@ from gradsmith.symbolic.ir.dims import (
 from gradsmith.symbolic.ir.leaves import constant_node, dim_of, new_serial, node_of
 from gradsmith.symbolic.ir.node import Node, make_node
 from gradsmith.symbolic.ir.op import Op
-from gradsmith.symbolic.ir.tuples import get
-from gradsmith.symbolic.ir.types import Array, Number, TensorType, TupleType
+from gradsmith.symbolic.ir.tuples import get, results_of  # noqa: F401
+from gradsmith.symbolic.ir.types import Array, DTypeLike, Function, Number, TensorType, TupleType
 from gradsmith.symbolic.tracer import registry
+from gradsmith.symbolic.tracer.registry import Arguments, Keywords
 from gradsmith.symbolic.tracer.scope import Storage, current_scope, known_value
 from gradsmith.symbolic.tracer.traced_ints import traced_ints
 
@@ -54,7 +55,7 @@ class View(Protocol):
     def write(self, base: Tensor, value: Tensor) -> Tensor:
         """The base's new contents once the view holds `value`."""
 
-    def lay_out(self, base: np.ndarray[Any, Any]) -> np.ndarray[Any, Any] | None:
+    def lay_out(self, base: np.ndarray) -> np.ndarray | None:
         """The same view of a real array, to learn its strides; None if sizes are not known."""
 
 
@@ -72,8 +73,9 @@ class Tensor:
     def __init__(self, node: Node, form: Form | None = None, *, row_major: bool = True) -> None:
         # The rules for loops also hold tapes in tensors, but only to hand them on.
         self._type: TensorType = node.type  # type: ignore[assignment]
-        is_array = bool(getattr(node.type, "shape", True))
-        self._form = Form.ARRAY if is_array else Form.SCALAR if form is None else form
+        if not isinstance(node.type, TensorType) or node.type.shape:
+            form = Form.ARRAY
+        self._form = Form.SCALAR if form is None else form
         self._storage = Storage(node, row_major=row_major)
         self._views: tuple[View, ...] = ()
         self._seen: tuple[Node, Storage] | None = None
@@ -120,7 +122,7 @@ class Tensor:
         self._storage.write(value._node)
 
     @property
-    def dtype(self) -> np.dtype[Any]:
+    def dtype(self) -> np.dtype:
         return self._type.dtype
 
     @property
@@ -137,7 +139,7 @@ class Tensor:
     def size(self) -> Any:
         return self._shown(product(self._type.shape))
 
-    def _shown(self, dim: Dim) -> Any:
+    def _shown(self, dim: Dim) -> Dim | Tensor:
         if not definers_in(dim):
             return as_declared(dim)
         _ = self._node  # the scope must see where the size comes from
@@ -148,19 +150,23 @@ class Tensor:
         """Whether no gradient can flow into this tensor."""
         return self._node.stopped
 
-    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
+    def __array_ufunc__(
+        self, ufunc: np.ufunc, method: str, *inputs: object, **kwargs: object
+    ) -> object:
         return registry.call_ufunc(ufunc, method, inputs, kwargs)
 
-    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+    def __array_function__(
+        self, function: Function, types: object, args: Arguments, kwargs: Keywords
+    ) -> object:
         return registry.call_function(function, args, kwargs)
 
     def __getattr__(self, name: str) -> Any:
         return registry.attribute(self, name)
 
-    def __getitem__(self, key: Any) -> Tensor:
+    def __getitem__(self, key: object) -> Tensor:
         return registry.call_function(operator.getitem, (self, key), {})
 
-    def __setitem__(self, key: Any, value: Any) -> None:
+    def __setitem__(self, key: object, value: Operand) -> None:
         registry.call_function(operator.setitem, (self, key, value), {})
 
     def __len__(self) -> int:
@@ -180,7 +186,7 @@ class Tensor:
             raise TypeError("iteration over a 0-d array")
         return (self[i] for i in range(len(self)))
 
-    def _concrete(self, use: str, way_out: str) -> np.ndarray[Any, Any]:
+    def _concrete(self, use: str, way_out: str) -> np.ndarray:
         """The value itself, which can be had only if it does not depend on the arguments."""
         value = known_value(self._node)
         if value is None:
@@ -204,11 +210,11 @@ class Tensor:
             raise TypeError("only integer scalar arrays can be converted to a scalar index")
         return operator.index(self._concrete("use as a Python int", "pass a Python int"))
 
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray[Any, Any]:
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> np.ndarray:
         way_out = "use np.stack to join traced values, and gs.define_op to wrap foreign code"
         return np.asarray(self._concrete("conversion to a NumPy array", way_out), dtype)
 
-    def _sympy_(self) -> Any:
+    def _sympy_(self) -> NoReturn:
         """Makes `size * tensor` fall to the tensor's own operator."""
         import sympy
 
@@ -217,10 +223,10 @@ class Tensor:
     def __copy__(self) -> Tensor:
         return snapshot(self)
 
-    def __deepcopy__(self, memo: Any) -> Tensor:
+    def __deepcopy__(self, memo: object) -> Tensor:
         return snapshot(self)
 
-    def __reduce__(self) -> Any:
+    def __reduce__(self) -> NoReturn:
         raise TraceError("a traced value cannot be pickled; pickle the compiled function")
 
     def __repr__(self) -> str:
@@ -255,8 +261,7 @@ def _operate(ufunc: np.ufunc, mode: str, *operands: Any) -> Any:
     if mode == "in place" and operands[0]._form is Form.ARRAY:
         result = registry.call_function(ufunc, operands, {"out": operands[0]})
         dressing = getattr(operands[1], "_dressing", None)  # `array += series` is a Series
-        is_alike = dressing and operands[1].ndim == result.ndim
-        return dressing.put_on(result) if dressing and is_alike else result
+        return dressing.put_on(result) if dressing and operands[1].ndim == result.ndim else result
     declines = getattr(type(operands[-1]), "__array_ufunc__", True) is None
     if declines or operands[-1] is None or isinstance(operands[-1], str):
         return NotImplemented
@@ -275,14 +280,14 @@ def _operate(ufunc: np.ufunc, mode: str, *operands: Any) -> Any:
     return result
 
 
-def is_python_number(value: Any) -> bool:
+def is_python_number(value: object) -> bool:
     if isinstance(value, Tensor):
         return value._form is Form.PYTHON
     return type(value) in (bool, int, float, complex) or is_expression(value)
 
 
 def _define_operators() -> None:
-    def method(ufunc: np.ufunc, mode: str) -> Callable[..., Any]:
+    def method(ufunc: np.ufunc, mode: str) -> Function:
         return lambda *operands: _operate(ufunc, mode, *operands)
 
     arithmetic = {
@@ -306,14 +311,14 @@ def _define_operators() -> None:
 _define_operators()
 
 
-def contains_tensor(value: Any) -> bool:
+def contains_tensor(value: object) -> bool:
     """Whether `value` is a tensor, or nested lists and tuples that hold one."""
     if isinstance(value, list | tuple):
         return any(map(contains_tensor, value))
     return isinstance(value, Tensor)
 
 
-def as_tensor(value: Any) -> Tensor:
+def as_tensor(value: Operand) -> Tensor:
     """`value` itself if it is a tensor; else a new tensor, stacking nested sequences."""
     if isinstance(value, Tensor):
         return value
@@ -366,7 +371,7 @@ def as_shape(value: Any) -> Shape:
     return tuple(map(as_dim, value)) if is_sequence else (as_dim(value),)
 
 
-def new_tensor(node: Node, form: Form | None = None, *, row_major: bool = True) -> Tensor:
+def _new_tensor(node: Node, *, row_major: bool = True) -> Tensor:
     """A tensor for a value just computed. In a symbolic graph it equals no other tensor."""
     scope = current_scope()
     if scope is not None:
@@ -377,21 +382,21 @@ def new_tensor(node: Node, form: Form | None = None, *, row_major: bool = True) 
         node = make_node(node.op, node.operands, node.attrs, node.type, new_serial())
     if node.origin is None:
         node.origin = user_location()
-    return Tensor(node, form, row_major=row_major)
+    return Tensor(node, row_major=row_major)
 
 
-def apply(op: Op, operands: Sequence[Tensor], attrs: Mapping[str, Any]) -> Any:
-    """The result of an op on tensors of exactly the types that it takes."""
+def apply(op: Op, values: Sequence[object], attrs: Mapping[str, object]) -> Any:
+    """The result of an op, or a tuple of them, on values of exactly the types that it takes."""
+    operands = [as_tensor(value) for value in values]
     node = op.node(*[operand._node for operand in operands], **attrs)
     row_major = all(operand._row_major for operand in operands)
     if isinstance(node.type, TupleType):
         node.origin = node.origin or user_location()
-        items = range(len(node.type.items))
-        return tuple(new_tensor(get.node(node, item=i), row_major=row_major) for i in items)
-    return new_tensor(node, row_major=row_major)
+        return tuple(_new_tensor(item, row_major=row_major) for item in results_of(node))
+    return _new_tensor(node, row_major=row_major)
 
 
-Op.apply_to_tensors = lambda op, operands, attrs: apply(op, [*map(as_tensor, operands)], attrs)
+Op.apply_to_tensors = apply
 
 identity = Op("identity", lambda x: x, lambda x: x)
 
@@ -400,5 +405,5 @@ def snapshot(x: Tensor, form: Form | None = None) -> Tensor:
     """A new row-major tensor with the value that `x` has now."""
     node = x._node
     if current_scope() is None and not node.is_constant:
-        node = new_tensor(identity.node(node))._node
+        node = _new_tensor(identity.node(node))._node
     return Tensor(node, x._form if form is None else form)

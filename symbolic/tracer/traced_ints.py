@@ -11,18 +11,15 @@ from __future__ import annotations
 import contextlib
 import contextvars
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING, NamedTuple, NoReturn, TypeVar
+from typing import NamedTuple, NoReturn, TypeVar
 
 from gradsmith.symbolic.ir.dims import Dim, definers_in
 from gradsmith.symbolic.ir.graph import topological_order
 from gradsmith.symbolic.ir.leaves import node_of, variable
 from gradsmith.symbolic.ir.node import Node
-from gradsmith.symbolic.ir.types import INT, TensorType
-from gradsmith.symbolic.tracer.int_guard import GuardWriter, IntGuard, Number
+from gradsmith.symbolic.ir.types import INT, Array, TensorType
+from gradsmith.symbolic.tracer.int_guard import GuardWriter, IntGuard, PythonNumber
 from gradsmith.symbolic.tracer.scope import Scope, current_scope
-
-if TYPE_CHECKING:
-    import numpy as np
 
 IntKey = int | str  # a position among a call's leaves, or the label of an outside value
 Value = TypeVar("Value")
@@ -90,7 +87,7 @@ class TracedInts:
     def watching(self, root: Scope) -> Iterator[None]:
         find_value = root.find_value
 
-        def find_value_or_signal(node: Node) -> np.ndarray[tuple[int, ...], np.dtype[np.generic]]:
+        def find_value_or_signal(node: Node) -> Array | None:
             sources = self.sources(node)
             if sources.ints and not (sources.arguments or sources.counters):
                 raise RealIntNeeded(sources.ints, always=True)
@@ -223,11 +220,11 @@ class TracedInts:
         if any(found):
             raise RealIntNeeded(frozenset().union(*found), always=True)
 
-    def decide(self, node: Node) -> Number | None:
+    def decide(self, node: Node) -> PythonNumber | None:
         """This call's value of a node that the guard computes. Another value compiles again."""
         sources = self.sources(node)
-        text = self.guard.text(node) if node in self.guard else None
-        if text is None:
+        text = self.guard.text(node)
+        if text is None or node not in self.guard:
             return None
         value = self.guard.value(text)
         self.require(f"{text} == {value!r}", node)
@@ -266,7 +263,7 @@ def _node_in(value: object) -> Node | None:
     return getattr(value, "_node", None) if hasattr(type(value), "_storage") else None
 
 
-def decided_by_ints(value: Value) -> Value | Number:
+def decided_by_ints(value: Value) -> Value | PythonNumber:
     """The number that a tensor holds in this call if traced ints alone decide it, else `value`."""
     watcher = traced_ints()
     node = watcher and _node_in(value)

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Sequence
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from gradsmith.symbolic.errors import ShapeError, TraceError
-from gradsmith.symbolic.ir.dims import Dim, Shape, expressions_in, is_static
+from gradsmith.symbolic.ir.dims import Dim, Shape, is_static, is_symbolic
 from gradsmith.symbolic.ir.types import TensorType
 from gradsmith.symbolic.ops.indexing import (
     OPERAND,
@@ -20,17 +20,8 @@ from gradsmith.symbolic.ops.indexing import (
     selected,
     whole,
 )
-from gradsmith.symbolic.ops.shape import (
-    Axes,
-    broadcast_to,
-    cast_to,
-    inverse,
-    permute,
-    reshape_to,
-)
-from gradsmith.symbolic.tracer.tensor import Form, Tensor, as_tensor, snapshot
-
-Array: TypeAlias = np.ndarray[Any, Any]
+from gradsmith.symbolic.ops.shape import Axes, broadcast_to, cast_to, inverse, permute, reshape_to
+from gradsmith.symbolic.tracer.tensor import Form, Operand, Tensor, View, as_tensor, snapshot
 
 
 class IndexView(NamedTuple):
@@ -43,8 +34,8 @@ class IndexView(NamedTuple):
     def write(self, base: Tensor, value: Tensor) -> Tensor:
         return assign_out_(base, value, *self.indices, key=self.key)
 
-    def lay_out(self, base: Array) -> Array | None:
-        if any(True for _ in expressions_in(self.key)) or not base.size:
+    def lay_out(self, base: np.ndarray) -> np.ndarray | None:
+        if is_symbolic(self.key) or not base.size:
             return None
         return base[(*numpy_key(self.key, [0] * len(self.indices)), ...)]
 
@@ -59,7 +50,7 @@ class TransposeView(NamedTuple):
     def write(self, base: Tensor, value: Tensor) -> Tensor:
         return permute(value, inverse(self.axes))
 
-    def lay_out(self, base: Array) -> Array | None:
+    def lay_out(self, base: np.ndarray) -> np.ndarray | None:
         return base.transpose(self.axes)
 
 
@@ -72,11 +63,11 @@ class ReshapeView(NamedTuple):
     def write(self, base: Tensor, value: Tensor) -> Tensor:
         return reshape_to(value, base._type.shape)
 
-    def lay_out(self, base: Array) -> Array | None:
+    def lay_out(self, base: np.ndarray) -> np.ndarray | None:
         return _reshaped_layout(base, self.shape) if is_static(self.shape) else None
 
 
-def _reshaped_layout(base: Array, shape: Shape) -> Array:
+def _reshaped_layout(base: np.ndarray, shape: Shape) -> np.ndarray:
     """`base.reshape(shape, copy=False)`, which NumPy 2.0 lacks. A copy would read `base`."""
     if base.flags.c_contiguous:
         return base.reshape(shape)
@@ -106,11 +97,11 @@ class ReadOnlyView(NamedTuple):
     def write(self, base: Tensor, value: Tensor) -> Tensor:
         raise ValueError("assignment destination is read-only")
 
-    def lay_out(self, base: Array) -> Array | None:
+    def lay_out(self, base: np.ndarray) -> np.ndarray | None:
         return None
 
 
-def view_of(x: Tensor, view: Any) -> Tensor:
+def view_of(x: Tensor, view: View) -> Tensor:
     """A view of an array; of a scalar, which has no memory to share, a new array."""
     return (x if x._form is Form.ARRAY else snapshot(x, Form.ARRAY))._view(view)
 
@@ -146,19 +137,21 @@ def _dense(x: Tensor) -> bool:
     return x._storage.row_major or x._storage.node.type.ndim < 2
 
 
-def _layout(x: Tensor) -> Array | None:
+def _layout(x: Tensor) -> np.ndarray | None:
     """An array with the strides that `x` has, and no memory behind it: it must never be read."""
     shape = x._storage.node.type.shape
     if not _dense(x) or not is_static(shape):
         return None
     strides = [int(np.prod(shape[axis + 1 :])) for axis in range(len(shape))]
-    layout: Array | None = np.lib.stride_tricks.as_strided(np.empty(1, np.int8), shape, strides)
+    layout: np.ndarray | None = np.lib.stride_tricks.as_strided(
+        np.empty(1, np.int8), shape, strides
+    )
     for view in x._views:
         layout = None if layout is None else view.lay_out(layout)
     return layout
 
 
-def fit(value: Any, slot: TensorType) -> Tensor:
+def fit(value: Operand, slot: TensorType) -> Tensor:
     """`value` cast and broadcast as an assignment to a slot of this type does."""
     value = cast_to(value, slot.dtype)
     shape = value._type.shape
@@ -168,7 +161,7 @@ def fit(value: Any, slot: TensorType) -> Tensor:
     return broadcast_to(value, slot.shape)
 
 
-def write(destination: Tensor, value: Any, key: Key | None = None, *indices: Tensor) -> None:
+def write(destination: Tensor, value: Operand, key: Key | None = None, *indices: Tensor) -> None:
     """Overwrite the part of `destination` that `key` selects, by default all of it."""
     key = whole(destination._type.shape) if key is None else key
     value = fit(value, selected(destination._type, *[i._type for i in indices], key=key))
