@@ -43,17 +43,19 @@ def _given_type(*, type: Type, **_: object) -> Type:
     return type
 
 
-variable = Op("variable", _given_type)
-parameter = Op("parameter", _given_type)  # a body's operand, known by position and type alone
+variable = Op("variable", _given_type, cost="free")
+# A body's operand, known by position and type alone.
+parameter = Op("parameter", _given_type, cost="free")
 # `value` holds the whole array, or one number that fills `shape`.
 constant = Op(
     "constant",
     lambda *, value, shape: TensorType(shape, value.array.dtype),
     lambda *, value, shape: np.broadcast_to(value.array, shape),
+    cost="free",
 )
 # A cotangent known to be zero. Unlike a user's 0.0, products with it may be dropped.
-known_zeros = Op("known_zeros", _given_type, lambda *, type: np.zeros(*type))
-size_value = Op("size_value", lambda *, size: INT, lambda *, size: np.int64(size))
+known_zeros = Op("known_zeros", _given_type, lambda *, type: np.zeros(*type), cost="free")
+size_value = Op("size_value", lambda *, size: INT, lambda *, size: np.int64(size), cost="statement")
 
 
 def new_serial() -> int:

@@ -6,8 +6,8 @@ from gradsmith.symbolic.ir.node import Node
 from gradsmith.symbolic.ir.op import Op
 from gradsmith.symbolic.ir.types import TupleType
 
-get = Op("get", lambda kind, *, item: kind.items[item], lambda results, *, item: results[item])
-pack = Op("pack", lambda *items: TupleType(items), lambda *items: items)
+get = Op("get", lambda kind, *, item: kind.items[item], lambda xs, *, item: xs[item], cost="free")
+pack = Op("pack", lambda *items: TupleType(items), lambda *items: items, cost="free")
 
 
 def results_of(node: Node) -> list[Node]:

@@ -25,7 +25,7 @@ from gradsmith.symbolic.ir.dims import (
 )
 from gradsmith.symbolic.ir.leaves import constant_node, dim_of, new_serial, node_of
 from gradsmith.symbolic.ir.node import Node, make_node
-from gradsmith.symbolic.ir.op import Op
+from gradsmith.symbolic.ir.op import Moves, Op
 from gradsmith.symbolic.ir.tuples import get, results_of  # noqa: F401
 from gradsmith.symbolic.ir.types import Array, DTypeLike, Function, Number, TensorType, TupleType
 from gradsmith.symbolic.tracer import registry
@@ -246,7 +246,7 @@ class Tensor:
         __neg__ = __abs__ = __invert__ = __eq__ = __ne__ = _operator
 
 
-# What `as_tensor` accepts.
+# What `as_tensor` makes a tensor of; it refuses anything else.
 Operand: TypeAlias = "Tensor | Array | Number | Dim | Sequence[Operand]"
 
 
@@ -318,16 +318,17 @@ def contains_tensor(value: object) -> bool:
     return isinstance(value, Tensor)
 
 
-def as_tensor(value: Operand) -> Tensor:
+def as_tensor(value: object) -> Tensor:
     """`value` itself if it is a tensor; else a new tensor, stacking nested sequences."""
     if isinstance(value, Tensor):
         return value
+    if type(value) is int and not -(2**63) <= value < 2**63:
+        value = float(value)
     if type(value) in (bool, int, float, complex):
-        huge = type(value) is int and not -(2**63) <= value < 2**63
-        return Tensor(constant_node(float(value) if huge else value), Form.PYTHON)
+        return Tensor(constant_node(value), Form.PYTHON)
     if is_expression(value):
         return _from_sizes(as_dim(value))
-    if contains_tensor(value):
+    if isinstance(value, list | tuple) and contains_tensor(value):
         return np.stack([as_tensor(item) for item in value])
     if isinstance(value, np.ndarray):
         return Tensor(constant_node(value), Form.ARRAY, row_major=value.flags.c_contiguous)
@@ -398,7 +399,7 @@ def apply(op: Op, values: Sequence[object], attrs: Mapping[str, object]) -> Any:
 
 Op.apply_to_tensors = apply
 
-identity = Op("identity", lambda x: x, lambda x: x)
+identity = Op("identity", lambda x: x, lambda x: x, moves=Moves.IDENTITY, batches=True, cost="free")
 
 
 def snapshot(x: Tensor, form: Form | None = None) -> Tensor:
