@@ -85,7 +85,7 @@ class MissingGradientError(GradsmithError):
 
     Examples
     --------
-    >>> gs.grad(gs.define_op("cube", lambda x: x**3))(2.0)
+    >>> gs.grad(gs.define_op("cube", lambda x: x**3, elementwise=True))(2.0)
     Traceback (most recent call last):
     gradsmith.symbolic.errors.MissingGradientError: ...cube...
     """
@@ -110,8 +110,13 @@ class AccuracyWarning(UserWarning):
     Examples
     --------
     >>> import warnings
+    >>> def bisected_root(a, low=0.0, width=8.0):
+    ...     for _ in range(40):
+    ...         width /= 2
+    ...         low = np.where((low + width) ** 2 < a, low + width, low)
+    ...     return low
     >>> with warnings.catch_warnings(action="error", category=gs.AccuracyWarning):
-    ...     gs.grad(np.round)(0.3)
+    ...     gs.grad(bisected_root)(2.0)
     Traceback (most recent call last):
     gradsmith.symbolic.errors.AccuracyWarning: ...
     """
