@@ -16,7 +16,7 @@ __version__ = "0.1.0"
 # Each module loads when one of its names is first used, which keeps the import fast.
 _EXPORTS = {
     "api.gradient_checks": ["check_grads"],
-    "compiler.compiled": ["RecompileWarning"],
+    "compiler.dispatch": ["RecompileWarning"],
     "api.derivatives": ["elementwise_grad", "grad", "jit", "value_and_grad", "vjp"],
     "api.custom_rules": ["custom_vjp", "define_op", "rule", "rules", "vjp_rule"],
     "api.control_flow": [

@@ -14,7 +14,7 @@ from importlib.machinery import ModuleSpec
 _MODULES = {
     "cache": "compiler.cache",
     "checking": "api.gradient_checks",
-    "compiled": "compiler.compiled",
+    "compiled": "api.compiled",
     "derivatives": "api.derivatives",
     "extending": "api.custom_rules",
     "flow": "api.control_flow",
@@ -40,7 +40,9 @@ _MODULES = {
     "trees": "api.tree_functions",
 }
 # The names that changed, or that went elsewhere than the rest of their module.
-_NAMES: dict[str, str] = {}
+_NAMES: dict[str, str] = {
+    "compiled.RecompileWarning": "compiler.dispatch.RecompileWarning",
+}
 
 
 class OldModules:

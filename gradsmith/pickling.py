@@ -1,8 +1,8 @@
 """Pickles of compiled functions, ops and rules: a format version and a cloudpickle payload.
 
-Stored pickles hold, by module and name, each function and class that the reducer below returns, the
-types in attributes, and the transformations of their steps. Those must keep working in every later
-release: when one moves, `old_names.py` says where to.
+Stored pickles hold, by module and name, each function and class that a reducer returns (the one
+below, or a `_reduce_in_payload` method), the types in attributes, and transformations. Those must
+keep working in every later release: when one moves, `old_names.py` or `_MOVED` says where to.
 """
 
 from __future__ import annotations
@@ -18,20 +18,26 @@ from typing import Any
 
 import cloudpickle
 
-from gradsmith.api import custom_rules
 from gradsmith.capture.convert.source import typed_lines
-from gradsmith.compiler.compiled import Compiled, Options, Step
-from gradsmith.symbolic.errors import GradsmithError
+from gradsmith.compiler.closed_over import CLOSED_OVER
+from gradsmith.symbolic.errors import GradsmithError, Location
 from gradsmith.symbolic.ir.dims import is_expression, run_time_size
 from gradsmith.symbolic.ir.graph import Body, topological_order
 from gradsmith.symbolic.ir.leaves import Literal
 from gradsmith.symbolic.ir.node import Attrs, Node, make_node
 from gradsmith.symbolic.ir.op import BUILT_IN_OPS, Op
+from gradsmith.symbolic.ir.types import Type
 
 FORMAT_VERSION = 2  # differs from 1 only in the modules that it names
+_MOVED = {  # from this module, since format 1
+    "restore_blank": "gradsmith.api.compiled",
+    "restore_compiled": "gradsmith.api.compiled",
+    "restore_op": "gradsmith.api.custom_rules",
+    "restore_vjp_rule": "gradsmith.api.custom_rules",
+}
 
 
-def reduce_to_payload(value: Any) -> tuple[Any, ...]:
+def reduce_to_payload(value: object) -> tuple[object, ...]:
     buffer = io.BytesIO()
     pickler = _Pickler(buffer)
     pickler.dump(value)
@@ -59,7 +65,9 @@ def restore(version: int, *parts: Any) -> Any:
 
 
 class _Unpickler(pickle.Unpickler):
-    def find_class(self, module: str, name: str) -> Any:
+    def find_class(self, module: str, name: str) -> object:
+        if module == __name__:
+            module = _MOVED.get(name, module)
         # SciPy pickles a ufunc under a private module, which differs between its releases.
         try:
             return super().find_class(module, name)
@@ -70,7 +78,7 @@ class _Unpickler(pickle.Unpickler):
 
 
 class _Pickler(cloudpickle.Pickler):
-    def __init__(self, file: Any) -> None:
+    def __init__(self, file: io.BytesIO) -> None:
         super().__init__(file, protocol=4)
         self.sources: dict[str, list[str]] = {}
 
@@ -79,17 +87,8 @@ class _Pickler(cloudpickle.Pickler):
             lines = linecache.getlines(value.co_filename) or typed_lines(value)
             self.sources[value.co_filename] = lines or self.sources.get(value.co_filename, [])
             return marshal.loads, (marshal.dumps(value),)  # cloudpickle would drop the file name
-        if isinstance(value, Compiled) and not value._is_importable():
-            steps = [tuple(step) for step in value._steps]
-            state = (value._function, steps, value._options._asdict())
-            return restore_blank, (type(value),), state, None, None, restore_compiled
-        if isinstance(value, custom_rules.UserOp):
-            rule = value.vjp_rule and value.vjp_rule._function
-            return restore_op, value.definition, rule, None, None, restore_vjp_rule
-        if isinstance(value, custom_rules.UserVjpRule):
-            return custom_rules.UserVjpRule, (value._function, value._op, False, ())
-        if isinstance(value, custom_rules.UserRule):
-            return custom_rules.rule, (value._function,)
+        if hasattr(type(value), "_reduce_in_payload"):
+            return value._reduce_in_payload()
         if isinstance(value, Op):
             return restore_built_in, (value.name,)
         if isinstance(value, Node):
@@ -105,38 +104,23 @@ class _Pickler(cloudpickle.Pickler):
         return super().reducer_override(value)
 
 
-def restore_blank(kind: type) -> Any:
-    return object.__new__(kind)
-
-
-def restore_compiled(compiled: Compiled, state: Any) -> None:
-    function, steps, options = state
-    type(compiled).__init__(
-        compiled, function, tuple(Step(*step) for step in steps), Options(**options)
-    )
-
-
-def restore_op(name: str, fn: Any, differentiable: bool, elementwise: Any, infer: Any) -> Op:
-    return custom_rules.define_op(
-        name, fn, differentiable=differentiable, elementwise=elementwise, infer=infer
-    )
-
-
-def restore_vjp_rule(op: custom_rules.UserOp, function: Any) -> None:
-    custom_rules.vjp_rule(op)(function)
-
-
 def restore_built_in(name: str) -> Op:
     import gradsmith.rewrite.rules  # noqa: F401  (some ops are declared beside their rules)
 
-    return custom_rules.CLOSED_OVER if name == custom_rules.CLOSED_OVER.name else BUILT_IN_OPS[name]
+    return CLOSED_OVER if name == CLOSED_OVER.name else BUILT_IN_OPS[name]
 
 
-def restore_node(op: Op, operands: tuple[Node, ...], attrs: Any, kind: Any, origin: Any) -> Node:
+def restore_node(
+    op: Op,
+    operands: tuple[Node, ...],
+    attrs: tuple[tuple[str, object], ...],
+    kind: Type,
+    origin: Location | None,
+) -> Node:
     node = make_node(op, operands, Attrs(attrs), kind)
     node.origin = node.origin or origin
     return node
 
 
-def restore_body(_: Any, parameters: Sequence[Node], outputs: Sequence[Node]) -> Body:
+def restore_body(_: object, parameters: Sequence[Node], outputs: Sequence[Node]) -> Body:
     return Body(parameters, outputs)

@@ -13,8 +13,9 @@ from gradsmith.capture import call_traced
 from gradsmith.capture.outside.recording import current_recording
 from gradsmith.capture.tracing import Function, Trace, is_float, is_tracing, is_written, like
 from gradsmith.compiler.cache import forget_all
+from gradsmith.compiler.closed_over import CLOSED_OVER
 from gradsmith.compiler.naming import positional_names
-from gradsmith.rewrite.rule import BUILT_IN_RULES, Identity, Rule, VjpRule, decomposition
+from gradsmith.rewrite.rule import BUILT_IN_RULES, Identity, Rule, VjpRule
 from gradsmith.symbolic.errors import ShapeError, TraceError
 from gradsmith.symbolic.ir.graph import Body
 from gradsmith.symbolic.ir.leaves import filled_node, known_zeros, new_variable
@@ -30,10 +31,19 @@ from gradsmith.symbolic.tracer.tensor import Tensor, apply, as_shape, as_tensor,
 from gradsmith.symbolic.trees import flatten_tree, leaves_like
 
 
-class UserOp(Op):
+class _Pickled:
+    """Pickles with the user's functions that it holds."""
+
+    def __reduce__(self) -> tuple[object, ...]:
+        from gradsmith.pickling import reduce_to_payload
+
+        return reduce_to_payload(self)
+
+
+class UserOp(_Pickled, Op):
     """An op made by `define_op`. On plain arrays it just calls its function."""
 
-    definition: tuple[Any, ...]  # the arguments of `define_op`, for pickling
+    definition: tuple[str, Function, bool, bool | None, Function | None]  # as `restore_op` takes it
 
     def __call__(self, *operands: Any, **keywords: Any) -> Any:
         if keywords:
@@ -44,10 +54,19 @@ class UserOp(Op):
             return self.definition[1](*operands)
         return super().__call__(*operands)
 
-    def __reduce__(self) -> Any:
-        from gradsmith.pickling import reduce_to_payload
+    def _reduce_in_payload(self) -> tuple[object, ...]:
+        vjp = self.vjp_rule and self.vjp_rule._function
+        return restore_op, self.definition, vjp, None, None, restore_vjp_rule
 
-        return reduce_to_payload(self)
+
+def restore_op(
+    name: str, fn: Function, differentiable: bool, elementwise: bool | None, infer: Function | None
+) -> UserOp:
+    return define_op(name, fn, differentiable=differentiable, elementwise=elementwise, infer=infer)
+
+
+def restore_vjp_rule(op: UserOp, function: Function) -> None:
+    vjp_rule(op)(function)
 
 
 class _UserElementwise(UserOp, Elementwise):
@@ -110,14 +129,7 @@ def _inferred_dtypes(name: str, infer: Function, *dtypes: Any) -> tuple[np.dtype
     return (*[x.dtype for x in operands], result.dtype)
 
 
-class _Picklable(Rule):
-    def __reduce__(self) -> Any:
-        from gradsmith.pickling import reduce_to_payload
-
-        return reduce_to_payload(self)
-
-
-class UserVjpRule(_Picklable, VjpRule):
+class UserVjpRule(_Pickled, VjpRule):
     def _run(self, *args: Any, **kwargs: Any) -> Any:
         """Trace it as any user's function, so that a change to what it reads compiles again."""
         scope, recording = current_scope(), current_recording()
@@ -127,9 +139,13 @@ class UserVjpRule(_Picklable, VjpRule):
             recording.fixed_origin(self._function)
         return call_traced(self._function, args, kwargs)
 
+    def _reduce_in_payload(self) -> tuple[object, ...]:
+        return UserVjpRule, (self._function, self._op, False, ())
 
-class UserRule(_Picklable, Identity):
-    pass
+
+class UserRule(_Pickled, Identity):
+    def _reduce_in_payload(self) -> tuple[object, ...]:
+        return rule, (self._function,)
 
 
 def vjp_rule(op: UserOp) -> Callable[[Function], Rule]:
@@ -162,22 +178,6 @@ def rules() -> list[Rule]:
     import gradsmith.rewrite.rules  # noqa: F401
 
     return list(BUILT_IN_RULES.values())
-
-
-def _refuse_closure(g: Any, out: Any, x: Any) -> Any:
-    raise TraceError(
-        "a custom VJP closes over a value that is being differentiated; pass it as an argument"
-    )
-
-
-# Stands on each value that a custom VJP reads from outside, to catch a gradient that needs it.
-CLOSED_OVER = Elementwise("closed_over", built_in=False)
-CLOSED_OVER.vjp_rule = VjpRule(_refuse_closure, CLOSED_OVER, False, ())
-
-
-@decomposition(CLOSED_OVER, keeps_derivatives=False)
-def closed_over_is_its_value(x: Tensor) -> Tensor:
-    return x
 
 
 def custom_vjp(f: Function, backward: Function) -> Function:

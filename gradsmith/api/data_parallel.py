@@ -5,8 +5,8 @@ from __future__ import annotations
 import functools
 from typing import Any
 
+from gradsmith.api.compiled import Compiled
 from gradsmith.capture.tracing import Function, is_tracing, positions_of
-from gradsmith.compiler.compiled import Compiled
 from gradsmith.symbolic.errors import TraceError
 from gradsmith.symbolic.trees import flatten_tree
 
@@ -51,8 +51,8 @@ class _OverChunks:
                 "data_parallel cannot run inside a traced function; put it outermost, as in "
                 "gs.data_parallel(gs.grad(f), ...), or call it first and pass its result in"
             )
-        for step in compiled._steps if isinstance(compiled, Compiled) else ():
-            if has_chunks([args[i] for i in positions_of(step.argnums, len(args))]):
+        for applied in compiled._target.transformations if isinstance(compiled, Compiled) else ():
+            if has_chunks([args[i] for i in positions_of(applied.argnums, len(args))]):
                 raise TypeError(
                     "a derivative for a Dask argument has a value for each row, and cannot be "
                     "added over chunks; differentiate for the parameters"

@@ -7,6 +7,7 @@ from typing import Any, Unpack
 
 import numpy as np
 
+from gradsmith.api.compiled import Compiled, compile_with
 from gradsmith.capture.tracebacks import hides_our_frames
 from gradsmith.capture.tracing import (
     Argnums,
@@ -17,9 +18,11 @@ from gradsmith.capture.tracing import (
     positions_of,
     result_tensor,
 )
-from gradsmith.compiler.compiled import Compiled, Keywords, compile_with
-from gradsmith.compiler.program import Traces
+from gradsmith.compiler.dispatch import Dispatcher
+from gradsmith.compiler.options import Keywords
+from gradsmith.compiler.program import TracedCall
 from gradsmith.compiler.signature import take_apart
+from gradsmith.compiler.transformed import Interface
 from gradsmith.symbolic.errors import ShapeError
 from gradsmith.symbolic.ir.graph import substitute
 from gradsmith.symbolic.ir.leaves import filled_node, known_zeros, new_variable, numeric_array
@@ -63,17 +66,18 @@ def vjp(f: Function, *args: Any, **keywords: Unpack[Keywords]) -> tuple[Any, Fun
     outputs, structure = flatten_tree(output)
     types = {i: (x.shape, x.dtype) for i, x in enumerate(outputs) if hasattr(x, "dtype")}
     # Copies of all that f read, so that the pullback belongs to this point whatever changes later.
-    variant, inputs = backward._variant(*take_apart((output, *args), {})[:2])
+    dispatcher = Dispatcher(backward._target, backward._family)
+    variant, inputs = dispatcher.match(take_apart((output, *args), {}))
     inputs = [np.array(x, order="K") for x in inputs[len(types) :]]
 
     def pullback(g: Any) -> tuple[Any, ...]:
         leaves = _matching(structure, g)
         given = [np.zeros(*kind) if leaves[i] is None else leaves[i] for i, kind in types.items()]
         if is_tracing(given):
-            return _replay(variant.program.traces, [*given, *inputs])
+            return _replay(variant.program.call, [*given, *inputs])
         seeds = [_plain_cotangent(x, *kind) for x, kind in zip(given, types.values(), strict=True)]
         result = variant.code(*[x if x.ndim else x[()] for x in (*seeds, *inputs)])
-        return result[0] if variant.program.traces.written else result
+        return result[0] if variant.program.call.written else result
 
     return output, pullback
 
@@ -94,13 +98,13 @@ def _plain_cotangent(value: Any, shape: tuple[int, ...], dtype: np.dtype[Any]) -
     return array.astype(dtype, casting="same_kind" if dtype.kind == "f" else "unsafe", order="C")
 
 
-def _replay(traces: Traces, values: Sequence[Any]) -> Any:
+def _replay(call: TracedCall, values: Sequence[Any]) -> Any:
     """The graph of a traced call, built again on other values of its inputs."""
-    pairs = zip(traces.inputs.values(), values, strict=True)
-    nodes = [leaf for leaf in traces.leaves if isinstance(leaf, Node)]
+    pairs = zip(call.inputs.values(), values, strict=True)
+    nodes = [leaf for leaf in call.leaves if isinstance(leaf, Node)]
     found = iter(substitute(nodes, {node: as_cotangent(x, node) for node, x in pairs}))
-    return traces.structure.build(
-        result_tensor(next(found)) if isinstance(leaf, Node) else leaf for leaf in traces.leaves
+    return call.structure.build(
+        result_tensor(next(found)) if isinstance(leaf, Node) else leaf for leaf in call.leaves
     )
 
 
@@ -162,6 +166,7 @@ def _require_array(trace: ArgumentTrace, structure: Structure | None = None) -> 
         )
 
 
+@Interface(takes_argnums=True, result_parts=lambda *_: ("value", "grad"))
 def _value_and_grad(f: Function, argnums: Argnums, has_aux: bool) -> Function:
     def check(trace: ArgumentTrace) -> None:
         structure = trace.structure
@@ -182,6 +187,7 @@ class NotScalarError(ShapeError, TypeError):
     """Also a TypeError, which is what autograd and JAX raise here."""
 
 
+@Interface(takes_argnums=True, result_parts=lambda _, aux: ("grad", "aux") if aux else ("grad",))
 def _grad(f: Function, argnums: Argnums, has_aux: bool) -> Function:
     both = _value_and_grad(f, argnums, has_aux)
 
@@ -192,6 +198,7 @@ def _grad(f: Function, argnums: Argnums, has_aux: bool) -> Function:
     return run
 
 
+@Interface(takes_argnums=True, result_parts=lambda _: ("grad",))
 def _elementwise_grad(f: Function, argnums: Argnums) -> Function:
     both = _differentiated(f, argnums, _require_array)
     return lambda *args, **kwargs: both(*args, **kwargs)[1]
@@ -239,5 +246,6 @@ def _output(f: Function) -> Function:
     return lambda *args: _vjp(f)(*args)[0]
 
 
+@Interface(leading_arguments=("g",))
 def _pullback(f: Function) -> Function:
     return lambda g, *args: _vjp(f)(*args)[1](g)

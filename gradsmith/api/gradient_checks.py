@@ -11,8 +11,8 @@ from gradsmith.api.derivatives import grad
 from gradsmith.capture import call_traced
 from gradsmith.capture.tracebacks import hides_our_frames
 from gradsmith.capture.tracing import Function, is_float, is_tracing
-from gradsmith.compiler.compiled import Keywords
 from gradsmith.compiler.naming import path_name
+from gradsmith.compiler.options import Keywords
 from gradsmith.symbolic.trees import flatten_tree
 
 _STEPS = (1e-4, 1e-6, 1e-2)  # relative; a right derivative agrees for at least one

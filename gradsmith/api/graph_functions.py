@@ -2,20 +2,23 @@
 
 from __future__ import annotations
 
-import inspect
 from collections.abc import Sequence
-from typing import Any, Unpack
+from typing import TYPE_CHECKING, Any, Unpack
 
 import numpy as np
 
+from gradsmith.api.compiled import Compiled
 from gradsmith.api.symbolic_graphs import as_input, listed
 from gradsmith.capture.tracebacks import hides_our_frames
 from gradsmith.capture.tracing import result_tensor
 from gradsmith.compiler.cache import SHARED, Family, Variant
-from gradsmith.compiler.compiled import Compiled, Keywords, Options, Step
-from gradsmith.compiler.naming import Namer
-from gradsmith.compiler.program import Traces, require_inputs, result_leaf
+from gradsmith.compiler.call_tracing import result_leaf
+from gradsmith.compiler.naming import Namer, signature_of
+from gradsmith.compiler.options import Keywords, Options
+from gradsmith.compiler.pipeline import compile_call
+from gradsmith.compiler.program import TracedCall, require_inputs
 from gradsmith.compiler.signature import Signature, Traced
+from gradsmith.compiler.transformed import Transformed
 from gradsmith.symbolic.errors import ShapeError
 from gradsmith.symbolic.ir.dims import map_expressions, symbols_of
 from gradsmith.symbolic.ir.graph import Body, bodies_of, rebuild, substitute, topological_order
@@ -24,14 +27,18 @@ from gradsmith.symbolic.ir.node import Node, make_node
 from gradsmith.symbolic.ir.types import FLOAT, INT, TensorType
 from gradsmith.symbolic.ops.shape import cast_to, conform
 from gradsmith.symbolic.tracer.tensor import Form, as_tensor, contains_tensor
-from gradsmith.symbolic.trees import flatten_tree
+from gradsmith.symbolic.trees import Tree, flatten_tree
+
+if TYPE_CHECKING:
+    from gradsmith.api.lowered import Lowered
 
 
 @hides_our_frames
 def function(inputs: Any, outputs: Any, **keywords: Unpack[Keywords]) -> Compiled:
     """Compile `outputs` as a function of `inputs`. One compilation serves every named size."""
     options = Options.checked(**keywords)
-    return _CompiledGraph(_Graph([as_input(x) for x in listed(inputs)], outputs), (), options)
+    graph = _Graph([as_input(x) for x in listed(inputs)], outputs)
+    return _CompiledGraph(Transformed(graph, (), options))
 
 
 class _Graph:
@@ -59,8 +66,7 @@ class _Graph:
         remaining = (moved[node] for node in nodes)
         self.leaves = [next(remaining) if isinstance(x, Node) else x for x in leaves]
         self.__name__ = self.__qualname__ = "function"
-        kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
-        self.__signature__ = inspect.Signature([inspect.Parameter(n, kind) for n in self.inputs])
+        self.__signature__ = signature_of(self.inputs)
 
     def __getstate__(self) -> Any:
         # With its operands listed before each node, pickle need not recurse on the depth.
@@ -69,7 +75,7 @@ class _Graph:
     def __setstate__(self, state: Any) -> None:
         vars(self).update(state[1])
 
-    def traces(self) -> Traces:
+    def as_traced_call(self) -> TracedCall:
         # The arguments that need no conversion, and so take the quick way.
         forms = {FLOAT: Form.PYTHON, INT: Form.PYTHON}
         types = [node.type for node in self.inputs.values()]
@@ -77,7 +83,7 @@ class _Graph:
             Traced(x, Form.ARRAY if x.shape else forms.get(x, Form.SCALAR)) for x in types
         )
         signature = Signature(flatten_tree((tuple(self.inputs), {}))[1], leaves)
-        return Traces(signature, [*self.inputs], self.inputs, self.leaves, self.structure)
+        return TracedCall(signature, [*self.inputs], self.inputs, self.leaves, self.structure)
 
     def bind(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Sequence[Any]:
         if kwargs or len(args) != len(self.inputs):
@@ -161,33 +167,29 @@ class _CompiledGraph(Compiled):
 
     _function: _Graph
 
-    def __init__(self, graph: _Graph, steps: tuple[Step, ...], options: Options) -> None:
-        super().__init__(graph, steps, options)
-        self._family = Family()  # not shared with gs.jit of it, which compiles for each shape
+    def _new_family(self) -> Family:
+        return Family()  # not shared with gs.jit of it, which compiles for each shape
 
-    def _call_slowly(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    def _call_slowly(self, args: tuple[Tree, ...], kwargs: dict[str, Tree]) -> Tree:
         graph = self._function
         args = tuple(graph.bind(args, kwargs))
         if contains_tensor(args):
-            return self._inline(args, {})
+            return self._target.inline(args, {})
         pairs = zip(args, graph.inputs.items(), strict=True)
         values = [_converted(value, name, node.type) for value, (name, node) in pairs]
         return self._only_variant().code(*values)
 
-    def lower(self, /, *args: Any, **kwargs: Any) -> Any:
-        """The compilation. It is the same for all arguments, so they may be left out."""
-        from gradsmith.compiler.lowered import Lowered
+    def _lower(self, args: tuple[Tree, ...], kwargs: dict[str, Tree], bound: int) -> Lowered:
+        from gradsmith.api.lowered import Lowered
 
-        return Lowered(self._only_variant().program, ())
+        return Lowered(self._only_variant().program)
 
     def _only_variant(self) -> Variant:
         family = self._family
         if not family.variants:
             with family.lock, SHARED.turn():
                 if not family.variants:
-                    program = self._build(self._function.traces)
-                    family.misses += 1
-                    family.use(Variant.of(program))
+                    family.add(compile_call(self._target, self._function.as_traced_call))
                     return family.variants[0]
         family.hits += 1
         return family.variants[0]

@@ -7,6 +7,7 @@ from typing import Any, Unpack
 
 import numpy as np
 
+from gradsmith.api.compiled import Compiled, compile_with
 from gradsmith.api.derivatives import as_cotangent, checked_argnums, grad, vjp
 from gradsmith.capture.tracebacks import hides_our_frames
 from gradsmith.capture.tracing import (
@@ -18,8 +19,9 @@ from gradsmith.capture.tracing import (
     positions_of,
     result_tensor,
 )
-from gradsmith.compiler.compiled import Compiled, Keywords, compile_with
 from gradsmith.compiler.loading import Assembled
+from gradsmith.compiler.options import Keywords
+from gradsmith.compiler.transformed import Interface
 from gradsmith.symbolic.errors import TraceError
 from gradsmith.symbolic.ir.dims import definers_in
 from gradsmith.symbolic.ir.graph import topological_order, transform
@@ -158,6 +160,7 @@ def _with_indices_fixed(targets: Sequence[Node]) -> list[Node]:
     )
 
 
+@Interface(takes_argnums=True)
 def _jacobian(f: Function, argnums: Argnums, sparse: bool) -> Function:
     def run(*args: Any, **kwargs: Any) -> Any:
         from gradsmith.rewrite.sparsity.jacobian_matrices import dense_jacobians, sparse_jacobians
@@ -191,6 +194,7 @@ def _jacobian(f: Function, argnums: Argnums, sparse: bool) -> Function:
     return run
 
 
+@Interface(takes_argnums=True)
 def _hessian(f: Function, argnums: Argnums, sparse: bool) -> Function:
     return _jacobian(_jacobian(f, argnums, False), argnums, sparse)
 

@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-import inspect
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Unpack
 
 import numpy as np
 import sympy
 
+from gradsmith.api.compiled import Compiled, compile_with
 from gradsmith.capture.tracebacks import hides_our_frames
-from gradsmith.compiler.compiled import Compiled, Keywords, compile_with
-from gradsmith.compiler.naming import Namer
+from gradsmith.compiler.naming import Namer, signature_of
+from gradsmith.compiler.options import Keywords
 from gradsmith.symbolic.errors import ShapeError, TraceError
 from gradsmith.symbolic.ir.dims import may_equal
 from gradsmith.symbolic.sympy_bridge import formula
@@ -99,10 +99,7 @@ class _Lambdified:
         names = [
             getattr(x, "name", x if isinstance(x, str) else f"arg{i}") for i, x in enumerate(listed)
         ]
-        kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
-        self.__signature__ = inspect.Signature(
-            [inspect.Parameter(namer.fresh(n), kind) for n in names]
-        )
+        self.__signature__ = signature_of(map(namer.fresh, names))
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         given = self.__signature__.bind(*args, **kwargs).arguments

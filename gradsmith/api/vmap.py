@@ -7,9 +7,10 @@ from typing import Any, NamedTuple, Unpack
 
 import numpy as np
 
+from gradsmith.api.compiled import Compiled, compile_with
 from gradsmith.api.jacobians import refuse_sparse
 from gradsmith.capture.tracing import Function, Trace, is_written, result_tensor
-from gradsmith.compiler.compiled import Compiled, Keywords, compile_with
+from gradsmith.compiler.options import Keywords
 from gradsmith.symbolic.errors import ShapeError, TraceError
 from gradsmith.symbolic.ops.shape import common_dim, conform, inverse, permute, replaced, without
 from gradsmith.symbolic.tracer.path_joins import is_numeric

@@ -8,14 +8,14 @@ import dataclasses
 import os
 import threading
 import weakref
-from collections.abc import Callable, Hashable, Iterator
-from typing import Any, NamedTuple
+from collections.abc import Collection, Hashable, Iterator
+from typing import NamedTuple
 
 from gradsmith.compiler.entry import Entry, make_entry
 from gradsmith.compiler.int_promotion import IntHistory
-from gradsmith.compiler.loading import load
 from gradsmith.compiler.program import Program
-from gradsmith.compiler.signature import Signature
+from gradsmith.compiler.signature import UNREAD_INT, Signature
+from gradsmith.symbolic.ir.types import Function
 
 MOST_VARIANTS = 64  # compilations kept for one function
 _MOST_DROPPED = 64  # functions whose compilations outlive their wrappers
@@ -30,21 +30,22 @@ class CacheInfo(NamedTuple):
 
 
 class Variant(NamedTuple):
-    signature: Signature
+    """One compilation, ready to run."""
+
     program: Program
-    code: Callable[..., Any]  # takes the value of each input
+    code: Function  # takes the value of each input
     entry: Entry
 
-    @classmethod
-    def of(cls, program: Program) -> Variant:
-        code = load(program)
-        return cls(program.traces.signature, program, code, make_entry(program.traces, code))
+    @property
+    def signature(self) -> Signature:
+        return self.program.call.signature
 
-    def widened(self, signature: Signature) -> Variant:
-        """The same code, for a signature that asks less of the leaves which it does not read."""
-        traces = dataclasses.replace(self.program.traces, signature=signature)
-        program = dataclasses.replace(self.program, traces=traces)
-        return Variant(signature, program, self.code, make_entry(traces, self.code))
+    def ignoring(self, ints: Collection[int]) -> Variant:
+        """The same code, for any value of these int arguments, which it does not read."""
+        signature = self.signature.with_leaf(UNREAD_INT, ints)
+        call = dataclasses.replace(self.program.call, signature=signature)
+        program = dataclasses.replace(self.program, call=call)
+        return Variant(program, self.code, make_entry(call, self.code))
 
 
 class Family:
@@ -64,22 +65,32 @@ class Family:
         self.entry: Entry | None = None
         self.ints = IntHistory()
 
-    def use(self, variant: Variant) -> None:
+    def hit(self, variant: Variant) -> None:
+        self.hits += 1
+        self._use(variant)
+
+    def add(self, variant: Variant) -> None:
+        self.misses += 1
+        self._use(variant)
+
+    def _use(self, variant: Variant) -> None:
         others = [other for other in self.variants if other is not variant]
         self.variants = (variant, *others[: MOST_VARIANTS - 1])
         self.entry = variant.entry
 
     def replace(self, old: Variant, new: Variant) -> None:
         self.variants = tuple(other for other in self.variants if other is not old)
-        self.use(new)
+        self._use(new)
 
     def info(self) -> CacheInfo:
         return CacheInfo(self.hits, self.misses, MOST_VARIANTS, len(self.variants))
 
 
 class _Shared:
+    """Every family in the process. `recent` keeps the last ones alive."""
+
     def __init__(self) -> None:
-        self.families: weakref.WeakValueDictionary[Any, Family] = weakref.WeakValueDictionary()
+        self.families = weakref.WeakValueDictionary[Hashable, Family]()
         self.recent: collections.OrderedDict[Family, None] = collections.OrderedDict()
         self.new_locks()
         if hasattr(os, "register_at_fork"):

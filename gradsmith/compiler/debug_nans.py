@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 import linecache
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
@@ -18,7 +17,7 @@ from gradsmith.symbolic.ir.node import Node
 from gradsmith.symbolic.ops.elementwise import Elementwise, where
 
 
-def _has_nan(value: Any) -> bool:
+def _has_nan(value: object) -> bool:
     return getattr(value, "dtype", np.dtype(bool)).kind in "fc" and bool(np.isnan(value).any())
 
 
@@ -29,19 +28,19 @@ class _Blame:
     """
 
     def __init__(self) -> None:
-        self.causes: dict[int, tuple[Any, str]] = {}  # holding the value keeps its id unique
+        self.causes: dict[int, tuple[object, str]] = {}  # holding the value keeps its id unique
 
-    def cause(self, value: Any) -> str | None:
+    def cause(self, value: object) -> str | None:
         return self.causes.get(id(value), (None, None))[1]
 
-    def watch(self, node: Node, operands: Sequence[Any], value: Any) -> None:
+    def watch(self, node: Node, operands: Sequence[object], value: object) -> None:
         if node.is_constant and not node.operands:
             return  # a NaN spelled out in the code is blamed on the op that lets it through
         for result in value if isinstance(value, tuple | list) else [value]:
             if id(result) not in self.causes and _has_nan(result):
                 self.causes[id(result)] = result, self._explain(node, operands, result)
 
-    def _explain(self, node: Node, operands: Sequence[Any], result: Any) -> str:
+    def _explain(self, node: Node, operands: Sequence[object], result: object) -> str:
         suspects, inputs = operands, ""
         if isinstance(node.op, Elementwise):
             at = np.unravel_index(np.argmax(np.isnan(result)), np.shape(result))
@@ -62,13 +61,13 @@ class _Blame:
 
 def watch_for_nans(program: Program) -> None:
     """Make the program's code begin by interpreting its graph."""
-    name, inputs = f"{program.prefix}debug_nans", program.traces.inputs
+    name, inputs = f"{program.prefix}debug_nans", program.call.inputs
     outputs = program.lowering.outputs
     program.routine.functions[name] = functools.partial(_raise_at_first_nan, inputs, outputs)
     program.routine.body.insert(0, Line(f"{name}({', '.join(inputs)})"))
 
 
-def _raise_at_first_nan(inputs: dict[str, Node], outputs: Sequence[Node], *values: Any) -> None:
+def _raise_at_first_nan(inputs: dict[str, Node], outputs: Sequence[Node], *values: object) -> None:
     """Raise FloatingPointError, naming its cause, if an output would hold a NaN."""
     blame = _Blame()
     given, sizes = {}, {}

@@ -4,24 +4,22 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from gradsmith.capture import code_key
 from gradsmith.capture.pandas_objects import Labelled
+from gradsmith.compiler.program import TracedCall
 from gradsmith.compiler.signature import Leaf, Opaque, Static, Traced, Unread
 from gradsmith.symbolic.errors import TraceError
-from gradsmith.symbolic.ir.dims import Shape, is_static
-from gradsmith.symbolic.ir.types import TensorType
+from gradsmith.symbolic.ir.dims import is_static
+from gradsmith.symbolic.ir.types import Function, TensorType
 from gradsmith.symbolic.tracer.tensor import Form
-from gradsmith.symbolic.trees import Structure, flatten_tree
+from gradsmith.symbolic.trees import Structure, Tree, flatten_tree
 
-if TYPE_CHECKING:
-    from gradsmith.compiler.program import Traces
-
-MISS: Any = object()
-Entry = Callable[[Any, tuple[Any, ...], dict[str, Any]], Any]
+MISS = object()
+Entry = Callable[[Function, tuple[Tree, ...], dict[str, Tree]], Tree]
 
 
 class _Writer:
@@ -33,7 +31,7 @@ class _Writer:
         self.leaves: list[str] = []
         self._numbers = itertools.count()
 
-    def constant(self, value: Any) -> str:
+    def constant(self, value: object) -> str:
         name = f"c{len(self.globals)}"
         self.globals[name] = value
         return name
@@ -54,7 +52,7 @@ class _Writer:
         elif issubclass(kind, tuple | list):
             test, items = f"len({name}) != {len(structure.children)}", name
         else:
-            test = f"{self.constant(fields_of)}({name}) != {keys}"
+            test = f"{self.constant(_fields_of)}({name}) != {keys}"
             items = f"[getattr({name}, key) for key in {keys}]"
         self.miss_if(*tests, test)
         names = [f"v{next(self._numbers)}" for _ in structure.children]
@@ -80,12 +78,10 @@ class _Writer:
             self.test(leaf._replace(labels=None), name)
         elif leaf.form is Form.ARRAY:
             dtype = self.constant(leaf.type.dtype)
-            layout = f"{'not ' * leaf.row_major}{name}.flags.c_contiguous"
             self.miss_if(
                 f"type({name}) is not {self.constant(np.ndarray)}",
-                *_shape_tests(name, leaf.type.shape),
+                *_layout_tests(name, leaf),
                 f"({name}.dtype is not {dtype} and {name}.dtype != {dtype})",
-                *[layout] * (leaf.type.ndim > 1),
             )
         elif leaf.form is Form.SCALAR:
             # Equal dtypes can have different scalar types, such as long and long long.
@@ -101,27 +97,32 @@ class _Writer:
         return name if kind.shape else f"{self.constant(kind.dtype.type)}({name})"
 
 
-def _shape_tests(name: str, shape: Shape) -> list[str]:
-    """Tests for a wrong shape. Generated code checks named sizes itself."""
+def _layout_tests(name: str, leaf: Traced) -> list[str]:
+    """Tests for a wrong shape or order. Generated code checks named sizes itself."""
+    shape = leaf.type.shape
     if is_static(shape):
-        return [f"{name}.shape != {shape}"]
-    known = [f"{name}.shape[{i}] != {dim}" for i, dim in enumerate(shape) if type(dim) is int]
-    return [f"{name}.ndim != {len(shape)}", *known]
+        tests = [f"{name}.shape != {shape}"]
+    else:
+        tests = [f"{name}.ndim != {len(shape)}"]
+        tests += [f"{name}.shape[{i}] != {dim}" for i, dim in enumerate(shape) if type(dim) is int]
+    if len(shape) > 1:
+        tests.append(f"{'not ' if leaf.row_major else ''}{name}.flags.c_contiguous")
+    return tests
 
 
-def fields_of(instance: Any) -> tuple[Any, ...]:
+def _fields_of(instance: object) -> tuple[object, ...]:
     return flatten_tree(instance)[1].keys
 
 
-def make_entry(traces: Traces, code: Callable[..., Any]) -> Entry:
+def make_entry(call: TracedCall, code: Function) -> Entry:
     """`entry(function, args, kwargs)`: the call's result, or MISS if it needs other code.
 
     `code` takes the traced leaves and then the captured values. It returns the result, and after
     it the new contents of the `written` inputs, if any. No `overwritten` one may overlap another.
     """
     out = _Writer()
-    signature, reader = traces.signature, traces.reader
-    overwritten, written = traces.overwritten, list(traces.written)
+    signature, reader = call.signature, call.reader
+    overwritten, written = call.overwritten, list(call.written)
     for structure, name in zip(signature.structure.children, ("args", "kwargs"), strict=True):
         out.unpack(structure, name, check_kind=False)
     inputs, objects = [], []
@@ -135,26 +136,28 @@ def make_entry(traces: Traces, code: Callable[..., Any]) -> Entry:
         subject = f"(function, {', '.join(objects)})" if objects else "function"
         out.lines.append(f"captured = {out.constant(reader)}({subject})")
         out.miss_if("captured is None")
-        captured = list(traces.inputs.values())[len(inputs) :]
+        captured = list(call.inputs.values())[len(inputs) :]
         inputs += [(node.type, f"captured[{i}]") for i, node in enumerate(captured)]
     names = [name for _, name in inputs]
-    if traces.frozen or traces.identities:
-        out.miss_if(f"not {out.constant(traces.suits)}([{', '.join(names)}])")
-    elif traces.int_guard is not None:
-        ints = ", ".join(names[i] for i in traces.int_guard.positions)
-        out.miss_if(f"not {out.constant(traces.int_guard.function())}({ints})")
-    out.lines += [f"{out.constant(concern.warn)}()" for concern in traces.concerns]
+    if call.frozen or call.identities:
+        out.miss_if(f"not {out.constant(call.suits)}([{', '.join(names)}])")
+    elif call.int_guard is not None:
+        ints = ", ".join(names[i] for i in call.int_guard.positions)
+        out.miss_if(f"not {out.constant(call.int_guard.function())}({ints})")
+    out.lines += [f"{out.constant(concern.warn)}()" for concern in call.concerns]
     if overwritten:
-        check = out.constant(check_writes)
+        check = out.constant(_check_writes)
         out.lines.append(f"{check}([{', '.join(names)}], {overwritten}, {written})")
-    call = f"{out.constant(code)}({', '.join(out.value(*pair) for pair in inputs)})"
+    running = f"{out.constant(code)}({', '.join(out.value(*pair) for pair in inputs)})"
     targets = "".join(f", {names[i]}[...]" for i in written)
-    out.lines += [f"result{targets} = {call}", "return result"]
+    out.lines += [f"result{targets} = {running}", "return result"]
     exec("\n    ".join(["def entry(function, args, kwargs):", *out.lines]), out.globals)
     return out.globals.pop("entry")
 
 
-def check_writes(inputs: Sequence[Any], overwritten: Sequence[int], written: Sequence[int]) -> None:
+def _check_writes(
+    inputs: Sequence[np.ndarray], overwritten: Sequence[int], written: Sequence[int]
+) -> None:
     """Refuse a call whose writes would fail, or would show through another argument."""
     for i in overwritten:
         for j, other in enumerate(inputs):

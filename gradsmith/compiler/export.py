@@ -5,11 +5,11 @@ from __future__ import annotations
 import ast
 import base64
 import hashlib
+import itertools
 import pickle
 import sys
 import zlib
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
@@ -18,7 +18,6 @@ from gradsmith.compiler.naming import identifier
 from gradsmith.compiler.program import Program
 from gradsmith.compiler.signature import Leaf, Static, Traced
 from gradsmith.symbolic.scipy_api.scipy_sparse import SparseMatrix
-from gradsmith.symbolic.tracer.int_guard import IntGuard
 from gradsmith.symbolic.trees import Structure
 
 FORMAT_VERSION = 1
@@ -97,16 +96,15 @@ _IMPORTS = (
 )
 
 
-def importable_name(value: Any) -> str | None:
+def _importable_name(value: object) -> str | None:
     """The dotted name under which any process finds `value`, if there is one."""
     name = getattr(value, "__name__", None)
     if not isinstance(name, str) or identifier(name) != name:
         return None
     module = getattr(value, "__module__", None) or pickle.whichmodule(value, name)  # type: ignore[attr-defined]
     parts = module.split(".")
-    if parts[0] in ("__main__", "__mp_main__", "gradsmith") or not all(
-        map(str.isidentifier, parts)
-    ):
+    is_private = parts[0] in ("__main__", "__mp_main__", "gradsmith")
+    if is_private or not all(map(str.isidentifier, parts)):
         return None
     # The shortest path is the public one.
     for home in (".".join(parts[: i + 1]) for i in range(len(parts))):
@@ -120,15 +118,17 @@ class StandaloneWriter(ModuleWriter):
     """`arrays` are what goes in the .npz when `beside`; `missing` is what no text can stand for."""
 
     def __init__(
-        self, program: Program, captured: Sequence[Any], bound: int, *, beside: bool
+        self, program: Program, constants: Iterable[np.ndarray], bound: int, *, beside: bool
     ) -> None:
         super().__init__(program)
         self._beside = beside
         self._top: dict[str, str] = {}
         self._kinds: dict[type, str] = {}
-        self.arrays: dict[str, Any] = {}
+        self.arrays: dict[str, object] = {}
         self.missing: list[str] = []
-        self.text = self._write(captured, bound)
+        self._numbers = itertools.count()
+        self._originals: list[str] = []  # each input as the caller holds it, before conversion
+        self.text = self._write(iter(constants), bound)
 
     def helper(self, name: str) -> str:
         text = _HELPERS[name]
@@ -143,7 +143,7 @@ class StandaloneWriter(ModuleWriter):
         self._top[name] = f"{name} = {expression}"
         return name
 
-    def value(self, value: Any) -> str:
+    def value(self, value: object) -> str:
         try:
             if type(ast.literal_eval(ascii(value))) is type(value):
                 return ascii(value)
@@ -151,7 +151,7 @@ class StandaloneWriter(ModuleWriter):
             pass
         if isinstance(value, np.dtype):
             return f"{self.imported('numpy.dtype')}({value.str!a})"
-        dotted = importable_name(value)
+        dotted = _importable_name(value)
         if dotted is not None:
             return self.imported(dotted)
         self.missing.append(getattr(value, "__name__", None) or f"a {type(value).__name__}")
@@ -170,7 +170,7 @@ class StandaloneWriter(ModuleWriter):
             self._kinds[structure.kind] = kind
         return f"{self.helper('record')}({kind}, {keys}, [{', '.join(items)}])"
 
-    def _array(self, array: np.ndarray[Any, Any]) -> str:
+    def _array(self, array: np.ndarray) -> str:
         is_short = 0 < array.size <= _LARGEST_LITERAL and array.dtype.char in "?bhilqBHILQefd"
         if is_short and np.isfinite(array).all():
             return f"{self.imported('numpy.asarray')}({array.tolist()}, {array.dtype.name!r})"
@@ -194,7 +194,7 @@ class StandaloneWriter(ModuleWriter):
                     self.missing.append("a pandas argument (pass .to_numpy())")
                 shape = tuple(dim if type(dim) is int else None for dim in leaf.type.shape)
                 self._originals.append(name)
-                if len(self._originals) - 1 in self.program.traces.overwritten:
+                if len(self._originals) - 1 in self.program.call.overwritten:
                     self._originals[-1] = f"{self.program.prefix}given_{target}"
                     yield f"{self._originals[-1]} = {name}"
                 checked = self.helper("checked")
@@ -213,17 +213,13 @@ class StandaloneWriter(ModuleWriter):
             part = f"{label}[{key!r}]" if isinstance(key, str | int) else f"{label}[...]"
             yield from self._unpack(child, f"{items}[{i}]", part, leaves)
 
-    def _write(self, captured: Sequence[Any], bound: int) -> str:
-        program, traces = self.program, self.program.traces
-        args, kwargs = traces.signature.structure.children
-        self._numbers = iter(range(sys.maxsize))
-        self._originals: list[str] = []
-        inputs = iter(traces.inputs)
-        leaves = (
-            (x, next(inputs) if isinstance(x, Traced) else "") for x in traces.signature.leaves
-        )
-        parameters = traces.parameters[bound : len(args.children)]
-        keywords = traces.parameters[len(args.children) :]
+    def _write(self, constants: Iterator[np.ndarray], bound: int) -> str:
+        program, call = self.program, self.program.call
+        args, kwargs = call.signature.structure.children
+        inputs = iter(call.inputs)
+        leaves = ((x, next(inputs) if isinstance(x, Traced) else "") for x in call.signature.leaves)
+        parameters = call.parameters[bound : len(args.children)]
+        keywords = call.parameters[len(args.children) :]
         before = []
         if keywords == list(kwargs.keys):
             parameters += ["*", *keywords] if keywords else []
@@ -232,26 +228,19 @@ class StandaloneWriter(ModuleWriter):
             items = f"{self.helper('items')}({program.prefix}keywords, 'keywords', {kwargs.keys!a})"
             before.append(f"{', '.join(keywords)}, = {items}")
         children = (*args.children, *kwargs.children)
-        for position, (name, child) in enumerate(zip(traces.parameters, children, strict=True)):
+        for position, (name, child) in enumerate(zip(call.parameters, children, strict=True)):
             if position >= bound:
                 before += self._unpack(child, name, name, leaves)
                 continue
             for _, (leaf, target) in zip(child.paths(), leaves, strict=False):
                 if isinstance(leaf, Traced):
-                    before.append(self._constant_input(target, captured[len(self._originals)]))
-        for name, value in zip(inputs, captured[len(captured) - traces.captured :], strict=True):
+                    before.append(self._constant_input(target, next(constants)))
+        for name, value in zip(inputs, constants, strict=True):
             before.append(self._constant_input(name, value))
-        for i, value in traces.frozen.items():
-            name, kept = list(traces.inputs)[i], self._global(self._array(value))
-            before.append(f"{self.helper('same')}({name}, {name!a}, {kept})")
-        if traces.int_guard is not None:
-            before += self._check_ints(traces.int_guard)
-        for i in traces.overwritten:
-            others = ", ".join(x for j, x in enumerate(self._originals) if j != i)
-            before += [f"{self.helper('apart')}({self._originals[i]}, [{others}])"] * bool(others)
+        before += self._guards()
         result, written = self.results()
         after = [
-            f"{self._originals[i]}[...] = {x}" for i, x in zip(traces.written, written, strict=True)
+            f"{self._originals[i]}[...] = {x}" for i, x in zip(call.written, written, strict=True)
         ]
         supplied = [f"{name} = {self._array(x)}" for name, x in program.routine.arrays.items()]
         supplied += [f"{name} = {self.value(x)}" for name, x in program.routine.functions.items()]
@@ -262,18 +251,29 @@ class StandaloneWriter(ModuleWriter):
         )
         return header + "".join(f"{line.text}\n" for line in lines)
 
-    def _check_ints(self, guard: IntGuard) -> list[str]:
-        """Lines that refuse the ints for which a call would have been compiled again."""
-        name, inputs = f"{self.program.prefix}ints_suit", list(self.program.traces.inputs)
-        self.definitions.append(guard.source(name, with_imports=True))
-        ints = ", ".join(inputs[i] for i in guard.positions)
-        message = f"this code was made for other values of {ints}"
-        return [f"if not {name}({ints}):", f"    raise ValueError({message!a})"]
+    def _guards(self) -> Iterator[str]:
+        """Lines that refuse the values for which a call would have been compiled again."""
+        call = self.program.call
+        inputs = list(call.inputs)
+        for i, value in call.frozen.items():
+            kept = self._global(self._array(value))
+            yield f"{self.helper('same')}({inputs[i]}, {inputs[i]!a}, {kept})"
+        if call.int_guard is not None:
+            name = f"{self.program.prefix}ints_suit"
+            self.definitions.append(call.int_guard.source(name, with_imports=True))
+            ints = ", ".join(inputs[i] for i in call.int_guard.positions)
+            yield f"if not {name}({ints}):"
+            yield f"    raise ValueError({'this code was made for other values of ' + ints!a})"
+        for i in call.overwritten:
+            apart = self.helper("apart")
+            others = ", ".join(x for j, x in enumerate(self._originals) if j != i)
+            if others:
+                yield f"{apart}({self._originals[i]}, [{others}])"
 
-    def _constant_input(self, name: str, value: Any) -> str:
+    def _constant_input(self, name: str, value: np.ndarray) -> str:
         """The line that gives an input the value that it had when the function was lowered."""
-        self._originals.append(self._global(self._array(np.asarray(value))))
-        return f"{name} = {self._originals[-1]}{'' if np.ndim(value) else '[()]'}"
+        self._originals.append(self._global(self._array(value)))
+        return f"{name} = {self._originals[-1]}{'' if value.ndim else '[()]'}"
 
     def _preamble(self) -> list[str]:
         blocks = [
@@ -282,7 +282,7 @@ class StandaloneWriter(ModuleWriter):
         ]
         if self.arrays:
             digest = hashlib.blake2b(digest_size=8)
-            for array in self.arrays.values():
+            for array in map(np.asarray, self.arrays.values()):
                 digest.update(f"{array.shape}{array.dtype}".encode() + array.tobytes())
             self.arrays.update(digest=digest.hexdigest(), format_version=FORMAT_VERSION)
             loading = (

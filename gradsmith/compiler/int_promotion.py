@@ -1,7 +1,8 @@
 """Which of a call's ints are compiled in, which are traced, and which make no difference.
 
 An int is compiled in at first, which gives the best code. From its third value it is traced, unless
-`RealIntNeeded` says that this would show. One that nothing reads never compiles again.
+`RealIntNeeded` says that this would show. One that nothing reads never compiles again. This file
+decides all that; `tracer.traced_ints` follows the traced ones through a function's arithmetic.
 """
 
 from __future__ import annotations
@@ -9,15 +10,27 @@ from __future__ import annotations
 import collections
 import contextlib
 import functools
-from collections.abc import Callable, Collection, Iterator, Sequence
-from typing import TYPE_CHECKING, NamedTuple, TypeVar
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple, TypeVar
 
+import numpy as np
+
+from gradsmith.capture import Recording
+from gradsmith.compiler.program import TracedCall
 from gradsmith.compiler.signature import TRACED_INT, UNREAD_INT, Signature, Static
 from gradsmith.symbolic.errors import GradsmithError, LimitError
-from gradsmith.symbolic.tracer.traced_ints import IntKey, RealIntNeeded
-
-if TYPE_CHECKING:
-    from gradsmith.compiler.program import Traces
+from gradsmith.symbolic.ir.node import Node
+from gradsmith.symbolic.tracer.int_guard import IntGuard
+from gradsmith.symbolic.tracer.scope import Scope
+from gradsmith.symbolic.tracer.tensor import Form, Tensor
+from gradsmith.symbolic.tracer.traced_ints import (
+    Input,
+    IntKey,
+    RealIntNeeded,
+    TracedInts,
+    decided_by_ints,
+    is_computed_from_ints,
+)
 
 Result = TypeVar("Result")
 
@@ -33,13 +46,54 @@ class Promotion(NamedTuple):
     def applied_to(self, signature: Signature) -> Signature:
         return signature.with_leaf(TRACED_INT, self.ints)
 
+    @property
+    def outside(self) -> set[str]:
+        """The labels of those that are read from outside. An argument goes by its position."""
+        return {key for key in self.ints if isinstance(key, str)}
+
+
+class IntTracer:
+    """Carries out a promotion in one trace."""
+
+    def __init__(self, promotion: Promotion) -> None:
+        self._promotion = promotion
+        self._arguments: dict[Node, Input] = {}
+        self._traced = TracedInts(self._describe, unread=promotion.unread)
+
+    def add_argument(self, variable: Node, position: int, value: int) -> None:
+        is_promoted = position in self._promotion.ints
+        self._arguments[variable] = Input(position, value) if is_promoted else Input()
+
+    def watching(self, scope: Scope, recording: Recording) -> contextlib.AbstractContextManager:
+        self._recording = recording
+        return self._traced.watching(scope) if self._promotion.ints else contextlib.nullcontext()
+
+    def _describe(self, variable: Node) -> Input | None:
+        for item in self._recording.inputs:
+            if item.variable is variable:
+                if item.name in self._promotion.ints and isinstance(item.value, int | np.integer):
+                    return Input(item.name, item.value)
+                return Input(is_outside=True)
+        return self._arguments.get(variable)
+
+    def as_if_compiled_in(self, leaf: object) -> object:
+        """A leaf of the result. A Python bool is returned as such only if it is known."""
+        is_bool = isinstance(leaf, Tensor) and leaf._form is Form.PYTHON and leaf.dtype == bool
+        return decided_by_ints(leaf) if is_bool and is_computed_from_ints(leaf) else leaf
+
+    def guard(self, call: TracedCall) -> IntGuard | None:
+        """The test that a later call's ints must pass."""
+        if not self._promotion.ints:
+            return None
+        return self._traced.finish(list(call.inputs.values()), call.outputs())
+
 
 def serves(known: Signature, signature: Signature) -> bool:
     """Whether a compilation for `known` takes a call's arguments, as far as their types tell."""
-    return differing_ints(known, signature) == set()
+    return _differing_ints(known, signature) == set()
 
 
-def differing_ints(known: Signature, signature: Signature) -> set[int] | None:
+def _differing_ints(known: Signature, signature: Signature) -> set[int] | None:
     """The positions of the ints that `known` has other values of; None if more differs."""
     if known.structure != signature.structure:
         return None
@@ -61,10 +115,14 @@ class IntHistory:
         self._real: set[IntKey] = set()  # not worth tracing again
         self._read: set[IntKey] = set()
 
-    def unread(self, positions: Collection[int], trace: Callable[[Promotion], Traces]) -> bool:
-        """Whether the function reads none of these arguments."""
-        if not self._read.isdisjoint(positions):
-            return False
+    def maybe_unread(self, known: TracedCall, signature: Signature) -> set[int]:
+        """The ints in which alone a call differs from a known one, unless one of them is read."""
+        differing = _differing_ints(known.signature, signature) or set()
+        # Code for traced ints has paths that one trace with this call's values might not show.
+        return differing if known.int_guard is None and self._read.isdisjoint(differing) else set()
+
+    def are_unread(self, positions: set[int], trace: Callable[[Promotion], TracedCall]) -> bool:
+        """Whether the function reads none of these arguments, as a trace shows."""
         try:
             _traced(trace, Promotion(frozenset(positions), unread=True))
         except RealIntNeeded as signal:
@@ -75,9 +133,9 @@ class IntHistory:
     def compile(
         self,
         signature: Signature,
-        earlier: Sequence[Traces],
-        trace: Callable[[Promotion], Traces],
-        build: Callable[[Callable[[], Traces]], Result],
+        earlier: Sequence[TracedCall],
+        trace: Callable[[Promotion], TracedCall],
+        build: Callable[[Callable[[], TracedCall]], Result],
     ) -> Result:
         """`build` on a `trace` in which as many of the changing ints are traced as can be."""
         changing = _changing_arguments(signature, earlier) | _changing_outside(signature, earlier)
@@ -98,7 +156,7 @@ class IntHistory:
                 return result
 
 
-def _traced(trace: Callable[[Promotion], Traces], promotion: Promotion) -> Traces:
+def _traced(trace: Callable[[Promotion], TracedCall], promotion: Promotion) -> TracedCall:
     # The user's code and its libraries may refuse a traced int, or quote it, in an error of any
     # class. Only a trace with real ints gives the error that the plain function would.
     with _blaming(promotion, Exception):
@@ -116,7 +174,7 @@ def _blaming(promotion: Promotion, errors: type[Exception]) -> Iterator[None]:
         raise RealIntNeeded(promotion.ints, always=True) from error
 
 
-def _changing_arguments(signature: Signature, earlier: Sequence[Traces]) -> set[IntKey]:
+def _changing_arguments(signature: Signature, earlier: Sequence[TracedCall]) -> set[IntKey]:
     alike = [x.signature for x in earlier if x.signature.structure == signature.structure]
     changing: set[IntKey] = set()
     for i in signature.ints():
@@ -127,11 +185,11 @@ def _changing_arguments(signature: Signature, earlier: Sequence[Traces]) -> set[
     return changing
 
 
-def _changing_outside(signature: Signature, earlier: Sequence[Traces]) -> set[IntKey]:
+def _changing_outside(signature: Signature, earlier: Sequence[TracedCall]) -> set[IntKey]:
     """The labels of the outside ints that have had such a call compiled again."""
     values = collections.defaultdict(set)
-    for traces in earlier:
-        if differing_ints(traces.signature, signature) is not None:
-            for label, value in traces.outside_ints.items():
+    for call in earlier:
+        if _differing_ints(call.signature, signature) is not None:
+            for label, value in call.outside_ints.items():
                 values[label].add(value)
     return {label for label, seen in values.items() if len(seen) >= _VALUES_COMPILED_IN}

@@ -5,14 +5,16 @@ from __future__ import annotations
 import collections
 import hashlib
 import linecache
+import traceback
 import weakref
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any, ClassVar, NamedTuple
+from collections.abc import Iterator, Sequence
+from typing import Any, ClassVar, NamedTuple, NoReturn
 
 from gradsmith.backends.common.routine import Line
 from gradsmith.compiler.program import Program
 from gradsmith.symbolic.errors import ShapeError, TraceError
 from gradsmith.symbolic.ir.node import Node
+from gradsmith.symbolic.ir.types import Function
 from gradsmith.symbolic.trees import LEAF, Structure
 
 _ORIGINS = "__origins__"
@@ -25,9 +27,9 @@ class Assembled(NamedTuple):
     """
 
     function: str
-    args: tuple[Any, ...]
+    args: tuple[object, ...]
 
-    def _refuse(self, *_: Any) -> Any:
+    def _refuse(self, *_: object) -> NoReturn:
         raise TraceError(
             "a sparse result can only be returned; inside a traced function use sparse=False, "
             "gs.jvp or gs.hvp"
@@ -35,10 +37,10 @@ class Assembled(NamedTuple):
 
     __matmul__ = __rmatmul__ = __mul__ = __rmul__ = __add__ = __neg__ = _refuse  # type: ignore[misc]
 
-    def __getattr__(self, name: str) -> Any:
+    def __getattr__(self, name: str) -> NoReturn:
         if name.startswith("_"):
             raise AttributeError(name)
-        return self._refuse()
+        self._refuse()
 
 
 class ModuleWriter:
@@ -50,7 +52,7 @@ class ModuleWriter:
         self.definitions = list(program.routine.definitions)
         self.globals: dict[str, Any] = {}
 
-    def value(self, value: Any) -> str:
+    def value(self, value: object) -> str:
         """An expression for a static value."""
         if type(value) in (type(None), bool, int, str, bytes):
             return ascii(value)
@@ -70,16 +72,16 @@ class ModuleWriter:
         flat = structure._replace(children=(LEAF,) * len(items))
         return f"{self.value(flat.build)}([{', '.join(items)}])"
 
-    def tree(self, structure: Structure, leaves: Iterator[Any], results: Iterator[str]) -> str:
+    def tree(self, structure: Structure, leaves: Iterator[object], results: Iterator[str]) -> str:
         if structure.kind is None:
             leaf = next(leaves)
             return next(results) if isinstance(leaf, Node) else self.value(leaf)
         if structure.kind is Assembled:
-            function = self.imported(next(leaves))
+            function = self.imported(str(next(leaves)))
             return function + self.tree(structure.children[1], leaves, results)
         items = [self.tree(child, leaves, results) for child in structure.children]
         if structure.kind is tuple:
-            return f"({', '.join(items)}{',' * (len(items) == 1)})"
+            return f"({items[0]},)" if len(items) == 1 else f"({', '.join(items)})"
         if structure.kind is list:
             return f"[{', '.join(items)}]"
         if not issubclass(structure.kind, dict):
@@ -91,9 +93,11 @@ class ModuleWriter:
 
     def results(self) -> tuple[str, list[str]]:
         """Expressions for the result, and for the new contents of each written input."""
-        traces = self.program.traces
-        results = iter(self.program.routine.results[traces.effects is not None :])
-        return self.tree(traces.structure, iter(traces.leaves), results), list(results)
+        call = self.program.call
+        results = iter(self.program.routine.results)
+        if call.effects is not None:
+            next(results)  # the run-time checks, which have no value
+        return self.tree(call.structure, iter(call.leaves), results), list(results)
 
     def lines(self, parameters: str, before: Sequence[str], after: Sequence[str]) -> list[Line]:
         body = [*map(Line, before), *self.program.routine.body, *map(Line, after)]
@@ -101,9 +105,8 @@ class ModuleWriter:
         top = ""
         for previous, block in zip(["", *blocks], blocks, strict=False):
             is_short = "\n" not in previous.strip() and "\n" not in block.strip()
-            top += ("\n" if is_short and previous is not blocks[0] else "\n\n\n") + block.strip(
-                "\n"
-            )
+            top += "\n" if is_short and previous is not blocks[0] else "\n\n\n"
+            top += block.strip("\n")
         lines = [*top.strip("\n").split("\n"), "", "", f"def {self.program.name}({parameters}):"]
         indented = [
             Line(f"    {part}".rstrip(), line.origin)
@@ -113,12 +116,12 @@ class ModuleWriter:
         return [*map(Line, lines), *indented]
 
 
-def load(program: Program) -> Callable[..., Any]:
+def load(program: Program) -> Function:
     """The program as a function of its inputs. It returns the result, and then what it wrote."""
     writer = ModuleWriter(program)
     result, written = writer.results()
     returned = f"return {', '.join([result, *written])}"
-    lines = writer.lines(", ".join(program.traces.inputs), [], [returned])
+    lines = writer.lines(", ".join(program.call.inputs), [], [returned])
     text = "".join(f"{line.text}\n" for line in lines)
     digest = hashlib.blake2b(text.encode(), digest_size=4).hexdigest()
     file = f"<gradsmith {program.name} {digest}>"
@@ -153,10 +156,8 @@ class _Listing:
 def add_users_line(error: BaseException) -> None:
     """If generated code raised `error`, add a note with the user's line behind it."""
     origin = None
-    traceback = error.__traceback__
-    while traceback is not None:
-        origin = traceback.tb_frame.f_globals.get(_ORIGINS, {}).get(traceback.tb_lineno, origin)
-        traceback = traceback.tb_next
+    for frame, line in traceback.walk_tb(error.__traceback__):
+        origin = frame.f_globals.get(_ORIGINS, {}).get(line, origin)
     if origin is not None:
         note = f'Generated from File "{origin.file}", line {origin.line}'
         note += f"\n    {linecache.getline(*origin).strip()}".rstrip()

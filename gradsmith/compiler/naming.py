@@ -7,8 +7,8 @@ import keyword
 import re
 import unicodedata
 from collections.abc import Iterable, Sequence
-from typing import Any
 
+from gradsmith.symbolic.ir.types import Function
 from gradsmith.symbolic.trees import Structure
 
 _LONGEST = 60
@@ -42,24 +42,12 @@ class Namer:
         return name
 
 
-def path_name(stem: str, path: Sequence[Any]) -> str:
+def path_name(stem: str, path: Sequence[object]) -> str:
     """A name for a leaf inside `stem`. Keys that might print an address are left out."""
     return "_".join([stem, *[str(key) if isinstance(key, str | int) else "item" for key in path]])
 
 
-def gradient_name(
-    path: tuple[Any, ...], where: tuple[int, ...], argnums: Any, parameters: Sequence[str]
-) -> str:
-    """A name such as `grad_w` for a leaf of a result that has its gradients at `where`."""
-    if path[: len(where)] != where:
-        return path_name("value" if where == (1,) else "aux", path[1:])
-    path = path[len(where) :]
-    if isinstance(argnums, tuple):
-        argnums, path = argnums[path[0]], path[1:]
-    return path_name(f"grad_{parameters[argnums]}", path)
-
-
-def positional_names(function: Any) -> list[str]:
+def positional_names(function: Function) -> list[str]:
     try:
         parameters = inspect.signature(function).parameters.values()
     except (TypeError, ValueError):
@@ -67,12 +55,16 @@ def positional_names(function: Any) -> list[str]:
     return [p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
 
 
+def signature_of(names: Iterable[str]) -> inspect.Signature:
+    kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
+    return inspect.Signature([inspect.Parameter(name, kind) for name in names])
+
+
 def argument_names(
-    function: Any, structure: Structure, namer: Namer, skip: Sequence[str] = ()
+    known: Sequence[str], structure: Structure, namer: Namer
 ) -> tuple[list[str], list[str]]:
     """Names for the positional and then the keyword arguments of a call, and for its leaves."""
     args, kwargs = structure.children
-    known = [*skip, *positional_names(function)]
     wanted = [known[i] if i < len(known) else f"arg{i}" for i in range(len(args.children))]
     keywords = [namer.fresh(key) for key in kwargs.keys]
     parameters = [*map(namer.fresh, wanted), *keywords]

@@ -8,6 +8,7 @@ from gradsmith.backends.common.routine import backend_named
 from gradsmith.compiler.program import Program
 from gradsmith.explain import html_page
 from gradsmith.explain.egraph_view import EGraphView
+from gradsmith.explain.picture import graph_html
 from gradsmith.rewrite.lower import lower
 from gradsmith.rewrite.session import Session
 from gradsmith.symbolic.ir.graph import Graph
@@ -65,8 +66,8 @@ class Report:
         ]
         times = [(name, f"{seconds * 1e3:.1f}") for name, seconds in session.seconds.items()]
         sections = {
-            "Graph before": html_page.Markup(Graph(lowering.given)._repr_html_()),
-            "Graph after": html_page.Markup(Graph(lowering.outputs)._repr_html_()),
+            "Graph before": html_page.Markup(graph_html(lowering.given)),
+            "Graph after": html_page.Markup(graph_html(lowering.outputs)),
             "Rules used": html_page.table(["Rule", "Matches"], session.rules_fired.most_common()),
             "E-graph growth": html_page.table(
                 ["Stage", "E-nodes, step by step", "Why it stopped"], growth

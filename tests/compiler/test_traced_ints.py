@@ -134,7 +134,7 @@ def test_a_fault_of_the_compiler_is_not_hidden_by_compiling_again(monkeypatch):
     attempts = []
     f = gs.jit(lambda x, n: x * n)
     f(1.0, 1), f(1.0, 2)
-    monkeypatch.setattr("gradsmith.compiler.compiled.build_program", broken)
+    monkeypatch.setattr("gradsmith.compiler.pipeline._emit", broken)
     with pytest.raises(KeyError, match="a fault"):
         f(1.0, 3)
     assert len(attempts) == 1

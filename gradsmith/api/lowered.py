@@ -8,7 +8,6 @@ import os
 import uuid
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -20,15 +19,31 @@ from gradsmith.symbolic.ir.graph import Graph
 
 
 class Lowered:
-    """One compilation of a function.
+    """One compilation of a function, as its `lower()` gives it.
 
-    `constants` are the values of the inputs that a standalone module does not take as arguments:
-    the traced leaves of the first `bound` arguments, and then the captured values.
+    Attributes
+    ----------
+    name : str
+        The name of the function in `source`.
+    graph : Graph
+        The optimised graph, with `op_counts()`. A notebook draws it.
+    rules_fired : dict
+        The number of matches of each rule, by its name.
+    cost : float
+        Modelled nanoseconds.
+    optimal : bool
+        Whether a solver proved that cost the least in the e-graph.
     """
 
-    def __init__(self, program: Program, constants: Sequence[Any] = (), bound: int = 0) -> None:
+    def __init__(self, program: Program, inputs: Sequence[object] = (), bound: int = 0) -> None:
+        # A module by itself holds the values that its caller does not pass: those in the first
+        # `bound` arguments (a method's instance), and those read from outside.
+        signature = program.call.signature
+        end = sum(len(child.paths()) for child in signature.structure.children[0].children[:bound])
+        own = sum(position < end for position in signature.traced_positions())
+        held = [*inputs[:own], *inputs[len(inputs) - program.call.captured :]]
+        self._constants = [np.array(value, order="C") for value in held]
         self._program = program
-        self._constants = [np.array(value, order="C") for value in constants]
         self._bound = bound
         self.name = program.name
         self.graph = Graph(program.lowering.outputs)
@@ -50,7 +65,7 @@ class Lowered:
         if path.suffix == ".npz":
             raise ValueError("save() writes a Python module; give a path that ends in .py")
         module = self._write(beside=True)
-        if module.program.traces.identities:
+        if module.program.call.identities:
             raise GradsmithError(
                 "cannot save: the function tests an argument with `is`; pass a flag"
             )

@@ -1,0 +1,117 @@
+"""The first stage: running a call on tensors, to get its graph."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from gradsmith.capture import Recording
+from gradsmith.capture.pandas_objects import labelled
+from gradsmith.capture.tracing import COMPILATION, Compilation, is_written
+from gradsmith.compiler.int_promotion import IntTracer, Promotion
+from gradsmith.compiler.naming import Namer, argument_names
+from gradsmith.compiler.program import TracedCall
+from gradsmith.compiler.signature import Arguments, Traced, is_static_value
+from gradsmith.compiler.transformed import Transformed
+from gradsmith.symbolic.errors import TraceError
+from gradsmith.symbolic.ir.leaves import new_variable
+from gradsmith.symbolic.tracer.lengths import with_fixed_lengths_as_fallback
+from gradsmith.symbolic.tracer.path_joins import is_numeric
+from gradsmith.symbolic.tracer.scope import Scope
+from gradsmith.symbolic.tracer.tensor import Form, Tensor, as_tensor
+from gradsmith.symbolic.trees import Structure, Tree, flatten_tree
+
+
+@with_fixed_lengths_as_fallback
+def trace_call(target: Transformed, arguments: Arguments, promotion: Promotion) -> TracedCall:
+    """Call `target` with a variable in place of each array, float and promoted int."""
+    arguments = arguments._replace(signature=promotion.applied_to(arguments.signature))
+    signature = arguments.signature
+    namer = Namer()
+    parameters, names = argument_names(target.parameter_names(), signature.structure, namer)
+    compilation, ints = Compilation(), IntTracer(promotion)
+    token = COMPILATION.set(compilation)
+    try:
+        with Scope(isolated=True) as scope:
+            scope.checks_sizes = True
+            inputs: dict[str, Tensor] = {}
+            given = list(arguments.values)
+            for i, (name, leaf) in enumerate(zip(names, signature.leaves, strict=True)):
+                if isinstance(leaf, Traced):
+                    node = new_variable(name, leaf.type)
+                    ints.add_argument(node, i, given[i])
+                    tensor = inputs[name] = Tensor(node, leaf.form, row_major=leaf.row_major)
+                    given[i] = tensor if leaf.labels is None else labelled(tensor, leaf.labels)
+            args, kwargs = signature.structure.build(given)
+            storages = [x._storage for x in inputs.values()]
+            passed = dict(zip(storages, arguments.traced_values(), strict=True))
+            compilation.given = lambda: (
+                passed | {x.tensor._storage: x.value for x in recording.inputs}
+            )
+
+            with (
+                Recording(arguments.subject(target.function), promotion.outside) as recording,
+                ints.watching(scope, recording),
+            ):
+                leaves, structure = flatten_tree(target.traceable()(*args, **kwargs))
+                leaves = list(map(ints.as_if_compiled_in, leaves))
+
+            _refuse_changed_containers((args, kwargs), given, signature.structure)
+            inputs.update({namer.fresh(item.name): item.tensor for item in recording.inputs})
+            variables = {name: x._storage.initial for name, x in inputs.items()}
+            results = list(map(result_leaf, leaves))
+            call = TracedCall(signature, parameters, variables, results, structure)
+            if scope.effects.node is not scope.effects.initial:
+                call.effects = scope.effects.node
+            call.captured, call.reader = len(recording.inputs), recording.reader()
+            call.outside_ints = recording.ints
+            _note_inputs(call, list(inputs.values()), compilation)
+            call.int_guard = ints.guard(call)
+            call.backend, call.concerns = compilation.backend, tuple(compilation.concerns)
+            return call
+    finally:
+        COMPILATION.reset(token)
+
+
+def _note_inputs(call: TracedCall, inputs: Sequence[Tensor], compilation: Compilation) -> None:
+    """Record which inputs the trace wrote into, took the value of, or compared with `is`."""
+    for i, tensor in enumerate(inputs):
+        storage = tensor._storage
+        if tensor._form is Form.ARRAY:
+            if is_written(tensor):
+                call.written[i] = tensor._node
+            if is_written(tensor) or storage in compilation.overwritten:
+                call.overwritten.append(i)
+        if storage.initial in compilation.frozen:
+            call.frozen[i] = compilation.frozen[storage.initial]
+    position = {tensor._storage: i for i, tensor in enumerate(inputs)}
+    for pairs, answer in compilation.identities.items():
+        by_position = tuple((position.get(a, a), position.get(b, b)) for a, b in pairs)
+        call.identities.append((by_position, answer))
+
+
+def _refuse_changed_containers(tree: Tree, leaves: Sequence[object], structure: Structure) -> None:
+    now, structure_now = flatten_tree(tree)
+    if structure_now != structure or any(a is not b for a, b in zip(now, leaves, strict=True)):
+        raise TraceError(
+            "the function changes a list, dict or dataclass that it was passed, which compiled "
+            "code cannot do; return the new value, or write into the array (a[...] = value)"
+        )
+
+
+def result_leaf(leaf: object) -> object:
+    """A leaf of a result as a node, or as it is if it is static."""
+    if is_numeric(leaf) and type(leaf) is not bool:
+        return as_tensor(leaf)._node
+    if isinstance(leaf, str) and "<traced " in leaf:
+        raise TraceError("text that shows a traced value cannot be returned; return the value")
+    if is_static_value(leaf):
+        return leaf
+    if hasattr(type(leaf), "free_symbols"):
+        return as_tensor(leaf)._node
+    what = type(leaf).__name__ + (f" of {leaf.dtype}" if isinstance(leaf, np.ndarray) else "")
+    raise TraceError(
+        f"a compiled function cannot return a {what}; return arrays and "
+        "numbers, in tuples, lists, dicts, named tuples or dataclasses"
+    )

@@ -1,0 +1,151 @@
+"""Finding the compilation that suits a call, or having one made."""
+
+from __future__ import annotations
+
+import functools
+import warnings
+from typing import NamedTuple
+
+import numpy as np
+
+from gradsmith.capture.tracing import is_tracing
+from gradsmith.compiler.cache import SHARED, Family, Variant
+from gradsmith.compiler.call_tracing import trace_call
+from gradsmith.compiler.entry import MISS
+from gradsmith.compiler.int_promotion import Promotion, serves
+from gradsmith.compiler.naming import Namer, argument_names, positional_names
+from gradsmith.compiler.pipeline import compile_call
+from gradsmith.compiler.program import TracedCall
+from gradsmith.compiler.signature import Arguments, Signature, take_apart
+from gradsmith.compiler.transformed import Transformed
+from gradsmith.symbolic.errors import TraceError, user_location
+from gradsmith.symbolic.trees import Tree
+
+_WARN_AT = 10
+_QUICK_TRIES = 4  # recent compilations whose entries are tried before a call is taken apart
+_UNSTEADY = (
+    "the function changes a value that it reads from outside its arguments; pass that value in, "
+    "and return the new one"
+)
+
+
+class RecompileWarning(UserWarning):
+    """A function has been compiled ten times. The message says what keeps changing.
+
+    Examples
+    --------
+    >>> import warnings
+    >>> warnings.simplefilter("error", gs.RecompileWarning)  # to find the call
+    """
+
+
+class Match(NamedTuple):
+    variant: Variant
+    inputs: list[object]  # the values that its code takes for this call
+
+
+class Dispatcher(NamedTuple):
+    """Serves the calls of `target` that the last entry used has turned down."""
+
+    target: Transformed
+    family: Family
+
+    def call(self, args: tuple[Tree, ...], kwargs: dict[str, Tree]) -> Tree:
+        family, function = self.family, self.target.function
+        for variant in family.variants[1:_QUICK_TRIES]:
+            result = variant.entry(function, args, kwargs)
+            if result is not MISS:
+                family.hit(variant)
+                return result
+        if is_tracing(args, kwargs):
+            return self.target.inline(args, kwargs)
+        arguments = take_apart(args, kwargs)
+        variant = self.match(arguments).variant
+        result = variant.entry(function, *arguments.signature.structure.build(arguments.values))
+        if result is MISS:
+            raise TraceError(_UNSTEADY)
+        for position, i in enumerate(variant.signature.traced_positions()):
+            value, given = arguments.values[i], arguments.given[i]
+            if position in variant.program.call.written and value.dtype != given.dtype:
+                np.copyto(given, value)  # the write went to a byte-swapped copy
+        return result
+
+    def match(self, arguments: Arguments) -> Match:
+        """The compilation for a call, made now if need be."""
+        found = self._find(arguments)
+        if found is None:
+            with self.family.lock, SHARED.turn():
+                found = self._find(arguments) or self._widen(arguments)
+                if found is None:
+                    return self._compile(arguments)
+        self.family.hit(found.variant)
+        return found
+
+    def _find(self, arguments: Arguments) -> Match | None:
+        for variant in self.family.variants:
+            if serves(variant.signature, arguments.signature):
+                found = self._try(variant, arguments)
+                if found is not None:
+                    return found
+        return None
+
+    def _try(self, variant: Variant, arguments: Arguments) -> Match | None:
+        """None if something that the variant relied on, beyond its signature, has changed."""
+        call = variant.program.call
+        arguments = arguments._replace(signature=variant.signature)
+        captured = call.reader(arguments.subject(self.target.function)) if call.reader else ()
+        if captured is None:
+            return None
+        inputs = [*arguments.traced_values(), *captured]
+        return Match(variant, inputs) if call.suits(inputs) else None
+
+    def _widen(self, arguments: Arguments) -> Match | None:
+        """Let a compilation serve this call too, if they differ only in ints that nothing reads."""
+
+        def trace(promotion: Promotion) -> TracedCall:
+            with self.target.options.session():
+                return trace_call(self.target, arguments, promotion)
+
+        family = self.family
+        for variant in family.variants:
+            ints = family.ints.maybe_unread(variant.program.call, arguments.signature)
+            if ints and self._try(variant, arguments) and family.ints.are_unread(ints, trace):
+                family.replace(variant, variant.ignoring(ints))
+                return self._find(arguments)
+        return None
+
+    def _compile(self, arguments: Arguments) -> Match:
+        family = self.family
+        earlier = [variant.program.call for variant in family.variants]
+        variant = family.ints.compile(
+            arguments.signature,
+            earlier,
+            trace=functools.partial(trace_call, self.target, arguments),
+            build=functools.partial(compile_call, self.target),
+        )
+        family.add(variant)
+        if family.misses == _WARN_AT and earlier:
+            self._warn(earlier[0].signature, variant.signature)
+        found = self._try(variant, arguments)
+        if found is None:
+            raise TraceError(_UNSTEADY)
+        return found
+
+    def _warn(self, old: Signature, new: Signature) -> None:
+        if old.structure != new.structure:
+            change = "the number or nesting of its arguments changed"
+        else:
+            known = positional_names(self.target.function)
+            _, names = argument_names(known, new.structure, Namer())
+            changes = zip(names, old.leaves, new.leaves, strict=True)
+            change = "; ".join(f"{n} changed from {a} to {b}" for n, a, b in changes if a != b)
+        change = change or "a global, closure variable or attribute that it reads changed"
+        file, line = user_location() or ("<unknown>", 0)
+        warnings.warn_explicit(
+            f"{self.target} has been compiled {_WARN_AT} times; this time {change}. Pad arrays to "
+            "a few shapes, or use named sizes with gs.function, and pass numbers as floats or "
+            "arrays",
+            RecompileWarning,
+            file,
+            line,
+        )
