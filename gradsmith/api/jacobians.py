@@ -28,9 +28,10 @@ from gradsmith.symbolic.ir.graph import topological_order, transform
 from gradsmith.symbolic.ir.interpreter import evaluate
 from gradsmith.symbolic.ir.leaves import constant_node, known_zeros, variable
 from gradsmith.symbolic.ir.node import Node
+from gradsmith.symbolic.ir.tuples import get
 from gradsmith.symbolic.ir.types import FLOAT, INT, carries_gradient
 from gradsmith.symbolic.tracer.path_joins import is_numeric
-from gradsmith.symbolic.tracer.tensor import as_tensor, get
+from gradsmith.symbolic.tracer.tensor import as_tensor
 from gradsmith.symbolic.trees import LEAF, Structure, flatten_tree, leaves_like
 
 

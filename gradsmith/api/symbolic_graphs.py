@@ -93,14 +93,14 @@ def decompose(
     outputs: Any, *, only: Collection[str] | None = None, keep: Collection[str] = ()
 ) -> Any:
     """`outputs` with composites replaced by primitives. Both keywords hold op names."""
-    from gradsmith.rewrite import lower
+    from gradsmith.rewrite.decompose import decompose as decomposed
 
     only, keep = (None if only is None else listed(only)), listed(keep)
     for name in (*(only or ()), *keep):
         if name not in BUILT_IN_OPS and name not in graph(outputs).op_counts():
             raise ValueError(f"there is no op named {name!r}; gs.graph(x).op_counts() lists names")
     leaves, structure = flatten_tree(outputs)
-    nodes = iter(lower.decompose([as_tensor(x)._node for x in leaves if x is not None], only, keep))
+    nodes = iter(decomposed([as_tensor(x)._node for x in leaves if x is not None], only, keep))
     # Labels stay, so that one result can be differentiated for another.
     return structure.build(
         None if x is None else Tensor(next(nodes), as_tensor(x)._form) for x in leaves

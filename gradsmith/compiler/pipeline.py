@@ -21,7 +21,7 @@ from gradsmith.symbolic.ir.node import Node
 @finishing_imports()
 def compile_call(target: Transformed, trace: Callable[[], TracedCall]) -> Variant:
     """The code for one call of `target`. `trace` is `trace_call`, or gives a graph built before."""
-    from gradsmith.rewrite.lower import lower
+    from gradsmith.rewrite.lower import Lowering
 
     options = target.options
     with options.session() as session, progress.shown(target.name, session.current_stage):
@@ -34,9 +34,12 @@ def compile_call(target: Transformed, trace: Callable[[], TracedCall]) -> Varian
         backend_name = options.backend or call.backend or "numpy"
         backend = backend_named(backend_name)
 
-        # Stabilise the whole, reshape its loops, saturate an e-graph with the rules, and extract
-        # the graph that this back end runs fastest.
-        lowering = lower(call.outputs(), backend.cost)
+        # Stabilise the whole. Saturate an e-graph with every equal form that the rules give, and
+        # extract the one that this back end runs fastest. The graph passes run between these.
+        lowering = Lowering(call.outputs(), backend.cost)
+        lowering.stabilise()
+        egraph = lowering.saturate()
+        lowering.extract(egraph)
 
         # Emit that graph as lines of Python.
         with session.stage("emit"):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from gradsmith.explain import html_page
 from gradsmith.explain.picture import describe
@@ -29,32 +29,32 @@ class EGraphView:
         self._problem = selection.problem
 
     def _name(self, number: int) -> str:
-        return (
-            self._spell(self._selection.choice[number], 0)
-            if self._is_leaf(number)
-            else f"v{number}"
-        )
+        if self._is_leaf(number):
+            return self._written(self._selection.choice[number], 0)
+        return f"v{number}"
 
     def _is_leaf(self, number: int) -> bool:
         return not self._problem.children[self._selection.choice[number]]
 
-    def _spell(self, enode: int, depth: int) -> str:
+    def _written(self, enode: int, depth: int) -> str:
         """An e-node, with the operands that the chosen graph does not compute written out."""
         signature, children = self._problem.enodes[enode]
         selection = self._selection
         operands = [
-            self._spell(selection.choice[child], depth - 1)
+            self._written(selection.choice[child], depth - 1)
             if depth and not selection.references[child]
             else self._name(child)
             for child in children
         ]
-        return describe(signature) + f"({', '.join(operands)})" * bool(operands)
+        return f"{describe(signature)}({', '.join(operands)})" if operands else describe(signature)
 
     def alternatives(self) -> list[Alternative]:
         """For each value that the code computes, other ways to get it, cheapest first."""
         chosen = self._selection.choice
         return [
-            Alternative(f"v{number}", self._spell(chosen[number], 0), self._spell(enode, 2), extra)
+            Alternative(
+                f"v{number}", self._written(chosen[number], 0), self._written(enode, 2), extra
+            )
             for number, options in self._selection.alternatives().items()
             for extra, enode in options
         ]
@@ -67,7 +67,7 @@ class EGraphView:
         for number in self._selection.live():
             if not self._is_leaf(number):
                 enode = self._selection.choice[number]
-                chosen = f"v{number} = {self._spell(enode, 0)}"
+                chosen = f"v{number} = {self._written(enode, 0)}"
                 passed = others.get(f"v{number}", [])[:_MOST_ALTERNATIVES]
                 rows.append([chosen, f"{self._problem.cost[enode]:,} ns", *passed])
         return rows
@@ -79,10 +79,9 @@ class EGraphView:
         shown = dict.fromkeys(choice[number] for number in classes)
         for number in classes:
             for enode in problem.members[number]:
-                if len(shown) < _MOST_VIEWED and all(
-                    choice[c] >= 0 for c in problem.children[enode]
-                ):
-                    new = [child for child in problem.children[enode] if choice[child] not in shown]
+                children = problem.children[enode]
+                if len(shown) < _MOST_VIEWED and all(choice[child] >= 0 for child in children):
+                    new = [child for child in children if choice[child] not in shown]
                     shown.update(dict.fromkeys([enode, *[choice[child] for child in new]]))
                     classes += new
         return list(shown)
@@ -110,7 +109,7 @@ class EGraphView:
         roots = [f"v{root}" for root in problem.egraph.roots]
         return json.dumps({"nodes": nodes, "root_eclasses": roots, "class_data": kinds})
 
-    def viewer(self) -> Any:
+    def viewer(self) -> object:
         """egglog's interactive viewer, as a Jupyter widget. Each e-node shows its own cost."""
         from egglog.visualizer_widget import VisualizerWidget
 

@@ -33,9 +33,9 @@ def table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> Markup:
     return Markup(f'<table style="margin-left:0">{line("th", headings)}{body}</table>')
 
 
-def section(title: str, content: object, *, is_open: bool = False) -> Markup:
+def section(title: str, markup: str, *, is_open: bool) -> Markup:
     summary = f'<summary style="cursor:pointer"><b>{escaped(title)}</b></summary>'
-    return Markup(f"<details{' open' * is_open}>{summary}{escaped(content)}</details>")
+    return Markup(f"<details{' open' if is_open else ''}>{summary}{markup}</details>")
 
 
 def bars(values: Sequence[int]) -> Markup:

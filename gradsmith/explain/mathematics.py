@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 import re
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import numpy as np
 import sympy
@@ -13,12 +12,13 @@ import sympy
 from gradsmith.symbolic.ir.graph import Graph
 from gradsmith.symbolic.ir.leaves import constant, known_zeros, size_value, variable
 from gradsmith.symbolic.ir.node import Node
+from gradsmith.symbolic.ir.tuples import get
 from gradsmith.symbolic.ops.contraction import contract
 from gradsmith.symbolic.ops.elementwise import Elementwise
 from gradsmith.symbolic.ops.indexing import Span, index
 from gradsmith.symbolic.ops.reductions import Reduction, reduce_sum
 from gradsmith.symbolic.ops.shape import broadcast, cast, require_shape, reshape, transpose
-from gradsmith.symbolic.tracer.tensor import get, identity
+from gradsmith.symbolic.tracer.tensor import identity
 
 _MOST_TERMS = 120  # in one formula, with shared parts counted at each use
 _UNSEEN = (identity, broadcast, cast, reshape, require_shape)
@@ -37,26 +37,22 @@ def name_latex(name: str) -> str:
     return _latex(sympy.Symbol(name)) if _PLAIN_NAME.fullmatch(name) else text(name)
 
 
-def _atom(latex: str) -> Any:
-    return _Verbatim(latex)
-
-
 class _Verbatim(sympy.Symbol):
     """A part that SymPy has no notation for, already written."""
 
-    def _latex(self, printer: Any) -> str:
+    def _latex(self, printer: object) -> str:
         return self.name
 
 
-def _grouped(expression: Any) -> str:
+def _grouped(expression: sympy.Basic) -> str:
     latex = _latex(expression)
     return latex if expression.is_Atom or expression.is_Function else rf"\left({latex}\right)"
 
 
-def _number(node: Node) -> Any:
+def _number(node: Node) -> sympy.Basic:
     array = node.attrs.value.array
     if array.size > 9 or array.ndim > 2:
-        return _atom(text(f"constant {node.type}"))
+        return _Verbatim(text(f"constant {node.type}"))
     if array.dtype == bool and not array.ndim:
         return sympy.true if array else sympy.false
     numbers = [
@@ -67,10 +63,10 @@ def _number(node: Node) -> Any:
     ]
     if not array.ndim:
         return numbers[0]
-    return _atom(_latex(sympy.Matrix(numbers).reshape(len(array), array.size // len(array))))
+    return _Verbatim(_latex(sympy.Matrix(numbers).reshape(len(array), array.size // len(array))))
 
 
-def _subscript(node: Node, indices: Sequence[Any]) -> str:
+def _subscript(node: Node, indices: Sequence[sympy.Basic]) -> str:
     remaining = iter(indices)
     parts = []
     for entry, size in zip(node.attrs.key, node.operands[0].type.shape, strict=True):
@@ -84,16 +80,16 @@ def _subscript(node: Node, indices: Sequence[Any]) -> str:
     return ", ".join(parts)
 
 
-def _expression(node: Node, operands: Sequence[Any]) -> Any:
+def _expression(node: Node, operands: Sequence[sympy.Basic]) -> sympy.Basic:
     op = node.op
     if op is variable:
-        return _atom(name_latex(node.attrs.name))
+        return _Verbatim(name_latex(node.attrs.name))
     if op is constant:
         return _number(node)
     if op is known_zeros:
         return sympy.Integer(0)
     if op is size_value:
-        return _atom(text(node.attrs.size))
+        return _Verbatim(text(node.attrs.size))
     if op in _UNSEEN:
         return operands[0]
     if isinstance(op, Elementwise) and op.formula and (op.kernel or not op.decompositions):
@@ -104,10 +100,10 @@ def _expression(node: Node, operands: Sequence[Any]) -> Any:
                 return formula
         except (TypeError, ValueError):  # SymPy refuses, say, a number where it wants a truth value
             pass
-    return _atom(_notation(node, operands))
+    return _Verbatim(_notation(node, operands))
 
 
-def _notation(node: Node, operands: Sequence[Any]) -> str:
+def _notation(node: Node, operands: Sequence[sympy.Basic]) -> str:
     op, grouped = node.op, [_grouped(operand) for operand in operands]
     if op is contract and str(node.attrs.subscripts) in _MATRIX_PRODUCTS:
         return rf"\left({grouped[0]} \cdot {grouped[1]}\right)"
@@ -132,13 +128,13 @@ def latex_of(root: Node, names: Mapping[Node, str] | None = None) -> str:
     """The node as a formula, or a summary if that would be too long to read."""
     budget = _MOST_TERMS
 
-    def write(node: Node) -> Any:
+    def write(node: Node) -> sympy.Basic:
         nonlocal budget
         budget -= 1
         if budget < 0:
             raise OverflowError
         if names and node in names:
-            return _atom(names[node])
+            return _Verbatim(names[node])
         return _expression(node, [write(operand) for operand in node.operands])
 
     try:

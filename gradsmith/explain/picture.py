@@ -14,7 +14,8 @@ from gradsmith.symbolic.errors import BackwardLocation
 from gradsmith.symbolic.ir.graph import Graph, all_nodes, bodies_of, topological_order
 from gradsmith.symbolic.ir.leaves import constant, known_zeros, parameter, variable
 from gradsmith.symbolic.ir.node import Node
-from gradsmith.symbolic.tracer.tensor import get, identity
+from gradsmith.symbolic.ir.tuples import get
+from gradsmith.symbolic.tracer.tensor import identity
 
 _MOST_NODES = 150
 FORWARD, BACKWARD, _INPUT = "#dbeafe", "#fed7aa", "#e5e7eb"
@@ -42,9 +43,9 @@ def describe(node: Node) -> str:
         return f"input {node.attrs.position}"
     if node.op is constant:
         array = node.attrs.value.array
-        return (
-            "constant" if array.ndim else str(array) if array.dtype == bool else f"{array[()]:.6g}"
-        )
+        if array.ndim:
+            return "constant"
+        return str(array) if array.dtype == bool else f"{array[()]:.6g}"
     if node.op is known_zeros:
         return "0"
     details = [str(value) for name, value in node.attrs if name in ("subscripts", "axes", "item")]
@@ -85,7 +86,9 @@ class _Drawing:
         return [boxes[node] for node in outputs]
 
     def _cluster(self, node: Node, operands: Sequence[str]) -> str:
-        title = node.op.name + " (reversed)" * getattr(node.attrs, "reverse", False)
+        title = (
+            f"{node.op.name} (reversed)" if getattr(node.attrs, "reverse", False) else node.op.name
+        )
         self._open(title, f'style="rounded,filled" fillcolor="{_colour(node)}55"')
         result = self._box(_colour(node), f"{node.op.name} results")
         self.edges += [f"{box} -> {result} [style=dotted]" for box in operands[:1]]

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections import Counter
+from collections.abc import Callable
 
 from gradsmith.backends.common.routine import backend_named
 from gradsmith.compiler.program import Program
@@ -12,6 +13,7 @@ from gradsmith.explain.picture import graph_html
 from gradsmith.rewrite.lower import lower
 from gradsmith.rewrite.session import Session
 from gradsmith.symbolic.ir.graph import Graph
+from gradsmith.symbolic.ir.node import Node
 
 _MOST_SATURATIONS = 12
 
@@ -22,11 +24,11 @@ class Report:
     def __init__(self, program: Program, source: Callable[[], str]) -> None:
         self._program = program
         self._source = source
+        self._proof = ", proved optimal" if program.lowering.optimal else ""
 
     def __str__(self) -> str:
         program = self._program
         lowering, session = program.lowering, program.session
-        before = Graph(lowering.given)
         saturations = [
             f"{stage}: {' -> '.join(map(str, sizes))} e-nodes; stopped: {reason}"
             for stage, sizes, reason in session.saturations
@@ -36,22 +38,24 @@ class Report:
         sections = {
             "Modelled cost": [
                 f"before: {lowering.cost_before:,.0f} ns",
-                f"after:  {lowering.cost:,.0f} ns{', proved optimal' * lowering.optimal}",
+                f"after:  {lowering.cost:,.0f} ns{self._proof}",
             ],
             "Ops": [
-                f"before: {_counted(before.op_counts())}",
-                f"after:  {_counted(Graph(lowering.outputs).op_counts())}",
+                f"before: {_counted(lowering.given)}",
+                f"after:  {_counted(lowering.outputs)}",
             ],
             "Rules used": [
                 f"{count:6} {name}" for name, count in session.rules_fired.most_common()
             ],
+            "Graph passes": [f"{name}: {outcome}" for name, outcome in self._passes()],
             "Saturation": saturations,
             "Time per stage": [f"{s * 1e3:8.1f} ms {name}" for name, s in session.seconds.items()],
             "Back end": program.routine.notes,
         }
         lines = [f"{program.name}, for {program.backend}, optimize={session.optimize or 'default'}"]
         for title, items in sections.items():
-            lines += ["", title, *[f"  {item}" for item in items]] if items else []
+            if items:
+                lines += ["", title, *[f"  {item}" for item in items]]
         return "\n".join(lines)
 
     __repr__ = __str__
@@ -60,15 +64,16 @@ class Report:
         program = self._program
         lowering, session = program.lowering, program.session
         cost = f"modelled cost {lowering.cost_before:,.0f} ns as written, {lowering.cost:,.0f} ns"
-        cost += " optimised" + ", proved optimal" * lowering.optimal
+        cost += f" optimised{self._proof}"
         growth = [
             (stage, html_page.bars(sizes), reason) for stage, sizes, reason in session.saturations
         ]
         times = [(name, f"{seconds * 1e3:.1f}") for name, seconds in session.seconds.items()]
         sections = {
-            "Graph before": html_page.Markup(graph_html(lowering.given)),
-            "Graph after": html_page.Markup(graph_html(lowering.outputs)),
+            "Graph before": graph_html(lowering.given),
+            "Graph after": graph_html(lowering.outputs),
             "Rules used": html_page.table(["Rule", "Matches"], session.rules_fired.most_common()),
+            "Graph passes": html_page.table(["Pass", "Outcome"], self._passes()),
             "E-graph growth": html_page.table(
                 ["Stage", "E-nodes, step by step", "Why it stopped"], growth
             ),
@@ -76,13 +81,20 @@ class Report:
             "Source": html_page.highlighted(self._source()),
         }
         if program.routine.notes:
-            sections["Back end"] = html_page.table(
-                ["Note"], [[note] for note in program.routine.notes]
-            )
+            sections["Back end"] = html_page.table(["Note"], zip(program.routine.notes))
         shown = [
-            html_page.section(k, part, is_open=k == "Graph after") for k, part in sections.items()
+            html_page.section(title, markup, is_open=title == "Graph after")
+            for title, markup in sections.items()
         ]
         return f"<p><b>{html_page.escaped(program.name)}</b>: {cost}</p>{''.join(shown)}"
+
+    def _passes(self) -> list[tuple[str, str]]:
+        """Each pass outside the e-graph, in the order of first running, and what it did."""
+        runs = Counter(run.name for run in self._program.session.passes)
+        changes = Counter(run.name for run in self._program.session.passes if run.changed)
+        return [
+            (name, f"changed the graph in {changes[name]} of {runs[name]} runs") for name in runs
+        ]
 
     def egraphs(self) -> list[EGraphView]:
         """The e-graph of the whole function, and then those of its branches and loops.
@@ -96,5 +108,6 @@ class Report:
         return list(map(EGraphView, lowering.selections))
 
 
-def _counted(counts: Mapping[str, int]) -> str:
+def _counted(outputs: list[Node]) -> str:
+    counts = Graph(outputs).op_counts()
     return ", ".join(f"{count} {name}" for name, count in counts.items()) or "none"
