@@ -1,1 +1,1 @@
-"""From a lowered graph to code: scheduling, memory, NumPy source, Numba kernels, Dask. Private."""
+"""From a lowered graph to code. `common/routine.py` says what a back end offers. Private."""

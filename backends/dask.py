@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import dask
@@ -11,33 +11,33 @@ import numpy as np
 import scipy.sparse
 
 from gradsmith.symbolic.errors import ShapeError
+from gradsmith.symbolic.ir.types import Function
 from gradsmith.symbolic.trees import Structure, flatten_tree
 
 _FAN_IN = 8
 
 
-class _Call:
-    """All of a call but its chunks. As one opaque task, Dask sends it to each worker once."""
+class _Flat:
+    """A flattened tree. Dask does not look inside it, and so sends it to each worker once."""
 
-    def __init__(self, function: Any, structure: Structure, leaves: Sequence[Any]) -> None:
-        self.function = function
-        self.structure = structure
+    def __init__(self, leaves: Sequence[Any], structure: Structure) -> None:
         self.leaves = leaves
+        self.structure = structure
 
 
-def is_chunked(value: Any) -> bool:
+def is_chunked(value: object) -> bool:
     return isinstance(value, dask.array.Array)
 
 
 def reduce_over_rows(
-    function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any], *, mean: bool
-) -> Any:
+    function: Function, args: Sequence[object], kwargs: Mapping[str, object], *, mean: bool
+) -> object:
     """The sum over the chunks of `function(*args, **kwargs)`, or its mean weighted by rows."""
     leaves, structure = flatten_tree((tuple(args), dict(kwargs)))
     places = [i for i, leaf in enumerate(leaves) if is_chunked(leaf)]
     arrays = _aligned([leaves[i] for i in places])
     rows = arrays[0].chunks[0]
-    shared = _Call(function, structure, [None if is_chunked(x) else x for x in leaves])
+    shared = _Flat([function, *[None if is_chunked(x) else x for x in leaves]], structure)
     call = dask.delayed(shared, traverse=False)
     blocks = zip(*[array.to_delayed().ravel() for array in arrays], strict=True)
     parts = [
@@ -53,7 +53,7 @@ def reduce_over_rows(
     return total.structure.build(total.leaves)
 
 
-def _aligned(arrays: Sequence[Any]) -> list[Any]:
+def _aligned(arrays: Sequence[dask.array.Array]) -> list[dask.array.Array]:
     """The arrays with the same row chunks, and whole along every other axis."""
     arrays = [x.copy().compute_chunk_sizes() if np.isnan(x.shape).any() else x for x in arrays]
     if not all(x.ndim and x.shape[0] == arrays[0].shape[0] for x in arrays):
@@ -64,36 +64,34 @@ def _aligned(arrays: Sequence[Any]) -> list[Any]:
     return [x.rechunk((rows, *[-1] * (x.ndim - 1))) for x in arrays]
 
 
-class _Part:
-    def __init__(self, leaves: Sequence[Any], structure: Structure) -> None:
-        self.leaves = leaves
-        self.structure = structure
-
-
-def _is_number(leaf: Any) -> bool:
+def _is_number(leaf: object) -> bool:
     return isinstance(leaf, np.ndarray | np.generic | scipy.sparse.sparray)
 
 
-def _run_chunk(call: _Call, places: Sequence[int], weight: float | None, *chunks: Any) -> _Part:
+def _run_chunk(
+    call: _Flat, places: Sequence[int], weight: float | None, *chunks: np.ndarray
+) -> _Flat:
+    function, *leaves = call.leaves
+    for place, chunk in zip(places, chunks, strict=True):
+        leaves[place] = chunk
     # Read-only, since other tasks share these arrays, and a retry needs them unchanged.
-    given = {**dict(enumerate(call.leaves)), **dict(zip(places, chunks, strict=True))}
-    args, kwargs = call.structure.build(map(_read_only, given.values()))
-    leaves, structure = flatten_tree(call.function(*args, **kwargs))
+    args, kwargs = call.structure.build(map(_read_only, leaves))
+    leaves, structure = flatten_tree(function(*args, **kwargs))
     for leaf in leaves:
         if not _is_number(leaf) and not isinstance(leaf, str | bool | None):
             raise TypeError(f"data_parallel cannot add up results of type {type(leaf).__name__}")
     factor = 1 if weight is None else weight  # also turns booleans into counts
-    return _Part([x * factor if _is_number(x) else x for x in leaves], structure)
+    return _Flat([x * factor if _is_number(x) else x for x in leaves], structure)
 
 
-def _read_only(leaf: Any) -> Any:
+def _read_only(leaf: object) -> object:
     if isinstance(leaf, np.ndarray):
         leaf = leaf.view()
         leaf.flags.writeable = False
     return leaf
 
 
-def _add(*parts: _Part) -> _Part:
+def _add(*parts: _Flat) -> _Flat:
     total = []
     for first, *rest in zip(*[part.leaves for part in parts], strict=True):
         if any(np.shape(other) != np.shape(first) for other in rest):
@@ -101,4 +99,4 @@ def _add(*parts: _Part) -> _Part:
                 "a result's shape depends on the chunk; data_parallel needs sums or means over rows"
             )
         total.append(sum(rest, first) if _is_number(first) else first)
-    return _Part(total, parts[0].structure)
+    return _Flat(total, parts[0].structure)

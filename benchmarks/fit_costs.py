@@ -18,7 +18,7 @@ import threadpoolctl
 import gradsmith as gs
 from benchmarks.report import describe_machine, digits, duration, print_table
 from benchmarks.workloads import WORKLOADS
-from gradsmith.backends.numpy import costs, emit, prices
+from gradsmith.backends.numpy import cost_model, emit, prices
 from gradsmith.rewrite.lower import lower
 from gradsmith.rewrite.session import Session
 from gradsmith.symbolic.ir.graph import topological_order
@@ -98,7 +98,7 @@ def measure(function, arguments, copies=8):
         results = [function(*map(Tensor, xs)) for xs in inputs]
         nodes = [(y[-1] if isinstance(y, tuple) else y)._node for y in results]
     with Session(optimize="none"):
-        outputs = lower(nodes, costs.cost).outputs
+        outputs = lower(nodes, cost_model.cost).outputs
     names = {f"x{i}_{j}": x for i, xs in enumerate(inputs) for j, x in enumerate(xs)}
     routine = emit(names, [("y", node) for node in outputs], ["run"])
     lines = [*routine.imports, *routine.definitions, f"def run({', '.join(names)}):"]
@@ -110,7 +110,7 @@ def measure(function, arguments, copies=8):
     exec(source, namespace)
     work = Counter()
     for node in topological_order(outputs):
-        work.update(costs.work(node))
+        work.update(cost_model.work(node))
     run, given = namespace["run"], arguments * len(inputs)
     return work, best_time(lambda: run(*given))
 

@@ -19,14 +19,11 @@ from gradsmith.backends.common.source_copying import definition_of, outer_values
 from gradsmith.symbolic.errors import ShapeError
 from gradsmith.symbolic.ir.dims import Dim, is_expression
 from gradsmith.symbolic.ir.leaves import Literal
+from gradsmith.symbolic.ir.types import Array, Function
 
 # An array with more elements is supplied by the caller instead of being written out.
 _LARGEST_LITERAL = 64
 _LIBRARIES = frozenset({"numpy", "scipy", "numba", *sys.stdlib_module_names})
-
-
-class _UnprintableError(Exception):
-    """A value that source text cannot stand for."""
 
 
 class Module:
@@ -39,8 +36,8 @@ class Module:
         self._known: dict[Hashable, str] = {}
         self.imports: list[str] = []
         self.definitions: list[str] = []
-        self.arrays: dict[str, Any] = {}
-        self.functions: dict[str, Callable[..., Any]] = {}
+        self.arrays: dict[str, np.ndarray] = {}
+        self.functions: dict[str, Function] = {}
         self.notes: list[str] = []
 
     def routine(self, body: list[Line], results: list[str]) -> Routine:
@@ -114,25 +111,25 @@ class Module:
 
         def make() -> str:
             name = self.fresh(hint)
-            (self.arrays if isinstance(value, np.ndarray) else self.functions)[name] = value
+            table = self.arrays if isinstance(value, np.ndarray) else self.functions
+            table[name] = value
             return name
 
         return self.once(("supplied", id(value)), make)
 
-    def helper(self, function: Any, hint: str = "kernel") -> str:
+    def helper(self, function: Function, hint: str = "kernel") -> str:
         """The name of a copy of one of our functions or classes, made with all that it uses."""
         if function in self._known:
             return self._known[function]
         definition = definition_of(function)
         if definition is None:
             return self.supplied(function, hint)
-        own = function.__name__.lstrip("_")
-        name = self._known[function] = self.fresh(own if own.isidentifier() else hint)
-        names = {old: self._outer(old, value) for old, value in outer_values(function).items()}
-        self.definitions.append(renamed(definition, name, names))
+        name = self._known[function] = self.fresh(function.__name__.lstrip("_"))
+        names = [(old, self._outer(old, value)) for old, value in outer_values(function).items()]
+        self.definitions.append(renamed(definition, name, tuple(names)))
         return name
 
-    def _outer(self, name: str, value: Any) -> str:
+    def _outer(self, name: str, value: object) -> str:
         if isinstance(value, types.ModuleType) and value.__name__ == "scipy":
             # Copied code may reach subpackages through it, and SciPy loads those on demand.
             return self.library("scipy")
@@ -140,10 +137,10 @@ class Module:
         is_short = isinstance(ast.parse(text, mode="eval").body, ast.Name | ast.Attribute)
         return text if is_short else self.define(name.lstrip("_"), text)
 
-    def dtype(self, dtype: Any) -> str:
+    def dtype(self, dtype: np.dtype) -> str:
         return f"{self.np}.{'bool_' if dtype.kind == 'b' else dtype.type.__name__}"
 
-    def number(self, value: Any) -> str:
+    def number(self, value: np.generic) -> str:
         """The Python number that equals a NumPy scalar."""
         if value.dtype.kind == "c":
             parts = f"{self.number(value.real)}, {self.number(value.imag)}"
@@ -151,13 +148,13 @@ class Module:
         if value.dtype.kind != "f":
             return repr(value.item())
         if not np.isfinite(value):
-            return f"{'-' * bool(value < 0)}{self.np}.{'nan' if np.isnan(value) else 'inf'}"
+            return f"{'-' if value < 0 else ''}{self.np}.{'nan' if np.isnan(value) else 'inf'}"
         if value.dtype.itemsize > 8:
             return f"{self.dtype(value.dtype)}({str(value)!r})"
         short = float(str(value))
         return repr(short if value.dtype.type(short) == value else float(value))
 
-    def scalar(self, value: Any) -> str:
+    def scalar(self, value: np.generic) -> str:
         """An expression for a NumPy scalar."""
         if value.dtype.kind == "b":
             return f"{self.np}.{bool(value)}_"
@@ -176,21 +173,16 @@ class Module:
 
         return self.once(literal, make)
 
-    def _listed(self, array: Any) -> str:
-        def nested(part: Any) -> str:
+    def _listed(self, array: np.ndarray) -> str:
+        def nested(part: Array) -> str:
             return f"[{', '.join(map(nested, part))}]" if part.ndim else self.number(part[()])
 
         return f"{self.np}.array({nested(array)}, {self.dtype(array.dtype)})"
 
     def value(self, value: Any, dim: Callable[[Dim], str] = str, hint: str = "value") -> str:
         """An expression for an attribute, or for anything that a kernel refers to."""
-        try:
-            return self._printed(value, dim, hint)
-        except _UnprintableError:
-            return self.supplied(value, hint)
 
-    def _printed(self, value: Any, dim: Callable[[Dim], str], hint: str) -> str:
-        def each(items: Iterable[Any]) -> list[str]:
+        def each(items: Iterable[object]) -> list[str]:
             return [self.value(item, dim, hint) for item in items]
 
         if value is None or value is ... or type(value) in (bool, int, str, bytes):
@@ -205,9 +197,6 @@ class Module:
             return f"{self.np}.dtype({self.dtype(value)})"
         if isinstance(value, np.ndarray) and value.dtype.kind in "biufc":
             return self.array(Literal(value))
-        if isinstance(value, Literal):
-            holder = f"{self.library('types')}.SimpleNamespace(array={self.array(value)})"
-            return self.define("LITERAL", holder)
         if isinstance(value, tuple) and hasattr(value, "_fields"):
             return f"{self.value(type(value), hint='Record')}({', '.join(each(value))})"
         if isinstance(value, tuple):
@@ -217,15 +206,12 @@ class Module:
         if type(value) is dict:
             pairs = zip(each(value), each(value.values()), strict=True)
             return "{" + ", ".join(f"{key}: {item}" for key, item in pairs) + "}"
-        if type(value) is slice:
-            bounds = ", ".join(each((value.start, value.stop, value.step)))
-            return f"{self.builtin('slice')}({bounds})"
         if isinstance(value, types.ModuleType) and value.__name__.partition(".")[0] in _LIBRARIES:
             return self.library(value.__name__)
         return self._named(value, hint)
 
     def _named(self, value: Any, hint: str) -> str:
-        """A function or class: imported if it is a library's, and copied if it is ours."""
+        """A function or class: imported if a library's, copied if ours, or else supplied."""
         if value is ShapeError:
             return self.shape_error
         name = getattr(value, "__name__", "")
@@ -236,7 +222,7 @@ class Module:
             is_there = getattr(sys.modules.get(module), "__dict__", {}).get(name) is value
             if is_there and module.partition(".")[0] in _LIBRARIES:
                 return self.dotted(f"{module}.{name}")
-        raise _UnprintableError
+        return self.supplied(value, hint)
 
 
 def _is_pythons(name: str) -> bool:

@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import dataclasses
 import importlib
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple, Protocol, cast
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple, Protocol, cast
+
+import numpy as np
 
 from gradsmith.symbolic.errors import Location
 from gradsmith.symbolic.ir.node import Node
+from gradsmith.symbolic.ir.types import Function
 
 
 class Line(NamedTuple):
@@ -31,8 +34,8 @@ class Routine:
     results: list[str]
     # Globals that the caller must supply: large constants, and the functions of users' ops.
     # Code that raises `ShapeError` relies on the caller for that name too.
-    arrays: dict[str, Any] = dataclasses.field(default_factory=dict)
-    functions: dict[str, Callable[..., Any]] = dataclasses.field(default_factory=dict)
+    arrays: dict[str, np.ndarray] = dataclasses.field(default_factory=dict)
+    functions: dict[str, Function] = dataclasses.field(default_factory=dict)
     notes: list[str] = dataclasses.field(default_factory=list)  # for explain()
 
 

@@ -23,7 +23,7 @@ def overwritten(node: Node) -> Sequence[Node]:
     if node.op in LOOPS:
         return node.operands[1 : 1 + node.attrs.carries]
     if node.op in (cond, region):
-        results = set(node.type.items)
+        results = set(node.item_types)
         return [operand for operand in node.operands if operand.type in results]
     return ()
 
@@ -35,7 +35,8 @@ def _is_array(node: Node) -> bool:
 def schedule(outputs: Sequence[Node], known: Container[Node]) -> list[Node]:
     """The nodes to compute, with checks early and each array's reads before its update."""
     order = topological_order(outputs, known)
-    if checks := [node for node in order if node.op is check]:
+    checks = [node for node in order if node.op is check]
+    if checks:
         order = topological_order([*checks, *outputs], known)
     users = users_of(order)
     done = {node: None for node in order if node in known}

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import TYPE_CHECKING
 
 from gradsmith.backends.common.module import Module, tuple_of
 from gradsmith.backends.common.routine import Line
@@ -12,15 +12,18 @@ from gradsmith.symbolic.ir.dims import Dim, is_static, symbols_of
 from gradsmith.symbolic.ir.node import Node
 from gradsmith.symbolic.ir.types import TensorType
 
+if TYPE_CHECKING:
+    import sympy
 
-def print_dim(dim: Dim, symbol: Callable[[Any], str], module: Module) -> str:
+
+def print_dim(dim: Dim, symbol: Callable[[sympy.Symbol], str], module: Module) -> str:
     """Integer arithmetic for `dim`; `symbol` gives the name that holds each of its symbols."""
 
-    def atom(part: Any) -> str:
+    def atom(part: sympy.Expr) -> str:
         text = whole(part)
         return text if part.is_Symbol or text.isdigit() else f"({text})"
 
-    def whole(part: Any) -> str:
+    def whole(part: sympy.Expr) -> str:
         if type(part) is int or part.is_Integer:
             return str(part)
         if part.is_Symbol:
@@ -39,7 +42,7 @@ def print_dim(dim: Dim, symbol: Callable[[Any], str], module: Module) -> str:
             terms.sort(key=lambda t: (t.lstrip("-").isdigit(), t.startswith("-"), t))
             return " + ".join(terms).replace("+ -", "- ")
         if part.is_Mul:
-            sign = "-" * part.could_extract_minus_sign()
+            sign = "-" if part.could_extract_minus_sign() else ""
             factors = type(part).make_args(-part if sign else part)
             return sign + " * ".join(sorted(map(atom, factors)))
         if kind in ("Pow", "Mod"):
@@ -56,21 +59,23 @@ def _escaped(dim: Dim) -> str:
     return str(dim).replace("{", "{{").replace("}", "}}")
 
 
-def unbound_size(symbol: Any) -> ShapeError:
+def unbound_size(symbol: sympy.Symbol) -> ShapeError:
     return ShapeError(
         f"the size {symbol} cannot be read off the inputs' shapes; give some input an axis of "
         "that length"
     )
 
 
-def bind_sizes(inputs: Mapping[str, Node], module: Module) -> tuple[dict[Any, str], list[Line]]:
+def bind_sizes(
+    inputs: Mapping[str, Node], module: Module
+) -> tuple[dict[sympy.Symbol, str], list[Line]]:
     """A local name for each named size, and the lines that read those off the inputs and check."""
     shapes = {
         name: node.type.shape
         for name, node in inputs.items()
         if isinstance(node.type, TensorType) and not is_static(node.type.shape)
     }
-    names: dict[Any, str] = {}
+    names: dict[sympy.Symbol, str] = {}
     definers = {node.symbol: name for name, node in inputs.items() if node.symbol is not None}
     lines: list[str] = []
 
@@ -87,7 +92,7 @@ def bind_sizes(inputs: Mapping[str, Node], module: Module) -> tuple[dict[Any, st
     waiting = [(n, axis, dim) for n, shape in shapes.items() for axis, dim in enumerate(shape)]
     waiting.sort(key=lambda entry: not getattr(entry[2], "is_Symbol", False))
     settled = set()
-    for _ in waiting:
+    for _ in waiting:  # a size that one pass binds may leave another alone on an axis
         for name, axis, dim in waiting:
             unknown = [s for s in symbols_of(dim) if s not in names and s not in definers]
             slope = dim.diff(unknown[0]) if len(unknown) == 1 else None
@@ -96,7 +101,7 @@ def bind_sizes(inputs: Mapping[str, Node], module: Module) -> tuple[dict[Any, st
                 length = f"{name}.shape[{axis}]"
                 value = length if offset == 0 else f"({length} - ({text(offset)}))"
                 names[unknown[0]] = size = module.fresh(unknown[0].name)
-                lines.append(f"{size} = {value}" + f" // {slope}" * (slope != 1))
+                lines.append(f"{size} = {value}" if slope == 1 else f"{size} = {value} // {slope}")
                 if dim.is_Symbol:
                     settled.add((name, axis))
                 else:

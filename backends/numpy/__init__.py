@@ -1,6 +1,10 @@
-"""The default back end: a lowered graph as readable NumPy source."""
+"""The default back end: a lowered graph as readable NumPy source.
 
-from gradsmith.backends.numpy.costs import cost
+Start at `emitter.py`: `blocking` splits huge arrays, `builder` and the `emit_` handlers write
+`steps`, `memory_plan` chooses which run in place, and `printer` makes them lines.
+"""
+
+from gradsmith.backends.numpy.cost_model import cost
 from gradsmith.backends.numpy.emitter import emit
 
 __all__ = ["cost", "emit"]

@@ -9,7 +9,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
@@ -25,7 +24,7 @@ from gradsmith.symbolic.ir.types import INT, TensorType
 from gradsmith.symbolic.ops.contraction import contract
 from gradsmith.symbolic.ops.control import scan
 from gradsmith.symbolic.ops.elementwise import Elementwise, accumulate, multiply
-from gradsmith.symbolic.ops.indexing import Span, add_at, selected, whole
+from gradsmith.symbolic.ops.indexing import Key, Span, add_at, selected, whole
 from gradsmith.symbolic.ops.reductions import Reduction, reduce_sum
 from gradsmith.symbolic.ops.shape import broadcast, replaced, transpose, without
 
@@ -134,27 +133,23 @@ class _Group:
         later: set[Node] = set()
         candidates, self.splits = self.splits, {}
         for node in order:
-            split = candidates.get(node)
-            fits = split is not None and later.isdisjoint(node.inputs)
-            if split is not None and fits:
-                for operand, axis in zip(node.operands, split[1], strict=True):
+            fits = node in candidates and later.isdisjoint(node.inputs)
+            if fits:
+                for operand, axis in zip(node.operands, candidates[node][1], strict=True):
                     if operand in self.splits:
                         continues = self._continues(operand, node) and len(users[operand]) == 1
                         fits &= continues or (axis is not None and self.splits[operand][0] == axis)
-            if split is not None and fits:
-                self.splits[node] = split
+            if fits:
+                self.splits[node] = candidates[node]
             elif any(source in later or source in self.splits for source in node.inputs):
                 later.add(node)
 
     def saving(self, outputs: Sequence[Node]) -> int:
         """The bytes of temporaries that the loop never stores, less those that it must copy."""
         stored = {*self.results, *outputs}
-        sizes = [
-            _bytes(node) * (-1 if node in stored else 1)
-            for node, (axis, _) in self.splits.items()
-            if axis is not None and (node in stored or not is_view(node))
-        ]
-        return sum(sizes)
+        parts = [node for node, (axis, _) in self.splits.items() if axis is not None]
+        saved = sum(_bytes(node) for node in parts if node not in stored and not is_view(node))
+        return saved - sum(_bytes(node) for node in parts if node in stored)
 
     def rows(self) -> int:
         """The length of a block: one that divides the axis, if there is one near the ideal."""
@@ -173,13 +168,13 @@ class _Group:
         parts: dict[Node, Node] = {}
         totals = dict(zip(map(self._first_addition, results), state, strict=True))
 
-        def key(shape: Any, axis: int) -> Any:
-            return replaced(whole(shape), axis, Span(0, rows))
+        def key(node: Node, axis: int) -> Key:
+            return replaced(whole(node.type.shape), axis, Span(0, rows))
 
         def part(node: Node, axis: int | None) -> Node:
             if axis is None or node in parts:
                 return parts.get(node, node)
-            return read_block.node(node, start, key=key(node.type.shape, axis), axis=axis)
+            return read_block.node(node, start, key=key(node, axis), axis=axis)
 
         for node, (axis, axes) in self.splits.items():
             operands, attrs = list(map(part, node.operands, axes)), dict(node.attrs)
@@ -196,21 +191,16 @@ class _Group:
             else:
                 parts[node] = node.op.node(*operands, **attrs)
             parts[node].origin = parts[node].origin or node.origin
-        return [
-            parts[node]
-            if (axis := self.splits[node][0]) is None
-            else write_block.node(
-                total, parts[node], start, key=key(node.type.shape, axis), axis=axis
-            )
-            for node, total in zip(results, state, strict=True)
-        ]
+        after = []
+        for node, total in zip(results, state, strict=True):
+            value, axis = parts[node], self.splits[node][0]
+            if axis is not None:
+                value = write_block.node(total, value, start, key=key(node, axis), axis=axis)
+            after.append(value)
+        return after
 
     def _first_addition(self, node: Node) -> Node:
-        while (
-            node.op is add_at
-            and node.operands[0] in self.splits
-            and self._continues(node.operands[0], node)
-        ):
+        while node.operands[0] in self.splits and self._continues(node.operands[0], node):
             node = node.operands[0]
         return node
 
@@ -218,7 +208,7 @@ class _Group:
         if node.op is add_at:
             return self._first_addition(node).operands[0]
         if self.splits[node][0] is None:
-            return filled_node(0, *node.type)
+            return filled_node(0, *node.tensor_type)
         return uninitialised.node(type=node.type, serial=serial)
 
     def applied(self, outputs: Sequence[Node]) -> list[Node]:

@@ -21,14 +21,14 @@ from gradsmith.symbolic.ir.graph import Body
 from gradsmith.symbolic.ir.interpreter import quiet_value
 from gradsmith.symbolic.ir.node import Node
 from gradsmith.symbolic.ir.op import Op
-from gradsmith.symbolic.ir.types import TensorType, TupleType
+from gradsmith.symbolic.ir.types import INT, Function, TensorType, TupleType, Type
 from gradsmith.symbolic.ops.assumed_sizes import assumed_size
 from gradsmith.symbolic.ops.elementwise import Elementwise
 from gradsmith.symbolic.ops.shape import transpose
 
-Handler = TypeVar("Handler", bound=Callable[..., Any])
+Handler = TypeVar("Handler", bound=Function)
 # By op, or else by class of op: `handler(builder, node, *placed operands)` places the result.
-HANDLERS: dict[Op | type, Callable[..., Any]] = {}
+HANDLERS: dict[Op | type, Function] = {}
 
 LARGEST_CONSTANT = 1 << 25  # bytes; a larger array is computed by each call and not kept
 
@@ -69,7 +69,7 @@ class Placed(NamedTuple):
         return tuple([self.shape[axis] for axis in axes])
 
 
-def _is_kept(kind: Any) -> bool:
+def _is_kept(kind: Type) -> bool:
     if isinstance(kind, TupleType):
         return all(map(_is_kept, kind.items))
     is_known = isinstance(kind, TensorType) and is_static(kind.shape)
@@ -92,7 +92,7 @@ def _wanted_orders(order: Sequence[Node], outputs: Sequence[Node]) -> dict[Node,
 
 
 class Builder:
-    def __init__(self, module: Module, sizes: dict[Any, str], outputs: Sequence[Node]) -> None:
+    def __init__(self, module: Module, sizes: dict[Dim, str], outputs: Sequence[Node]) -> None:
         self.module = module
         self.np = module.np
         self.sizes = sizes
@@ -106,11 +106,11 @@ class Builder:
         self.hint: Sequence[int] = ()  # the order wanted for the current node, if not its own
         self.in_loop = False
         self.in_errstate = False
-        self._literals: dict[tuple[Any, str], Value] = {}
+        self._literals: dict[tuple[np.dtype, str], Value] = {}
 
     # Walking the graph
 
-    def run(self, outputs: Sequence[Node]) -> list[Any]:
+    def run(self, outputs: Sequence[Node]) -> list[Placed]:
         """Add steps for `outputs` to the current block."""
         known, block, outer = self.placed, self.block, (self.reads, self.origin)
         order = schedule(outputs, known)
@@ -129,7 +129,7 @@ class Builder:
         self.block, (self.reads, self.origin) = block, outer
         return [known[node] for node in outputs]
 
-    def _is_known_at_import(self, node: Node, operands: Sequence[Any], block: Block) -> bool:
+    def _is_known_at_import(self, node: Node, operands: Sequence[object], block: Block) -> bool:
         # Work in a body may never run, so there it must not be able to raise or warn.
         return (
             node.is_constant
@@ -160,7 +160,7 @@ class Builder:
             yield self.run(body.outputs)
 
     def retyped(self, x: Placed, shape: Shape) -> Placed:
-        """`x` under another spelling of its shape, in which more axes may be known to be 1."""
+        """`x` under another form of its shape, in which more axes may be known to be 1."""
         if 1 not in [shape[axis] for axis in x.axes]:
             return x._replace(shape=shape)
         source = x.value
@@ -172,8 +172,10 @@ class Builder:
 
     # Values and steps
 
-    def value(self, dtype: Any, shape: Sequence[Dim] = (), **facts: Any) -> Value:
-        value = Value(len(self.values), self.block, dtype, tuple(shape), **facts)
+    def value(self, dtype: np.dtype | None, shape: Sequence[Dim] = (), **facts: Any) -> Value:
+        """A new value, by default of the current block. `facts` are fields of `Value`."""
+        facts.setdefault("block", self.block)
+        value = Value(len(self.values), dtype=dtype, shape=tuple(shape), **facts)
         self.values.append(value)
         return value
 
@@ -185,19 +187,22 @@ class Builder:
         reads = [value for value in mentions if value not in results]
         step = Step(kind, list(results), text, reads, self.origin, **parts)
         step.reads += step.takes
-        for result, taken in zip(results, step.takes * (kind is Kind.STATEMENT), strict=False):
-            result.replaces = taken
+        if kind is Kind.STATEMENT:
+            for result, taken in zip(results, step.takes, strict=False):
+                result.replaces = taken
         self.block.steps.append(step)
         return step
 
-    def compute(self, text: str, dtype: Any, shape: Sequence[Dim] = (), **facts: Any) -> Value:
+    def compute(
+        self, text: str, dtype: np.dtype | None, shape: Sequence[Dim] = (), **facts: Any
+    ) -> Value:
         """The value of an expression: a new array, unless it is given `bases`."""
         result = self.value(dtype, shape, **facts)
         self.add(Kind.EXPRESSION, [result], text)
         return result
 
     def call(
-        self, function: str, arguments: Sequence[Any], dtype: Any, shape: Sequence[Dim]
+        self, function: str, arguments: Sequence[object], dtype: np.dtype, shape: Sequence[Dim]
     ) -> Value:
         """The result of a function that takes `out`."""
         result, call = self.value(dtype, shape), f"{function}({', '.join(map(str, arguments))}"
@@ -205,36 +210,35 @@ class Builder:
         self.add(Kind.EXPRESSION, [result], f"{call})", into=into)
         return result
 
-    def shared(self, text: str, dtype: Any, shape: Sequence[Dim] = (), **facts: Any) -> Value:
+    def shared(self, text: str, dtype: np.dtype, shape: Sequence[Dim] = (), **facts: Any) -> Value:
         """Like `compute`, for what cannot fail: it is made once, and outside loops if it can be."""
         return self._once(text, shape, lambda: self.compute(text, dtype, shape, **facts))
 
     def _once(self, text: str, shape: Sequence[Dim], make: Callable[[], Value]) -> Value:
         homes = {value.block for value in self.mentioned(text)}
-        block = target = self.block
+        block = target = self.block  # `block` looks outwards, and `target` follows out of loops
         while text not in block.shared:
             if block in homes or block.parent is None:
                 is_static_data = block is self.setup and is_static(shape)
                 if is_static_data and math.prod(shape) * 8 <= LARGEST_CONSTANT:
                     target = block
                 current, self.block = self.block, target
-                block = target
-                block.shared[text] = make()
+                target.shared[text] = make()
                 self.block = current
-            else:
-                target = block.parent if block.repeats else target
-                block = block.parent
+                return target.shared[text]
+            if block.repeats:
+                target = block.parent
+            block = block.parent
         return block.shared[text]
 
     # Scalars and sizes
 
-    def literal(self, number: Any) -> Value:
+    def literal(self, number: np.generic) -> Value:
         text = self.module.number(number)
         if (number.dtype, text) not in self._literals:
             bounds = (int(number),) * 2 if number.dtype == np.int64 else INT64
             facts = {"name": text, "literal": number, "finite": bool(np.isfinite(number))}
-            value = self.value(number.dtype, weak=True, bounds=bounds, **facts)
-            value.block = self.setup
+            value = self.value(number.dtype, block=self.setup, weak=True, bounds=bounds, **facts)
             self._literals[number.dtype, text] = value
         return self._literals[number.dtype, text]
 
@@ -262,11 +266,12 @@ class Builder:
         if not hasattr(symbol, "definer"):
             if symbol not in self.sizes:
                 raise unbound_size(symbol)
-            size = self.main.shared.get(name := self.sizes[symbol])
-            if size is None:
-                size = self.main.shared[name] = self.value(np.dtype(np.int64), name=name, weak=True)
-                size.block = self.main
-            return str(size)
+            name = self.sizes[symbol]
+            if name not in self.main.shared:
+                self.main.shared[name] = self.value(
+                    INT.dtype, block=self.main, name=name, weak=True
+                )
+            return str(self.main.shared[name])
         if symbol.definer not in self.placed:
             self.run([symbol.definer])
         return str(self.plain(self.placed[symbol.definer].value))
@@ -317,13 +322,13 @@ class Builder:
         first = next((i for i, axis in enumerate(order) if axis in x.axes), len(order))
         return self.arranged(x, order[first:])
 
-    def empty(self, dtype: Any, shape: Shape) -> Value:
+    def empty(self, dtype: np.dtype, shape: Shape) -> Value:
         result = self.value(dtype, shape)
         text = f"{self.np}.empty({self.shape(shape)}{self.dtype_argument(dtype)})"
         self.add(Kind.EXPRESSION, [result], text, into="")
         return result
 
-    def dtype_argument(self, dtype: Any) -> str:
+    def dtype_argument(self, dtype: np.dtype) -> str:
         return "" if dtype == np.float64 else f", {self.module.dtype(dtype)}"
 
     def copy(self, x: Placed, order: Sequence[int]) -> Value:

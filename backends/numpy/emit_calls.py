@@ -14,7 +14,7 @@ from gradsmith.backends.numpy.steps import Kind, Value, is_weakable
 from gradsmith.symbolic.errors import TraceError
 from gradsmith.symbolic.ir.node import Node
 from gradsmith.symbolic.ir.op import Op
-from gradsmith.symbolic.ir.types import TensorType, TupleType
+from gradsmith.symbolic.ir.types import TensorType
 
 # A kernel's result may be a view of any operand, and so keeps them all alive. One that would
 # keep more arrays than this is copied instead.
@@ -42,6 +42,7 @@ def _keeps_few(arrays: tuple[Value, ...]) -> bool:
 
 @handles(Op)
 def call_kernel(b: Builder, node: Node, *operands: Placed, kind: Any = None) -> Any:
+    """`kind` is the type of the kernel's result, if that is not the node's."""
     op, kind = node.op, kind or node.type
     values = [b.full(x) if x.value.dtype is not None else x.value for x in operands]
     if not op.built_in:
@@ -51,7 +52,7 @@ def call_kernel(b: Builder, node: Node, *operands: Placed, kind: Any = None) -> 
     keywords = [f"{name}={b.module.value(value, b.dim, name)}" for name, value in node.attrs]
     call = f"{kernel_name(b, op)}({', '.join([*map(str, values), *keywords])})"
 
-    def conformed(text: Any, item: TensorType) -> Placed:
+    def conformed(text: str, item: TensorType) -> Placed:
         dtype, facts = b.module.dtype(item.dtype), {}
         if not op.built_in:
             shape = tuple_of(map(b.dim, item.shape))
@@ -60,25 +61,21 @@ def call_kernel(b: Builder, node: Node, *operands: Placed, kind: Any = None) -> 
         elif not item.shape:
             text = f"{dtype}({text})"
         elif _keeps_few(arrays):
-            text, facts = f"{b.np}.asarray({text}, {dtype})", {"bases": (*arrays, _foreign(b))}
+            foreign = b.literal(np.False_)  # stands for memory that is not ours to write to
+            text, facts = f"{b.np}.asarray({text}, {dtype})", {"bases": (*arrays, foreign)}
         else:
             text = f"{b.np}.array({text}, {dtype})"
         return b.place(b.compute(text, item.dtype, item.shape, **facts), item.shape)
 
-    if not isinstance(kind, TupleType):
+    if isinstance(kind, TensorType):
         return conformed(call, kind)
     results = b.compute(call, None, bases=arrays)
     return tuple(conformed(f"{results}[{i}]", item) for i, item in enumerate(kind.items))
 
 
-def _foreign(b: Builder) -> Value:
-    """Stands for memory that is not ours to write to."""
-    return b.literal(np.False_)
-
-
 @handles(native)
 def call_native(b: Builder, node: Node, *operands: Placed) -> tuple[Placed, ...]:
-    attrs, types = node.attrs, node.type.items
+    attrs, types = node.attrs, node.item_types
 
     def argument(x: Placed) -> str:
         if x.value.dtype is None:
@@ -98,7 +95,7 @@ def call_native(b: Builder, node: Node, *operands: Placed) -> tuple[Placed, ...]
     listed = [*arguments, *map(b.dim, attrs.sizes)]
     call = f"{attrs.function}({', '.join([*listed, *map(str, buffers.values())])})"
     in_order = [results[i] for i in dict.fromkeys([*buffers, *range(len(results))])]
-    targets = ", ".join(map(str, results)) + "," * (len(results) == 1)
+    targets = ", ".join(map(str, results)) + ("," if len(results) == 1 else "")
     b.add(Kind.STATEMENT, in_order, f"{targets} = {call}", takes=list(buffers.values()))
     return tuple(
         b.place(value if value.shape or is_weakable(value.dtype) else b.strong(value), item.shape)

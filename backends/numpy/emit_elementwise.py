@@ -11,8 +11,9 @@ from gradsmith.backends.numpy import emit_scalars, runtime
 from gradsmith.backends.numpy.builder import Builder, Placed, handles
 from gradsmith.backends.numpy.emit_calls import call_kernel, kernel_name
 from gradsmith.backends.numpy.steps import Value, is_weakable
-from gradsmith.symbolic.ir.dims import Shape, is_static
+from gradsmith.symbolic.ir.dims import Dim, Shape, is_static
 from gradsmith.symbolic.ir.node import Node
+from gradsmith.symbolic.ir.types import Function
 from gradsmith.symbolic.ops import elementwise as ops
 from gradsmith.symbolic.ops.assumed_sizes import assumed_length, assumed_size
 from gradsmith.symbolic.ops.shape import cast
@@ -24,7 +25,7 @@ SMALL = 2048
 _LARGEST_BOUNDS = 1 << 17  # elements; a larger array of one number would crowd the cache
 _MANY_ROWS, _LONG_ROW, _BUFFERED_ROW = 24_000, 160, 4096  # elements; see `runtime.by_rows`
 
-_OPERATORS = {**emit_scalars.ARITHMETIC, **emit_scalars.COMPARISONS}
+_OPERATORS = {**emit_scalars.ARITHMETIC, **emit_scalars.COMPARISONS, "negative": "-"}
 _LOGIC = {"logical_and": "&", "logical_or": "|", "bitwise_and": "&", "bitwise_or": "|"}
 
 
@@ -33,9 +34,9 @@ def has_own_kernel(node: Node) -> bool:
     return node.op.kernel is not getattr(node.op, "expansion", None)
 
 
-def is_lopsided(short: Any, long: Any) -> bool:
+def is_lopsided(short: Dim, long: Dim) -> bool:
     """Whether an axis of length `long` makes a much better inner loop than one of `short`."""
-    return type(short) is int and short < SHORT_AXIS and assumed_length(long) >= 4 * short
+    return isinstance(short, int) and short < SHORT_AXIS and assumed_length(long) >= 4 * short
 
 
 def _axis_order(b: Builder, operands: Sequence[Placed]) -> tuple[int, ...]:
@@ -82,7 +83,7 @@ class _Operands:
             return self.b.packed(x, [axis for axis in self.order if axis in x.axes])
         return x
 
-    def is_large(self, dtype: Any) -> bool:
+    def is_large(self, dtype: np.dtype) -> bool:
         """Whether several passes over these floats beat one that branches on each."""
         return self.size >= 2 * SMALL and is_static(self.lengths) and dtype.char in "fd"
 
@@ -114,9 +115,11 @@ class _Operands:
         is_flat = all(x.shape in ((), self.lengths) and x.contiguous for x in self.values)
         return not is_flat and _LONG_ROW <= self.lengths[-1] <= _BUFFERED_ROW
 
-    def call(self, function: str, values: Sequence[Value], dtype: Any, symbol: str = "") -> Placed:
+    def call(
+        self, function: str, values: Sequence[Value], dtype: np.dtype, symbol: str = ""
+    ) -> Placed:
         """The result of a function that takes `out`, and may be given an operand for it."""
-        arguments: Sequence[Any] = values
+        arguments: Sequence[object] = values
         if self._has_long_rows() and all(value.dtype == values[0].dtype for value in values):
             function, arguments = self.b.module.helper(runtime.by_rows), [function, *values]
             symbol = ""
@@ -129,14 +132,17 @@ class _Operands:
                 step.reuses[value] = step.into
                 is_augmented = len(values) == 2 and symbol in emit_scalars.ARITHMETIC.values()
                 if is_augmented and (value is values[0] or (symbol in "+*" and dtype.kind != "c")):
-                    step.reuses[value] = f"{result} {symbol}= {values[value is values[0]]}"
+                    other = values[1] if value is values[0] else values[0]
+                    step.reuses[value] = f"{result} {symbol}= {other}"
         return self.placed(result)
 
     def placed(self, value: Value) -> Placed:
         return Placed(value, self.shape, self.order)
 
 
-def ufunc(b: Builder, name: str, operands: Sequence[Placed], dtype: Any, path: str = "") -> Placed:
+def ufunc(
+    b: Builder, name: str, operands: Sequence[Placed], dtype: np.dtype, path: str = ""
+) -> Placed:
     """One of NumPy's ufuncs by its name, or else the ufunc at `path`."""
     given = _Operands(b, operands)
     if not given.order:
@@ -159,7 +165,7 @@ def ufunc(b: Builder, name: str, operands: Sequence[Placed], dtype: Any, path: s
             return given.call(f"{b.np}.ndarray.clip", [array, *bounds], dtype)
     if name == "sign" and given.is_large(dtype):
         return given.call(b.module.helper(runtime.quick_sign), given.values, dtype)
-    symbol = "" if path else _OPERATORS.get(name, "-" * (name == "negative"))
+    symbol = "" if path else _OPERATORS.get(name, "")
     if not path and all(value.dtype == bool for value in given.values):
         symbol = _LOGIC.get(name, "")
     return given.call(path or f"{b.np}.{name}", given.typed(), dtype, symbol)
@@ -194,11 +200,11 @@ def elementwise(b: Builder, node: Node, *operands: Placed) -> Placed:
     order = _axis_order(b, operands)
     lengths = operands[0].lengths(order)
     spanning = [Placed.of(b.arranged(b.dense(x, order), order), lengths) for x in operands]
-    result = call_kernel(b, node, *spanning, kind=node.type.with_shape(lengths))
+    result = call_kernel(b, node, *spanning, kind=node.tensor_type.with_shape(lengths))
     return Placed(result.value, node.type.shape, order)
 
 
-def _is_ufunc_for(function: Any, dtypes: tuple[Any, ...], result: Any) -> bool:
+def _is_ufunc_for(function: Function, dtypes: tuple[np.dtype, ...], result: np.dtype) -> bool:
     if not isinstance(function, np.ufunc) or function.nout != 1:
         return False
     try:
@@ -213,8 +219,8 @@ def convert(b: Builder, node: Node, x: Placed) -> Placed:
     if not x.axes:
         return x._replace(value=emit_scalars.cast(b, source, dtype))
     finite = source.dtype.kind in "biu" and dtype.itemsize > 2
-    result = b.compute(f"{source}.astype({b.module.dtype(dtype)})", dtype, x.lengths(x.axes))
-    result.finite = finite
+    text = f"{source}.astype({b.module.dtype(dtype)})"
+    result = b.compute(text, dtype, x.lengths(x.axes), finite=finite)
     b.block.steps[-1].into = f"{result}[...] = {source}"
     return x._replace(value=result)
 
@@ -251,7 +257,7 @@ def multiply(b: Builder, operands: Sequence[Placed], masks: Sequence[bool]) -> P
     given = _Operands(b, operands)
     if not given.order:
         return given.placed(emit_scalars.masked(b, "multiply", given.values, masks))
-    g, x = given.values[:: 1 if masks[0] else -1]
+    g, x = given.values if masks[0] else given.values[::-1]
     if not g.shape and not all(masks) and (given.size < SMALL or not is_static(given.lengths)):
         text = f"{g} * {x} if {g} else {b.np}.zeros_like({x})"
         return given.placed(b.compute(text, dtype, given.lengths))

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
@@ -14,18 +13,10 @@ from gradsmith.backends.numpy.steps import Kind, Value
 from gradsmith.symbolic.ir.dims import Dim, canonical, is_static
 from gradsmith.symbolic.ir.leaves import known_zeros
 from gradsmith.symbolic.ir.node import Node
-from gradsmith.symbolic.ir.op import Op
 from gradsmith.symbolic.ops import elementwise
 from gradsmith.symbolic.ops.assumed_sizes import assumed_size
 from gradsmith.symbolic.ops.indexing import OPERAND, Span, add_at, assign_out_, index
 
-_AUGMENTED: dict[Op, str] = {
-    elementwise.add: "+",
-    elementwise.accumulate: "+",
-    elementwise.subtract: "-",
-    elementwise.multiply: "*",
-    elementwise.divide: "/",
-}
 _MANY_INDICES = 500
 _LARGE_GATHER = 16_000  # elements; worth a place in the workspace
 
@@ -44,7 +35,7 @@ def _slice(b: Builder, span: Span, length: Dim, shift: Value | None = None) -> s
 
 def _joined(entries: Sequence[str]) -> str:
     entries = list(entries)
-    while entries[1:] and entries[-1] == ":":
+    while len(entries) > 1 and entries[-1] == ":":
         entries.pop()
     return ", ".join(entries)
 
@@ -62,7 +53,7 @@ class _Selection:
             shift = indices[0].value if axis == block_axis else None
             if not isinstance(entry, Span):
                 self.entries[axis] = (
-                    b.dim(entry) if entry is not OPERAND else f"{next(remaining)[0]}"
+                    b.dim(entry) if entry is not OPERAND else f"{next(remaining).value}"
                 )
             elif entry.length == 1:
                 self.entries[axis] = b.dim(entry.start) + (f" + {shift}" if shift else "")
@@ -95,7 +86,7 @@ def _array_key(b: Builder, node: Node, x: Placed, indices: Sequence[Placed]) -> 
 
 @handles(index, blocking.read_block)
 def read(b: Builder, node: Node, x: Placed, *indices: Placed) -> Placed:
-    shape, dtype = node.type
+    shape, dtype = node.tensor_type
     if indices and indices[0].shape:
         entries, source = _array_key(b, node, x, indices), b.full(x)
         picked = [axis for axis, entry in enumerate(entries) if entry != ":"]
@@ -117,7 +108,7 @@ def read(b: Builder, node: Node, x: Placed, *indices: Placed) -> Placed:
     inner = key.split(", ")
     contiguous = source.contiguous and ":" not in "".join(inner[:-1]) and inner[-1].count(":") < 2
     if selection.checked or node.inputs[1:] or not is_static(x.shape):
-        facts = {"bases": (source,) * bool(axes), "finite": source.finite}
+        facts = {"bases": (source,) if axes else (), "finite": source.finite}
         value = b.compute(f"{source}[{key}]", dtype, lengths, contiguous=contiguous, **facts)
     else:
         value = b.view(f"{source}[{key}]", source, lengths, contiguous=contiguous)
@@ -127,10 +118,11 @@ def read(b: Builder, node: Node, x: Placed, *indices: Placed) -> Placed:
 def _as_augmented(b: Builder, node: Node) -> tuple[str, Placed] | None:
     """The operator and right side, if the write is one like `x[key] += y`."""
     destination, source, *indices = node.operands
-    symbol = _AUGMENTED.get(source.op)
+    symbol = emit_scalars.ARITHMETIC.get(str(source.op.kernel).removeprefix("numpy."))
     if node.op is not assign_out_ or symbol is None or source not in b.placed:
         return None
-    for old, other in (source.operands, source.operands[::-1])[: 1 + (symbol in "+*")]:
+    orders = [source.operands, source.operands[::-1]] if symbol in "+*" else [source.operands]
+    for old, other in orders:
         is_same_part = old.op is index and old.attrs.key == node.attrs.key
         if is_same_part and old.operands == (destination, *indices) and old.type == source.type:
             return (symbol, b.placed[other]) if b.reads[source] == 1 else None
@@ -166,7 +158,7 @@ def write(b: Builder, node: Node, x: Placed, source: Placed, *indices: Placed) -
     key, axes = selection.text(order), selection.axes(order)
     if key == ":" and not adds:
         return Placed(source.value, x.shape, tuple(order[axes.index(a)] for a in source.axes))
-    symbol, source = _as_augmented(b, node) or ("+" * adds, source)
+    symbol, source = _as_augmented(b, node) or ("+" if adds else "", source)
     added = node.operands[1]
     if adds and added.op is elementwise.negative and b.reads[added] == 1:
         symbol, source = "-", b.placed[added.operands[0]]
@@ -191,9 +183,7 @@ def _scatter(
         and set(entries[len(indices) :]) <= {":"}
     )
     # np.add.at misreads values that it must broadcast.
-    value: Any = (
-        b.full(source) if node.op is add_at else b.aligned(source, range(len(source.shape)))
-    )
+    value = b.full(source) if node.op is add_at else b.aligned(source, range(len(source.shape)))
     is_whole = x.axes and len(x.axes) == len(real_axes(x.shape)) and not is_fast
     order = x.axes if is_whole else axes
     target = b.owned(x, order)
@@ -213,5 +203,5 @@ def _scatter(
 
 @handles(blocking.uninitialised)
 def uninitialised(b: Builder, node: Node) -> Placed:
-    shape, dtype = node.type
+    shape, dtype = node.tensor_type
     return Placed.of(b.empty(np.dtype(dtype), tuple(dim for dim in shape if dim != 1)), shape)

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import string
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Container, Sequence
 
 import numpy as np
 
@@ -19,7 +18,7 @@ from gradsmith.backends.numpy.emit_elementwise import (
 )
 from gradsmith.backends.numpy.emit_structure import is_run
 from gradsmith.backends.numpy.steps import Value
-from gradsmith.symbolic.ir.dims import is_static, product
+from gradsmith.symbolic.ir.dims import Dim, is_static, product
 from gradsmith.symbolic.ir.node import Node
 from gradsmith.symbolic.ir.types import INT
 from gradsmith.symbolic.ops.assumed_sizes import assumed_size
@@ -35,7 +34,7 @@ _THREADED_DOT = 10_000
 LONGEST_SHORT_ROW = 128
 
 
-def _among(axes: Sequence[int], chosen: Any) -> Axes:
+def _among(axes: Sequence[int], chosen: Container[int]) -> Axes:
     return tuple(axis for axis in axes if axis in chosen)
 
 
@@ -125,8 +124,8 @@ class _Product:
         groups = [leading + [axes for axes in pair if axes or batch] for pair in pairs]
         left, right = self.folded(x, groups[0]), self.folded(y, groups[1])
         shape = [product(x.lengths(axes)) for axes in groups[2]]
-        i, k = "i" * bool(rows or batch), "k" * bool(columns or batch)
-        dots = "..." * bool(batch)
+        i, k = "i" if rows or batch else "", "k" if columns or batch else ""
+        dots = "..." if batch else ""
         value = self.call("matmul", f"{dots}{i}j,{dots}j{k}->{dots}{i}{k}", left, right, shape)
         if list(x.lengths(kept)) != shape:
             value = b.reshaped(value, x.lengths(kept))
@@ -153,7 +152,7 @@ class _Product:
             return self.b.view(f"{matrix}.T", matrix, shape)
         return self.b.reshaped(self.b.arranged(z, _among(order, z.axes)), shape)
 
-    def call(self, function: str, spec: str, x: Value, y: Value, shape: Sequence[Any]) -> Value:
+    def call(self, function: str, spec: str, x: Value, y: Value, shape: Sequence[Dim]) -> Value:
         b, dtype = self.b, x.dtype
         if any(self.masks):
             direct = f"{b.np}.matmul" if function == "matmul" else None
@@ -188,8 +187,7 @@ def contraction(b: Builder, node: Node, x: Placed, y: Placed) -> Placed:
 def _dotted_with_ones(b: Builder, x: Placed, axes: Axes, kept: Axes) -> Placed:
     dtype, length = x.value.dtype, assumed_size(x.lengths(axes))
     text = f"{b.np}.ones({length}{b.dtype_argument(dtype)})"
-    ones = b.value(dtype, (length,), name=b.module.define(f"ONES_{length}", text))
-    ones.block = b.setup
+    ones = b.value(dtype, (length,), block=b.setup, name=b.module.define(f"ONES_{length}", text))
     weights = Placed(b.reshaped(ones, x.lengths(axes)), x.shape, axes)
     return _Product(b, x, weights, axes).result(kept)
 
@@ -222,7 +220,7 @@ def _reduced(b: Builder, ufunc: np.ufunc, x: Placed, axes: Axes) -> Placed:
         elif is_extreme and has_short_rows and axes == x.axes[-1:] and x.size >= 64 * length:
             return _reduced_in_segments(b, ufunc, x)
     positions = tuple(x.axes.index(axis) for axis in axes)
-    given: list[Any] = [x.value]
+    given: list[object] = [x.value]
     if x.axes[1:]:
         given.append(f"axis={None if not kept else positions if positions[1:] else positions[0]}")
     if dtype.kind in "biu" and dtype != np.int64:

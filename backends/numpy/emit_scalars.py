@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
@@ -41,7 +40,7 @@ _MONOTONE = {
 _BOOL = np.dtype(bool)
 
 
-def uses_python_floats(b: Builder, dtype: Any) -> bool:
+def uses_python_floats(b: Builder, dtype: np.dtype) -> bool:
     return b.in_loop and not b.in_errstate and dtype == np.float64
 
 
@@ -59,7 +58,7 @@ def _operands(b: Builder, values: Sequence[Value]) -> list[Value]:
     return _numpys(b, values)
 
 
-def _result(b: Builder, text: str, values: Sequence[Value], dtype: Any = None) -> Value:
+def _result(b: Builder, text: str, values: Sequence[Value], dtype: np.dtype | None = None) -> Value:
     weak = all(value.weak for value in values)
     return b.compute(text, values[0].dtype if dtype is None else dtype, weak=weak)
 
@@ -165,7 +164,7 @@ def masked(b: Builder, name: str, values: Sequence[Value], masks: Sequence[bool]
     return _result(b, f"{text} if {test} else {zero}", [x, y])
 
 
-def cast(b: Builder, x: Value, dtype: Any) -> Value:
+def cast(b: Builder, x: Value, dtype: np.dtype) -> Value:
     finite = x.dtype.kind in "biu" and dtype.itemsize > 2
     if dtype.kind == "b":
         return b.compute(f"{x} != 0", dtype, weak=True)

@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from gradsmith.backends.common.module import tuple_of
 from gradsmith.backends.numpy.builder import Builder, Placed, handles, real_axes
 from gradsmith.backends.numpy.steps import COUNT, INT64, Kind
-from gradsmith.symbolic.ir.dims import is_static
+from gradsmith.symbolic.ir.dims import Shape, is_static
 from gradsmith.symbolic.ir.leaves import constant, known_zeros, size_value
 from gradsmith.symbolic.ir.node import Node
 from gradsmith.symbolic.ir.tuples import get
@@ -24,8 +23,7 @@ def given_constant(b: Builder, node: Node) -> Placed:
     if not array.ndim:
         return Placed(b.literal(array[()]), node.type.shape, ())
     name, finite = b.module.array(node.attrs.value), bool(np.isfinite(array).all())
-    value = b.value(array.dtype, array.shape, name=name, finite=finite)
-    value.block = b.setup
+    value = b.value(array.dtype, array.shape, block=b.setup, name=name, finite=finite)
     return b.place(value, array.shape)
 
 
@@ -49,7 +47,7 @@ def arange(b: Builder, node: Node) -> Placed:
 
 
 @handles(get)
-def item(b: Builder, node: Node, results: Any) -> Placed:
+def item(b: Builder, node: Node, results: Sequence[Placed]) -> Placed:
     return results[node.attrs.item]
 
 
@@ -69,7 +67,7 @@ def broadcast(b: Builder, node: Node, x: Placed) -> Placed:
     return Placed(x.value, node.type.shape, tuple([old[axis] for axis in x.axes]))
 
 
-def _regrouped(old: Any, new: Any) -> Iterator[tuple[tuple[int, ...], tuple[int, ...]]]:
+def _regrouped(old: Shape, new: Shape) -> Iterator[tuple[tuple[int, ...], tuple[int, ...]]]:
     """The runs of old axes, each with the run of new axes that a reshape turns it into."""
     before, after = real_axes(old), real_axes(new)
     if [old[axis] for axis in before] == [new[axis] for axis in after]:
@@ -107,7 +105,7 @@ def reshape(b: Builder, node: Node, x: Placed) -> Placed:
     return Placed(b.reshaped(x.value, [shape[axis] for axis in axes]), shape, axes)
 
 
-def is_run(axes: Any, order: tuple[int, ...]) -> bool:
+def is_run(axes: Sequence[int], order: tuple[int, ...]) -> bool:
     """Whether `axes` follow each other in `order`."""
     start = order.index(axes[0]) if axes and axes[0] in order else 0
     return order[start : start + len(axes)] == tuple(axes)
@@ -131,15 +129,15 @@ def diagonal(b: Builder, node: Node, x: Placed) -> Placed:
 
 @handles(ops.concatenate)
 def concatenate(b: Builder, node: Node, *parts: Placed) -> Placed:
-    (shape, dtype), axis = node.type, node.attrs.axis
+    (shape, dtype), axis = node.tensor_type, node.attrs.axis
     if all(x.shape[axis] == 1 for x in parts):
+        if len(parts) == 1:
+            return parts[0]
         # A stack: the new axis goes outermost, where each part is one contiguous piece.
         rest = real_axes(parts[0].shape)
         rows = ", ".join(str(b.arranged(b.dense(x), rest)) for x in parts)
-        text = f"{b.np}.array([{rows}], {b.module.dtype(dtype)})"
-        if parts[1:]:
-            order = (axis, *rest)
-            return Placed(b.compute(text, dtype, [shape[a] for a in order]), shape, order)
-        return parts[0]
-    arguments = [tuple_of(str(b.full(x)) for x in parts), *[axis] * bool(axis)]
+        text, order = f"{b.np}.array([{rows}], {b.module.dtype(dtype)})", (axis, *rest)
+        return Placed(b.compute(text, dtype, [shape[a] for a in order]), shape, order)
+    arrays = tuple_of(str(b.full(x)) for x in parts)
+    arguments = [arrays, axis] if axis else [arrays]
     return b.place(b.call(f"{b.np}.concatenate", arguments, dtype, shape), shape)

@@ -4,17 +4,17 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 from gradsmith.backends.common.expansion import with_expansions
 from gradsmith.backends.common.module import Module
 from gradsmith.backends.common.routine import Line, Routine
 from gradsmith.backends.common.sizes import bind_sizes
-from gradsmith.backends.numpy import emit_control, emit_indexing, emit_products, memory  # noqa: F401  (handlers)
+from gradsmith.backends.numpy import emit_control, emit_indexing, emit_products  # noqa: F401  (handlers)
 from gradsmith.backends.numpy.blocking import in_blocks
 from gradsmith.backends.numpy.builder import Builder, Placed
 from gradsmith.backends.numpy.emit_elementwise import has_own_kernel
-from gradsmith.backends.numpy.printer import Printer
+from gradsmith.backends.numpy.memory_plan import plan, prune
+from gradsmith.backends.numpy.printer import Printer, SlotView
 from gradsmith.backends.numpy.runtime import aligned_bytes
 from gradsmith.backends.numpy.steps import Value
 from gradsmith.symbolic.ir.node import Node
@@ -34,9 +34,9 @@ def emit(
     b.placed = {node: _argument(b, name, node) for name, node in inputs.items()}
     b.main.ends = [b.owned(x) if x.shape else b.strong(x.value) for x in b.run(nodes)]
     needed: set[Value] = set()
-    memory.prune(b.main, needed)
-    memory.prune(b.setup, needed)
-    workspace = memory.plan(b.main)
+    prune(b.main, needed)
+    prune(b.setup, needed)
+    workspace = plan(b.main)
 
     printer = Printer(module, b.values, [b.setup, b.main])
     setup, _ = printer.block(b.setup, "CONSTANT")
@@ -54,7 +54,7 @@ def emit(
 
 
 def _argument(b: Builder, name: str, node: Node) -> Placed:
-    shape, dtype = node.type
+    shape, dtype = node.tensor_type
     value = b.value(dtype, shape, name=name)
     if shape:
         return b.place(value, shape)
@@ -63,7 +63,7 @@ def _argument(b: Builder, name: str, node: Node) -> Placed:
 
 
 def _with_workspace(
-    module: Module, body: list[Line], sizes: Sequence[int], views: Mapping[Any, Value]
+    module: Module, body: list[Line], sizes: Sequence[int], views: Mapping[SlotView, Value]
 ) -> list[Line]:
     """The body, borrowing a workspace that no other running call has."""
     make, idle = module.fresh("new_workspace"), module.fresh("IDLE_WORKSPACES")
@@ -81,7 +81,9 @@ def _with_workspace(
             f"        {module.np}.ndarray({shape}, {dtype}, {slots}[{slot}]),  # {value.name}"
         )
     module.definitions += ["\n".join([*lines, "    )"]), f"{idle} = []"]
-    names = ", ".join(str(value.name) for value in views.values()) + "," * (len(views) == 1)
+    names = ", ".join(str(value.name) for value in views.values()) + (
+        "," if len(views) == 1 else ""
+    )
     borrow = [
         "try:",
         f"    {held} = {idle}.pop()",

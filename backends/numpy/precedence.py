@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 import functools
 
-ATOM = 14
+ATOM, NEGATION = 14, 12
 _LEVELS: dict[type, int] = {
     ast.IfExp: 1,
     ast.Or: 2,
@@ -21,11 +21,11 @@ _LEVELS: dict[type, int] = {
     ast.Div: 11,
     ast.FloorDiv: 11,
     ast.Mod: 11,
-    ast.USub: 12,
-    ast.Invert: 12,
+    ast.USub: NEGATION,
+    ast.Invert: NEGATION,
     ast.Pow: 13,
 }
-_HOLE = "_hole_"
+_GAP = "_gap_"
 
 
 def _level(node: ast.AST) -> int:
@@ -34,7 +34,8 @@ def _level(node: ast.AST) -> int:
 
 def _needed(parent: ast.AST, child: ast.AST) -> int:
     if isinstance(parent, ast.BinOp):
-        return _level(parent) + (child is parent.right or isinstance(parent.op, ast.Pow))
+        binds_tighter = child is parent.right or isinstance(parent.op, ast.Pow)
+        return _level(parent) + 1 if binds_tighter else _level(parent)
     if isinstance(parent, ast.UnaryOp | ast.BoolOp | ast.Compare | ast.IfExp):
         return _level(parent) + 1
     if isinstance(parent, ast.Attribute | ast.Subscript) and child is parent.value:
@@ -44,15 +45,15 @@ def _needed(parent: ast.AST, child: ast.AST) -> int:
 
 @functools.lru_cache(maxsize=4096)
 def levels(pieces: tuple[str, ...]) -> tuple[int, list[int]]:
-    """For code with holes between its pieces: how tightly it binds, and how tightly each must."""
-    text = "".join(f"{piece}{_HOLE}{i}" for i, piece in enumerate(pieces[:-1])) + pieces[-1]
+    """For code with gaps between its pieces: how tightly it binds, and how tightly each must."""
+    text = "".join(f"{piece}{_GAP}{i}" for i, piece in enumerate(pieces[:-1])) + pieces[-1]
     needs = [0] * (len(pieces) - 1)
     if not needs and text in ("", "else:"):
         return ATOM, needs
-    tree = ast.parse(text + " pass" * text.endswith(":"))
+    tree = ast.parse(f"{text} pass" if text.endswith(":") else text)
     for parent in ast.walk(tree):
         for child in ast.iter_child_nodes(parent):
-            if isinstance(child, ast.Name) and child.id.startswith(_HOLE):
-                needs[int(child.id.removeprefix(_HOLE))] = _needed(parent, child)
+            if isinstance(child, ast.Name) and child.id.startswith(_GAP):
+                needs[int(child.id.removeprefix(_GAP))] = _needed(parent, child)
     whole = getattr(tree.body[0], "value", tree)
     return _level(whole), needs

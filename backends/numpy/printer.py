@@ -9,13 +9,16 @@ from typing import NamedTuple
 
 from gradsmith.backends.common.module import Module
 from gradsmith.backends.common.routine import Line
-from gradsmith.backends.numpy.precedence import ATOM, levels
+from gradsmith.backends.numpy.precedence import ATOM, NEGATION, levels
 from gradsmith.backends.numpy.steps import MENTION, Block, Kind, Step, Value
 from gradsmith.symbolic.errors import Location
+from gradsmith.symbolic.ir.dims import Shape
 
 _WIDTH = 88  # expressions are written into a line only while it stays this short
 _FREED_EARLY = 1 << 20  # bytes
 _NAME = re.compile(r"\w+")
+
+SlotView = tuple[int, str, Shape]  # a slot of the workspace, seen with a dtype and shape
 
 
 class _Code(NamedTuple):
@@ -41,7 +44,7 @@ class Printer:
         self.module = module
         self.values = values
         self.uses: Counter[Value] = Counter()
-        self.views: dict[tuple[int, str, tuple[int, ...]], Value] = {}  # of the workspace's slots
+        self.views: dict[SlotView, Value] = {}
         self.computed: set[Value] = set()
         self.hints: dict[Value, str] = {}
         self.lines: list[Line] = []
@@ -59,8 +62,11 @@ class Printer:
         for step in block.steps:
             texts = [body.header for body in step.bodies] or [_text_of(step)]
             self.uses.update([self.values[int(n)] for t in texts for n in MENTION.findall(t)])
-            self.computed.update(step.results * (step.kind is Kind.EXPRESSION))
-            self.uses.update(step.takes * (step.kind is Kind.LOOP))
+            if step.kind is Kind.EXPRESSION:
+                self.computed.update(step.results)
+            elif step.kind is Kind.LOOP:
+                self.uses.update(step.takes)
+            # Counted twice, so that an array that is overwritten gets a name.
             self.uses.update([x.replaces for x in step.results if x.replaces] * 2)
             for body in step.bodies:
                 self._count(body)
@@ -81,11 +87,8 @@ class Printer:
         names = []
         for end, hint in zip(block.ends, results, strict=True):
             name = self._name(end)
-            if (
-                not re.fullmatch(rf"{re.escape(hint)}(_\d+)?", name)
-                or name in names
-                or end.block is not block
-            ):
+            has_hint = re.fullmatch(rf"{re.escape(hint)}(_\d+)?", name)
+            if not has_hint or name in names or end.block is not block:
                 name, source = self.module.fresh(hint), name
                 self._line(f"{name} = {source}", None)
             names.append(name)
@@ -104,11 +107,8 @@ class Printer:
             else:
                 stem = "tape" if value.dtype is None and not value.bases else self.stem
                 value.name = self.module.fresh(stem, numbered=True)
-                if (
-                    value.shape
-                    and not self.indent
-                    and (value.nbytes or _FREED_EARLY) >= _FREED_EARLY
-                ):
+                may_be_large = (value.nbytes or _FREED_EARLY) >= _FREED_EARLY
+                if value.shape and may_be_large and not self.indent:
                     self.large[value.name] = None
         return value.name
 
@@ -143,7 +143,7 @@ class Printer:
                 if waiting:
                     self._assign(value, waiting)
                 filled = self._name(value)
-                binds = ATOM - 2 * filled.startswith("-")
+                binds = NEGATION if filled.startswith("-") else ATOM
             parts[2 * i + 1] = f"({filled})" if binds < need else filled
             level = binds if parts[::2] == ["", ""] else level
         return _Code("".join(parts), level, origin, is_fragile)
@@ -157,7 +157,7 @@ class Printer:
                 self._expression(step, step.results[0] in glue)
             else:
                 code = self._render(_text_of(step), step.origin)
-                self._flush(self.fragile, *[self.waiting] * (step.kind is Kind.CHECK))
+                self._flush(self.fragile, self.waiting if step.kind is Kind.CHECK else {})
                 self._line(code.text, code.origin)
 
     def _expression(self, step: Step, is_glue: bool) -> None:
@@ -196,10 +196,8 @@ class Printer:
         if is_loop:
             self._move(step.bodies[0].parameters, step.takes, step.origin)
         else:
-            for result, *ends in zip(
-                step.results, *[body.ends for body in step.bodies], strict=True
-            ):
-                result.replaces = _common_source(ends)
+            for i, result in enumerate(step.results):
+                result.replaces = _common_source([body.ends[i] for body in step.bodies])
         for body in step.bodies:
             header = self._render(body.header, step.origin).text
             self._flush(self.fragile, self.waiting)
@@ -208,15 +206,11 @@ class Printer:
             self.indent += "    "
             self._steps(body)
             self._move(body.parameters if is_loop else step.results, body.ends, step.origin)
-            if len(self.lines) == start:
+            if len(self.lines) == start and header == "else:":
+                self.lines.pop()
+            elif len(self.lines) == start:
                 self._line("pass", step.origin)
             self.indent = self.indent[:-4]
-            if (
-                header == "else:"
-                and self.lines[-1].text.strip() == "pass"
-                and len(self.lines) == start + 1
-            ):
-                del self.lines[-2:]
 
     def with_early_frees(self, lines: Sequence[Line]) -> list[Line]:
         """The lines, with each large array deleted after its last use."""

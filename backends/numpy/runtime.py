@@ -9,17 +9,18 @@ from typing import Any
 import numpy as np
 
 from gradsmith.symbolic.errors import ShapeError
+from gradsmith.symbolic.ir.types import Array, Function
 from gradsmith.symbolic.ops.contraction import zero_wins_einsum
 
 
-def all_finite(x: Any) -> bool:
+def all_finite(x: Array) -> bool:
     """A quick test, which huge finite numbers fail too."""
     if x.size <= 10_000:  # beyond this, BLAS would wake its threads
         return cmath.isfinite(np.vdot(x, x))
     return cmath.isfinite(np.einsum(x, range(x.ndim), ()))
 
 
-def unthreaded_dot(x: Any, y: Any) -> Any:
+def unthreaded_dot(x: Array, y: Array) -> Array:
     """The dot product of two vectors, in pieces for which BLAS does not wake its threads."""
     total = x[:10_000].dot(y[:10_000])
     for start in range(10_000, len(x), 10_000):
@@ -27,25 +28,30 @@ def unthreaded_dot(x: Any, y: Any) -> Any:
     return total
 
 
-def masked_multiply(g: Any, x: Any, out: Any = None) -> Any:
+def masked_multiply(g: Array, x: Array, out: Array | None = None) -> Array:
     """g * x, where a zero of g wins over NaN and infinity."""
     return np.multiply(g, x if all_finite(x) else np.where(g == 0, 0, x), out)
 
 
-def masked_multiply_both(g: Any, h: Any, out: Any = None) -> Any:
+def masked_multiply_both(g: Array, h: Array, out: Array | None = None) -> Array:
     """g * h, where a zero of either wins over NaN and infinity."""
     return masked_multiply(g if all_finite(g) else np.where(h == 0, 0, g), h, out)
 
 
-def masked_divide(g: Any, x: Any, out: Any = None) -> Any:
+def masked_divide(g: Array, x: Array, out: Array | None = None) -> Array:
     """g / x, where a zero of g wins over zero and NaN."""
     is_safe = not x.size or x.min() > 0 or np.abs(x).min() > 0
     return np.divide(g, x if is_safe else np.where(g == 0, 1, x), out)
 
 
 def masked_product(
-    product: Any, spec: str, a: Any, b: Any, masks: tuple[bool, bool], out: Any = None
-) -> Any:
+    product: Function | None,
+    spec: str,
+    a: Array,
+    b: Array,
+    masks: tuple[bool, bool],
+    out: Array | None = None,
+) -> Array:
     """The contraction `spec`, where a zero of a masked operand wins over NaN and infinity."""
     with np.errstate(invalid="ignore"):
         result = product(a, b, out=out) if product else np.einsum(spec, a, b, out=out)
@@ -58,13 +64,13 @@ def masked_product(
     return out
 
 
-def keep_where(mask: Any, x: Any, out: Any = None) -> Any:
+def keep_where(mask: Array, x: Array, out: Array | None = None) -> Array:
     """np.where(mask, x, 0), as a product of bit patterns, which has no branch to mispredict."""
     bits = f"i{x.itemsize}"
     return np.multiply(x.view(bits), mask, None if out is None else out.view(bits)).view(x.dtype)
 
 
-def blend(mask: Any, x: Any, y: Any, out: Any = None) -> Any:
+def blend(mask: Array, x: Array, y: Array, out: Array | None = None) -> Array:
     """np.where(mask, x, y), on bit patterns, which has no branch to mispredict."""
     bits = f"i{x.itemsize}"
     changes = (x.view(bits) ^ y.view(bits)) * mask
@@ -72,7 +78,7 @@ def blend(mask: Any, x: Any, y: Any, out: Any = None) -> Any:
     return np.bitwise_xor(changes, y.view(bits), out).view(x.dtype)
 
 
-def quick_sign(x: Any, out: Any = None) -> Any:
+def quick_sign(x: Array, out: Array | None = None) -> Array:
     """np.sign, without its branches."""
     if not all_finite(x):
         return np.sign(x, out)
@@ -80,7 +86,7 @@ def quick_sign(x: Any, out: Any = None) -> Any:
     return np.positive(signs, out, dtype=x.dtype)
 
 
-def by_rows(function: Any, *operands: Any, out: Any = None) -> Any:
+def by_rows(function: Function, *operands: Array, out: Array | None = None) -> Array:
     """Call a ufunc with buffers so small that it works on long rows where they are."""
     size = np.setbufsize(256)
     try:
@@ -89,13 +95,13 @@ def by_rows(function: Any, *operands: Any, out: Any = None) -> Any:
         np.setbufsize(size)
 
 
-def gather(x: Any, positions: Any, axis: int, out: Any = None) -> Any:
+def gather(x: Array, positions: Array, axis: int, out: Array | None = None) -> Array:
     """np.take, which writes straight to `out` only if it need not check the positions."""
     are_valid = positions.min() >= 0 and positions.max() < x.shape[axis]
     return x.take(positions, axis, out, "clip" if are_valid else "raise")
 
 
-def scatter_add(target: Any, indices: tuple[Any, ...], values: Any) -> None:
+def scatter_add(target: Array, indices: tuple[np.ndarray, ...], values: Array) -> None:
     """np.add.at on the leading axes, by way of its fast one-dimensional case."""
     # That case wants NumPy's own dtype object, which an array loses when it is pickled.
     target, values = target.view(target.dtype.type), values.view(values.dtype.type)
@@ -113,7 +119,7 @@ def scatter_add(target: Any, indices: tuple[Any, ...], values: Any) -> None:
     return None
 
 
-def checked_result(value: Any, shape: tuple[int, ...], dtype: Any, op: str) -> Any:
+def checked_result(value: object, shape: tuple[int, ...], dtype: type, op: str) -> Array:
     """A copy of what an op's function returned, which must fit the declared type."""
     value = np.asarray(value)
     kinds = {"b": 0, "i": 1, "u": 1, "f": 2, "c": 3}
@@ -127,7 +133,7 @@ def checked_result(value: Any, shape: tuple[int, ...], dtype: Any, op: str) -> A
     return result[()]
 
 
-def aligned_bytes(size: int) -> Any:
+def aligned_bytes(size: int) -> Array:
     """Memory that starts on a cache line, where vector instructions are fastest."""
     raw = np.empty(size + 63, np.uint8)
     return raw[-raw.ctypes.data % 64 :]

@@ -28,7 +28,7 @@ class Value:
     dtype: Any  # None for a tape
     shape: Shape = ()
     name: str | None = None  # or the text of a literal
-    literal: Any = None  # the NumPy scalar that it equals, if that is known
+    literal: np.generic | None = None  # what it equals, if that is known
     weak: bool = False  # it may be a Python number
     bounds: tuple[int, int] = INT64  # the least and greatest that an int64 scalar can be
     finite: bool = False
@@ -108,6 +108,6 @@ class Buffer:
     slot: int | None = None
 
 
-def is_weakable(dtype: Any) -> bool:
+def is_weakable(dtype: np.dtype) -> bool:
     """Whether a Python number stands for a scalar of this dtype without loss."""
     return dtype in (np.float64, np.int64, np.bool_)

@@ -3,24 +3,24 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
+from types import ModuleType
 
 import numpy as np
 
 from gradsmith.symbolic.ir.op import Op
-from gradsmith.symbolic.ir.types import TensorType
-from gradsmith.symbolic.ops.elementwise import Elementwise, to_float
+from gradsmith.symbolic.ir.types import Array, TensorType
+from gradsmith.symbolic.ops.elementwise import Elementwise, Expr, OperandDType, to_float
 from gradsmith.symbolic.ops.shape import Axes, without
 
 
-def to_real(*dtypes: Any) -> tuple[np.dtype[Any], ...]:
+def to_real(*dtypes: OperandDType) -> tuple[np.dtype, ...]:
     resolved = to_float(*dtypes)
     if resolved[0].kind == "c":
         raise TypeError("activation functions take real numbers, not complex ones")
     return resolved
 
 
-def _activation(name: str, formula: Callable[..., Any]) -> Elementwise:
+def _activation(name: str, formula: Callable[..., Expr]) -> Elementwise:
     return Elementwise(name, None, formula, resolve=to_real)
 
 
@@ -28,15 +28,15 @@ def _real(x: TensorType, *_: TensorType, axes: Axes) -> TensorType:
     return x.with_dtype(to_real(x.dtype)[0])
 
 
-def _sigmoid(s: Any, x: Any) -> Any:
+def _sigmoid(s: ModuleType, x: Expr) -> Expr:
     return 1 / (1 + s.exp(-x))
 
 
-def _slope(s: Any, x: Any) -> Any:
+def _slope(s: ModuleType, x: Expr) -> Expr:
     return _sigmoid(s, x) * _sigmoid(s, -x)
 
 
-def _higher_slope(s: Any, x: Any, order: int) -> Any:
+def _higher_slope(s: ModuleType, x: Expr, order: int) -> Expr:
     # In terms of the two tails, which differentiate into each other and keep the result short.
     high, low = s.Dummy(), s.Dummy()
     result = high * low
@@ -45,13 +45,13 @@ def _higher_slope(s: Any, x: Any, order: int) -> Any:
     return result.subs({high: _sigmoid(s, x), low: _sigmoid(s, -x)})
 
 
-def _over_growth(s: Any, y: Any, x: Any, of: str) -> Any:
+def _over_growth(s: ModuleType, y: Expr, x: Expr, of: str) -> Expr:
     """y over the function of x that `of` names: exp, expm1, one_minus_exp, cosh or sinh."""
     shifted = {"expm1": s.exp(x) - 1, "one_minus_exp": 1 - s.exp(x)}
     return y / (shifted[of] if of in shifted else getattr(s, of)(x))
 
 
-def _exp_share(x: Any, c: Any, k: Any) -> Any:
+def _exp_share(x: Array, c: Array, k: Array) -> Array:
     low, high = np.exp(np.minimum(x, 0)), np.exp(np.maximum(x, 0))
     return low / (c / high - (0 - k) * low)  # adding k = 0 would lose the sign of a zero
 
@@ -97,20 +97,20 @@ tanh_grad = _activation("tanh_grad", lambda s, x: 1 / s.cosh(x) ** 2)
 tanh_double_grad = _activation("tanh_double_grad", lambda s, x: -2 * s.tanh(x) / s.cosh(x) ** 2)
 
 
-def _logsumexp(x: Any, *, axes: Axes) -> Any:
+def _logsumexp(x: Array, *, axes: Axes) -> Array:
     return np.logaddexp.reduce(x, axis=axes)
 
 
-def _log_softmax(x: Any, *, axes: Axes) -> Any:
+def _log_softmax(x: Array, *, axes: Axes) -> Array:
     x = x - np.nan_to_num(np.max(x, axis=axes, keepdims=True, initial=-np.inf))
     return x - np.expand_dims(_logsumexp(x, axes=axes), axes)
 
 
-def _rms_norm(x: Any, eps: Any, *, axes: Axes) -> Any:
+def _rms_norm(x: Array, eps: Array, *, axes: Axes) -> Array:
     return x / np.sqrt(np.mean(x * x, axis=axes, keepdims=True) + eps)
 
 
-def _layer_norm(x: Any, eps: Any, *, axes: Axes) -> Any:
+def _layer_norm(x: Array, eps: Array, *, axes: Axes) -> Array:
     return _rms_norm(x - np.mean(x, axis=axes, keepdims=True), eps, axes=axes)
 
 
@@ -123,10 +123,7 @@ logsumexp = Op(
 )
 log_softmax = Op("log_softmax", _real, reference=_log_softmax, batches=True)
 softmax = Op(
-    "softmax",
-    _real,
-    reference=lambda x, *, axes: np.exp(_log_softmax(x, axes=axes)),
-    batches=True,
+    "softmax", _real, reference=lambda x, *, axes: np.exp(_log_softmax(x, axes=axes)), batches=True
 )
 # These take (x, a scalar epsilon), and have no weight or bias.
 layer_norm = Op("layer_norm", _real, reference=_layer_norm)

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from gradsmith.symbolic.errors import ShapeError
 from gradsmith.symbolic.ir.op import EITHER, Op
-from gradsmith.symbolic.ir.types import TensorType
+from gradsmith.symbolic.ir.types import Array, TensorType
 from gradsmith.symbolic.ops.reductions import reduce_sum
 from gradsmith.symbolic.ops.shape import common_dim, conform, without
 from gradsmith.symbolic.tracer.tensor import Tensor
@@ -32,17 +32,19 @@ class Subscripts(NamedTuple):
         return "{},{}->{}".format(*("".join(letters[i] for i in part) for part in self))
 
 
-def _contracted(a: TensorType, b: TensorType, *, subscripts: Subscripts, masks: Any) -> TensorType:
+def _contracted(
+    a: TensorType, b: TensorType, *, subscripts: Subscripts, masks: tuple[bool, bool]
+) -> TensorType:
     sizes = dict(zip(subscripts.left + subscripts.right, a.shape + b.shape, strict=True))
     return a.with_shape(sizes[letter] for letter in subscripts.out)
 
 
-def zero_wins_einsum(spec: str, a: Any, b: Any, masks: tuple[bool, bool]) -> Any:
+def zero_wins_einsum(spec: str, a: Array, b: Array, masks: tuple[bool, bool]) -> Array:
     """`np.einsum`, where a zero of a masked operand times anything is zero."""
     finite_a, finite_b = np.isfinite(a), np.isfinite(b)
     result = np.einsum(spec, np.where(finite_a, a, 0), np.where(finite_b, b, 0), optimize=True)
 
-    def any_pair(left: Any, right: Any) -> Any:
+    def any_pair(left: Array, right: Array) -> Array:
         return np.einsum(spec, left * 1.0, right * 1.0, optimize=True) > 0
 
     live_a, live_b = (a != 0) | (not masks[0]), (b != 0) | (not masks[1])
@@ -61,7 +63,7 @@ def zero_wins_einsum(spec: str, a: Any, b: Any, masks: tuple[bool, bool]) -> Any
     return np.where(undefined | (up & down), np.nan, result)[()]
 
 
-def _contract(a: Any, b: Any, *, subscripts: Subscripts, masks: tuple[bool, bool]) -> Any:
+def _contract(a: Array, b: Array, *, subscripts: Subscripts, masks: tuple[bool, bool]) -> Array:
     if any(masks):
         return zero_wins_einsum(str(subscripts), a, b, masks)
     return np.einsum(str(subscripts), a, b)

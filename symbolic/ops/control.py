@@ -12,34 +12,42 @@ Tapes are read and recorded by iteration number, which counts down when `reverse
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from gradsmith.symbolic.ir.op import Op
-from gradsmith.symbolic.ir.types import BOOL, TupleType, Type
+from gradsmith.symbolic.ir.types import BOOL, Array, Function, TupleType, Type
 
 Item = TypeVar("Item")
-Function = Callable[..., list[Any]]
+Types = tuple[Type, ...]
 
 
-def _stated(*_: Type, types: tuple[Type, ...], **__: Any) -> TupleType:
+def _stated(*_: Type, types: Types, **__: object) -> TupleType:
     return TupleType(types)
 
 
-def _cond(predicate: Any, *rest: Any, if_true: Function, if_false: Function, types: Any) -> Any:
+def _cond(
+    predicate: Array, *rest: object, if_true: Function, if_false: Function, types: Types
+) -> object:
     return (if_true if predicate else if_false)(predicate, *rest)
 
 
 def _loop(
-    control: Any, *rest: Any, body: Function, carries: int, tapes: int, reverse: bool, types: Any
-) -> list[Any]:
+    control: Array,
+    *rest: Any,
+    body: Function,
+    carries: int,
+    tapes: int,
+    reverse: bool,
+    types: Types,
+) -> list[object]:
     _, state, read, invariants = split_operands((control, *rest), carries, tapes)
     counted = control.dtype != bool
     iterations = range(control)[:: -1 if reverse else 1] if counted else itertools.count()
     go, count = counted or control, 0
-    recorded: list[list[Any]] = [[] for _ in types[1 + carries :]]
+    recorded: list[list[object]] = [[] for _ in types[1 + carries :]]
     for iteration in iterations:
         if not go:
             break
@@ -60,7 +68,9 @@ def split_operands(
     return items[0], items[1 : 1 + carries], items[1 + carries : middle], items[middle:]
 
 
-def _region(*operands: Any, body: Function, errstate: tuple[Any, ...], types: Any) -> Any:
+def _region(
+    *operands: object, body: Function, errstate: tuple[tuple[str, str], ...], types: Types
+) -> object:
     with np.errstate(**dict(errstate)):
         return body(*operands)
 
@@ -72,7 +82,7 @@ class Failure(NamedTuple):
     message: str
 
 
-def _check(effects: Any, holds: Any, *values: Any, failure: Failure) -> Any:
+def _check(effects: Array, holds: Array, *values: Array, failure: Failure) -> Array:
     if not holds:
         raise failure.error(failure.message.format(*values))
     return effects

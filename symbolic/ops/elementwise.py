@@ -4,39 +4,47 @@ from __future__ import annotations
 
 import functools
 import pkgutil
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
 from gradsmith.symbolic.errors import TraceError
 from gradsmith.symbolic.ir.op import ALL, EITHER, FIRST, CostClass, Op
-from gradsmith.symbolic.ir.types import TensorType
+from gradsmith.symbolic.ir.types import Array, Function, Number, TensorType
 from gradsmith.symbolic.ops.shape import broadcast_shapes, broadcast_to, cast_to
-from gradsmith.symbolic.tracer.registry import Function, overloads
-from gradsmith.symbolic.tracer.tensor import Tensor, apply, as_tensor, is_python_number
+from gradsmith.symbolic.tracer.registry import overloads
+from gradsmith.symbolic.tracer.tensor import Operand, Tensor, apply, as_tensor, is_python_number
 from gradsmith.symbolic.tracer.views import write_out
 
-# From the operands' dtypes (`int`, `float` or `complex` for Python numbers) to the dtypes that
-# they are cast to, and then the result's.
-Resolver = Callable[..., tuple[np.dtype[Any], ...]]
+if TYPE_CHECKING:
+    import sympy
+
+Expr: TypeAlias = "sympy.Expr"  # in a formula, which is handed SymPy so as not to import it
+OperandDType: TypeAlias = np.dtype | type  # `int`, `float` or `complex` for a weak Python number
+# From the operands' dtypes to those that they are cast to, and then the result's.
+Resolver: TypeAlias = Callable[..., tuple[np.dtype, ...]]
 _WEAK = {"i": int, "f": float, "c": complex}
 
 
-def promoted(*dtypes: Any) -> np.dtype[Any]:
-    """NumPy's common dtype, where `int`, `float` and `complex` stand for weak Python numbers."""
+def promoted(*dtypes: OperandDType) -> np.dtype:
+    """NumPy's common dtype."""
     return np.result_type(*[dtype(0) if isinstance(dtype, type) else dtype for dtype in dtypes])
 
 
-def to_common(*dtypes: Any) -> tuple[np.dtype[Any], ...]:
+def to_common(*dtypes: OperandDType) -> tuple[np.dtype, ...]:
     return (promoted(*dtypes),) * (len(dtypes) + 1)
 
 
-def to_float(*dtypes: Any) -> tuple[np.dtype[Any], ...]:
+def to_float(*dtypes: OperandDType) -> tuple[np.dtype, ...]:
     return (promoted(*dtypes, float),) * (len(dtypes) + 1)
 
 
-def promotion_dtype(value: Any) -> Any:
+def to_real_part(dtype: OperandDType) -> tuple[np.dtype, ...]:
+    return np.dtype(dtype), np.finfo(dtype).dtype
+
+
+def promotion_dtype(value: Tensor | Number) -> OperandDType:
     """The dtype with which `value`, a tensor or a Python number, takes part in promotion."""
     dtype = value.dtype if isinstance(value, Tensor) else np.dtype(type(value))
     return _WEAK.get(dtype.kind, dtype) if is_python_number(value) else dtype
@@ -57,10 +65,10 @@ class Elementwise(Op):
     def __init__(
         self,
         name: str,
-        kernel: str | Callable[..., Any] | None = None,
-        formula: Callable[..., Any] | None = None,
+        kernel: str | Function | None = None,
+        formula: Callable[..., Expr] | None = None,
         *,
-        expansion: Callable[..., Any] | None = None,
+        expansion: Function | None = None,
         cost: CostClass = "special",
         resolve: Resolver | None = None,
         nonnegative: bool = False,
@@ -74,23 +82,20 @@ class Elementwise(Op):
         self.nonnegative = nonnegative
         self.checked_at = checked_at
         self._resolve = resolve
-        self._resolved = functools.cache(self._resolve_dtypes)
+        # `float` equals float64 as a key, so the cache must tell them apart by type.
+        self.resolve = functools.lru_cache(maxsize=None, typed=True)(self._resolve_dtypes)
 
-    def resolve(self, *dtypes: Any) -> tuple[np.dtype[Any], ...]:
-        # `float` equals float64 as a key, so the weak operands are named apart.
-        return self._resolved(dtypes, tuple([isinstance(dtype, type) for dtype in dtypes]))
-
-    def _resolve_dtypes(self, dtypes: tuple[Any, ...], weak: Any) -> tuple[np.dtype[Any], ...]:
+    def _resolve_dtypes(self, *dtypes: OperandDType) -> tuple[np.dtype, ...]:
         if self._resolve is None and isinstance(self.function, np.ufunc):
-            if all(weak):
+            if all(isinstance(dtype, type) for dtype in dtypes):
                 dtypes = tuple(map(np.dtype, dtypes))
             return self.function.resolve_dtypes((*dtypes, None))
         return (self._resolve or to_float)(*dtypes)
 
-    def _infer(self, *operands: TensorType, **_: Any) -> TensorType:
+    def _infer(self, *operands: TensorType, **_: object) -> TensorType:
         return operands[0].with_dtype(self.resolve(*[x.dtype for x in operands])[-1])
 
-    def __call__(self, *operands: Any, **attrs: Any) -> Tensor:
+    def __call__(self, *operands: Any, **attrs: object) -> Tensor:
         # Python numbers are cast directly, so that one out of range raises as it does in NumPy.
         values = [x if type(x) in (bool, int, float) else as_tensor(x) for x in operands]
         dtypes = self.resolve(*map(promotion_dtype, values))
@@ -119,12 +124,12 @@ def spells_ufunc(*names: str) -> Callable[[Function], Function]:
 _ufunc_named = functools.cache(pkgutil.resolve_name)
 
 
-def _with_ufunc_keywords(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
+def _with_ufunc_keywords(name: str, function: Function) -> Function:
     def call(*operands: Any, out: Any = None, where: Any = True, dtype: Any = None) -> Any:
         ufunc = _ufunc_named(name)
-        if operands[ufunc.nin :]:
+        if len(operands) > ufunc.nin:
             operands, outs = operands[: ufunc.nin], operands[ufunc.nin :]
-            out = outs if outs[1:] else outs[0]
+            out = outs if len(outs) > 1 else outs[0]
         if dtype is not None:
             operands = _cast_for_loop(ufunc, operands, np.dtype(dtype))
         if where is not True:
@@ -134,14 +139,18 @@ def _with_ufunc_keywords(name: str, function: Callable[..., Any]) -> Callable[..
     return call
 
 
-def _cast_for_loop(ufunc: np.ufunc, operands: tuple[Any, ...], dtype: Any) -> tuple[Tensor, ...]:
+def _cast_for_loop(
+    ufunc: np.ufunc, operands: Sequence[Operand], dtype: np.dtype
+) -> tuple[Tensor, ...]:
     """The operands in the dtypes that the ufunc uses to give `dtype`."""
     given = (*[promotion_dtype(as_tensor(x)) for x in operands], *[None] * ufunc.nout)
     loop = ufunc.resolve_dtypes(given, signature=(*[None] * ufunc.nin, *[dtype] * ufunc.nout))
     return tuple(map(cast_to, operands, loop))
 
 
-def _call_where(name: str, function: Any, operands: tuple[Any, ...], mask: Tensor, out: Any) -> Any:
+def _call_where(
+    name: str, function: Function, operands: Sequence[Operand], mask: Tensor, out: object
+) -> Tensor | tuple[Tensor, ...]:
     outs = out if isinstance(out, tuple) else (out,)
     if any(item is None for item in outs):
         raise TraceError(f"{name} with where= leaves elements unset; pass out=, or use np.where")
@@ -151,11 +160,13 @@ def _call_where(name: str, function: Any, operands: tuple[Any, ...], mask: Tenso
     results = function(*[x if is_python_number(x) else where(mask, x, True) for x in operands])
     results = results if isinstance(results, tuple) else (results,)
     written = tuple(write_out(where(mask, r, o), o) for r, o in zip(results, outs, strict=True))
-    return written if written[1:] else written[0]
+    return written if len(written) > 1 else written[0]
 
 
-def ufunc_op(kernel: str, formula: Callable[..., Any] | None = None, **options: Any) -> Elementwise:
-    """The op for a NumPy or SciPy ufunc, registered as that ufunc's spelling."""
+def ufunc_op(
+    kernel: str, formula: Callable[..., Expr] | None = None, **options: Any
+) -> Elementwise:
+    """The op for a NumPy or SciPy ufunc, registered as that ufunc's overload."""
     op = Elementwise(kernel.rpartition(".")[2], kernel, formula, **options)
     spells_ufunc(kernel)(op)
     return op
@@ -193,7 +204,7 @@ real = Elementwise(
     "real",
     "numpy.real",
     lambda s, z: s.re(z),
-    resolve=lambda z: (np.dtype(z), np.finfo(z).dtype),
+    resolve=to_real_part,
     linear_in=FIRST,
     cost="memory",
 )
@@ -206,12 +217,12 @@ accumulate = Elementwise(
 COMMUTATIVE = (add, multiply, accumulate)
 
 
-def zero_wins_multiply(x: Any, y: Any, *, masks: tuple[bool, bool]) -> Any:
+def zero_wins_multiply(x: Array, y: Array, *, masks: tuple[bool, bool]) -> Array:
     discarded = (masks[0] & (x == 0)) | (masks[1] & (y == 0))
     return np.multiply(x, y, out=np.zeros_like(x), where=~discarded)[()]
 
 
-def zero_wins_divide(x: Any, y: Any) -> Any:
+def zero_wins_divide(x: Array, y: Array) -> Array:
     return np.divide(x, y, out=np.zeros_like(x), where=x != 0)[()]
 
 

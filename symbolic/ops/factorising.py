@@ -5,18 +5,21 @@ Operands are stacks of matrices, as for the ops of `solving.py`.
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from gradsmith.symbolic.ir.dims import dim_min
+from gradsmith.symbolic.ir.dims import Dim, dim_min
 from gradsmith.symbolic.ir.op import Op
-from gradsmith.symbolic.ir.types import TensorType, TupleType
+from gradsmith.symbolic.ir.types import Function, TensorType, TupleType, Type
 from gradsmith.symbolic.ops.lapack import each_matrix, factorise, lapack, on_one_thread
 from gradsmith.symbolic.ops.solving import factor_types, like_first, like_last, real_type
 
 
-def triangular_solve(a: Any, b: Any, *, lower: bool, transposed: bool, unit: bool) -> Any:
+def triangular_solve(
+    a: np.ndarray, b: np.ndarray, *, lower: bool, transposed: bool, unit: bool
+) -> np.ndarray:
     if not b.size:
         return np.empty(b.shape, b.dtype)
     if a.ndim == 2:
@@ -45,18 +48,18 @@ def triangular_solve(a: Any, b: Any, *, lower: bool, transposed: bool, unit: boo
     return result
 
 
-def banded_solve(bands: Any, b: Any, *, below: int) -> Any:
+def banded_solve(bands: np.ndarray, b: np.ndarray, *, below: int) -> np.ndarray:
     import scipy.linalg
 
     widths = below, len(bands) - below - 1
     return scipy.linalg.solve_banded(widths, bands, b, check_finite=False)
 
 
-def lu_factors(a: Any) -> Any:
+def lu_factors(a: np.ndarray) -> tuple[np.ndarray, ...]:
     return factorise(a, may_use_cholesky=False)
 
 
-def pivot_matrix(pivots: Any, *, dtype: Any) -> Any:
+def pivot_matrix(pivots: np.ndarray, *, dtype: np.dtype) -> np.ndarray:
     """The permutation matrix that makes LAPACK's row swaps."""
     n = pivots.shape[-1]
     order = np.broadcast_to(np.arange(n), pivots.shape).copy()
@@ -67,7 +70,7 @@ def pivot_matrix(pivots: Any, *, dtype: Any) -> Any:
     return np.eye(n, dtype=dtype)[order]
 
 
-def hermitian_eigen(a: Any, *, lower: bool, driver: str) -> Any:
+def hermitian_eigen(a: np.ndarray, *, lower: bool, driver: str) -> tuple[np.ndarray, ...]:
     """Each of LAPACK's drivers has its own signs for the eigenvectors. NumPy's is "evd"."""
     if driver == "evd" or not a.size or not np.isfinite(a).all():  # "evr" may then never return
         return tuple(np.linalg.eigh(a, "L" if lower else "U"))
@@ -80,46 +83,48 @@ def hermitian_eigen(a: Any, *, lower: bool, driver: str) -> Any:
     )
 
 
-def hermitian_eigenvalues(a: Any, *, lower: bool) -> Any:
+def hermitian_eigenvalues(a: np.ndarray, *, lower: bool) -> np.ndarray:
     return np.linalg.eigvalsh(a, "L" if lower else "U")
 
 
-def with_eigenvalues(a: Any, values: Any, slopes: Any, *, lower: bool, driver: str) -> Any:
+def with_eigenvalues(
+    a: np.ndarray, values: np.ndarray, slopes: np.ndarray, *, lower: bool, driver: str
+) -> np.ndarray:
     vectors = hermitian_eigen(a, lower=lower, driver=driver)[1]
     return (vectors * values[..., None, :]) @ vectors.conj().mT
 
 
-def tall_qr(a: Any) -> Any:
+def tall_qr(a: np.ndarray) -> tuple[np.ndarray, ...]:
     if a.shape[-2] < a.shape[-1]:
         raise np.linalg.LinAlgError("qr of a wide matrix needs its shape to be known while tracing")
     return tuple(np.linalg.qr(a))
 
 
-def singular_values(a: Any) -> Any:
+def singular_values(a: np.ndarray) -> np.ndarray:
     return np.linalg.svd(a, compute_uv=False)
 
 
-def thin_svd(a: Any) -> Any:
+def thin_svd(a: np.ndarray) -> tuple[np.ndarray, ...]:
     return tuple(np.linalg.svd(a, full_matrices=False))
 
 
-def completed_basis(a: Any, *, part: str) -> Any:
+def completed_basis(a: np.ndarray, *, part: str) -> np.ndarray:
     """The square `q` of `a`, or its square `u` or `vh`."""
-    return (
-        np.linalg.qr(a, "complete")[0] if part == "q" else getattr(np.linalg.svd(a), part.title())
-    )
+    if part == "q":
+        return np.linalg.qr(a, "complete")[0]
+    return getattr(np.linalg.svd(a), part.title())
 
 
-def _polar_factor(a: Any) -> Any:
+def _polar_factor(a: np.ndarray) -> np.ndarray:
     u, _, vh = np.linalg.svd(a, full_matrices=False)
     return u @ vh
 
 
-def pseudoinverse(a: Any, cutoff: Any) -> Any:
+def pseudoinverse(a: np.ndarray, cutoff: np.ndarray) -> np.ndarray:
     return np.linalg.pinv(a, cutoff)
 
 
-def exponential_derivative(a: Any, *directions: Any) -> Any:
+def exponential_derivative(a: np.ndarray, *directions: np.ndarray) -> np.ndarray:
     """The matrix exponential, differentiated once along each direction."""
     import scipy.linalg
 
@@ -136,15 +141,15 @@ def exponential_derivative(a: Any, *directions: Any) -> Any:
     return whole[..., :n, a.shape[-1] - n :] * scale
 
 
-def _rank_bound(a: TensorType) -> Any:
+def _rank_bound(a: TensorType) -> Dim:
     return dim_min(*a.shape[-2:])
 
 
-def _spectrum(a: TensorType, **_: Any) -> TensorType:
+def _spectrum(a: TensorType, **_: object) -> TensorType:
     return real_type(a).with_shape((*a.shape[:-2], _rank_bound(a)))
 
 
-def _with_matrices(a: TensorType, rows: Any, columns: Any) -> TensorType:
+def _with_matrices(a: TensorType, rows: Dim, columns: Dim) -> TensorType:
     return a.with_shape((*a.shape[:-2], rows, columns))
 
 
@@ -157,7 +162,9 @@ def _basis_type(a: TensorType, *, part: str) -> TensorType:
     return _with_matrices(a, *[a.shape[-1 if part == "vh" else -2]] * 2)
 
 
-def _stacked(name: str, infer: Any, kernel: Any, **options: Any) -> Op:
+def _stacked(
+    name: str, infer: Callable[..., Type], kernel: str | Function | None, **options: Any
+) -> Op:
     return Op(name, infer, kernel, batches=True, **options)
 
 

@@ -8,14 +8,14 @@ A key selects what NumPy's indexing selects with the same entries.
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
 from gradsmith.symbolic.errors import ShapeError
 from gradsmith.symbolic.ir.dims import Dim, Shape
 from gradsmith.symbolic.ir.op import FIRST_TWO, Moves, Op
-from gradsmith.symbolic.ir.types import TensorType
+from gradsmith.symbolic.ir.types import Array, TensorType
 from gradsmith.symbolic.ops.shape import replaced
 from gradsmith.symbolic.tracer.tensor import Tensor
 
@@ -49,7 +49,7 @@ def selected(x: TensorType, *indices: TensorType, key: Key) -> TensorType:
     return x.with_shape([*lengths[:at], *(indices[0].shape if indices else ()), *lengths[at:]])
 
 
-def numpy_key(key: Key, indices: Sequence[Any]) -> tuple[Any, ...]:
+def numpy_key(key: Key, indices: Sequence[Array]) -> tuple[slice | int | Array, ...]:
     """A key whose sizes are all ints, as NumPy takes it."""
     remaining = iter(indices)
     return tuple(
@@ -63,19 +63,21 @@ def as_slice(span: Span) -> slice:
     return slice(span.start, stop if stop >= 0 else None, span.step)
 
 
-def _written(destination: TensorType, source: TensorType, *indices: Any, key: Key) -> TensorType:
+def _written(
+    destination: TensorType, source: TensorType, *indices: TensorType, key: Key
+) -> TensorType:
     if selected(destination, *indices, key=key) != source:
         raise ShapeError(f"cannot write {source} into {selected(destination, *indices, key=key)}")
     return destination
 
 
-def _assign(destination: Any, source: Any, *indices: Any, key: Key) -> Any:
+def _assign(destination: Array, source: Array, *indices: Array, key: Key) -> Array:
     result = np.array(destination)
     result[numpy_key(key, indices)] = source
     return result[()]
 
 
-def _add_at(destination: Any, source: Any, *indices: Any, key: Key) -> Any:
+def _add_at(destination: Array, source: Array, *indices: Array, key: Key) -> Array:
     result = np.array(destination)
     np.add.at(result, numpy_key(key, indices), source)
     return result[()]

@@ -6,8 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from gradsmith.symbolic.ir.types import Function
 
-def on_one_thread(work: int, function: Any, *args: Any, **kwargs: Any) -> Any:
+
+def on_one_thread(work: int, function: Function, *args: object, **kwargs: object) -> Any:
     """Call a function that uses SciPy's BLAS, on one thread unless it has much work.
 
     NumPy's and SciPy's wheels each bring an OpenBLAS whose idle threads spin, so a threaded call
@@ -43,7 +45,7 @@ def scipy_thread_pools() -> list[Any]:
     return [pool for pool in pools if os.path.realpath(pool.filepath).startswith(home)]
 
 
-def lapack(name: str, *arrays: Any, **options: Any) -> Any:
+def lapack(name: str, *arrays: np.ndarray, **options: object) -> tuple[np.ndarray, ...]:
     import scipy.linalg.lapack
 
     prefix = {"f": "s", "d": "d", "F": "c", "D": "z"}[arrays[0].dtype.char]
@@ -51,7 +53,13 @@ def lapack(name: str, *arrays: Any, **options: Any) -> Any:
     return on_one_thread(work, getattr(scipy.linalg.lapack, prefix + name), *arrays, **options)
 
 
-def each_matrix(function: Any, results: Any, a: Any, *others: Any, **options: Any) -> Any:
+def each_matrix(
+    function: Function,
+    results: tuple[np.ndarray, ...],
+    a: np.ndarray,
+    *others: np.ndarray,
+    **options: object,
+) -> Any:
     """Fill the arrays in `results` from `function` on each matrix of the stack `a`."""
     for at in np.ndindex(a.shape[:-2]) if a.size else ():
         found = function(a[at], *[other[at] for other in others], **options)
@@ -60,7 +68,7 @@ def each_matrix(function: Any, results: Any, a: Any, *others: Any, **options: An
     return results if results[1:] else results[0]
 
 
-def factorise(a: Any, *, may_use_cholesky: bool) -> Any:
+def factorise(a: np.ndarray, *, may_use_cholesky: bool) -> tuple[np.ndarray, ...]:
     """LU factors and pivots; or, with pivots of -1, the upper Cholesky factor at half the work."""
     if a.ndim > 2 or not a.size:
         results = np.empty(a.shape, a.dtype), np.empty(a.shape[:-1], np.int32)
@@ -79,14 +87,16 @@ def factorise(a: Any, *, may_use_cholesky: bool) -> Any:
     return lapack("getrf", a)[:2]
 
 
-def unless_singular(*values: Any) -> Any:
+def unless_singular(*values: np.ndarray) -> np.ndarray:
     """The first value, if the last holds the factors of matrices that are not singular."""
     if not values[-1].diagonal(0, -2, -1).all() and not np.isnan(values[-1]).any():
         raise np.linalg.LinAlgError("Singular matrix")
     return values[0]
 
 
-def factored_solve(factors: Any, pivots: Any, b: Any, *, transposed: bool) -> Any:
+def factored_solve(
+    factors: np.ndarray, pivots: np.ndarray, b: np.ndarray, *, transposed: bool
+) -> np.ndarray:
     if factors.ndim > 2 or not b.size:
         results = (np.empty(b.shape, b.dtype),)
         if not b.size:
@@ -98,7 +108,7 @@ def factored_solve(factors: Any, pivots: Any, b: Any, *, transposed: bool) -> An
     return lapack("getrs", factors, pivots.copy(), b, trans=int(transposed))[0]
 
 
-def factored_inverse(factors: Any, pivots: Any) -> Any:
+def factored_inverse(factors: np.ndarray, pivots: np.ndarray) -> np.ndarray:
     """The inverse; NaN for a singular matrix."""
     if factors.ndim > 2 or not factors.size:
         results = (np.empty(factors.shape, factors.dtype),)
@@ -114,7 +124,7 @@ def factored_inverse(factors: Any, pivots: Any) -> Any:
     return lapack("getrs", factors, pivots.copy(), identity, overwrite_b=True)[0]
 
 
-def factored_slogdet(factors: Any, pivots: Any) -> Any:
+def factored_slogdet(factors: np.ndarray, pivots: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     diagonal = factors.diagonal(0, -2, -1)
     sizes = np.abs(diagonal)
     swaps = pivots > np.arange(pivots.shape[-1])
@@ -127,12 +137,12 @@ def factored_slogdet(factors: Any, pivots: Any) -> Any:
     return sign, np.where(pivots < 0, 2 * logs, logs).sum(-1)
 
 
-def stack_solve(a: Any, b: Any, *, transposed: bool) -> Any:
+def stack_solve(a: np.ndarray, b: np.ndarray, *, transposed: bool) -> np.ndarray:
     a = a.mT if transposed else a
     return np.linalg.solve(a, b[..., None])[..., 0] if b.ndim < a.ndim else np.linalg.solve(a, b)
 
 
-def stack_inverse(a: Any, *, checked: bool) -> Any:
+def stack_inverse(a: np.ndarray, *, checked: bool) -> np.ndarray:
     """The inverses. A singular matrix raises if `checked`, and otherwise gives NaN."""
     try:
         return np.linalg.inv(a)
@@ -144,7 +154,7 @@ def stack_inverse(a: Any, *, checked: bool) -> Any:
     return np.where(singular, np.nan, np.linalg.inv(regular))
 
 
-def cofactor_derivative(a: Any, *directions: Any) -> Any:
+def cofactor_derivative(a: np.ndarray, *directions: np.ndarray) -> np.ndarray:
     """The cofactor matrix, differentiated once along each direction, at any rank.
 
     It is a polynomial in the singular values, so it equals its mean over a circle about the
@@ -175,7 +185,7 @@ def cofactor_derivative(a: Any, *directions: Any) -> Any:
     return (result if a.dtype.kind == "c" else result.real).astype(a.dtype)
 
 
-def cofactor_from_inverse(a: Any, det: Any, inverse: Any) -> Any:
+def cofactor_from_inverse(a: np.ndarray, det: np.ndarray, inverse: np.ndarray) -> np.ndarray:
     """`det * inverse.T`, which is accurate however near to singular `a` is, unless it fails."""
     with np.errstate(all="ignore"):
         result = det[..., None, None] * inverse.mT

@@ -8,20 +8,16 @@ Lowering keeps only the value, and so computes no more of the formula than they 
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TypeAlias
 
 import numpy as np
-from numpy.typing import NDArray
 
 from gradsmith.symbolic.ir.dims import dim_min
 from gradsmith.symbolic.ir.op import Op
-from gradsmith.symbolic.ir.types import INT, TensorType, TupleType, Type
+from gradsmith.symbolic.ir.types import INT, Array, TensorType, TupleType, Type
 from gradsmith.symbolic.ops.lapack import on_one_thread
 from gradsmith.symbolic.ops.shape import stop_gradient
 from gradsmith.symbolic.ops.solving import like_first, real_type
 from gradsmith.symbolic.tracer.tensor import Tensor
-
-Array: TypeAlias = NDArray[np.inexact]
 
 
 def _moved(value: Array, formula: Array, anchor: Array) -> Array:

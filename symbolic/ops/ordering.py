@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 
 from gradsmith.symbolic.ir.dims import Dim
 from gradsmith.symbolic.ir.op import Op
-from gradsmith.symbolic.ir.types import INT, TensorType
+from gradsmith.symbolic.ir.types import INT, Function, TensorType
 from gradsmith.symbolic.ops.shape import without
 
 
@@ -21,11 +19,11 @@ def _extreme_position(name: str) -> Op:
     return Op(name, infer, f"numpy.{name}", batches=True, cost="pass")
 
 
-def _one_position_each(x: TensorType, **_: Any) -> TensorType:
-    return INT.with_shape(x.shape)
+def _ranking(name: str, kernel: str | Function) -> Op:
+    return Op(name, lambda x, **_: INT.with_shape(x.shape), kernel, batches=True, cost="sort")
 
 
-def partition_positions(x: Any, *, kth: tuple[int, ...], axis: int) -> Any:
+def partition_positions(x: np.ndarray, *, kth: tuple[int, ...], axis: int) -> np.ndarray:
     """Where each element of `np.partition` comes from; `np.argpartition` may differ from it."""
     positions = np.empty(x.shape, np.int64)
     ranked = np.argsort(np.partition(x, kth, axis), axis)
@@ -33,28 +31,21 @@ def partition_positions(x: Any, *, kth: tuple[int, ...], axis: int) -> Any:
     return positions
 
 
-def true_positions(mask: Any, *, count: Dim) -> Any:
+def true_positions(mask: np.ndarray, *, count: Dim) -> np.ndarray:
     return np.flatnonzero(mask)
 
 
-def values_at_ranks(x: Any, ranks: Any) -> Any:
+def values_at_ranks(x: np.ndarray, ranks: np.ndarray) -> np.ndarray:
     return np.take_along_axis(np.sort(x), ranks, -1)
 
 
 argmax = _extreme_position("argmax")
 argmin = _extreme_position("argmin")
-argsort = Op("argsort", _one_position_each, "numpy.argsort", batches=True, cost="sort")
-argpartition = Op(
-    "argpartition", _one_position_each, "numpy.argpartition", batches=True, cost="sort"
-)
-partition_order = Op(
-    "partition_order", _one_position_each, partition_positions, batches=True, cost="sort"
-)
+argsort = _ranking("argsort", "numpy.argsort")
+argpartition = _ranking("argpartition", "numpy.argpartition")
+partition_order = _ranking("partition_order", partition_positions)
 searchsorted = Op(
-    "searchsorted",
-    lambda edges, x, *, side: INT.with_shape(x.shape),
-    "numpy.searchsorted",
-    cost="sort",
+    "searchsorted", lambda edges, x, **_: INT.with_shape(x.shape), "numpy.searchsorted", cost="sort"
 )
 flatnonzero = Op("flatnonzero", lambda mask, *, count: INT.with_shape([count]), true_positions)
 # The elements that sorting the last axis puts at `ranks`; the other axes of the two agree. It

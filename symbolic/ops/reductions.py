@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
 from gradsmith.symbolic.ir.op import FIRST, Op
-from gradsmith.symbolic.ir.types import TensorType
+from gradsmith.symbolic.ir.types import Array, TensorType
 from gradsmith.symbolic.ops.shape import Axes, without
 from gradsmith.symbolic.tracer.tensor import Tensor
 
@@ -27,7 +26,7 @@ class Reduction(Op):
             raise ValueError(f"zero-size array to reduction operation {name} which has no identity")
         return x.with_shape(without(x.shape, axes))
 
-    def _reduce(self, x: Any, *, axes: Axes) -> Any:
+    def _reduce(self, x: Array, *, axes: Axes) -> Array:
         return self.ufunc.reduce(x, axis=axes, dtype=x.dtype)
 
     def over(self, x: Tensor, axes: Sequence[int]) -> Tensor:

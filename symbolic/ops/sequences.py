@@ -1,32 +1,31 @@
-"""Ops that run along one axis, and the shifts that their rules and spellings are written with."""
+"""Ops that run along one axis, and the shifts that their rules and overloads are written with."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
 from gradsmith.symbolic.ir.dims import Dim, canonical, dim_max, product
 from gradsmith.symbolic.ir.op import EITHER, FIRST, Op
-from gradsmith.symbolic.ir.types import TensorType
+from gradsmith.symbolic.ir.types import Function, Number, TensorType
 from gradsmith.symbolic.ops.indexing import Span, along
 from gradsmith.symbolic.ops.shape import filled, join, permute, replaced, reshape_to, without
 from gradsmith.symbolic.tracer.tensor import Tensor
 
 
-def running_sum(x: Any, *, axis: int) -> Any:
+def running_sum(x: np.ndarray, *, axis: int) -> np.ndarray:
     return np.add.accumulate(x, axis, x.dtype)
 
 
-def running_product(x: Any, *, axis: int) -> Any:
+def running_product(x: np.ndarray, *, axis: int) -> np.ndarray:
     return np.multiply.accumulate(x, axis, x.dtype)
 
 
 class Accumulation(Op):
     """A ufunc's `accumulate` along `axis`, in the operand's own dtype."""
 
-    def __init__(self, name: str, ufunc: np.ufunc, kernel: Any = None) -> None:
+    def __init__(self, name: str, ufunc: np.ufunc, kernel: str | Function | None = None) -> None:
         kernel = kernel or f"numpy.{ufunc.__name__}.accumulate"
         linear_in = FIRST if ufunc is np.add else ()
         super().__init__(name, lambda x, *, axis: x, kernel, linear_in=linear_in, batches=True)
@@ -40,7 +39,7 @@ cummin = Accumulation("cummin", np.minimum)
 cumlogaddexp = Accumulation("cumlogaddexp", np.logaddexp)
 
 
-def solve_recurrence(factors: Any, terms: Any, *, axis: int) -> Any:
+def solve_recurrence(factors: np.ndarray, terms: np.ndarray, *, axis: int) -> np.ndarray:
     """`y[i] = factors[i] * y[i - 1] + terms[i]`, where a zero times anything is zero."""
     factors, terms = np.swapaxes(factors, axis, 0).copy("K"), np.swapaxes(terms, axis, 0)
     factors[:1] = 1
@@ -53,7 +52,7 @@ def solve_recurrence(factors: Any, terms: Any, *, axis: int) -> Any:
     except FloatingPointError:
         pass
 
-    def times(a: Any, b: Any) -> Any:
+    def times(a: np.ndarray, b: np.ndarray) -> np.ndarray:
         return np.multiply(a, b, out=np.zeros_like(a), where=(a != 0) & (b != 0))
 
     y, reach = terms.copy("K"), 1
@@ -64,7 +63,7 @@ def solve_recurrence(factors: Any, terms: Any, *, axis: int) -> Any:
     return np.swapaxes(y, 0, axis)
 
 
-def products_of_others(x: Any) -> Any:
+def products_of_others(x: np.ndarray) -> np.ndarray:
     """For each element, the product of the others along the last axis."""
     with np.errstate(all="ignore"):
         total = np.prod(x, -1, keepdims=True)
@@ -81,7 +80,9 @@ others_product = Op("others_product", lambda x: x, products_of_others, batches=T
 recurrence = Op("recurrence", lambda factors, terms, *, axis: terms, solve_recurrence, batches=True)
 
 
-def sliding_products(signal: Any, weights: Any, *, masks: tuple[bool, bool]) -> Any:
+def sliding_products(
+    signal: np.ndarray, weights: np.ndarray, *, masks: tuple[bool, bool]
+) -> np.ndarray:
     """`y[..., i] = sum(signal[..., i + j] * weights[..., j] for each j)`."""
     width = weights.shape[-1]
     y = np.zeros((*signal.shape[:-1], signal.shape[-1] - width + 1), signal.dtype)
@@ -95,7 +96,7 @@ def sliding_products(signal: Any, weights: Any, *, masks: tuple[bool, bool]) -> 
     return y
 
 
-def _correlated(signal: TensorType, weights: TensorType, *, masks: Any) -> TensorType:
+def _correlated(signal: TensorType, weights: TensorType, *, masks: tuple[bool, bool]) -> TensorType:
     length = canonical(signal.shape[-1] - weights.shape[-1] + 1)
     return signal.with_shape((*signal.shape[:-1], length))
 
@@ -108,7 +109,7 @@ def flipped(x: Tensor, axis: int) -> Tensor:
     return x if length in (0, 1) else along(x, axis, Span(dim_max(length - 1, 0), length, -1))
 
 
-def padded(x: Tensor, axis: int, before: Dim, after: Dim, value: Any = 0) -> Tensor:
+def padded(x: Tensor, axis: int, before: Dim, after: Dim, value: Number = 0) -> Tensor:
     def border(length: Dim) -> list[Tensor]:
         shape = replaced(x._type.shape, axis, canonical(length))
         return [filled(value, x._type.with_shape(shape))] if length != 0 else []
@@ -116,7 +117,7 @@ def padded(x: Tensor, axis: int, before: Dim, after: Dim, value: Any = 0) -> Ten
     return join([*border(before), x, *border(after)], axis)
 
 
-def previous(x: Tensor, axis: int, first: Any) -> Tensor:
+def previous(x: Tensor, axis: int, first: Number) -> Tensor:
     """For each element the one before it, and the number `first` where there is none."""
     return along(padded(x, axis, 1, 0, first), axis, Span(0, x._type.shape[axis]))
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from typing import TypeVar
 
 import numpy as np
 
@@ -18,12 +18,13 @@ from gradsmith.symbolic.ir.leaves import (
     node_of,
 )
 from gradsmith.symbolic.ir.op import ALL, FIRST, Moves, Op
-from gradsmith.symbolic.ir.types import TensorType
+from gradsmith.symbolic.ir.types import Array, DTypeLike, Number, TensorType
 from gradsmith.symbolic.tracer.lengths import is_one_on_a_path
 from gradsmith.symbolic.tracer.size_checks import require_equal_sizes
-from gradsmith.symbolic.tracer.tensor import Tensor, as_dim, as_tensor
+from gradsmith.symbolic.tracer.tensor import Operand, Tensor, as_dim, as_tensor
 
 Axes = tuple[int, ...]
+Item = TypeVar("Item")
 
 # A join of more operands is built as a tree, which bounds the arity of e-nodes.
 _WIDEST_JOIN = 32
@@ -47,25 +48,25 @@ def _joined(*parts: TensorType, axis: int) -> TensorType:
     return parts[0].with_shape(replaced(parts[0].shape, axis, length))
 
 
-def checked_shape(x: Any, *, shape: Shape) -> Any:
+def checked_shape(x: Array, *, shape: Shape) -> Array:
     if x.shape != shape:
-        raise ShapeError(f"an array of shape {x.shape} met one of shape {shape}")
+        raise ShapeError(_MISMATCH.format(x.shape, shape))
     return x
 
 
-def as_diagonal(x: Any) -> Any:
+def as_diagonal(x: Array) -> Array:
     result = np.zeros(x.shape + x.shape[-1:], x.dtype)
     np.einsum("...ii->...i", result)[...] = x
     return result
 
 
-stop_gradient = Op(
-    "stop_gradient", lambda x: x, lambda x: x, moves=Moves.IDENTITY, batches=True, cost="free"
-)
+def _same(x: Item, **_: object) -> Item:
+    return x
+
+
+stop_gradient = Op("stop_gradient", _same, _same, moves=Moves.IDENTITY, batches=True, cost="free")
 # Stands on a tensor that a gradient is taken for, or stopped at, while that gradient is built.
-boundary = Op(
-    "boundary", lambda x, *, number, stops: x, lambda x, *, number, stops: x, foldable=False
-)
+boundary = Op("boundary", _same, _same, foldable=False)
 cast = Op(
     "cast",
     lambda x, *, dtype: x.with_dtype(dtype),
@@ -126,11 +127,11 @@ arange = Op(
 )
 
 
-def without(items: Sequence[Any], axes: Sequence[int]) -> tuple[Any, ...]:
+def without(items: Sequence[Item], axes: Sequence[int]) -> tuple[Item, ...]:
     return tuple(item for axis, item in enumerate(items) if axis not in axes)
 
 
-def replaced(items: Sequence[Any], axis: int, item: Any) -> tuple[Any, ...]:
+def replaced(items: Sequence[Item], axis: int, item: Item) -> tuple[Item, ...]:
     return (*items[:axis], item, *items[axis + 1 :])
 
 
@@ -141,7 +142,7 @@ def inverse(permutation: Sequence[int]) -> Axes:
 # The functions below give `x` itself where there is nothing to do, and never a view of it.
 
 
-def filled(value: Any, like: TensorType) -> Tensor:
+def filled(value: Number, like: TensorType) -> Tensor:
     return Tensor(filled_node(value, *like))
 
 
@@ -149,7 +150,7 @@ def zero_cotangent(like: TensorType) -> Tensor:
     return Tensor(known_zeros.node(type=like))
 
 
-def cast_to(x: Any, dtype: Any) -> Tensor:
+def cast_to(x: Operand, dtype: DTypeLike) -> Tensor:
     dtype = np.dtype(dtype)
     if type(x) in (bool, int, float):
         return Tensor(constant_node(x, dtype))
@@ -243,7 +244,8 @@ def broadcast_to(x: Tensor, shape: Sequence[Dim]) -> Tensor:
     for axis, (dim, wanted) in enumerate(zip(have, shape[added:], strict=True)):
         if dim not in (1, wanted) and is_one_or_none(dim):
             copies = spread(x, [axis], (*have[:axis], wanted, *have[axis:]))
-            x = reshape_to(copies, have := replaced(have, axis, wanted))
+            have = replaced(have, axis, wanted)
+            x = reshape_to(copies, have)
         elif dim != wanted and is_one_on_a_path(dim):
             x, have = _stretched(x, axis, wanted), replaced(have, axis, wanted)
     ones = [axis for axis, dim in enumerate(have) if dim == 1 and shape[axis + added] != 1]

@@ -6,12 +6,13 @@ stack of matrices, or of vectors if it has one axis fewer.
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from gradsmith.symbolic.ir.op import Op
-from gradsmith.symbolic.ir.types import TensorType, TupleType
+from gradsmith.symbolic.ir.types import DTypeLike, TensorType, TupleType, Type
 from gradsmith.symbolic.ops import lapack
 from gradsmith.symbolic.ops.elementwise import Elementwise, conjugate, where
 from gradsmith.symbolic.ops.shape import permute, zero_cotangent
@@ -19,11 +20,11 @@ from gradsmith.symbolic.tracer.registry import OVERLOADS
 from gradsmith.symbolic.tracer.tensor import Tensor, as_tensor
 
 
-def like_first(first: TensorType, *_: TensorType, **__: Any) -> TensorType:
+def like_first(first: TensorType, *_: TensorType, **__: object) -> TensorType:
     return first
 
 
-def like_last(*operands: TensorType, **_: Any) -> TensorType:
+def like_last(*operands: TensorType, **_: object) -> TensorType:
     return operands[-1]
 
 
@@ -44,7 +45,7 @@ def adjoint(x: Tensor) -> Tensor:
     return flipped(conjugated(x))
 
 
-def identity_like(x: Tensor, dtype: Any = None) -> Tensor:
+def identity_like(x: Tensor, dtype: DTypeLike | None = None) -> Tensor:
     """One identity matrix, as wide as the last axis of `x`."""
     return as_tensor(OVERLOADS["numpy.eye"](x._type.shape[-1], dtype=dtype or x.dtype))
 
@@ -67,7 +68,7 @@ def _sign_and_log(a: TensorType, *_: TensorType) -> TupleType:
     return TupleType((_one_each(a), real_type(_one_each(a))))
 
 
-def factor_types(a: TensorType, **_: Any) -> TupleType:
+def factor_types(a: TensorType, **_: object) -> TupleType:
     return TupleType((a, TensorType(a.shape[:-1], np.dtype(np.int32))))
 
 
@@ -83,7 +84,9 @@ cofactor = Op("cofactor", like_first, reference=lapack.cofactor_derivative, batc
 class Lowered(Op):
     """An op that only lowering makes, after all differentiation, so it needs no VJP."""
 
-    def __init__(self, name: str, infer: Any, kernel: Any = None, **traits: Any) -> None:
+    def __init__(
+        self, name: str, infer: Callable[..., Type], kernel: str | None = None, **traits: Any
+    ) -> None:
         super().__init__(name, infer, kernel or getattr(lapack, name), **traits)
 
 

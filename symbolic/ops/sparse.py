@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 
 from gradsmith.symbolic.ir.dims import Shape
 from gradsmith.symbolic.ir.op import Op
-from gradsmith.symbolic.ir.types import TensorType
+from gradsmith.symbolic.ir.types import Array, TensorType
 
 
 def _multiplied(*operands: TensorType, shape: Shape, transposed: bool) -> TensorType:
@@ -16,8 +14,8 @@ def _multiplied(*operands: TensorType, shape: Shape, transposed: bool) -> Tensor
 
 
 def sparse_product(
-    data: Any, indices: Any, indptr: Any, x: Any, *, shape: Shape, transposed: bool
-) -> Any:
+    data: Array, indices: Array, indptr: Array, x: Array, *, shape: Shape, transposed: bool
+) -> Array:
     import scipy.sparse
 
     if transposed:
@@ -25,7 +23,7 @@ def sparse_product(
     return scipy.sparse.csr_array((data, indices, indptr), shape) @ x
 
 
-def rows_of_entries(indices: Any, indptr: Any) -> Any:
+def rows_of_entries(indices: Array, indptr: Array) -> Array:
     return np.searchsorted(indptr, np.arange(len(indices)), "right") - 1
 
 

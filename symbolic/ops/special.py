@@ -4,25 +4,29 @@ from __future__ import annotations
 
 import pkgutil
 from collections.abc import Callable
-from typing import Any
+from types import ModuleType
 
 import numpy as np
 
 from gradsmith.symbolic.errors import TraceError
 from gradsmith.symbolic.ir.op import CostClass
-from gradsmith.symbolic.ops.elementwise import Elementwise, Resolver, spells_ufunc
+from gradsmith.symbolic.ops.elementwise import (
+    Elementwise,
+    Expr,
+    OperandDType,
+    Resolver,
+    ufunc_op,
+)
 
-Function = Callable[..., Any]
 
-
-def _scipy(name: str) -> Any:
+def _scipy(name: str) -> np.ufunc:
     return pkgutil.resolve_name(f"scipy.special:{name}")
 
 
 def like_ufunc(name: str, *, takes_complex: bool = False, orders: int = 0) -> Resolver:
     """The dtypes of a ufunc of scipy.special. Its first `orders` operands may stay integers."""
 
-    def resolve(*dtypes: Any) -> tuple[np.dtype[Any], ...]:
+    def resolve(*dtypes: OperandDType) -> tuple[np.dtype, ...]:
         if all(isinstance(dtype, type) for dtype in dtypes):
             dtypes = tuple(map(np.dtype, dtypes))
         if not takes_complex and any(np.dtype(dtype).kind == "c" for dtype in dtypes):
@@ -44,16 +48,16 @@ def like_ufunc(name: str, *, takes_complex: bool = False, orders: int = 0) -> Re
 
 def _special(
     name: str,
-    formula: Function,
-    checked_at: Function = lambda *_: True,
+    formula: Callable[..., Expr],
+    checked_at: Callable[..., bool] = lambda *_: True,
     *,
     cost: CostClass = "special",
-    **options: Any,
+    takes_complex: bool = False,
+    orders: int = 0,
 ) -> Elementwise:
-    kernel, resolve = f"scipy.special.{name}", like_ufunc(name, **options)
-    op = Elementwise(name, kernel, formula, cost=cost, resolve=resolve, checked_at=checked_at)
-    spells_ufunc(kernel)(op)
-    return op
+    resolve = like_ufunc(name, takes_complex=takes_complex, orders=orders)
+    kernel = f"scipy.special.{name}"
+    return ufunc_op(kernel, formula, cost=cost, resolve=resolve, checked_at=checked_at)
 
 
 def _positive(*numbers: float) -> bool:
@@ -66,15 +70,15 @@ def _moderate(*numbers: float) -> bool:
     return all(1e-10 < x < 8 for x in numbers)
 
 
-def _beta(s: Any, a: Any, b: Any) -> Any:
+def _beta(s: ModuleType, a: Expr, b: Expr) -> Expr:
     return s.gamma(a) * s.gamma(b) / s.gamma(a + b)
 
 
-def _ndtr(s: Any, x: Any) -> Any:
+def _ndtr(s: ModuleType, x: Expr) -> Expr:
     return s.erfc(-x / s.sqrt(2)) / 2
 
 
-def _times_log(s: Any, x: Any, y: Any) -> Any:
+def _times_log(s: ModuleType, x: Expr, y: Expr) -> Expr:
     return s.Piecewise((0, s.Eq(x, 0)), (x * s.log(y), True))
 
 

@@ -2,21 +2,30 @@
 
 from __future__ import annotations
 
-from typing import Any
+import math
+from types import ModuleType
 
 import numpy as np
 
 from gradsmith.symbolic.ir.op import FIRST
-from gradsmith.symbolic.ops.elementwise import Elementwise, square, to_common, ufunc_op
+from gradsmith.symbolic.ir.types import Array
+from gradsmith.symbolic.ops.elementwise import (
+    Elementwise,
+    Expr,
+    square,
+    to_common,
+    to_real_part,
+    ufunc_op,
+)
 from gradsmith.symbolic.ops.shape import cast_to
 from gradsmith.symbolic.tracer.tensor import Tensor
 
 
-def _truncated(s: Any, x: Any) -> Any:
+def _truncated(s: ModuleType, x: Expr) -> Expr:
     return s.sign(x) * s.floor(s.Abs(x))
 
 
-def _nearest(s: Any, x: Any) -> Any:
+def _nearest(s: ModuleType, x: Expr) -> Expr:
     """The nearest integer, the even one at a tie."""
     half = s.Rational(1, 2)
     is_tie = s.Eq(x - s.floor(x), half)
@@ -61,8 +70,18 @@ tanh = ufunc_op("numpy.tanh", lambda s, x: s.tanh(x), cost="tanh")
 arcsinh = ufunc_op("numpy.arcsinh", lambda s, x: s.asinh(x), cost="logaddexp")
 arccosh = ufunc_op("numpy.arccosh", lambda s, x: s.acosh(x), cost="logaddexp")
 arctanh = ufunc_op("numpy.arctanh", lambda s, x: s.atanh(x), cost="logaddexp")
-deg2rad = ufunc_op("numpy.deg2rad", lambda s, x: x * s.pi / 180, cost="memory")
-rad2deg = ufunc_op("numpy.rad2deg", lambda s, x: x * 180 / s.pi, cost="memory")
+deg2rad = ufunc_op(
+    "numpy.deg2rad",
+    lambda s, x: x * s.pi / 180,
+    cost="memory",
+    expansion=lambda x: x * (np.pi / 180),
+)
+rad2deg = ufunc_op(
+    "numpy.rad2deg",
+    lambda s, x: x * 180 / s.pi,
+    cost="memory",
+    expansion=lambda x: x * (180 / np.pi),
+)
 
 absolute = ufunc_op("numpy.absolute", lambda s, x: s.Abs(x), cost="memory")
 sign = ufunc_op("numpy.sign", lambda s, x: s.sign(x), cost="sign")
@@ -101,21 +120,33 @@ gcd = ufunc_op("numpy.gcd")
 lcm = ufunc_op("numpy.lcm")
 
 
-def modf_fraction(x: Any) -> Any:
+def modf_fraction(x: Array) -> Array:
     return np.modf(x)[0]
 
 
-def frexp_exponent(x: Any) -> Any:
+def _fraction(x: Tensor) -> Tensor:
+    finite = np.where(np.isinf(x), 0, x)
+    return np.copysign(finite - np.trunc(finite), x)
+
+
+def _rounded(x: Tensor, decimals: int) -> Tensor:
+    scale = math.prod([10.0] * abs(decimals))  # as NumPy forms it
+    return np.rint(x * scale) / scale if decimals >= 0 else np.rint(x / scale) * scale
+
+
+def frexp_exponent(x: Array) -> Array:
     return np.frexp(x)[1]
 
 
-def complex_from_parts(real: Any, imag: Any) -> Any:
+def complex_from_parts(real: Array, imag: Array) -> Array:
     result = np.array(real, np.result_type(real, 1j))
     result.imag = imag  # real + 1j * imag would make NaN of an infinite part
     return result[()]
 
 
-fraction = Elementwise("fraction", modf_fraction, lambda s, x: x - _truncated(s, x), cost="cosh")
+fraction = Elementwise(
+    "fraction", modf_fraction, lambda s, x: x - _truncated(s, x), cost="cosh", expansion=_fraction
+)
 binary_exponent = Elementwise(
     "binary_exponent",
     frexp_exponent,
@@ -128,12 +159,13 @@ round_ = Elementwise(
     lambda s, x, decimals: _nearest(s, x * s.Integer(10) ** decimals) / s.Integer(10) ** decimals,
     resolve=to_common,
     cost="where",
+    expansion=_rounded,
 )
 imag = Elementwise(
     "imag",
     "numpy.imag",
     lambda s, z: s.im(z),
-    resolve=lambda z: (np.dtype(z), np.finfo(z).dtype),
+    resolve=to_real_part,
     linear_in=FIRST,
     cost="memory",
 )
@@ -146,7 +178,7 @@ complex_ = Elementwise(
 )
 
 
-def _sinc_derivative(s: Any, x: Any, order: int) -> Any:
+def _sinc_derivative(s: ModuleType, x: Expr, order: int) -> Expr:
     """Close to 0 the closed form cancels, even with hundreds of digits, so a series stands in."""
     u = s.Dummy("u")
     series = sum((-((s.pi * u) ** 2)) ** k / s.factorial(2 * k + 1) for k in range(order // 2 + 4))

@@ -11,7 +11,7 @@ from gradsmith.backends.numpy import (
     emit_elementwise,
     emit_indexing,
     emit_products,
-    memory,
+    memory_plan,
 )
 from gradsmith.symbolic.ir.interpreter import evaluate
 from tests.backends.numpy.emitting import build, trace
@@ -22,7 +22,7 @@ SEEDS = range(*map(int, os.environ.get("GRADSMITH_GRAPH_SEEDS", "40").split(":")
 
 @pytest.fixture
 def every_array_is_large(monkeypatch):
-    monkeypatch.setattr(memory, "SMALLEST_REUSED", 1)
+    monkeypatch.setattr(memory_plan, "SMALLEST_REUSED", 1)
     monkeypatch.setattr(emit_elementwise, "SMALL", 8)
     monkeypatch.setattr(emit_elementwise, "_MANY_ROWS", 100)
     monkeypatch.setattr(emit_elementwise, "_LONG_ROW", 8)

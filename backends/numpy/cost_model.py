@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import Any
 
 from gradsmith.backends.common.expansion import computed_parts
 from gradsmith.backends.numpy.emit_elementwise import SHORT_AXIS, SMALL, has_own_kernel
@@ -12,12 +11,12 @@ from gradsmith.backends.numpy.emit_products import LONGEST_SHORT_ROW
 from gradsmith.backends.numpy.emit_scalars import ARITHMETIC, COMPARISONS
 from gradsmith.backends.numpy.prices import NANOSECONDS
 from gradsmith.symbolic.ir.leaves import constant, known_zeros, parameter, size_value, variable
-from gradsmith.symbolic.ir.node import Node
+from gradsmith.symbolic.ir.node import Attrs, Node
 from gradsmith.symbolic.ir.op import Op
 from gradsmith.symbolic.ir.tuples import get, pack
 from gradsmith.symbolic.ir.types import TensorType
 from gradsmith.symbolic.ops.assumed_sizes import assumed_length, assumed_size
-from gradsmith.symbolic.ops.elementwise import masked_multiply, multiply
+from gradsmith.symbolic.ops.elementwise import masked_divide, masked_multiply, multiply
 from gradsmith.symbolic.ops.reductions import Reduction
 from gradsmith.symbolic.ops.sequences import correlate
 
@@ -63,13 +62,13 @@ def work(node: Node) -> Work:
         repeats = assumed_size(kind.shape) if operands[0].shape else 0
         return {"view": 0.5 if repeats else 0.05, "broadcast element": repeats}
     if op.is_elementwise:
-        return _elementwise(op, operands, kind)
+        return _elementwise(op, operands, node.tensor_type)
     if isinstance(op, Reduction):
-        return _reduction(name, operands[0], kind, node.attrs.axes)
+        return _reduction(name, operands[0], node.tensor_type, node.attrs.axes)
     if name == "contract":
-        return _contraction(operands[0], operands[1], kind, node.attrs)
+        return _contraction(operands[0], operands[1], node.tensor_type, node.attrs)
     if name in ("index", "assign_out_", "add_at"):
-        return _indexing(name, operands, kind)
+        return _indexing(name, operands, node.tensor_type)
     if op.cost == "view":
         return {"view": 0.5}  # many need no code
     results = [x for x in getattr(kind, "items", [kind]) if isinstance(x, TensorType)]
@@ -79,6 +78,7 @@ def work(node: Node) -> Work:
 def _elementwise(op: Op, operands: Sequence[TensorType], result: TensorType) -> Work:
     name, dtype = op.name if op.built_in else "", operands[-1].dtype
     family = None if result.dtype.kind == "b" or op.cost == "memory" else op.cost
+    is_masked = op in (masked_multiply, masked_divide)
     size = assumed_size(result.shape)
     found: Work = {}
     if family is not None:
@@ -86,13 +86,13 @@ def _elementwise(op: Op, operands: Sequence[TensorType], result: TensorType) -> 
         found[f"{family}, {width}"] = size * (4 if dtype.kind == "c" else 1)
     if result.size == 1:
         is_operator = name in _OPERATORS or name.startswith("logical")
-        return found | {"scalar operator" if is_operator else "scalar call": 1 + ("masked" in name)}
+        return found | {"scalar operator" if is_operator else "scalar call": 2 if is_masked else 1}
     found |= _pass(operands, [result])
     if family is not None:
         found["call"] += 0.1  # so that even on tiny arrays the simpler op wins
     if name == "where":
         found["call"] += 1.5
-    if name.startswith("masked"):
+    if is_masked:
         return _plus(found, {"call": 3, "byte read": 2 * _bytes([result])})
     return found
 
@@ -110,7 +110,7 @@ def _reduction(name: str, operand: TensorType, result: TensorType, axes: Sequenc
     return found
 
 
-def _contraction(x: TensorType, y: TensorType, result: TensorType, attrs: Any) -> Work:
+def _contraction(x: TensorType, y: TensorType, result: TensorType, attrs: Attrs) -> Work:
     (left, right, out), masked = attrs.subscripts, any(attrs.masks)
     lengths = dict(zip(left + right, x.shape + y.shape, strict=True))
 
@@ -131,7 +131,7 @@ def _contraction(x: TensorType, y: TensorType, result: TensorType, attrs: Any) -
     if min(rows, columns) > 1:
         # BLAS works on tiles, and pays for the part of one that it leaves empty.
         padded = batch * inner * (rows + 4) * (columns + 4)
-        found["matrix product byte"] = padded * x.dtype.itemsize * (1 + (x.dtype.kind == "c"))
+        found["matrix product byte"] = padded * x.dtype.itemsize * (2 if x.dtype.kind == "c" else 1)
     elif rows * columns == 1 and left[-1] != right[-1]:
         found["strided element"] = products
     elif batch > 1:
@@ -154,8 +154,8 @@ def _indexing(name: str, operands: Sequence[TensorType], result: TensorType) -> 
         return {"scalar operator": {"index": 1, "assign_out_": 1.5, "add_at": 3}[name]}
     if name == "index":
         return {"view": 1}
-    found = _pass([part] * (1 + (name == "add_at")), [part]) | {"view": 2}
-    return found | {"broadcast element": assumed_size(part.shape) * (part.ndim > 1)}
+    found = _pass([part, part] if name == "add_at" else [part], [part]) | {"view": 2}
+    return found | {"broadcast element": assumed_size(part.shape) if part.ndim > 1 else 0}
 
 
 def _kernel(op: Op, operands: Sequence[TensorType], results: Sequence[TensorType]) -> Work:
