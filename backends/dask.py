@@ -84,7 +84,7 @@ def _run_chunk(
     return _Flat([x * factor if _is_number(x) else x for x in leaves], structure)
 
 
-def _read_only(leaf: object) -> object:
+def _read_only(leaf: Any) -> object:
     if isinstance(leaf, np.ndarray):
         leaf = leaf.view()
         leaf.flags.writeable = False

@@ -20,7 +20,8 @@ def expansion_of(node: Node, has_code: HasCode) -> Node:
     op = node.op
     if not isinstance(op, Elementwise) or op.expansion is None or has_code(node):
         return node
-    if op.kernel is not op.expansion and any(x.type.dtype.kind != "f" for x in node.operands):
+    is_on_floats = all(x.type.dtype.char in "fd" for x in node.operands)
+    if op.kernel is not op.expansion and not is_on_floats:  # only there must the two agree
         return node
     with Scope(isolated=True):
         value = op.expansion(*map(Tensor, node.operands), **dict(node.attrs))

@@ -10,7 +10,7 @@ import sys
 import types
 import unicodedata
 from collections.abc import Callable, Hashable, Iterable
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -21,6 +21,7 @@ from gradsmith.symbolic.ir.dims import Dim, is_expression
 from gradsmith.symbolic.ir.leaves import Literal
 from gradsmith.symbolic.ir.types import Array, Function
 
+DType: TypeAlias = np.dtype  # in `Module`, `np` is the name that the generated code has for NumPy
 # An array with more elements is supplied by the caller instead of being written out.
 _LARGEST_LITERAL = 64
 _LIBRARIES = frozenset({"numpy", "scipy", "numba", *sys.stdlib_module_names})
@@ -137,10 +138,10 @@ class Module:
         is_short = isinstance(ast.parse(text, mode="eval").body, ast.Name | ast.Attribute)
         return text if is_short else self.define(name.lstrip("_"), text)
 
-    def dtype(self, dtype: np.dtype) -> str:
+    def dtype(self, dtype: DType) -> str:
         return f"{self.np}.{'bool_' if dtype.kind == 'b' else dtype.type.__name__}"
 
-    def number(self, value: np.generic) -> str:
+    def number(self, value: Array) -> str:
         """The Python number that equals a NumPy scalar."""
         if value.dtype.kind == "c":
             parts = f"{self.number(value.real)}, {self.number(value.imag)}"
@@ -154,7 +155,7 @@ class Module:
         short = float(str(value))
         return repr(short if value.dtype.type(short) == value else float(value))
 
-    def scalar(self, value: np.generic) -> str:
+    def scalar(self, value: Array) -> str:
         """An expression for a NumPy scalar."""
         if value.dtype.kind == "b":
             return f"{self.np}.{bool(value)}_"
@@ -173,7 +174,7 @@ class Module:
 
         return self.once(literal, make)
 
-    def _listed(self, array: np.ndarray) -> str:
+    def _listed(self, array: Array) -> str:
         def nested(part: Array) -> str:
             return f"[{', '.join(map(nested, part))}]" if part.ndim else self.number(part[()])
 

@@ -94,6 +94,8 @@ def bind_sizes(
     settled = set()
     for _ in waiting:  # a size that one pass binds may leave another alone on an axis
         for name, axis, dim in waiting:
+            if isinstance(dim, int):
+                continue
             unknown = [s for s in symbols_of(dim) if s not in names and s not in definers]
             slope = dim.diff(unknown[0]) if len(unknown) == 1 else None
             if slope is not None and slope.is_Integer and slope != 0:

@@ -177,19 +177,18 @@ class _Group:
             return read_block.node(node, start, key=key(node, axis), axis=axis)
 
         for node, (axis, axes) in self.splits.items():
-            operands, attrs = list(map(part, node.operands, axes)), dict(node.attrs)
+            operands, attrs = list(map(part, node.operands, axes)), node.attrs
             if node.op is broadcast and axis is not None:
-                attrs["shape"] = replaced(node.type.shape, axis, rows)
+                attrs = attrs.replace(shape=replaced(node.type.shape, axis, rows))
             if node.op is add_at:
-                spans = [i for i, entry in enumerate(attrs["key"]) if isinstance(entry, Span)]
+                spans = [i for i, entry in enumerate(attrs.key) if isinstance(entry, Span)]
                 at = spans[axes[1] or 0]
-                moved = replaced(attrs["key"], at, Span(node.attrs.key[at].start, rows))
+                moved = replaced(attrs.key, at, Span(attrs.key[at].start, rows))
                 total = totals.get(node, operands[0])
                 parts[node] = add_block.node(total, operands[1], start, key=moved, axis=at)
-            elif axis is None:
-                parts[node] = accumulate.node(totals[node], node.op.node(*operands, **attrs))
             else:
-                parts[node] = node.op.node(*operands, **attrs)
+                value = node.op.node(*operands, **dict(attrs))
+                parts[node] = accumulate.node(totals[node], value) if axis is None else value
             parts[node].origin = parts[node].origin or node.origin
         after = []
         for node, total in zip(results, state, strict=True):

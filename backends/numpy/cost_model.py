@@ -10,10 +10,8 @@ from gradsmith.backends.numpy.emit_elementwise import SHORT_AXIS, SMALL, has_own
 from gradsmith.backends.numpy.emit_products import LONGEST_SHORT_ROW
 from gradsmith.backends.numpy.emit_scalars import ARITHMETIC, COMPARISONS
 from gradsmith.backends.numpy.prices import NANOSECONDS
-from gradsmith.symbolic.ir.leaves import constant, known_zeros, parameter, size_value, variable
 from gradsmith.symbolic.ir.node import Attrs, Node
 from gradsmith.symbolic.ir.op import Op
-from gradsmith.symbolic.ir.tuples import get, pack
 from gradsmith.symbolic.ir.types import TensorType
 from gradsmith.symbolic.ops.assumed_sizes import assumed_length, assumed_size
 from gradsmith.symbolic.ops.elementwise import masked_divide, masked_multiply, multiply
@@ -22,7 +20,6 @@ from gradsmith.symbolic.ops.sequences import correlate
 
 Work = dict[str, float]  # amounts, by their names in the price list
 
-_FREE = (variable, parameter, constant, known_zeros, get, pack)
 _OPERATORS = {*ARITHMETIC, *COMPARISONS, "accumulate", "negative", "square", "absolute", "cast"}
 _OPERATORS |= {"maximum", "minimum", "where", "masked_multiply", "masked_divide"}
 
@@ -49,9 +46,9 @@ def work(node: Node) -> Work:
     """What the code for one op does, from its attributes and types alone."""
     op, kind = node.op, node.type
     name = op.name if op.built_in else ""
-    if op in _FREE or op.cost == "free":
+    if op.cost == "free":
         return {}
-    if op is size_value or op.cost == "statement":
+    if op.cost == "statement":
         return {"scalar operator": 1}
     if name == "transpose" and node.attrs.axes[-1:] != (kind.ndim - 1,):
         # Often a product takes it as it is; otherwise its reader takes long strides.

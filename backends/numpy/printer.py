@@ -107,8 +107,8 @@ class Printer:
             else:
                 stem = "tape" if value.dtype is None and not value.bases else self.stem
                 value.name = self.module.fresh(stem, numbered=True)
-                may_be_large = (value.nbytes or _FREED_EARLY) >= _FREED_EARLY
-                if value.shape and may_be_large and not self.indent:
+                may_be_large = value.shape and (value.nbytes or _FREED_EARLY) >= _FREED_EARLY
+                if may_be_large and not self.indent:
                     self.large[value.name] = None
         return value.name
 

@@ -119,7 +119,7 @@ def scatter_add(target: Array, indices: tuple[np.ndarray, ...], values: Array) -
     return None
 
 
-def checked_result(value: object, shape: tuple[int, ...], dtype: type, op: str) -> Array:
+def checked_result(value: Array, shape: tuple[int, ...], dtype: type, op: str) -> Array:
     """A copy of what an op's function returned, which must fit the declared type."""
     value = np.asarray(value)
     kinds = {"b": 0, "i": 1, "u": 1, "f": 2, "c": 3}

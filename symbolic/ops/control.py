@@ -11,6 +11,7 @@ Tapes are read and recorded by iteration number, which counts down when `reverse
 
 from __future__ import annotations
 
+import functools
 import itertools
 from collections.abc import Sequence
 from typing import Any, NamedTuple, TypeVar
@@ -88,13 +89,14 @@ def _check(effects: Array, holds: Array, *values: Array, failure: Failure) -> Ar
     return effects
 
 
-cond = Op("cond", _stated, _cond, foldable=False, cost="statement")
-scan = Op("scan", _stated, _loop, foldable=False, cost="statement")
-while_loop = Op("while_loop", _stated, _loop, foldable=False, cost="statement")
+_statement = functools.partial(Op, foldable=False, cost="statement")
+cond = _statement("cond", _stated, _cond)
+scan = _statement("scan", _stated, _loop)
+while_loop = _statement("while_loop", _stated, _loop)
 LOOPS = (scan, while_loop)
 # A body run once and kept apart from its surroundings, so its VJP computes it again. `errstate`
 # holds the keywords of an np.errstate around it; a checkpoint is a region with none.
-region = Op("region", _stated, _region, foldable=False, cost="statement")
+region = _statement("region", _stated, _region)
 # A region with a VJP of the user's: `backward` takes (*operands, *results, *cotangents) and gives
 # a cotangent for each operand, `known_zeros` where there is none. Lowering inlines `body`.
 custom_vjp = Op(
@@ -104,4 +106,4 @@ custom_vjp = Op(
     foldable=False,
 )
 # Takes (effects so far, condition, *values for the message) and gives the effects after it.
-check = Op("check", lambda *operands, failure: BOOL, _check, foldable=False, cost="statement")
+check = _statement("check", lambda *operands, failure: BOOL, _check)

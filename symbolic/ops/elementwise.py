@@ -54,9 +54,9 @@ class Elementwise(Op):
     """An op whose operands and result have one shape. Calling it adds the casts and broadcasts.
 
     `formula(sympy, *operands, **attrs)` is its mathematics, which verification and display use.
-    `expansion(*operands, **attrs)` is its native formula: NumPy code that gives the same floats
-    by other ops, and never warns where the kernel would not. A back end that has no code of its
-    own for the op traces that. Without a `kernel` it is the kernel too.
+    `expansion(*operands, **attrs)` is its native formula: NumPy code that computes it by other
+    ops, as the kernel does on float32 and float64. A back end that has no code of its own for the
+    op traces that. Without a `kernel` it is the kernel too.
     `resolve` picks the dtypes; by default a ufunc kernel does, and other ops work in floats.
     `nonnegative` says that the op is never given a negative number, so verification tries none.
     `checked_at(*numbers)` narrows the extreme points at which its slopes are compared with mpmath.
@@ -69,13 +69,14 @@ class Elementwise(Op):
         formula: Callable[..., Expr] | None = None,
         *,
         expansion: Function | None = None,
-        cost: CostClass = "special",
+        cost: CostClass | None = None,
         resolve: Resolver | None = None,
         nonnegative: bool = False,
         checked_at: Callable[..., bool] = lambda *_: True,
         **options: Any,
     ) -> None:
         kernel = kernel or expansion
+        cost = cost or ("memory" if options.get("linear_in") else "special")
         super().__init__(name, self._infer, kernel, cost=cost, is_elementwise=True, **options)
         self.expansion = expansion
         self.formula = formula
@@ -172,13 +173,13 @@ def ufunc_op(
     return op
 
 
-add = ufunc_op("numpy.add", lambda s, x, y: x + y, linear_in=ALL, cost="memory")
-subtract = ufunc_op("numpy.subtract", lambda s, x, y: x - y, linear_in=ALL, cost="memory")
-multiply = ufunc_op("numpy.multiply", lambda s, x, y: x * y, linear_in=EITHER, cost="memory")
+add = ufunc_op("numpy.add", lambda s, x, y: x + y, linear_in=ALL)
+subtract = ufunc_op("numpy.subtract", lambda s, x, y: x - y, linear_in=ALL)
+multiply = ufunc_op("numpy.multiply", lambda s, x, y: x * y, linear_in=EITHER)
 divide = ufunc_op("numpy.divide", lambda s, x, y: x / y, linear_in=FIRST, cost="divide")
-negative = ufunc_op("numpy.negative", lambda s, x: -x, linear_in=FIRST, cost="memory")
+negative = ufunc_op("numpy.negative", lambda s, x: -x, linear_in=FIRST)
 square = ufunc_op("numpy.square", lambda s, x: x**2, cost="memory")
-conjugate = ufunc_op("numpy.conjugate", lambda s, x: s.conjugate(x), linear_in=FIRST, cost="memory")
+conjugate = ufunc_op("numpy.conjugate", lambda s, x: s.conjugate(x), linear_in=FIRST)
 maximum = ufunc_op("numpy.maximum", lambda s, x, y: s.Max(x, y), cost="maximum")
 minimum = ufunc_op("numpy.minimum", lambda s, x, y: s.Min(x, y), cost="maximum")
 floor_divide = ufunc_op("numpy.floor_divide", lambda s, x, y: s.floor(x / y), cost="cosh")
@@ -201,18 +202,11 @@ where = Elementwise(
     cost="where",
 )
 real = Elementwise(
-    "real",
-    "numpy.real",
-    lambda s, z: s.re(z),
-    resolve=to_real_part,
-    linear_in=FIRST,
-    cost="memory",
+    "real", "numpy.real", lambda s, z: s.re(z), resolve=to_real_part, linear_in=FIRST
 )
 
 # The reverse sweep's own sum. Unlike a user's `add`, it may be regrouped.
-accumulate = Elementwise(
-    "accumulate", "numpy.add", lambda s, x, y: x + y, linear_in=ALL, cost="memory"
-)
+accumulate = Elementwise("accumulate", "numpy.add", lambda s, x, y: x + y, linear_in=ALL)
 
 COMMUTATIVE = (add, multiply, accumulate)
 
@@ -234,7 +228,6 @@ masked_multiply = Elementwise(
     lambda s, x, y, masks: x * y,
     resolve=to_common,
     linear_in=EITHER,
-    cost="memory",
 )
 masked_divide = Elementwise(
     "masked_divide", zero_wins_divide, lambda s, x, y: x / y, linear_in=FIRST, cost="divide"

@@ -12,14 +12,12 @@ import numpy as np
 
 from gradsmith.symbolic.ir.dims import Dim, dim_min
 from gradsmith.symbolic.ir.op import Op
-from gradsmith.symbolic.ir.types import Function, TensorType, TupleType, Type
+from gradsmith.symbolic.ir.types import Array, Function, TensorType, TupleType, Type
 from gradsmith.symbolic.ops.lapack import each_matrix, factorise, lapack, on_one_thread
 from gradsmith.symbolic.ops.solving import factor_types, like_first, like_last, real_type
 
 
-def triangular_solve(
-    a: np.ndarray, b: np.ndarray, *, lower: bool, transposed: bool, unit: bool
-) -> np.ndarray:
+def triangular_solve(a: Array, b: Array, *, lower: bool, transposed: bool, unit: bool) -> Array:
     if not b.size:
         return np.empty(b.shape, b.dtype)
     if a.ndim == 2:
@@ -48,18 +46,18 @@ def triangular_solve(
     return result
 
 
-def banded_solve(bands: np.ndarray, b: np.ndarray, *, below: int) -> np.ndarray:
+def banded_solve(bands: Array, b: Array, *, below: int) -> Array:
     import scipy.linalg
 
     widths = below, len(bands) - below - 1
     return scipy.linalg.solve_banded(widths, bands, b, check_finite=False)
 
 
-def lu_factors(a: np.ndarray) -> tuple[np.ndarray, ...]:
+def lu_factors(a: Array) -> tuple[Array, ...]:
     return factorise(a, may_use_cholesky=False)
 
 
-def pivot_matrix(pivots: np.ndarray, *, dtype: np.dtype) -> np.ndarray:
+def pivot_matrix(pivots: Array, *, dtype: np.dtype) -> Array:
     """The permutation matrix that makes LAPACK's row swaps."""
     n = pivots.shape[-1]
     order = np.broadcast_to(np.arange(n), pivots.shape).copy()
@@ -70,7 +68,7 @@ def pivot_matrix(pivots: np.ndarray, *, dtype: np.dtype) -> np.ndarray:
     return np.eye(n, dtype=dtype)[order]
 
 
-def hermitian_eigen(a: np.ndarray, *, lower: bool, driver: str) -> tuple[np.ndarray, ...]:
+def hermitian_eigen(a: Array, *, lower: bool, driver: str) -> tuple[Array, ...]:
     """Each of LAPACK's drivers has its own signs for the eigenvectors. NumPy's is "evd"."""
     if driver == "evd" or not a.size or not np.isfinite(a).all():  # "evr" may then never return
         return tuple(np.linalg.eigh(a, "L" if lower else "U"))
@@ -83,48 +81,46 @@ def hermitian_eigen(a: np.ndarray, *, lower: bool, driver: str) -> tuple[np.ndar
     )
 
 
-def hermitian_eigenvalues(a: np.ndarray, *, lower: bool) -> np.ndarray:
+def hermitian_eigenvalues(a: Array, *, lower: bool) -> Array:
     return np.linalg.eigvalsh(a, "L" if lower else "U")
 
 
-def with_eigenvalues(
-    a: np.ndarray, values: np.ndarray, slopes: np.ndarray, *, lower: bool, driver: str
-) -> np.ndarray:
+def with_eigenvalues(a: Array, values: Array, slopes: Array, *, lower: bool, driver: str) -> Array:
     vectors = hermitian_eigen(a, lower=lower, driver=driver)[1]
     return (vectors * values[..., None, :]) @ vectors.conj().mT
 
 
-def tall_qr(a: np.ndarray) -> tuple[np.ndarray, ...]:
+def tall_qr(a: Array) -> tuple[Array, ...]:
     if a.shape[-2] < a.shape[-1]:
         raise np.linalg.LinAlgError("qr of a wide matrix needs its shape to be known while tracing")
     return tuple(np.linalg.qr(a))
 
 
-def singular_values(a: np.ndarray) -> np.ndarray:
+def singular_values(a: Array) -> Array:
     return np.linalg.svd(a, compute_uv=False)
 
 
-def thin_svd(a: np.ndarray) -> tuple[np.ndarray, ...]:
+def thin_svd(a: Array) -> tuple[Array, ...]:
     return tuple(np.linalg.svd(a, full_matrices=False))
 
 
-def completed_basis(a: np.ndarray, *, part: str) -> np.ndarray:
+def completed_basis(a: Array, *, part: str) -> Array:
     """The square `q` of `a`, or its square `u` or `vh`."""
     if part == "q":
         return np.linalg.qr(a, "complete")[0]
     return getattr(np.linalg.svd(a), part.title())
 
 
-def _polar_factor(a: np.ndarray) -> np.ndarray:
+def _polar_factor(a: Array) -> Array:
     u, _, vh = np.linalg.svd(a, full_matrices=False)
     return u @ vh
 
 
-def pseudoinverse(a: np.ndarray, cutoff: np.ndarray) -> np.ndarray:
+def pseudoinverse(a: Array, cutoff: Array) -> Array:
     return np.linalg.pinv(a, cutoff)
 
 
-def exponential_derivative(a: np.ndarray, *directions: np.ndarray) -> np.ndarray:
+def exponential_derivative(a: Array, *directions: Array) -> Array:
     """The matrix exponential, differentiated once along each direction."""
     import scipy.linalg
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from gradsmith.symbolic.ir.types import Function
+from gradsmith.symbolic.ir.types import Array, Function
 
 
 def on_one_thread(work: int, function: Function, *args: object, **kwargs: object) -> Any:
@@ -45,7 +45,7 @@ def scipy_thread_pools() -> list[Any]:
     return [pool for pool in pools if os.path.realpath(pool.filepath).startswith(home)]
 
 
-def lapack(name: str, *arrays: np.ndarray, **options: object) -> tuple[np.ndarray, ...]:
+def lapack(name: str, *arrays: Array, **options: object) -> tuple[Array, ...]:
     import scipy.linalg.lapack
 
     prefix = {"f": "s", "d": "d", "F": "c", "D": "z"}[arrays[0].dtype.char]
@@ -54,11 +54,7 @@ def lapack(name: str, *arrays: np.ndarray, **options: object) -> tuple[np.ndarra
 
 
 def each_matrix(
-    function: Function,
-    results: tuple[np.ndarray, ...],
-    a: np.ndarray,
-    *others: np.ndarray,
-    **options: object,
+    function: Function, results: tuple[Array, ...], a: Array, *others: Array, **options: object
 ) -> Any:
     """Fill the arrays in `results` from `function` on each matrix of the stack `a`."""
     for at in np.ndindex(a.shape[:-2]) if a.size else ():
@@ -68,7 +64,7 @@ def each_matrix(
     return results if results[1:] else results[0]
 
 
-def factorise(a: np.ndarray, *, may_use_cholesky: bool) -> tuple[np.ndarray, ...]:
+def factorise(a: Array, *, may_use_cholesky: bool) -> tuple[Array, ...]:
     """LU factors and pivots; or, with pivots of -1, the upper Cholesky factor at half the work."""
     if a.ndim > 2 or not a.size:
         results = np.empty(a.shape, a.dtype), np.empty(a.shape[:-1], np.int32)
@@ -87,16 +83,14 @@ def factorise(a: np.ndarray, *, may_use_cholesky: bool) -> tuple[np.ndarray, ...
     return lapack("getrf", a)[:2]
 
 
-def unless_singular(*values: np.ndarray) -> np.ndarray:
+def unless_singular(*values: Array) -> Array:
     """The first value, if the last holds the factors of matrices that are not singular."""
     if not values[-1].diagonal(0, -2, -1).all() and not np.isnan(values[-1]).any():
         raise np.linalg.LinAlgError("Singular matrix")
     return values[0]
 
 
-def factored_solve(
-    factors: np.ndarray, pivots: np.ndarray, b: np.ndarray, *, transposed: bool
-) -> np.ndarray:
+def factored_solve(factors: Array, pivots: Array, b: Array, *, transposed: bool) -> Array:
     if factors.ndim > 2 or not b.size:
         results = (np.empty(b.shape, b.dtype),)
         if not b.size:
@@ -108,7 +102,7 @@ def factored_solve(
     return lapack("getrs", factors, pivots.copy(), b, trans=int(transposed))[0]
 
 
-def factored_inverse(factors: np.ndarray, pivots: np.ndarray) -> np.ndarray:
+def factored_inverse(factors: Array, pivots: Array) -> Array:
     """The inverse; NaN for a singular matrix."""
     if factors.ndim > 2 or not factors.size:
         results = (np.empty(factors.shape, factors.dtype),)
@@ -124,7 +118,7 @@ def factored_inverse(factors: np.ndarray, pivots: np.ndarray) -> np.ndarray:
     return lapack("getrs", factors, pivots.copy(), identity, overwrite_b=True)[0]
 
 
-def factored_slogdet(factors: np.ndarray, pivots: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def factored_slogdet(factors: Array, pivots: Array) -> tuple[Array, Array]:
     diagonal = factors.diagonal(0, -2, -1)
     sizes = np.abs(diagonal)
     swaps = pivots > np.arange(pivots.shape[-1])
@@ -137,12 +131,12 @@ def factored_slogdet(factors: np.ndarray, pivots: np.ndarray) -> tuple[np.ndarra
     return sign, np.where(pivots < 0, 2 * logs, logs).sum(-1)
 
 
-def stack_solve(a: np.ndarray, b: np.ndarray, *, transposed: bool) -> np.ndarray:
+def stack_solve(a: Array, b: Array, *, transposed: bool) -> Array:
     a = a.mT if transposed else a
     return np.linalg.solve(a, b[..., None])[..., 0] if b.ndim < a.ndim else np.linalg.solve(a, b)
 
 
-def stack_inverse(a: np.ndarray, *, checked: bool) -> np.ndarray:
+def stack_inverse(a: Array, *, checked: bool) -> Array:
     """The inverses. A singular matrix raises if `checked`, and otherwise gives NaN."""
     try:
         return np.linalg.inv(a)
@@ -154,7 +148,7 @@ def stack_inverse(a: np.ndarray, *, checked: bool) -> np.ndarray:
     return np.where(singular, np.nan, np.linalg.inv(regular))
 
 
-def cofactor_derivative(a: np.ndarray, *directions: np.ndarray) -> np.ndarray:
+def cofactor_derivative(a: Array, *directions: Array) -> Array:
     """The cofactor matrix, differentiated once along each direction, at any rank.
 
     It is a polynomial in the singular values, so it equals its mean over a circle about the
@@ -185,7 +179,7 @@ def cofactor_derivative(a: np.ndarray, *directions: np.ndarray) -> np.ndarray:
     return (result if a.dtype.kind == "c" else result.real).astype(a.dtype)
 
 
-def cofactor_from_inverse(a: np.ndarray, det: np.ndarray, inverse: np.ndarray) -> np.ndarray:
+def cofactor_from_inverse(a: Array, det: Array, inverse: Array) -> Array:
     """`det * inverse.T`, which is accurate however near to singular `a` is, unless it fails."""
     with np.errstate(all="ignore"):
         result = det[..., None, None] * inverse.mT

@@ -6,7 +6,7 @@ import numpy as np
 
 from gradsmith.symbolic.ir.dims import Dim
 from gradsmith.symbolic.ir.op import Op
-from gradsmith.symbolic.ir.types import INT, Function, TensorType
+from gradsmith.symbolic.ir.types import INT, Array, Function, TensorType
 from gradsmith.symbolic.ops.shape import without
 
 
@@ -23,7 +23,7 @@ def _ranking(name: str, kernel: str | Function) -> Op:
     return Op(name, lambda x, **_: INT.with_shape(x.shape), kernel, batches=True, cost="sort")
 
 
-def partition_positions(x: np.ndarray, *, kth: tuple[int, ...], axis: int) -> np.ndarray:
+def partition_positions(x: Array, *, kth: tuple[int, ...], axis: int) -> Array:
     """Where each element of `np.partition` comes from; `np.argpartition` may differ from it."""
     positions = np.empty(x.shape, np.int64)
     ranked = np.argsort(np.partition(x, kth, axis), axis)
@@ -31,11 +31,11 @@ def partition_positions(x: np.ndarray, *, kth: tuple[int, ...], axis: int) -> np
     return positions
 
 
-def true_positions(mask: np.ndarray, *, count: Dim) -> np.ndarray:
+def true_positions(mask: Array, *, count: Dim) -> Array:
     return np.flatnonzero(mask)
 
 
-def values_at_ranks(x: np.ndarray, ranks: np.ndarray) -> np.ndarray:
+def values_at_ranks(x: Array, ranks: Array) -> Array:
     return np.take_along_axis(np.sort(x), ranks, -1)
 
 

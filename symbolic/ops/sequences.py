@@ -8,17 +8,17 @@ import numpy as np
 
 from gradsmith.symbolic.ir.dims import Dim, canonical, dim_max, product
 from gradsmith.symbolic.ir.op import EITHER, FIRST, Op
-from gradsmith.symbolic.ir.types import Function, Number, TensorType
+from gradsmith.symbolic.ir.types import Array, Function, Number, TensorType
 from gradsmith.symbolic.ops.indexing import Span, along
 from gradsmith.symbolic.ops.shape import filled, join, permute, replaced, reshape_to, without
 from gradsmith.symbolic.tracer.tensor import Tensor
 
 
-def running_sum(x: np.ndarray, *, axis: int) -> np.ndarray:
+def running_sum(x: Array, *, axis: int) -> Array:
     return np.add.accumulate(x, axis, x.dtype)
 
 
-def running_product(x: np.ndarray, *, axis: int) -> np.ndarray:
+def running_product(x: Array, *, axis: int) -> Array:
     return np.multiply.accumulate(x, axis, x.dtype)
 
 
@@ -39,7 +39,7 @@ cummin = Accumulation("cummin", np.minimum)
 cumlogaddexp = Accumulation("cumlogaddexp", np.logaddexp)
 
 
-def solve_recurrence(factors: np.ndarray, terms: np.ndarray, *, axis: int) -> np.ndarray:
+def solve_recurrence(factors: Array, terms: Array, *, axis: int) -> Array:
     """`y[i] = factors[i] * y[i - 1] + terms[i]`, where a zero times anything is zero."""
     factors, terms = np.swapaxes(factors, axis, 0).copy("K"), np.swapaxes(terms, axis, 0)
     factors[:1] = 1
@@ -52,7 +52,7 @@ def solve_recurrence(factors: np.ndarray, terms: np.ndarray, *, axis: int) -> np
     except FloatingPointError:
         pass
 
-    def times(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    def times(a: Array, b: Array) -> Array:
         return np.multiply(a, b, out=np.zeros_like(a), where=(a != 0) & (b != 0))
 
     y, reach = terms.copy("K"), 1
@@ -63,7 +63,7 @@ def solve_recurrence(factors: np.ndarray, terms: np.ndarray, *, axis: int) -> np
     return np.swapaxes(y, 0, axis)
 
 
-def products_of_others(x: np.ndarray) -> np.ndarray:
+def products_of_others(x: Array) -> Array:
     """For each element, the product of the others along the last axis."""
     with np.errstate(all="ignore"):
         total = np.prod(x, -1, keepdims=True)
@@ -80,9 +80,7 @@ others_product = Op("others_product", lambda x: x, products_of_others, batches=T
 recurrence = Op("recurrence", lambda factors, terms, *, axis: terms, solve_recurrence, batches=True)
 
 
-def sliding_products(
-    signal: np.ndarray, weights: np.ndarray, *, masks: tuple[bool, bool]
-) -> np.ndarray:
+def sliding_products(signal: Array, weights: Array, *, masks: tuple[bool, bool]) -> Array:
     """`y[..., i] = sum(signal[..., i + j] * weights[..., j] for each j)`."""
     width = weights.shape[-1]
     y = np.zeros((*signal.shape[:-1], signal.shape[-1] - width + 1), signal.dtype)

@@ -70,18 +70,8 @@ tanh = ufunc_op("numpy.tanh", lambda s, x: s.tanh(x), cost="tanh")
 arcsinh = ufunc_op("numpy.arcsinh", lambda s, x: s.asinh(x), cost="logaddexp")
 arccosh = ufunc_op("numpy.arccosh", lambda s, x: s.acosh(x), cost="logaddexp")
 arctanh = ufunc_op("numpy.arctanh", lambda s, x: s.atanh(x), cost="logaddexp")
-deg2rad = ufunc_op(
-    "numpy.deg2rad",
-    lambda s, x: x * s.pi / 180,
-    cost="memory",
-    expansion=lambda x: x * (np.pi / 180),
-)
-rad2deg = ufunc_op(
-    "numpy.rad2deg",
-    lambda s, x: x * 180 / s.pi,
-    cost="memory",
-    expansion=lambda x: x * (180 / np.pi),
-)
+deg2rad = ufunc_op("numpy.deg2rad", lambda s, x: x * s.pi / 180, cost="memory")
+rad2deg = ufunc_op("numpy.rad2deg", lambda s, x: x * 180 / s.pi, cost="memory")
 
 absolute = ufunc_op("numpy.absolute", lambda s, x: s.Abs(x), cost="memory")
 sign = ufunc_op("numpy.sign", lambda s, x: s.sign(x), cost="sign")
@@ -162,12 +152,7 @@ round_ = Elementwise(
     expansion=_rounded,
 )
 imag = Elementwise(
-    "imag",
-    "numpy.imag",
-    lambda s, z: s.im(z),
-    resolve=to_real_part,
-    linear_in=FIRST,
-    cost="memory",
+    "imag", "numpy.imag", lambda s, z: s.im(z), resolve=to_real_part, linear_in=FIRST
 )
 complex_ = Elementwise(
     "complex",
