@@ -5,11 +5,10 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Collection, Sequence
 
-from gradsmith.rewrite.bodies import in_bodies
 from gradsmith.rewrite.egraph.extraction import UnextractableError, extract_as_written
 from gradsmith.rewrite.egraph.saturation import saturate
 from gradsmith.rewrite.rule import Decomposition, Rule
-from gradsmith.rewrite.session import current_session
+from gradsmith.rewrite.session import current_session, in_bodies
 from gradsmith.symbolic.errors import TraceError
 from gradsmith.symbolic.ir.graph import topological_order
 from gradsmith.symbolic.ir.node import Node
@@ -17,7 +16,7 @@ from gradsmith.symbolic.ir.op import Op
 
 
 def decompositions_of(node: Node, rules: Sequence[Decomposition]) -> list[tuple[Rule, Node]]:
-    """Those of the rules that apply to `node`, an op on holes, each with its right side."""
+    """Those of the rules that apply to the signature `node`, each with its right side."""
     session = current_session()
     found = [
         (r, session.remember((r, node), functools.partial(r._right_side, node))) for r in rules

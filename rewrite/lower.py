@@ -7,8 +7,6 @@ import math
 from collections.abc import Sequence
 
 import gradsmith.rewrite.rules  # noqa: F401  (declares the built-in rules)
-from gradsmith.rewrite.bodies import in_bodies
-from gradsmith.rewrite.decompose import decompose as decompose
 from gradsmith.rewrite.decompose import decompositions_of, no_decomposition
 from gradsmith.rewrite.egraph.contents import EGraph
 from gradsmith.rewrite.egraph.exact_extraction import solve_exactly
@@ -19,17 +17,12 @@ from gradsmith.rewrite.egraph.extraction import (
     UnextractableError,
     improve,
 )
-from gradsmith.rewrite.egraph.saturation import patterns_of, saturate
+from gradsmith.rewrite.egraph.saturation import left_sides, saturate
 from gradsmith.rewrite.passes.erasure import erase
 from gradsmith.rewrite.passes.pass_list import Phase, run_passes
-from gradsmith.rewrite.rule import (
-    Decomposition,
-    Rule,
-    identities,
-    op_signature,
-    pattern_nodes,
-)
-from gradsmith.rewrite.session import current_session
+from gradsmith.rewrite.patterns import op_signature, pattern_nodes
+from gradsmith.rewrite.rule import Decomposition, Rule, identities
+from gradsmith.rewrite.session import current_session, in_bodies
 from gradsmith.rewrite.stabilise.stable_forms import stabilise
 from gradsmith.symbolic.ir.graph import bodies_of, topological_order
 from gradsmith.symbolic.ir.leaves import fill_value
@@ -133,7 +126,7 @@ class Lowering:
         if not any(self._decompositions(x.op) or (self._rules and x.operands) for x in nodes):
             return None
         with self._session.stage("saturate"):
-            return saturate("lower", outputs, self._expansions, patterns_of(self._rules))
+            return saturate("lower", outputs, self._expansions, left_sides(self._rules))
 
     def _cheapest(self, outputs: Sequence[Node], egraph: EGraph | None) -> list[Node]:
         if egraph is not None:

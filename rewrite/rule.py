@@ -1,87 +1,56 @@
 """Declaring rules. The engine and the verifier both work from these declarations.
 
-A rule is a Python function on tensors. The engine traces it on *holes*, typed placeholders, once
-for each combination of types and attributes, and hands the traced structure to egglog.
+A rule is a name, the patterns that egglog matches, guards, and a Python function on tensors that
+gives the right side. The engine traces that function on pattern variables, once for each
+combination of types and attributes. A VJP's or a decomposition's pattern is just its op.
 """
 
 from __future__ import annotations
 
 import functools
 import inspect
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
+from gradsmith.rewrite.patterns import (
+    Match,
+    Pattern,
+    op_signature,
+    pattern_nodes,
+    pattern_variable,
+    variable_position,
+)
 from gradsmith.symbolic.errors import GradsmithError, ShapeError, TraceError
 from gradsmith.symbolic.ir.graph import substitute, topological_order
-from gradsmith.symbolic.ir.leaves import constant, fill_value, variable
-from gradsmith.symbolic.ir.node import Node, make_node
+from gradsmith.symbolic.ir.leaves import constant, fill_value
+from gradsmith.symbolic.ir.node import Node
 from gradsmith.symbolic.ir.op import Op
 from gradsmith.symbolic.ir.tuples import pack
-from gradsmith.symbolic.ir.types import TensorType, Type
+from gradsmith.symbolic.ir.types import FLOAT, Function, TensorType, Type
 from gradsmith.symbolic.ops.shape import broadcast_to, cast_to
 from gradsmith.symbolic.tracer.scope import Scope
-from gradsmith.symbolic.tracer.tensor import Tensor, as_tensor
+from gradsmith.symbolic.tracer.tensor import Operand, Tensor, as_tensor
 
-Function = Callable[..., Any]
 Discards = bool | Callable[[Node], bool]
+Guard = Callable[[Match], bool]
+# What the functions of rules return.
+Maybe = Tensor | None
+Pair = tuple[Tensor, Tensor]
+Cotangents = Sequence[Tensor | None]
+Sides = tuple[Tensor | list[Tensor], Tensor]
+
 BUILT_IN_RULES: dict[str, Rule] = {}
-
-
-@functools.lru_cache(maxsize=4096)
-def hole(position: int, kind: Type) -> Node:
-    """The placeholder for a rule's operand."""
-    return variable.node(name=f"x{position}", type=kind, stopped=False, serial=-1 - position)
-
-
-def hole_position(node: Node) -> int | None:
-    return -1 - node.attrs.serial if node.op is variable and node.attrs.serial < 0 else None
-
-
-def op_signature(node: Node, label: int = 0) -> Node:
-    """The same op on holes. Nodes are hash-consed, so this stands for a node's signature."""
-    holes = tuple([hole(i, operand.type) for i, operand in enumerate(node.operands)])
-    return make_node(node.op, holes, node.attrs, node.type, label)
-
-
-class Example:
-    """An expression that a rule applies to: `function` of float arrays with the given shapes.
-
-    A shape is a tuple of ints, or a string with a letter an axis, such as "ij". The verifier
-    tries several lengths for each letter, 0 and 1 among them, and both float widths. `dtype`
-    fixes another dtype for the arrays.
-    """
-
-    def __init__(self, function: Function, *shapes: str | tuple[int, ...], dtype: Any = None):
-        self.function = function
-        self.shapes = shapes
-        self.dtype = dtype
-
-    @property
-    def letters(self) -> list[str]:
-        return sorted({letter for s in self.shapes if isinstance(s, str) for letter in s})
-
-    def holes(self, sizes: Mapping[str, int] | None = None, dtype: Any = float) -> list[Node]:
-        sizes = sizes or {letter: 2 + i for i, letter in enumerate(self.letters)}
-        shapes = [tuple(sizes[a] for a in s) if isinstance(s, str) else s for s in self.shapes]
-        return [hole(i, TensorType(s, np.dtype(self.dtype or dtype))) for i, s in enumerate(shapes)]
-
-    def trace(self, holes: Sequence[Node]) -> Any:
-        """The function's result on these holes: a node, or a tuple of them."""
-        with Scope(isolated=True):
-            result = self.function(*map(Tensor, holes))
-            return tuple(x._node for x in result) if isinstance(result, tuple) else result._node
 
 
 class Rule:
     """A named rewrite. `kind` is "vjp", "decomposition", "algebra" or "stability"."""
 
-    def __init__(self, function: Function, kind: str, examples: Sequence[Example]) -> None:
-        self.name: str = function.__name__
+    def __init__(self, function: Function, kind: str, name: str | None = None) -> None:
+        self.name: str = name or function.__name__
         self.kind = kind
         self._function = function
-        self._examples = tuple(examples)
         self._built_in = (function.__module__ or "").startswith("gradsmith.rewrite.")
         if self._built_in and BUILT_IN_RULES.setdefault(self.name, self) is not self:
             raise ValueError(f"two built-in rules are named {self.name!r}")
@@ -89,16 +58,15 @@ class Rule:
     def __repr__(self) -> str:
         return f"<{self.kind} rule {self.name}>"
 
-    def _repr_latex_(self) -> str:
-        from gradsmith.explain.rule_notation import rule_latex
+    def _parameters(self, skip: int = 0) -> list[str]:
+        """The names of the function's positional parameters, after the first few."""
+        parameters = inspect.signature(self._function).parameters.values()
+        return [p.name for p in parameters if p.kind <= p.POSITIONAL_OR_KEYWORD][skip:]
 
-        return rule_latex(self)
-
-    def _fitted(self, value: Any, kind: Type, what: str) -> Node:
+    def _fitted(self, value: Operand, kind: Type, what: str) -> Node:
         """A result of the rule's function, with the type that it must have."""
         if isinstance(value, Tensor) and value._type == kind:
             return value._node
-        assert isinstance(kind, TensorType)
         try:
             return broadcast_to(cast_to(value, kind.dtype), kind.shape)._node
         except ShapeError:
@@ -116,13 +84,15 @@ class VjpRule(Rule):
     operands may have no effect on the result, so zeros in their cotangents mark discarded values.
     """
 
-    def __init__(self, function: Function, op: Op, discards: Discards, examples: Sequence[Example]):
-        super().__init__(function, "vjp", examples)
+    def __init__(
+        self, function: Function, op: Op, discards: Discards = False, name: str | None = None
+    ) -> None:
+        super().__init__(function, "vjp", name)  # stored pickles pass () for no name
         self._op = op
         self._discards = discards if callable(discards) else lambda _: discards
         self._takes_request = "request" in inspect.signature(function).parameters and op.built_in
 
-    def _run(self, *args: Any, **kwargs: Any) -> Any:
+    def _run(self, *args: object, **kwargs: object) -> Any:
         return self._function(*args, **kwargs)
 
 
@@ -133,108 +103,106 @@ class Decomposition(Rule):
     function of any but an op's first decomposition may return None where it does not apply.
     """
 
-    def __init__(
-        self, function: Function, op: Op, keeps_derivatives: bool, examples: Sequence[Example]
-    ) -> None:
-        super().__init__(function, "decomposition", examples)
+    def __init__(self, function: Function, op: Op, keeps_derivatives: bool) -> None:
+        super().__init__(function, "decomposition")
         self._op = op
         self._keeps_derivatives = keeps_derivatives
 
-    def _right_side(self, left: Node) -> Node | None:
-        """What replaces `left`, the op on holes."""
+    def _right_side(self, signature: Node) -> Node | None:
         with Scope(isolated=True):
-            result = self._function(*map(Tensor, left.operands), **dict(left.attrs))
+            result = self._function(*map(Tensor, signature.operands), **dict(signature.attrs))
             if isinstance(result, tuple | list):
-                pairs = zip(result, left.type.items, strict=True)
+                pairs = zip(result, signature.item_types, strict=True)
                 return pack.node(*[self._fitted(x, kind, "a result") for x, kind in pairs])
-            return None if result is None else self._fitted(result, left.type, "a result")
+            return None if result is None else self._fitted(result, signature.type, "a result")
 
     def expand(self, node: Node) -> Node:
-        """`node` decomposed, for the interpreter."""
+        """`node` decomposed, without the engine."""
         left = op_signature(node)
         right = self._right_side(left)
         assert right is not None
         return substitute([right], dict(zip(left.operands, node.operands, strict=True)))[0]
 
 
-class Found:
-    """The nodes that a pattern matched: `found[op]` lists those of one op, innermost first."""
-
-    def __init__(self, root: Node, pattern: Node) -> None:
-        self.root = root
-        # By the pattern's nodes, since two of those may match one node, as in 2 * (2 * x).
-        order = pattern_nodes(pattern)
-        matched = {pattern: root}
-        for node in reversed(order):
-            matched.update(zip(node.operands, matched[node].operands, strict=True))
-        self._nodes = [matched[node] for node in order]
-
-    def __getitem__(self, op: Op) -> list[Node]:
-        return [node for node in self._nodes if node.op is op]
-
-
-def pattern_nodes(root: Node) -> list[Node]:
-    """The nodes of a traced side of a rule, operands first, without what defines its sizes."""
-    order: dict[Node, None] = {}
-    stack = [root]
-    while stack:
-        waiting = [operand for operand in stack[-1].operands if operand not in order]
-        if waiting:
-            stack.extend(reversed(waiting))
-        else:
-            order[stack.pop()] = None
-    return list(order)
-
-
 class Identity(Rule):
-    """An algebra or stability rule, in one of two forms.
+    """An algebra or stability rule. Its `function(match, *variables)` gives the right side.
 
-    Without examples, `function(*operands)` returns both sides, and the rule applies wherever the
-    left one stands exactly. The left side may be a list of spellings.
-
-    With examples, each gives a pattern of ops, in which attributes and constants match anything.
-    `function(found, *operands)` returns the right side, or None where the rule does not apply.
-
-    `reorders` marks a rule that regroups floating-point arithmetic. After a `one_way` rule, no
-    rule matches its left side again, which keeps the forms of a long product few. A `fallback`
-    stability rule sees only what the others have left.
+    It applies where one of the patterns matches, every guard in `when` holds, and the function does
+    not return None. `reorders` marks a rule that regroups floating-point arithmetic. After a
+    `one_way` rule, no rule matches its left side again, which keeps the forms of a long product
+    few. A `fallback` stability rule sees only what the others have left.
     """
 
     def __init__(
         self,
         function: Function,
         kind: str,
-        reorders: bool,
-        examples: Sequence[Example],
+        patterns: Sequence[str] = (),
+        *,
+        when: Sequence[Guard] = (),
+        reorders: bool = False,
         one_way: bool = False,
         fallback: bool = False,
     ) -> None:
-        super().__init__(function, kind, examples)
+        super().__init__(function, kind)
+        self._texts = patterns
+        self._guards = when
         self._reorders = reorders
         self._one_way = one_way
         self._fallback = fallback
-        self._compiled: Any = None  # the engine's form of the patterns
 
-    def _sides(self, holes: Sequence[Node]) -> tuple[list[Node], Tensor]:
-        sides = self._function(*map(Tensor, holes))
+    @functools.cached_property
+    def _patterns(self) -> list[Pattern]:
+        names = self._parameters(skip=1)
+        return [Pattern.parse(text, names) for text in self._texts]
+
+    def _match(self, left: Node, number: int) -> Match | None:
+        return self._patterns[number].match(left)
+
+    def _replacement(self, match: Match, number: int) -> Maybe:
+        return self._function(match, *map(Tensor, match.variables))
+
+    def _right_side(self, left: Node, number: int) -> Node | None:
+        """What replaces `left`, an instance of the pattern of this number."""
+        match = self._match(left, number)
+        if match is None or not all(guard(match) for guard in self._guards):
+            return None
+        with Scope(isolated=True):
+            right = self._replacement(match, number)
+            if right is None or (isinstance(right, Tensor) and right.dtype != left.type.dtype):
+                return None
+            return self._fitted(right, left.type, "a left side")
+
+
+class Equation(Identity):
+    """An identity whose `function(*variables)` returns both sides, as a user's rule does.
+
+    The left side, or each of a list of them, is the pattern. It must stand exactly, with the same
+    constants and attributes.
+    """
+
+    @functools.cached_property
+    def _arity(self) -> int:
+        return len(inspect.signature(self._function).parameters)
+
+    def _sides(self, variables: Sequence[Node]) -> tuple[list[Node], Tensor]:
+        sides = self._function(*map(Tensor, variables))
         if not isinstance(sides, tuple) or len(sides) != 2:
             raise TraceError(f"the rule {self.name} must return a pair: (left side, right side)")
         lefts = sides[0] if isinstance(sides[0], list) else [sides[0]]
         return [as_tensor(left)._node for left in lefts], sides[1]
 
     @functools.cached_property
-    def _patterns(self) -> list[Node]:
-        """The left sides, on holes of some type that they accept."""
-        if self._examples:
-            return [example.trace(example.holes()) for example in self._examples]
-        count = len(inspect.signature(self._function).parameters)
+    def _left_sides(self) -> list[Node]:
+        """Traced on pattern variables of some type that they accept."""
         failure: Exception | None = None
         for shape in ((), (3, 3), (3,)):
-            holes = [hole(i, TensorType(shape, np.dtype(float))) for i in range(count)]
+            kind = TensorType(shape, FLOAT.dtype)
+            variables = [pattern_variable(i, kind) for i in range(self._arity)]
             try:
                 with Scope(isolated=True):
-                    lefts, right = self._sides(holes)
-                    needed = set(topological_order([as_tensor(right)._node])) & set(holes)
+                    lefts, right = self._sides(variables)
+                    needed = set(topological_order([as_tensor(right)._node])) & set(variables)
             except (ValueError, IndexError) as error:
                 failure = failure or error
                 continue
@@ -245,80 +213,78 @@ class Identity(Rule):
             f"argument that the right side uses{f' ({failure})' if failure else ''}"
         )
 
-    def _right_side(self, left: Node, pattern: int = 0) -> Node | None:
-        """What replaces `left`, a match of one of the patterns, on holes."""
-        known = {hole_position(node): node for node in pattern_nodes(left)}
-        with Scope(isolated=True):
-            if self._examples:
-                count = len(self._examples[pattern].shapes)
-                right = self._function(
-                    Found(left, self._patterns[pattern]), *[Tensor(known[i]) for i in range(count)]
-                )
-            elif _same_constants(left, self._patterns[pattern]):
-                count = len(inspect.signature(self._function).parameters)
-                try:
-                    lefts, right = self._sides(
-                        [known.get(i) or hole(i, left.type) for i in range(count)]
-                    )
-                except (GradsmithError, ValueError, TypeError, IndexError):
-                    return None  # the rule's expressions do not take these types
-                if lefts[pattern] is not left:
-                    return None
-            else:
-                return None
-            if right is None or (isinstance(right, Tensor) and right.dtype != left.type.dtype):
-                return None
-            return self._fitted(right, left.type, "a left side")
+    @functools.cached_property
+    def _patterns(self) -> list[Pattern]:
+        return list(map(Pattern.of, self._left_sides))
+
+    def _match(self, left: Node, number: int) -> Match | None:
+        if not _same_constants(left, self._left_sides[number]):
+            return None
+        nodes = pattern_nodes(left)
+        used = {variable_position(node): node for node in nodes}
+        variables = [used.get(i) or pattern_variable(i, left.type) for i in range(self._arity)]
+        return Match(nodes, variables)
+
+    def _replacement(self, match: Match, number: int) -> Maybe:
+        try:
+            lefts, right = self._sides(match.variables)
+        except (GradsmithError, ValueError, TypeError, IndexError):
+            return None  # the rule's expressions do not take these types
+        return right if lefts[number] is match.root else None
 
 
-def _same_constants(left: Node, pattern: Node) -> bool:
-    """A quick test that saves tracing a rule for a match with other constants."""
-    if pattern.op is constant:
-        wanted, have = fill_value(pattern), fill_value(left)
-        if wanted is None or have is None:
-            return wanted is have
-        return bool(
-            abs(complex(have) - complex(wanted)) <= 1e-3 * abs(wanted) or not np.isfinite(wanted)
-        )
-    return all(map(_same_constants, left.operands, pattern.operands))
+def _same_constants(left: Node, written: Node) -> bool:
+    """A quick test that saves tracing an equation for a match with other constants."""
+    if written.op is not constant:
+        return all(map(_same_constants, left.operands, written.operands))
+    wanted, have = fill_value(written), fill_value(left)
+    if wanted is None or have is None:
+        return wanted is have
+    is_near = abs(complex(have) - complex(wanted)) <= 1e-3 * abs(complex(wanted))
+    return is_near or not np.isfinite(wanted)
 
 
-def vjp_rule(
-    op: Op, *, discards: Discards = False, examples: Sequence[Example] = ()
-) -> Callable[[Function], VjpRule]:
-    """Declare the VJP of `op`. An op that is not elementwise needs `examples` to be verified on."""
+def on_reals(match: Match) -> bool:
+    """A guard: the result is a real float, and no variable is complex."""
+    is_complex = any(x.type.dtype.kind == "c" for x in match.variables)
+    return match.root.type.dtype.kind == "f" and not is_complex
+
+
+def vjp_rule(*ops: Op, discards: Discards = False) -> Callable[[Function], VjpRule]:
+    """Declare the VJP of an op, or of several alike. Each rule is named after its op."""
 
     def declare(function: Function) -> VjpRule:
-        op.vjp_rule = VjpRule(function, op, discards, examples)
-        return op.vjp_rule
+        for op in ops:
+            op.vjp_rule = rule = VjpRule(function, op, discards, f"{op.name}_vjp")
+        return rule
 
     return declare
 
 
-def decomposition(
-    op: Op, *, keeps_derivatives: bool = True, examples: Sequence[Example] = ()
-) -> Callable[[Function], Decomposition]:
+def decomposition(op: Op, *, keeps_derivatives: bool = True) -> Callable[[Function], Decomposition]:
     """Declare one way to compute `op`. Lowering picks the cheapest of an op's ways."""
 
     def declare(function: Function) -> Decomposition:
-        op.decompositions.append(Decomposition(function, op, keeps_derivatives, examples))
-        return op.decompositions[-1]
+        op.decompositions.append(rule := Decomposition(function, op, keeps_derivatives))
+        return rule
 
     return declare
 
 
 def algebra(
-    *examples: Example, reorders: bool = False, one_way: bool = False
+    *patterns: str, when: Sequence[Guard] = (), reorders: bool = False, one_way: bool = False
 ) -> Callable[[Function], Identity]:
-    """Declare an identity that lowering may use in either form, whichever is cheaper."""
-    return lambda function: Identity(function, "algebra", reorders, examples, one_way)
+    """Declare an identity, an `Equation` if it has no patterns. Lowering takes the cheaper side."""
+    form = Identity if patterns else Equation
+    return lambda f: form(f, "algebra", patterns, when=when, reorders=reorders, one_way=one_way)
 
 
-def stability(*examples: Example, fallback: bool = False) -> Callable[[Function], Identity]:
+def stability(
+    *patterns: str, when: Sequence[Guard] = (), fallback: bool = False
+) -> Callable[[Function], Identity]:
     """Declare a more accurate form, which replaces the left side before differentiation."""
-    return lambda function: Identity(
-        function, "stability", False, examples, one_way=True, fallback=fallback
-    )
+    form = Identity if patterns else Equation
+    return lambda f: form(f, "stability", patterns, when=when, one_way=True, fallback=fallback)
 
 
 def identities(kind: str) -> list[Identity]:

@@ -11,6 +11,7 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 from gradsmith.rewrite.rule import Identity
+from gradsmith.symbolic.ir.graph import Body, map_bodies, transform
 from gradsmith.symbolic.ir.node import Node
 
 Result = TypeVar("Result")
@@ -40,7 +41,7 @@ class Session:
     saturations: list[Saturation] = dataclasses.field(default_factory=list)
     passes: list[PassRun] = dataclasses.field(default_factory=list)
     _memo: dict[Hashable, Any] = dataclasses.field(default_factory=dict, repr=False)
-    _tokens: list[Any] = dataclasses.field(default_factory=list, repr=False)
+    _tokens: list[contextvars.Token] = dataclasses.field(default_factory=list, repr=False)
     _stages: list[str] = dataclasses.field(default_factory=list, repr=False)
 
     def __enter__(self) -> Session:
@@ -92,3 +93,12 @@ class Session:
 def current_session() -> Session:
     """The open session, or a new one with the default options."""
     return _CURRENT.get() or Session()
+
+
+def in_bodies(outputs: Sequence[Node], run: Callable[[Sequence[Node]], list[Node]]) -> list[Node]:
+    """`outputs` with `run` applied to the outputs of each body in them, once a session."""
+
+    def change(body: Body) -> Body:
+        return current_session().remember((run, body), lambda: body.with_outputs(run(body.outputs)))
+
+    return transform(outputs, lambda node: map_bodies(node, change))

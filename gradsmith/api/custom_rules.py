@@ -15,7 +15,7 @@ from gradsmith.capture.tracing import Function, Trace, is_float, is_tracing, is_
 from gradsmith.compiler.cache import forget_all
 from gradsmith.compiler.closed_over import CLOSED_OVER
 from gradsmith.compiler.naming import positional_names
-from gradsmith.rewrite.rule import BUILT_IN_RULES, Identity, Rule, VjpRule
+from gradsmith.rewrite.rule import BUILT_IN_RULES, Equation, Rule, VjpRule
 from gradsmith.symbolic.errors import ShapeError, TraceError
 from gradsmith.symbolic.ir.graph import Body
 from gradsmith.symbolic.ir.leaves import filled_node, known_zeros, new_variable
@@ -140,10 +140,10 @@ class UserVjpRule(_Pickled, VjpRule):
         return call_traced(self._function, args, kwargs)
 
     def _reduce_in_payload(self) -> tuple[object, ...]:
-        return UserVjpRule, (self._function, self._op, False, ())
+        return UserVjpRule, (self._function, self._op)
 
 
-class UserRule(_Pickled, Identity):
+class UserRule(_Pickled, Equation):
     def _reduce_in_payload(self) -> tuple[object, ...]:
         return rule, (self._function,)
 
@@ -160,7 +160,7 @@ def vjp_rule(op: UserOp) -> Callable[[Function], Rule]:
 
     def declare(function: Function) -> Rule:
         replaces = op.vjp_rule is not None
-        op.vjp_rule = UserVjpRule(function, op, False, ())
+        op.vjp_rule = UserVjpRule(function, op)
         if replaces:
             forget_all()
         return op.vjp_rule
@@ -170,7 +170,7 @@ def vjp_rule(op: UserOp) -> Callable[[Function], Rule]:
 
 def rule(function: Function) -> Rule:
     """Declare an identity: `function(*operands)` returns its left and its right side."""
-    return UserRule(function, "algebra", False, ())
+    return UserRule(function, "algebra")
 
 
 def rules() -> list[Rule]:

@@ -13,7 +13,7 @@ def _refuse_closure(g: Tensor, out: Tensor, x: Tensor) -> Tensor:
 
 
 CLOSED_OVER = Elementwise("closed_over", built_in=False)
-CLOSED_OVER.vjp_rule = VjpRule(_refuse_closure, CLOSED_OVER, False, ())
+CLOSED_OVER.vjp_rule = VjpRule(_refuse_closure, CLOSED_OVER)
 
 
 @decomposition(CLOSED_OVER, keeps_derivatives=False)

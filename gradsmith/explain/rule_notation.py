@@ -2,57 +2,51 @@
 
 from __future__ import annotations
 
-import inspect
 from collections.abc import Sequence
-
-import numpy as np
 
 from gradsmith.explain.mathematics import latex_of, name_latex, text
 from gradsmith.rewrite.egraph.rule_compiler import vjp_of
-from gradsmith.rewrite.rule import (
-    Decomposition,
-    Identity,
-    Rule,
-    VjpRule,
-    hole,
-    hole_position,
+from gradsmith.rewrite.patterns import (
     op_signature,
     pattern_nodes,
+    pattern_variable,
+    variable_position,
 )
+from gradsmith.rewrite.rule import Decomposition, Equation, Identity, Rule, VjpRule
+from gradsmith.rewrite.rules.examples import EXAMPLES, examples_by_pattern
 from gradsmith.symbolic.ir.graph import topological_order
 from gradsmith.symbolic.ir.leaves import known_zeros, new_variable
 from gradsmith.symbolic.ir.node import Node
-from gradsmith.symbolic.ir.types import FLOAT, TupleType, carries_gradient
+from gradsmith.symbolic.ir.types import BOOL, FLOAT, TupleType, carries_gradient
 
 
 def _names(rule: Rule, skip: int, nodes: Sequence[Node]) -> dict[Node, str]:
-    """The holes among `nodes`, named as the rule's function names them."""
-    parameters = list(inspect.signature(rule._function).parameters.values())[skip:]
-    given = [p.name for p in parameters if p.kind is p.POSITIONAL_OR_KEYWORD]
-    holes = {node: position for node in nodes if (position := hole_position(node)) is not None}
-    return {node: name_latex(given[i]) for node, i in holes.items() if i < len(given)}
+    """The pattern variables among `nodes`, named as the rule's function names them."""
+    given = rule._parameters(skip)
+    variables = {
+        node: position for node in nodes if (position := variable_position(node)) is not None
+    }
+    return {node: name_latex(given[i]) for node, i in variables.items() if i < len(given)}
 
 
 def _instance(rule: VjpRule | Decomposition, skip: int) -> Node:
-    """The rule's op on holes: as in its first example, or else on scalars."""
-    for example in rule._examples[:1]:
-        traced = example.trace(example.holes())
-        nodes = topological_order(traced if isinstance(traced, tuple) else [traced])
+    """The rule's op on pattern variables: as in its first example, or else on scalars."""
+    for example in EXAMPLES.get(rule, [])[:1]:
+        nodes = topological_order(example.trace(example.variables()))
         return op_signature(next(node for node in reversed(nodes) if node.op is rule._op))
-    parameters = list(inspect.signature(rule._function).parameters.values())[skip:]
-    holes = [
-        hole(i, FLOAT.with_dtype(np.bool_ if p.name == "condition" else float))
-        for i, p in enumerate(parameters)
-        if p.kind is p.POSITIONAL_OR_KEYWORD
-    ]
-    return rule._op.node(*holes)
+    kinds = [BOOL if name == "condition" else FLOAT for name in rule._parameters(skip)]
+    return rule._op.node(*[pattern_variable(i, kind) for i, kind in enumerate(kinds)])
 
 
 def _lines(rule: Rule) -> list[str]:
     if isinstance(rule, Identity):
-        left = rule._patterns[0]
-        right = rule._right_side(left)
-        names = _names(rule, bool(rule._examples), pattern_nodes(left))
+        if isinstance(rule, Equation):
+            left, skip = rule._left_sides[0], 0
+        else:
+            _, example = next(examples_by_pattern(rule))
+            left, skip = example.trace(example.variables())[0], 1
+        right = rule._right_side(left, 0)
+        names = _names(rule, skip, pattern_nodes(left))
         return [] if right is None else [rf"{latex_of(left, names)} &\to {latex_of(right, names)}"]
     if isinstance(rule, Decomposition):
         left = _instance(rule, 0)

@@ -12,7 +12,7 @@ from typing import Any
 from gradsmith.rewrite.decompose import with_vjp_rules
 from gradsmith.rewrite.egraph.rule_compiler import vjp_of
 from gradsmith.rewrite.folding import is_known_zero
-from gradsmith.rewrite.rule import op_signature
+from gradsmith.rewrite.patterns import op_signature
 from gradsmith.rewrite.session import current_session
 from gradsmith.symbolic.errors import MissingGradientError
 from gradsmith.symbolic.ir.graph import Body, bodies_of, topological_order

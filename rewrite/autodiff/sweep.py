@@ -11,7 +11,8 @@ from gradsmith.rewrite.egraph.rule_compiler import Request, traced_vjp
 from gradsmith.rewrite.egraph.saturation import saturate
 from gradsmith.rewrite.folding import is_known_zero
 from gradsmith.rewrite.loops.tape_sums import sum_of_cotangents
-from gradsmith.rewrite.rule import Rule, op_signature
+from gradsmith.rewrite.patterns import op_signature
+from gradsmith.rewrite.rule import Rule
 from gradsmith.symbolic.errors import BackwardLocation, Location, MissingGradientError
 from gradsmith.symbolic.ir.graph import topological_order
 from gradsmith.symbolic.ir.node import Node
@@ -19,7 +20,7 @@ from gradsmith.symbolic.ir.op import Op
 from gradsmith.symbolic.ir.types import TupleType, Type
 from gradsmith.symbolic.tracer.tensor import get
 
-# The cotangent of one operand of `of`, an op on holes. It takes (*operands, result, *cotangents).
+# The cotangent of one operand of the signature `of`. It takes (*operands, result, *cotangents).
 vjp = Op("vjp", lambda *types, of, operand, request: types[operand])
 
 

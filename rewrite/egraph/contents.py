@@ -13,7 +13,7 @@ from gradsmith.symbolic.ir.tuples import unpacked
 
 
 class ENode(NamedTuple):
-    signature: Node  # the op on holes
+    signature: Node  # the op on pattern variables
     children: tuple[int, ...]  # the classes of its operands, then of the definers of its sizes
 
 

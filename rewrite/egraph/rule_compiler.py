@@ -3,58 +3,37 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from gradsmith.rewrite.folding import drop_zeros, fold
-from gradsmith.rewrite.rule import VjpRule, hole, hole_position, op_signature, pattern_nodes
+from gradsmith.rewrite.patterns import Pattern, op_signature, pattern_nodes, pattern_variable
+from gradsmith.rewrite.rule import VjpRule
 from gradsmith.rewrite.session import current_session
 from gradsmith.symbolic.errors import TraceError
 from gradsmith.symbolic.ir.graph import substitute
 from gradsmith.symbolic.ir.leaves import known_zeros, variable
 from gradsmith.symbolic.ir.node import Node
-from gradsmith.symbolic.ir.op import Op
 from gradsmith.symbolic.ir.types import TupleType, carries_gradient
 from gradsmith.symbolic.ops import elementwise as ew
 from gradsmith.symbolic.ops.contraction import UNMASKED, contract
 from gradsmith.symbolic.tracer.scope import Scope
 from gradsmith.symbolic.tracer.tensor import Tensor, get
 
-# An op and its operands: earlier steps by position, and hole i as -1 - i.
-Step = tuple[Op, tuple[int, ...]]
-
 
 class Template(NamedTuple):
-    """One side of a rule. Templates of equal `wiring` share an egglog rule."""
+    """The right side of a rule. Templates of equal `pattern` share an egglog rule."""
 
-    wiring: tuple[tuple[Step, ...], int]  # the steps, and which step or hole is the result
-    signatures: tuple[Node, ...]  # one a step
+    pattern: Pattern
+    signatures: tuple[Node, ...]  # one a term
 
     @classmethod
-    def of(cls, root: Node) -> Template:
-        numbers: dict[Node, int] = {}
-        steps: list[Step] = []
-        signatures = []
-        for node in pattern_nodes(root):
-            position = hole_position(node)
-            if position is not None:
-                numbers[node] = -1 - position
-            elif node.op is variable:
-                raise TraceError(
-                    "a rule or custom VJP uses a traced value that is not its argument"
-                )
-            else:
-                numbers[node] = len(steps)
-                steps.append((node.op, tuple([numbers[operand] for operand in node.operands])))
-                signatures.append(op_signature(node))
-        return cls((tuple(steps), numbers[root]), tuple(signatures))
-
-
-def folded(root: Node) -> Node:
-    """A traced side with its constant parts computed."""
-    moved: dict[Node, Node] = {}
-    for node in pattern_nodes(root):
-        moved[node] = fold(node.with_operands([moved[x] for x in node.operands]))
-    return moved[root]
+    def of(cls, traced: Node) -> Template:
+        """Its constant parts are computed."""
+        moved: dict[Node, Node] = {}
+        for node in pattern_nodes(traced):
+            moved[node] = fold(node.with_operands([moved[x] for x in node.operands]))
+        terms = [node for node in pattern_nodes(moved[traced]) if node.op is not variable]
+        return cls(Pattern.of(moved[traced]), tuple(map(op_signature, terms)))
 
 
 class Request(NamedTuple):
@@ -66,7 +45,7 @@ class Request(NamedTuple):
 
 
 def traced_vjp(signature: Node, request: Request) -> list[Node | None]:
-    """The cotangent of each operand, on holes for (*operands, result, *given cotangents)."""
+    """Each operand's cotangent, on variables for (*operands, result, *given cotangents)."""
     key = (signature.op.vjp_rule, signature, request)
     return current_session().remember(key, lambda: _trace_vjp(*key))
 
@@ -74,11 +53,13 @@ def traced_vjp(signature: Node, request: Request) -> list[Node | None]:
 def _trace_vjp(rule: VjpRule, signature: Node, request: Request) -> list[Node | None]:
     operands = signature.operands
     several = isinstance(signature.type, TupleType)
-    out = hole(len(operands), signature.type)
+    out = pattern_variable(len(operands), signature.type)
     results = [get.node(out, item=i) for i in range(len(request.given))] if several else [out]
     positions = iter(range(len(operands) + 1, len(operands) + 1 + len(results)))
     seeds = [
-        hole(next(positions), result.type) if given else known_zeros.node(type=result.type)
+        pattern_variable(next(positions), result.type)
+        if given
+        else known_zeros.node(type=result.type)
         for result, given in zip(results, request.given, strict=True)
     ]
     extra = {"request": request} if rule._takes_request else {}
@@ -125,7 +106,7 @@ class _Masking:
         op = node.op
         if op in (ew.multiply, ew.masked_multiply, contract):
             masks = tuple(map(max, marks, getattr(node.attrs, "masks", UNMASKED)))
-            attrs: Any = dict(node.attrs.replace(masks=masks))
+            attrs = dict(node.attrs.replace(masks=masks))
             return (op if op is contract else ew.masked_multiply).node(*node.operands, **attrs)
         if op is ew.divide and marks[0]:
             return ew.masked_divide.node(*node.operands)
@@ -145,6 +126,6 @@ def vjp_of(
     given = tuple(g is not None and g.op is not known_zeros for g in cotangents)
     request = Request(wanted, given, tuple(masked and flag for flag in given))
     actual = [*node.operands, node, *[g for g, flag in zip(cotangents, given, strict=True) if flag]]
-    filling = {hole(i, value.type): value for i, value in enumerate(actual)}
+    filling = {pattern_variable(i, value.type): value for i, value in enumerate(actual)}
     traced = _trace_vjp(rule or node.op.vjp_rule, op_signature(node), request)
     return [x and substitute([x], filling)[0] for x in traced]

@@ -10,12 +10,13 @@ from __future__ import annotations
 import itertools
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from gradsmith.rewrite.egraph.contents import EGraph, ENode
 from gradsmith.rewrite.egraph.helper import HELPER
-from gradsmith.rewrite.egraph.rule_compiler import Step, Template, folded
-from gradsmith.rewrite.rule import Identity, Rule, hole, op_signature
+from gradsmith.rewrite.egraph.rule_compiler import Template
+from gradsmith.rewrite.patterns import Pattern, Term, op_signature, pattern_variable
+from gradsmith.rewrite.rule import Identity, Rule
 from gradsmith.rewrite.session import Saturation, current_session
 from gradsmith.symbolic.errors import GradsmithError, LimitError
 from gradsmith.symbolic.ir.graph import topological_order
@@ -24,9 +25,8 @@ from gradsmith.symbolic.ir.node import Node, make_node
 from gradsmith.symbolic.ir.op import Op
 from gradsmith.symbolic.ops.elementwise import COMMUTATIVE
 
-# For one op on holes, the rules that must be applied to it, each with its right side.
+# For one op on pattern variables, the rules that must be applied to it, each with its right side.
 Expansions = Callable[[Node], Iterable[tuple[Rule, Node]]]
-Wiring = tuple[tuple[Step, ...], int]
 
 _MOST_STEPS = 16
 _SPARE_NODES = 1200  # identities may add this many e-nodes, plus twice the graph's own
@@ -34,38 +34,25 @@ _DEEPEST_DECOMPOSITION = 100
 _KEYS = itertools.count()
 
 
-class Pattern(NamedTuple):
+class LeftSide(NamedTuple):
     rule: Identity
     number: int  # among the rule's own patterns
-    wiring: Wiring
+    pattern: Pattern
 
 
-def patterns_of(rules: Iterable[Any]) -> list[Pattern]:
-    """The distinct left sides of some identities."""
-    patterns = []
-    for rule in rules:
-        if rule._compiled is None:
-            found: dict[object, Pattern] = {}
-            for number, left in enumerate(rule._patterns):
-                wiring = Template.of(left).wiring
-                # Examples differ by wiring alone; exact spellings by attributes and constants too.
-                found.setdefault(
-                    wiring if rule._examples else number, Pattern(rule, number, wiring)
-                )
-            rule._compiled = list(found.values())
-        patterns += rule._compiled
-    return patterns
+def left_sides(rules: Iterable[Identity]) -> list[LeftSide]:
+    return [LeftSide(rule, *numbered) for rule in rules for numbered in enumerate(rule._patterns)]
 
 
 def saturate(
     stage: str,
     outputs: Sequence[Node],
     expansions: Expansions = lambda _: (),
-    patterns: Sequence[Pattern] = (),
+    sides: Sequence[LeftSide] = (),
 ) -> EGraph:
-    """The e-graph of `outputs` after every expansion, and the patterns' rules within budget."""
+    """The e-graph of `outputs` after every expansion, and the identities within budget."""
     with HELPER.lock:
-        engine = _Engine(expansions, patterns)
+        engine = _Engine(expansions, sides)
         try:
             return engine.run(stage, outputs)
         finally:
@@ -74,17 +61,17 @@ def saturate(
 
 
 class _Engine:
-    def __init__(self, expansions: Expansions, patterns: Sequence[Pattern]) -> None:
+    def __init__(self, expansions: Expansions, sides: Sequence[LeftSide]) -> None:
         self.key = next(_KEYS)
         self.session = current_session()
         self.expansions = expansions
-        self.stabilises = any(pattern.rule.kind == "stability" for pattern in patterns)
+        self.stabilises = any(side.rule.kind == "stability" for side in sides)
         self.signatures: dict[Node, int] = {}
         self.unexamined: list[Node] = []
         self.ops: dict[Op, int] = {}
-        self.single: dict[tuple[Op, int], list[Pattern]] = defaultdict(list)
-        self.waiting: list[tuple[Pattern, set[Op]]] = []  # until all their ops have appeared
-        self.probed: list[Pattern] = []
+        self.single: dict[tuple[Op, int], list[LeftSide]] = defaultdict(list)
+        self.waiting: list[tuple[LeftSide, set[Op]]] = []  # until all their ops have appeared
+        self.probed: list[LeftSide] = []
         self.needs_met: set[tuple[int, ...]] = set()
         self.egglog_rules: dict[object, int] = {}
         self.rule_names: list[str] = []
@@ -94,14 +81,14 @@ class _Engine:
             "(ruleset load) (ruleset required) (ruleset optional) (ruleset probe)",
         ]
         self.tables: dict[str, list[tuple[int, ...]]] = defaultdict(list)
-        for pattern in patterns:
-            if pattern.rule.name in self.session.without:
+        for side in sides:
+            if side.rule.name in self.session.without:
                 continue
-            steps = pattern.wiring[0]
-            if len(steps) == 1 and len(set(steps[0][1])) == len(steps[0][1]):
-                self.single[steps[0][0], len(steps[0][1])].append(pattern)
+            (op, wires), *others = side.pattern.terms
+            if not others and len(set(wires)) == len(wires):
+                self.single[op, len(wires)].append(side)
             else:
-                self.waiting.append((pattern, {op for op, _ in steps}))
+                self.waiting.append((side, {term.op for term in side.pattern.terms}))
 
     def run(self, stage: str, outputs: Sequence[Node]) -> EGraph:
         nodes = topological_order(outputs)
@@ -185,24 +172,25 @@ class _Engine:
         batch, self.unexamined = self.unexamined, []
         for signature in batch:
             left = op_signature(signature) if signature.label else signature
-            wiring = (((left.op, tuple(range(-1, -1 - len(left.operands), -1))),), 0)
+            wires = tuple(range(-1, -1 - len(left.operands), -1))
+            pattern = Pattern((Term(left.op, wires),), 0)
             for rule, right in self.expansions(left):
                 if rule.name not in self.session.without:
-                    self._add_row(rule, wiring, [signature], right, "required")
-            for pattern in self.single[left.op, len(left.operands)] if exploring else ():
-                self._instantiate(pattern, [signature])
+                    self._add_row(rule, pattern, [signature], right, "required")
+            if exploring:
+                for side in self.single[left.op, len(wires)]:
+                    self._instantiate(side, [signature])
 
     def _declare_probes(self) -> None:
-        ready = [pattern for pattern, ops in self.waiting if ops <= self.ops.keys()]
-        self.waiting = [pair for pair in self.waiting if not pair[1] <= self.ops.keys()]
-        for pattern in ready:
-            count = len(pattern.wiring[0])
+        ready = [side for side, ops in self.waiting if ops <= self.ops.keys()]
+        self.waiting = [(side, ops) for side, ops in self.waiting if not ops <= self.ops.keys()]
+        for side in ready:
+            count = len(side.pattern.terms)
             signatures = " ".join(f"s{i}" for i in range(count))
             need = f"({self._relation('Need', count + 1)} {len(self.probed)} {signatures})"
-            self.declarations.append(
-                f"(rule ({self._query(pattern.wiring)}) ({need}) :ruleset probe)"
-            )
-            self.probed.append(pattern)
+            query = self._query(side.pattern)
+            self.declarations.append(f"(rule ({query}) ({need}) :ruleset probe)")
+            self.probed.append(side)
 
     def _meet_needs(self) -> None:
         signatures = list(self.signatures)
@@ -211,31 +199,31 @@ class _Engine:
             self._instantiate(self.probed[row[0]], [signatures[number] for number in row[1:]])
         self.needs_met = found
 
-    def _instantiate(self, pattern: Pattern, signatures: Sequence[Node]) -> None:
+    def _instantiate(self, side: LeftSide, signatures: Sequence[Node]) -> None:
+        """Add the row for one match of an identity, if its guards and its function accept it."""
+        rule, number, pattern = side
         matched: list[Node] = []
-        for (op, wires), signature in zip(pattern.wiring[0], signatures, strict=True):
+        for (op, wires), signature in zip(pattern.terms, signatures, strict=True):
             operands = tuple(
-                matched[wire] if wire >= 0 else hole(-1 - wire, operand.type)
+                matched[wire] if wire >= 0 else pattern_variable(-1 - wire, operand.type)
                 for wire, operand in zip(wires, signature.operands, strict=True)
             )
             matched.append(make_node(op, operands, signature.attrs, signature.type))
-        rule, left = pattern.rule, matched[-1]
-        right = self.session.remember(
-            (rule, pattern.number, left), lambda: rule._right_side(left, pattern.number)
-        )
+        left = matched[-1]
+        right = self.session.remember((rule, number, left), lambda: rule._right_side(left, number))
         if right is not None and right is not left:
-            self._add_row(rule, pattern.wiring, signatures, right, "optional")
+            self._add_row(rule, pattern, signatures, right, "optional")
 
     def _add_row(
-        self, rule: Rule, left: Wiring, matched: Sequence[Node], right: Node, ruleset: str
+        self, rule: Rule, left: Pattern, matched: Sequence[Node], right: Node, ruleset: str
     ) -> None:
-        template = self.session.remember((Template, right), lambda: Template.of(folded(right)))
+        template = self.session.remember((Template, right), lambda: Template.of(right))
         made = list(template.signatures)
         if made and matched[-1].label and made[-1].operands:  # it is still the user's tensor
             made[-1] = op_signature(made[-1], matched[-1].label)
         signatures = [self._signature(signature) for signature in (*matched, *made)]
         relation = self._relation("Row", len(signatures) + 1)
-        key = (rule, left, template.wiring)
+        key = (rule, left, template.pattern)
         if key not in self.egglog_rules:
             number = self.egglog_rules[key] = len(self.rule_names)
             self.rule_names.append(rule.name)
@@ -246,29 +234,29 @@ class _Engine:
             query = f"{self._query(left)} ({relation} {number} {' '.join(columns)})"
             # A left side that comes down to its own operand would only leave a cycle behind.
             one_way = isinstance(rule, Identity) and (rule._one_way or not made)
-            actions = self._actions(left, template.wiring, one_way=one_way)
+            actions = self._actions(left, template.pattern, one_way=one_way)
             self.declarations.append(
                 f'(rule ({query}) ({actions}) :ruleset {ruleset} :name "rule{number}")'
             )
         self.tables[relation].append((self.egglog_rules[key], *signatures))
 
-    def _terms(self, wiring: Wiring, step: str, signature: str) -> list[str]:
+    def _terms(self, pattern: Pattern, prefix: str, signature: str) -> list[str]:
         return [
-            self._term(op, f"{signature}{i}", [_name(wire, step) for wire in wires])
-            for i, (op, wires) in enumerate(wiring[0])
+            self._term(op, f"{signature}{i}", [_name(wire, prefix) for wire in wires])
+            for i, (op, wires) in enumerate(pattern.terms)
         ]
 
-    def _query(self, wiring: Wiring) -> str:
-        return " ".join(f"(= m{i} {term})" for i, term in enumerate(self._terms(wiring, "m", "s")))
+    def _query(self, pattern: Pattern) -> str:
+        return " ".join(f"(= m{i} {term})" for i, term in enumerate(self._terms(pattern, "m", "s")))
 
-    def _actions(self, left: Wiring, right: Wiring, *, one_way: bool) -> str:
-        root = f"m{left[1]}"
+    def _actions(self, left: Pattern, right: Pattern, *, one_way: bool) -> str:
+        root = f"m{left.root}"
         actions = [f"(let n{i} {term})" for i, term in enumerate(self._terms(right, "n", "r"))]
-        actions.append(f"(union {root} {_name(right[1], 'n')})")
+        actions.append(f"(union {root} {_name(right.root, 'n')})")
         if one_way:
-            op, wires = left[0][-1]
+            op, wires = left.terms[-1]
             for order in (wires, wires[::-1]) if op in COMMUTATIVE else (wires,):
-                term = self._term(op, f"s{left[1]}", [_name(wire, "m") for wire in order])
+                term = self._term(op, f"s{left.root}", [_name(wire, "m") for wire in order])
                 actions.append(f"(union {root} {term}) (subsume {term})")
         return " ".join(actions)
 
@@ -303,8 +291,8 @@ class _Engine:
         return EGraph(classes, written, roots, class_of, constants, unstable)
 
 
-def _name(wire: int, step: str) -> str:
-    return f"{step}{wire}" if wire >= 0 else f"x{-1 - wire}"
+def _name(wire: int, prefix: str) -> str:
+    return f"{prefix}{wire}" if wire >= 0 else f"x{-1 - wire}"
 
 
 def _constant_classes(classes: Sequence[Sequence[ENode]], class_of: dict[Node, int]) -> set[int]:

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from gradsmith.rewrite.bodies import in_bodies
 from gradsmith.rewrite.loops.parts import Input, Loop, absent
+from gradsmith.rewrite.session import in_bodies
 from gradsmith.symbolic.ir.dims import definers_in
 from gradsmith.symbolic.ir.graph import Body, substitute, topological_order, transform
 from gradsmith.symbolic.ir.leaves import constant_node, new_variable, parameter

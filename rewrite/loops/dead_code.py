@@ -4,10 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Collection, Sequence
 
-from gradsmith.rewrite.bodies import in_bodies
 from gradsmith.rewrite.folding import fold
 from gradsmith.rewrite.loops.parts import Branches, Input, Loop, absent
-from gradsmith.rewrite.session import current_session
+from gradsmith.rewrite.session import current_session, in_bodies
 from gradsmith.symbolic.ir.graph import Body, bodies_of, rebuild, topological_order
 from gradsmith.symbolic.ir.leaves import constant, known_zeros
 from gradsmith.symbolic.ir.node import Node

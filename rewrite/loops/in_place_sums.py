@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 from collections.abc import Mapping, Sequence
 
-from gradsmith.rewrite.bodies import in_bodies
 from gradsmith.rewrite.folding import drop_zeros, is_known_zero
 from gradsmith.rewrite.loops.parts import (
     Branches,
@@ -15,6 +14,7 @@ from gradsmith.rewrite.loops.parts import (
     guessed_size,
     replace_nodes,
 )
+from gradsmith.rewrite.session import in_bodies
 from gradsmith.symbolic.ir.graph import map_bodies, topological_order, transform, users_of
 from gradsmith.symbolic.ir.leaves import new_variable
 from gradsmith.symbolic.ir.node import Node

@@ -4,10 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from gradsmith.rewrite.bodies import in_bodies
 from gradsmith.rewrite.loops.dead_code import prune
 from gradsmith.rewrite.loops.parts import Branches, Loop, replace_nodes
-from gradsmith.rewrite.session import current_session
+from gradsmith.rewrite.session import current_session, in_bodies
 from gradsmith.symbolic.ir.graph import Body, substitute, topological_order
 from gradsmith.symbolic.ir.node import Node
 from gradsmith.symbolic.ir.tuples import pack

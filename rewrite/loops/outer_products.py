@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from gradsmith.rewrite.bodies import in_bodies
 from gradsmith.rewrite.loops.in_place_sums import Sums, only_adds_to, sum_of
 from gradsmith.rewrite.loops.parts import Carry, Loop
+from gradsmith.rewrite.session import in_bodies
 from gradsmith.symbolic.ir.dims import is_static
 from gradsmith.symbolic.ir.graph import transform
 from gradsmith.symbolic.ir.leaves import fill_value, filled_node, new_variable

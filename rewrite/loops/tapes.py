@@ -23,7 +23,7 @@ from gradsmith.rewrite.loops.parts import (
     depending_on,
     guessed_size,
 )
-from gradsmith.rewrite.rule import hole
+from gradsmith.rewrite.patterns import pattern_variable
 from gradsmith.symbolic.ir.dims import definers_in
 from gradsmith.symbolic.ir.graph import (
     all_nodes,
@@ -58,7 +58,9 @@ class _Narrowing:
 
     def __init__(self, cost: Callable[[Node], float]) -> None:
         self.cost = cost
-        self.overhead = 2 * math.ceil(cost(add.node(hole(0, FLOAT), hole(1, FLOAT))))
+        self.overhead = 2 * math.ceil(
+            cost(add.node(pattern_variable(0, FLOAT), pattern_variable(1, FLOAT)))
+        )
 
     def storing(self, node: Node) -> float:
         if isinstance(node.type, TupleType):

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from gradsmith.rewrite.bodies import in_bodies
 from gradsmith.rewrite.folding import fold
+from gradsmith.rewrite.session import in_bodies
 from gradsmith.symbolic.ir.graph import rebuild, topological_order
 from gradsmith.symbolic.ir.node import Node
 from gradsmith.symbolic.ir.tuples import pack

@@ -1,4 +1,7 @@
-"""The built-in rules. Importing this package declares them all."""
+"""The built-in rules. Importing this package declares them all.
+
+Modules are imported in alphabetical order, and the order of identities breaks ties in extraction.
+"""
 
 import importlib
 import pkgutil

@@ -8,12 +8,12 @@ in the upper tail. Lowering then chooses between two exponentials for all of the
 from __future__ import annotations
 
 import math
-from typing import Any
 
 import numpy as np
 
-from gradsmith.rewrite.rule import Example, algebra, decomposition, vjp_rule
-from gradsmith.rewrite.rules.kinks import gated
+from gradsmith.rewrite.rule import Sides, algebra, decomposition, vjp_rule
+from gradsmith.rewrite.rules.arithmetic import gated
+from gradsmith.rewrite.rules.examples import Example, tried_on_each
 from gradsmith.symbolic.ops import elementwise as ew
 from gradsmith.symbolic.ops import ufuncs as uf
 from gradsmith.symbolic.ops.activations import (
@@ -36,7 +36,6 @@ from gradsmith.symbolic.ops.activations import (
     tanh_double_grad,
     tanh_grad,
 )
-from gradsmith.symbolic.ops.shape import zero_cotangent
 from gradsmith.symbolic.tracer.tensor import Tensor
 
 
@@ -57,7 +56,7 @@ def tail_by_absolute(x: Tensor) -> Tensor:
 
 
 @algebra()
-def absolute_is_even(x: Tensor) -> tuple[Tensor, Tensor]:
+def absolute_is_even(x: Tensor) -> Sides:
     return abs(-x), abs(x)
 
 
@@ -94,12 +93,14 @@ def sigmoid_grad_by_tail(x: Tensor) -> Tensor:
 _ORDERS = [Example(lambda x, n=n: sigmoid_derivative(x, order=n), "i") for n in (2, 3)]
 
 
-@vjp_rule(sigmoid_derivative, examples=_ORDERS)
+@tried_on_each(_ORDERS)
+@vjp_rule(sigmoid_derivative)
 def sigmoid_derivative_vjp(g: Tensor, out: Tensor, x: Tensor, *, order: int) -> Tensor:
     return g * sigmoid_derivative(x, order=order + 1)
 
 
-@decomposition(sigmoid_derivative, examples=_ORDERS)
+@tried_on_each(_ORDERS)
+@decomposition(sigmoid_derivative)
 def sigmoid_derivative_by_polynomial(x: Tensor, *, order: int) -> Tensor:
     """A polynomial in the slope p, times t = 1 - 2 sigmoid(x) at even orders.
 
@@ -111,7 +112,7 @@ def sigmoid_derivative_by_polynomial(x: Tensor, *, order: int) -> Tensor:
         carried = [-(4 * k + 2) * c for k, c in enumerate(terms, 1)]
         terms = [a + b for a, b in zip([*own, 0], [0, *carried], strict=True)] if n % 2 else own
     slope = sigmoid_grad(x)
-    result: Any = float(terms[-1]) * slope
+    result = float(terms[-1]) * slope
     for term in reversed(terms[:-1]):
         result = (result + float(term)) * slope
     return result if order % 2 else result * uf.tanh(-0.5 * x)  # 1 - 2 sigmoid(x) cancels near 0
@@ -258,11 +259,6 @@ def relu_by_cases(x: Tensor) -> Tensor:
 @decomposition(relu, keeps_derivatives=False)
 def relu_is_maximum(x: Tensor) -> Tensor:
     return ew.maximum(x, 0)
-
-
-@vjp_rule(relu_grad)
-def relu_grad_vjp(g: Tensor, out: Tensor, x: Tensor) -> Tensor:
-    return zero_cotangent(x._type)
 
 
 @decomposition(relu_grad)

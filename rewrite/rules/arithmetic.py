@@ -2,25 +2,27 @@
 
 from __future__ import annotations
 
-from typing import Any
-
-from gradsmith.rewrite.rule import Example, vjp_rule
+from gradsmith.rewrite.rule import Cotangents, Pair, vjp_rule
+from gradsmith.rewrite.rules.examples import Example, tried_on, tried_on_each
 from gradsmith.symbolic.ops import elementwise as ew
 from gradsmith.symbolic.ops.contraction import Subscripts, contract, contract_by
 from gradsmith.symbolic.ops.shape import cast_to, zero_cotangent
-from gradsmith.symbolic.tracer.tensor import Tensor
+from gradsmith.symbolic.tracer.tensor import Operand, Tensor
 
-Pair = tuple[Tensor, Tensor]
 Masks = tuple[bool, bool]
 
 
-@vjp_rule(ew.add)
+def gated(g: Tensor, share: Tensor) -> Tensor:
+    """`g * share`, where a share of zero discards even an infinite or NaN cotangent."""
+    return ew.masked_multiply(g, share, masks=(False, True))
+
+
+def masked_by_first(x: Operand, y: Operand) -> Tensor:
+    return ew.masked_multiply(x, y, masks=(True, False))
+
+
+@vjp_rule(ew.add, ew.accumulate)
 def add_vjp(g: Tensor, out: Tensor, x: Tensor, y: Tensor) -> Pair:
-    return g, g
-
-
-@vjp_rule(ew.accumulate)
-def accumulate_vjp(g: Tensor, out: Tensor, x: Tensor, y: Tensor) -> Pair:
     return g, g
 
 
@@ -60,42 +62,32 @@ def real_vjp(g: Tensor, out: Tensor, z: Tensor) -> Tensor:
 
 
 @vjp_rule(ew.where, discards=True)
-def where_vjp(g: Tensor, out: Tensor, condition: Tensor, x: Tensor, y: Tensor) -> Any:
+def where_vjp(g: Tensor, out: Tensor, condition: Tensor, x: Tensor, y: Tensor) -> Cotangents:
     zero = zero_cotangent(g._type)
     return None, ew.where(condition, g, zero), ew.where(condition, zero, g)
 
 
-def _times(g: Tensor, factor: Tensor, *, is_mask: bool) -> Tensor:
-    return ew.masked_multiply(g, factor, masks=(False, True)) if is_mask else g * factor
-
-
-@vjp_rule(
-    ew.masked_multiply,
-    discards=True,
-    examples=[
+@tried_on_each(
+    [
         Example(lambda x, y, masks=masks: ew.masked_multiply(x, y, masks=masks), "i", "i")
         for masks in ((True, False), (False, True), (True, True))
-    ],
+    ]
 )
+@vjp_rule(ew.masked_multiply, discards=True)
 def masked_multiply_vjp(g: Tensor, out: Tensor, x: Tensor, y: Tensor, *, masks: Masks) -> Pair:
-    return _times(g, y, is_mask=masks[1]), _times(g, x, is_mask=masks[0])
+    return gated(g, y) if masks[1] else g * y, gated(g, x) if masks[0] else g * x
 
 
 @vjp_rule(ew.masked_divide, discards=True)
 def masked_divide_vjp(g: Tensor, out: Tensor, x: Tensor, y: Tensor) -> Pair:
-    return g / y, -_times(g, ew.masked_divide(out, y), is_mask=True)
+    return g / y, -gated(g, ew.masked_divide(out, y))
 
 
-@vjp_rule(
-    contract,
-    discards=lambda node: any(node.attrs.masks),
-    examples=[
-        Example(lambda a, b: contract_by(a, "ij", b, "jk", "ik"), "ij", "jk"),
-        Example(lambda a, b: contract_by(a, "bji", b, "kbj", "kib", (True, False)), "bji", "kbj"),
-        Example(lambda a, b: contract_by(a, "i", b, "j", "ji"), "i", "j"),
-        Example(lambda a, b: contract_by(a, "i", b, "i", ""), "i", "i"),
-    ],
-)
+@tried_on(lambda a, b: contract_by(a, "ij", b, "jk", "ik"), "ij", "jk")
+@tried_on(lambda a, b: contract_by(a, "bji", b, "kbj", "kib", (True, False)), "bji", "kbj")
+@tried_on(lambda a, b: contract_by(a, "i", b, "j", "ji"), "i", "j")
+@tried_on(lambda a, b: contract_by(a, "i", b, "i", ""), "i", "i")
+@vjp_rule(contract, discards=lambda node: any(node.attrs.masks))
 def contract_vjp(
     g: Tensor, out: Tensor, a: Tensor, b: Tensor, *, subscripts: Subscripts, masks: Masks
 ) -> Pair:

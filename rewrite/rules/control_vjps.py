@@ -11,7 +11,8 @@ from gradsmith.rewrite.autodiff.activity import active_loop_parameters
 from gradsmith.rewrite.autodiff.pullback import Pullback
 from gradsmith.rewrite.egraph.rule_compiler import Request
 from gradsmith.rewrite.folding import is_known_zero
-from gradsmith.rewrite.rule import Example, vjp_rule
+from gradsmith.rewrite.rule import Cotangents, vjp_rule
+from gradsmith.rewrite.rules.examples import tried_on
 from gradsmith.symbolic.ir.dims import definers_in
 from gradsmith.symbolic.ir.graph import Body
 from gradsmith.symbolic.ir.leaves import constant_node, new_variable
@@ -25,7 +26,6 @@ from gradsmith.symbolic.tracer import bodies as traced
 from gradsmith.symbolic.tracer.tensor import Tensor
 
 Tensors = tuple[Tensor, ...]
-Cotangents = list[Tensor | None]
 
 
 def _masks(request: Request) -> dict[int, bool]:
@@ -38,7 +38,7 @@ def _of_pullbacks(
     operands: Tensors,
     request: Request,
     bodies: Mapping[str, Body],
-    **attrs: Any,
+    **attrs: object,
 ) -> Cotangents:
     """The same op on the pullback of each body. A pullback computes again what it needs."""
     masks = _masks(request)
@@ -58,25 +58,23 @@ def _branching(x: Tensor, y: Tensor) -> Tensor:
     return traced.branch(np.sum(x) > np.sum(y), lambda: x * y * x, lambda: x - y)
 
 
-@vjp_rule(ops.cond, discards=True, examples=[Example(_branching, "i", "i")])
+@tried_on(_branching, "i", "i")
+@vjp_rule(ops.cond, discards=True)
 def cond_vjp(
-    g: Tensors, out: Tensors, *operands: Tensor, types: Any, request: Request, **bodies: Body
+    g: Tensors, out: Tensors, *operands: Tensor, types: object, request: Request, **bodies: Body
 ) -> Cotangents:
     return _of_pullbacks(ops.cond, g, operands, request, bodies)
 
 
-@vjp_rule(
-    ops.region,
-    discards=True,
-    examples=[Example(lambda x, y: traced.run_apart(lambda: x * y * x), "i", "i")],
-)
+@tried_on(lambda x, y: traced.run_apart(lambda: x * y * x), "i", "i")
+@vjp_rule(ops.region, discards=True)
 def region_vjp(
     g: Tensors,
     out: Tensors,
     *operands: Tensor,
     body: Body,
-    errstate: Any,
-    types: Any,
+    errstate: object,
+    types: object,
     request: Request,
 ) -> Cotangents:
     return _of_pullbacks(ops.region, g, operands, request, {"body": body}, errstate=errstate)
@@ -163,16 +161,18 @@ def _halving(x: Tensor, y: Tensor) -> Tensor:
     return traced.repeat(lambda i, a: (0.5 * a * y + x, i < 2), x)
 
 
-@vjp_rule(ops.scan, discards=True, examples=[Example(_counting, "i", "i")])
+@tried_on(_counting, "i", "i")
+@vjp_rule(ops.scan, discards=True)
 def scan_vjp(
-    g: Tensors, out: Tensors, *operands: Tensor, request: Request, **attrs: Any
+    g: Tensors, out: Tensors, *operands: Tensor, request: Request, **attrs: object
 ) -> Cotangents:
     return _reversed_loop(ops.scan, g, operands, request, attrs)
 
 
-@vjp_rule(ops.while_loop, discards=True, examples=[Example(_halving, "i", "i")])
+@tried_on(_halving, "i", "i")
+@vjp_rule(ops.while_loop, discards=True)
 def while_loop_vjp(
-    g: Tensors, out: Tensors, *operands: Tensor, request: Request, **attrs: Any
+    g: Tensors, out: Tensors, *operands: Tensor, request: Request, **attrs: object
 ) -> Cotangents:
     return _reversed_loop(ops.while_loop, g, operands, request, attrs)
 
@@ -184,9 +184,10 @@ def _customised(x: Tensor) -> Tensor:
     return ops.custom_vjp(x, body=body, backward=backward, types=(x._type,))[0]
 
 
-@vjp_rule(ops.custom_vjp, examples=[Example(_customised, "i")])
+@tried_on(_customised, "i")
+@vjp_rule(ops.custom_vjp)
 def custom_vjp_vjp(
-    g: Tensors, out: Tensors, *operands: Tensor, body: Body, backward: Body, types: Any
+    g: Tensors, out: Tensors, *operands: Tensor, body: Body, backward: Body, types: object
 ) -> Cotangents:
     """A user's backward follows the public convention for complex cotangents."""
     found = backward.inline([x._node for x in (*operands, *out, *map(conjugated, g))])

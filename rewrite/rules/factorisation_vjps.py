@@ -10,8 +10,11 @@ from typing import Any
 
 import numpy as np
 
-from gradsmith.rewrite.rule import Example, Found, decomposition, stability, vjp_rule
+from gradsmith.rewrite.patterns import Match
+from gradsmith.rewrite.rule import Cotangents, Maybe, decomposition, stability, vjp_rule
+from gradsmith.rewrite.rules.examples import Example, ExampleShape, tried_on, tried_on_each
 from gradsmith.rewrite.rules.solve_rules import outer_sum, regular
+from gradsmith.symbolic.ir.types import Function
 from gradsmith.symbolic.ops import elementwise as ew
 from gradsmith.symbolic.ops import factorising as ops
 from gradsmith.symbolic.ops.shape import (
@@ -27,11 +30,11 @@ from gradsmith.symbolic.tracer.tensor import Tensor
 Tensors = tuple[Tensor, ...]
 
 
-def _over_stacks(function: Any, *shapes: Any) -> list[Example]:
+def _over_stacks(function: Function, *shapes: ExampleShape) -> list[Example]:
     return [Example(function, shape) for shape in shapes or ("ii", (2, 3, 3))]
 
 
-def _positive(a: Any) -> Tensor:
+def _positive(a: Tensor) -> Tensor:
     return np.tanh(a) + (a.shape[-1] + 1) * identity_like(a)
 
 
@@ -59,21 +62,20 @@ def _to_triangle_read(s: Tensor, *, lower: bool) -> Tensor:
     return conjugated(both + embed_diagonal(diagonal(s).real))
 
 
-def _triangular_example(a_shape: Any, b_shape: Any, *flags: bool) -> Example:
+def _triangular_example(a_shape: ExampleShape, b_shape: ExampleShape, *flags: bool) -> Example:
     attrs = dict(zip(("lower", "transposed", "unit"), flags, strict=True))
     return Example(lambda a, b: ops.solve_triangular(_positive(a), b, **attrs), a_shape, b_shape)
 
 
-@vjp_rule(
-    ops.solve_triangular,
-    discards=True,
-    examples=[
+@tried_on_each(
+    [
         _triangular_example("ii", "i", True, False, False),
         _triangular_example("ii", "ij", False, True, True),
         _triangular_example("bii", "bi", True, True, False),
         _triangular_example((2, 3, 3), (2, 3, 2), False, False, True),
-    ],
+    ]
 )
+@vjp_rule(ops.solve_triangular, discards=True)
 def solve_triangular_vjp(
     g: Tensor, out: Tensor, a: Tensor, b: Tensor, *, lower: bool, transposed: bool, unit: bool
 ) -> Tensors:
@@ -94,8 +96,9 @@ def _banded_example(shape: tuple[int, ...]) -> Example:
     return Example(lambda bands, b: ops.solve_banded(bands + dominant, b, below=2), (4, 5), shape)
 
 
-@vjp_rule(ops.solve_banded, discards=True, examples=[*map(_banded_example, [(5,), (5, 2)])])
-def solve_banded_vjp(g: Tensor, out: Tensor, bands: Tensor, b: Tensor, *, below: int) -> Any:
+@tried_on_each(map(_banded_example, [(5,), (5, 2)]))
+@vjp_rule(ops.solve_banded, discards=True)
+def solve_banded_vjp(g: Tensor, out: Tensor, bands: Tensor, b: Tensor, *, below: int) -> Cotangents:
     above = len(bands) - below - 1
     offsets = range(-above, below + 1)  # row minus column, for each band
     mirrored: Any = [_shifted(bands[above + k], -k) for k in reversed(offsets)]
@@ -104,7 +107,8 @@ def solve_banded_vjp(g: Tensor, out: Tensor, bands: Tensor, b: Tensor, *, below:
     return -np.stack(products), back
 
 
-@vjp_rule(ops.lu, examples=_over_stacks(lambda a: ops.lu(regular(a))))
+@tried_on_each(_over_stacks(lambda a: ops.lu(regular(a))))
+@vjp_rule(ops.lu)
 def lu_vjp(g: Tensors, out: Tensors, a: Tensor) -> Tensor:
     both, pivots = out
     lower = triangle(both, lower=True, strict=True) + identity_like(a)
@@ -116,7 +120,8 @@ def lu_vjp(g: Tensors, out: Tensors, a: Tensor) -> Tensor:
     return flipped(right @ ops.permutation(pivots, dtype=a.dtype))
 
 
-@vjp_rule(ops.cholesky, discards=True, examples=_over_stacks(lambda a: ops.cholesky(_positive(a))))
+@tried_on_each(_over_stacks(lambda a: ops.cholesky(_positive(a))))
+@vjp_rule(ops.cholesky, discards=True)
 def cholesky_vjp(g: Tensor, out: Tensor, a: Tensor) -> Tensor:
     inner = flipped(out) @ triangle(g, lower=True)
     inner = triangle(inner, lower=True, strict=True) + embed_diagonal(diagonal(inner).real / 2)
@@ -143,14 +148,15 @@ def _with_fixed_phases(ascent: Tensor, vectors: Tensor, turn: Tensor, row: int) 
     return ascent + _column(identity_like(flipped(vectors))[row]) * _row(pull)
 
 
-def _eigen_examples(function: Any) -> list[Example]:
+def _eigen_examples(function: Function) -> list[Example]:
     return [
         Example(lambda a: function(a, lower=True, driver="evd"), "ii"),
         Example(lambda a: function(a, lower=False, driver="evr"), (2, 3, 3)),
     ]
 
 
-@vjp_rule(ops.eigh, discards=True, examples=_eigen_examples(ops.eigh))
+@tried_on_each(_eigen_examples(ops.eigh))
+@vjp_rule(ops.eigh, discards=True)
 def eigh_vjp(g: Tensors, out: Tensors, a: Tensor, *, lower: bool, driver: str) -> Tensor:
     (w, v), ascent = out, conjugated(g[1])
     if a.dtype.kind == "c":
@@ -160,20 +166,22 @@ def eigh_vjp(g: Tensors, out: Tensors, a: Tensor, *, lower: bool, driver: str) -
     return _to_triangle_read((v * _row(g[0]) + turned) @ adjoint(v), lower=lower)
 
 
-@decomposition(ops.eigvalsh, examples=_over_stacks(lambda a: ops.eigvalsh(a, lower=False)))
+@tried_on_each(_over_stacks(lambda a: ops.eigvalsh(a, lower=False)))
+@decomposition(ops.eigvalsh)
 def eigvalsh_by_eigh(a: Tensor, *, lower: bool) -> Tensor:
     return ops.eigh(a, lower=lower, driver="evd")[0]
 
 
-def _matrix_sine(a: Tensor, **attrs: Any) -> Tensor:
+def _matrix_sine(a: Tensor, **attrs: object) -> Tensor:
     w = ops.eigh(a, **attrs)[0]
     return ops.matrix_function(a, np.sin(w).astype(a.dtype), np.cos(w).astype(a.dtype), **attrs)
 
 
-@vjp_rule(ops.matrix_function, discards=True, examples=_eigen_examples(_matrix_sine))
+@tried_on_each(_eigen_examples(_matrix_sine))
+@vjp_rule(ops.matrix_function, discards=True)
 def matrix_function_vjp(
     g: Tensor, out: Tensor, a: Tensor, values: Tensor, slopes: Tensor, *, lower: bool, driver: str
-) -> Any:
+) -> Cotangents:
     """By divided differences of f, which become its slope where eigenvalues meet."""
     w, v = ops.eigh(a, lower=lower, driver=driver)
     rotated = flipped(v) @ g @ conjugated(v)
@@ -189,13 +197,15 @@ def matrix_function_vjp(
     return _to_triangle_read(ascent, lower=lower), diagonal(rotated), None
 
 
-@decomposition(ops.matrix_function, keeps_derivatives=False, examples=_eigen_examples(_matrix_sine))
-def matrix_function_by_eigh(a: Tensor, values: Tensor, slopes: Tensor, **attrs: Any) -> Tensor:
+@tried_on_each(_eigen_examples(_matrix_sine))
+@decomposition(ops.matrix_function, keeps_derivatives=False)
+def matrix_function_by_eigh(a: Tensor, values: Tensor, slopes: Tensor, **attrs: object) -> Tensor:
     v = ops.eigh(a, **attrs)[1]
     return (v * _row(values)) @ adjoint(v)
 
 
-@vjp_rule(ops.qr, examples=_over_stacks(ops.qr, "ii", (2, 4, 2)))
+@tried_on_each(_over_stacks(ops.qr, "ii", (2, 4, 2)))
+@vjp_rule(ops.qr)
 def qr_vjp(g: Tensors, out: Tensors, a: Tensor) -> Tensor:
     (q, r), for_q, for_r = out, conjugated(g[0]), triangle(conjugated(g[1]), lower=False)
     inner = r @ adjoint(for_r) - adjoint(for_q) @ q
@@ -206,10 +216,9 @@ def qr_vjp(g: Tensors, out: Tensors, a: Tensor) -> Tensor:
     )
 
 
-@vjp_rule(
-    ops.svd,
-    examples=[*_over_stacks(ops.svd, "ii", (2, 4, 2)), Example(ops.svd, (2, 3), dtype=float)],
-)
+@tried_on_each(_over_stacks(ops.svd, "ii", (2, 4, 2)))
+@tried_on(ops.svd, (2, 3), dtype=float)
+@vjp_rule(ops.svd)
 def svd_vjp(g: Tensors, out: Tensors, a: Tensor) -> Tensor:
     u, s, v = out[0], out[1], adjoint(out[2])
     for_u, for_v = conjugated(g[0]), flipped(g[2])
@@ -233,9 +242,8 @@ def svd_vjp(g: Tensors, out: Tensors, a: Tensor) -> Tensor:
     return conjugated(total)
 
 
-@decomposition(
-    ops.svdvals, examples=_over_stacks(lambda a: ops.svdvals(np.tanh(a)), "ij", (2, 3, 3))
-)
+@tried_on_each(_over_stacks(lambda a: ops.svdvals(np.tanh(a)), "ij", (2, 3, 3)))
+@decomposition(ops.svdvals)
 def svdvals_by_svd(a: Tensor) -> Tensor:
     return ops.svd(a)[1]
 
@@ -248,13 +256,15 @@ def _vectors_product(a: Tensor) -> Tensor:
 _POLAR_FACTORS = _over_stacks(ops.polar_factor, (3, 3), (2, 4, 2), (2, 3))
 
 
-@stability(*_over_stacks(_vectors_product, (3, 3)))
-def product_of_singular_vectors(found: Found, a: Tensor) -> Tensor | None:
+@tried_on_each(_over_stacks(_vectors_product, (3, 3)))
+@stability("contract(get(svd(a)), get(svd(a)))")
+def product_of_singular_vectors(match: Match, a: Tensor) -> Maybe:
     """It is smooth where singular values repeat, although the vectors are not."""
-    return ops.polar_factor(a) if found.root is _vectors_product(a)._node else None
+    return ops.polar_factor(a) if match.root is _vectors_product(a)._node else None
 
 
-@vjp_rule(ops.polar_factor, examples=_POLAR_FACTORS)
+@tried_on_each(_POLAR_FACTORS)
+@vjp_rule(ops.polar_factor)
 def polar_factor_vjp(g: Tensor, out: Tensor, a: Tensor) -> Tensor:
     (u, s, vh), ascent = ops.svd(a), conjugated(g)
     left, right = adjoint(u) @ ascent, ascent @ adjoint(vh)
@@ -267,7 +277,8 @@ def polar_factor_vjp(g: Tensor, out: Tensor, a: Tensor) -> Tensor:
     return conjugated(total)
 
 
-@decomposition(ops.polar_factor, keeps_derivatives=False, examples=_POLAR_FACTORS)
+@tried_on_each(_POLAR_FACTORS)
+@decomposition(ops.polar_factor, keeps_derivatives=False)
 def polar_factor_by_svd(a: Tensor) -> Tensor:
     return _vectors_product(a)
 
@@ -283,8 +294,9 @@ def _pinv_ascent(g: Tensor, out: Tensor, a: Tensor) -> Tensor:
     return tall - a @ (out @ tall) + wide - (wide @ out) @ a - back @ (ascent @ back)
 
 
-@vjp_rule(ops.pinv, examples=_over_stacks(_pinv, "ij", (2, 4, 2)))
-def pinv_vjp(g: Tensor, out: Tensor, a: Tensor, cutoff: Tensor) -> Any:
+@tried_on_each(_over_stacks(_pinv, "ij", (2, 4, 2)))
+@vjp_rule(ops.pinv)
+def pinv_vjp(g: Tensor, out: Tensor, a: Tensor, cutoff: Tensor) -> Cotangents:
     """Right wherever the rank does not change."""
     return conjugated(_pinv_ascent(g, out, a)), None
 
@@ -296,8 +308,9 @@ def _truncated_pinv(a: Tensor) -> Tensor:
 _TRUNCATIONS = _over_stacks(_truncated_pinv, (3, 4), (2, 4, 2))
 
 
-@vjp_rule(ops.truncated_pinv, examples=_TRUNCATIONS)
-def truncated_pinv_vjp(g: Tensor, out: Tensor, a: Tensor, cutoff: Tensor) -> Any:
+@tried_on_each(_TRUNCATIONS)
+@vjp_rule(ops.truncated_pinv)
+def truncated_pinv_vjp(g: Tensor, out: Tensor, a: Tensor, cutoff: Tensor) -> Cotangents:
     """The singular vectors that are kept also turn towards those that are dropped."""
     total, sizes = _pinv_ascent(g, out, a), ops.svd(stop_gradient(a))[1]
     largest = sizes.max(-1, initial=0, keepdims=True)
@@ -313,15 +326,15 @@ def truncated_pinv_vjp(g: Tensor, out: Tensor, a: Tensor, cutoff: Tensor) -> Any
     return conjugated(total + u @ turned @ vh), None
 
 
-@decomposition(ops.truncated_pinv, keeps_derivatives=False, examples=_TRUNCATIONS)
+@tried_on_each(_TRUNCATIONS)
+@decomposition(ops.truncated_pinv, keeps_derivatives=False)
 def truncated_pinv_is_pinv(a: Tensor, cutoff: Tensor) -> Tensor:
     return ops.pinv(a, cutoff)
 
 
-@vjp_rule(
-    ops.expm,
-    examples=[*_over_stacks(ops.expm), Example(ops.expm, (2, 2), (2, 2), (2, 2))],
-)
+@tried_on_each(_over_stacks(ops.expm))
+@tried_on(ops.expm, (2, 2), (2, 2), (2, 2))
+@vjp_rule(ops.expm)
 def expm_vjp(g: Tensor, out: Tensor, a: Tensor, *directions: Tensor) -> list[Tensor]:
     """These are derivatives of trace(expm(a)), so they are symmetric in their directions."""
     others = [(*directions[:i], *directions[i + 1 :]) for i in range(len(directions))]

@@ -5,20 +5,18 @@ from __future__ import annotations
 import numpy as np
 
 from gradsmith.rewrite.egraph.rule_compiler import Request
-from gradsmith.rewrite.rule import Example, Found, algebra, decomposition, vjp_rule
+from gradsmith.rewrite.patterns import Match
+from gradsmith.rewrite.rule import Maybe, Pair, algebra, decomposition, on_reals, vjp_rule
+from gradsmith.rewrite.rules.arithmetic import gated
+from gradsmith.rewrite.rules.examples import Example, tried_on, tried_on_each
 from gradsmith.symbolic.ir.leaves import constant, fill_value
 from gradsmith.symbolic.ops import elementwise as ew
 from gradsmith.symbolic.ops import ufuncs as uf
+from gradsmith.symbolic.ops.activations import relu_grad
 from gradsmith.symbolic.ops.shape import zero_cotangent
+from gradsmith.symbolic.ops.special import gammasgn
 from gradsmith.symbolic.ops.ufuncs import indicator, share_of_larger
 from gradsmith.symbolic.tracer.tensor import Tensor
-
-Pair = tuple[Tensor, Tensor]
-
-
-def gated(g: Tensor, share: Tensor) -> Tensor:
-    """`g * share`, where a share of zero discards even an infinite or NaN cotangent."""
-    return ew.masked_multiply(g, share, masks=(False, True))
 
 
 def _flat(x: Tensor) -> Tensor:
@@ -39,23 +37,14 @@ def minimum_vjp(g: Tensor, out: Tensor, x: Tensor, y: Tensor, *, request: Reques
     return _shared(g, share_of_larger(y, x), share_of_larger(x, y), request)
 
 
-def _shared_ignoring_nan(g: Tensor, out: Tensor, x: Tensor, y: Tensor) -> Pair:
+@vjp_rule(uf.fmax, uf.fmin, discards=True)
+def extreme_ignoring_nan_vjp(g: Tensor, out: Tensor, x: Tensor, y: Tensor) -> Pair:
     ties = ew.where(uf.isnan(out), np.nan, indicator(x == out, x) + (y == out))
     return gated(g, (x == out) / ties), gated(g, (y == out) / ties)
 
 
-@vjp_rule(uf.fmax, discards=True)
-def fmax_vjp(g: Tensor, out: Tensor, x: Tensor, y: Tensor) -> Pair:
-    return _shared_ignoring_nan(g, out, x, y)
-
-
-@vjp_rule(uf.fmin, discards=True)
-def fmin_vjp(g: Tensor, out: Tensor, x: Tensor, y: Tensor) -> Pair:
-    return _shared_ignoring_nan(g, out, x, y)
-
-
-@vjp_rule(share_of_larger)
-def share_of_larger_vjp(g: Tensor, out: Tensor, x: Tensor, y: Tensor) -> Pair:
+@vjp_rule(share_of_larger, ew.floor_divide)
+def binary_step_vjp(g: Tensor, out: Tensor, x: Tensor, y: Tensor) -> Pair:
     return _flat(x), _flat(y)
 
 
@@ -65,16 +54,15 @@ def share_of_larger_by_comparisons(x: Tensor, y: Tensor) -> Tensor:
     return ew.where(is_ordered, 0.5 * (indicator(x > y, x) + (x >= y)), np.nan)
 
 
-@algebra(
-    *[Example(lambda x, c=c: share_of_larger(x, c), "i") for c in (0, 1)],
-    Example(lambda x: share_of_larger(1, x), "i"),
-)
-def share_against_a_bound_by_sign(found: Found, x: Tensor) -> Tensor | None:
+@tried_on_each([Example(lambda x, c=c: share_of_larger(x, c), "i") for c in (0, 1)])
+@tried_on(lambda x: share_of_larger(1, x), "i")
+@algebra("share_of_larger(x, constant)", "share_of_larger(constant, x)", when=[on_reals])
+def share_against_a_bound_by_sign(match: Match, x: Tensor) -> Maybe:
     """The difference from a moderate constant neither overflows nor meets inf - inf."""
-    bound = fill_value(found[constant][0])
-    if bound is None or not abs(bound) < np.sqrt(np.finfo(x.dtype).max) / 16 or uf.is_complex(x):
+    bound = fill_value(match[constant][0])
+    if bound is None or not abs(bound) < np.sqrt(np.finfo(x.dtype).max) / 16:
         return None
-    half = -0.5 if found.root.operands[0].op is constant else 0.5
+    half = -0.5 if match.root.operands[0].op is constant else 0.5
     return 0.5 + half * uf.sign(x - bound if bound else x)
 
 
@@ -100,34 +88,15 @@ def heaviside_vjp(g: Tensor, out: Tensor, x: Tensor, at_zero: Tensor) -> Pair:
     return _flat(x), ew.where(x == 0, g, _flat(g))
 
 
-@vjp_rule(uf.floor)
-def floor_vjp(g: Tensor, out: Tensor, x: Tensor) -> Tensor:
+@vjp_rule(uf.floor, uf.ceil, uf.trunc, uf.rint, relu_grad, gammasgn)
+def step_vjp(g: Tensor, out: Tensor, x: Tensor) -> Tensor:
     return _flat(x)
 
 
-@vjp_rule(uf.ceil)
-def ceil_vjp(g: Tensor, out: Tensor, x: Tensor) -> Tensor:
-    return _flat(x)
-
-
-@vjp_rule(uf.trunc)
-def trunc_vjp(g: Tensor, out: Tensor, x: Tensor) -> Tensor:
-    return _flat(x)
-
-
-@vjp_rule(uf.rint)
-def rint_vjp(g: Tensor, out: Tensor, x: Tensor) -> Tensor:
-    return _flat(x)
-
-
-@vjp_rule(uf.round_, examples=[Example(lambda x: uf.round_(x, decimals=1), "i")])
+@tried_on(lambda x: uf.round_(x, decimals=1), "i")
+@vjp_rule(uf.round_)
 def round_vjp(g: Tensor, out: Tensor, x: Tensor, *, decimals: int) -> Tensor:
     return _flat(x)
-
-
-@vjp_rule(ew.floor_divide)
-def floor_divide_vjp(g: Tensor, out: Tensor, x: Tensor, y: Tensor) -> Pair:
-    return _flat(x), _flat(y)
 
 
 @vjp_rule(uf.remainder)
@@ -150,12 +119,14 @@ def nextafter_vjp(g: Tensor, out: Tensor, x: Tensor, toward: Tensor) -> Pair:
     return g, _flat(toward)
 
 
-@vjp_rule(uf.ldexp, examples=[Example(lambda x: uf.ldexp(x, 3), "i")])
+@tried_on(lambda x: uf.ldexp(x, 3), "i")
+@vjp_rule(uf.ldexp)
 def ldexp_vjp(g: Tensor, out: Tensor, x: Tensor, n: Tensor) -> tuple[Tensor, None]:
     return uf.ldexp(g, n), None
 
 
-@vjp_rule(uf.imag, examples=[Example(uf.imag, "i", dtype=complex)])
+@tried_on(uf.imag, "i", dtype=complex)
+@vjp_rule(uf.imag)
 def imag_vjp(g: Tensor, out: Tensor, z: Tensor) -> Tensor:
     return uf.complex_(0, -g)
 

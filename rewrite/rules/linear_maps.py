@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 
-from gradsmith.rewrite.rule import Example, vjp_rule
+from gradsmith.rewrite.rule import Cotangents, vjp_rule
+from gradsmith.rewrite.rules.examples import Example, ExampleShape, tried_on, tried_on_each
 from gradsmith.symbolic.ir.dims import Dim, Shape
+from gradsmith.symbolic.ir.types import Function
 from gradsmith.symbolic.ops import elementwise as ew
 from gradsmith.symbolic.ops.fourier import OPPOSITE_NORM, fft, ifft, irfft, rfft
 from gradsmith.symbolic.ops.reductions import reduce_sum
@@ -16,19 +16,21 @@ from gradsmith.symbolic.ops.sparse import entry_rows, sparse_matmul
 from gradsmith.symbolic.tracer.tensor import Tensor, as_tensor
 
 
-def _transforms(function: Any) -> list[Example]:
+def _transforms(function: Function) -> list[Example]:
     return [
         Example(lambda x, axis=axis, norm=norm: function(x, axis=axis, norm=norm), "ij")
         for axis, norm in ((0, "backward"), (1, "ortho"), (1, "forward"))
     ]
 
 
-@vjp_rule(fft, examples=_transforms(np.fft.fft))
+@tried_on_each(_transforms(np.fft.fft))
+@vjp_rule(fft)
 def fft_vjp(g: Tensor, out: Tensor, x: Tensor, *, axis: int, norm: str) -> Tensor:
     return fft(g, axis=axis, norm=norm)  # its matrix is symmetric
 
 
-@vjp_rule(ifft, examples=_transforms(np.fft.ifft))
+@tried_on_each(_transforms(np.fft.ifft))
+@vjp_rule(ifft)
 def ifft_vjp(g: Tensor, out: Tensor, x: Tensor, *, axis: int, norm: str) -> Tensor:
     return ifft(g, axis=axis, norm=norm)
 
@@ -41,18 +43,21 @@ def _multiplicity(half: Tensor, n: Dim, axis: int) -> Tensor:
     return spread(counts, without(range(half.ndim), [axis]), shape)
 
 
-@vjp_rule(rfft, examples=_transforms(np.fft.rfft))
+@tried_on_each(_transforms(np.fft.rfft))
+@vjp_rule(rfft)
 def rfft_vjp(g: Tensor, out: Tensor, x: Tensor, *, axis: int, norm: str) -> Tensor:
     n = x._type.shape[axis]
     return irfft(g.conj() / _multiplicity(g, n, axis), n=n, axis=axis, norm=OPPOSITE_NORM[norm])
 
 
-@vjp_rule(irfft, examples=[*_transforms(np.fft.irfft), Example(lambda x: np.fft.irfft(x, 5), "i")])
+@tried_on_each(_transforms(np.fft.irfft))
+@tried_on(lambda x: np.fft.irfft(x, 5), "i")
+@vjp_rule(irfft)
 def irfft_vjp(g: Tensor, out: Tensor, x: Tensor, *, n: Dim, axis: int, norm: str) -> Tensor:
     return rfft(g, axis=axis, norm=OPPOSITE_NORM[norm]).conj() * _multiplicity(x, n, axis)
 
 
-def _sparse_example(shape: Any, *, transposed: bool) -> Example:
+def _sparse_example(shape: ExampleShape, *, transposed: bool) -> Example:
     def function(data: Tensor, x: Tensor) -> Tensor:
         indices, indptr = as_tensor(np.array([0, 3, 1, 1])), as_tensor(np.array([0, 2, 2, 4]))
         return sparse_matmul(data, indices, indptr, x, shape=(3, 4), transposed=transposed)
@@ -60,14 +65,11 @@ def _sparse_example(shape: Any, *, transposed: bool) -> Example:
     return Example(function, (4,), shape)
 
 
-@vjp_rule(
-    sparse_matmul,
-    discards=True,
-    examples=[_sparse_example((4,), transposed=False), _sparse_example((3, 2), transposed=True)],
-)
+@tried_on_each([_sparse_example((4,), transposed=False), _sparse_example((3, 2), transposed=True)])
+@vjp_rule(sparse_matmul, discards=True)
 def sparse_matmul_vjp(
     g: Tensor, out: Tensor, *operands: Tensor, shape: Shape, transposed: bool
-) -> Any:
+) -> Cotangents:
     data, indices, indptr, x = operands
     by_row, by_column = (x, g) if transposed else (g, x)
     products = by_row[entry_rows(indices, indptr)] * by_column[indices]

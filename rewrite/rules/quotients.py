@@ -8,14 +8,14 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from gradsmith.rewrite.rule import Example, Found, decomposition, stability, vjp_rule
+from gradsmith.rewrite.patterns import Match
+from gradsmith.rewrite.rule import Cotangents, Sides, decomposition, on_reals, stability, vjp_rule
+from gradsmith.rewrite.rules.examples import Example, tried_on_each
 from gradsmith.symbolic.ir.op import BUILT_IN_OPS
 from gradsmith.symbolic.ops import elementwise as ew
 from gradsmith.symbolic.ops import ufuncs as uf
 from gradsmith.symbolic.ops.activations import exp_share, over_exp_sum, over_growth
 from gradsmith.symbolic.tracer.tensor import Tensor
-
-Sides = tuple[Tensor, Tensor]
 
 # Each takes (g, x) and gives g times the slope of the logarithm of the named function.
 _LOG_SLOPES: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
@@ -24,13 +24,12 @@ _LOG_SLOPES: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
     "cosh": lambda g, x: g * uf.tanh(x),
     "sinh": lambda g, x: g / uf.tanh(x),
 }
-_GROWING = (uf.exp, uf.expm1, uf.cosh, uf.sinh)
 _EXAMPLES = [Example(lambda y, x, of=of: over_growth(y, x, of=of), "i", "i") for of in _LOG_SLOPES]
 
 
-@stability(*[Example(lambda y, x, op=op: y / op(x), "i", "i") for op in _GROWING])
-def quotient_by_growth(found: Found, y: Tensor, x: Tensor) -> Tensor | None:
-    return None if uf.is_complex(x) else over_growth(y, x, of=found.root.operands[1].op.name)
+@stability("y / exp(x)", "y / expm1(x)", "y / cosh(x)", "y / sinh(x)", when=[on_reals])
+def quotient_by_growth(match: Match, y: Tensor, x: Tensor) -> Tensor:
+    return over_growth(y, x, of=match.root.operands[1].op.name)
 
 
 @stability()
@@ -38,12 +37,14 @@ def over_one_minus_exp(y: Tensor, x: Tensor) -> Sides:
     return y / (0 - uf.expm1(x)), over_growth(y, x, of="one_minus_exp")
 
 
-@vjp_rule(over_growth, examples=_EXAMPLES)
-def over_growth_vjp(g: Tensor, out: Tensor, y: Tensor, x: Tensor, *, of: str) -> tuple[Tensor, ...]:
+@tried_on_each(_EXAMPLES)
+@vjp_rule(over_growth)
+def over_growth_vjp(g: Tensor, out: Tensor, y: Tensor, x: Tensor, *, of: str) -> Cotangents:
     return over_growth(g, x, of=of), -_LOG_SLOPES[of](g * out, x)
 
 
-@decomposition(over_growth, examples=_EXAMPLES)
+@tried_on_each(_EXAMPLES)
+@decomposition(over_growth)
 def over_growth_is_quotient(y: Tensor, x: Tensor, *, of: str) -> Tensor:
     return y / (0 - uf.expm1(x) if of == "one_minus_exp" else BUILT_IN_OPS[of](x))
 
@@ -84,7 +85,7 @@ def exp_over_offset_exp(x: Tensor, c: Tensor, k: Tensor) -> Sides:
 @vjp_rule(over_exp_sum)
 def over_exp_sum_vjp(
     g: Tensor, out: Tensor, y: Tensor, x: Tensor, c: Tensor, k: Tensor
-) -> tuple[Tensor, ...]:
+) -> Cotangents:
     pull, share = -(g * out), exp_share(x, c, k)
     return over_exp_sum(g, x, c, k), pull * (k * share), over_exp_sum(pull, x, c, k), pull * share
 
@@ -95,7 +96,7 @@ def over_exp_sum_is_quotient(y: Tensor, x: Tensor, c: Tensor, k: Tensor) -> Tens
 
 
 @vjp_rule(exp_share)
-def exp_share_vjp(g: Tensor, out: Tensor, x: Tensor, c: Tensor, k: Tensor) -> tuple[Tensor, ...]:
+def exp_share_vjp(g: Tensor, out: Tensor, x: Tensor, c: Tensor, k: Tensor) -> Cotangents:
     pull = g * out
     return pull * over_exp_sum(c, x, c, k), -over_exp_sum(pull, x, c, k), -pull * out
 

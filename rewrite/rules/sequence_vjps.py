@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 
-from gradsmith.rewrite.rule import Example, vjp_rule
+from gradsmith.rewrite.egraph.rule_compiler import Request
+from gradsmith.rewrite.rule import Pair, vjp_rule
+from gradsmith.rewrite.rules.arithmetic import Masks
+from gradsmith.rewrite.rules.examples import Example, tried_on, tried_on_each
 from gradsmith.symbolic.ir.dims import canonical
+from gradsmith.symbolic.ir.op import Op
 from gradsmith.symbolic.ops import elementwise as ew
 from gradsmith.symbolic.ops.ordering import order_statistic
 from gradsmith.symbolic.ops.reductions import reduce_prod, reduce_sum
@@ -38,7 +40,7 @@ from gradsmith.symbolic.ops.shape import (
 from gradsmith.symbolic.tracer.tensor import Tensor
 
 
-def _along_each_axis(op: Any) -> list[Example]:
+def _along_each_axis(op: Op) -> list[Example]:
     return [Example(lambda x, axis=axis: op(x, axis=axis), "ij") for axis in (0, 1)]
 
 
@@ -48,28 +50,29 @@ def _backwards(factors: Tensor, terms: Tensor, axis: int) -> Tensor:
     return flipped(recurrence(factors, flipped(terms, axis), axis=axis), axis)
 
 
-@vjp_rule(cumsum, examples=_along_each_axis(cumsum))
+@tried_on_each(_along_each_axis(cumsum))
+@vjp_rule(cumsum)
 def cumsum_vjp(g: Tensor, out: Tensor, x: Tensor, *, axis: int) -> Tensor:
     return flipped(cumsum(flipped(g, axis), axis=axis), axis)
 
 
-@vjp_rule(cumprod, examples=_along_each_axis(cumprod))
+@tried_on_each(_along_each_axis(cumprod))
+@vjp_rule(cumprod)
 def cumprod_vjp(g: Tensor, out: Tensor, x: Tensor, *, axis: int) -> Tensor:
     return previous(out, axis, 1) * _backwards(x, g, axis)
 
 
-@vjp_rule(recurrence, examples=[Example(lambda a, b: recurrence(a, b, axis=1), "ij", "ij")])
-def recurrence_vjp(
-    g: Tensor, out: Tensor, factors: Tensor, terms: Tensor, *, axis: int
-) -> tuple[Tensor, Tensor]:
+@tried_on(lambda a, b: recurrence(a, b, axis=1), "ij", "ij")
+@vjp_rule(recurrence)
+def recurrence_vjp(g: Tensor, out: Tensor, factors: Tensor, terms: Tensor, *, axis: int) -> Pair:
     reaching = _backwards(factors, g, axis)
     return reaching * previous(out, axis, 0), reaching
 
 
-@vjp_rule(
-    reduce_prod,
-    examples=[Example(lambda x, a=axes: reduce_prod.over(x, a), "ijk") for axes in [(1,), (0, 2)]],
+@tried_on_each(
+    [Example(lambda x, a=axes: reduce_prod.over(x, a), "ijk") for axes in [(1,), (0, 2)]]
 )
+@vjp_rule(reduce_prod)
 def prod_vjp(g: Tensor, out: Tensor, x: Tensor, *, axes: Axes) -> Tensor:
     others = others_product(merged_last(x, axes))
     order = (*without(range(x.ndim), axes), *axes)
@@ -77,12 +80,13 @@ def prod_vjp(g: Tensor, out: Tensor, x: Tensor, *, axes: Axes) -> Tensor:
     return spread(g, axes, x._type.shape) * others
 
 
-@vjp_rule(others_product, examples=[Example(others_product, "ij")])
+@tried_on(others_product, "ij")
+@vjp_rule(others_product)
 def others_product_vjp(g: Tensor, out: Tensor, x: Tensor) -> Tensor:
     """The product rule on (those before) * (those after), which needs no division."""
     last = x.ndim - 1
 
-    def before(factors: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
+    def before(factors: Tensor, weights: Tensor) -> Pair:
         """The product of the earlier factors, and its derivative along `weights`."""
         product = previous(cumprod(factors, axis=last), last, 1)
         return product, previous(recurrence(factors, weights * product, axis=last), last, 0)
@@ -101,17 +105,20 @@ def _shared_along_each_run(g: Tensor, out: Tensor, x: Tensor, axis: int) -> Tens
     return ew.where(attains | ew.not_equal(out, out), share, zero_cotangent(x._type))
 
 
-@vjp_rule(cummax, discards=True, examples=_along_each_axis(cummax))
+@tried_on_each(_along_each_axis(cummax))
+@vjp_rule(cummax, discards=True)
 def cummax_vjp(g: Tensor, out: Tensor, x: Tensor, *, axis: int) -> Tensor:
     return _shared_along_each_run(g, out, x, axis)
 
 
-@vjp_rule(cummin, discards=True, examples=_along_each_axis(cummin))
+@tried_on_each(_along_each_axis(cummin))
+@vjp_rule(cummin, discards=True)
 def cummin_vjp(g: Tensor, out: Tensor, x: Tensor, *, axis: int) -> Tensor:
     return _shared_along_each_run(g, out, x, axis)
 
 
-@vjp_rule(cumlogaddexp, examples=_along_each_axis(cumlogaddexp))
+@tried_on_each(_along_each_axis(cumlogaddexp))
+@vjp_rule(cumlogaddexp)
 def cumlogaddexp_vjp(g: Tensor, out: Tensor, x: Tensor, *, axis: int) -> Tensor:
     def part_of_sum(term: Tensor) -> Tensor:
         return ew.where(ew.equal(term, -np.inf), 0, np.exp(term - out))
@@ -119,13 +126,11 @@ def cumlogaddexp_vjp(g: Tensor, out: Tensor, x: Tensor, *, axis: int) -> Tensor:
     return part_of_sum(x) * _backwards(part_of_sum(previous(out, axis, -np.inf)), g, axis)
 
 
-@vjp_rule(
-    correlate,
-    examples=[Example(lambda a, v: correlate(a, v, masks=(False, False)), (2, 6), (2, 3))],
-)
+@tried_on(lambda a, v: correlate(a, v, masks=(False, False)), (2, 6), (2, 3))
+@vjp_rule(correlate)
 def correlate_vjp(
-    g: Tensor, out: Tensor, signal: Tensor, weights: Tensor, *, masks: Any, request: Any
-) -> tuple[Tensor, Tensor]:
+    g: Tensor, out: Tensor, signal: Tensor, weights: Tensor, *, masks: Masks, request: Request
+) -> Pair:
     last, (masked,) = g.ndim - 1, request.masked
     border = canonical(weights._type.shape[-1] - 1)
     widened, backwards = padded(g, last, border, border), flipped(weights, last)
@@ -135,11 +140,8 @@ def correlate_vjp(
     )
 
 
-@vjp_rule(
-    order_statistic,
-    discards=True,
-    examples=[Example(lambda x: order_statistic(x, np.array([[1, 1, 0], [3, 2, 0]])), (2, 4))],
-)
+@tried_on(lambda x: order_statistic(x, np.array([[1, 1, 0], [3, 2, 0]])), (2, 4))
+@vjp_rule(order_statistic, discards=True)
 def order_statistic_vjp(g: Tensor, out: Tensor, x: Tensor, ranks: Tensor) -> tuple[Tensor, None]:
     last = x.ndim - 1
     pairs = (*out._type.shape, x._type.shape[-1])

@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 
 from gradsmith.rewrite.egraph.rule_compiler import Request
-from gradsmith.rewrite.rule import Example, Found, decomposition, stability, vjp_rule
-from gradsmith.rewrite.rules.softmax import picked
+from gradsmith.rewrite.patterns import Match
+from gradsmith.rewrite.rule import Pair, Sides, decomposition, stability, vjp_rule
+from gradsmith.rewrite.rules.examples import Example, picking, tried_on, tried_on_each
+from gradsmith.symbolic.ir.types import Function
 from gradsmith.symbolic.ops import elementwise as ew
 from gradsmith.symbolic.ops import solving as ops
 from gradsmith.symbolic.ops.contraction import contract_by
+from gradsmith.symbolic.ops.elementwise import square
 from gradsmith.symbolic.ops.indexing import index
 from gradsmith.symbolic.ops.shape import cast_to, spread
 from gradsmith.symbolic.ops.solving import cofactor, det, flipped, inv, norm_root, slogdet, solve
+from gradsmith.symbolic.ops.ufuncs import sqrt
 from gradsmith.symbolic.tracer.tensor import Tensor
 
 _SMALL = 32  # the widest matrices whose stacks are left to NumPy's own loop
@@ -25,7 +27,7 @@ def regular(a: Tensor) -> Tensor:
     return np.tanh(a) + (a.shape[-1] + 1) * np.eye(a.shape[-1], dtype=a.dtype)[::-1]
 
 
-def _square(function: Any) -> list[Example]:
+def _square(function: Function) -> list[Example]:
     return [
         *[Example(lambda a: function(regular(a)), shape) for shape in ("ii", "bii")],
         Example(lambda a: function(regular(a)), "ii", dtype=complex),
@@ -57,37 +59,43 @@ def _over_matrix(g: Tensor, a: Tensor) -> Tensor:
     return spread(cast_to(g, a.dtype), (a.ndim - 2, a.ndim - 1), a._type.shape)
 
 
-@vjp_rule(solve, examples=_SOLVES)
+@tried_on_each(_SOLVES)
+@vjp_rule(solve)
 def solve_vjp(
     g: Tensor, out: Tensor, a: Tensor, b: Tensor, *, transposed: bool, request: Request
-) -> Any:
+) -> Pair:
     back = solve(a, g, transposed=not transposed)
     if request.masked[0]:  # a solve would spread NaN over the zeros of a discarded result
-        is_finite: Any = np.isfinite(a).all((-2, -1))
+        is_finite = np.isfinite(a).all((-2, -1))
         is_finite = spread(is_finite, range(a.ndim - 2, b.ndim), b._type.shape)
         back = ew.where(is_finite, back, g * ew.where(is_finite, 0, np.nan))
     return outer_sum(out, -back, a) if transposed else outer_sum(-back, out, a), back
 
 
-@vjp_rule(inv, examples=_INVERSES)
+@tried_on_each(_INVERSES)
+@vjp_rule(inv)
 def inv_vjp(g: Tensor, out: Tensor, a: Tensor, *, checked: bool) -> Tensor:
     return -(flipped(out) @ g @ flipped(out))
 
 
-@vjp_rule(slogdet, examples=_square(slogdet))
-def slogdet_vjp(g: tuple[Tensor, Tensor], out: tuple[Tensor, Tensor], a: Tensor) -> Tensor:
+@tried_on_each(_square(slogdet))
+@vjp_rule(slogdet)
+def slogdet_vjp(g: Pair, out: Pair, a: Tensor) -> Tensor:
     weight = g[1]
     if a.dtype.kind == "c":  # the sign is a phase, which turns with the matrix
         weight = weight + 1j * np.imag(g[0] * out[0])
     return _over_matrix(weight, a) * flipped(inv(a, checked=False))
 
 
-@vjp_rule(det, examples=[*_square(det), Example(lambda u, v: det(u @ v), (3, 2), (2, 3))])
+@tried_on_each(_square(det))
+@tried_on(lambda u, v: det(u @ v), (3, 2), (2, 3))
+@vjp_rule(det)
 def det_vjp(g: Tensor, out: Tensor, a: Tensor) -> Tensor:
     return _over_matrix(g, a) * cofactor(a)
 
 
-@vjp_rule(cofactor, examples=_COFACTORS)
+@tried_on_each(_COFACTORS)
+@vjp_rule(cofactor)
 def cofactor_vjp(g: Tensor, out: Tensor, a: Tensor, *directions: Tensor) -> list[Tensor]:
     """The derivatives of `det` are symmetric in their directions, and `g` is one more."""
     others = [(*directions[:i], *directions[i + 1 :]) for i in range(len(directions))]
@@ -99,11 +107,12 @@ def _is_stack_of_small(a: Tensor) -> bool:
     return a.ndim > 2 and (type(width) is not int or width <= _SMALL)
 
 
-def _factors(a: Tensor) -> tuple[Tensor, Tensor]:
+def _factors(a: Tensor) -> Pair:
     return ops.factorise(a, may_use_cholesky=True)
 
 
-@decomposition(solve, keeps_derivatives=False, examples=_SOLVES)
+@tried_on_each(_SOLVES)
+@decomposition(solve, keeps_derivatives=False)
 def solve_by_factors(a: Tensor, b: Tensor, *, transposed: bool) -> Tensor:
     if _is_stack_of_small(a):
         return ops.stack_solve(a, b, transposed=transposed)
@@ -111,7 +120,8 @@ def solve_by_factors(a: Tensor, b: Tensor, *, transposed: bool) -> Tensor:
     return ops.factored_solve(ops.unless_singular(factors), pivots, b, transposed=transposed)
 
 
-@decomposition(inv, keeps_derivatives=False, examples=_INVERSES)
+@tried_on_each(_INVERSES)
+@decomposition(inv, keeps_derivatives=False)
 def inv_by_factors(a: Tensor, *, checked: bool) -> Tensor:
     if _is_stack_of_small(a):
         return ops.stack_inverse(a, checked=checked)
@@ -120,18 +130,21 @@ def inv_by_factors(a: Tensor, *, checked: bool) -> Tensor:
     return ops.unless_singular(inverse, factors) if checked else inverse
 
 
-@decomposition(slogdet, keeps_derivatives=False, examples=_square(slogdet))
-def slogdet_by_factors(a: Tensor) -> tuple[Tensor, Tensor]:
+@tried_on_each(_square(slogdet))
+@decomposition(slogdet, keeps_derivatives=False)
+def slogdet_by_factors(a: Tensor) -> Pair:
     return ops.stack_slogdet(a) if _is_stack_of_small(a) else ops.factored_slogdet(*_factors(a))
 
 
-@decomposition(det, keeps_derivatives=False, examples=_square(det))
+@tried_on_each(_square(det))
+@decomposition(det, keeps_derivatives=False)
 def det_by_slogdet(a: Tensor) -> Tensor:
     sign, log = slogdet(a)
     return sign * np.exp(log)  # as NumPy computes it
 
 
-@decomposition(cofactor, keeps_derivatives=False, examples=_COFACTORS)
+@tried_on_each(_COFACTORS)
+@decomposition(cofactor, keeps_derivatives=False)
 def cofactor_by_inverse(a: Tensor, *directions: Tensor) -> Tensor:
     if directions:
         return ops.cofactor_derivative(a, *directions)
@@ -144,62 +157,67 @@ def norm_root_vjp(g: Tensor, out: Tensor, x: Tensor) -> Tensor:
 
 
 @decomposition(norm_root, keeps_derivatives=False)
-def norm_root_is_sqrt(x: Tensor) -> Any:
-    return np.sqrt(x)
+def norm_root_is_sqrt(x: Tensor) -> Tensor:
+    return sqrt(x)
 
 
 # Even powers of a norm are smooth at 0, where the convention would give them no curvature.
 
 
 @stability()
-def squared_norm(x: Tensor) -> Any:
-    return [norm_root(x) ** 2, np.square(norm_root(x)), norm_root(x) * norm_root(x)], x
+def squared_norm(x: Tensor) -> Sides:
+    return [norm_root(x) ** 2, square(norm_root(x)), norm_root(x) * norm_root(x)], x
 
 
-@stability(*picked(lambda x, pick: pick(norm_root(x)) ** 2))
-def squared_selection_of_norms(found: Found, x: Tensor, *indices: Tensor) -> Tensor:
-    return index(x, *indices, key=found[index][0].attrs.key)
+@tried_on_each(picking(lambda x, pick: pick(norm_root(x)) ** 2))
+@stability(
+    "square(index(norm_root(x)))",
+    "square(index(norm_root(x), i))",
+    "square(index(norm_root(x), i, j))",
+)
+def squared_selection_of_norms(match: Match, x: Tensor, *indices: Tensor) -> Tensor:
+    return index(x, *indices, key=match[index][0].attrs.key)
 
 
 @stability()
-def fourth_power_of_norm(x: Tensor) -> Any:
+def fourth_power_of_norm(x: Tensor) -> Sides:
     return norm_root(x) ** 4, x * x
 
 
 @stability()
-def scaled_squared_norm(x: Tensor, scale: Tensor) -> Any:
+def scaled_squared_norm(x: Tensor, scale: Tensor) -> Sides:
     return scale * norm_root(x) * norm_root(x), scale * x
 
 
 @stability()
-def squared_multiple_of_norm(x: Tensor, scale: Tensor) -> Any:
+def squared_multiple_of_norm(x: Tensor, scale: Tensor) -> Sides:
     norm = scale * norm_root(x)
-    return [norm**2, np.square(norm), norm * norm], scale * x * scale
+    return [norm**2, square(norm), norm * norm], scale * x * scale
 
 
 @stability()
-def fourth_power_of_multiple_of_norm(x: Tensor, scale: Tensor) -> Any:
-    return (scale * norm_root(x)) ** 4, np.square(scale * x * scale)
+def fourth_power_of_multiple_of_norm(x: Tensor, scale: Tensor) -> Sides:
+    return (scale * norm_root(x)) ** 4, square(scale * x * scale)
 
 
 @stability()
-def scaled_squared_multiple_of_norm(x: Tensor, scale: Tensor, factor: Tensor) -> Any:
+def scaled_squared_multiple_of_norm(x: Tensor, scale: Tensor, factor: Tensor) -> Sides:
     norm = scale * norm_root(x)
     return factor * norm * norm, factor * (scale * x * scale)
 
 
 @stability()
-def squared_multiple_of_scaled_norm(x: Tensor, scale: Tensor, factor: Tensor) -> Any:
+def squared_multiple_of_scaled_norm(x: Tensor, scale: Tensor, factor: Tensor) -> Sides:
     norm = factor * (scale * norm_root(x))
-    return [norm**2, np.square(norm)], factor * scale * x * (factor * scale)
+    return [norm**2, square(norm)], factor * scale * x * (factor * scale)
 
 
 @stability()
-def squared_fraction_of_scaled_norm(x: Tensor, scale: Tensor, divisor: Tensor) -> Any:
+def squared_fraction_of_scaled_norm(x: Tensor, scale: Tensor, divisor: Tensor) -> Sides:
     norm = scale * norm_root(x) / divisor
-    return [norm**2, np.square(norm)], scale / divisor * x * (scale / divisor)
+    return [norm**2, square(norm)], scale / divisor * x * (scale / divisor)
 
 
 @stability()
-def squared_fraction_of_norm(x: Tensor, scale: Tensor) -> Any:
-    return [(norm_root(x) / scale) ** 2, np.square(norm_root(x) / scale)], x / scale / scale
+def squared_fraction_of_norm(x: Tensor, scale: Tensor) -> Sides:
+    return [(norm_root(x) / scale) ** 2, square(norm_root(x) / scale)], x / scale / scale

@@ -3,22 +3,21 @@
 from __future__ import annotations
 
 import math
-from typing import Any
 
 import numpy as np
 
 from gradsmith.rewrite.egraph.rule_compiler import Request
-from gradsmith.rewrite.rule import Example, decomposition, vjp_rule
+from gradsmith.rewrite.rule import Cotangents, Pair, decomposition, vjp_rule
+from gradsmith.rewrite.rules.examples import Example, tried_on_each
 from gradsmith.symbolic.errors import MissingGradientError
 from gradsmith.symbolic.ir.op import Op
 from gradsmith.symbolic.ops import elementwise as ew
 from gradsmith.symbolic.ops import special as sp
 from gradsmith.symbolic.ops.activations import gelu
-from gradsmith.symbolic.ops.shape import cast_to, zero_cotangent
+from gradsmith.symbolic.ops.shape import cast_to
 from gradsmith.symbolic.ops.ufuncs import cos, exp, log, log1p, sign, sin
 from gradsmith.symbolic.tracer.tensor import Tensor
 
-Pair = tuple[Tensor, Tensor]
 _ERF_SLOPE = 2 / math.sqrt(math.pi)
 _NORMAL_PEAK = 1 / math.sqrt(2 * math.pi)
 
@@ -27,7 +26,7 @@ def _of_order(op: Op, *orders: int) -> list[Example]:
     return [Example(lambda x: op(*map(np.int64, orders), x), "i")]
 
 
-def _for_argument(cotangent: Tensor, request: Request) -> list[Tensor | None]:
+def _for_argument(cotangent: Tensor, request: Request) -> Cotangents:
     """The cotangents of a function whose last operand alone has a derivative in closed form."""
     if any(request.wanted[:-1]):
         raise MissingGradientError(
@@ -55,19 +54,9 @@ def rgamma_vjp(g: Tensor, out: Tensor, x: Tensor) -> Tensor:
     return g * ew.where(is_right, -out * sp.psi(right), reflected)
 
 
-@vjp_rule(sp.gammaln)
+@vjp_rule(sp.gammaln, sp.loggamma)
 def gammaln_vjp(g: Tensor, out: Tensor, x: Tensor) -> Tensor:
     return g * sp.psi(x)
-
-
-@vjp_rule(sp.loggamma)
-def loggamma_vjp(g: Tensor, out: Tensor, x: Tensor) -> Tensor:
-    return g * sp.psi(x)
-
-
-@vjp_rule(sp.gammasgn)
-def gammasgn_vjp(g: Tensor, out: Tensor, x: Tensor) -> Tensor:
-    return zero_cotangent(x._type)
 
 
 @vjp_rule(sp.psi)
@@ -75,7 +64,8 @@ def psi_vjp(g: Tensor, out: Tensor, x: Tensor) -> Tensor:
     return g * sp.zeta(2, x)
 
 
-@vjp_rule(sp.zeta, examples=_of_order(sp.zeta, 2))
+@tried_on_each(_of_order(sp.zeta, 2))
+@vjp_rule(sp.zeta)
 def hurwitz_zeta_vjp(g: Tensor, out: Tensor, n: Tensor, x: Tensor) -> tuple[None, Tensor]:
     return None, -n * g * sp.zeta(n + 1, x)
 
@@ -123,20 +113,23 @@ def _gamma_density(a: Tensor, x: Tensor) -> Tensor:
     return factor * exp(logarithm - x - sp.gammaln(a))
 
 
-@vjp_rule(sp.gammainc, examples=_of_order(sp.gammainc, 3))
-def gammainc_vjp(g: Tensor, out: Tensor, a: Tensor, x: Tensor, *, request: Request) -> Any:
+@tried_on_each(_of_order(sp.gammainc, 3))
+@vjp_rule(sp.gammainc)
+def gammainc_vjp(g: Tensor, out: Tensor, a: Tensor, x: Tensor, *, request: Request) -> Cotangents:
     return _for_argument(g * _gamma_density(a, x), request)
 
 
-@vjp_rule(sp.gammaincc, examples=_of_order(sp.gammaincc, 3))
-def gammaincc_vjp(g: Tensor, out: Tensor, a: Tensor, x: Tensor, *, request: Request) -> Any:
+@tried_on_each(_of_order(sp.gammaincc, 3))
+@vjp_rule(sp.gammaincc)
+def gammaincc_vjp(g: Tensor, out: Tensor, a: Tensor, x: Tensor, *, request: Request) -> Cotangents:
     return _for_argument(-g * _gamma_density(a, x), request)
 
 
-@vjp_rule(sp.betainc, examples=_of_order(sp.betainc, 2, 3))
+@tried_on_each(_of_order(sp.betainc, 2, 3))
+@vjp_rule(sp.betainc)
 def betainc_vjp(
     g: Tensor, out: Tensor, a: Tensor, b: Tensor, x: Tensor, *, request: Request
-) -> Any:
+) -> Cotangents:
     (low, rise), is_one = _power_and_log(x, a - 1), x == 1
     high, fall = ew.where(is_one, 1 - x, 1) ** (b - 1), sp.xlog1py(b - 1, ew.where(is_one, 0, -x))
     density = low * high * exp(rise + fall - sp.betaln(a, b))
@@ -166,7 +159,7 @@ def _erfcx_slope(x: Tensor) -> Tensor:
     x = cast_to(x, float)
     is_far = x > 50  # where the asymptotic series is exact to rounding
     near, small = ew.where(is_far, 0, x), 0.5 * (1 / ew.where(is_far, x, 1)) ** 2
-    series: Any = 1
+    series: Tensor | int = 1
     for factor in (13, 11, 9, 7, 5, 3):
         series = 1 - factor * small * series
     return ew.where(is_far, -_ERF_SLOPE * small * series, 2 * near * sp.erfcx(near) - _ERF_SLOPE)
@@ -251,27 +244,31 @@ def rel_entr_vjp(g: Tensor, out: Tensor, x: Tensor, y: Tensor) -> Pair:
 # ---- Bessel functions. Neighbouring orders give slopes that need no division by x.
 
 
-@vjp_rule(sp.jv, examples=_of_order(sp.jv, 2))
-def jv_vjp(g: Tensor, out: Tensor, v: Tensor, x: Tensor, *, request: Request) -> Any:
+@tried_on_each(_of_order(sp.jv, 2))
+@vjp_rule(sp.jv)
+def jv_vjp(g: Tensor, out: Tensor, v: Tensor, x: Tensor, *, request: Request) -> Cotangents:
     return _for_argument(0.5 * g * (sp.jv(v - 1, x) - sp.jv(v + 1, x)), request)
 
 
-@vjp_rule(sp.yv, examples=_of_order(sp.yv, 2))
-def yv_vjp(g: Tensor, out: Tensor, v: Tensor, x: Tensor, *, request: Request) -> Any:
+@tried_on_each(_of_order(sp.yv, 2))
+@vjp_rule(sp.yv)
+def yv_vjp(g: Tensor, out: Tensor, v: Tensor, x: Tensor, *, request: Request) -> Cotangents:
     return _for_argument(0.5 * g * (sp.yv(v - 1, x) - sp.yv(v + 1, x)), request)
 
 
-@vjp_rule(sp.iv, examples=_of_order(sp.iv, 2))
-def iv_vjp(g: Tensor, out: Tensor, v: Tensor, x: Tensor, *, request: Request) -> Any:
+@tried_on_each(_of_order(sp.iv, 2))
+@vjp_rule(sp.iv)
+def iv_vjp(g: Tensor, out: Tensor, v: Tensor, x: Tensor, *, request: Request) -> Cotangents:
     return _for_argument(0.5 * g * (sp.iv(v - 1, x) + sp.iv(v + 1, x)), request)
 
 
-@vjp_rule(sp.kv, examples=_of_order(sp.kv, 2))
-def kv_vjp(g: Tensor, out: Tensor, v: Tensor, x: Tensor, *, request: Request) -> Any:
+@tried_on_each(_of_order(sp.kv, 2))
+@vjp_rule(sp.kv)
+def kv_vjp(g: Tensor, out: Tensor, v: Tensor, x: Tensor, *, request: Request) -> Cotangents:
     return _for_argument(-0.5 * g * (sp.kv(v - 1, x) + sp.kv(v + 1, x)), request)
 
 
-def _scaled_slope(v: Any, x: Tensor, out: Tensor, *, growing: bool) -> Tensor:
+def _scaled_slope(v: Tensor | int, x: Tensor, out: Tensor, *, growing: bool) -> Tensor:
     """The slope of ive or kve. Its terms cancel for large x, where Hankel's series takes over."""
     v, x, out = (cast_to(value, float) for value in (v, x, out))
     is_far = abs(x) > 1e4 * (1 + v**2)
@@ -284,13 +281,15 @@ def _scaled_slope(v: Any, x: Tensor, out: Tensor, *, growing: bool) -> Tensor:
     return ew.where(is_far, series, direct)
 
 
-@vjp_rule(sp.ive, examples=_of_order(sp.ive, 2))
-def ive_vjp(g: Tensor, out: Tensor, v: Tensor, x: Tensor, *, request: Request) -> Any:
+@tried_on_each(_of_order(sp.ive, 2))
+@vjp_rule(sp.ive)
+def ive_vjp(g: Tensor, out: Tensor, v: Tensor, x: Tensor, *, request: Request) -> Cotangents:
     return _for_argument(g * _scaled_slope(v, x, out, growing=True), request)
 
 
-@vjp_rule(sp.kve, examples=_of_order(sp.kve, 2))
-def kve_vjp(g: Tensor, out: Tensor, v: Tensor, x: Tensor, *, request: Request) -> Any:
+@tried_on_each(_of_order(sp.kve, 2))
+@vjp_rule(sp.kve)
+def kve_vjp(g: Tensor, out: Tensor, v: Tensor, x: Tensor, *, request: Request) -> Cotangents:
     return _for_argument(g * _scaled_slope(v, x, out, growing=False), request)
 
 

@@ -10,7 +10,9 @@ import math
 
 import numpy as np
 
-from gradsmith.rewrite.rule import Example, Found, stability
+from gradsmith.rewrite.patterns import Match
+from gradsmith.rewrite.rule import Maybe, Sides, on_reals, stability
+from gradsmith.rewrite.rules.examples import Example, tried_on, tried_on_each
 from gradsmith.symbolic.ir.leaves import constant, fill_value
 from gradsmith.symbolic.ops import activations as act
 from gradsmith.symbolic.ops import elementwise as ew
@@ -20,32 +22,25 @@ from gradsmith.symbolic.ops.shape import broadcast, spread
 from gradsmith.symbolic.ops.ufuncs import exp, expm1, log, log1p, tanh
 from gradsmith.symbolic.tracer.tensor import Tensor
 
-Sides = tuple[Tensor | list[Tensor], Tensor | None]
 
-
-def _if_real(right: Tensor) -> Tensor | None:
-    """Activations refuse complex operands themselves; other right sides need this guard."""
-    return right if right.dtype.kind == "f" else None
-
-
-@stability()
+@stability(when=[on_reals])
 def log_of_one_plus(x: Tensor) -> Sides:
-    return log(1 + x), _if_real(log1p(x))
+    return log(1 + x), log1p(x)
 
 
-@stability()
+@stability(when=[on_reals])
 def log_of_one_minus(x: Tensor) -> Sides:
-    return log(1 - x), _if_real(log1p(-x))
+    return log(1 - x), log1p(-x)
 
 
-@stability()
+@stability(when=[on_reals])
 def exp_minus_one(x: Tensor) -> Sides:
-    return [exp(x) - 1, -1 + exp(x)], _if_real(expm1(x))
+    return [exp(x) - 1, -1 + exp(x)], expm1(x)
 
 
-@stability()
+@stability(when=[on_reals])
 def one_minus_exp(x: Tensor) -> Sides:
-    return 1 - exp(x), _if_real(0 - expm1(x))  # a negation would give -0.0
+    return 1 - exp(x), 0 - expm1(x)  # a negation would give -0.0
 
 
 @stability()
@@ -63,11 +58,12 @@ def log_of_one_plus_exp(x: Tensor) -> Sides:
     return [log1p(exp(x)), uf.logaddexp(0, x), uf.logaddexp(x, 0)], softplus(x)
 
 
-@stability(*[Example(lambda x, op=op: op(1 + exp(x)), "i") for op in (uf.log2, uf.log10)])
-def softplus_in_another_base(found: Found, x: Tensor) -> Tensor | None:
-    if uf.is_complex(x) or fill_value(*found[constant]) != 1:
+@tried_on_each([Example(lambda x, op=op: op(1 + exp(x)), "i") for op in (uf.log2, uf.log10)])
+@stability("log2(constant + exp(x))", "log10(constant + exp(x))", when=[on_reals])
+def softplus_in_another_base(match: Match, x: Tensor) -> Maybe:
+    if fill_value(*match[constant]) != 1:
         return None
-    return softplus(x) / math.log(2 if found.root.op is uf.log2 else 10)
+    return softplus(x) / math.log(2 if match.root.op is uf.log2 else 10)
 
 
 @stability()
@@ -98,10 +94,11 @@ def over_one_plus_exp(x: Tensor, y: Tensor) -> Sides:
     return y / (1 + exp(x)), y * sigmoid(-x)
 
 
-@stability(Example(lambda x, y: y / spread(1 + exp(x), (0,), y._type.shape), "j", "ij"))
-def over_broadcast_one_plus_exp(found: Found, x: Tensor, y: Tensor) -> Tensor | None:
-    (repeated,) = found[broadcast]
-    if uf.is_complex(x) or repeated.operands[0] is not (1 + exp(x))._node:
+@tried_on(lambda x, y: y / spread(1 + exp(x), (0,), y._type.shape), "j", "ij")
+@stability("y / broadcast(constant + exp(x))", when=[on_reals])
+def over_broadcast_one_plus_exp(match: Match, x: Tensor, y: Tensor) -> Maybe:
+    (repeated,) = match[broadcast]
+    if repeated.operands[0] is not (1 + exp(x))._node:
         return None
     return y * broadcast(sigmoid(-x), **dict(repeated.attrs))
 
@@ -141,11 +138,12 @@ def over_squared_one_plus_exp(x: Tensor, y: Tensor) -> Sides:
     return y / (1 + exp(x)) ** 2, y * sigmoid(-x) ** 2
 
 
-@stability(Example(lambda x, y: y / (1 + 10**x), "i", "i"))
-def over_one_plus_power(found: Found, x: Tensor, y: Tensor) -> Tensor | None:
+@tried_on(lambda x, y: y / (1 + 10**x), "i", "i")
+@stability("y / (constant + power(constant, x))", when=[on_reals])
+def over_one_plus_power(match: Match, x: Tensor, y: Tensor) -> Maybe:
     """The logistic curve in another base, as in a dose-response model."""
-    one, base = map(fill_value, found[constant])
-    if uf.is_complex(x) or one != 1 or base is None or not 1 < base < np.inf:
+    one, base = map(fill_value, match[constant])
+    if one != 1 or base is None or not 1 < base < np.inf:
         return None
     return y * sigmoid(-np.log(base) * x)
 
@@ -175,9 +173,9 @@ def softplus_less_its_operand(x: Tensor) -> Sides:
     return softplus(x) - x, softplus(-x)
 
 
-@stability()
+@stability(when=[on_reals])
 def tanh_by_exp(x: Tensor) -> Sides:
-    return (exp(x) - exp(-x)) / (exp(x) + exp(-x)), _if_real(tanh(x))
+    return (exp(x) - exp(-x)) / (exp(x) + exp(-x)), tanh(x)
 
 
 @stability()
@@ -289,15 +287,13 @@ def sigmoid_in_pieces(x: Tensor) -> Sides:
     return [*pieces, exp(ew.minimum(x, 0)) * high], sigmoid(x)
 
 
-_EVEN = (uf.cos, uf.cosh, act.log_cosh, act.sigmoid_grad, act.tanh_grad)
-
-
 @stability(
-    *[Example(lambda x, op=op: op(abs(x)), "i") for op in _EVEN],
-    Example(lambda x: act.sigmoid_grad(-abs(x)), "i"),
+    *[f"{op}(absolute(x))" for op in ("cos", "cosh", "log_cosh", "sigmoid_grad", "tanh_grad")],
+    "sigmoid_grad(-absolute(x))",
+    when=[on_reals],
 )
-def even_function_of_magnitude(found: Found, x: Tensor) -> Tensor | None:
-    return None if uf.is_complex(x) else found.root.op(x)
+def even_function_of_magnitude(match: Match, x: Tensor) -> Tensor:
+    return match.root.op(x)
 
 
 @stability()
@@ -306,10 +302,11 @@ def squared_magnitude(x: Tensor) -> Sides:
     return [abs(x) ** 2, abs(x) * abs(x)], square
 
 
-@stability(Example(lambda x: abs(x) ** 4, "i"))
-def even_power_of_magnitude(found: Found, x: Tensor) -> Tensor | None:
-    exponent = found.root.attrs.exponent
-    return _if_real(uf.raised(x, exponent)) if exponent % 2 == 0 else None
+@tried_on(lambda x: abs(x) ** 4, "i")
+@stability("constant_power(absolute(x))", when=[on_reals])
+def even_power_of_magnitude(match: Match, x: Tensor) -> Maybe:
+    exponent = match.root.attrs.exponent
+    return uf.raised(x, exponent) if exponent % 2 == 0 else None
 
 
 @stability()
@@ -322,13 +319,14 @@ def _unless_negative(x: Tensor) -> Tensor:
     return (x + 0) * ew.where(x < 0, x.dtype.type(np.nan), 1)
 
 
-@stability()
+@stability(when=[on_reals])
 def squared_root(x: Tensor) -> Sides:
     squares = [uf.sqrt(x) ** 2, uf.sqrt(x) * uf.sqrt(x)]
-    return squares, None if uf.is_complex(x) else _unless_negative(x)
+    return squares, _unless_negative(x)
 
 
-@stability(*[Example(lambda x, p=p: uf.sqrt(x) ** p, "i") for p in (3, 4)])
-def higher_power_of_root(found: Found, x: Tensor) -> Tensor | None:
-    half = found.root.attrs.exponent / 2
-    return _if_real(uf.raised(_unless_negative(x), half)) if half > 1 else None
+@tried_on_each([Example(lambda x, p=p: uf.sqrt(x) ** p, "i") for p in (3, 4)])
+@stability("constant_power(sqrt(x))", when=[on_reals])
+def higher_power_of_root(match: Match, x: Tensor) -> Maybe:
+    half = match.root.attrs.exponent / 2
+    return uf.raised(_unless_negative(x), half) if half > 1 else None

@@ -6,8 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from gradsmith.rewrite.rule import Example, vjp_rule
+from gradsmith.rewrite.rule import Cotangents, decomposition, vjp_rule
+from gradsmith.rewrite.rules.examples import Example, tried_on, tried_on_each
 from gradsmith.symbolic.ir.dims import Dim, Shape, canonical
+from gradsmith.symbolic.ir.op import Op
+from gradsmith.symbolic.ir.types import Function
 from gradsmith.symbolic.numpy_api.subscripts import add_into
 from gradsmith.symbolic.ops import elementwise as ew
 from gradsmith.symbolic.ops import shape as ops
@@ -21,54 +24,61 @@ from gradsmith.symbolic.ops.indexing import (
     index,
     index_axes_start,
 )
+from gradsmith.symbolic.ops.library_kernels import anchored, with_value
 from gradsmith.symbolic.ops.reductions import reduce_max, reduce_min, reduce_sum
 from gradsmith.symbolic.ops.shape import Axes, cast_to, spread, zero_cotangent
 from gradsmith.symbolic.tracer.tensor import Tensor, identity, snapshot
 
 
-@vjp_rule(identity, examples=[Example(identity, "i")])
+@tried_on(identity, "i")
+@vjp_rule(identity)
 def identity_vjp(g: Tensor, out: Tensor, x: Tensor) -> Tensor:
     return g
 
 
-@vjp_rule(ops.boundary, examples=[Example(lambda x: ops.boundary(x, number=0, stops=False), "i")])
+@tried_on(lambda x: ops.boundary(x, number=0, stops=False), "i")
+@vjp_rule(ops.boundary)
 def boundary_vjp(g: Tensor, out: Tensor, x: Tensor, *, number: int, stops: bool) -> Tensor:
     return g
 
 
-@vjp_rule(
-    ops.cast, examples=[Example(lambda x: ops.cast(x, dtype=np.dtype(float)), "i", dtype="f4")]
-)
-def cast_vjp(g: Tensor, out: Tensor, x: Tensor, *, dtype: Any) -> Tensor:
+@tried_on(lambda x: ops.cast(x, dtype=np.dtype(float)), "i", dtype="f4")
+@vjp_rule(ops.cast)
+def cast_vjp(g: Tensor, out: Tensor, x: Tensor, *, dtype: np.dtype) -> Tensor:
     return cast_to(ew.real(g) if g.dtype.kind == "c" and x.dtype.kind != "c" else g, x.dtype)
 
 
-@vjp_rule(ops.reshape, examples=[Example(lambda x: ops.reshape(x, shape=(x._type.size,)), "ij")])
+@tried_on(lambda x: ops.reshape(x, shape=(x._type.size,)), "ij")
+@vjp_rule(ops.reshape)
 def reshape_vjp(g: Tensor, out: Tensor, x: Tensor, *, shape: Shape) -> Tensor:
     return ops.reshape_to(g, x._type.shape)
 
 
-@vjp_rule(ops.require_shape, examples=[Example(lambda x: ops.require_shape(x, shape=x.shape), "i")])
+@tried_on(lambda x: ops.require_shape(x, shape=x.shape), "i")
+@vjp_rule(ops.require_shape)
 def require_shape_vjp(g: Tensor, out: Tensor, x: Tensor, *, shape: Shape) -> Tensor:
     return ops.conform(g, x._type.shape)
 
 
-@vjp_rule(ops.transpose, examples=[Example(lambda x: ops.permute(x, (1, 2, 0)), "ijk")])
+@tried_on(lambda x: ops.permute(x, (1, 2, 0)), "ijk")
+@vjp_rule(ops.transpose)
 def transpose_vjp(g: Tensor, out: Tensor, x: Tensor, *, axes: Axes) -> Tensor:
     return ops.permute(g, ops.inverse(axes))
 
 
-@vjp_rule(ops.broadcast, examples=[Example(lambda x: spread(x, (0, 2), (2, *x.shape, 3)), "i")])
+@tried_on(lambda x: spread(x, (0, 2), (2, *x.shape, 3)), "i")
+@vjp_rule(ops.broadcast)
 def broadcast_vjp(g: Tensor, out: Tensor, x: Tensor, *, axes: Axes, shape: Shape) -> Tensor:
     return reduce_sum.over(g, axes)
 
 
-@vjp_rule(reduce_sum, examples=[Example(lambda x: reduce_sum.over(x, (0, 2)), "ijk")])
+@tried_on(lambda x: reduce_sum.over(x, (0, 2)), "ijk")
+@vjp_rule(reduce_sum)
 def sum_vjp(g: Tensor, out: Tensor, x: Tensor, *, axes: Axes) -> Tensor:
     return spread(g, axes, x._type.shape)
 
 
-def _shared_among_ties(g: Tensor, out: Tensor, x: Tensor, axes: Axes, beaten: Any) -> Tensor:
+def _shared_among_ties(g: Tensor, out: Tensor, x: Tensor, axes: Axes, beaten: Op) -> Tensor:
     shape = x._type.shape
     # Nothing beats a NaN result, so every element shares in it and the NaN shows.
     chosen = ew.logical_not(beaten(x, spread(out, axes, shape)))
@@ -77,27 +87,32 @@ def _shared_among_ties(g: Tensor, out: Tensor, x: Tensor, axes: Axes, beaten: An
     return ew.where(chosen, spread(share, axes, shape), zero_cotangent(x._type))
 
 
-@vjp_rule(reduce_max, discards=True, examples=[Example(lambda x: reduce_max.over(x, (1,)), "ij")])
+@tried_on(lambda x: reduce_max.over(x, (1,)), "ij")
+@vjp_rule(reduce_max, discards=True)
 def max_vjp(g: Tensor, out: Tensor, x: Tensor, *, axes: Axes) -> Tensor:
     return _shared_among_ties(g, out, x, axes, ew.less)
 
 
-@vjp_rule(reduce_min, discards=True, examples=[Example(lambda x: reduce_min.over(x, (0, 1)), "ij")])
+@tried_on(lambda x: reduce_min.over(x, (0, 1)), "ij")
+@vjp_rule(reduce_min, discards=True)
 def min_vjp(g: Tensor, out: Tensor, x: Tensor, *, axes: Axes) -> Tensor:
     return _shared_among_ties(g, out, x, axes, ew.greater)
 
 
-@vjp_rule(ops.diagonal, discards=True, examples=[Example(ops.diagonal, "bii")])
+@tried_on(ops.diagonal, "bii")
+@vjp_rule(ops.diagonal, discards=True)
 def diagonal_vjp(g: Tensor, out: Tensor, x: Tensor) -> Tensor:
     return ops.embed_diagonal(g)
 
 
-@vjp_rule(ops.embed_diagonal, examples=[Example(ops.embed_diagonal, "bi")])
+@tried_on(ops.embed_diagonal, "bi")
+@vjp_rule(ops.embed_diagonal)
 def embed_diagonal_vjp(g: Tensor, out: Tensor, x: Tensor) -> Tensor:
     return ops.diagonal(g)
 
 
-@vjp_rule(ops.concatenate, examples=[Example(lambda x, y: ops.join([x, y, x], 1), "ij", "ik")])
+@tried_on(lambda x, y: ops.join([x, y, x], 1), "ij", "ik")
+@vjp_rule(ops.concatenate)
 def concatenate_vjp(g: Tensor, out: Tensor, *parts: Tensor, axis: int) -> list[Tensor]:
     cotangents = []
     start: Dim = 0
@@ -111,7 +126,7 @@ _FEW_INDICES = 64
 _KEYS = [np.s_[1:, ::-2], np.s_[-1, 0], np.s_[[2, 0, 2, -1], 1:3], np.s_[[0, 0], [1, -3]]]
 
 
-def _write_example(write: Any, key: Any) -> Example:
+def _write_example(write: Function, key: tuple) -> Example:
     def function(destination: Tensor, source: Tensor) -> Tensor:
         destination = snapshot(destination)
         write(destination, key, source)
@@ -120,24 +135,25 @@ def _write_example(write: Any, key: Any) -> Example:
     return Example(function, (3, 4), np.empty((3, 4))[key].shape)
 
 
-@vjp_rule(index, discards=True, examples=[Example(lambda x, k=key: x[k], (3, 4)) for key in _KEYS])
-def index_vjp(g: Tensor, out: Tensor, x: Tensor, *indices: Tensor, key: Key) -> list[Any]:
+@tried_on_each([Example(lambda x, k=key: x[k], (3, 4)) for key in _KEYS])
+@vjp_rule(index, discards=True)
+def index_vjp(g: Tensor, out: Tensor, x: Tensor, *indices: Tensor, key: Key) -> Cotangents:
     return [add_at(zero_cotangent(x._type), g, *indices, key=key), *[None for _ in indices]]
 
 
-@vjp_rule(add_at, examples=[_write_example(add_into, key) for key in _KEYS])
+@tried_on_each([_write_example(add_into, key) for key in _KEYS])
+@vjp_rule(add_at)
 def add_at_vjp(
     g: Tensor, out: Tensor, destination: Tensor, source: Tensor, *indices: Tensor, key: Key
-) -> list[Any]:
+) -> Cotangents:
     return [g, index(g, *indices, key=key), *[None for _ in indices]]
 
 
-@vjp_rule(
-    assign_out_, discards=True, examples=[_write_example(Tensor.__setitem__, key) for key in _KEYS]
-)
+@tried_on_each([_write_example(Tensor.__setitem__, key) for key in _KEYS])
+@vjp_rule(assign_out_, discards=True)
 def assign_out__vjp(
     g: Tensor, out: Tensor, destination: Tensor, source: Tensor, *indices: Tensor, key: Key
-) -> list[Any]:
+) -> Cotangents:
     """The source gets the destination's cotangent, and what it overwrote gets zero."""
     zero = zero_cotangent(source._type)
     written = index(g, *indices, key=key)
@@ -170,3 +186,23 @@ def _is_kept(destination: Tensor, source: Tensor, indices: tuple[Tensor, ...], k
     order = ops.reshape_to(ops.arange(length=source._type.size), source._type.shape)
     blank = ops.filled(0, destination._type.with_dtype(np.int64))
     return ew.equal(index(assign_out_(blank, order, *indices, key=key), *indices, key=key), order)
+
+
+# ---- a value from the library, with the derivatives of a formula
+
+
+_EXAMPLES = [Example(with_value, "ij", "ij")]
+
+
+@tried_on_each(_EXAMPLES)
+@vjp_rule(anchored)
+def anchored_vjp(
+    g: Tensor, out: Tensor, value: Tensor, formula: Tensor, anchor: Tensor
+) -> Cotangents:
+    return g, g, -g
+
+
+@tried_on_each(_EXAMPLES)
+@decomposition(anchored, keeps_derivatives=False)
+def anchored_is_the_value(value: Tensor, formula: Tensor, anchor: Tensor) -> Tensor:
+    return value

@@ -7,8 +7,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gradsmith.rewrite.sparsity.moves import Array
-
 UNUSED = -1
 
 
@@ -18,11 +16,11 @@ class Colouring(NamedTuple):
     An entry is read from reverse mode if its row has a colour, and else from forward mode.
     """
 
-    rows: Array
-    columns: Array
+    rows: np.ndarray
+    columns: np.ndarray
 
 
-def _greedy(pattern: Any) -> Array:
+def _greedy(pattern: Any) -> np.ndarray:
     """The lowest colour for each row of a CSR array that no earlier row in its columns has."""
     taken = [0] * pattern.shape[1]  # for each column, a bit for each colour in it
     indices = pattern.indices.tolist()

@@ -16,7 +16,7 @@ import scipy.sparse
 from gradsmith.rewrite.autodiff.forward_mode import LinearMap
 from gradsmith.rewrite.sparsity.op_patterns import (
     Fact,
-    Pattern,
+    Sparsity,
     check_size,
     expanded,
     mixed,
@@ -37,7 +37,7 @@ MOST_ITERATIONS = 50_000
 _ROUNDS_BEFORE_MIXING = 4
 
 
-def dependence(linear: LinearMap) -> Pattern:
+def dependence(linear: LinearMap) -> Sparsity:
     """A row for each element of the outputs and a column for each of the inputs, in order."""
     ends = list(itertools.accumulate([x.type.size for x in linear.inputs], initial=0))
     each = scipy.sparse.eye_array(ends[-1], dtype=bool, format="csr")

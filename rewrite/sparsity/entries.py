@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gradsmith.rewrite.sparsity.moves import Array
 from gradsmith.symbolic.ir.interpreter import evaluate
 from gradsmith.symbolic.ir.leaves import fill_value
 from gradsmith.symbolic.ir.node import Node
@@ -37,10 +36,10 @@ class Run(NamedTuple):
     """
 
     values: Tensor
-    lanes: Array
-    elements: Array  # positions in the flattened value of one lane
+    lanes: np.ndarray
+    elements: np.ndarray  # positions in the flattened value of one lane
 
-    def part(self, chosen: Array) -> Run:
+    def part(self, chosen: np.ndarray) -> Run:
         values = taken(self.values, chosen) if self.values.ndim else self.values
         return Run(values, self.lanes[chosen], self.elements[chosen])
 
@@ -48,7 +47,7 @@ class Run(NamedTuple):
         return broadcast_to(self.values, self.lanes.shape)
 
 
-def as_span(positions: Array) -> Span | None:
+def as_span(positions: np.ndarray) -> Span | None:
     """The positions as a slice, which needs no index array, if they are evenly spaced."""
     step = int(positions[1] - positions[0]) if len(positions) > 1 else 1
     if step == 0 or np.any(np.diff(positions) != step):
@@ -56,7 +55,7 @@ def as_span(positions: Array) -> Span | None:
     return Span(int(positions[0]), len(positions), step)
 
 
-def taken(vector: Tensor, positions: Array) -> Tensor:
+def taken(vector: Tensor, positions: np.ndarray) -> Tensor:
     """`vector[positions]`, or a scalar if they are all one."""
     if np.all(positions == positions[0]):
         return along(vector, 0, int(positions[0]))
@@ -64,7 +63,7 @@ def taken(vector: Tensor, positions: Array) -> Tensor:
     return along(vector, 0, span) if span else index(vector, positions, key=(OPERAND,))
 
 
-def elements_of(node: Node, elements: Array) -> Tensor:
+def elements_of(node: Node, elements: np.ndarray) -> Tensor:
     """As `taken`, from the flattened value of a node, and without carrying out a broadcast."""
     while node.op is broadcast and node.operands[0].type.shape:
         position = without(np.unravel_index(elements, node.type.shape), node.attrs.axes)
@@ -77,7 +76,7 @@ def elements_of(node: Node, elements: Array) -> Tensor:
     return taken(reshape_to(x, [node.type.size]), elements) if x.ndim else x
 
 
-def scattered(parts: Sequence[tuple[Run, Array]], size: int, dtype: Any) -> Tensor:
+def scattered(parts: Sequence[tuple[Run, np.ndarray]], size: int, dtype: Any) -> Tensor:
     """A vector of zeros, with each run added in at its positions."""
     total = zero_cotangent(TensorType((size,), dtype))
     # Constants first, so that their sum is a constant too.

@@ -78,7 +78,7 @@ def _modes(targets: Sequence[Node], sources: Sequence[Node]) -> tuple[bool, bool
     return not _is_complex(sources), not _is_complex(targets)
 
 
-def _dtype(target: Node, source: Node) -> np.dtype[Any]:
+def _dtype(target: Node, source: Node) -> np.dtype:
     """A Jacobian has its argument's precision, as a gradient has."""
     return np.result_type(source.type.dtype, 1j if _is_complex([target]) else 1.0)
 
@@ -122,8 +122,8 @@ class SparseBlock(NamedTuple):
     """A CSR matrix whose entries a graph computes."""
 
     data: Node
-    indices: np.ndarray[Any, Any]
-    indptr: np.ndarray[Any, Any]
+    indices: np.ndarray
+    indptr: np.ndarray
     shape: tuple[int, int]
 
 

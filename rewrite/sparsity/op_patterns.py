@@ -14,7 +14,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 import scipy.sparse
 
-from gradsmith.rewrite.sparsity.moves import IN_PLACE, MOVES, Array, numbered, origins
+from gradsmith.rewrite.sparsity.moves import IN_PLACE, MOVES, numbered, origins
 from gradsmith.symbolic.errors import LimitError
 from gradsmith.symbolic.ir.dims import is_static
 from gradsmith.symbolic.ir.node import Node
@@ -26,7 +26,7 @@ from gradsmith.symbolic.ops.indexing import add_at, assign_out_, index, numpy_ke
 from gradsmith.symbolic.ops.reductions import Reduction
 from gradsmith.symbolic.ops.sparse import rows_of_entries, sparse_matmul
 
-Pattern: TypeAlias = Any
+Sparsity: TypeAlias = Any
 
 MOST_ENTRIES = 200_000_000
 
@@ -34,7 +34,7 @@ MOST_ENTRIES = 200_000_000
 class Fact(NamedTuple):
     """What a value depends on, and the value itself if no input can change it."""
 
-    pattern: Pattern = None
+    pattern: Sparsity = None
     value: Any = None
 
 
@@ -46,16 +46,16 @@ def check_size(entries: int) -> None:
         )
 
 
-def _pattern(indices: Array, indptr: Any, columns: int) -> Pattern:
+def _pattern(indices: np.ndarray, indptr: Any, columns: int) -> Sparsity:
     parts = np.ones(len(indices), bool), indices, np.asarray(indptr, indices.dtype)
     return scipy.sparse.csr_array(parts, shape=(len(indptr) - 1, columns))
 
 
-def _row(pattern: Pattern, number: int) -> Array:
+def _row(pattern: Sparsity, number: int) -> np.ndarray:
     return pattern.indices[pattern.indptr[number] : pattern.indptr[number + 1]]
 
 
-def _with_row(pattern: Pattern, number: int, row: Array) -> Pattern:
+def _with_row(pattern: Sparsity, number: int, row: np.ndarray) -> Sparsity:
     """A write to one element. Loops make many, and SciPy's general ways cost ten times as much."""
     start, end = pattern.indptr[number : number + 2]
     indptr = pattern.indptr.copy()
@@ -64,7 +64,7 @@ def _with_row(pattern: Pattern, number: int, row: Array) -> Pattern:
     return _pattern(indices, indptr, pattern.shape[1])
 
 
-def rows(pattern: Pattern, numbers: Array) -> Pattern:
+def rows(pattern: Sparsity, numbers: np.ndarray) -> Sparsity:
     if len(numbers) == 1:
         row = _row(pattern, numbers[0])
         return _pattern(row, [0, len(row)], pattern.shape[1])
@@ -72,11 +72,11 @@ def rows(pattern: Pattern, numbers: Array) -> Pattern:
     return pattern[numbers]
 
 
-def expanded(pattern: Pattern, size: int) -> Pattern:
+def expanded(pattern: Sparsity, size: int) -> Sparsity:
     return pattern if pattern.shape[0] == size else rows(pattern, np.zeros(size, int))
 
 
-def union(patterns: Iterable[Pattern]) -> Pattern:
+def union(patterns: Iterable[Sparsity]) -> Sparsity:
     distinct = list({id(p): p for p in patterns if p is not None}.values())
     if not distinct:
         return None
@@ -84,7 +84,7 @@ def union(patterns: Iterable[Pattern]) -> Pattern:
     return functools.reduce(lambda a, b: a + b, [expanded(p, size) for p in distinct])
 
 
-def mixed(patterns: Iterable[Pattern]) -> Pattern:
+def mixed(patterns: Iterable[Sparsity]) -> Sparsity:
     """The pattern of a value in which any element may depend on any element of these."""
     found = [p for p in patterns if p is not None]
     if not found:
@@ -93,7 +93,7 @@ def mixed(patterns: Iterable[Pattern]) -> Pattern:
     return _pattern(columns, [0, len(columns)], found[0].shape[1])
 
 
-def routed(pattern: Pattern, sources: Array, targets: Array, size: int) -> Pattern:
+def routed(pattern: Sparsity, sources: np.ndarray, targets: np.ndarray, size: int) -> Sparsity:
     """The pattern of `size` elements, where each target takes in its source."""
     sources, targets = (x.ravel() for x in np.broadcast_arrays(sources, targets))
     if pattern.shape[0] == 1:
@@ -105,14 +105,14 @@ def routed(pattern: Pattern, sources: Array, targets: Array, size: int) -> Patte
     return routes @ pattern
 
 
-def _only_where(keep: Any, pattern: Pattern) -> Pattern:
+def _only_where(keep: Any, pattern: Sparsity) -> Sparsity:
     if keep is None or pattern is None or np.all(keep):
         return pattern
     kept = np.flatnonzero(keep)
     return routed(pattern, kept, kept, np.size(keep))
 
 
-def _elementwise(node: Node, facts: Sequence[Fact]) -> Pattern:
+def _elementwise(node: Node, facts: Sequence[Fact]) -> Sparsity:
     if node.op is ew.where and facts[0].value is not None:
         chosen = facts[0].value
         return union(
@@ -125,7 +125,7 @@ def _elementwise(node: Node, facts: Sequence[Fact]) -> Pattern:
     return pattern
 
 
-def _moved(node: Node, facts: Sequence[Fact], indices: Sequence[Array] = ()) -> Pattern:
+def _moved(node: Node, facts: Sequence[Fact], indices: Sequence[np.ndarray] = ()) -> Sparsity:
     """An op that only moves numbers about, run on the numbers of their rows."""
     found = [fact.pattern for fact in facts if fact.pattern is not None]
     table = [scipy.sparse.csr_array((1, found[0].shape[1]), dtype=bool), *found]
@@ -140,7 +140,7 @@ def _moved(node: Node, facts: Sequence[Fact], indices: Sequence[Array] = ()) -> 
     return rows(scipy.sparse.vstack(table, format="csr"), origins(node, operands, indices))
 
 
-def _indexed(node: Node, facts: Sequence[Fact]) -> Pattern:
+def _indexed(node: Node, facts: Sequence[Fact]) -> Sparsity:
     count = 1 if node.op is index else 2
     indices = [fact.value for fact in facts[count:]]
     shape = node.operands[0].type.shape
@@ -171,12 +171,12 @@ def _indexed(node: Node, facts: Sequence[Fact]) -> Pattern:
     )
 
 
-def _across(pattern: Pattern, names: Sequence[Any], out: Sequence[Any], sizes: Any) -> Pattern:
+def _across(pattern: Sparsity, names: Sequence[Any], out: Sequence[Any], sizes: Any) -> Sparsity:
     """Each element of the result takes in all those that agree with it on their shared axes."""
     shared = [name for name in names if name in out]
     groups = numbered([sizes[name] for name in shared])
 
-    def group_of_each(axes: Sequence[Any]) -> Array:
+    def group_of_each(axes: Sequence[Any]) -> np.ndarray:
         ordered = groups.transpose([shared.index(name) for name in axes if name in shared])
         lone = [axis for axis, name in enumerate(axes) if name not in shared]
         return np.broadcast_to(np.expand_dims(ordered, lone), [sizes[name] for name in axes])
@@ -186,7 +186,7 @@ def _across(pattern: Pattern, names: Sequence[Any], out: Sequence[Any], sizes: A
     return merged if groups.size == 1 else rows(merged, group_of_each(out).ravel())
 
 
-def _through_factor(node: Node, side: int, pattern: Pattern, factor: Any) -> Pattern:
+def _through_factor(node: Node, side: int, pattern: Sparsity, factor: Any) -> Sparsity:
     """What one operand of a contraction gives its result. Zeros of a known factor pass nothing."""
     own, other = node.attrs.subscripts[side], node.attrs.subscripts[1 - side]
     out = node.attrs.subscripts.out
@@ -206,7 +206,7 @@ def _through_factor(node: Node, side: int, pattern: Pattern, factor: Any) -> Pat
     return routed(pattern, sources, targets, node.type.size)
 
 
-def _through_sparse(node: Node, facts: Sequence[Fact]) -> Pattern:
+def _through_sparse(node: Node, facts: Sequence[Fact]) -> Sparsity:
     data, indices, indptr, x = facts
     if data.pattern is not None or indices.value is None or indptr.value is None:
         return NotImplemented
@@ -216,7 +216,7 @@ def _through_sparse(node: Node, facts: Sequence[Fact]) -> Pattern:
     return routed(x.pattern, sources[source], targets[target], targets.size)
 
 
-def pattern_of(node: Node, facts: Sequence[Fact]) -> Pattern:
+def pattern_of(node: Node, facts: Sequence[Fact]) -> Sparsity:
     """The pattern of an op's result, or NotImplemented if nothing is known about the op."""
     op = node.op
     types = [x.type for x in (node, *node.operands)]

@@ -15,7 +15,7 @@ from gradsmith.rewrite.autodiff.forward_mode import LinearMap
 from gradsmith.rewrite.batching.batch_graph import stacked
 from gradsmith.rewrite.folding import drop_zeros
 from gradsmith.rewrite.sparsity.entries import Run, as_span, elements_of, merged, paired, scattered
-from gradsmith.rewrite.sparsity.moves import IN_PLACE, MOVES, Array, numbered, origins
+from gradsmith.rewrite.sparsity.moves import IN_PLACE, MOVES, numbered, origins
 from gradsmith.symbolic.ir.dims import is_static
 from gradsmith.symbolic.ir.graph import topological_order
 from gradsmith.symbolic.ir.interpreter import evaluate
@@ -38,7 +38,7 @@ _MOST_SCALAR_RUNS = 4
 class OnUnitVectors:
     """`lane_of_each` gives a lane, or -1 for none, to each element of the map's inputs in order."""
 
-    def __init__(self, linear: LinearMap, lane_of_each: Array, lanes: int) -> None:
+    def __init__(self, linear: LinearMap, lane_of_each: np.ndarray, lanes: int) -> None:
         self._lanes = lanes
         self._runs: dict[Node, list[Run]] = {}
         ends = itertools.accumulate([x.type.size for x in linear.inputs], initial=0)
@@ -70,7 +70,7 @@ class OnUnitVectors:
         flat = scattered(parts, self._lanes * size, node.type.dtype)
         return reshape_to(flat, (self._lanes, *node.type.shape))
 
-    def picked(self, node: Node, places: Array) -> Tensor:
+    def picked(self, node: Node, places: np.ndarray) -> Tensor:
         """The flattened batch of an output at these distinct places."""
         size = node.type.size
         if node not in self._runs:
@@ -113,7 +113,7 @@ class OnUnitVectors:
             return None  # the call itself will raise
         return [*self._runs.get(first, []), *self._sent(node.operands[1], targets)]
 
-    def _sent(self, source: Node, targets: Array) -> list[Run]:
+    def _sent(self, source: Node, targets: np.ndarray) -> list[Run]:
         targets = np.ravel(targets)
         return [run._replace(elements=targets[run.elements]) for run in self._runs.get(source, [])]
 
@@ -129,7 +129,9 @@ class OnUnitVectors:
         self._runs[node] = runs if is_tidy else [merged(runs, node.type.size)]
         return self._runs[node]
 
-    def _moved(self, node: Node, sources: Sequence[Node], indices: list[Array]) -> list[Run] | None:
+    def _moved(
+        self, node: Node, sources: Sequence[Node], indices: list[np.ndarray]
+    ) -> list[Run] | None:
         starts = [1, *(1 + np.cumsum([x.type.size for x in sources]))]
         numbers = [
             start + numbered(x.type.shape) for start, x in zip(starts, sources, strict=False)

@@ -15,8 +15,8 @@ from typing import NamedTuple
 import numpy as np
 
 from gradsmith.rewrite.autodiff.sweep import Cotangent, apply_vjp_rules, sweep
-from gradsmith.rewrite.bodies import in_bodies
 from gradsmith.rewrite.decompose import with_vjp_rules
+from gradsmith.rewrite.session import in_bodies
 from gradsmith.symbolic.ir.graph import all_nodes, substitute, transform
 from gradsmith.symbolic.ir.leaves import fill_value, filled_node, new_variable
 from gradsmith.symbolic.ir.node import Node

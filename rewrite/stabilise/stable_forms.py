@@ -5,14 +5,14 @@ from __future__ import annotations
 import functools
 from collections.abc import Sequence
 
-from gradsmith.rewrite.bodies import in_bodies
 from gradsmith.rewrite.egraph.extraction import extract_as_written
-from gradsmith.rewrite.egraph.saturation import Pattern, patterns_of, saturate
+from gradsmith.rewrite.egraph.saturation import LeftSide, left_sides, saturate
 from gradsmith.rewrite.folding import fold
-from gradsmith.rewrite.rule import BUILT_IN_RULES, Identity, identities, pattern_nodes
-from gradsmith.rewrite.session import current_session
+from gradsmith.rewrite.patterns import Pattern
+from gradsmith.rewrite.rule import Identity, identities
+from gradsmith.rewrite.rules.algebra_scales import operands_commute
+from gradsmith.rewrite.session import current_session, in_bodies
 from gradsmith.symbolic.ir.graph import topological_order, transform
-from gradsmith.symbolic.ir.leaves import variable
 from gradsmith.symbolic.ir.node import Node
 from gradsmith.symbolic.ir.op import Op
 
@@ -34,25 +34,23 @@ def _stabilise(outputs: Sequence[Node]) -> list[Node]:
 
 
 def _replace_forms(outputs: list[Node], rules: Sequence[Identity]) -> list[Node]:
-    commuting = patterns_of([BUILT_IN_RULES["operands_commute"]])
-    known = patterns_of(rules)
-    tried: list[Pattern] = []
+    commuting = left_sides([operands_commute])
+    known = left_sides(rules)
+    tried: list[LeftSide] = []
     while True:
         # Declaring a pattern costs more than this look at which ops feed which.
-        present = _edges(topological_order(outputs))
-        possible = [pattern for pattern in known if _pattern_edges(pattern) <= present]
+        nodes = topological_order(outputs)
+        present = {*[x.op for x in nodes], *[(x.op, y.op) for x in nodes for y in x.operands]}
+        possible = [side for side in known if _needs(side.pattern) <= present]
         if set(possible) <= set(tried):
             return outputs
         tried = possible
-        egraph = saturate("stabilise", outputs, patterns=[*commuting, *possible])
+        egraph = saturate("stabilise", outputs, sides=[*commuting, *possible])
         outputs = extract_as_written(egraph, lambda _: True)
 
 
-def _edges(nodes: Sequence[Node]) -> set[tuple[Op, Op | None]]:
-    pairs = {(node.op, x.op) for node in nodes for x in node.operands if x.op is not variable}
-    return {*pairs, *[(node.op, None) for node in nodes if node.op is not variable]}
-
-
 @functools.cache
-def _pattern_edges(pattern: Pattern) -> set[tuple[Op, Op | None]]:
-    return _edges(pattern_nodes(pattern.rule._patterns[pattern.number]))
+def _needs(pattern: Pattern) -> set[Op | tuple[Op, Op]]:
+    """The pattern's ops, and each with the op of each of its operands."""
+    ops = [term.op for term in pattern.terms]
+    return {*ops, *[(op, ops[wire]) for op, wires in pattern.terms for wire in wires if wire >= 0]}

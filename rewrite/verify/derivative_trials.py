@@ -11,7 +11,8 @@ import numpy as np
 
 from gradsmith.rewrite.autodiff.differentiate import backpropagate
 from gradsmith.rewrite.egraph.rule_compiler import vjp_of
-from gradsmith.rewrite.rule import Decomposition, VjpRule, hole
+from gradsmith.rewrite.patterns import pattern_variable
+from gradsmith.rewrite.rule import Decomposition, VjpRule
 from gradsmith.rewrite.verify import precise, trials
 from gradsmith.rewrite.verify.cases import Case, mixes_elements, op_cases
 from gradsmith.rewrite.verify.trials import REFUSALS, Trial, Values, described, draw, is_float
@@ -22,7 +23,7 @@ from gradsmith.symbolic.ir.tuples import pack, results_of
 from gradsmith.symbolic.ir.types import TensorType
 from gradsmith.symbolic.ops.elementwise import Elementwise, conjugate
 
-# From an op on holes and its results' cotangents, to the cotangent of each operand or None.
+# From a signature and its results' cotangents, to the cotangent of each operand or None.
 Pullback = Callable[[Node, Sequence[Node]], Sequence[Node | None]]
 
 # A slope that few digits confirm is settled; only the others pay for more.
@@ -229,13 +230,16 @@ class _Slope:
 def _singular_trials(like: Node, pullback: Pullback) -> Iterator[Trial]:
     """Relative errors at singular points and in the tails, for an op with a formula."""
     columns = _singular_operands(like)
-    holes = [hole(i, x.type.with_shape(columns[0].shape)) for i, x in enumerate(like.operands)]
-    node = like.op.node(*holes, **dict(like.attrs))
-    values = dict(zip(holes, columns, strict=True))
+    variables = [
+        pattern_variable(i, x.type.with_shape(columns[0].shape))
+        for i, x in enumerate(like.operands)
+    ]
+    node = like.op.node(*variables, **dict(like.attrs))
+    values = dict(zip(variables, columns, strict=True))
     (seed,) = _seeds(node)
     (results,) = evaluate([node], values, by_reference=True)
-    found = _evaluated(holes, pullback(node, [seed]), {**values, seed: np.ones_like(results)})
-    slopes = [_Slope(node, i) for i, operand in enumerate(holes) if is_float(operand.type)]
+    found = _evaluated(variables, pullback(node, [seed]), {**values, seed: np.ones_like(results)})
+    slopes = [_Slope(node, i) for i, operand in enumerate(variables) if is_float(operand.type)]
     for row, slope in itertools.product(np.flatnonzero(np.isfinite(results)), slopes):
         given = float(found[slope.position][row])
         truth = slope.fault([column[row] for column in columns], float(results[row]), given)

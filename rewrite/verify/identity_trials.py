@@ -9,13 +9,14 @@ import numpy as np
 
 from gradsmith.rewrite.rule import Identity
 from gradsmith.rewrite.verify import trials
-from gradsmith.rewrite.verify.cases import Case, identity_cases
+from gradsmith.rewrite.verify.cases import Case, rewrites
 from gradsmith.rewrite.verify.derivative_trials import against_differences, cotangents_of
 from gradsmith.rewrite.verify.trials import REFUSALS, Trial, Values, described, draw, is_float
 from gradsmith.rewrite.verify.value_trials import respect_domains
 from gradsmith.symbolic.ir.interpreter import evaluate
 from gradsmith.symbolic.ir.leaves import known_zeros, new_variable
 from gradsmith.symbolic.ir.node import Node
+from gradsmith.symbolic.ir.types import FLOAT
 
 _ORDERS = ("first", "second")
 
@@ -119,14 +120,12 @@ def _case_trials(rule: Identity, case: Case, right: Node) -> Iterator[Trial]:
 def identity_derivative_trials(rule: Identity) -> Iterator[Trial]:
     # Each case costs runs of the engine, so keep the largest of each kind.
     chosen: dict[object, tuple[Case, Node]] = {}
-    for case in sorted(identity_cases(rule), key=lambda c: -sum(x.type.size for x in c.inputs)):
+    by_size = sorted(rewrites(rule), key=lambda found: -sum(x.type.size for x in found.case.inputs))
+    for case, right, form in by_size:
         kinds = [x.type for x in case.inputs]
-        key = case.pattern, () if rule._built_in else tuple(kind.ndim for kind in kinds)
-        is_real = all(kind.dtype == float or not is_float(kind) for kind in kinds)
-        if key in chosen or not (is_real and is_float(case.left.type) and case.left.type.size):
-            continue
-        right = rule._right_side(case.left, case.pattern)
-        if right is not None and any(map(is_float, kinds)):
-            chosen[key] = case, right
+        dtypes = {kind.dtype for kind in kinds if is_float(kind)}
+        if dtypes == {FLOAT.dtype} and is_float(case.left.type) and case.left.type.size:
+            ranks = () if rule._built_in else tuple(kind.ndim for kind in kinds)
+            chosen.setdefault((form, ranks), (case, right))
     for case, right in chosen.values():
         yield from _case_trials(rule, case, right)

@@ -13,13 +13,14 @@ from typing import Any
 import sympy
 
 from gradsmith.rewrite.egraph.rule_compiler import vjp_of
-from gradsmith.rewrite.rule import Decomposition, Identity, Rule, VjpRule, hole_position
-from gradsmith.rewrite.verify.cases import Case, identity_cases, op_cases
+from gradsmith.rewrite.patterns import variable_position
+from gradsmith.rewrite.rule import Decomposition, Identity, Rule, VjpRule
+from gradsmith.rewrite.verify.cases import Case, op_cases, rewrites
 from gradsmith.rewrite.verify.precise import has_formula, symbol_for
 from gradsmith.rewrite.verify.trials import is_float
 from gradsmith.symbolic.ir.graph import topological_order
 from gradsmith.symbolic.ir.leaves import fill_value, filled_node, known_zeros
-from gradsmith.symbolic.ir.node import Node
+from gradsmith.symbolic.ir.node import Attrs, Node
 from gradsmith.symbolic.ops.elementwise import Elementwise
 
 _MOST_OPS = 120
@@ -52,7 +53,7 @@ def _expression(root: Node) -> Any:
     known: dict[Node, Any] = {}
     for node in topological_order([root]):
         operands = [known[x] for x in node.operands]
-        if hole_position(node) is not None:
+        if variable_position(node) is not None:
             result = symbol_for(node, node.attrs.name)
         elif node.op is known_zeros:
             result = 0
@@ -109,28 +110,26 @@ def _is_zero(difference: Any) -> bool:
     return False
 
 
-def _scalar_cases(cases: Iterator[Case]) -> list[Case]:
-    """A float64 case for each pattern and set of attributes."""
-    chosen: dict[Any, Case] = {}
-    for case in cases:
-        kinds = [x.type for x in case.inputs]
-        if all(k.dtype.kind in "bi" or k.dtype == float for k in kinds):
-            chosen.setdefault((case.pattern, case.left.attrs), case)
-    return list(chosen.values())
+def _is_in_float64(case: Case) -> bool:
+    return all(x.type.dtype.kind in "bi" or x.type.dtype == float for x in case.inputs)
 
 
 def _differences(rule: Rule) -> Iterator[Any]:
     """Expressions that are all zero if the rule is right."""
     if isinstance(rule, Identity):
-        for case in _scalar_cases(identity_cases(rule)):
-            right = rule._right_side(case.left, case.pattern)
-            if right is not None:
-                yield _expression(case.left) - _expression(right)
+        sides: dict[int, tuple[Node, Node]] = {}
+        for case, right, form in rewrites(rule):
+            if _is_in_float64(case):
+                sides.setdefault(form, (case.left, right))
+        yield from (_expression(left) - _expression(right) for left, right in sides.values())
         return
     assert isinstance(rule, VjpRule | Decomposition)
     if not isinstance(rule._op, Elementwise):
         return
-    for left in [case.left for case in _scalar_cases(op_cases(rule))]:
+    lefts: dict[Attrs, Node] = {}
+    for case in filter(_is_in_float64, op_cases(rule)):
+        lefts.setdefault(case.left.attrs, case.left)
+    for left in lefts.values():
         if isinstance(rule, Decomposition):
             right = rule._right_side(left)
             if right is not None:

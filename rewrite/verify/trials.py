@@ -150,5 +150,5 @@ def described(values: Values, at: Any = None, shape: Any = None) -> str:
         value = value[at] if at is not None and value.shape == shape else value
         return f"{value.dtype.name}({np.array2string(np.asarray(value), separator=', ')})"
 
-    inputs = [(hole, x) for hole, x in values.items() if isinstance(hole.type, TensorType)]
-    return ", ".join(f"{hole.attrs.name} = {shown(value)}" for hole, value in inputs)
+    inputs = [(x, value) for x, value in values.items() if isinstance(x.type, TensorType)]
+    return ", ".join(f"{x.attrs.name} = {shown(value)}" for x, value in inputs)

@@ -10,7 +10,7 @@ import numpy as np
 
 from gradsmith.rewrite.rule import Decomposition, Identity, Rule
 from gradsmith.rewrite.verify import trials
-from gradsmith.rewrite.verify.cases import Case, identity_cases, mixes_elements, op_cases
+from gradsmith.rewrite.verify.cases import Case, mixes_elements, op_cases, rewrites
 from gradsmith.rewrite.verify.precise import has_formula, true_value
 from gradsmith.rewrite.verify.trials import REFUSALS, Trial, Values, agree, described, tolerance
 from gradsmith.symbolic.ir.graph import topological_order
@@ -47,7 +47,7 @@ def _acceptable(
     expected = np.asarray(expected)
     if expected.dtype.kind not in "fc":
         return agree(found, expected, 0)
-    relative = tolerance(TensorType((), expected.dtype), *[hole.type for hole in values])
+    relative = tolerance(TensorType((), expected.dtype), *[x.type for x in values])
     floor: Any = np.finfo(expected.dtype).tiny / relative
     finite = np.isfinite(expected)
     if ordinary or mixes_elements(left):  # a sum may cancel, to zero even
@@ -183,10 +183,7 @@ def decomposition_trials(rule: Decomposition) -> Iterator[Trial]:
 
 
 def identity_trials(rule: Identity) -> Iterator[Trial]:
-    for case in identity_cases(rule):
-        right = rule._right_side(case.left, case.pattern)
-        if right is None:
-            continue
+    for case, right, _ in rewrites(rule):
         if rule._reorders or (not rule._built_in and mixes_elements(case.left)):
             latitude = Latitude.REORDERS
         elif rule.kind == "stability" or not rule._built_in:

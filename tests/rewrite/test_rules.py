@@ -5,8 +5,14 @@ import pytest
 import scipy.special
 
 import gradsmith as gs
-from gradsmith.rewrite.rule import Decomposition, Example, Identity, VjpRule
+from gradsmith.rewrite.lower import lower
+from gradsmith.rewrite.patterns import Pattern
+from gradsmith.rewrite.rule import Decomposition, Equation, Identity, VjpRule, on_reals
+from gradsmith.rewrite.rules.examples import EXAMPLES, Example, tried_on
+from gradsmith.rewrite.session import Session
+from gradsmith.symbolic.ir.leaves import new_variable
 from gradsmith.symbolic.ir.op import BUILT_IN_OPS
+from gradsmith.symbolic.ir.types import FLOAT
 from gradsmith.symbolic.ops import activations, ufuncs
 from gradsmith.symbolic.ops import elementwise as ew
 from gradsmith.symbolic.ops.solving import Lowered
@@ -136,7 +142,7 @@ log_cosh, stop = activations.log_cosh, gs.stop_gradient
 
 
 def as_stability_rule(left, right):
-    return Identity(lambda x: (left(x), right(x)), "stability", False, (), one_way=True)
+    return Equation(lambda x: (left(x), right(x)), "stability", one_way=True)
 
 
 def log_of_cosh(x):
@@ -184,13 +190,13 @@ def test_only_a_stability_rule_needs_a_right_side_with_a_vjp():
     ],
 )
 def test_textbook_formulas_fail_at_extremes(op, backward):
-    assert "mpmath" in assert_rejected(VjpRule(backward, op, False, ()))
+    assert "mpmath" in assert_rejected(VjpRule(backward, op))
 
 
 def test_an_exact_rule_must_keep_what_is_not_finite():
     sides = lambda x: (x - x, 0)
     for reorders in (False, True):
-        rule = Identity(sides, "algebra", reorders, ())
+        rule = Equation(sides, "algebra", reorders=reorders)
         rule._built_in = True
         assert gs.verify(rule).ok is reorders
 
@@ -203,13 +209,13 @@ def test_an_exact_rule_must_keep_what_is_not_finite():
     ],
 )
 def test_a_decomposition_may_not_claim_derivatives_that_it_changes(op, parts):
-    examples = [Example(op, "i", dtype=float)]
-    assert gs.verify(Decomposition(parts, op, False, examples)).ok
-    assert "gradient" in assert_rejected(Decomposition(parts, op, True, examples))
+    on_vectors = tried_on(op, "i", dtype=float)
+    assert gs.verify(on_vectors(Decomposition(parts, op, False))).ok
+    assert "gradient" in assert_rejected(on_vectors(Decomposition(parts, op, True)))
 
 
 def test_a_rule_that_never_applies_is_not_ok():
-    rule = Identity(lambda found, x: None, "algebra", False, [Example(np.sin, "i")])
+    rule = Identity(lambda match, x: None, "algebra", ["sin(x)"])
     assert "no trial" in assert_rejected(rule)
 
 
@@ -253,3 +259,42 @@ def test_no_float_op_lacks_a_derivative():
         and (not isinstance(op, ew.Elementwise) or gives_floats(op))
     ]
     assert sorted(set(lacking) - set(exempt)) == []
+
+
+def fired_on_a_log_of_softmax():
+    f = gs.jit(lambda x: np.log(scipy.special.softmax(x, axis=1)))
+    return f.lower(np.ones((2, 3))).rules_fired
+
+
+def test_editing_an_example_changes_verification_and_not_matching(monkeypatch):
+    rule = RULES["log_of_softmax"]
+    before = fired_on_a_log_of_softmax()
+    assert rule.name in before
+    monkeypatch.setitem(EXAMPLES, rule, [Example(lambda x: np.log(np.cos(x)), "ij")])
+    monkeypatch.delitem(vars(rule), "_patterns")  # so that nothing remembered is used
+    assert fired_on_a_log_of_softmax() == before
+    assert rule.name not in gs.jit(lambda x: np.log(np.cos(x))).lower(np.ones((2, 3))).rules_fired
+    assert "matches none of its patterns" in assert_rejected(rule)
+
+
+def test_a_pattern_that_needs_attributes_needs_an_example():
+    rule = Identity(lambda match, x: x, "algebra", ["transpose(transpose(x))"])
+    assert "axes" in assert_rejected(rule)
+
+
+def test_a_rule_applies_only_where_its_guards_hold():
+    def sine_is_odd(match, x):
+        return -ufuncs.sin(x)
+
+    rule = Identity(sine_is_odd, "algebra", ["sin(-x)"], when=[on_reals])
+    for dtype, applies in ((float, True), (complex, False)):
+        with Session(rules=(rule,)) as session:
+            x = new_variable("x", FLOAT.with_dtype(dtype))
+            lower([ufuncs.sin.node(ew.negative.node(x))], lambda signature: 1)
+        assert ("sine_is_odd" in session.rules_fired) is applies
+
+
+@pytest.mark.parametrize("text", ["x ** y", "2 * x", "sum(x, axes=y)", "x[y]"])
+def test_a_pattern_holds_only_ops_and_variables(text):
+    with pytest.raises(ValueError, match="cannot hold"):
+        Pattern.parse(text, [])

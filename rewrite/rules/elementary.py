@@ -1,4 +1,4 @@
-"""VJPs of exponentials, logarithms and the trigonometric functions."""
+"""The elementary functions: powers, roots, exponentials, logarithms and trigonometry."""
 
 from __future__ import annotations
 
@@ -7,13 +7,101 @@ import math
 
 import numpy as np
 
-from gradsmith.rewrite.rule import Example, decomposition, vjp_rule
+from gradsmith.rewrite.patterns import Match
+from gradsmith.rewrite.rule import Maybe, Pair, algebra, decomposition, vjp_rule
+from gradsmith.rewrite.rules.arithmetic import masked_by_first
+from gradsmith.rewrite.rules.examples import Example, tried_on_each
 from gradsmith.symbolic.ops import elementwise as ew
 from gradsmith.symbolic.ops import ufuncs as uf
 from gradsmith.symbolic.ops.activations import sigmoid
+from gradsmith.symbolic.ops.shape import zero_cotangent
+from gradsmith.symbolic.ops.ufuncs import constant_power, raised
 from gradsmith.symbolic.tracer.tensor import Tensor
 
-Pair = tuple[Tensor, Tensor]
+# Each product adds a rounding error, which later squares double.
+_LARGEST_PRODUCT = 16
+
+
+def _powers(*exponents: float) -> list[Example]:
+    return [Example(lambda x, p=p: constant_power(x, exponent=p), "i") for p in exponents]
+
+
+@vjp_rule(uf.sqrt)
+def sqrt_vjp(g: Tensor, out: Tensor, x: Tensor) -> Tensor:
+    return 0.5 * g / out
+
+
+@vjp_rule(uf.cbrt)
+def cbrt_vjp(g: Tensor, out: Tensor, x: Tensor) -> Tensor:
+    return g / (3 * out**2)
+
+
+@vjp_rule(uf.reciprocal)
+def reciprocal_vjp(g: Tensor, out: Tensor, x: Tensor) -> Tensor:
+    return -g * out * out  # out**2 would leave the range before the result does
+
+
+@vjp_rule(uf.hypot)
+def hypot_vjp(g: Tensor, out: Tensor, x: Tensor, y: Tensor) -> Pair:
+    length = ew.where(out == 0, np.inf, out)  # a norm has gradient 0 at 0
+    return g * (x / length), g * (y / length)
+
+
+@vjp_rule(uf.power)
+def power_vjp(g: Tensor, out: Tensor, x: Tensor, y: Tensor) -> Pair:
+    """x**0 is constant in x, and 0**y in y, although the formulas give 0 * inf there."""
+    lower = uf.power(ew.where((x == 0) & (y == 0), 1, x), y - 1)
+    logarithm = uf.log(ew.where(x == 0, 1, x))
+    return g * masked_by_first(y, lower), g * masked_by_first(out, logarithm)
+
+
+@tried_on_each(_powers(0, 3, -2, 1.5, -0.25))
+@vjp_rule(constant_power)
+def constant_power_vjp(g: Tensor, out: Tensor, x: Tensor, *, exponent: float) -> Tensor:
+    if exponent < 0:  # the next power would overflow before the result does
+        return exponent * g * out * uf.reciprocal(x)
+    return exponent * g * raised(x, exponent - 1) if exponent else zero_cotangent(x._type)
+
+
+@tried_on_each(_powers(0, 3, -2, 1.5))
+@decomposition(constant_power)
+def constant_power_is_power(x: Tensor, *, exponent: float) -> Tensor:
+    return uf.power(x, exponent)
+
+
+def _small_exponent(match: Match, x: Tensor, step: float) -> int | None:
+    """The exponent in units of `step`, if it is a small whole number of them."""
+    count = match.root.attrs.exponent / step
+    is_small = count % 1 == 0 and 0 < abs(count) <= _LARGEST_PRODUCT
+    return int(count) if is_small and x.dtype.kind != "c" and x.dtype != np.float16 else None
+
+
+@tried_on_each(_powers(3, 6, 7, -2, -7))
+@algebra("constant_power(x)", reorders=True)
+def power_by_squaring(match: Match, x: Tensor) -> Maybe:
+    n = _small_exponent(match, x, 1)
+    if n is None:
+        return None
+    base, n = (x, n) if n > 0 else (uf.reciprocal(x), -n)
+    result = base
+    for bit in f"{n:b}"[1:]:
+        result = result**2 * base if bit == "1" else result**2
+    return result
+
+
+@tried_on_each(_powers(1.5, -0.5, -2.5))
+@algebra("constant_power(x)", reorders=True)
+def half_power_is_power_of_root(match: Match, x: Tensor) -> Maybe:
+    n = _small_exponent(match, x, 0.5)
+    if n is None or n % 2 == 0:
+        return None
+    # Unlike a root, these powers treat -inf as inf and -0.0 as 0.0.
+    return raised(abs(uf.sqrt(ew.where(x == -np.inf, np.inf, x))), n)
+
+
+# ---- exponentials, logarithms and the trigonometric functions
+
+
 _LOG_2 = math.log(2)
 
 
@@ -167,12 +255,14 @@ def sinc_vjp(g: Tensor, out: Tensor, x: Tensor) -> Tensor:
     return g * uf.sinc_derivative(x, order=1)
 
 
-@vjp_rule(uf.sinc_derivative, examples=_SINC_ORDERS)
+@tried_on_each(_SINC_ORDERS)
+@vjp_rule(uf.sinc_derivative)
 def sinc_derivative_vjp(g: Tensor, out: Tensor, x: Tensor, *, order: int) -> Tensor:
     return g * uf.sinc_derivative(x, order=order + 1)
 
 
-@decomposition(uf.sinc_derivative, examples=_SINC_ORDERS)
+@tried_on_each(_SINC_ORDERS)
+@decomposition(uf.sinc_derivative)
 def sinc_derivative_by_series_or_recurrence(x: Tensor, *, order: int) -> Tensor:
     """The recurrence for derivatives of sin(u) / u cancels near 0, where the series is short."""
     angle, radius = math.pi * x, max(1, order / 2)
@@ -181,10 +271,9 @@ def sinc_derivative_by_series_or_recurrence(x: Tensor, *, order: int) -> Tensor:
 
     negligible = float(np.finfo(x.dtype).eps) / 4
     degrees = itertools.count(order % 2, 2)
+    needed = itertools.takewhile(lambda n: radius**n / math.factorial(n) > negligible, degrees)
     series: Tensor | float = 0.0
-    for n in [*itertools.takewhile(lambda n: radius**n / math.factorial(n) > negligible, degrees)][
-        ::-1
-    ]:
+    for n in reversed(list(needed)):
         series = series * near**2 + (-1) ** ((n + order) // 2) / (n + order + 1) / math.factorial(n)
 
     waves = [uf.sin(far), uf.cos(far), -uf.sin(far), -uf.cos(far)]
