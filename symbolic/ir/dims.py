@@ -7,6 +7,7 @@ stands for a scalar node, its *definer*. SymPy is imported only when one of them
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING, Any, TypeAlias
 
@@ -109,10 +110,7 @@ def dim_min(a: Dim, b: Dim) -> Dim:
 
 
 def product(shape: Iterable[Dim]) -> Dim:
-    total: Dim = 1
-    for dim in shape:
-        total = total * dim
-    return canonical(total)
+    return canonical(math.prod(shape))
 
 
 def exact_quotient(a: Dim, b: Dim) -> Dim:

@@ -45,7 +45,7 @@ from gradsmith.symbolic.tracer.path_joins import (
 )
 from gradsmith.symbolic.tracer.scope import Scope, Storage, current_scope
 from gradsmith.symbolic.tracer.size_checks import add_check
-from gradsmith.symbolic.tracer.tensor import Form, Operand, Tensor, apply, as_tensor
+from gradsmith.symbolic.tracer.tensor import Form, Operand, Tensor, as_tensor
 from gradsmith.symbolic.trees import Tree, flatten_tree
 
 Result = TypeVar("Result")
@@ -64,7 +64,7 @@ def as_predicate(value: Operand) -> Tensor:
 
 
 def _run(op: Op, operands: Sequence[Node], **attrs: object) -> list[Node]:
-    return [result._node for result in apply(op, [Tensor(node) for node in operands], attrs)]
+    return [result._node for result in op(*map(Tensor, operands), **attrs)]
 
 
 def _contents(storage: Storage) -> Node:
@@ -89,13 +89,12 @@ def _cond(chosen: Node, arms: Sequence[Scope], outputs: Sequence[Sequence[Node]]
     )
 
 
-def _read_in(arms: Sequence[Scope], sides: Sequence[Sequence[object]]) -> None:
-    """Let each arm capture the outer arrays that it only hands on, and so their sizes."""
-    for arm, side in zip(arms, sides, strict=True):
-        with arm:
-            for leaf in side:
-                if isinstance(leaf, Tensor):
-                    _ = leaf._node
+def _capture(arm: Scope, leaves: Iterable[object]) -> None:
+    """Let the arm capture the outer arrays that it only hands on, and so their sizes."""
+    with arm:
+        for leaf in leaves:
+            if isinstance(leaf, Tensor):
+                _ = leaf._node
 
 
 def _with_joined_lengths(
@@ -139,7 +138,8 @@ def join(chosen: Node, arms: Sequence[Scope], sides: Sequence[Sequence[object]])
     leaves = [other if one is ABSENT else one for one, other in pairs]
     with Scope():
         slots = {i: Slot.holding(*pair) for i, pair in enumerate(pairs) if differ(*pair)}
-    _read_in(arms, [[side[i] for i in slots] for side in sides])
+    for arm, side in zip(arms, sides, strict=True):
+        _capture(arm, [side[i] for i in slots])
     outer = {node for arm in arms for node in arm.captured}
     varying = {i: varying_axes(shapes_of(pairs[i]), outer) for i in slots}
     values = []

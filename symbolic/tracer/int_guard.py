@@ -91,17 +91,17 @@ class GuardWriter:
 
     def __init__(self) -> None:
         self._inputs: dict[Node, str] = {}
-        self._names: dict[Node, str] = {}
+        self.names: dict[Node, str] = {}  # of the nodes that the guard computes
         self._lines: dict[str, None] = {}
         self._values: dict[str, object] = {"math": math, "Fraction": Fraction}
 
     def __contains__(self, node: Node) -> bool:
-        return node in self._names
+        return node in self.names
 
     def text(self, node: Node) -> str | None:
         """The node in Python, if the guard computes it or it is a finite constant."""
-        if node in self._names or not _is_plain_scalar(node):
-            return self._names.get(node)
+        if node in self.names or not _is_plain_scalar(node):
+            return self.names.get(node)
         value = fill_value(node)
         return f"({value.item()!r})" if value is not None and np.isfinite(value) else None
 
@@ -153,12 +153,12 @@ class GuardWriter:
         return self._assign(node, formula)
 
     def _assign(self, node: Node, formula: str) -> bool:
-        name = f"v{len(self._names)}"
+        name = f"v{len(self.names)}"
         try:
             self._values[name] = self.value(formula)
         except _ERRORS:
             return False
-        self._names[node] = name
+        self.names[node] = name
         self._lines[f"{name} = {formula}"] = None
         dtype = node.type.dtype
         if dtype.kind == "f":

@@ -82,7 +82,8 @@ class Slot:
                 f"a value has pandas labels {DIFFERS}, and other labels or none on another; "
                 "call .to_numpy() first"
             )
-        return cls(TensorType(shape, dtype), max(forms), all(map(_is_dense, values)), dressing)
+        row_major = all(value._row_major and not value._views for value in values)
+        return cls(TensorType(shape, dtype), max(forms), row_major, dressing)
 
     def fit(self, leaf: object, varying: Collection[int] = ()) -> Node:
         """`leaf` with this type, except that it keeps its own length on the `varying` axes."""
@@ -106,10 +107,6 @@ def _joined_dim(dims: tuple[Dim, ...]) -> Dim | None:
 
 def shapes_of(leaves: Iterable[object]) -> list[Shape]:
     return [as_tensor(leaf)._type.shape for leaf in leaves if leaf is not ABSENT]
-
-
-def _is_dense(value: Tensor) -> bool:
-    return value._row_major and not value._views
 
 
 def memory_of(leaf: object) -> list[Storage]:

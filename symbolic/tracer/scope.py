@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import contextvars
-import itertools
 import weakref
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 
 from gradsmith.symbolic.errors import LimitError, Location, TraceError, user_location
 from gradsmith.symbolic.ir.dims import definers_in
@@ -41,30 +40,30 @@ class Scope:
     """
 
     def __init__(self, *, isolated: bool = False) -> None:
-        self.parent = None if isolated else current_scope()
+        self.parent = parent = None if isolated else current_scope()
         self.isolated = isolated
-        self.root: Scope = self.parent.root if self.parent else self
-        self.captured: dict[Node, None] = {}
-        self.writes: dict[Storage, Node] = {}
-        self.invalidated: dict[Storage, Location | str] = {}
-        self.is_open = False
-        self.depth: int = self.parent.depth + 1 if self.parent else 0
-        self._ops: Iterator[int] = self.parent._ops if self.parent else itertools.count(1)
+        self.root: Scope = parent.root if parent else self
+        self.depth: int = parent.depth + 1 if parent else 0
         if self.depth > MOST_NESTING:
             raise LimitError(
                 f"branches, loops and transformations nest more than {MOST_NESTING} deep; write a "
                 "recursion whose depth depends on traced data as a loop"
             )
+        self.is_open = False
+        self.captured: dict[Node, None] = {}
+        self.writes: dict[Storage, Node] = {}
+        self.invalidated: dict[Storage, Location | str] = {}
         self._undo: dict[Storage, tuple[Node, Scope | None]] = {}
         # Run-time checks chain on this value, so it threads through control flow like any write.
-        self.effects: Storage = self.parent.effects if self.parent else Storage(constant_node(True))
-        if self.parent is None:
+        self.effects: Storage = parent.effects if parent else Storage(constant_node(True))
+        if parent is None:
             self.effects.writer = self
         # Whether comparisons of sizes join that chain. Rules only repeat the user's own.
-        self.checks_sizes: bool = self.parent.checks_sizes if self.parent else False
+        self.checks_sizes: bool = parent.checks_sizes if parent else False
         # These are kept by the root alone.
         self.may_raise = True  # false for a rule's body, which has no place for a check
-        self.operations = 0
+        self.operations = 0  # grows whenever a tensor is made for a computed value
+        self._op_count = 0
         self.find_value: Callable[[Node], Array | None] = _constant_value
 
     def __enter__(self) -> Scope:
@@ -99,7 +98,8 @@ class Scope:
         return storage not in self._undo if storage.writer is self else storage.has_ended
 
     def count_op(self) -> None:
-        if next(self._ops) > MOST_OPS:
+        self.root._op_count += 1
+        if self.root._op_count > MOST_OPS:
             raise LimitError(
                 f"tracing made more than {MOST_OPS:,} ops, so a Python loop is being unrolled or "
                 "never ends; use array operations, gs.scan or gs.while_loop"

@@ -154,7 +154,7 @@ class TracedInts:
         elif name == "cond":
             self.relies_on(operands[0], even_if_computed=True)
         elif name == "check" and operands[1] in self.guard:
-            self.require(f"{self.guard.text(operands[1])}", operands[1])
+            self.require(self.guard.names[operands[1]], operands[1])
         elif name == "power" and node.type.dtype.kind in "iu":
             exponent = operands[1]
             while exponent.op.name == "broadcast":
@@ -223,11 +223,10 @@ class TracedInts:
     def decide(self, node: Node) -> PythonNumber | None:
         """This call's value of a node that the guard computes. Another value compiles again."""
         sources = self.sources(node)
-        text = self.guard.text(node)
-        if text is None or node not in self.guard:
+        if node not in self.guard:
             return None
-        value = self.guard.value(text)
-        self.require(f"{text} == {value!r}", node)
+        value = self.guard.value(self.guard.names[node])
+        self.require(f"{self.guard.names[node]} == {value!r}", node)
         self.decided.append(sources.ints)
         return value
 
@@ -254,8 +253,7 @@ _CURRENT: contextvars.ContextVar[TracedInts | None] = contextvars.ContextVar("in
 
 def traced_ints() -> TracedInts | None:
     """The watcher of the open trace, if that has traced ints."""
-    watcher = _CURRENT.get()
-    scope = watcher and current_scope()
+    watcher, scope = _CURRENT.get(), current_scope()
     return watcher if watcher and scope and scope.root is watcher.root else None
 
 

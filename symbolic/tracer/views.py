@@ -74,8 +74,9 @@ def _reshaped_layout(base: np.ndarray, shape: Shape) -> np.ndarray:
     runs: list[tuple[int, int]] = []  # the length and stride of evenly spaced elements
     for length, stride in zip(base.shape, base.strides, strict=True):
         if length > 1:
-            continues = bool(runs) and runs[-1][1] == length * stride
-            runs.append((length * runs.pop()[0] if continues else length, stride))
+            if runs and runs[-1][1] == length * stride:
+                length *= runs.pop()[0]
+            runs.append((length, stride))
     strides: list[int] = []
     left, stride = runs.pop()
     for length in reversed(shape):
@@ -118,7 +119,7 @@ def reshaped(x: Tensor, shape: Sequence[Dim], *, only_if_contiguous: bool = Fals
     """
     view = ReshapeView(tuple(shape))
     same_axes = [d for d in x._type.shape if d != 1] == [d for d in view.shape if d != 1]
-    contiguous = _dense(x) and all(isinstance(step, ReshapeView) for step in x._views)
+    contiguous = _has_dense_base(x) and all(isinstance(step, ReshapeView) for step in x._views)
     if contiguous or (same_axes and not only_if_contiguous):
         return view_of(x, view)
     result = snapshot(view.read(x), Form.ARRAY)
@@ -133,14 +134,14 @@ def reshaped(x: Tensor, shape: Sequence[Dim], *, only_if_contiguous: bool = Fals
     return result if only_if_contiguous and not layout.flags.c_contiguous else view_of(x, view)
 
 
-def _dense(x: Tensor) -> bool:
+def _has_dense_base(x: Tensor) -> bool:
     return x._storage.row_major or x._storage.node.type.ndim < 2
 
 
 def _layout(x: Tensor) -> np.ndarray | None:
     """An array with the strides that `x` has, and no memory behind it: it must never be read."""
     shape = x._storage.node.type.shape
-    if not _dense(x) or not is_static(shape):
+    if not _has_dense_base(x) or not is_static(shape):
         return None
     strides = [int(np.prod(shape[axis + 1 :])) for axis in range(len(shape))]
     layout: np.ndarray | None = np.lib.stride_tricks.as_strided(
