@@ -175,11 +175,6 @@ class Graph:
             )
         )
 
-    def _repr_html_(self) -> str:
-        from gradsmith.explain.picture import graph_html
-
-        return graph_html(self._outputs)
-
     def __repr__(self) -> str:
         counts = ", ".join(f"{count} {name}" for name, count in self.op_counts().items())
         return f"<graph: {counts or 'no ops'}>"

@@ -133,6 +133,8 @@ def _without_defaults(
             optional |= value
         elif parameter.default is parameter.empty:
             required.append(value)
+        elif name.startswith("overwrite_") or name == "workers":
+            continue  # these only permit something, and change no result
         elif type(value) is not type(parameter.default) or value != parameter.default:
             optional[name] = value
     return required, optional

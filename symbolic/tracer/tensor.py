@@ -234,11 +234,6 @@ class Tensor:
         name = node.attrs.name if node.op.name == "variable" else node.op.name
         return f"<Tensor {'view of ' if self._views else ''}{name}: {self._type}>"
 
-    def _repr_latex_(self) -> str:
-        from gradsmith.explain.mathematics import tensor_latex
-
-        return tensor_latex(self._node)
-
     if TYPE_CHECKING:  # the operators are set below
         __add__ = __sub__ = __mul__ = __truediv__ = __floordiv__ = __mod__ = __pow__ = _operator
         __radd__ = __rsub__ = __rmul__ = __rtruediv__ = __rpow__ = __matmul__ = _operator
