@@ -1,6 +1,7 @@
 """Fast, exact, readable gradient code from ordinary NumPy.
 
-The names in `__all__` are public. Everything else, submodules included, is private.
+The names in `__all__` are public. Everything else, submodules included, is private. The examples in
+their docstrings assume `import numpy as np` and `import gradsmith as gs`.
 """
 
 from __future__ import annotations

@@ -6,8 +6,8 @@ import functools
 import inspect
 import math
 import operator
-from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias, TypeVar
+from collections.abc import Sequence
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -17,7 +17,8 @@ from gradsmith.capture.tracing import is_tracing
 from gradsmith.symbolic.errors import ShapeError
 from gradsmith.symbolic.ir.interpreter import evaluate
 from gradsmith.symbolic.ir.leaves import new_variable, numeric_array
-from gradsmith.symbolic.ir.types import TensorType
+from gradsmith.symbolic.ir.op import Op
+from gradsmith.symbolic.ir.types import DTypeLike, Function, TensorType
 from gradsmith.symbolic.numpy_api.arguments import inexact
 from gradsmith.symbolic.ops import activations as act
 from gradsmith.symbolic.ops.shape import cast_to, conform
@@ -62,16 +63,14 @@ __all__ = [
     "tanh",
 ]
 
-Array: TypeAlias = Any  # a tensor or anything array-like; always a tensor inside a function's body
 Axis: TypeAlias = int | tuple[int, ...] | None
 Pair: TypeAlias = int | Sequence[int]
-Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 def _on_arrays(function: Function) -> Function:
-    """Give `function` tensors for its `Array` arguments, and interpret it if nothing is traced."""
+    """Convert array-likes for `function`'s `Tensor` parameters, and interpret it if nothing is traced."""
     signature = inspect.signature(function)
-    names = [name for name, p in signature.parameters.items() if p.annotation == "Array"]
+    names = [name for name, p in signature.parameters.items() if p.annotation.startswith("Tensor")]
 
     @functools.wraps(function)
     def call(*args: Any, **kwargs: Any) -> Any:
@@ -92,53 +91,125 @@ def _on_arrays(function: Function) -> Function:
             result = function(**given)._node
         return np.array(evaluate([result], values)[0])[()]
 
-    return call  # type: ignore[return-value]
+    return call
 
 
 # ---- activations
 
 
 @_on_arrays
-def sigmoid(x: Array) -> Array:
-    """1 / (1 + exp(-x))."""
+def sigmoid(x: Tensor) -> Tensor:
+    """1 / (1 + exp(-x)).
+
+    Parameters
+    ----------
+    x : array_like
+
+    Examples
+    --------
+    >>> gs.nn.sigmoid([0.0, 800.0])
+    array([0.5, 1. ])
+    """
     return act.sigmoid(x)
 
 
 @_on_arrays
-def log_sigmoid(x: Array) -> Array:
-    """log(sigmoid(x))."""
+def log_sigmoid(x: Tensor) -> Tensor:
+    """log(sigmoid(x)).
+
+    Parameters
+    ----------
+    x : array_like
+
+    Examples
+    --------
+    >>> gs.nn.log_sigmoid([-800.0])
+    array([-800.])
+    """
     return -act.softplus(-inexact(x))
 
 
 @_on_arrays
-def softplus(x: Array) -> Array:
-    """log(1 + exp(x))."""
+def softplus(x: Tensor) -> Tensor:
+    """log(1 + exp(x)).
+
+    Parameters
+    ----------
+    x : array_like
+
+    Examples
+    --------
+    >>> gs.nn.softplus([800.0])
+    array([800.])
+    """
     return act.softplus(x)
 
 
 @_on_arrays
-def silu(x: Array) -> Array:
-    """x * sigmoid(x)."""
+def silu(x: Tensor) -> Tensor:
+    """x * sigmoid(x).
+
+    Parameters
+    ----------
+    x : array_like
+
+    Examples
+    --------
+    >>> gs.nn.silu([0.0, 50.0])
+    array([ 0., 50.])
+    """
     return act.silu(x)
 
 
 @_on_arrays
-def swiglu(x: Array, y: Array = None, *, axis: int = -1) -> Array:
-    """silu(x) * y. Without `y`, the two are the halves of `x` along `axis`."""
+def swiglu(x: Tensor, y: Tensor | None = None, *, axis: int = -1) -> Tensor:
+    """silu(x) * y. Without `y`, the two are the halves of `x` along `axis`.
+
+    Parameters
+    ----------
+    x, y : array_like
+    axis : int
+
+    Examples
+    --------
+    >>> gs.nn.swiglu([50.0, 2.0])
+    array([100.])
+    """
     if y is None:
         x, y = np.split(x, 2, axis=axis)
     return act.silu(x) * y
 
 
 @_on_arrays
-def tanh(x: Array) -> Array:
-    """The same as np.tanh."""
+def tanh(x: Tensor) -> Tensor:
+    """The same as np.tanh.
+
+    Parameters
+    ----------
+    x : array_like
+
+    Examples
+    --------
+    >>> gs.nn.tanh([0.0, 50.0])
+    array([0., 1.])
+    """
     return np.tanh(x)
 
 
 @_on_arrays
-def gelu(x: Array, approximate: bool | str = False) -> Array:
-    """x times the normal distribution function at x, or the usual tanh approximation to that."""
+def gelu(x: Tensor, approximate: bool | str = False) -> Tensor:
+    """x times the normal distribution function at x, or the usual tanh approximation to that.
+
+    Parameters
+    ----------
+    x : array_like
+    approximate : bool, "none" or "tanh"
+
+    Examples
+    --------
+    >>> gs.nn.gelu(1.0)
+    np.float64(0.84134...)
+    """
     if approximate not in (False, True, "none", "tanh"):
         raise ValueError(f"approximate must be a bool, 'none' or 'tanh', not {approximate!r}")
     x = inexact(x)
@@ -148,84 +219,188 @@ def gelu(x: Array, approximate: bool | str = False) -> Array:
 
 
 @_on_arrays
-def relu(x: Array) -> Array:
-    """max(x, 0), with slope 0 at 0."""
+def relu(x: Tensor) -> Tensor:
+    """max(x, 0), with slope 0 at 0.
+
+    Parameters
+    ----------
+    x : array_like
+
+    Examples
+    --------
+    >>> gs.nn.relu([-1.0, 2.0])
+    array([0., 2.])
+    """
     return act.relu(x)
 
 
 @_on_arrays
-def relu6(x: Array) -> Array:
-    """min(relu(x), 6)."""
+def relu6(x: Tensor) -> Tensor:
+    """min(relu(x), 6).
+
+    Parameters
+    ----------
+    x : array_like
+
+    Examples
+    --------
+    >>> gs.nn.relu6([-1.0, 2.0, 9.0])
+    array([0., 2., 6.])
+    """
     return np.minimum(act.relu(x), 6)
 
 
 @_on_arrays
-def leaky_relu(x: Array, negative_slope: Array = 0.01) -> Array:
-    """x where it is positive, and negative_slope * x elsewhere."""
+def leaky_relu(x: Tensor, negative_slope: Tensor | float = 0.01) -> Tensor:
+    """x where it is positive, and negative_slope * x elsewhere.
+
+    Parameters
+    ----------
+    x, negative_slope : array_like
+
+    Examples
+    --------
+    >>> gs.nn.leaky_relu([-1.0, 2.0], 0.5)
+    array([-0.5,  2. ])
+    """
     return act.leaky_relu(x, negative_slope)
 
 
 @_on_arrays
-def elu(x: Array, alpha: Array = 1.0) -> Array:
-    """x where it is positive, and alpha * (exp(x) - 1) elsewhere."""
+def elu(x: Tensor, alpha: Tensor | float = 1.0) -> Tensor:
+    """x where it is positive, and alpha * (exp(x) - 1) elsewhere.
+
+    Parameters
+    ----------
+    x, alpha : array_like
+
+    Examples
+    --------
+    >>> gs.nn.elu([-50.0, 2.0])
+    array([-1.,  2.])
+    """
     return act.elu(x, alpha)
 
 
 @_on_arrays
-def hardsigmoid(x: Array) -> Array:
-    """relu6(x + 3) / 6."""
+def hardsigmoid(x: Tensor) -> Tensor:
+    """relu6(x + 3) / 6.
+
+    Parameters
+    ----------
+    x : array_like
+
+    Examples
+    --------
+    >>> gs.nn.hardsigmoid([-3.0, 0.0, 3.0])
+    array([0. , 0.5, 1. ])
+    """
     return relu6(inexact(x) + 3) / 6
 
 
 @_on_arrays
-def hardswish(x: Array) -> Array:
-    """x * hardsigmoid(x)."""
+def hardswish(x: Tensor) -> Tensor:
+    """x * hardsigmoid(x).
+
+    Parameters
+    ----------
+    x : array_like
+
+    Examples
+    --------
+    >>> gs.nn.hardswish([1.5, 3.0])
+    array([1.125, 3.   ])
+    """
     return x * hardsigmoid(x)
 
 
 @_on_arrays
-def softsign(x: Array) -> Array:
-    """x / (1 + |x|)."""
+def softsign(x: Tensor) -> Tensor:
+    """x / (1 + |x|).
+
+    Parameters
+    ----------
+    x : array_like
+
+    Examples
+    --------
+    >>> gs.nn.softsign([1.0, 3.0])
+    array([0.5 , 0.75])
+    """
     return act.softsign(x)
 
 
 @_on_arrays
-def softmax(x: Array, axis: Axis = -1) -> Array:
-    """exp(x), scaled to sum to 1 along `axis`."""
+def softmax(x: Tensor, axis: Axis = -1) -> Tensor:
+    """exp(x), scaled to sum to 1 along `axis`.
+
+    Parameters
+    ----------
+    x : array_like
+    axis : int, tuple of ints or None
+
+    Examples
+    --------
+    >>> gs.nn.softmax(np.log([1.0, 3.0]))
+    array([0.25, 0.75])
+    """
     return scipy_special.softmax(x, axis)
 
 
 @_on_arrays
-def log_softmax(x: Array, axis: Axis = -1) -> Array:
-    """log(softmax(x))."""
+def log_softmax(x: Tensor, axis: Axis = -1) -> Tensor:
+    """log(softmax(x)).
+
+    Parameters
+    ----------
+    x : array_like
+    axis : int, tuple of ints or None
+
+    Examples
+    --------
+    >>> gs.nn.log_softmax([0.0, 800.0])
+    array([-800.,    0.])
+    """
     return scipy_special.log_softmax(x, axis)
 
 
 @_on_arrays
-def logsumexp(x: Array, axis: Axis = -1, keepdims: bool = False) -> Array:
-    """log(sum(exp(x))) along `axis`."""
+def logsumexp(x: Tensor, axis: Axis = -1, keepdims: bool = False) -> Tensor:
+    """log(sum(exp(x))) along `axis`.
+
+    Parameters
+    ----------
+    x : array_like
+    axis : int, tuple of ints or None
+    keepdims : bool
+
+    Examples
+    --------
+    >>> gs.nn.logsumexp([0.0, 800.0])
+    np.float64(800.0)
+    """
     return scipy_special.logsumexp(x, axis, keepdims=keepdims)
 
 
 # ---- normalisation
 
 
-def _normalised(op: Any, x: Array, axis: Axis, eps: Array) -> Array:
+def _normalised(op: Op, x: Tensor, axis: Axis, eps: Tensor | float) -> Tensor:
     x = inexact(x)
     return scipy_special.over_axes(op, x, axis, conform(cast_to(eps, x.dtype), ()))
 
 
-def _affine(x: Array, weight: Array, bias: Array) -> Array:
+def _affine(x: Tensor, weight: Tensor | None, bias: Tensor | None) -> Tensor:
     x = x if weight is None else x * weight
     return x if bias is None else x + bias
 
 
-def _require_channels(x: Array, least: int = 2) -> None:
+def _require_channels(x: Tensor, least: int = 2) -> None:
     if x.ndim < least:
         raise ShapeError(f"expected at least {least} axes, (batch, channels, ...), not {x.shape}")
 
 
-def _by_channel(x: Array, *vectors: Array) -> list[Array]:
+def _by_channel(x: Tensor, *vectors: Tensor | None) -> list[Tensor | None]:
     """Vectors with a number for each channel of `x`, shaped to broadcast against it."""
     channels, spread = x._type.shape[1:2], (slice(None), *[None] * (x.ndim - 2))
     return [v if v is None or not v.ndim else conform(v, channels)[spread] for v in vectors]
@@ -233,29 +408,74 @@ def _by_channel(x: Array, *vectors: Array) -> list[Array]:
 
 @_on_arrays
 def layer_norm(
-    x: Array, weight: Array = None, bias: Array = None, *, axis: Axis = -1, eps: Array = 1e-5
-) -> Array:
-    """(x - mean) / sqrt(variance + eps) * weight + bias, with the statistics along `axis`."""
+    x: Tensor,
+    weight: Tensor | None = None,
+    bias: Tensor | None = None,
+    *,
+    axis: Axis = -1,
+    eps: Tensor | float = 1e-5,
+) -> Tensor:
+    """(x - mean) / sqrt(variance + eps) * weight + bias, with the statistics along `axis`.
+
+    Parameters
+    ----------
+    x, weight, bias, eps : array_like
+    axis : int, tuple of ints or None
+
+    Examples
+    --------
+    >>> gs.nn.layer_norm([1.0, 5.0], eps=0.0)
+    array([-1.,  1.])
+    """
     return _affine(_normalised(act.layer_norm, x, axis, eps), weight, bias)
 
 
 @_on_arrays
-def rms_norm(x: Array, weight: Array = None, *, axis: Axis = -1, eps: Array = 1e-6) -> Array:
-    """x / sqrt(mean(x**2) + eps) * weight, with the mean along `axis`."""
+def rms_norm(
+    x: Tensor, weight: Tensor | None = None, *, axis: Axis = -1, eps: Tensor | float = 1e-6
+) -> Tensor:
+    """x / sqrt(mean(x**2) + eps) * weight, with the mean along `axis`.
+
+    Parameters
+    ----------
+    x, weight, eps : array_like
+    axis : int, tuple of ints or None
+
+    Examples
+    --------
+    >>> gs.nn.rms_norm([1.0, 7.0], eps=0.0)
+    array([0.2, 1.4])
+    """
     return _affine(_normalised(act.rms_norm, x, axis, eps), weight, None)
 
 
 @_on_arrays
 def batch_norm(
-    x: Array,
-    weight: Array = None,
-    bias: Array = None,
+    x: Tensor,
+    weight: Tensor | None = None,
+    bias: Tensor | None = None,
     *,
-    mean: Array = None,
-    var: Array = None,
-    eps: Array = 1e-5,
-) -> Array:
-    """Each channel (axis 1) normalised, by the batch's statistics or by the given ones."""
+    mean: Tensor | None = None,
+    var: Tensor | None = None,
+    eps: Tensor | float = 1e-5,
+) -> Tensor:
+    """Each channel (axis 1) normalised, by the batch's statistics or by the given ones.
+
+    Parameters
+    ----------
+    x : array_like
+    mean, var : array_like, optional
+        Both or neither, with a number for each channel.
+    weight, bias : array_like, optional
+        A scale and a shift for each channel.
+    eps : float
+        Added to the variance.
+
+    Examples
+    --------
+    >>> gs.nn.batch_norm([[1.0], [5.0]], eps=0.0).ravel()
+    array([-1.,  1.])
+    """
     _require_channels(x)
     if (mean is None) != (var is None):
         raise ValueError("batch_norm needs both mean and var, or neither")
@@ -269,9 +489,26 @@ def batch_norm(
 
 @_on_arrays
 def group_norm(
-    x: Array, num_groups: int, weight: Array = None, bias: Array = None, *, eps: Array = 1e-5
-) -> Array:
-    """Each sample normalised over each of `num_groups` equal groups of channels (axis 1)."""
+    x: Tensor,
+    num_groups: int,
+    weight: Tensor | None = None,
+    bias: Tensor | None = None,
+    *,
+    eps: Tensor | float = 1e-5,
+) -> Tensor:
+    """Each sample normalised over each of `num_groups` equal groups of channels (axis 1).
+
+    Parameters
+    ----------
+    x, weight, bias, eps
+        As for `batch_norm`.
+    num_groups : int
+
+    Examples
+    --------
+    >>> gs.nn.group_norm([[1.0, 5.0, 0.0, 2.0]], 2, eps=0.0)
+    array([[-1.,  1., -1.,  1.]])
+    """
     _require_channels(x)
     batch, channels, *rest = x.shape
     if num_groups < 1 or channels % num_groups:
@@ -283,9 +520,24 @@ def group_norm(
 
 @_on_arrays
 def instance_norm(
-    x: Array, weight: Array = None, bias: Array = None, *, eps: Array = 1e-5
-) -> Array:
-    """Each channel (axis 1) of each sample normalised over the remaining axes."""
+    x: Tensor,
+    weight: Tensor | None = None,
+    bias: Tensor | None = None,
+    *,
+    eps: Tensor | float = 1e-5,
+) -> Tensor:
+    """Each channel (axis 1) of each sample normalised over the remaining axes.
+
+    Parameters
+    ----------
+    x, weight, bias, eps
+        As for `batch_norm`.
+
+    Examples
+    --------
+    >>> gs.nn.instance_norm([[[1.0, 5.0]]], eps=0.0)
+    array([[[-1.,  1.]]])
+    """
     _require_channels(x, 3)
     x = _normalised(act.layer_norm, x, tuple(range(2, x.ndim)), eps)
     return _affine(x, *_by_channel(x, weight, bias))
@@ -294,20 +546,40 @@ def instance_norm(
 # ---- layers
 
 
-def _require_integers(x: Array, what: str) -> None:
+def _require_integers(x: Tensor, what: str) -> None:
     if x.dtype.kind not in "iu":
         raise TypeError(f"{what} must be integers, not {x.dtype}")
 
 
 @_on_arrays
-def linear(x: Array, weight: Array, bias: Array = None) -> Array:
-    """x @ weight + bias, so `weight` has shape (inputs, outputs)."""
+def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """x @ weight + bias, so `weight` has shape (inputs, outputs).
+
+    Parameters
+    ----------
+    x, weight, bias : array_like
+
+    Examples
+    --------
+    >>> gs.nn.linear([1.0, 2.0], [[3.0], [4.0]], 0.5)
+    array([11.5])
+    """
     return _affine(x @ weight, None, bias)
 
 
 @_on_arrays
-def dropout(x: Array, mask: Array, p: Array = 0.5) -> Array:
-    """x / (1 - p) where `mask` is true, and 0 elsewhere. `p` is the rate of dropping."""
+def dropout(x: Tensor, mask: Tensor, p: Tensor | float = 0.5) -> Tensor:
+    """x / (1 - p) where `mask` is true, and 0 elsewhere. `p` is the rate of dropping.
+
+    Parameters
+    ----------
+    x, mask, p : array_like
+
+    Examples
+    --------
+    >>> gs.nn.dropout([1.0, 2.0], [True, False], 0.5)
+    array([2., 0.])
+    """
     rate = as_tensor(p)
     if rate._node.is_constant and not rate.ndim and not 0 <= float(rate) <= 1:
         raise ValueError(f"p must lie between 0 and 1, not {float(rate)}")
@@ -315,15 +587,37 @@ def dropout(x: Array, mask: Array, p: Array = 0.5) -> Array:
 
 
 @_on_arrays
-def one_hot(labels: Array, num_classes: int, dtype: Any = float) -> Array:
-    """A new last axis that is 1 at each label and 0 elsewhere; all 0 for a label out of range."""
+def one_hot(labels: Tensor, num_classes: int, dtype: DTypeLike = float) -> Tensor:
+    """A new last axis that is 1 at each label and 0 elsewhere; all 0 for a label out of range.
+
+    Parameters
+    ----------
+    labels : array_like of ints
+    num_classes : int
+    dtype : dtype
+
+    Examples
+    --------
+    >>> gs.nn.one_hot(1, 3)
+    array([0., 1., 0.])
+    """
     _require_integers(labels, "labels")
     return (labels[..., None] == np.arange(operator.index(num_classes))).astype(dtype)
 
 
 @_on_arrays
-def embedding(indices: Array, weight: Array) -> Array:
-    """The rows of `weight` at `indices`."""
+def embedding(indices: Tensor, weight: Tensor) -> Tensor:
+    """The rows of `weight` at `indices`.
+
+    Parameters
+    ----------
+    indices, weight : array_like
+
+    Examples
+    --------
+    >>> gs.nn.embedding([1], np.eye(2))
+    array([[0., 1.]])
+    """
     _require_integers(indices, "the indices, which come before the table,")
     return np.take(weight, indices, axis=0)
 
@@ -336,8 +630,8 @@ def _pair(value: Pair, name: str, least: int) -> tuple[int, ...]:
 
 
 def _windows(
-    x: Array, size: Pair, stride: Pair, padding: Pair, dilation: Pair, fill: float
-) -> Array:
+    x: Tensor, size: Pair, stride: Pair, padding: Pair, dilation: Pair, fill: float
+) -> Tensor:
     """The windows of images (n, c, h, w), as (n, c, window h, window w, output h, output w)."""
     if x.ndim != 4:
         raise ShapeError(
@@ -363,15 +657,28 @@ def _windows(
 
 @_on_arrays
 def conv2d(
-    x: Array,
-    weight: Array,
-    bias: Array = None,
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
     stride: Pair = 1,
     padding: Pair = 0,
     dilation: Pair = 1,
     groups: int = 1,
-) -> Array:
-    """Images (n, c, h, w) cross-correlated with filters (outputs, c / groups, height, width)."""
+) -> Tensor:
+    """Images (n, c, h, w) cross-correlated with filters (outputs, c / groups, height, width).
+
+    Parameters
+    ----------
+    x, weight, bias : array_like
+    stride, padding, dilation : int or pair of ints
+    groups : int
+        Each group of filters sees its own share of the channels.
+
+    Examples
+    --------
+    >>> gs.nn.conv2d(np.ones((1, 1, 2, 3)), np.ones((1, 1, 2, 2)))
+    array([[[[4., 4.]]]])
+    """
     if x.ndim != 4 or weight.ndim != 4 or groups < 1 or x.shape[1] != groups * weight.shape[1]:
         raise ShapeError(
             f"conv2d with {groups} group(s) cannot apply filters {weight.shape} to images {x.shape}"
@@ -388,15 +695,41 @@ def conv2d(
 
 
 @_on_arrays
-def max_pool2d(x: Array, kernel_size: Pair, stride: Pair | None = None, padding: Pair = 0) -> Array:
-    """The largest value in each window of images (n, c, h, w). `stride` defaults to the window."""
+def max_pool2d(
+    x: Tensor, kernel_size: Pair, stride: Pair | None = None, padding: Pair = 0
+) -> Tensor:
+    """The largest value in each window of images (n, c, h, w). `stride` defaults to the window.
+
+    Parameters
+    ----------
+    x : array_like
+    kernel_size, stride, padding : int or pair of ints
+
+    Examples
+    --------
+    >>> gs.nn.max_pool2d(np.arange(8.0).reshape(1, 1, 2, 4), 2)
+    array([[[[5., 7.]]]])
+    """
     stride = kernel_size if stride is None else stride
     return _windows(inexact(x), kernel_size, stride, padding, 1, -np.inf).max(axis=(2, 3))
 
 
 @_on_arrays
-def avg_pool2d(x: Array, kernel_size: Pair, stride: Pair | None = None, padding: Pair = 0) -> Array:
-    """The mean of each window of images (n, c, h, w), padding's zeros included."""
+def avg_pool2d(
+    x: Tensor, kernel_size: Pair, stride: Pair | None = None, padding: Pair = 0
+) -> Tensor:
+    """The mean of each window of images (n, c, h, w), padding's zeros included.
+
+    Parameters
+    ----------
+    x : array_like
+    kernel_size, stride, padding : int or pair of ints
+
+    Examples
+    --------
+    >>> gs.nn.avg_pool2d(np.arange(8.0).reshape(1, 1, 2, 4), 2)
+    array([[[[2.5, 4.5]]]])
+    """
     stride = kernel_size if stride is None else stride
     return _windows(x, kernel_size, stride, padding, 1, 0).mean(axis=(2, 3))
 
@@ -404,22 +737,35 @@ def avg_pool2d(x: Array, kernel_size: Pair, stride: Pair | None = None, padding:
 # ---- losses
 
 
-def _reduced(losses: Array, reduction: str) -> Array:
+def _reduced(losses: Tensor, reduction: str) -> Tensor:
     if reduction not in ("mean", "sum", "none"):
         raise ValueError(f"reduction must be 'mean', 'sum' or 'none', not {reduction!r}")
     return losses if reduction == "none" else getattr(losses, reduction)()
 
 
-def _weighted(weights: Array, logs: Array) -> Array:
+def _weighted(weights: Tensor, logs: Tensor) -> Tensor:
     """weights * logs, where an impossible event of weight 0 counts for nothing."""
     return weights * np.where((weights == 0) & (logs == -np.inf), 0, logs)
 
 
 @_on_arrays
 def cross_entropy(
-    logits: Array, labels: Array, *, axis: int = -1, reduction: str = "mean"
-) -> Array:
-    """-log(softmax(logits)) at integer labels, or weighted by labels of the logits' own shape."""
+    logits: Tensor, labels: Tensor, *, axis: int = -1, reduction: str = "mean"
+) -> Tensor:
+    """-log(softmax(logits)) at integer labels, or weighted by labels of the logits' own shape.
+
+    Parameters
+    ----------
+    logits, labels : array_like
+    axis : int
+        That of the classes.
+    reduction : {"mean", "sum", "none"}
+
+    Examples
+    --------
+    >>> gs.nn.cross_entropy([[0.0, 0.0]], [1])
+    np.float64(0.69314...)
+    """
     logs = log_softmax(logits, axis)
     if labels.ndim == logits.ndim:
         return _reduced(-_weighted(conform(labels, logs._type.shape), logs).sum(axis), reduction)
@@ -433,9 +779,20 @@ def cross_entropy(
 
 @_on_arrays
 def binary_cross_entropy_with_logits(
-    logits: Array, labels: Array, *, reduction: str = "mean"
-) -> Array:
-    """The cross-entropy of sigmoid(logits) against labels between 0 and 1."""
+    logits: Tensor, labels: Tensor, *, reduction: str = "mean"
+) -> Tensor:
+    """The cross-entropy of sigmoid(logits) against labels between 0 and 1.
+
+    Parameters
+    ----------
+    logits, labels : array_like
+    reduction : {"mean", "sum", "none"}
+
+    Examples
+    --------
+    >>> gs.nn.binary_cross_entropy_with_logits([0.0], [1.0])
+    np.float64(0.69314...)
+    """
     logits = inexact(logits)
     labels = conform(
         labels if labels.dtype.kind == "f" else labels.astype(logits.dtype), logits._type.shape
@@ -445,14 +802,38 @@ def binary_cross_entropy_with_logits(
 
 
 @_on_arrays
-def huber_loss(x: Array, target: Array, delta: Array = 1.0, *, reduction: str = "mean") -> Array:
-    """Half the squared error, which grows only linearly once it passes `delta`."""
+def huber_loss(
+    x: Tensor, target: Tensor, delta: Tensor | float = 1.0, *, reduction: str = "mean"
+) -> Tensor:
+    """Half the squared error, which grows only linearly once it passes `delta`.
+
+    Parameters
+    ----------
+    x, target, delta : array_like
+    reduction : {"mean", "sum", "none"}
+
+    Examples
+    --------
+    >>> gs.nn.huber_loss([1.0, 3.0], 0.0, reduction="none")
+    array([0.5, 2.5])
+    """
     errors = inexact(x) - target
     return _reduced(scipy_special.huber(cast_to(delta, errors.dtype), errors), reduction)
 
 
 @_on_arrays
-def kl_div(log_q: Array, p: Array, *, reduction: str = "mean") -> Array:
-    """p * (log(p) - log_q) for each element, from log probabilities and probabilities."""
+def kl_div(log_q: Tensor, p: Tensor, *, reduction: str = "mean") -> Tensor:
+    """p * (log(p) - log_q) for each element, from log probabilities and probabilities.
+
+    Parameters
+    ----------
+    log_q, p : array_like
+    reduction : {"mean", "sum", "none"}
+
+    Examples
+    --------
+    >>> gs.nn.kl_div(np.log([0.5, 0.5]), [1.0, 0.0], reduction="sum")
+    np.float64(0.69314...)
+    """
     p = inexact(p)
     return _reduced(xlogy(p, p) - _weighted(p, log_q), reduction)

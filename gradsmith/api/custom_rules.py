@@ -21,14 +21,21 @@ from gradsmith.symbolic.ir.graph import Body
 from gradsmith.symbolic.ir.leaves import filled_node, known_zeros, new_variable
 from gradsmith.symbolic.ir.node import Node
 from gradsmith.symbolic.ir.op import BUILT_IN_OPS, Op
-from gradsmith.symbolic.ir.types import TensorType, TupleType, Type, carries_gradient
+from gradsmith.symbolic.ir.types import DTypeLike, TensorType, TupleType, Type, carries_gradient
 from gradsmith.symbolic.ops import control
 from gradsmith.symbolic.ops.elementwise import Elementwise, to_float
 from gradsmith.symbolic.ops.shape import cast_to, conform
 from gradsmith.symbolic.tracer.path_joins import is_numeric, outer_inputs
 from gradsmith.symbolic.tracer.scope import Scope, current_scope
-from gradsmith.symbolic.tracer.tensor import Tensor, apply, as_shape, as_tensor, contains_tensor
-from gradsmith.symbolic.trees import flatten_tree, leaves_like
+from gradsmith.symbolic.tracer.tensor import (
+    Operand,
+    Tensor,
+    apply,
+    as_shape,
+    as_tensor,
+    contains_tensor,
+)
+from gradsmith.symbolic.trees import Tree, flatten_tree, leaves_like
 
 
 class _Pickled:
@@ -81,10 +88,26 @@ def define_op(
     elementwise: bool | None = None,
     infer: Function | None = None,
 ) -> UserOp:
-    """An op that calls `fn`, any function of arrays, at run time.
+    """An op that calls `fn` at run time. `vjp_rule` gives it a gradient.
 
-    Unless it works element by element, `infer(*operands)` must give its result's `(shape, dtype)`,
-    or a list of those.
+    Parameters
+    ----------
+    name : str
+    fn : callable
+        Any function of arrays that does not change them.
+    differentiable : bool
+        False makes its result a constant to derivatives.
+    elementwise : bool, optional
+        Whether it works element by element. By default, only a ufunc does.
+    infer : callable, optional
+        From the operands, the result's `(shape, dtype)`, or a list of those. An op that is not
+        elementwise needs it.
+
+    Examples
+    --------
+    >>> cube = gs.define_op("cube", lambda x: x**3, elementwise=True)
+    >>> gs.jit(cube)(2.0)
+    np.float64(8.0)
     """
     if not isinstance(name, str) or not name or not callable(fn):
         raise TypeError("define_op takes a name and then a function")
@@ -110,7 +133,7 @@ def define_op(
 
 
 def _inferred_type(name: str, infer: Function, *operands: TensorType) -> Type:
-    def one(pair: Any) -> TensorType:
+    def one(pair: object) -> TensorType:
         if not isinstance(pair, tuple | list) or len(pair) != 2:
             raise TypeError(f"infer for {name} must return (shape, dtype), or a list of them")
         return TensorType(as_shape(pair[0]), np.dtype(pair[1]))
@@ -121,7 +144,7 @@ def _inferred_type(name: str, infer: Function, *operands: TensorType) -> Type:
         return TupleType(tuple(map(one, found))) if several else one(found)
 
 
-def _inferred_dtypes(name: str, infer: Function, *dtypes: Any) -> tuple[np.dtype[Any], ...]:
+def _inferred_dtypes(name: str, infer: Function, *dtypes: DTypeLike) -> tuple[np.dtype, ...]:
     operands = [TensorType((), np.dtype(dtype)) for dtype in dtypes]
     result = _inferred_type(name, infer, *operands)
     if not isinstance(result, TensorType):
@@ -149,7 +172,20 @@ class UserRule(_Pickled, Equation):
 
 
 def vjp_rule(op: UserOp) -> Callable[[Function], Rule]:
-    """Declare `function(g, out, *operands)` as the VJP of an op made by `define_op`."""
+    """A decorator that declares `function(g, out, *operands)` as the VJP of an op.
+
+    Parameters
+    ----------
+    op : op made by `define_op`
+        The function returns its operand's cotangent, or a tuple if it has several operands.
+
+    Examples
+    --------
+    >>> cube = gs.define_op("cube", lambda x: x**3, elementwise=True)
+    >>> _ = gs.vjp_rule(cube)(lambda g, out, x: g * 3 * x**2)
+    >>> gs.grad(cube)(2.0)
+    np.float64(12.0)
+    """
     if not isinstance(op, UserOp):
         raise TypeError(
             f"vjp_rule takes an op made by gs.define_op, not {op!r}; to change the gradient of "
@@ -169,24 +205,56 @@ def vjp_rule(op: UserOp) -> Callable[[Function], Rule]:
 
 
 def rule(function: Function) -> Rule:
-    """Declare an identity: `function(*operands)` returns its left and its right side."""
+    """Declare an identity, which applies where a transformation's `rules=` names it.
+
+    Parameters
+    ----------
+    function : callable
+        From pattern variables, returns the left and the right side.
+
+    Examples
+    --------
+    >>> undo = gs.rule(lambda x: (np.arcsinh(np.sinh(x)), x))
+    >>> gs.jit(lambda x: np.arcsinh(np.sinh(x)), rules=[undo]).lower(1.0).graph.op_counts()
+    {}
+    """
     return UserRule(function, "algebra")
 
 
 def rules() -> list[Rule]:
-    """The built-in rules."""
+    """The built-in rules, each with a `name` and a `kind`.
+
+    Examples
+    --------
+    >>> sorted({rule.kind for rule in gs.rules()})
+    ['algebra', 'decomposition', 'stability', 'vjp']
+    """
     import gradsmith.rewrite.rules  # noqa: F401
 
     return list(BUILT_IN_RULES.values())
 
 
 def custom_vjp(f: Function, backward: Function) -> Function:
-    """`f`, with `backward(g, out, *args)` as its VJP: a tuple with one entry an argument."""
+    """`f`, with `backward` as its VJP.
+
+    Parameters
+    ----------
+    f : callable
+        May not close over a value that is being differentiated.
+    backward : callable
+        From `(g, out, *args)`, a tuple with each argument's cotangent, or None for no gradient.
+
+    Examples
+    --------
+    >>> clipped = gs.custom_vjp(lambda x: x, lambda g, out, x: (np.clip(g, -1, 1),))
+    >>> gs.grad(lambda x: 5 * clipped(x))(2.0)
+    np.float64(1.0)
+    """
     if not callable(f) or not callable(backward):
         raise TypeError("custom_vjp takes a function and then its backward function")
 
     @functools.wraps(f, updated=())
-    def run(*args: Any, **kwargs: Any) -> Any:
+    def run(*args: Tree, **kwargs: Tree) -> Tree:
         if not is_tracing(args, kwargs):
             return f(*args, **kwargs)
         return _trace_custom(f, backward, _by_position(f, backward, args, kwargs))
@@ -194,7 +262,9 @@ def custom_vjp(f: Function, backward: Function) -> Function:
     return run
 
 
-def _by_position(f: Function, backward: Function, args: Any, kwargs: Any) -> Sequence[Any]:
+def _by_position(
+    f: Function, backward: Function, args: Sequence[Tree], kwargs: dict[str, Tree]
+) -> Sequence[Tree]:
     """A call's arguments by position, with those of f's defaults that `backward` names too."""
     wanted = len(positional_names(backward)) - 2
     if not kwargs and (len(args) >= wanted or not positional_names(f)):
@@ -208,19 +278,23 @@ def _by_position(f: Function, backward: Function, args: Any, kwargs: Any) -> Seq
     return bound.args[:count]
 
 
-def _trace_custom(f: Function, backward: Function, args: Sequence[Any]) -> Any:
+def _trace_custom(f: Function, backward: Function, args: Sequence[Tree]) -> Tree:
     leaves, structure = flatten_tree(tuple(args))
     floats = [i for i, leaf in enumerate(leaves) if is_float(leaf)]
 
-    def arguments(stand_ins: Sequence[Tensor]) -> Any:
+    def arguments(stand_ins: Sequence[Tensor]) -> tuple[Tree, ...]:
         given = dict(zip(floats, stand_ins, strict=True))
         return structure.build(given.get(i, leaf) for i, leaf in enumerate(leaves))
 
-    def forward(stand_ins: list[Tensor]) -> Any:
+    def forward(stand_ins: list[Tensor]) -> Tree:
         result = call_traced(f, arguments(stand_ins), {})
         if any(map(is_written, stand_ins)):
             raise TraceError("a function with a custom VJP cannot write into its arguments")
         return result
+
+    def as_result(nodes: Sequence[Node]) -> Tree:
+        tensors = dict(zip(trace.outputs, map(Tensor, nodes), strict=False))
+        return trace.structure.build(tensors.get(i, leaf) for i, leaf in enumerate(trace.leaves))
 
     trace = Trace(forward, [leaves[i] for i in floats])
     writes = trace.scope.writes  # only the run-time checks may be among them
@@ -231,13 +305,8 @@ def _trace_custom(f: Function, backward: Function, args: Sequence[Any]) -> Any:
         stand_ins = [
             like(as_tensor(leaves[i]), x) for i, x in zip(floats, trace.variables, strict=True)
         ]
-        g, out = (
-            trace.structure.build({**dict(enumerate(trace.leaves)), **given}.values())
-            for given in (
-                dict(zip(trace.outputs, map(Tensor, x), strict=False)) for x in (seeds, outs)
-            )
-        )
-        found = _cotangent_leaves(call_traced(backward, (g, out, *arguments(stand_ins)), {}), args)
+        given = (as_result(seeds), as_result(outs), *arguments(stand_ins))
+        found = _cotangent_leaves(call_traced(backward, given, {}), args)
         cotangents = [_fitted(found[i], x) for i, x in zip(floats, trace.variables, strict=True)]
     if scope.writes or set(writes) - {scope.effects}:
         raise TraceError(
@@ -251,20 +320,19 @@ def _trace_custom(f: Function, backward: Function, args: Sequence[Any]) -> Any:
     attrs = {
         "body": Body.of(inputs, results),
         "backward": Body.of(
-            [*inputs, *outs, *seeds], [*cotangents, *[filled_node(0, *x.type) for x in outer]]
+            [*inputs, *outs, *seeds],
+            [*cotangents, *[filled_node(0, *x.tensor_type) for x in outer]],
         ),
         "types": tuple(x.type for x in results),
     }
-    nodes = [
-        x._node
-        for x in apply(control.custom_vjp, [*map(Tensor, (*trace.operands, *guarded))], attrs)
-    ]
+    operands = list(map(Tensor, (*trace.operands, *guarded)))
+    nodes = [x._node for x in apply(control.custom_vjp, operands, attrs)]
     for storage, node in zip(writes, nodes[len(trace.outputs) :], strict=True):
         storage.rebind(node)
     return trace.build(nodes[: len(trace.outputs)], every=True)
 
 
-def _cotangent_leaves(found: Any, args: Sequence[Any]) -> list[Any]:
+def _cotangent_leaves(found: Tree, args: Sequence[Tree]) -> list[Any]:
     """What a backward function returned, with one item for each leaf of the arguments."""
     if not isinstance(found, tuple | list) and len(args) == 1:
         found = (found,)
@@ -283,7 +351,7 @@ def _cotangent_leaves(found: Any, args: Sequence[Any]) -> list[Any]:
     return result
 
 
-def _fitted(value: Any, argument: Node) -> Node:
+def _fitted(value: Operand | None, argument: Node) -> Node:
     if value is None:
         return known_zeros.node(type=argument.type)
     try:

@@ -3,18 +3,29 @@
 from __future__ import annotations
 
 import functools
-from typing import Any
 
 from gradsmith.api.compiled import Compiled
 from gradsmith.capture.tracing import Function, is_tracing, positions_of
 from gradsmith.symbolic.errors import TraceError
-from gradsmith.symbolic.trees import flatten_tree
+from gradsmith.symbolic.trees import Tree, flatten_tree
 
 
 def data_parallel(compiled: Compiled, *, reduce: str) -> Function:
     """`compiled`, run on each row chunk of its Dask array arguments.
 
-    `reduce="sum"` adds the results, and `"mean"` averages them, weighted by rows.
+    Parameters
+    ----------
+    compiled : compiled function
+        Such as `value_and_grad(loss)`. It may not differentiate a Dask argument.
+    reduce : {"sum", "mean"}
+        Add the chunks' results, or average them, weighted by rows.
+
+    Examples
+    --------
+    >>> import dask.array as da
+    >>> gradient = gs.data_parallel(gs.grad(lambda w, x: np.sum(w * x)), reduce="sum")
+    >>> float(gradient(1.0, da.ones(6, chunks=2)))
+    6.0
     """
     if reduce not in ("sum", "mean"):
         raise ValueError(f"reduce must be 'sum' or 'mean', not {reduce!r}")
@@ -34,13 +45,13 @@ class _OverChunks:
         functools.update_wrapper(self, compiled, updated=())
         self._compiled, self._reduce = compiled, reduce
 
-    def __reduce__(self) -> Any:
+    def __reduce__(self) -> tuple[object, ...]:
         return functools.partial(data_parallel, reduce=self._reduce), (self._compiled,)
 
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+    def __call__(self, /, *args: Tree, **kwargs: Tree) -> Tree:
         from gradsmith.backends.dask import is_chunked, reduce_over_rows
 
-        def has_chunks(tree: Any) -> bool:
+        def has_chunks(tree: Tree) -> bool:
             return any(map(is_chunked, flatten_tree(tree)[0]))
 
         compiled = self._compiled

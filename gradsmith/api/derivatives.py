@@ -28,37 +28,110 @@ from gradsmith.symbolic.ir.graph import substitute
 from gradsmith.symbolic.ir.leaves import filled_node, known_zeros, new_variable, numeric_array
 from gradsmith.symbolic.ir.node import Node
 from gradsmith.symbolic.ops.shape import cast_to, conform
-from gradsmith.symbolic.tracer.tensor import Tensor, as_tensor
-from gradsmith.symbolic.trees import LEAF, Structure, flatten_tree, leaves_like
+from gradsmith.symbolic.tracer.tensor import Operand, Tensor, as_tensor
+from gradsmith.symbolic.trees import LEAF, Structure, Tree, flatten_tree, leaves_like
 
 
 def jit(f: Function, **keywords: Unpack[Keywords]) -> Compiled:
-    """`f`, compiled."""
+    """`f`, traced and compiled on its first call with each set of shapes and dtypes.
+
+    Parameters
+    ----------
+    f : callable
+        NumPy code. Its arguments and result may nest in tuples, lists, dicts and dataclasses.
+    backend : {"numpy", "numba"}
+        What runs the code. Every transformation takes this keyword and the next three.
+    optimize : {"default", "none", "optimal"}
+        "none" keeps the arithmetic as written; "optimal" extracts with an exact solver.
+    rules : iterable of rules
+        More identities, made with `rule`, for this function alone.
+    debug_nans : bool
+        Raise FloatingPointError at the op where a NaN in the result began. It is slow.
+
+    Examples
+    --------
+    >>> gs.jit(lambda x: x @ x)(np.ones(3))
+    np.float64(3.0)
+    """
     return compile_with(f, None, **keywords)
 
 
 def grad(
     f: Function, argnums: Argnums = 0, *, has_aux: bool = False, **keywords: Unpack[Keywords]
 ) -> Compiled:
-    """The gradient of `f`, which returns a scalar, or `(scalar, aux)` with `has_aux`."""
+    """A function that gives the gradient of `f`, nested as the argument is.
+
+    Parameters
+    ----------
+    f : callable
+        Returns a real scalar.
+    argnums : int or tuple of ints
+        The position of the argument to differentiate. A tuple gives a tuple of gradients.
+    has_aux : bool
+        `f` returns `(scalar, aux)`, and the new function `(gradient, aux)`.
+    **keywords
+        As for `jit`.
+
+    Examples
+    --------
+    >>> gs.grad(lambda x: np.sum(x**2))(np.array([1.0, 2.0]))
+    array([2., 4.])
+    """
     return compile_with(f, _grad, checked_argnums(argnums), bool(has_aux), **keywords)
 
 
 def value_and_grad(
     f: Function, argnums: Argnums = 0, *, has_aux: bool = False, **keywords: Unpack[Keywords]
 ) -> Compiled:
-    """A function that gives `(f's result, its gradient)`."""
+    """A function that gives `(f's result, its gradient)`.
+
+    Parameters
+    ----------
+    f, argnums, has_aux, **keywords
+        As for `grad`. With `has_aux` the result is `((value, aux), gradient)`.
+
+    Examples
+    --------
+    >>> gs.value_and_grad(lambda x: x**3)(2.0)
+    (np.float64(8.0), np.float64(12.0))
+    """
     return compile_with(f, _value_and_grad, checked_argnums(argnums), bool(has_aux), **keywords)
 
 
 def elementwise_grad(f: Function, argnums: Argnums = 0, **keywords: Unpack[Keywords]) -> Compiled:
-    """The gradient of the sum of `f`'s output."""
+    """The gradient of the sum of `f`'s output: each element's slope, if `f` is elementwise.
+
+    Parameters
+    ----------
+    f, argnums, **keywords
+        As for `grad`, but `f` may return an array.
+
+    Examples
+    --------
+    >>> gs.elementwise_grad(np.square)(np.array([1.0, 2.0]))
+    array([2., 4.])
+    """
     return compile_with(f, _elementwise_grad, checked_argnums(argnums), **keywords)
 
 
 @hides_our_frames
-def vjp(f: Function, *args: Any, **keywords: Unpack[Keywords]) -> tuple[Any, Function]:
-    """`(f(*args), pullback)`. `pullback(g)` gives the cotangent of each argument."""
+def vjp(f: Function, *args: Tree, **keywords: Unpack[Keywords]) -> tuple[Any, Function]:
+    """`(f(*args), pullback)`. `pullback(g)` gives the cotangent of each argument.
+
+    Parameters
+    ----------
+    f : callable
+    *args
+        The point. The pullback keeps a copy of it.
+    **keywords
+        As for `jit`.
+
+    Examples
+    --------
+    >>> out, pullback = gs.vjp(np.multiply, 2.0, 3.0)
+    >>> pullback(1.0)
+    (np.float64(3.0), np.float64(2.0))
+    """
     if is_tracing(args):
         return compile_with(f, _vjp, **keywords)(*args)
     output = compile_with(f, _output, **keywords)(*args)
@@ -70,7 +143,7 @@ def vjp(f: Function, *args: Any, **keywords: Unpack[Keywords]) -> tuple[Any, Fun
     variant, inputs = dispatcher.match(take_apart((output, *args), {}))
     inputs = [np.array(x, order="K") for x in inputs[len(types) :]]
 
-    def pullback(g: Any) -> tuple[Any, ...]:
+    def pullback(g: Tree) -> tuple[Tree, ...]:
         leaves = _matching(structure, g)
         given = [np.zeros(*kind) if leaves[i] is None else leaves[i] for i, kind in types.items()]
         if is_tracing(given):
@@ -82,7 +155,7 @@ def vjp(f: Function, *args: Any, **keywords: Unpack[Keywords]) -> tuple[Any, Fun
     return output, pullback
 
 
-def _matching(structure: Structure, g: Any) -> list[Any]:
+def _matching(structure: Structure, g: Tree) -> list[Any]:
     leaves = leaves_like(structure, g)
     if structure == LEAF and isinstance(g, list):
         return [g]
@@ -91,14 +164,14 @@ def _matching(structure: Structure, g: Any) -> list[Any]:
     return leaves
 
 
-def _plain_cotangent(value: Any, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Any:
+def _plain_cotangent(value: Operand, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
     array = numeric_array(value)
     if array.shape != shape:
         raise ShapeError(f"a cotangent must have its output's shape {shape}, not {array.shape}")
     return array.astype(dtype, casting="same_kind" if dtype.kind == "f" else "unsafe", order="C")
 
 
-def _replay(call: TracedCall, values: Sequence[Any]) -> Any:
+def _replay(call: TracedCall, values: Sequence[Operand]) -> Tree:
     """The graph of a traced call, built again on other values of its inputs."""
     pairs = zip(call.inputs.values(), values, strict=True)
     nodes = [leaf for leaf in call.leaves if isinstance(leaf, Node)]
@@ -110,13 +183,20 @@ def _replay(call: TracedCall, values: Sequence[Any]) -> Any:
 
 def checked_argnums(argnums: Any) -> Argnums:
     """`argnums` as an int or a tuple of ints."""
-    numbers = tuple(argnums) if isinstance(argnums, tuple | list | range) else (argnums,)
+    is_sequence = isinstance(argnums, tuple | list | range)
+    numbers = tuple(argnums) if is_sequence else (argnums,)
     if not numbers or not all(type(n) is int or isinstance(n, np.integer) for n in numbers):
         raise TypeError(f"argnums must be an int or a tuple of ints, not {argnums!r}")
-    return int(argnums) if numbers[0] is argnums else tuple(map(int, numbers))
+    return tuple(map(int, numbers)) if is_sequence else int(numbers[0])
 
 
-def pull_back(
+def float_arguments(args: Sequence[Tree]) -> list[int]:
+    """The positions of those that hold a float. If none does, the first is there to be refused."""
+    positions = [i for i, x in enumerate(args) if any(map(is_float, flatten_tree(x)[0]))]
+    return positions or positions_of(0, len(args))
+
+
+def _backward_pass(
     targets: Sequence[Node],
     seeds: Sequence[Node],
     sources: Sequence[Node],
@@ -135,7 +215,7 @@ def _differentiated(
 ) -> Function:
     """A function that gives f's result and the gradient of the sum of its first leaf."""
 
-    def run(*args: Any, **kwargs: Any) -> tuple[Any, Any]:
+    def run(*args: Tree, **kwargs: Tree) -> tuple[Tree, Tree]:
         trace = ArgumentTrace(f, args, kwargs, positions_of(argnums, len(args)))
         check(trace)
         target, *aux = trace.outputs.values()
@@ -145,7 +225,9 @@ def _differentiated(
             )
         trace.check_meaning([target])
         if target.type.dtype.kind == "f":
-            values, found = pull_back([target], [filled_node(1, *target.type)], trace.sources, aux)
+            values, found = _backward_pass(
+                [target], [filled_node(1, *target.tensor_type)], trace.sources, aux
+            )
         else:
             values, found = [target, *aux], [known_zeros.node(type=x.type) for x in trace.sources]
         nodes = trace.finish([*values, *found])
@@ -191,7 +273,7 @@ class NotScalarError(ShapeError, TypeError):
 def _grad(f: Function, argnums: Argnums, has_aux: bool) -> Function:
     both = _value_and_grad(f, argnums, has_aux)
 
-    def run(*args: Any, **kwargs: Any) -> Any:
+    def run(*args: Tree, **kwargs: Tree) -> Tree:
         value, gradient = both(*args, **kwargs)
         return (gradient, value[1]) if has_aux else gradient
 
@@ -204,7 +286,7 @@ def _elementwise_grad(f: Function, argnums: Argnums) -> Function:
     return lambda *args, **kwargs: both(*args, **kwargs)[1]
 
 
-def as_cotangent(value: Any, node: Node) -> Node:
+def as_cotangent(value: Operand, node: Node) -> Node:
     """A user's cotangent for `node`, with its type."""
     tensor = as_tensor(value)
     if tensor.dtype.kind == "c" and node.type.dtype.kind != "c":
@@ -213,16 +295,16 @@ def as_cotangent(value: Any, node: Node) -> Node:
 
 
 def _vjp(f: Function) -> Function:
-    def run(*args: Any) -> tuple[Any, Function]:
-        positions = [i for i, x in enumerate(args) if any(map(is_float, flatten_tree(x)[0]))]
-        trace = ArgumentTrace(f, args, {}, positions or positions_of(0, len(args)))
+    def run(*args: Tree) -> tuple[Tree, Function]:
+        positions = float_arguments(args)
+        trace = ArgumentTrace(f, args, {}, positions)
         targets = {i: x for i, x in trace.outputs.items() if x.type.dtype.kind in "fc"}
         trace.check_meaning([*targets.values()])
         # Keeps the operands, and what the function closed over, usable in an inner body.
         outer = [Tensor(node) for node in (*trace.operands, *trace.scope.captured)]
         results = dict(zip(trace.outputs, trace.finish([*trace.outputs.values()]), strict=True))
 
-        def pullback(g: Any) -> tuple[Any, ...]:
+        def pullback(g: Tree) -> tuple[Tree, ...]:
             leaves = _matching(trace.structure, g)
             for tensor in outer:
                 tensor._storage.read()
@@ -230,11 +312,10 @@ def _vjp(f: Function) -> Function:
                 i: as_cotangent(leaves[i], results[i]) for i in targets if leaves[i] is not None
             }
             seeds = [new_variable("g", targets[i].type) for i in given]
-            _, found = pull_back([targets[i] for i in given], seeds, trace.sources)
+            _, found = _backward_pass([targets[i] for i in given], seeds, trace.sources)
             found = trace.substitute(found, dict(zip(seeds, given.values(), strict=True)))
-            trees = dict(
-                zip(positions, trace.per_argument([*map(result_tensor, found)]), strict=True)
-            )
+            cotangents = trace.per_argument([*map(result_tensor, found)])
+            trees = dict(zip(positions, cotangents, strict=True))
             return tuple(trees.get(i) for i in range(len(args)))
 
         return trace.build([*results.values()]), pullback

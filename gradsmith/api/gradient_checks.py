@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any, Unpack
+from typing import Unpack
 
 import numpy as np
 
@@ -13,17 +13,32 @@ from gradsmith.capture.tracebacks import hides_our_frames
 from gradsmith.capture.tracing import Function, is_float, is_tracing
 from gradsmith.compiler.naming import path_name
 from gradsmith.compiler.options import Keywords
-from gradsmith.symbolic.trees import flatten_tree
+from gradsmith.symbolic.ir.types import Array
+from gradsmith.symbolic.trees import Tree, flatten_tree
 
 _STEPS = (1e-4, 1e-6, 1e-2)  # relative; a right derivative agrees for at least one
 _TOLERANCE = 1e-5
 
 
 @hides_our_frames
-def check_grads(f: Function, args: Any, order: int = 2, **keywords: Unpack[Keywords]) -> None:
-    """Raise AssertionError where finite differences disagree with f's derivatives up to `order`.
+def check_grads(
+    f: Function, args: Sequence[Tree], order: int = 2, **keywords: Unpack[Keywords]
+) -> None:
+    """Raise AssertionError where finite differences disagree with f's derivatives.
 
-    Each float leaf of `args` is tried in a fixed random direction, in double precision.
+    Parameters
+    ----------
+    f : callable
+    args : tuple
+        Its arguments. Each float leaf is tried in a fixed random direction, in double precision.
+    order : int
+        The highest derivative to check.
+    **keywords
+        As for `jit`.
+
+    Examples
+    --------
+    >>> gs.check_grads(np.tanh, (np.array([0.5, 1.0]),))
     """
     if not isinstance(args, tuple | list):
         raise TypeError("args must be a tuple of f's arguments, such as (x,)")
@@ -39,7 +54,7 @@ def check_grads(f: Function, args: Any, order: int = 2, **keywords: Unpack[Keywo
     names = [path_name("argument", structure.paths()[i]).replace("_", " ", 1) for i in places]
     random = np.random.default_rng(0)
 
-    def outputs(values: Sequence[Any]) -> list[Any]:
+    def outputs(values: Sequence[Array]) -> list[Array]:
         tracing = is_tracing(values)
         given = {**dict(enumerate(leaves)), **dict(zip(places, values, strict=True))}
         # Copies, since f may write into them.
@@ -69,35 +84,30 @@ def check_grads(f: Function, args: Any, order: int = 2, **keywords: Unpack[Keywo
         function = gradient
 
 
-def _random_like(random: np.random.Generator, model: Any) -> Any:
-    def draw() -> Any:
+def _random_like(random: np.random.Generator, model: Array) -> Array:
+    def draw() -> Array:
         # Away from zero, so that no element goes untested.
         return random.choice([-1, 1], np.shape(model)) * random.uniform(0.5, 1.5, np.shape(model))
 
     return draw() + 1j * draw() if np.iscomplexobj(model) else draw()
 
 
-def _weighted(function: Function, weights: Sequence[Any]) -> Function:
-    def total(values: Sequence[Any]) -> Any:
+def _weighted(function: Function, weights: Sequence[Array]) -> Function:
+    def total(values: Sequence[Array]) -> Array:
         return sum(np.sum((x * w).real) for x, w in zip(function(values), weights, strict=True))
 
     return total
 
 
 def _difference(
-    function: Function,
-    weights: Sequence[Any],
-    point: list[Any],
-    i: int,
-    direction: Any,
-    step: float,
+    function: Function, weights: list[Array], point: list[Array], i: int, direction: Array, h: float
 ) -> tuple[float, float]:
     """A fourth-order estimate of the slope of the weighted outputs, and its rounding error."""
     slope = noise = 0.0
     for offset, factor in ((-2, 1), (-1, -8), (1, 8), (2, -1)):
-        moved = [*point[:i], (point[i] + offset * step * direction)[()], *point[i + 1 :]]
+        moved = [*point[:i], (point[i] + offset * h * direction)[()], *point[i + 1 :]]
         for result, weight in zip(function(moved), weights, strict=True):
-            terms = factor / (12 * step) * (np.asarray(result) * weight).real
+            terms = factor / (12 * h) * (np.asarray(result) * weight).real
             slope += terms.sum()
             noise += 4 * np.finfo(np.asarray(result).dtype).eps * np.abs(terms).sum()
     return slope, noise if np.isfinite(noise) else 0.0

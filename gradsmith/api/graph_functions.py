@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, Unpack
+from typing import TYPE_CHECKING, Unpack
 
 import numpy as np
 
@@ -20,22 +20,39 @@ from gradsmith.compiler.program import TracedCall, require_inputs
 from gradsmith.compiler.signature import Signature, Traced
 from gradsmith.compiler.transformed import Transformed
 from gradsmith.symbolic.errors import ShapeError
-from gradsmith.symbolic.ir.dims import map_expressions, symbols_of
+from gradsmith.symbolic.ir.dims import Dim, map_expressions, symbols_of
 from gradsmith.symbolic.ir.graph import Body, bodies_of, rebuild, substitute, topological_order
 from gradsmith.symbolic.ir.leaves import dim_of, new_variable, numeric_array, variable
 from gradsmith.symbolic.ir.node import Node, make_node
-from gradsmith.symbolic.ir.types import FLOAT, INT, TensorType
+from gradsmith.symbolic.ir.types import FLOAT, INT, Array, TensorType
 from gradsmith.symbolic.ops.shape import cast_to, conform
 from gradsmith.symbolic.tracer.tensor import Form, as_tensor, contains_tensor
 from gradsmith.symbolic.trees import Tree, flatten_tree
 
 if TYPE_CHECKING:
+    import sympy
+
     from gradsmith.api.lowered import Lowered
 
 
 @hides_our_frames
-def function(inputs: Any, outputs: Any, **keywords: Unpack[Keywords]) -> Compiled:
-    """Compile `outputs` as a function of `inputs`. One compilation serves every named size."""
+def function(inputs: Tree, outputs: Tree, **keywords: Unpack[Keywords]) -> Compiled:
+    """Compile `outputs` as a function of `inputs`. One compilation serves every named size.
+
+    Parameters
+    ----------
+    inputs : list of tensors
+        The arguments, which are converted to these dtypes and never changed.
+    outputs : tensor, or a nest of them
+    **keywords
+        As for `jit`.
+
+    Examples
+    --------
+    >>> x = gs.tensor("x", ("n",))
+    >>> gs.function([x], x.sum())([1, 2, 3])
+    np.float64(6.0)
+    """
     options = Options.checked(**keywords)
     graph = _Graph([as_input(x) for x in listed(inputs)], outputs)
     return _CompiledGraph(Transformed(graph, (), options))
@@ -44,7 +61,7 @@ def function(inputs: Any, outputs: Any, **keywords: Unpack[Keywords]) -> Compile
 class _Graph:
     """Outputs and their inputs. Called on tensors, it gives a copy of itself built on them."""
 
-    def __init__(self, inputs: Sequence[Node], outputs: Any) -> None:
+    def __init__(self, inputs: Sequence[Node], outputs: Tree) -> None:
         if len({node.identity for node in inputs}) < len(inputs):
             raise ValueError("a tensor is listed twice among the inputs")
         namer = Namer()
@@ -68,31 +85,33 @@ class _Graph:
         self.__name__ = self.__qualname__ = "function"
         self.__signature__ = signature_of(self.inputs)
 
-    def __getstate__(self) -> Any:
+    def __getstate__(self) -> tuple[list[Node], dict[str, object]]:
         # With its operands listed before each node, pickle need not recurse on the depth.
         return topological_order(x for x in self.leaves if isinstance(x, Node)), vars(self)
 
-    def __setstate__(self, state: Any) -> None:
+    def __setstate__(self, state: tuple[list[Node], dict[str, object]]) -> None:
         vars(self).update(state[1])
 
     def as_traced_call(self) -> TracedCall:
         # The arguments that need no conversion, and so take the quick way.
         forms = {FLOAT: Form.PYTHON, INT: Form.PYTHON}
-        types = [node.type for node in self.inputs.values()]
+        types = [node.tensor_type for node in self.inputs.values()]
         leaves = tuple(
             Traced(x, Form.ARRAY if x.shape else forms.get(x, Form.SCALAR)) for x in types
         )
         signature = Signature(flatten_tree((tuple(self.inputs), {}))[1], leaves)
         return TracedCall(signature, [*self.inputs], self.inputs, self.leaves, self.structure)
 
-    def bind(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Sequence[Any]:
+    def bind(self, args: Sequence[Tree], kwargs: dict[str, Tree]) -> Sequence[Tree]:
         if kwargs or len(args) != len(self.inputs):
             return self.__signature__.bind(*args, **kwargs).args
         return args
 
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+    def __call__(self, /, *args: Tree, **kwargs: Tree) -> Tree:
         given = [as_tensor(x) for x in self.bind(args, kwargs)]
-        sizes = _solve_sizes([x.type for x in self.inputs.values()], [x._type for x in given])
+        sizes = _solve_sizes(
+            [x.tensor_type for x in self.inputs.values()], [x._type for x in given]
+        )
         nodes = [*self.inputs.values(), *[x for x in self.leaves if isinstance(x, Node)]]
         nodes = _with_sizes(nodes, sizes) if sizes else nodes
         replacements = {}
@@ -105,10 +124,10 @@ class _Graph:
         )
 
 
-def _solve_sizes(declared: Sequence[TensorType], given: Sequence[TensorType]) -> dict[Any, Any]:
+def _solve_sizes(declared: Sequence[TensorType], given: Sequence[TensorType]) -> dict[Dim, Dim]:
     """The value of each named size, from the first dimension that fixes it."""
     pairs = [p for a, b in zip(declared, given, strict=True) for p in zip(a.shape, b.shape)]  # noqa: B905
-    sizes: dict[Any, Any] = {}
+    sizes: dict[Dim, Dim] = {}
     for dim, have in sorted(pairs, key=lambda pair: len(symbols_of(pair[0]))):
         unknown = [symbol for symbol in symbols_of(dim) if symbol not in sizes]
         if len(unknown) == 1:
@@ -121,11 +140,11 @@ def _solve_sizes(declared: Sequence[TensorType], given: Sequence[TensorType]) ->
     return sizes
 
 
-def _with_sizes(outputs: Sequence[Node], sizes: dict[Any, Any]) -> list[Node]:
+def _with_sizes(outputs: Sequence[Node], sizes: dict[Dim, Dim]) -> list[Node]:
     """`outputs` with other values for the named sizes."""
     moved: dict[Node, Node] = {}
 
-    def resize(dim: Any) -> Any:
+    def resize(dim: sympy.Expr) -> Dim:
         own = {s: dim_of(moved[s.definer]) for s in symbols_of(dim) if hasattr(s, "definer")}
         return dim.xreplace({**sizes, **own})
 
@@ -142,12 +161,12 @@ def _with_sizes(outputs: Sequence[Node], sizes: dict[Any, Any]) -> list[Node]:
     return [moved[node] for node in outputs]
 
 
-def _check_cast(name: str, have: np.dtype[Any], wanted: np.dtype[Any]) -> None:
+def _check_cast(name: str, have: np.dtype, wanted: np.dtype) -> None:
     if not np.can_cast(have, wanted, "same_kind") and not (have.kind == "i" and wanted.kind == "u"):
         raise TypeError(f"{name} holds {wanted}, and {have} cannot be converted to that")
 
 
-def _converted(value: Any, name: str, kind: TensorType) -> Any:
+def _converted(value: object, name: str, kind: TensorType) -> Array:
     array = numeric_array(value)
     if array.dtype != kind.dtype:
         _check_cast(name, array.dtype, kind.dtype)
@@ -176,7 +195,7 @@ class _CompiledGraph(Compiled):
         if contains_tensor(args):
             return self._target.inline(args, {})
         pairs = zip(args, graph.inputs.items(), strict=True)
-        values = [_converted(value, name, node.type) for value, (name, node) in pairs]
+        values = [_converted(value, name, node.tensor_type) for value, (name, node) in pairs]
         return self._only_variant().code(*values)
 
     def _lower(self, args: tuple[Tree, ...], kwargs: dict[str, Tree], bound: int) -> Lowered:

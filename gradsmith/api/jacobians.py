@@ -8,7 +8,7 @@ from typing import Any, Unpack
 import numpy as np
 
 from gradsmith.api.compiled import Compiled, compile_with
-from gradsmith.api.derivatives import as_cotangent, checked_argnums, grad, vjp
+from gradsmith.api.derivatives import as_cotangent, checked_argnums, float_arguments, grad, vjp
 from gradsmith.capture.tracebacks import hides_our_frames
 from gradsmith.capture.tracing import (
     Argnums,
@@ -32,14 +32,28 @@ from gradsmith.symbolic.ir.tuples import get
 from gradsmith.symbolic.ir.types import FLOAT, INT, carries_gradient
 from gradsmith.symbolic.tracer.path_joins import is_numeric
 from gradsmith.symbolic.tracer.tensor import as_tensor
-from gradsmith.symbolic.trees import LEAF, Structure, flatten_tree, leaves_like
+from gradsmith.symbolic.trees import LEAF, Structure, Tree, flatten_tree, leaves_like
 
 
 @hides_our_frames
 def jvp(
-    f: Function, primals: Sequence[Any], tangents: Sequence[Any], **keywords: Unpack[Keywords]
+    f: Function, primals: Sequence[Tree], tangents: Sequence[Tree], **keywords: Unpack[Keywords]
 ) -> tuple[Any, Any]:
-    """`f(*primals)`, and its derivative along `tangents`. A tangent of None stands for zero."""
+    """`f(*primals)`, and its derivative along `tangents`.
+
+    Parameters
+    ----------
+    f : callable
+    primals, tangents : tuple
+        One entry for each argument. A tangent of None stands for zero.
+    **keywords
+        As for `jit`.
+
+    Examples
+    --------
+    >>> gs.jvp(np.square, (3.0,), (1.0,))
+    (np.float64(9.0), np.float64(6.0))
+    """
     if not all(isinstance(x, tuple | list) for x in (primals, tangents)):
         raise TypeError("primals and tangents must be tuples, one entry an argument: (x,), (v,)")
     if len(primals) != len(tangents):
@@ -52,7 +66,18 @@ def jacobian(
 ) -> Compiled:
     """The derivative of each output for each input, of shape `output.shape + input.shape`.
 
-    With `sparse`, it is a SciPy CSR array of shape `(output.size, input.size)`.
+    Parameters
+    ----------
+    f, argnums, **keywords
+        As for `grad`, but `f` may return arrays.
+    sparse : bool
+        Give a SciPy CSR array of shape `(output.size, input.size)`.
+
+    Examples
+    --------
+    >>> gs.jacobian(np.cumsum)(np.ones(2))
+    array([[1., 0.],
+           [1., 1.]])
     """
     return compile_with(f, _jacobian, checked_argnums(argnums), bool(sparse), **keywords)
 
@@ -60,12 +85,34 @@ def jacobian(
 def hessian(
     f: Function, argnums: Argnums = 0, *, sparse: bool = False, **keywords: Unpack[Keywords]
 ) -> Compiled:
-    """The Jacobian of the Jacobian of `f`."""
+    """The Jacobian of the Jacobian of `f`.
+
+    Parameters
+    ----------
+    f, argnums, sparse, **keywords
+        As for `jacobian`.
+
+    Examples
+    --------
+    >>> gs.hessian(lambda x: x @ x, sparse=True)(np.ones(3)).diagonal()
+    array([2., 2., 2.])
+    """
     return compile_with(f, _hessian, checked_argnums(argnums), bool(sparse), **keywords)
 
 
 def hvp(f: Function, **keywords: Unpack[Keywords]) -> Compiled:
-    """A function of `(x, v, *args)`: the Hessian of `f(x, *args)` times `v`, as SciPy's `hessp`."""
+    """A function of `(x, v, *args)`: the Hessian of `f(x, *args)` times `v`, as SciPy's `hessp`.
+
+    Parameters
+    ----------
+    f, **keywords
+        As for `grad`.
+
+    Examples
+    --------
+    >>> gs.hvp(lambda x: x @ x)(np.ones(2), np.array([1.0, 3.0]))
+    array([2., 6.])
+    """
     return compile_with(f, _hvp, **keywords)
 
 
@@ -83,19 +130,18 @@ def _as_target(node: Node) -> Node:
     return known_zeros.node(type=FLOAT.with_shape(node.type.shape))
 
 
-def _per_output(trace: ArgumentTrace, values: Sequence[Any]) -> Any:
+def _per_output(trace: ArgumentTrace, values: Sequence[Tree]) -> Tree:
     """One value for each numeric output, nested as the result is, with None at other leaves."""
     found = dict(zip(trace.outputs, values, strict=True))
     return trace.structure.build(map(found.get, range(len(trace.leaves))))
 
 
 def _jvp(f: Function) -> Function:
-    def run(*both: Any) -> tuple[Any, Any]:
+    def run(*both: Tree) -> tuple[Tree, Tree]:
         from gradsmith.rewrite.autodiff.forward_mode import Derivative
 
         args, tangents = both[: len(both) // 2], both[len(both) // 2 :]
-        moving = [i for i, x in enumerate(args) if any(map(is_float, flatten_tree(x)[0]))]
-        trace = ArgumentTrace(f, args, {}, moving or positions_of(0, len(args)))
+        trace = ArgumentTrace(f, args, {}, float_arguments(args))
         refuse_sparse(trace.structure)
         given = []
         for i, tangent in enumerate(tangents):
@@ -124,12 +170,12 @@ def _jvp(f: Function) -> Function:
     return run
 
 
-def _with_vectors(result: Any) -> Any:
+def _with_vectors(result: Tree) -> Tree:
     """The result with each list of scalars in it as a vector."""
     leaves, structure = flatten_tree(result)
     remaining = iter(leaves)
 
-    def rebuilt(part: Structure) -> Any:
+    def rebuilt(part: Structure) -> Tree:
         if part.kind is None:
             return next(remaining)
         items = list(map(rebuilt, part.children))
@@ -163,7 +209,7 @@ def _with_indices_fixed(targets: Sequence[Node]) -> list[Node]:
 
 @Interface(takes_argnums=True)
 def _jacobian(f: Function, argnums: Argnums, sparse: bool) -> Function:
-    def run(*args: Any, **kwargs: Any) -> Any:
+    def run(*args: Tree, **kwargs: Tree) -> Tree:
         from gradsmith.rewrite.sparsity.jacobian_matrices import dense_jacobians, sparse_jacobians
 
         positions = positions_of(argnums, len(args))
@@ -201,7 +247,7 @@ def _hessian(f: Function, argnums: Argnums, sparse: bool) -> Function:
 
 
 def _hvp(f: Function) -> Function:
-    def run(x: Any, v: Any, /, *args: Any, **kwargs: Any) -> Any:
+    def run(x: Tree, v: Tree, /, *args: Tree, **kwargs: Tree) -> Tree:
         return vjp(lambda at: grad(f)(at, *args, **kwargs), x)[1](v)[0]
 
     return run

@@ -56,11 +56,27 @@ class Lowered:
 
     @functools.cached_property
     def source(self) -> str:
-        """A whole module. Its function `name` is called as the compiled function is."""
+        """A whole module. Its function `name` is called as the compiled function is.
+
+        Examples
+        --------
+        >>> "def grad_sin(" in gs.grad(np.sin).lower(0.0).source
+        True
+        """
         return self._write(beside=False).text
 
     def save(self, path: str | os.PathLike[str]) -> Path:
-        """Write the module to `path`, with its large arrays in a .npz of the same name."""
+        """Write the module, with its large arrays in a .npz of the same name, and return its path.
+
+        Parameters
+        ----------
+        path : str or path-like
+
+        Examples
+        --------
+        >>> gs.grad(np.sin).lower(0.0).save("slope.py").name
+        'slope.py'
+        """
         path = Path(path)
         if path.suffix == ".npz":
             raise ValueError("save() writes a Python module; give a path that ends in .py")
@@ -83,7 +99,13 @@ class Lowered:
         return path
 
     def explain(self) -> Report:
-        """What the optimiser did: costs, rules, why it stopped, and the time of each stage."""
+        """What the optimiser did: costs, rules, passes, and the time of each stage.
+
+        Examples
+        --------
+        >>> print(gs.grad(np.sin).lower(0.0).explain())
+        grad_sin, for numpy, optimize=default...
+        """
         return Report(self._program, lambda: self.source)
 
     def __repr__(self) -> str:

@@ -12,20 +12,40 @@ from gradsmith.capture.tracebacks import hides_our_frames
 from gradsmith.capture.tracing import result_tensor
 from gradsmith.compiler.interrupts import finishing_imports
 from gradsmith.symbolic.errors import ShapeError, TraceError
+from gradsmith.symbolic.ir.dims import Dim
 from gradsmith.symbolic.ir.graph import Graph
 from gradsmith.symbolic.ir.leaves import filled_node, new_variable
 from gradsmith.symbolic.ir.node import Node
 from gradsmith.symbolic.ir.op import BUILT_IN_OPS
-from gradsmith.symbolic.ir.types import TensorType
+from gradsmith.symbolic.ir.types import DTypeLike, TensorType
 from gradsmith.symbolic.tracer.scope import current_scope
 from gradsmith.symbolic.tracer.tensor import Form, Tensor, as_shape, as_tensor
-from gradsmith.symbolic.trees import flatten_tree
+from gradsmith.symbolic.trees import Tree, flatten_tree
 
 
 def tensor(
-    name: str, shape: Any = (), dtype: Any = "float64", *, stop_gradient: bool = False
+    name: str,
+    shape: Sequence[Dim | str] | Dim = (),
+    dtype: DTypeLike = "float64",
+    *,
+    stop_gradient: bool = False,
 ) -> Tensor:
-    """An input of a symbolic graph. A dimension is an int, a name or a SymPy expression."""
+    """An input of a symbolic graph, which NumPy's functions then build.
+
+    Parameters
+    ----------
+    name : str
+    shape : tuple
+        Each dimension is an int, a name or a SymPy expression.
+    dtype : dtype
+    stop_gradient : bool
+        No gradient reaches it.
+
+    Examples
+    --------
+    >>> gs.tensor("x", ("n", 2)).T.shape
+    (2, n)
+    """
     if not isinstance(name, str):
         raise TypeError(f"a tensor's name must be a string, not {name!r}")
     if isinstance(shape, tuple | list) and any(dim is None for dim in shape):
@@ -40,14 +60,13 @@ def tensor(
     return Tensor(new_variable(name, kind, stopped=bool(stop_gradient)), Form.ARRAY)
 
 
-def listed(values: Any) -> list[Any]:
-    is_one = isinstance(values, Tensor | np.ndarray | str | dict) or not isinstance(
-        values, Iterable
-    )
-    return [values] if is_one else list(values)
+def listed(values: object) -> list[Any]:
+    if isinstance(values, Tensor | np.ndarray | str | dict) or not isinstance(values, Iterable):
+        return [values]
+    return list(values)
 
 
-def as_input(x: Any) -> Node:
+def as_input(x: object) -> Node:
     """The node that a tensor named as an input stands for: for a `tensor`, the value passed in."""
     if not isinstance(x, Tensor):
         raise TypeError(f"an input must be a symbolic tensor, not a {type(x).__name__}")
@@ -58,9 +77,28 @@ def as_input(x: Any) -> Node:
 @hides_our_frames
 @finishing_imports()
 def gradients(
-    targets: Any, inputs: Any, target_gradients: Any = None, *, no_grad_set: Iterable[Tensor] = ()
+    targets: Tree,
+    inputs: Tree,
+    target_gradients: Tree = None,
+    *,
+    no_grad_set: Iterable[Tensor] = (),
 ) -> list[Tensor | None]:
-    """The gradient of the sum of `targets` for each input, or None where none reaches it."""
+    """The gradient of the sum of `targets` for each input, or None where none reaches it.
+
+    Parameters
+    ----------
+    targets, inputs : tensor or list of tensors
+    target_gradients : list, optional
+        The cotangent of each target, or None for ones.
+    no_grad_set : iterable of tensors
+        No gradient passes these.
+
+    Examples
+    --------
+    >>> x = gs.tensor("x")
+    >>> gs.function([x], gs.gradients(x**3, [x]))(2.0)
+    [np.float64(12.0)]
+    """
     from gradsmith.rewrite.autodiff.differentiate import backpropagate
 
     if current_scope() is not None:
@@ -70,7 +108,7 @@ def gradients(
     if len(given) != len(nodes):
         raise ValueError(f"{len(nodes)} target(s) need as many target_gradients, not {len(given)}")
     pairs = [
-        (node, filled_node(1, *node.type) if seed is None else as_cotangent(seed, node))
+        (node, filled_node(1, *node.tensor_type) if seed is None else as_cotangent(seed, node))
         for node, seed in zip(nodes, given, strict=True)
         if not node.stopped
     ]
@@ -82,17 +120,39 @@ def gradients(
     return [None if node is None else result_tensor(node) for node in found]
 
 
-def graph(outputs: Any) -> Graph:
-    """The graph that computes `outputs`, as it was built."""
+def graph(outputs: Tree) -> Graph:
+    """The graph that computes `outputs`, as it was built. A notebook draws it.
+
+    Parameters
+    ----------
+    outputs : tensor, or a nest of them
+
+    Examples
+    --------
+    >>> gs.graph(np.sin(gs.tensor("x"))).op_counts()
+    {'sin': 1}
+    """
     return Graph(as_tensor(x)._node for x in flatten_tree(outputs)[0] if x is not None)
 
 
 @hides_our_frames
 @finishing_imports()
 def decompose(
-    outputs: Any, *, only: Collection[str] | None = None, keep: Collection[str] = ()
+    outputs: Tree, *, only: Collection[str] | None = None, keep: Collection[str] = ()
 ) -> Any:
-    """`outputs` with composites replaced by primitives. Both keywords hold op names."""
+    """`outputs` with composite ops replaced by primitives.
+
+    Parameters
+    ----------
+    outputs : tensor, or a nest of them
+    only, keep : collections of op names
+        Those to replace (by default all), and those to leave. `keep` wins.
+
+    Examples
+    --------
+    >>> gs.graph(gs.decompose(gs.nn.silu(gs.tensor("x")), only=["silu"])).op_counts()
+    {'multiply': 1, 'sigmoid': 1}
+    """
     from gradsmith.rewrite.decompose import decompose as decomposed
 
     only, keep = (None if only is None else listed(only)), listed(keep)

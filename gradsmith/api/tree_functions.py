@@ -10,15 +10,24 @@ import numpy as np
 from gradsmith.capture import call_traced
 from gradsmith.capture.tracing import Function, is_float, is_tracing
 from gradsmith.symbolic.errors import ShapeError
-from gradsmith.symbolic.tracer.tensor import Tensor, as_tensor
-from gradsmith.symbolic.trees import flatten_tree, leaves_like
+from gradsmith.symbolic.tracer.tensor import Operand, Tensor, as_tensor
+from gradsmith.symbolic.trees import Tree, flatten_tree, leaves_like
 
 
-def tree_map(f: Function, tree: Any, *others: Any) -> Any:
+def tree_map(f: Function, tree: Tree, *others: Tree) -> Any:
     """`f` applied to the leaves at each place in trees of one structure.
 
-    Where any of them holds None, as a gradient does for what is not a float, the first tree's
-    leaf is kept.
+    Parameters
+    ----------
+    f : callable
+        Takes a leaf of each tree.
+    tree, *others : nested tuples, lists, dicts and dataclasses
+        Where any holds None, as a gradient does for what is not a float, `tree`'s leaf is kept.
+
+    Examples
+    --------
+    >>> gs.tree_map(lambda p, g: p - g, {"w": 3.0, "n": 2}, {"w": 1.0, "n": None})
+    {'w': 2.0, 'n': 2}
     """
     leaves, structure = flatten_tree(tree)
     columns = [leaves]
@@ -29,7 +38,7 @@ def tree_map(f: Function, tree: Any, *others: Any) -> Any:
         columns.append(matched)
     tracing = is_tracing(columns)
 
-    def mapped(*row: Any) -> Any:
+    def mapped(*row: object) -> object:
         if any(leaf is None for leaf in row):
             return row[0]
         return call_traced(f, row, {}) if tracing else f(*row)
@@ -37,10 +46,19 @@ def tree_map(f: Function, tree: Any, *others: Any) -> Any:
     return structure.build(list(map(mapped, *columns)))
 
 
-def flatten(tree: Any) -> tuple[Any, Function]:
+def flatten(tree: Tree) -> tuple[Any, Function]:
     """The tree's float leaves as one vector, and the function that turns a vector into a tree.
 
-    Other leaves are left out, so the gradient of a tree flattens to a vector of the same length.
+    Parameters
+    ----------
+    tree : nested tuples, lists, dicts and dataclasses
+        Other leaves are left out, so its gradient flattens to a vector of the same length.
+
+    Examples
+    --------
+    >>> vector, unflatten = gs.flatten({"w": np.ones(2), "n": 7})
+    >>> unflatten(2 * vector)
+    {'w': array([2., 2.]), 'n': 7}
     """
     leaves, structure = flatten_tree(tree)
     floats = {
@@ -52,13 +70,13 @@ def flatten(tree: Any) -> tuple[Any, Function]:
     kept = [None if i in floats else leaf for i, leaf in enumerate(leaves)]
     size = sum(math.prod(shape) for shape, _ in layout.values())
 
-    def unflatten(vector: Any) -> Any:
-        vector = as_tensor(vector) if is_tracing(vector) else np.asarray(vector)
-        if vector.shape != (size,):
-            raise ShapeError(f"unflatten needs a vector of shape ({size},), not {vector.shape}")
+    def unflatten(vector: Operand) -> Tree:
+        flat = as_tensor(vector) if is_tracing(vector) else np.asarray(vector)
+        if flat.shape != (size,):
+            raise ShapeError(f"unflatten needs a vector of shape ({size},), not {flat.shape}")
         filled, start = list(kept), 0
         for i, (shape, dtype) in layout.items():
-            part = vector[start : start + math.prod(shape)]
+            part = flat[start : start + math.prod(shape)]
             start += math.prod(shape)
             part = (part if dtype.kind == "c" else part.real).astype(dtype)
             filled[i] = part.reshape(shape) if shape else part[0]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple, Unpack
+from typing import NamedTuple, Unpack
 
 import numpy as np
 
@@ -15,17 +15,27 @@ from gradsmith.symbolic.errors import ShapeError, TraceError
 from gradsmith.symbolic.ops.shape import common_dim, conform, inverse, permute, replaced, without
 from gradsmith.symbolic.tracer.path_joins import is_numeric
 from gradsmith.symbolic.tracer.tensor import Form, Tensor, as_tensor
-from gradsmith.symbolic.trees import Structure, flatten_tree
+from gradsmith.symbolic.trees import Structure, Tree, flatten_tree
 
 
 def vmap(
-    f: Function, in_axes: Any = 0, out_axes: Any = 0, **keywords: Unpack[Keywords]
+    f: Function, in_axes: Tree = 0, out_axes: Tree = 0, **keywords: Unpack[Keywords]
 ) -> Compiled:
     """`f` over a batch axis, as array code.
 
-    An axis is an int, or None for a value that all examples share. `in_axes` is one for all
-    arguments or a tuple with one each, and both may nest as far as the values do. Arrays passed by
-    keyword are mapped over their first axis.
+    Parameters
+    ----------
+    f : callable
+        A function of one example. Arrays passed by keyword are mapped over their first axis.
+    in_axes, out_axes : int, None, or a tuple with one for each argument or result
+        The batch axis, or None for a value that all examples share. They may nest as values do.
+    **keywords
+        As for `jit`.
+
+    Examples
+    --------
+    >>> gs.vmap(np.dot, in_axes=(0, None))(np.eye(2), np.array([3.0, 4.0]))
+    array([3., 4.])
     """
     return compile_with(
         f, _vmap, _Axes.of(in_axes, "in_axes"), _Axes.of(out_axes, "out_axes"), **keywords
@@ -38,7 +48,7 @@ class _Axes(NamedTuple):
     structure: Structure
 
     @classmethod
-    def of(cls, axes: Any, name: str) -> _Axes:
+    def of(cls, axes: Tree, name: str) -> _Axes:
         leaves, structure = flatten_tree(axes)
         for axis in leaves:
             if not (axis is None or type(axis) is int or isinstance(axis, np.integer)):
@@ -49,7 +59,7 @@ class _Axes(NamedTuple):
         """The axis of each leaf of a value, which may nest deeper than the axes do."""
         axes = dict(zip(self.structure.paths(), self.leaves, strict=True))
 
-        def match(own: Structure, other: Structure, path: tuple[Any, ...]) -> list[int | None]:
+        def match(own: Structure, other: Structure, path: tuple[object, ...]) -> list[int | None]:
             if own.kind is None:
                 return [axes[path]] * len(other.paths())
             keys = own.keys or range(len(own.children))
@@ -78,7 +88,7 @@ def _axis_first(ndim: int, axis: int, name: str) -> tuple[int, ...]:
 
 
 def _vmap(f: Function, in_axes: _Axes, out_axes: _Axes) -> Function:
-    def run(*args: Any, **kwargs: Any) -> Any:
+    def run(*args: Tree, **kwargs: Tree) -> Tree:
         leaves, structure = flatten_tree((args, kwargs))
         axes = in_axes.for_leaves(structure.children[0])
         axes += [0 if is_numeric(x) and np.ndim(x) else None for x in leaves[len(axes) :]]
@@ -98,7 +108,11 @@ class _Mapping:
     """A call traced on one example. `orders` has, for each mapped leaf, its axes, batch first."""
 
     def __init__(
-        self, f: Function, leaves: list[Any], structure: Structure, orders: dict[int, Any]
+        self,
+        f: Function,
+        leaves: list[object],
+        structure: Structure,
+        orders: dict[int, tuple[int, ...]],
     ) -> None:
         self.orders = orders
         self.arrays = {i: as_tensor(leaves[i]) for i in orders}
@@ -109,7 +123,7 @@ class _Mapping:
             raise ShapeError(f"vmap needs batch axes of one length, not {sizes}")
         self.batches = [conform(x, replaced(x._type.shape, 0, self.size))._node for x in batches]
 
-        def call(stand_ins: Sequence[Tensor]) -> Any:
+        def call(stand_ins: Sequence[Tensor]) -> Tree:
             given = list(leaves)
             for i, example in zip(orders, stand_ins, strict=True):
                 given[i] = example
@@ -123,7 +137,7 @@ class _Mapping:
         self.trace = Trace(call, list(self.arrays.values()), types)
         refuse_sparse(self.trace.structure)
 
-    def result(self, out_axes: _Axes) -> Any:
+    def result(self, out_axes: _Axes) -> Tree:
         from gradsmith.rewrite.batching.batch_control import all_lanes
         from gradsmith.rewrite.batching.batch_graph import batch
         from gradsmith.rewrite.batching.lanes import Lanes
