@@ -6,7 +6,7 @@ import functools
 import inspect
 import math
 import operator
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -66,9 +66,33 @@ __all__ = [
 Axis: TypeAlias = int | tuple[int, ...] | None
 Pair: TypeAlias = int | Sequence[int]
 
+# A name means the same in every function, so each docstring's Parameters section comes from here.
+_PARAMETERS = {
+    "x y logits log_q target labels indices mask": "array_like",
+    "weight": "array_like\n    A layer's weights, or the scale after a normalisation.",
+    "bias": "array_like, optional\n    Added last.",
+    "mean var": "array_like, optional\n    One number for each channel. Give both or neither.",
+    "negative_slope alpha delta p": "float or array_like",
+    "eps": "float\n    Added under the square root.",
+    "axis": "int\n    A softmax or a normalisation also takes a tuple of axes, or None for all.",
+    "approximate": 'bool, "none" or "tanh"',
+    "keepdims": "bool\n    Leave the reduced axes, with length 1.",
+    "num_classes num_groups groups": "int",
+    "dtype": "dtype\n    That of the result.",
+    "kernel_size stride padding dilation": "int, or a pair of ints for height and width",
+    "reduction": '{"mean", "sum", "none"}\n    How the losses are combined.',
+}
+_MEANINGS = {name: text for names, text in _PARAMETERS.items() for name in names.split()}
+
+
+def _with_parameters(docstring: str, names: Iterable[str]) -> str:
+    section = "".join(f"{name} : {_MEANINGS[name]}\n" for name in names)
+    heading = "Parameters\n----------\n"
+    return inspect.cleandoc(docstring).replace("Examples\n", f"{heading}{section}\nExamples\n")
+
 
 def _on_arrays(function: Function) -> Function:
-    """Convert array-likes for `function`'s `Tensor` parameters, and interpret it if nothing is traced."""
+    """Give `function` tensors for array-like arguments, and interpret it if nothing is traced."""
     signature = inspect.signature(function)
     names = [name for name, p in signature.parameters.items() if p.annotation.startswith("Tensor")]
 
@@ -91,6 +115,7 @@ def _on_arrays(function: Function) -> Function:
             result = function(**given)._node
         return np.array(evaluate([result], values)[0])[()]
 
+    call.__doc__ = _with_parameters(function.__doc__ or "", signature.parameters)
     return call
 
 
@@ -100,10 +125,6 @@ def _on_arrays(function: Function) -> Function:
 @_on_arrays
 def sigmoid(x: Tensor) -> Tensor:
     """1 / (1 + exp(-x)).
-
-    Parameters
-    ----------
-    x : array_like
 
     Examples
     --------
@@ -117,10 +138,6 @@ def sigmoid(x: Tensor) -> Tensor:
 def log_sigmoid(x: Tensor) -> Tensor:
     """log(sigmoid(x)).
 
-    Parameters
-    ----------
-    x : array_like
-
     Examples
     --------
     >>> gs.nn.log_sigmoid([-800.0])
@@ -132,10 +149,6 @@ def log_sigmoid(x: Tensor) -> Tensor:
 @_on_arrays
 def softplus(x: Tensor) -> Tensor:
     """log(1 + exp(x)).
-
-    Parameters
-    ----------
-    x : array_like
 
     Examples
     --------
@@ -149,10 +162,6 @@ def softplus(x: Tensor) -> Tensor:
 def silu(x: Tensor) -> Tensor:
     """x * sigmoid(x).
 
-    Parameters
-    ----------
-    x : array_like
-
     Examples
     --------
     >>> gs.nn.silu([0.0, 50.0])
@@ -164,11 +173,6 @@ def silu(x: Tensor) -> Tensor:
 @_on_arrays
 def swiglu(x: Tensor, y: Tensor | None = None, *, axis: int = -1) -> Tensor:
     """silu(x) * y. Without `y`, the two are the halves of `x` along `axis`.
-
-    Parameters
-    ----------
-    x, y : array_like
-    axis : int
 
     Examples
     --------
@@ -184,10 +188,6 @@ def swiglu(x: Tensor, y: Tensor | None = None, *, axis: int = -1) -> Tensor:
 def tanh(x: Tensor) -> Tensor:
     """The same as np.tanh.
 
-    Parameters
-    ----------
-    x : array_like
-
     Examples
     --------
     >>> gs.nn.tanh([0.0, 50.0])
@@ -199,11 +199,6 @@ def tanh(x: Tensor) -> Tensor:
 @_on_arrays
 def gelu(x: Tensor, approximate: bool | str = False) -> Tensor:
     """x times the normal distribution function at x, or the usual tanh approximation to that.
-
-    Parameters
-    ----------
-    x : array_like
-    approximate : bool, "none" or "tanh"
 
     Examples
     --------
@@ -222,10 +217,6 @@ def gelu(x: Tensor, approximate: bool | str = False) -> Tensor:
 def relu(x: Tensor) -> Tensor:
     """max(x, 0), with slope 0 at 0.
 
-    Parameters
-    ----------
-    x : array_like
-
     Examples
     --------
     >>> gs.nn.relu([-1.0, 2.0])
@@ -237,10 +228,6 @@ def relu(x: Tensor) -> Tensor:
 @_on_arrays
 def relu6(x: Tensor) -> Tensor:
     """min(relu(x), 6).
-
-    Parameters
-    ----------
-    x : array_like
 
     Examples
     --------
@@ -254,10 +241,6 @@ def relu6(x: Tensor) -> Tensor:
 def leaky_relu(x: Tensor, negative_slope: Tensor | float = 0.01) -> Tensor:
     """x where it is positive, and negative_slope * x elsewhere.
 
-    Parameters
-    ----------
-    x, negative_slope : array_like
-
     Examples
     --------
     >>> gs.nn.leaky_relu([-1.0, 2.0], 0.5)
@@ -269,10 +252,6 @@ def leaky_relu(x: Tensor, negative_slope: Tensor | float = 0.01) -> Tensor:
 @_on_arrays
 def elu(x: Tensor, alpha: Tensor | float = 1.0) -> Tensor:
     """x where it is positive, and alpha * (exp(x) - 1) elsewhere.
-
-    Parameters
-    ----------
-    x, alpha : array_like
 
     Examples
     --------
@@ -286,10 +265,6 @@ def elu(x: Tensor, alpha: Tensor | float = 1.0) -> Tensor:
 def hardsigmoid(x: Tensor) -> Tensor:
     """relu6(x + 3) / 6.
 
-    Parameters
-    ----------
-    x : array_like
-
     Examples
     --------
     >>> gs.nn.hardsigmoid([-3.0, 0.0, 3.0])
@@ -301,10 +276,6 @@ def hardsigmoid(x: Tensor) -> Tensor:
 @_on_arrays
 def hardswish(x: Tensor) -> Tensor:
     """x * hardsigmoid(x).
-
-    Parameters
-    ----------
-    x : array_like
 
     Examples
     --------
@@ -318,10 +289,6 @@ def hardswish(x: Tensor) -> Tensor:
 def softsign(x: Tensor) -> Tensor:
     """x / (1 + |x|).
 
-    Parameters
-    ----------
-    x : array_like
-
     Examples
     --------
     >>> gs.nn.softsign([1.0, 3.0])
@@ -333,11 +300,6 @@ def softsign(x: Tensor) -> Tensor:
 @_on_arrays
 def softmax(x: Tensor, axis: Axis = -1) -> Tensor:
     """exp(x), scaled to sum to 1 along `axis`.
-
-    Parameters
-    ----------
-    x : array_like
-    axis : int, tuple of ints or None
 
     Examples
     --------
@@ -351,11 +313,6 @@ def softmax(x: Tensor, axis: Axis = -1) -> Tensor:
 def log_softmax(x: Tensor, axis: Axis = -1) -> Tensor:
     """log(softmax(x)).
 
-    Parameters
-    ----------
-    x : array_like
-    axis : int, tuple of ints or None
-
     Examples
     --------
     >>> gs.nn.log_softmax([0.0, 800.0])
@@ -367,12 +324,6 @@ def log_softmax(x: Tensor, axis: Axis = -1) -> Tensor:
 @_on_arrays
 def logsumexp(x: Tensor, axis: Axis = -1, keepdims: bool = False) -> Tensor:
     """log(sum(exp(x))) along `axis`.
-
-    Parameters
-    ----------
-    x : array_like
-    axis : int, tuple of ints or None
-    keepdims : bool
 
     Examples
     --------
@@ -417,11 +368,6 @@ def layer_norm(
 ) -> Tensor:
     """(x - mean) / sqrt(variance + eps) * weight + bias, with the statistics along `axis`.
 
-    Parameters
-    ----------
-    x, weight, bias, eps : array_like
-    axis : int, tuple of ints or None
-
     Examples
     --------
     >>> gs.nn.layer_norm([1.0, 5.0], eps=0.0)
@@ -435,11 +381,6 @@ def rms_norm(
     x: Tensor, weight: Tensor | None = None, *, axis: Axis = -1, eps: Tensor | float = 1e-6
 ) -> Tensor:
     """x / sqrt(mean(x**2) + eps) * weight, with the mean along `axis`.
-
-    Parameters
-    ----------
-    x, weight, eps : array_like
-    axis : int, tuple of ints or None
 
     Examples
     --------
@@ -461,16 +402,6 @@ def batch_norm(
 ) -> Tensor:
     """Each channel (axis 1) normalised, by the batch's statistics or by the given ones.
 
-    Parameters
-    ----------
-    x : array_like
-    mean, var : array_like, optional
-        Both or neither, with a number for each channel.
-    weight, bias : array_like, optional
-        A scale and a shift for each channel.
-    eps : float
-        Added to the variance.
-
     Examples
     --------
     >>> gs.nn.batch_norm([[1.0], [5.0]], eps=0.0).ravel()
@@ -483,6 +414,7 @@ def batch_norm(
         x = _normalised(act.layer_norm, x, (0, *range(2, x.ndim)), eps)
     else:
         mean, var = _by_channel(x, mean, var)
+        assert var is not None
         x = (x - mean) / np.sqrt(var + eps)
     return _affine(x, *_by_channel(x, weight, bias))
 
@@ -497,12 +429,6 @@ def group_norm(
     eps: Tensor | float = 1e-5,
 ) -> Tensor:
     """Each sample normalised over each of `num_groups` equal groups of channels (axis 1).
-
-    Parameters
-    ----------
-    x, weight, bias, eps
-        As for `batch_norm`.
-    num_groups : int
 
     Examples
     --------
@@ -528,11 +454,6 @@ def instance_norm(
 ) -> Tensor:
     """Each channel (axis 1) of each sample normalised over the remaining axes.
 
-    Parameters
-    ----------
-    x, weight, bias, eps
-        As for `batch_norm`.
-
     Examples
     --------
     >>> gs.nn.instance_norm([[[1.0, 5.0]]], eps=0.0)
@@ -555,10 +476,6 @@ def _require_integers(x: Tensor, what: str) -> None:
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """x @ weight + bias, so `weight` has shape (inputs, outputs).
 
-    Parameters
-    ----------
-    x, weight, bias : array_like
-
     Examples
     --------
     >>> gs.nn.linear([1.0, 2.0], [[3.0], [4.0]], 0.5)
@@ -570,10 +487,6 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
 @_on_arrays
 def dropout(x: Tensor, mask: Tensor, p: Tensor | float = 0.5) -> Tensor:
     """x / (1 - p) where `mask` is true, and 0 elsewhere. `p` is the rate of dropping.
-
-    Parameters
-    ----------
-    x, mask, p : array_like
 
     Examples
     --------
@@ -590,12 +503,6 @@ def dropout(x: Tensor, mask: Tensor, p: Tensor | float = 0.5) -> Tensor:
 def one_hot(labels: Tensor, num_classes: int, dtype: DTypeLike = float) -> Tensor:
     """A new last axis that is 1 at each label and 0 elsewhere; all 0 for a label out of range.
 
-    Parameters
-    ----------
-    labels : array_like of ints
-    num_classes : int
-    dtype : dtype
-
     Examples
     --------
     >>> gs.nn.one_hot(1, 3)
@@ -608,10 +515,6 @@ def one_hot(labels: Tensor, num_classes: int, dtype: DTypeLike = float) -> Tenso
 @_on_arrays
 def embedding(indices: Tensor, weight: Tensor) -> Tensor:
     """The rows of `weight` at `indices`.
-
-    Parameters
-    ----------
-    indices, weight : array_like
 
     Examples
     --------
@@ -667,13 +570,6 @@ def conv2d(
 ) -> Tensor:
     """Images (n, c, h, w) cross-correlated with filters (outputs, c / groups, height, width).
 
-    Parameters
-    ----------
-    x, weight, bias : array_like
-    stride, padding, dilation : int or pair of ints
-    groups : int
-        Each group of filters sees its own share of the channels.
-
     Examples
     --------
     >>> gs.nn.conv2d(np.ones((1, 1, 2, 3)), np.ones((1, 1, 2, 2)))
@@ -700,11 +596,6 @@ def max_pool2d(
 ) -> Tensor:
     """The largest value in each window of images (n, c, h, w). `stride` defaults to the window.
 
-    Parameters
-    ----------
-    x : array_like
-    kernel_size, stride, padding : int or pair of ints
-
     Examples
     --------
     >>> gs.nn.max_pool2d(np.arange(8.0).reshape(1, 1, 2, 4), 2)
@@ -719,11 +610,6 @@ def avg_pool2d(
     x: Tensor, kernel_size: Pair, stride: Pair | None = None, padding: Pair = 0
 ) -> Tensor:
     """The mean of each window of images (n, c, h, w), padding's zeros included.
-
-    Parameters
-    ----------
-    x : array_like
-    kernel_size, stride, padding : int or pair of ints
 
     Examples
     --------
@@ -754,13 +640,6 @@ def cross_entropy(
 ) -> Tensor:
     """-log(softmax(logits)) at integer labels, or weighted by labels of the logits' own shape.
 
-    Parameters
-    ----------
-    logits, labels : array_like
-    axis : int
-        That of the classes.
-    reduction : {"mean", "sum", "none"}
-
     Examples
     --------
     >>> gs.nn.cross_entropy([[0.0, 0.0]], [1])
@@ -783,11 +662,6 @@ def binary_cross_entropy_with_logits(
 ) -> Tensor:
     """The cross-entropy of sigmoid(logits) against labels between 0 and 1.
 
-    Parameters
-    ----------
-    logits, labels : array_like
-    reduction : {"mean", "sum", "none"}
-
     Examples
     --------
     >>> gs.nn.binary_cross_entropy_with_logits([0.0], [1.0])
@@ -807,11 +681,6 @@ def huber_loss(
 ) -> Tensor:
     """Half the squared error, which grows only linearly once it passes `delta`.
 
-    Parameters
-    ----------
-    x, target, delta : array_like
-    reduction : {"mean", "sum", "none"}
-
     Examples
     --------
     >>> gs.nn.huber_loss([1.0, 3.0], 0.0, reduction="none")
@@ -824,11 +693,6 @@ def huber_loss(
 @_on_arrays
 def kl_div(log_q: Tensor, p: Tensor, *, reduction: str = "mean") -> Tensor:
     """p * (log(p) - log_q) for each element, from log probabilities and probabilities.
-
-    Parameters
-    ----------
-    log_q, p : array_like
-    reduction : {"mean", "sum", "none"}
 
     Examples
     --------

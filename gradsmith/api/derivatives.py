@@ -141,15 +141,15 @@ def vjp(f: Function, *args: Tree, **keywords: Unpack[Keywords]) -> tuple[Any, Fu
     # Copies of all that f read, so that the pullback belongs to this point whatever changes later.
     dispatcher = Dispatcher(backward._target, backward._family)
     variant, inputs = dispatcher.match(take_apart((output, *args), {}))
-    inputs = [np.array(x, order="K") for x in inputs[len(types) :]]
+    kept = [np.array(x, order="K") for x in inputs[len(types) :]]
 
-    def pullback(g: Tree) -> tuple[Tree, ...]:
+    def pullback(g: Tree) -> Tree:
         leaves = _matching(structure, g)
         given = [np.zeros(*kind) if leaves[i] is None else leaves[i] for i, kind in types.items()]
         if is_tracing(given):
-            return _replay(variant.program.call, [*given, *inputs])
+            return _replay(variant.program.call, [*given, *kept])
         seeds = [_plain_cotangent(x, *kind) for x, kind in zip(given, types.values(), strict=True)]
-        result = variant.code(*[x if x.ndim else x[()] for x in (*seeds, *inputs)])
+        result = variant.code(*[x if x.ndim else x[()] for x in (*seeds, *kept)])
         return result[0] if variant.program.call.written else result
 
     return output, pullback

@@ -130,7 +130,7 @@ def _solve_sizes(declared: Sequence[TensorType], given: Sequence[TensorType]) ->
     sizes: dict[Dim, Dim] = {}
     for dim, have in sorted(pairs, key=lambda pair: len(symbols_of(pair[0]))):
         unknown = [symbol for symbol in symbols_of(dim) if symbol not in sizes]
-        if len(unknown) == 1:
+        if len(unknown) == 1 and not isinstance(dim, int):
             dim = dim.xreplace(sizes)
             slope = dim.diff(unknown[0])
             size = (have - dim.xreplace({unknown[0]: 0})) / slope

@@ -151,7 +151,7 @@ def decompose(
     Examples
     --------
     >>> gs.graph(gs.decompose(gs.nn.silu(gs.tensor("x")), only=["silu"])).op_counts()
-    {'multiply': 1, 'sigmoid': 1}
+    {'sigmoid': 1, 'multiply': 1}
     """
     from gradsmith.rewrite.decompose import decompose as decomposed
 

@@ -146,7 +146,7 @@ class _Lambdified:
             given.items(), self._layout, self._matrices, strict=True
         ):
             if shape and np.shape(value)[:2] == shape:
-                value = as_tensor(value).reshape(len(layout), *np.shape(value)[2:])
+                value = as_tensor(value).reshape(shape[0] * shape[1], *np.shape(value)[2:])
             values.extend(_unpacked(name, layout, value))
         return self._formula(values)
 

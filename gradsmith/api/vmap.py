@@ -124,13 +124,12 @@ class _Mapping:
         self.batches = [conform(x, replaced(x._type.shape, 0, self.size))._node for x in batches]
 
         def call(stand_ins: Sequence[Tensor]) -> Tree:
-            given = list(leaves)
-            for i, example in zip(orders, stand_ins, strict=True):
-                given[i] = example
+            examples = dict(zip(orders, stand_ins, strict=True))
+            for example in stand_ins:
                 example._form = Form.ARRAY if example.ndim else Form.SCALAR
-            args, kwargs = structure.build(given)
+            args, kwargs = structure.build(examples.get(i, x) for i, x in enumerate(leaves))
             result = f(*args, **kwargs)
-            self.written = {i: given[i]._node for i in orders if is_written(given[i])}
+            self.written = {i: x._node for i, x in examples.items() if is_written(x)}
             return result
 
         types = [node.type.with_shape(node.type.shape[1:]) for node in self.batches]

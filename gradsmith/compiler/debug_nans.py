@@ -11,7 +11,6 @@ import numpy as np
 from gradsmith.backends.common.routine import Line
 from gradsmith.compiler.program import Program
 from gradsmith.symbolic.errors import BackwardLocation
-from gradsmith.symbolic.ir.dims import is_expression
 from gradsmith.symbolic.ir.interpreter import evaluate
 from gradsmith.symbolic.ir.node import Node
 from gradsmith.symbolic.ops.elementwise import Elementwise, where
@@ -74,7 +73,7 @@ def _raise_at_first_nan(inputs: dict[str, Node], outputs: Sequence[Node], *value
     for (name, node), value in zip(inputs.items(), values, strict=True):
         given[node] = array = np.asarray(value, node.type.dtype)
         pairs = zip(node.type.shape, array.shape, strict=True)
-        sizes.update({dim: size for dim, size in pairs if is_expression(dim) and dim.is_Symbol})
+        sizes.update({dim: size for dim, size in pairs if getattr(dim, "is_Symbol", False)})
         if _has_nan(array):
             blame.causes[id(array)] = array, f"the NaN in the input {name} reaches the result"
     with np.errstate(all="ignore"):

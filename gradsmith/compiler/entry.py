@@ -137,7 +137,7 @@ def make_entry(call: TracedCall, code: Function) -> Entry:
         out.lines.append(f"captured = {out.constant(reader)}({subject})")
         out.miss_if("captured is None")
         captured = list(call.inputs.values())[len(inputs) :]
-        inputs += [(node.type, f"captured[{i}]") for i, node in enumerate(captured)]
+        inputs += [(node.tensor_type, f"captured[{i}]") for i, node in enumerate(captured)]
     names = [name for _, name in inputs]
     if call.frozen or call.identities:
         out.miss_if(f"not {out.constant(call.suits)}([{', '.join(names)}])")

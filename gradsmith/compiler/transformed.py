@@ -7,7 +7,7 @@ traceable takes and gives tensors. So `grad` differentiates while its result is 
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from typing import NamedTuple
 
 from gradsmith.capture import call_traced
@@ -17,7 +17,7 @@ from gradsmith.compiler.options import Options
 from gradsmith.compiler.program import TracedCall
 from gradsmith.rewrite.session import current_session
 from gradsmith.symbolic.ir.types import Function
-from gradsmith.symbolic.trees import Tree
+from gradsmith.symbolic.trees import Structure, Tree
 
 
 class Interface(NamedTuple):
@@ -117,14 +117,15 @@ class Transformed(NamedTuple):
         arguments = call.parameters[:count]
         arguments += positional_names(self.function)[count : max((0, *outermost.argnums)) + 1]
         names = []
-        for path in call.structure.paths():
-            stem = parts[0]
-            if len(parts) > 1:
-                stem, path = parts[path[0]], path[1:]
-            if stem == "grad":
-                number = outermost.argnums[0]
-                if isinstance(outermost.parameters[0], tuple):  # then so is the gradient
-                    number, path = outermost.argnums[path[0]], path[1:]
-                stem = f"grad_{arguments[number]}"
-            names.append(path_name(stem, path))
+        for part, structure in _named(parts, call.structure, len(parts) > 1):
+            pieces = [(part, structure)]
+            if part == "grad":
+                stems = [f"grad_{arguments[number]}" for number in outermost.argnums]
+                pieces = _named(stems, structure, isinstance(outermost.parameters[0], tuple))
+            names += [path_name(stem, path) for stem, piece in pieces for path in piece.paths()]
         return names
+
+
+def _named(names: Sequence[str], whole: Structure, is_tuple: bool) -> list[tuple[str, Structure]]:
+    """Each item of a tuple with its name, or the whole with the only name."""
+    return list(zip(names, whole.children if is_tuple else [whole], strict=True))

@@ -182,3 +182,16 @@ def test_progress_shows_only_where_someone_watches(monkeypatch, is_terminal):
     text = sys.stderr.getvalue()
     assert ("compiling 'model': saturate" in text and text.endswith(" \r")) == is_terminal
     assert bool(text) == is_terminal
+
+
+def test_the_report_lists_the_passes_and_which_of_them_acted():
+    def report(f):
+        lines = str(gs.jit(f).lower(1.0).explain()).partition("Graph passes\n")[2]
+        return lines.partition("\n\n")[0].splitlines()
+
+    def acted(lines):
+        return {line.split(":")[0] for line in lines if " in 0 of " not in line}
+
+    plain, stopped = report(np.sin), report(lambda x: np.sin(gs.stop_gradient(x)))
+    assert plain and not acted(plain)
+    assert len(acted(stopped)) == 1
