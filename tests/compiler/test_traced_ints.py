@@ -1,5 +1,6 @@
 """Ints that keep changing are traced where that cannot show, and compiled in elsewhere."""
 
+import collections
 import dataclasses
 import math
 import runpy
@@ -164,3 +165,11 @@ def test_arguments_that_are_equal_but_not_the_same_are_told_apart():
     assert [key({k: 1.0}) for k in keys] == [len(repr(k)) for k in keys]
     stop = gs.jit(lambda x, r: x * r.stop)
     assert [stop(1.0, r) for r in (range(0, 3, 5), range(1))] == [3, 1]
+
+
+@pytest.mark.parametrize(
+    "count", [lambda n: len(collections.deque([1, 2, 3], maxlen=n)), lambda n: pow(n, 2, 5)]
+)
+def test_a_library_that_refuses_a_traced_int_with_its_own_error_gets_a_real_one(count):
+    f = gs.jit(lambda x, n: x * count(n))
+    assert [f(1.0, n) for n in range(1, 6)] == [count(n) for n in range(1, 6)]
