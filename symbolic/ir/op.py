@@ -6,7 +6,7 @@ import enum
 import functools
 import pkgutil
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, ClassVar, Literal, TypeAlias
+from typing import Any, ClassVar, Literal, Protocol, TypeAlias
 
 from gradsmith.symbolic.ir.node import Attrs, Node, make_node
 from gradsmith.symbolic.ir.types import Function, Type
@@ -37,6 +37,21 @@ class Moves(enum.IntEnum):
     PERMUTATION = 3  # each element appears once
     RESHAPE = 4  # the elements keep their order
     IDENTITY = 5  # and their shape
+
+
+class OpVjp(Protocol):
+    """An op's VJP rule, as `rewrite.rule.VjpRule` declares it."""
+
+    _function: Function
+    _discards: Callable[[Node], bool]
+
+
+class OpDecomposition(Protocol):
+    """A way to compute an op from others, as `rewrite.rule.Decomposition` declares it."""
+
+    _keeps_derivatives: bool
+
+    def expand(self, node: Node) -> Node: ...
 
 
 class Op:
@@ -94,8 +109,8 @@ class Op:
         self.is_elementwise = is_elementwise
         self.foldable = foldable and built_in
         # Filled by the rule decorators. They live here so that they die with a user's op.
-        self.vjp_rule: Any = None
-        self.decompositions: list[Any] = []
+        self.vjp_rule: OpVjp | None = None
+        self.decompositions: list[OpDecomposition] = []
         if built_in:
             if name in BUILT_IN_OPS:
                 raise ValueError(f"two built-in ops are named {name!r}")
