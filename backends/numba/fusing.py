@@ -188,14 +188,16 @@ class _Graph:
         ]
         members = set(nodes)
         results = [node for node in nodes if not self.plan.is_local(node, members)]
-        homes = {x: source.buffer(source.name_for(x), x.type) for x in results if is_array(x)}
+        homes = {
+            x: source.buffer(source.name_for(x), x.tensor_type) for x in results if is_array(x)
+        }
         scope.homes = self._homes(homes, nodes)
         writer = StepWriter(scope, self.plan)
         for step in steps:
             writer.write(step)
         for node, home in homes.items():
             if scope[node].name != home:
-                scope.copy(home, scope[node].name, node.type)
+                scope.copy(home, scope[node].name, node.tensor_type)
         scalars = [node for node in results if node not in homes]
         function = source.define([scope[node].name for node in scalars], scope.dim)
 

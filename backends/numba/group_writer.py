@@ -206,7 +206,7 @@ class GroupWriter:
         total = f"{self.scope[node].name}[{i}]" if i else f"{partials.name}[0]"
         with contextlib.ExitStack() as loops:
             if i:
-                self.scope.copy(self.scope[node].name, partials.name, node.type)
+                self.scope.copy(self.scope[node].name, partials.name, node.tensor_type)
             loops.enter_context(source.loop(part, 1, self.scope.dim(self.chunks)))
             if i:
                 loops.enter_context(source.loop(i, 0, self.scope.dim(node.type.size)))

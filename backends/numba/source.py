@@ -271,7 +271,7 @@ class Scope:
         return Value(self.source.name_for(node))
 
     def new_array(self, like: Node, home: str | None = None) -> Value:
-        name = home or self.room(self.source.name_for(like), like.type, _STACK_BYTES_EACH)
+        name = home or self.room(self.source.name_for(like), like.tensor_type, _STACK_BYTES_EACH)
         return Value(name, True, frozenset([name]))
 
     def room(self, name: str, kind: TensorType, most_on_stack: int = _STACK_BYTES) -> str:

@@ -103,12 +103,12 @@ class StepWriter:
         for position, (node, value) in enumerate(zip(body.outputs, results, strict=True)):
             if is_array(node) and (not value.owned or node in body.outputs[:position]):
                 results[position] = inner.new_array(node)
-                inner.copy(results[position].name, value.name, node.type)
+                inner.copy(results[position].name, value.name, node.tensor_type)
         return results
 
     def _cond(self, node: Node) -> None:
         arguments = self._arguments(node)
-        names = [self.source.fresh("chosen", numbered=True) for _ in node.type.items]
+        names = [self.source.fresh("chosen", numbered=True) for _ in node.item_types]
         bases: list[frozenset[str]] = [frozenset()] * len(names)
         branches = {f"if {arguments[0].name}": node.attrs.if_true, "else": node.attrs.if_false}
         for head, body in branches.items():
@@ -139,7 +139,9 @@ class _LoopWriter:
         self.body: Body = node.attrs.body
         self.count: int = node.attrs.carries
         self.iteration = self.source.fresh("iteration")
-        self.tape_types: Sequence[TapeType] = node.type.items[1 + self.count :]
+        self.tape_types = [
+            kind for kind in node.item_types[1 + self.count :] if isinstance(kind, TapeType)
+        ]
         self.tapes = [self.source.fresh("tape", numbered=True) for _ in self.tape_types]
 
     def write(self) -> list[Value]:
@@ -189,7 +191,7 @@ class _LoopWriter:
         if is_array(first) and not self.steps.may_overwrite(self.node, position):
             results = (x for x in self.steps.plan.readers[self.node] if x.attrs.item == position)
             value = self.outer.new_array(first, self.outer.homes.get(next(results, self.node)))
-            self.outer.copy(value.name, self.outer[first].name, first.type)
+            self.outer.copy(value.name, self.outer[first].name, first.tensor_type)
         name = self.source.fresh("carry", numbered=True)
         self.source.assign(name, value.name)
         return Value(name, True, value.bases)
@@ -232,6 +234,7 @@ class _LoopWriter:
 
     def _read(self, tape: Node, parameter: Node) -> Value:
         source, dtype = self.source, _scalar_dtype(parameter.type)
+        assert isinstance(tape.type, TapeType)
         slot = self._slot(self.outer[tape].name, tape.type, parameter)
         if is_array(parameter) and not _is_inline(tape.type):
             slot = f"{source.pointer(slot, INT.dtype)}[0]"
@@ -252,7 +255,7 @@ class _LoopWriter:
                 source.assign(
                     slot, source.allocate(self.inner.dim(node.type.size * dtype.itemsize))
                 )
-            self.inner.copy(source.pointer(slot, dtype), value.name, node.type)
+            self.inner.copy(source.pointer(slot, dtype), value.name, node.tensor_type)
 
     def _carry(self, carries: Sequence[Value], ends: list[Value]) -> dict[str, str]:
         """Move each result to its carry. Gives the memory that carries change places with."""
@@ -261,7 +264,7 @@ class _LoopWriter:
         for position, (carry, end, node) in enumerate(zip(carries, ends, nodes, strict=True)):
             if is_array(node) and end.bases & names - {carry.name}:
                 ends[position] = self.inner.new_array(node)
-                self.inner.copy(ends[position].name, end.name, node.type)
+                self.inner.copy(ends[position].name, end.name, node.tensor_type)
         moves, swapped = {}, {}
         for carry, end, node in zip(carries, ends, nodes, strict=True):
             if end.name == carry.name:
@@ -273,7 +276,7 @@ class _LoopWriter:
                 moves |= {carry.name: end.name, end.name: carry.name}
                 swapped[carry.name] = end.name
             else:
-                self.inner.copy(carry.name, end.name, node.type)
+                self.inner.copy(carry.name, end.name, node.tensor_type)
         if moves:
             self.source.line(f"{', '.join(moves)} = {', '.join(moves.values())}")
         return swapped

@@ -55,7 +55,7 @@ def name_of(node: Node) -> str:
 
 def nominal(dim: Dim) -> int:
     """A likely value for a dimension."""
-    if type(dim) is int:
+    if isinstance(dim, int):
         return dim
     guesses = {
         s: _RUN_TIME_SIZE if hasattr(s, "definer") else _NAMED_SIZE for s in dim.free_symbols
