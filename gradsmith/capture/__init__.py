@@ -1,4 +1,9 @@
-"""Running a user's Python function on tensors, with its source converted as it is called."""
+"""Capture: running a user's Python function on tensors, so that it leaves a graph.
+
+`call_traced` is the way in. `convert/` rewrites each function's source as it is called, `runtime/`
+is what the rewritten code calls, and `outside/` guards whatever it reads beyond its arguments.
+`tracing` has what the transformations share.
+"""
 
 from __future__ import annotations
 
@@ -8,6 +13,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from gradsmith.capture.outside.libraries import is_users_class, is_users_function
+from gradsmith.capture.outside.objects import same_objects
 from gradsmith.capture.outside.recording import Recording, current_recording
 from gradsmith.symbolic.errors import TraceError
 from gradsmith.symbolic.trees import flatten_tree
@@ -15,22 +21,20 @@ from gradsmith.symbolic.trees import flatten_tree
 __all__ = ["Recording", "call_body", "call_traced", "code_key"]
 
 
-def call_traced(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+def call_traced(function: object, args: Sequence[object], kwargs: Mapping[str, object]) -> Any:
     """Call a user's function so that its branches, loops and outside reads are traced too."""
-    from gradsmith.capture.runtime.hooks import callee
-    from gradsmith.capture.runtime.opaque import blame_missing_source
-    from gradsmith.capture.runtime.values import IN_TRACED_CALL, exported
+    from gradsmith.capture.runtime.calls import callee
+    from gradsmith.capture.runtime.library_calls import blame_missing_source
+    from gradsmith.capture.runtime.values import IN_TRACED_CALL, with_stand_ins
 
     recording = current_recording()
-    if recording is not None:
-        leaves, structure = flatten_tree((tuple(args), dict(kwargs)))
-        given = [recording.stand_in(leaf) for leaf in leaves]
-        if any(new is not old for new, old in zip(given, leaves, strict=True)):
-            args, kwargs = structure.build(given)
-        function = recording.stand_in(function)
+    leaves, structure = flatten_tree((tuple(args), dict(kwargs)))
+    given = [recording.stand_in(leaf) for leaf in leaves]
+    if not same_objects(given, leaves):
+        args, kwargs = structure.build(given)
     token = IN_TRACED_CALL.set(True)
     try:
-        return exported(callee(function)(*args, **kwargs))
+        return with_stand_ins(callee(recording.stand_in(function))(*args, **kwargs))
     except Exception as error:
         blame_missing_source(error)
         raise
@@ -38,7 +42,7 @@ def call_traced(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -
         IN_TRACED_CALL.reset(token)
 
 
-def call_body(function: Any, args: Sequence[Any]) -> Any:
+def call_body(function: object, args: Sequence[object]) -> Any:
     """`call_traced` for the body of a gs.cond or a loop, which must leave Python's state alone."""
     from gradsmith.capture.runtime.state import NO_VARIABLES, Snapshot
 
@@ -52,7 +56,7 @@ def call_body(function: Any, args: Sequence[Any]) -> Any:
     return result
 
 
-def code_key(value: Any) -> Any:
+def code_key(value: object) -> object:
     """Equal for functions or objects that may share compilations, if the reader then agrees."""
     if isinstance(value, types.FunctionType):
         code = value.__code__

@@ -8,14 +8,18 @@ from __future__ import annotations
 
 import functools
 import sys
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, NoReturn
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, TypeGuard, TypeVar
 
 import numpy as np
 
 from gradsmith.symbolic.errors import TraceError
+from gradsmith.symbolic.ir.types import DTypeLike, Function
 from gradsmith.symbolic.tracer.tensor import Tensor
 from gradsmith.symbolic.trees import flatten_tree
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 _SKIPPING = {
     "sum": np.nansum, "mean": np.nanmean, "prod": np.nanprod, "min": np.nanmin, "max": np.nanmax,
@@ -29,27 +33,30 @@ _DELEGATED = {
 _BINARY = ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "and", "or", "xor")
 _OTHERS = ("lt", "le", "gt", "ge", "eq", "ne", "neg", "pos", "abs", "invert")
 
+SomeTensor = TypeVar("SomeTensor", bound=Tensor)
+
 
 class Labels(NamedTuple):
     axes: tuple[Any, ...]  # equal for axes whose labels are equal
     columns: tuple[Any, ...] = ()
-    dtypes: tuple[np.dtype[Any], ...] = ()  # of the columns, where they differ
+    dtypes: tuple[np.dtype, ...] = ()  # of the columns, where they differ
     partial: bool = False  # columns that hold no numbers were left out
 
-    def put_on(self, x: Tensor) -> Any:
+    def put_on(self, x: Tensor) -> object:
         return labelled(x, self)
 
 
 class Labelled:
     """The numbers of a pandas argument, and its labels."""
 
-    def __init__(self, value: Any, indexes: list[Any]) -> None:
+    def __init__(self, value: pd.Series | pd.DataFrame, indexes: list[pd.Index]) -> None:
         """`indexes` collects the distinct axes among a call's arguments."""
         axes = []
         for index in value.axes:
             same = (i for i, known in enumerate(indexes) if known is index or known.equals(index))
             axes.append(next(same, len(indexes)))
-            indexes += [index] * (axes[-1] == len(indexes))
+            if axes[-1] == len(indexes):
+                indexes.append(index)
         if value.ndim == 1:
             if not _holds_numbers(value.dtype):
                 _refuse(f"a Series of dtype {value.dtype}")
@@ -59,7 +66,7 @@ class Labelled:
         self.array = self.array.view()
         self.array.flags.writeable = False
 
-    def _take_columns(self, frame: Any, axes: tuple[int, ...]) -> None:
+    def _take_columns(self, frame: pd.DataFrame, axes: tuple[int, ...]) -> None:
         dtypes = list(frame.dtypes)
         kept = [i for i, dtype in enumerate(dtypes) if _holds_numbers(dtype)]
         partial = len(kept) < len(dtypes)
@@ -72,12 +79,12 @@ class Labelled:
         self.labels = Labels(axes, tuple(frame.columns), mixed, partial)
 
 
-def is_pandas(value: Any) -> bool:
+def is_pandas(value: object) -> TypeGuard[pd.DataFrame]:
     pandas = sys.modules.get("pandas")
     return pandas is not None and isinstance(value, pandas.Series | pandas.DataFrame)
 
 
-def _holds_numbers(dtype: Any) -> bool:
+def _holds_numbers(dtype: object) -> bool:
     return isinstance(dtype, np.dtype) and dtype.kind in "biufc"
 
 
@@ -92,22 +99,21 @@ def labelled(x: Tensor, labels: Labels) -> Any:
     return _Columns(result) if labels.partial else result
 
 
-def _sharing(kind: type[Tensor], x: Tensor) -> Any:
+def _sharing(kind: type[SomeTensor], x: Tensor) -> SomeTensor:
     result = object.__new__(kind)
     for name in ("_form", "_seen", "_storage", "_type", "_views"):
         setattr(result, name, getattr(x, name))
     return result
 
 
-def bare(tree: Any) -> Any:
+def bare(tree: object) -> Any:
     """`tree` with plain tensors, on the same memory, in place of labelled ones."""
     leaves, structure = flatten_tree(tree)
-    return structure.build(
-        _sharing(Tensor, x) if isinstance(x, PandasTensor) else x for x in leaves
-    )
+    leaves = [_sharing(Tensor, x) if isinstance(x, PandasTensor) else x for x in leaves]
+    return structure.build(leaves)
 
 
-def _elementwise(function: Callable[..., Any], /, *operands: Any, **keywords: Any) -> Any:
+def _elementwise(function: Function, /, *operands: object, **keywords: object) -> object:
     found = [x._labels for x in (*operands, *keywords.values()) if isinstance(x, PandasTensor)]
     widest = max(found, key=lambda labels: len(labels.axes))
     if any(labels.axes != widest.axes[-len(labels.axes) :] for labels in found):
@@ -118,7 +124,7 @@ def _elementwise(function: Callable[..., Any], /, *operands: Any, **keywords: An
     return labelled(result, widest._replace(dtypes=()))
 
 
-def _product(a: Any, b: Any) -> Any:
+def _product(a: object, b: object) -> object:
     left, right = (x._labels if isinstance(x, PandasTensor) else None for x in (a, b))
     if left and right and left.axes[-1] != right.axes[0]:
         _refuse("a product of pandas objects with different labels, which pandas would align,")
@@ -141,18 +147,18 @@ class PandasTensor(Tensor):
     def _dressing(self) -> Labels:
         return self._labels
 
-    def to_numpy(self, dtype: Any = None, copy: bool = False) -> Tensor:
+    def to_numpy(self, dtype: DTypeLike | None = None, copy: bool = False) -> Tensor:
         return bare(self).astype(dtype or self.dtype, copy=copy)
 
-    def dot(self, other: Any) -> Any:
+    def dot(self, other: object) -> object:
         return _product(self, other)
 
     __matmul__ = dot
 
-    def __rmatmul__(self, other: Any) -> Any:
+    def __rmatmul__(self, other: object) -> object:
         return _product(other, self)
 
-    def _reduce(self, name: str, axis: Any = 0, *, skipna: bool = True, **keywords: Any) -> Any:
+    def _reduce(self, name: str, axis: Any = 0, *, skipna: bool = True, **keywords: object) -> Any:
         axis = {"index": 0, "columns": 1}.get(axis, axis)
         if set(keywords) - {"ddof"} or axis not in (None, *range(self.ndim)):
             _refuse(f"{name} with these arguments")
@@ -164,20 +170,22 @@ class PandasTensor(Tensor):
         result = function(bare(self), axis=axis, **keywords)
         return labelled(result, Labels((self._labels.axes[1 - axis],))) if result.ndim else result
 
-    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
+    def __array_ufunc__(
+        self, ufunc: np.ufunc, method: str, *inputs: object, **kwargs: object
+    ) -> object:
         if ufunc is np.matmul and not kwargs:
             return _product(*inputs)
         if method != "__call__" or ufunc.signature or kwargs:
             _refuse(f"this use of {ufunc.__name__}")
         return _elementwise(ufunc, *inputs)
 
-    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+    def __array_function__(self, function: Function, types: object, args: Any, kwargs: Any) -> Any:
         name = {"amax": "max", "amin": "min"}.get(function.__name__, function.__name__)
         if name in _SKIPPING and args and isinstance(args[0], PandasTensor):
             given = {"axis": None, **dict(zip(["axis", "dtype"], args[1:], strict=False)), **kwargs}
-            return args[0]._reduce(
-                name, **({"ddof": 0, **given} if name in ("std", "var") else given)
-            )
+            if name in ("std", "var"):
+                given.setdefault("ddof", 0)
+            return args[0]._reduce(name, **given)
         if name in ("clip", "round", "around"):
             return _elementwise(function, *args, **kwargs)
         if name in _DELEGATED or (name in ("any", "all") and self.dtype != bool):
@@ -205,7 +213,7 @@ class PandasTensor(Tensor):
             return self[name]
         return _refuse(f".{name} of a pandas object")
 
-    def __getitem__(self, key: Any) -> Any:
+    def __getitem__(self, key: object) -> Any:
         labels = self._labels
         if isinstance(key, list) and key and labels.columns and type(key[0]) is not bool:
             columns = np.stack([bare(self[name]) for name in key], axis=1)
@@ -219,25 +227,22 @@ class PandasTensor(Tensor):
         column = column.astype(labels.dtypes[position]) if labels.dtypes else column
         return labelled(column, Labels(labels.axes[:1]))
 
-    def __setitem__(self, key: Any, value: Any) -> None:
+    def __setitem__(self, key: object, value: object) -> None:
         _refuse("writing into a pandas object")
 
-    def __contains__(self, label: Any) -> bool:
+    def __contains__(self, label: object) -> bool:
         return label in self.columns if self.ndim == 2 else _refuse("`in`, which looks at labels,")
 
-    def __iter__(self) -> Any:
+    def __iter__(self) -> Iterator[Any]:
         return iter(bare(self) if self.ndim == 1 else self.columns)
 
 
-def _define_operators(names: Sequence[str]) -> None:
-    def method(name: str) -> Callable[..., Any]:
-        return lambda *operands: _elementwise(getattr(Tensor, name), *operands)
-
-    for name in names:
-        setattr(PandasTensor, f"__{name}__", method(f"__{name}__"))
+def _keeping_labels(name: str) -> Function:
+    return lambda *operands: _elementwise(getattr(Tensor, name), *operands)
 
 
-_define_operators([*_OTHERS, *[f"{mode}{name}" for mode in ("", "r", "i") for name in _BINARY]])
+for _name in (*_OTHERS, *[f"{mode}{name}" for mode in ("", "r", "i") for name in _BINARY]):
+    setattr(PandasTensor, f"__{_name}__", _keeping_labels(f"__{_name}__"))
 
 
 class _Columns:
@@ -246,16 +251,16 @@ class _Columns:
     def __init__(self, numbers: PandasTensor) -> None:
         self._numbers = numbers
 
-    def __getitem__(self, key: Any) -> Any:
+    def __getitem__(self, key: object) -> object:
         return self._numbers[key]
 
     def __len__(self) -> int:
         return len(self._numbers)
 
-    def __getattr__(self, name: str) -> Any:
+    def __getattr__(self, name: str) -> object:
         if name.startswith("_"):
             raise AttributeError(name)
         return self._numbers[name] if name in self._numbers._labels.columns else self.__array__()
 
-    def __array__(self, *_: Any, **__: Any) -> NoReturn:
+    def __array__(self, *_: object, **__: object) -> NoReturn:
         _refuse("a DataFrame that has columns without numbers")

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextvars
 import dataclasses
 from collections.abc import Callable, Container, Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -24,6 +24,7 @@ from gradsmith.symbolic.tracer.tensor import Form, Tensor, as_tensor, snapshot
 from gradsmith.symbolic.trees import Structure, flatten_tree
 
 Function = Callable[..., Any]
+T = TypeVar("T")
 Argnums = int | tuple[int, ...]
 Pairs = tuple[tuple[Any, Any], ...]
 
@@ -44,7 +45,7 @@ class Compilation:
     assignments: dict[tuple[int, str], Location | None] = dataclasses.field(default_factory=dict)
     differentiated: list[Node] = dataclasses.field(default_factory=list)  # where, so far
 
-    def value_of(self, node: Node) -> Any:
+    def value_of(self, node: Node) -> object:
         return next((x for storage, x in self.given().items() if storage.initial is node), None)
 
     def are_same_objects(self, pairs: Pairs) -> bool | None:
@@ -61,15 +62,13 @@ COMPILATION: contextvars.ContextVar[Compilation | None] = contextvars.ContextVar
 )
 
 
-def frozen_value(node: Node) -> np.ndarray[Any, Any] | None:
+def frozen_value(node: Node) -> np.ndarray | None:
     """This call's value of `node`, if it is an input. A call with another value compiles again."""
     compilation = COMPILATION.get()
     value = compilation.value_of(node) if compilation else None
-    return (
-        None
-        if compilation is None or value is None
-        else compilation.frozen.setdefault(node, np.array(value))
-    )
+    if compilation is None or value is None:
+        return None
+    return compilation.frozen.setdefault(node, np.array(value))
 
 
 def note_assignment(owner: object, name: str) -> None:
@@ -88,14 +87,14 @@ def _report(concerns: Iterable[Concern]) -> None:
             compilation.concerns[concern] = None
 
 
-def is_tracing(*trees: Any) -> bool:
+def is_tracing(*trees: object) -> bool:
     """Whether a call with these arguments builds a graph, instead of computing."""
     return current_scope() is not None or any(
         isinstance(leaf, Tensor) for leaf in flatten_tree(trees)[0]
     )
 
 
-def is_float(leaf: Any) -> bool:
+def is_float(leaf: object) -> bool:
     """Whether a leaf holds real or complex floating-point numbers."""
     if isinstance(leaf, Tensor | np.ndarray | np.generic):
         return leaf.dtype.kind in "fc"
@@ -117,9 +116,10 @@ def private_copy(original: Tensor, node: Node) -> Tensor:
     return result
 
 
-def original_of(value: Any) -> Any:
+def original_of(value: T) -> T | Tensor:
     compilation = COMPILATION.get()
-    return compilation.copies.get(id(value), (value, value))[1] if compilation else value
+    pair = compilation.copies.get(id(value)) if compilation else None
+    return value if pair is None else pair[1]
 
 
 def result_tensor(node: Node, form: Form | None = None) -> Tensor:
@@ -137,8 +137,8 @@ class Trace:
 
     def __init__(
         self,
-        function: Callable[[list[Tensor]], Any],
-        operands: Sequence[Any],
+        function: Callable[[list[Tensor]], object],
+        operands: Sequence[object],
         types: Sequence[Type] | None = None,
     ) -> None:
         tensors = [as_tensor(operand) for operand in operands]
@@ -225,8 +225,8 @@ class ArgumentTrace(Trace):
     def __init__(
         self,
         function: Function,
-        args: Sequence[Any],
-        kwargs: Mapping[str, Any],
+        args: Sequence[object],
+        kwargs: Mapping[str, object],
         positions: Sequence[int],
     ) -> None:
         trees = [flatten_tree(argument) for argument in (*args, dict(kwargs))]
@@ -250,7 +250,7 @@ class ArgumentTrace(Trace):
             if is_float(leaf) and (i in positions or _varies(leaf))
         ]
 
-        def call(stand_ins: list[Tensor]) -> Any:
+        def call(stand_ins: list[Tensor]) -> object:
             given = dict(zip(places, stand_ins, strict=True))
             *positional, keywords = (
                 structure.build(
@@ -268,7 +268,7 @@ class ArgumentTrace(Trace):
 
         copies: list[tuple[Tensor, Tensor]] = []
 
-        def private(leaf: Any) -> Any:
+        def private(leaf: object) -> object:
             if isinstance(leaf, Tensor):
                 copies.append((leaf, private_copy(leaf, leaf._node)))
                 return copies[-1][1]
@@ -297,7 +297,7 @@ class ArgumentTrace(Trace):
         sources = {node: source for node, source in pairs if node not in fixed}
         _report(accuracy_warnings.misplaced_gradients(sources, targets, self._inner_points))
 
-    def per_argument(self, values: Sequence[Any]) -> list[Any]:
+    def per_argument(self, values: Sequence[object]) -> list[object]:
         """One value for each source, nested as the arguments are, with None at other leaves."""
         remaining = iter(values)
         return [
@@ -310,5 +310,5 @@ def _holds_sparse(structure: Structure) -> bool:
     return structure.kind is SparseMatrix or any(map(_holds_sparse, structure.children))
 
 
-def _varies(leaf: Any) -> bool:
+def _varies(leaf: object) -> bool:
     return isinstance(leaf, Tensor) and not leaf._node.is_constant

@@ -3,17 +3,16 @@
 from __future__ import annotations
 
 import ast
-import contextlib
 import sys
 import threading
 import types
 import weakref
-from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from gradsmith.capture.convert.source import compile_like, enclosing_class, find_definition
 from gradsmith.capture.convert.statements import Converter
 from gradsmith.capture.convert.syntax_templates import HOOKS, OUTER
+from gradsmith.symbolic.ir.types import Function
 
 
 class _Conversion(NamedTuple):
@@ -23,6 +22,7 @@ class _Conversion(NamedTuple):
 
 # By identity, since code objects from different files can be equal.
 _CONVERTED: dict[int, _Conversion | None] = {}
+_DEEPEST_TREE = 20_000  # a long sum, as SymPy prints one, is as deep as it is long
 _LARGE_STACK = 32 * 2**20
 _MARK = "<converted by gradsmith>"
 
@@ -59,17 +59,6 @@ def _convert(function: types.FunctionType) -> _Conversion | None:
     return _Conversion(_marked(compile_like(definition, code, (HOOKS, OUTER))), literal)
 
 
-@contextlib.contextmanager
-def _deep_trees() -> Iterator[None]:
-    """A long sum, as SymPy prints one, is a tree as deep as it is long."""
-    limit = sys.getrecursionlimit()
-    sys.setrecursionlimit(max(limit, 20_000))
-    try:
-        yield
-    finally:
-        sys.setrecursionlimit(limit)
-
-
 def _convert_on_large_stack(function: types.FunctionType) -> _Conversion | None:
     """Python's compiler recurses in C, and a thread's stack may be as small as 128 KiB."""
     if threading.current_thread() is threading.main_thread():
@@ -93,13 +82,17 @@ def _convert_on_large_stack(function: types.FunctionType) -> _Conversion | None:
 
 
 def converted(
-    function: types.FunctionType, hooks: Any, outer: Callable[..., Any]
+    function: types.FunctionType, hooks: types.ModuleType, outer: Function
 ) -> types.FunctionType | None:
     """The function with hooks in its code and no defaults; None if its source cannot be had."""
     key = id(function.__code__)
     if key not in _CONVERTED:
-        with _deep_trees():
+        limit = sys.getrecursionlimit()
+        sys.setrecursionlimit(max(limit, _DEEPEST_TREE))
+        try:
             _CONVERTED[key] = _convert_on_large_stack(function)
+        finally:
+            sys.setrecursionlimit(limit)
         weakref.finalize(function.__code__, _CONVERTED.pop, key, None).atexit = False
     conversion = _CONVERTED[key]
     if conversion is None:

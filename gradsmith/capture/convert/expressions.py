@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from gradsmith.capture.convert.liveness import bound_in, contains, parameters_of
-from gradsmith.capture.convert.syntax_templates import HOOKS, OUTER, expression, hook
+from gradsmith.capture.convert.syntax_templates import HOOKS, OUTER, constant, expression, hook
 
 OPERATORS: dict[type, str] = {
     ast.Add: "add", ast.Sub: "sub", ast.Mult: "mul", ast.Div: "truediv", ast.FloorDiv: "floordiv",
@@ -20,7 +20,7 @@ OPERATORS: dict[type, str] = {
 }  # fmt: skip
 
 
-def _cannot_wait(*nodes: ast.AST) -> bool:
+def _must_stay_in_place(*nodes: ast.AST) -> bool:
     """Whether the expressions would mean something else inside a lambda."""
     return contains(nodes, ast.NamedExpr, ast.Yield, ast.YieldFrom, ast.Await)
 
@@ -35,7 +35,7 @@ def _filter_of_sum(call: ast.Call) -> ast.comprehension | None:
     match call:
         case ast.Call(ast.Name("sum"), [ast.GeneratorExp() | ast.ListComp() as terms], []):
             last = terms.generators[-1]
-            return last if last.ifs and not _cannot_wait(terms.elt, *last.ifs) else None
+            return last if last.ifs and not _must_stay_in_place(terms.elt, *last.ifs) else None
     return None
 
 
@@ -64,13 +64,13 @@ class ExpressionConverter(ast.NodeTransformer):
 
     def message(self, node: ast.expr) -> ast.expr:
         """An expression whose strings are only for people to read."""
-        if _cannot_wait(node):
+        if _must_stay_in_place(node):
             return self.visit(node)
         return hook("in_message", node, self.later(self.visit(node)))
 
     def test(self, node: ast.expr) -> ast.expr:
         """An expression of which only the truth matters."""
-        if isinstance(node, ast.BoolOp) and not _cannot_wait(*node.values[1:]):
+        if isinstance(node, ast.BoolOp) and not _must_stay_in_place(*node.values[1:]):
             node.values = [self.test(value) for value in node.values]
             return self._short_circuit(node)
         return hook("truth", node, self.visit(node))
@@ -81,26 +81,24 @@ class ExpressionConverter(ast.NodeTransformer):
     def indexed(self, node: ast.expr) -> ast.expr:
         """An expression that is only subscripted, so that its other items need not be watched."""
         result = self.visit(node)
-        if isinstance(result, ast.Call) and isinstance(
-            node, ast.Name | ast.Attribute | ast.Subscript
-        ):
-            is_local = isinstance(node, ast.Name) and self.is_local(node.id)
-            if not is_local:
-                result.args.append(ast.copy_location(ast.Constant(True), node))
+        is_outer_name = isinstance(node, ast.Name) and not self.is_local(node.id)
+        is_read = is_outer_name or isinstance(node, ast.Attribute | ast.Subscript)
+        if is_read and isinstance(result, ast.Call):
+            result.args.append(constant(True, node))
         return result
 
     def key(self, node: ast.expr) -> ast.expr:
         key = ast.Subscript(expression(f"{HOOKS}.KEY", node), self.visit(node), ast.Load())
         return ast.copy_location(key, node)
 
-    def visit_Name(self, node: ast.Name) -> Any:
+    def visit_Name(self, node: ast.Name) -> ast.expr:
         if not isinstance(node.ctx, ast.Load) or node.id.startswith(HOOKS):
             return node
         if self.is_local(node.id):
             return hook("local", node, node)
         return expression(f"{OUTER}({self.mangled(node.id)!r})", node)
 
-    def visit_Attribute(self, node: ast.Attribute) -> Any:
+    def visit_Attribute(self, node: ast.Attribute) -> ast.expr:
         if isinstance(node.value, ast.Name) and node.value.id.startswith(HOOKS):
             return node
         if isinstance(node.ctx, ast.Load):
@@ -108,18 +106,16 @@ class ExpressionConverter(ast.NodeTransformer):
         node.value = hook("Target", node, self.visit(node.value))
         return node
 
-    def visit_Subscript(self, node: ast.Subscript) -> Any:
+    def visit_Subscript(self, node: ast.Subscript) -> ast.expr:
         if isinstance(node.ctx, ast.Load):
             return hook("item", node, self.indexed(node.value), self.key(node.slice))
         node.value = hook("Target", node, self.visit(node.value))
         node.slice = self.visit(node.slice)
         return node
 
-    def visit_Call(self, node: ast.Call) -> Any:
-        is_bare_super = (
-            isinstance(node.func, ast.Name) and node.func.id == "super" and not node.args
-        )
-        if is_bare_super and self.first_parameter:
+    def visit_Call(self, node: ast.Call) -> ast.expr:
+        is_super = isinstance(node.func, ast.Name) and node.func.id == "super"
+        if is_super and not node.args and self.first_parameter:
             return expression(f"super(__class__, {self.first_parameter})", node)
         last = _filter_of_sum(node)
         if last and last.ifs[1:]:
@@ -139,19 +135,19 @@ class ExpressionConverter(ast.NodeTransformer):
         terms.generators.append(ast.comprehension(target, kept, [], 0))
         terms.elt = expression("_gs_term", terms.elt)
 
-    def visit_Starred(self, node: ast.Starred) -> Any:
+    def visit_Starred(self, node: ast.Starred) -> ast.expr:
         node.value = self.visit(node.value)
         if isinstance(node.ctx, ast.Load):
             node.value = hook("iterated", node, node.value)
         return node
 
-    def visit_keyword(self, node: ast.keyword) -> Any:
+    def visit_keyword(self, node: ast.keyword) -> ast.keyword:
         node.value = self.visit(node.value)
         if node.arg is None:
             node.value = hook("exposed", node, node.value)
         return node
 
-    def visit_Dict(self, node: ast.Dict) -> Any:
+    def visit_Dict(self, node: ast.Dict) -> ast.expr:
         self.generic_visit(node)
         for i, key in enumerate(node.keys):
             if key is None:
@@ -160,30 +156,30 @@ class ExpressionConverter(ast.NodeTransformer):
                 node.keys[i] = hook("plain", key, key)
         return node
 
-    def visit_Set(self, node: ast.Set) -> Any:
+    def visit_Set(self, node: ast.Set) -> ast.expr:
         self.generic_visit(node)
         node.elts = [x if isinstance(x, ast.Starred) else hook("plain", x, x) for x in node.elts]
         return node
 
-    def visit_BinOp(self, node: ast.BinOp) -> Any:
+    def visit_BinOp(self, node: ast.BinOp) -> ast.expr:
         self.generic_visit(node)
         return hook("binary", node, OPERATORS[type(node.op)], node.left, node.right)
 
-    def visit_UnaryOp(self, node: ast.UnaryOp) -> Any:
+    def visit_UnaryOp(self, node: ast.UnaryOp) -> ast.expr:
         if isinstance(node.op, ast.Not):
             return hook("negation", node, self.test(node.operand))
         if isinstance(node.operand, ast.Constant):
             return node
         return hook("unary", node, OPERATORS[type(node.op)], self.visit(node.operand))
 
-    def visit_Compare(self, node: ast.Compare) -> Any:
+    def visit_Compare(self, node: ast.Compare) -> ast.expr:
         left, (op, *more), right = node.left, node.ops, node.comparators[0]
         is_variable = isinstance(left, ast.Name) and self.is_local(left.id)
         with_none = isinstance(right, ast.Constant) and right.value is None and not more
         if is_variable and with_none and isinstance(op, ast.Is | ast.IsNot):
             test = hook("is_none", node, left)
             return test if isinstance(op, ast.Is) else hook("negation", node, test)
-        waits = not _cannot_wait(*node.comparators[1:])
+        waits = not _must_stay_in_place(*node.comparators[1:])
         self.generic_visit(node)
         names = tuple(OPERATORS[type(op)] for op in node.ops)
         if not waits:
@@ -191,33 +187,32 @@ class ExpressionConverter(ast.NodeTransformer):
         rest = map(self.later, node.comparators[1:])
         return hook("compare", node, names, node.left, node.comparators[0], *rest)
 
-    def visit_BoolOp(self, node: ast.BoolOp) -> Any:
-        waits = not _cannot_wait(*node.values[1:])
+    def visit_BoolOp(self, node: ast.BoolOp) -> ast.expr:
+        waits = not _must_stay_in_place(*node.values[1:])
         self.generic_visit(node)
         return self._short_circuit(node) if waits else node
 
     def _short_circuit(self, node: ast.BoolOp) -> ast.expr:
         *firsts, result = node.values
+        is_and = isinstance(node.op, ast.And)
         for first in reversed(firsts):
-            result = hook(
-                "short_circuit", node, isinstance(node.op, ast.And), first, self.later(result)
-            )
+            result = hook("short_circuit", node, is_and, first, self.later(result))
         return result
 
-    def visit_IfExp(self, node: ast.IfExp) -> Any:
-        waits = not _cannot_wait(node.body, node.orelse)
+    def visit_IfExp(self, node: ast.IfExp) -> ast.expr:
+        waits = not _must_stay_in_place(node.body, node.orelse)
         node.test = (self.test if waits else self.plain_test)(node.test)
         node.body, node.orelse = self.visit(node.body), self.visit(node.orelse)
         if not waits:
             return node
         return hook("choose", node, node.test, self.later(node.body), self.later(node.orelse))
 
-    def visit_FormattedValue(self, node: ast.FormattedValue) -> Any:
+    def visit_FormattedValue(self, node: ast.FormattedValue) -> ast.expr:
         self.generic_visit(node)
         node.value = hook("shown", node.value, node.value)
         return node
 
-    def visit_YieldFrom(self, node: ast.YieldFrom) -> Any:
+    def visit_YieldFrom(self, node: ast.YieldFrom) -> ast.expr:
         node.value = hook("iterated", node, self.visit(node.value))
         return node
 
@@ -225,13 +220,15 @@ class ExpressionConverter(ast.NodeTransformer):
         arguments.defaults = [self.visit(value) for value in arguments.defaults]
         arguments.kw_defaults = [value and self.visit(value) for value in arguments.kw_defaults]
 
-    def visit_Lambda(self, node: ast.Lambda) -> Any:
+    def visit_Lambda(self, node: ast.Lambda) -> ast.expr:
         self.visit_defaults(node.args)
         with self.binding({*parameters_of(node.args), *bound_in([node.body])}):
             node.body = self.visit(node.body)
         return node
 
-    def _comprehension(self, node: Any) -> Any:
+    def _comprehension(
+        self, node: ast.ListComp | ast.SetComp | ast.DictComp | ast.GeneratorExp
+    ) -> ast.expr:
         first = node.generators[0]
         first.iter = self.visit(first.iter)
         with self.binding(bound_in(generator.target for generator in node.generators)):

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import ast
 import itertools
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from gradsmith.capture.convert.liveness import FUNCTIONS, blocks_of, contains
-from gradsmith.capture.convert.syntax_templates import HOOKS, expression, statements
+from gradsmith.capture.convert.syntax_templates import HOOKS, constant, expression, statements
 
 RESULT = "_gs_result"
 _RUNS = "_gs_runs"
@@ -47,9 +47,9 @@ def _binds_on_some_paths(test: ast.expr) -> bool:
     )
 
 
-def _as_statements(test: Any, flag: str) -> list[ast.stmt]:
+def _as_statements(test: ast.expr, flag: str) -> list[ast.stmt]:
     """Statements that leave the truth of `test` in `flag`. Only those can bind in a branch."""
-    if not _binds_on_some_paths(test):
+    if not isinstance(test, ast.UnaryOp | ast.BoolOp) or not _binds_on_some_paths(test):
         return statements(f"{flag} = {HOOKS}.truth(TEST)", test, TEST=test)
     if isinstance(test, ast.UnaryOp):
         return _as_statements(test.operand, flag) + statements(f"{flag} = not {flag}", test)
@@ -69,9 +69,9 @@ class JumpRemover:
 
     def function(self, body: list[ast.stmt]) -> list[ast.stmt]:
         last = body[-1]
-        ends_plainly = isinstance(last, ast.Return)
-        if not any(map(jumps_in, body[: -1 if ends_plainly else None])):
-            return [*self._block(body[:-1], []), last] if ends_plainly else self._block(body, [])
+        start, end = (body[:-1], [last]) if isinstance(last, ast.Return) else (body, [])
+        if not any(map(jumps_in, start)):
+            return self._block(start, []) + end
         return [
             *statements(f"{_RUNS}, {RESULT}, {_EXITS} = True, _gs.UNBOUND, _gs.Exits()", body[0]),
             *self._block(body, []),
@@ -104,7 +104,7 @@ class JumpRemover:
             return statements(f"{' = '.join(loops[-1])} = False", node)
         if isinstance(node, ast.Return):
             flags = " = ".join([_RUNS, *itertools.chain(*loops)])
-            value = node.value or ast.copy_location(ast.Constant(None), node)
+            value = node.value or constant(None, node)
             return statements(f"{RESULT} = {_EXITS}.add(VALUE); {flags} = False", node, VALUE=value)
         if isinstance(node, ast.For | ast.While):
             return self._loop(node, loops)
@@ -125,11 +125,12 @@ class JumpRemover:
         after, node.orelse = node.orelse, []
         goes_on = flags.loop_goes_on
         if isinstance(node, ast.While) and contains([node.test], ast.NamedExpr):
-            node.body[:0] = statements("if not TEST: break", node.test, TEST=node.test)
+            leave = "break"
             if after:  # `else` must run after this break, and after no other
-                node.body[0].body[:0] = statements(f"_gs_ended{number} = True", node)  # type: ignore[attr-defined]
                 goes_on = f"_gs_ended{number}"
-            node.test = ast.copy_location(ast.Constant(True), node.test)
+                leave = f"{goes_on} = True; break"
+            node.body[:0] = statements(f"if not TEST: {leave}", node.test, TEST=node.test)
+            node.test = constant(True, node.test)
         jumps = set().union(*map(jumps_in, node.body))
         node.body = self._block(node.body, [*loops, flags])
         # An iteration starts only if nothing has jumped; so it need not take these flags in.

@@ -99,12 +99,10 @@ class Liveness:
             arms = [self._block(arm, live, always) for arm in (node.body, node.orelse)]
             return read_in(node.test).union(*arms)
         if isinstance(node, ast.For | ast.While):
-            is_for = isinstance(node, ast.For)
             head = node.target if isinstance(node, ast.For) else node.test
+            targets = bound_in([head]) if isinstance(node, ast.For) else set()
             live = live | read_in(head) | {self._flag_of.get(node, "")}
-            live = live | (
-                self._block(node.body, live, always) - (bound_in([head]) if is_for else set())
-            )
+            live = live | (self._block(node.body, live, always) - targets)
             self.after[node] = live
             self._block(node.body, live, always)
             return live | read_in(node.iter) if isinstance(node, ast.For) else live

@@ -12,10 +12,11 @@ import inspect
 import linecache
 import re
 import sys
+import types
 import warnings
 from collections.abc import Iterator, Sequence
 from types import CellType, CodeType, FunctionType
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 Definition: TypeAlias = ast.FunctionDef | ast.Lambda
 
@@ -25,7 +26,7 @@ _ANNOTATIONS = __future__.annotations.compiler_flag
 _INCIDENTAL = ("PUSH_NULL", "NOP", "EXTENDED_ARG", "RESUME", "COPY_FREE_VARS", "MAKE_CELL")
 
 
-def find_definition(code: CodeType, namespace: dict[str, Any]) -> Definition | None:
+def find_definition(code: CodeType, namespace: dict[str, object]) -> Definition | None:
     """A fresh tree that compiles to `code`, on its lines; None if there is none to be had."""
     for text in _texts(code, namespace):
         candidates = _definitions(text).get(code.co_name, [])
@@ -37,7 +38,7 @@ def find_definition(code: CodeType, namespace: dict[str, Any]) -> Definition | N
     return None
 
 
-def _texts(code: CodeType, namespace: dict[str, Any]) -> Iterator[str]:
+def _texts(code: CodeType, namespace: dict[str, object]) -> Iterator[str]:
     """Texts that may hold the code's source, likeliest first."""
     file = code.co_filename
     yield "".join(linecache.getlines(file, namespace))
@@ -96,8 +97,7 @@ def compile_like(definition: Definition, code: CodeType, more_free: Sequence[str
     if owner:
         text = f"class {owner}:\n  {text}"
     module = ast.parse(text)
-    parent: Any = module.body[0]
-    parent = parent.body[0] if owner else parent
+    parent = next(node for node in ast.walk(module) if isinstance(node, ast.FunctionDef))
     if isinstance(definition, ast.Lambda):
         parent.body = [ast.copy_location(ast.Expr(definition), definition)]
     else:
@@ -125,8 +125,10 @@ def _compiles_to(definition: Definition, code: CodeType) -> bool:
         for line in range(node.lineno, (node.end_lineno or node.lineno) + 1)
     }
     if _has_columns(compiled) and _has_columns(code):
-        return set(_steps(compiled, skipped)) == set(_steps(code, skipped))
-    return list(_steps_in_order(compiled, skipped)) == list(_steps_in_order(code, skipped))
+        return set(_actions_by_position(compiled, skipped)) == set(
+            _actions_by_position(code, skipped)
+        )
+    return list(_actions_in_order(compiled, skipped)) == list(_actions_in_order(code, skipped))
 
 
 def _has_columns(code: CodeType) -> bool:
@@ -134,7 +136,7 @@ def _has_columns(code: CodeType) -> bool:
     return any(end for *_, end in code.co_positions())
 
 
-def _steps_in_order(code: CodeType, skipped: set[int]) -> Iterator[tuple[object, ...]]:
+def _actions_in_order(code: CodeType, skipped: set[int]) -> Iterator[tuple[object, ...]]:
     """What the code does. Without columns, only the order and the jumps show its structure."""
     steps = _significant(code, skipped)
     offsets = [step.offset for step in steps]
@@ -142,20 +144,20 @@ def _steps_in_order(code: CodeType, skipped: set[int]) -> Iterator[tuple[object,
         yield _parameters(code)
     for step in steps:
         if isinstance(step.argval, CodeType):
-            yield from _steps_in_order(step.argval, skipped)
+            yield from _actions_in_order(step.argval, skipped)
         elif action := _action(step, code, skipped):
             target = bisect.bisect_left(offsets, step.argval) if step.opcode in dis.hasjrel else 0
             yield *action, target, step.arg if "CALL" in step.opname else 0
 
 
-def _steps(code: CodeType, skipped: set[int]) -> Iterator[tuple[object, ...]]:
+def _actions_by_position(code: CodeType, skipped: set[int]) -> Iterator[tuple[object, ...]]:
     """What the code does at which place in its file."""
     if code.co_firstlineno not in skipped:
         yield _parameters(code)
     for step in _significant(code, skipped):
         at = step.positions or dis.Positions()
         if isinstance(step.argval, CodeType):
-            yield from _steps(step.argval, skipped)
+            yield from _actions_by_position(step.argval, skipped)
         elif action := _action(step, code, skipped):
             if action[0] in ("attribute", "call"):  # a method call starts on another line
                 yield *action, at.end_lineno, at.end_col_offset
@@ -212,3 +214,8 @@ def nested_code(code: CodeType) -> Iterator[CodeType]:
     for const in code.co_consts:
         if isinstance(const, CodeType):
             yield from nested_code(const)
+
+
+def global_names(code: types.CodeType) -> list[str]:
+    steps = [step for inner in nested_code(code) for step in dis.get_instructions(inner)]
+    return sorted({s.argval for s in steps if s.opname.endswith(("_GLOBAL", "LOAD_NAME"))})

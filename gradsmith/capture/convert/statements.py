@@ -5,7 +5,6 @@ from __future__ import annotations
 import ast
 import copy
 import dataclasses
-from typing import Any
 
 from gradsmith.capture.convert.expressions import OPERATORS, ExpressionConverter, is_nested
 from gradsmith.capture.convert.jumps import JumpRemover
@@ -17,9 +16,17 @@ from gradsmith.capture.convert.liveness import (
     parameters_of,
     read_by_closures,
 )
-from gradsmith.capture.convert.syntax_templates import expression, hook, statements
+from gradsmith.capture.convert.syntax_templates import (
+    constant,
+    expression,
+    hook,
+    hook_statement,
+    statements,
+)
 
 _REPORTING = ("print", "warn", "warning", "debug", "info", "error")
+
+Converted = ast.stmt | list[ast.stmt]
 
 
 @dataclasses.dataclass
@@ -49,10 +56,8 @@ class Converter(ExpressionConverter):
             result += converted if isinstance(converted, list) else [converted]
         return result
 
-    def visit_FunctionDef(self, node: ast.FunctionDef) -> Any:
-        node.decorator_list = [
-            hook("callee", item, self.visit(item)) for item in node.decorator_list
-        ]
+    def visit_FunctionDef(self, node: ast.FunctionDef) -> Converted:
+        node.decorator_list = [hook("callee", x, self.visit(x)) for x in node.decorator_list]
         self.visit_defaults(node.args)
         node.returns = None
         for argument in ast.walk(node.args):
@@ -61,10 +66,9 @@ class Converter(ExpressionConverter):
         before = self.function, self.outliving, self.first_parameter
         parameters = parameters_of(node.args)
         self.first_parameter = parameters[0] if parameters else self.first_parameter
-        shared = {name for name in declared_in(node.body, ast.Nonlocal) if self.is_local(name)}
-        self.outliving = declared_in(node.body, ast.Global) | (
-            declared_in(node.body, ast.Nonlocal) - shared
-        )
+        nonlocals = declared_in(node.body, ast.Nonlocal)
+        shared = set(filter(self.is_local, nonlocals))
+        self.outliving = declared_in(node.body, ast.Global) | (nonlocals - shared)
         self.function = None
         if not contains(node.body, ast.Yield, ast.YieldFrom):
             jumps = JumpRemover()
@@ -80,25 +84,25 @@ class Converter(ExpressionConverter):
         self.function, self.outliving, self.first_parameter = before
         return node
 
-    def visit_ClassDef(self, node: ast.ClassDef) -> Any:
+    def visit_ClassDef(self, node: ast.ClassDef) -> Converted:
         before = self.function, self.owner
         node.bases = [self.visit(base) for base in node.bases]
         node.decorator_list = [self.visit(item) for item in node.decorator_list]
         self.function, self.owner = None, node.name
         body, node.body = node.body, []
         for statement in body:  # methods do not see the names of their class
-            is_method = isinstance(statement, ast.FunctionDef)
             if isinstance(statement, ast.FunctionDef):
                 decorators, statement.decorator_list = statement.decorator_list, []
-            with self.binding(set() if is_method else bound_in(body)):
                 node.body += self.block([statement])
-            if isinstance(statement, ast.FunctionDef):
                 with self.binding(bound_in(body)):
                     statement.decorator_list = [self.visit(item) for item in decorators]
+            else:
+                with self.binding(bound_in(body)):
+                    node.body += self.block([statement])
         self.function, self.owner = before
         return node
 
-    def _dropped(self, node: ast.stmt) -> Any:
+    def _dropped(self, node: ast.stmt) -> Converted:
         return ast.copy_location(ast.Pass(), node)
 
     visit_Global = visit_Nonlocal = _dropped
@@ -114,11 +118,10 @@ class Converter(ExpressionConverter):
         needed = bound & self.function.live_after[node]
         cells = expression(f"lambda: [{', '.join(sorted(bound))}]", node)
         groups = (needed, bound & self.function.read_by_closures)
-        return hook(
-            "Variables", node, cells, *[tuple(map(self.mangled, sorted(g))) for g in groups]
-        )
+        names = [tuple(map(self.mangled, sorted(group))) for group in groups]
+        return hook("Variables", node, cells, *names)
 
-    def visit_If(self, node: ast.If) -> Any:
+    def visit_If(self, node: ast.If) -> Converted:
         if self.function is None:
             node.test = self.plain_test(node.test)
             node.body, node.orelse = self.block(node.body), self.block(node.orelse)
@@ -129,10 +132,10 @@ class Converter(ExpressionConverter):
         return [
             *self._as_function("_gs_then()", node, node.body),
             *self._as_function("_gs_else()", node, node.orelse),
-            *statements("CALL", at, CALL=hook("run_if", at, self.test(at), *arms, variables)),
+            hook_statement(hook("run_if", at, self.test(at), *arms, variables)),
         ]
 
-    def visit_While(self, node: ast.While) -> Any:
+    def visit_While(self, node: ast.While) -> Converted:
         if self.function is None:
             counter = f"_gs_iterations{node.lineno}"
             test = self.plain_test(node.test)
@@ -142,7 +145,7 @@ class Converter(ExpressionConverter):
         at = node.test
         return self._loop("run_while", "_gs_body()", node, at, self.later(self.test(at)))
 
-    def visit_For(self, node: ast.For) -> Any:
+    def visit_For(self, node: ast.For) -> Converted:
         if self.function is None:
             node.target = self.visit(node.target)
             node.iter = hook("iterated", node.iter, self.visit(node.iter))
@@ -161,14 +164,16 @@ class Converter(ExpressionConverter):
         node.keywords = [self.visit(keyword) for keyword in node.keywords]
         return node
 
-    def _loop(self, name: str, header: str, node: Any, at: ast.expr, head: ast.expr) -> Any:
+    def _loop(
+        self, name: str, header: str, node: ast.For | ast.While, at: ast.expr, head: ast.expr
+    ) -> Converted:
         assert self.function is not None
         flag = expression(f"lambda: {self.function.flag_of.get(node, True)}", at)
         variables = self._variables(node, node.body)
         call = hook(name, at, head, expression("_gs_body", at), flag, variables)
-        return [*self._as_function(header, node, node.body), *statements("CALL", at, CALL=call)]
+        return [*self._as_function(header, node, node.body), hook_statement(call)]
 
-    def visit_With(self, node: ast.With) -> Any:
+    def visit_With(self, node: ast.With) -> Converted:
         if self.function is None:
             for item in node.items:
                 item.context_expr = hook("exposed", node, self.visit(item.context_expr))
@@ -185,9 +190,9 @@ class Converter(ExpressionConverter):
         variables = self._variables(node, node.body)
         call = hook("run_with", at, self.visit(at), expression("_gs_body", at), variables)
         body = self._as_function("_gs_body(_gs_item)", node, node.body)
-        return [*body, *statements("CALL", at, CALL=call)]
+        return [*body, hook_statement(call)]
 
-    def visit_Try(self, node: ast.Try) -> Any:
+    def visit_Try(self, node: ast.Try) -> Converted:
         caught = []
         for handler in node.handlers:
             handler.type = handler.type and self.visit(handler.type)
@@ -202,7 +207,7 @@ class Converter(ExpressionConverter):
 
     visit_TryStar = visit_Try  # type: ignore[assignment]
 
-    def visit_Match(self, node: ast.Match) -> Any:
+    def visit_Match(self, node: ast.Match) -> Converted:
         node.subject = hook("plain", node.subject, self.visit(node.subject))
         for case in node.cases:
             case.guard = case.guard and self.plain_test(case.guard)
@@ -211,63 +216,62 @@ class Converter(ExpressionConverter):
         patterns = [part for case in node.cases for part in ast.walk(case.pattern)]
         names = [part.value for part in patterns if isinstance(part, ast.MatchValue)]
         reads = [
-            statements("CALL", node, CALL=hook("plain", node, self.visit(copy.deepcopy(name))))[0]
+            hook_statement(hook("plain", node, self.visit(copy.deepcopy(name))))
             for name in names
             if isinstance(name, ast.Attribute)
         ]
         return [*reads, node]
 
-    def visit_Assert(self, node: ast.Assert) -> Any:
+    def visit_Assert(self, node: ast.Assert) -> Converted:
         if not __debug__:
             return self._dropped(node)
         message = self.later(self.visit(node.msg)) if node.msg else None
-        return statements(
-            "CALL", node, CALL=hook("run_assert", node, self.test(node.test), message)
-        )
+        return hook_statement(hook("run_assert", node, self.test(node.test), message))
 
-    def visit_Raise(self, node: ast.Raise) -> Any:
+    def visit_Raise(self, node: ast.Raise) -> Converted:
         node.exc = node.exc and hook("raised", node, self.message(node.exc))
         node.cause = node.cause and self.visit(node.cause)
         return node
 
-    def visit_Expr(self, node: ast.Expr) -> Any:
+    def visit_Expr(self, node: ast.Expr) -> Converted:
         function = getattr(node.value, "func", None)
         name = getattr(function, "id", None) or getattr(function, "attr", None)
         node.value = (self.message if name in _REPORTING else self.visit)(node.value)
         return node
 
-    def visit_Assign(self, node: ast.Assign) -> Any:
+    def visit_Assign(self, node: ast.Assign) -> Converted:
         self.generic_visit(node)
         if any(isinstance(target, ast.Tuple | ast.List) for target in node.targets):
             nested = any(map(is_nested, node.targets))
             node.value = hook("unpacked", node.value, node.value, nested)
         return node
 
-    def visit_AnnAssign(self, node: ast.AnnAssign) -> Any:
+    def visit_AnnAssign(self, node: ast.AnnAssign) -> Converted:
         if self.function is None:
-            node.annotation = ast.copy_location(ast.Constant(ast.unparse(node.annotation)), node)
+            node.annotation = constant(ast.unparse(node.annotation), node)
             node.target, node.value = self.visit(node.target), node.value and self.visit(node.value)
             return node
         if node.value is None:
             return self._dropped(node)
         return self.visit(ast.copy_location(ast.Assign([node.target], node.value), node))
 
-    def visit_AugAssign(self, node: ast.AugAssign) -> Any:
+    def visit_AugAssign(self, node: ast.AugAssign) -> Converted:
         target, name = node.target, OPERATORS[type(node.op)]
-        holes = {"VALUE": self.visit(node.value)}
+        fillings = {"VALUE": self.visit(node.value)}
         if isinstance(target, ast.Name):
             start, place, old = "", target.id, f"_gs.local({target.id})"
         elif isinstance(target, ast.Attribute):
-            holes["OWNER"] = self.visit(target.value)
+            fillings["OWNER"] = self.visit(target.value)
             start, place = "_gs_owner = OWNER; ", f"_gs.Target(_gs_owner).{target.attr}"
             old = f"_gs.attribute(_gs_owner, {self.mangled(target.attr)!r})"
         else:
-            holes.update(OWNER=self.visit(target.value), KEY=self.key(target.slice))
+            fillings.update(OWNER=self.visit(target.value), KEY=self.key(target.slice))
             start, place = "_gs_owner, _gs_key = OWNER, KEY; ", "_gs.Target(_gs_owner)[_gs_key]"
             old = "_gs.item(_gs_owner, _gs_key)"
-        return statements(f"{start}{place} = _gs.in_place({name!r}, {old}, VALUE)", node, **holes)
+        text = f"{start}{place} = _gs.in_place({name!r}, {old}, VALUE)"
+        return statements(text, node, **fillings)
 
-    def visit_ImportFrom(self, node: ast.ImportFrom) -> Any:
+    def visit_ImportFrom(self, node: ast.ImportFrom) -> Converted:
         module = f"__import__({node.module or ''!r}, globals(), None, ['_'], {node.level})"
         again = [f"{a.asname or a.name} = _gs.attribute({module}, {a.name!r})" for a in node.names]
         return [node, *statements("\n".join(again), node)]

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import collections
 import contextvars
-import dis
 import enum
 import functools
 import gc
@@ -16,23 +15,19 @@ import re
 import sys
 import types
 import weakref
-from collections.abc import Callable, Iterator, MappingView
-from typing import Any
+from collections.abc import Callable, ItemsView, Iterable, KeysView, ValuesView
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from gradsmith.capture.convert.source import names_in, nested_code
+from gradsmith.capture.convert.source import global_names, names_in, nested_code
 from gradsmith.capture.outside.guards import Guards, Path
 from gradsmith.capture.outside.libraries import (
-    BOUND_BUILTINS,
-    DRAWS,
     PROCESS_STATE,
     QUERIES,
-    class_member,
     holds_data,
     impurity,
     is_cached_function,
-    is_generator_of_random_numbers,
     is_namespace,
     is_sparse,
     is_standard,
@@ -41,13 +36,30 @@ from gradsmith.capture.outside.libraries import (
     is_users_function,
     is_users_module,
     package_of,
+    stateful_use,
+)
+from gradsmith.capture.outside.objects import (
+    GETTERS,
+    NUMBERS,
+    PLAIN,
+    bound_instance,
+    buffer_contents,
+    class_member,
+    filled_cells,
+    getter_arguments,
+    instance_dict,
+    is_constant,
     proxied,
+    public_attributes,
+    slots_of,
 )
 from gradsmith.capture.pandas_objects import is_pandas
 from gradsmith.symbolic.errors import TraceError
+from gradsmith.symbolic.ir.types import Function
 
-PLAIN = (bool, int, str, bytes, range, np.integer, np.bool_, np.dtype)
-_NUMBERS = (float, complex, np.inexact)
+if TYPE_CHECKING:
+    import pandas as pd
+
 _SIMPLE = frozenset({bool, int, float, complex, str, type(None)})
 _NEVER_IMPLICIT = frozenset({"__init__", "__post_init__", "__repr__", "__module__", "__dict__"})
 _COLLECTIONS: tuple[type[Any], ...] = (
@@ -57,77 +69,15 @@ _COLLECTIONS: tuple[type[Any], ...] = (
 # Unlike most libraries' objects, these fill no caches, so any change in them is a real one.
 _PLAIN_CONTAINERS = ("collections", "weakref", "_weakrefset")
 _LONGEST_HINT = 200  # characters of a string that may name attributes
-GETTERS = (operator.attrgetter, operator.itemgetter, operator.methodcaller)
 
 
-def is_constant(value: Any) -> bool:
-    """Whether `value` is a number or the like, which cannot change and leads to nothing."""
-    if type(value) in (tuple, frozenset):
-        return all(map(is_constant, value))
-    is_plain = value is None or isinstance(value, PLAIN + _NUMBERS)
-    return is_plain and not is_users_class(type(value))
-
-
-def objects_among(keys: list[Any], path: Path, guards: Guards) -> Iterator[tuple[Any, Path]]:
-    """The keys of a dict or members of a set, and parts of those, that can change."""
-    for i, key in enumerate(keys):
-        if type(key) in (tuple, frozenset) and not is_constant(key):
-            yield from objects_among(list(key), guards.step(f"list({path}[{i}])"), guards)
-        elif not is_constant(key):
-            yield key, guards.constant(key) if isinstance(key, enum.Enum) else guards.item(path, i)
-
-
-def getter_arguments(getter: Any) -> tuple[tuple[Any, ...], dict[str, Any]]:
-    """What an `attrgetter`, `itemgetter` or `methodcaller` was made from."""
-    maker, args = getter.__reduce__()
-    if isinstance(maker, functools.partial):
-        return (*maker.args, *args), maker.keywords
-    return args, {}
-
-
-def stateful_use(value: Any, label: str) -> TraceError:
-    if is_generator_of_random_numbers(value):
-        return TraceError(f"the function {DRAWS} (it uses {label})")
-    return TraceError(
-        f"the function advances {label}, an iterator from outside it, which a compiled function "
-        "would do only once; take the next item outside and pass it in"
-    )
-
-
-def global_names(code: types.CodeType) -> list[str]:
-    steps = [step for inner in nested_code(code) for step in dis.get_instructions(inner)]
-    return sorted({s.argval for s in steps if s.opname.endswith(("_GLOBAL", "LOAD_NAME"))})
-
-
-def filled_cells(function: Any) -> list[tuple[int, Any]]:
-    """The position and contents of each cell of a closure that is not empty."""
-    cells = enumerate(function.__closure__ or ())
-    return [(i, cell.cell_contents) for i, cell in cells if cell != types.CellType()]
-
-
-def _memory_of(value: Any) -> bytes | None:
-    """The contents of a buffer, such as an `array.array` or memory shared between processes."""
-    try:
-        return memoryview(value).tobytes()
-    except (TypeError, ValueError):
-        return None
-
-
-def slots_of(value: Any) -> list[str]:
-    bases = [base for base in type(value).__mro__ if "__slots__" in vars(base)]
-    members = [item for base in bases for item in vars(base).items()]
-    return [name for name, member in members if isinstance(member, types.MemberDescriptorType)]
-
-
-def _is_users_method(member: Any) -> bool:
+def _is_users_method(member: object) -> bool:
     return is_users_function(member.__func__ if isinstance(member, classmethod) else member)
 
 
-def _public_names(value: Any) -> list[str]:
-    return [name for name in vars(value) if not name.startswith("_")]
-
-
 class Freezer:
+    """Walks from a value to all that it leads to, and guards each thing on the way."""
+
     def __init__(self, guards: Guards) -> None:
         self._guards = guards
         self._seen: dict[int, tuple[Any, Path]] = {}
@@ -137,28 +87,31 @@ class Freezer:
         self._postponed: list[Callable[[], None]] = []
         self._in_library = False
 
-    def freeze(self, value: Any, path: Path) -> None:
+    def freeze(self, value: object, path: Path) -> None:
         """Have the function traced again if `value`, or anything it leads to, changes."""
         self._visit(value, path)
         self._visit_namespaces()
 
-    def freeze_state(self, value: Any, path: Path) -> None:
+    def freeze_state(self, value: object, path: Path) -> None:
         """Freeze all that a library's object stores, even if it is not known to hold data."""
-        self._postponed.append(functools.partial(self._visit_state, value, path))
+        self._postpone(self._visit_state, value, path)
 
     def hint(self, text: str) -> None:
         """Note that unconverted code has this string, and so may read the attributes it names."""
         if len(text) <= _LONGEST_HINT:
             self._hints.update(re.findall(r"\w+", text))
 
+    def _postpone(self, visit: Function, *args: object) -> None:
+        self._postponed.append(functools.partial(visit, *args))
+
     def _visit_namespaces(self) -> None:
         while any(self._visit_members(*namespace) for namespace in self._namespaces):
             pass
 
-    def has_seen(self, value: Any) -> bool:
+    def has_seen(self, value: object) -> bool:
         return id(value) in self._seen
 
-    def path_of(self, value: Any) -> Path:
+    def path_of(self, value: object) -> Path:
         return self._seen[id(value)][1]
 
     def catch_up(self) -> None:
@@ -193,29 +146,29 @@ class Freezer:
             ids = ", ".join(f"id({path})" for path in paths)
             guards.require(f"len({{{{{ids}}}}}) == {len(paths)}")
 
-    def _visit_state(self, value: Any, path: Path) -> None:
+    def _visit_state(self, value: object, path: Path) -> None:
         """Freeze all that a library's object stores."""
         for name, item in getattr(value, "__dict__", {}).items():
             self._visit(item, self._guards.step(f"{path}.__dict__[{{}}]", name))
         self._visit_attributes(value, path, *slots_of(value))
         self._visit_backing(value, path)
 
-    def _visit_backing(self, value: Any, path: Path) -> None:
+    def _visit_backing(self, value: object, path: Path) -> None:
         """Freeze the data behind one of pandas' arrays, indexers, groups or windows."""
         if package_of(value) == "pandas":
             self._visit_attributes(value, path, "_ndarray", "obj")
 
-    def _visit(self, value: Any, path: Path) -> None:
+    def _visit(self, value: object, path: Path) -> None:
         guards = self._guards
         if type(value) in weakref.ProxyTypes:
             return self._visit(proxied(value), guards.step(f"{{}}({path})", proxied))
         if isinstance(value, enum.Enum):
-            self._postponed.append(functools.partial(self._visit_member, value))
+            self._postpone(self._visit_member, value)
         if value is None or isinstance(value, enum.Enum):
             return guards.same_object(path, value)
         if isinstance(value, str):
             self.hint(value)
-        if isinstance(value, PLAIN + _NUMBERS):
+        if isinstance(value, PLAIN + NUMBERS):
             guards.same_value(path, value)
             if is_constant(value):
                 return None
@@ -239,9 +192,13 @@ class Freezer:
         elif isinstance(value, type) or not is_users_class(type(value)):
             self._visit_other(value, path)
         if is_users_class(type(value)) and not isinstance(value, type):
-            self._visit(type(value), guards.constant(type(value)))
+            self._visit_fixed(type(value))
             self._namespaces.append((value, path, set()))
         return None
+
+    def _visit_fixed(self, value: object) -> None:
+        """Freeze something that the guards hold on to, since no path is known to lead to it."""
+        self._visit(value, self._guards.constant(value))
 
     def _visit_member(self, member: enum.Enum) -> None:
         """Freeze the attributes of an enumeration's member, if there can be any to read."""
@@ -249,33 +206,31 @@ class Freezer:
         if id(member) not in self._seen and (has_state or self._names):
             path = self._guards.constant(member)
             self._seen[id(member)] = member, path
-            self._visit(type(member), self._guards.constant(type(member)))
+            self._visit_fixed(type(member))
             self._namespaces.append((member, path, {"__objclass__", "_name_", "_sort_order_"}))
 
-    def _visit_frame(self, value: Any, path: Path) -> None:
+    def _visit_frame(self, value: pd.Series | pd.DataFrame, path: Path) -> None:
         guards = self._guards
         # `value.copy()` would deep-copy `attrs`, which may hold anything.
         kind = getattr(sys.modules["pandas"], "Series" if value.ndim == 1 else "DataFrame")
         guards.require(f"{path}.equals({{}})", kind(value, copy=True))
-        added = _public_names(value)
-        self._visit_attributes(value, path, "attrs", *added, *["name"] * (value.ndim == 1))
+        own = ["attrs", "name"] if value.ndim == 1 else ["attrs"]
+        self._visit_attributes(value, path, *own, *public_attributes(value))
         # `equals` takes 0.0 for -0.0, and the copy shares the objects in its cells.
         cells = value.to_numpy()
         if cells.dtype.kind == "f" and not cells.all():
             self._visit_array(cells, guards.step(f"{path}.to_numpy()"))
         for cell in cells.flat if cells.dtype == object else ():
             if class_member(type(cell), "__hash__") in (None, object.__hash__) and cell is not None:
-                self._visit(cell, guards.constant(cell))
+                self._visit_fixed(cell)
         for axis in ("index", "columns")[: value.ndim]:
             guards.same_value(guards.step(f"{path}.{axis}.name"), getattr(value, axis).name)
 
-    def _visit_keys(self, value: Any, path: Path) -> None:
-        keys, path = list(value), self._guards.step(f"list({path})")
-        self._guards.same_items(path, keys)
-        for key, place in objects_among(keys, path, self._guards):
+    def _visit_keys(self, value: Iterable[object], path: Path) -> None:
+        for key, place in self._guards.same_keys(path, value):
             self._visit(key, place)
 
-    def _visit_array(self, value: Any, path: Path) -> None:
+    def _visit_array(self, value: np.ndarray, path: Path) -> None:
         if value.dtype == object:
             self._visit(value.tolist(), self._guards.step(f"{path}.tolist()"))
             return
@@ -290,8 +245,8 @@ class Freezer:
             self._visit_attributes(value, path, "default_factory")
         if isinstance(value, collections.deque):
             self._visit_attributes(value, path, "maxlen")
-        if isinstance(value, MappingView):
-            value, path = list(value), guards.step(f"list({path})")  # type: ignore[call-overload]
+        if isinstance(value, KeysView | ValuesView | ItemsView):
+            value, path = list(value), guards.step(f"list({path})")
         elif hasattr(value, "keys") and not isinstance(value, list | tuple):
             self._visit_keys(value, path)
             value, path = list(value.values()), guards.step(f"list({path}.values())")
@@ -307,16 +262,16 @@ class Freezer:
             self._visit(item, guards.item(path, i))
 
     def _visit_other(self, value: Any, path: Path) -> None:
+        """Freeze a function or a wrapper, which may be made anew on each read, by its parts."""
         guards = self._guards
         if is_users_function(value):
             self._visit_function(value, path)
-        elif isinstance(value, (types.MethodType, *BOUND_BUILTINS)) and not isinstance(
-            value.__self__, types.ModuleType | types.NoneType
-        ):
+        elif bound_instance(value) is not None:
             guards.same_value(guards.attribute(path, "__name__"), value.__name__)
             self._visit_attributes(value, path, "__self__", "__func__")
         elif isinstance(value, functools.partial):
-            self._visit_attributes(value, path, "func", "args", "keywords", *_public_names(value))
+            added = public_attributes(value)
+            self._visit_attributes(value, path, "func", "args", "keywords", *added)
         elif isinstance(value, property | staticmethod | classmethod):
             self._visit_attributes(value, path, "fget", "__func__")
         elif isinstance(value, weakref.ref):
@@ -329,40 +284,43 @@ class Freezer:
             if isinstance(value, types.ModuleType) or is_users_class(value):
                 self._namespaces.append((value, path, set()))
                 if isinstance(value, type):
-                    self._postponed.append(functools.partial(self._visit_constructor, value))
-            elif isinstance(value, GETTERS):
-                self._visit_getter(value)
-            elif isinstance(value, contextvars.ContextVar):
-                self._postponed.append(functools.partial(self._visit_variable, value, path))
-            elif is_cached_function(value):
-                self._postponed.append(functools.partial(self._visit_cache, value, path))
-            elif isinstance(value, np.ufunc):  # np.frompyfunc's holds a function
-                for function in filter(is_users_function, gc.get_referents(value)):
-                    self._visit(function, guards.constant(function))
-            elif value is os.getenv:
-                self._visit(os.environ, guards.attribute(guards.constant(os), "environ"))
-            elif isinstance(value, types.FunctionType):
-                if hasattr(value, "__wrapped__") and package_of(value) != "numpy":
-                    self._visit_attributes(value, path, "__wrapped__", "registry")
-            elif (memory := _memory_of(value)) is not None:
-                guards.require(f"memoryview({path}).tobytes() == {{}}", memory)
-            elif package_of(value) in _PLAIN_CONTAINERS and not isinstance(value, type):
-                self._visit_state(value, path)
-            elif holds_data(value):
-                self.freeze_state(value, path)
-                if package_of(value) == "_thread":
-                    self._postponed.append(functools.partial(self._visit_named_state, value, path))
-                # A float is no cache: if tracing changes one, as a solver's step does, that shows.
-                state = getattr(value, "__dict__", {}).items()
-                self._visit_attributes(value, path, *[n for n, x in state if isinstance(x, float)])
+                    self._postpone(self._visit_constructor, value)
             elif not isinstance(value, type):
-                self._postponed.append(functools.partial(self._visit_named_state, value, path))
+                self._visit_library_object(value, path)
 
-    def _visit_named_state(self, value: Any, path: Path) -> None:
+    def _visit_library_object(self, value: object, path: Path) -> None:
+        guards = self._guards
+        if isinstance(value, GETTERS):
+            self._visit_getter(value)
+        elif isinstance(value, contextvars.ContextVar):
+            self._postpone(self._visit_variable, value, path)
+        elif is_cached_function(value):
+            self._postpone(self._visit_cache, value, path)
+        elif isinstance(value, np.ufunc):  # np.frompyfunc's holds a function
+            for function in filter(is_users_function, gc.get_referents(value)):
+                self._visit_fixed(function)
+        elif value is os.getenv:
+            self._visit(os.environ, guards.attribute(guards.constant(os), "environ"))
+        elif isinstance(value, types.FunctionType):
+            if hasattr(value, "__wrapped__") and package_of(value) != "numpy":
+                self._visit_attributes(value, path, "__wrapped__", "registry")
+        elif (memory := buffer_contents(value)) is not None:
+            guards.require(f"memoryview({path}).tobytes() == {{}}", memory)
+        elif package_of(value) in _PLAIN_CONTAINERS:
+            self._visit_state(value, path)
+        elif holds_data(value):
+            self.freeze_state(value, path)
+            if package_of(value) == "_thread":
+                self._postpone(self._visit_named_state, value, path)
+            # A float is no cache: if tracing changes one, as a solver's step does, that shows.
+            floats = [name for name, x in instance_dict(value).items() if isinstance(x, float)]
+            self._visit_attributes(value, path, *floats)
+        else:
+            self._postpone(self._visit_named_state, value, path)
+
+    def _visit_named_state(self, value: object, path: Path) -> None:
         """Of an object such as a logger, freeze only what frozen code asks for by name."""
-        self._visit_attributes(
-            value, path, *sorted(self._names & {*getattr(value, "__dict__", ())})
-        )
+        self._visit_attributes(value, path, *sorted(self._names & instance_dict(value).keys()))
         self._visit_backing(value, path)
         asked = sorted(self._names.intersection(dir(type(value)))) if is_standard(value) else []
         for name in asked:
@@ -384,30 +342,30 @@ class Freezer:
             for member in kind:
                 self._visit_member(member)
         if is_users_class(metaclass):
-            self._visit(metaclass, self._guards.constant(metaclass))
+            self._visit_fixed(metaclass)
         elif not is_users_function(new) or (issubclass(kind, tuple) and not self._names):
             return
         for name in ("__new__", "__init__"):
             if is_users_function(getattr(kind, name)):
                 self._visit_attributes(kind, self._guards.constant(kind), name)
 
-    def _visit_getter(self, getter: Any) -> None:
+    def _visit_getter(self, getter: object) -> None:
         args, kwargs = getter_arguments(getter)
         if not isinstance(getter, operator.itemgetter):
             named = args[:1] if isinstance(getter, operator.methodcaller) else args
             self._names.update(part for name in named for part in name.split("."))
         for value in (*args, *kwargs.values()):
             if not is_constant(value):
-                self._visit(value, self._guards.constant(value))
+                self._visit_fixed(value)
 
-    def _visit_variable(self, variable: contextvars.ContextVar[Any], path: Path) -> None:
+    def _visit_variable(self, variable: contextvars.ContextVar[object], path: Path) -> None:
         self._visit(variable.get(None), self._guards.step(f"{path}.get(None)"))
         try:
             self._visit(variable.get(), self._guards.step(f"{path}.get()"))
         except LookupError:
             self._guards.require(f"{path}.get({path}) is {path}")
 
-    def _visit_cache(self, function: Any, path: Path) -> None:
+    def _visit_cache(self, function: functools._lru_cache_wrapper[object], path: Path) -> None:
         self._visit_attributes(function, path, "__wrapped__")
         takes_nothing = is_users_function(function.__wrapped__) and not (
             inspect.signature(function).parameters
@@ -420,9 +378,9 @@ class Freezer:
             for result in part.values() if type(part) is dict else [part]:
                 is_data = isinstance(result, np.ndarray | list | dict)
                 if is_data or is_users_class(type(result)) or is_namespace(result):
-                    self._visit(result, self._guards.constant(result))
+                    self._visit_fixed(result)
 
-    def _visit_attributes(self, value: Any, path: Path, *names: str) -> None:
+    def _visit_attributes(self, value: object, path: Path, *names: str) -> None:
         for name in names:
             if hasattr(value, name):
                 self._visit(getattr(value, name), self._guards.attribute(path, name))
@@ -441,8 +399,7 @@ class Freezer:
         self._visit_attributes(function, path, "__defaults__", "__kwdefaults__")
         for i, value in filled_cells(function):
             if not code.co_freevars[i].startswith("_gs"):
-                cell = guards.step(f"{path}.__closure__[{i}].cell_contents")
-                self._visit_named(value, cell, code.co_freevars[i])
+                self._visit_named(value, guards.cell(path, i), code.co_freevars[i])
         namespace = guards.attribute(path, "__globals__")
         for name in global_names(code):
             if name in function.__globals__:
@@ -453,11 +410,11 @@ class Freezer:
                 if package_of(value) != "builtins" or not callable(value):
                     self._visit(value, guards.step("{}[{}]", function.__builtins__, name))
 
-    def _visit_named(self, value: Any, path: Path, name: str) -> None:
+    def _visit_named(self, value: object, path: Path, name: str) -> None:
         self._refuse_unsteady(value, name)
         self._visit(value, path)
 
-    def _refuse_unsteady(self, value: Any, name: str) -> None:
+    def _refuse_unsteady(self, value: object, name: str) -> None:
         if self._in_library:
             return
         if is_stateful(value):
@@ -466,7 +423,7 @@ class Freezer:
         if reason:
             raise TraceError(f"code without source uses {name}(), which {reason}")
 
-    def _visit_members(self, owner: Any, path: Path, done: set[str]) -> bool:
+    def _visit_members(self, owner: object, path: Path, done: set[str]) -> bool:
         """Freeze what frozen code may look up in a module, class or instance; true if new."""
         members: dict[str, Any]
         if isinstance(owner, types.ModuleType):
@@ -506,10 +463,11 @@ class Freezer:
                 self._visit(value, self._guards.attribute(self._guards.constant(owner), name))
             elif isinstance(value, types.ModuleType | type) and id(value) not in self._seen:
                 self._seen[id(value)] = value, self._guards.constant(value)
-                self._namespaces += [(value, path, set())] * isinstance(value, types.ModuleType)
+                if isinstance(value, types.ModuleType):
+                    self._namespaces.append((value, path, set()))
         return not done.isdisjoint(new)
 
-    def _is_hinted(self, name: str, member: Any) -> bool:
+    def _is_hinted(self, name: str, member: object) -> bool:
         is_data = not callable(member) and not isinstance(member, types.ModuleType)
         is_listed = "vars" in self._names and not name.startswith("_")
         is_named = name in self._hints or is_listed

@@ -2,21 +2,24 @@
 
 from __future__ import annotations
 
+import enum
 import keyword
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
+
+from gradsmith.capture.outside.objects import is_constant
 
 Path: TypeAlias = str  # the reader's variable that holds an outside value
 Reader: TypeAlias = Callable[[Any], Sequence[Any] | None]
 
 SUBJECT: Path = "subject"
-_MOST_SPELLED_OUT = 8  # items that a guard compares one by one, since a call costs more
+_MOST_INLINED = 8  # items that a guard compares one by one, since a call costs more
 
 
-def same_numbers(value: Any, kept: Any) -> bool:
+def same_numbers(value: object, kept: object) -> bool:
     """Whether two arrays or numbers of one type hold the same bits."""
     a, b = np.asarray(value), np.asarray(kept)
     if a.shape != b.shape or a.dtype != b.dtype:
@@ -26,11 +29,12 @@ def same_numbers(value: Any, kept: Any) -> bool:
     return a.tobytes() == b.tobytes()
 
 
-def indistinguishable(value: Any, kept: Any) -> bool:
+def indistinguishable(value: object, kept: Any) -> bool:
     """Stricter than `==`, which holds for 1 and True, 0.0 and -0.0, and all empty ranges."""
     if value is kept:
         return True
-    if type(value) is not type(kept):
+    kind = type(kept)
+    if type(value) is not kind:
         return False
     if isinstance(value, float | complex | np.generic):
         return same_numbers(value, kept)
@@ -39,14 +43,14 @@ def indistinguishable(value: Any, kept: Any) -> bool:
     if isinstance(value, dict):
         return indistinguishable(list(value.items()), list(kept.items()))
     if isinstance(value, tuple | list | frozenset):
-        return len(value) == len(kept) and (
-            all(map(operator.is_, value, kept)) or all(map(indistinguishable, value, kept))
-        )
+        if len(value) != len(kept):
+            return False
+        return all(map(operator.is_, value, kept)) or all(map(indistinguishable, value, kept))
     # Equal decimals and times can still differ in their digits or their zone.
     return bool(value == kept) and (isinstance(value, int | str) or repr(value) == repr(kept))
 
 
-def _has_lookalikes(value: Any) -> bool:
+def _has_lookalikes(value: object) -> bool:
     """Whether something that is equal to `value` may act differently."""
     if type(value) is float:
         return value.is_integer()
@@ -66,12 +70,12 @@ class Guards:
     def __len__(self) -> int:
         return len(self._lines)
 
-    def constant(self, value: Any) -> Path:
+    def constant(self, value: object) -> Path:
         name = self._constants.setdefault(id(value), f"k{len(self._constants)}")
         self._namespace[name] = value
         return name
 
-    def step(self, template: str, *values: Any) -> Path:
+    def step(self, template: str, *values: object) -> Path:
         """The path to the result of an expression, with `values` at its `{}`."""
         text = self._text(template, values)
         if text not in self._steps:
@@ -84,33 +88,51 @@ class Guards:
             return self.step(f"{path}.{name}")
         return self.step(f"getattr({path}, {{}})", name)
 
-    def item(self, path: Path, key: Any) -> Path:
+    def item(self, path: Path, key: object) -> Path:
         return self.step(f"{path}[{{}}]", key)
 
-    def require(self, template: str, *values: Any) -> None:
+    def cell(self, function: Path, position: int) -> Path:
+        return self.step(f"{function}.__closure__[{position}].cell_contents")
+
+    def require(self, template: str, *values: object) -> None:
         self._lines[f"if not ({self._text(template, values)}): return None"] = None
 
-    def same_object(self, path: Path, value: Any) -> None:
+    def same_object(self, path: Path, value: object) -> None:
         if path != self._constants.get(id(value)):
             self.require(f"{path} is {{}}", value)
 
-    def same_type(self, path: Path, value: Any) -> None:
+    def same_type(self, path: Path, value: object) -> None:
         self.require(f"type({path}) is {{}}", type(value))
 
-    def same_items(self, path: Path, items: list[Any]) -> None:
+    def same_items(self, path: Path, items: list[object]) -> None:
         """Guard a list of values that can be compared."""
         self.require(f"{path} == {{}}", items)
         doubtful = [i for i, item in enumerate(items) if _has_lookalikes(item)]
-        if len(doubtful) == len(items) > _MOST_SPELLED_OUT:
+        if len(doubtful) == len(items) > _MOST_INLINED:
             self.require(f"{{}}({path}, {{}})", indistinguishable, items)
-        elif len(doubtful) > _MOST_SPELLED_OUT:
+        elif len(doubtful) > _MOST_INLINED:
             pick = operator.itemgetter(*doubtful)
             self.require(f"{{}}({{}}({path}), {{}})", indistinguishable, pick, pick(items))
         elif doubtful:
             tests = " and ".join(f"{path}[{i}] is {self.constant(items[i])}" for i in doubtful)
             self.require(f"{tests} or {{}}({path}, {{}})", indistinguishable, items)
 
-    def same_value(self, path: Path, value: Any) -> None:
+    def same_keys(self, path: Path, container: Iterable[object]) -> Iterator[tuple[object, Path]]:
+        """Guard the keys of a dict or the members of a set, and give those that can change."""
+        keys, path = list(container), self.step(f"list({path})")
+        self.same_items(path, keys)
+        return self._objects_among(keys, path)
+
+    def _objects_among(self, keys: list[object], path: Path) -> Iterator[tuple[object, Path]]:
+        for i, key in enumerate(keys):
+            if is_constant(key):
+                continue
+            if type(key) is tuple or type(key) is frozenset:
+                yield from self._objects_among(list(key), self.step(f"list({path}[{i}])"))
+            else:
+                yield key, self.constant(key) if isinstance(key, enum.Enum) else self.item(path, i)
+
+    def same_value(self, path: Path, value: object) -> None:
         """Guard a value that can be compared, and that nobody will change."""
         if isinstance(value, np.ndarray):
             self.same_type(path, value)
@@ -124,7 +146,7 @@ class Guards:
         else:
             self.require(f"{path} is {{0}} or {{1}}({path}, {{0}})", value, indistinguishable)
 
-    def _text(self, template: str, values: Sequence[Any]) -> str:
+    def _text(self, template: str, values: Sequence[object]) -> str:
         return template.format(*map(self.constant, values))
 
     def reader(self, results: Sequence[Path]) -> Reader:

@@ -23,27 +23,32 @@ from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
-from gradsmith.capture.outside.freezing import (
-    PLAIN,
-    Freezer,
-    filled_cells,
-    is_constant,
-    objects_among,
-    stateful_use,
-)
+from gradsmith.capture.outside.freezing import Freezer
 from gradsmith.capture.outside.guards import SUBJECT, Guards, Path, Reader
 from gradsmith.capture.outside.libraries import (
-    BOUND_BUILTINS,
     is_cached_function,
-    is_namespace,
     is_our_function,
+    is_read_by_attribute,
     is_sparse,
     is_stateful,
     is_users_class,
     is_users_function,
     is_users_module,
     package_of,
+    stateful_use,
+)
+from gradsmith.capture.outside.objects import (
+    PLAIN,
+    bound_instance,
+    filled_cells,
+    instance_dict,
+    is_constant,
+    is_container,
+    is_numeric_array,
     proxied,
+    public_attributes,
+    rebuilt,
+    same_objects,
 )
 from gradsmith.capture.outside.strangers import Strangers
 from gradsmith.symbolic.errors import TraceError
@@ -52,24 +57,22 @@ from gradsmith.symbolic.ir.graph import all_nodes, topological_order
 from gradsmith.symbolic.ir.interpreter import evaluate
 from gradsmith.symbolic.ir.leaves import new_variable, variable
 from gradsmith.symbolic.ir.node import Node
-from gradsmith.symbolic.ir.types import TensorType
+from gradsmith.symbolic.ir.types import Number, TensorType
 from gradsmith.symbolic.scipy_api.scipy_sparse import SparseMatrix, compressed_arrays
 from gradsmith.symbolic.tracer.scope import current_scope
 from gradsmith.symbolic.tracer.tensor import Form, Tensor
 
-_MAPPINGS = (dict, collections.OrderedDict, collections.defaultdict, collections.Counter)
-_SEQUENCES = (list, tuple, collections.deque)
 _KNOWN_BY_IDENTITY = (type, types.ModuleType, Tensor, contextvars.ContextVar)
+_TRACED_FORMATS = ("csr", "csc", "coo", "dia")
 _NEVER_CHANGE = (math.pi, math.e, math.inf, -math.inf)
 _MOST_FLOATS_READ = 64  # a longer list of numbers is cheaper to compare than to pass one by one
 
-_CURRENT: contextvars.ContextVar[Recording | None] = contextvars.ContextVar(
-    "recording", default=None
-)
+_CURRENT: contextvars.ContextVar[Recording] = contextvars.ContextVar("recording")
 
 
-def current_recording() -> Recording | None:
-    return _CURRENT.get()
+def current_recording() -> Recording:
+    """The recording of the compilation under way, or else one that watches nothing."""
+    return _CURRENT.get(None) or _Unwatched(None)
 
 
 class Input(NamedTuple):
@@ -95,26 +98,21 @@ def refuse_change(what: str) -> NoReturn:
 class _Unusable:
     """Stands for an outside iterator or random generator: it may be passed on, but not used."""
 
-    def __init__(self, value: Any, label: str) -> None:
+    def __init__(self, value: object, label: str) -> None:
         self._error = functools.partial(stateful_use, value, label)
 
-    def __getattr__(self, name: str) -> Any:
+    def __getattr__(self, name: str) -> object:
         if name.startswith("_"):
             raise AttributeError(name)
         return self
 
-    def __call__(self, *args: Any, **kwargs: Any) -> NoReturn:
+    def __call__(self, *args: object, **kwargs: object) -> NoReturn:
         raise self._error()
 
     __iter__ = __next__ = __getitem__ = __call__
 
 
-def is_container(value: Any) -> bool:
-    is_named_tuple = isinstance(value, tuple) and hasattr(value, "_make")
-    return type(value) in _MAPPINGS + _SEQUENCES or is_named_tuple
-
-
-def _contents(container: Any) -> list[Any]:
+def _contents(container: Collection[object]) -> list[object]:
     return [*container, *(container.values() if isinstance(container, dict) else ())]
 
 
@@ -124,7 +122,9 @@ class Recording:
     `ints` has the outside ints that were read, by label. Those in `changing` become inputs.
     """
 
-    def __init__(self, subject: Any, changing: Collection[str] = ()) -> None:
+    is_watching = True
+
+    def __init__(self, subject: object, changing: Collection[str] = ()) -> None:
         self.ints: dict[str, int] = {}
         self._changing = changing
         self.inputs: list[Input] = []
@@ -136,8 +136,8 @@ class Recording:
         self.cached_calls: dict[int, dict[str, Path]] = {}  # by function, and then by arguments
         self._subject = subject
         self._scope = current_scope()
-        self._freezer = Freezer(self.guards)
-        self._kept: list[Any] = []  # so that the ids below stay taken
+        self.freezer = Freezer(self.guards)
+        self._kept: list[object] = []  # so that the ids below stay taken
         self._origins: dict[int, Origin] = {}
         self._stand_ins: dict[int, Any] = {}
         self._read: dict[Path, Any] = {}
@@ -159,17 +159,17 @@ class Recording:
         self._token = _CURRENT.set(self)
         return self
 
-    def __exit__(self, kind: type[BaseException] | None, *_: Any) -> None:
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
         _CURRENT.reset(self._token)
         if kind is not None:
             return
         for container, before, label in self._copies.values():
-            if [*map(id, _contents(container))] != [*map(id, before)]:
+            if not same_objects(_contents(container), before):
                 refuse_change(label)
         self._freeze_strangers()
-        self._freezer.finish()
+        self.freezer.finish()
         for item in self.written_inputs():
-            if self._freezer.has_seen(item.value):
+            if self.freezer.has_seen(item.value):
                 raise TraceError(
                     f"the function writes into {item.name}, which code without source or a "
                     "library also reads; pass it as an argument"
@@ -179,13 +179,13 @@ class Recording:
             refuse_change("a Python object outside itself")
 
     def _freeze_strangers(self) -> None:
-        self._freezer.catch_up()
-        for instance in self.strangers.changed():
-            if self._freezer.has_seen(instance):
+        self.freezer.catch_up()
+        for instance in list(self.strangers.changed.values()):
+            if self.freezer.has_seen(instance):
                 refuse_change(f"a {type(instance).__name__}")
         for instance in self.strangers.survivors():
-            if not self._freezer.has_seen(instance):
-                self._freezer.freeze(instance, self.guards.constant(instance))
+            if not self.freezer.has_seen(instance):
+                self.freezer.freeze(instance, self.guards.constant(instance))
         guarded = None
         while guarded != len(self.guards):  # each object found outside may lead to more
             guarded = len(self.guards)
@@ -193,7 +193,7 @@ class Recording:
 
     def _guard_late_reads(self) -> None:
         """Guard what was read from libraries' objects before they were known to be outside."""
-        guards, freezer = self.guards, self._freezer
+        guards, freezer = self.guards, self.freezer
         freezer.catch_up()
         for instance, name in self.strangers.surviving_attributes():
             value = vars(instance).get(name, self)
@@ -211,17 +211,17 @@ class Recording:
     def written_inputs(self) -> list[Input]:
         return [x for x in self.inputs if x.tensor._storage.node is not x.variable]
 
-    def origin(self, value: Any) -> Origin | None:
+    def origin(self, value: object) -> Origin | None:
         """Where an outside object was found; None for one made while tracing, or a stranger."""
         if id(value) not in self._origins:
             if is_users_class(value) or is_users_module(value) or isinstance(value, enum.Enum):
                 return self.fixed_origin(value)
-            if self._freezer.has_seen(value) and not isinstance(value, Tensor):
+            if self.freezer.has_seen(value) and not isinstance(value, Tensor):
                 label = type(value).__name__
-                self._register(value, Origin(self._freezer.path_of(value), label))
+                self._register(value, Origin(self.freezer.path_of(value), label))
         return self._origins.get(id(value))
 
-    def fixed_origin(self, value: Any) -> Origin:
+    def fixed_origin(self, value: object) -> Origin:
         """The origin of something known to be from outside, however it was reached."""
         if id(value) not in self._origins:
             label = getattr(value, "__name__", type(value).__name__)
@@ -230,30 +230,32 @@ class Recording:
             self._register(value, origin)
         return self._origins[id(value)]
 
-    def is_watched(self, value: Any) -> bool:
+    def is_watched(self, value: object) -> bool:
         """Whether an outside object's attributes are guarded one by one, as they are read."""
         is_users = is_users_class(value) or is_users_module(value) or is_users_function(value)
-        return is_users or _is_read_by_attribute(value)
+        return is_users or is_read_by_attribute(value)
 
-    def stand_in(self, value: Any) -> Any:
+    def stand_in(self, value: object) -> object:
         return self._stand_ins.get(id(value), value)
 
-    def label_if_outliving(self, value: Any) -> str | None:
+    def label_if_outliving(self, value: object) -> str | None:
         """The name of `value` if it is, or is a copy of, something from outside."""
         origin = self.origin(value)
-        return origin.label if origin else self._copies.get(id(value), [None] * 3)[2]
+        if origin is not None:
+            return origin.label
+        return self._copies[id(value)][2] if id(value) in self._copies else None
 
-    def freeze(self, value: Any) -> None:
+    def freeze(self, value: object) -> None:
         """Guard all that unconverted code can get from `value`."""
         origin = self.origin(value)
         if origin is not None:
-            self._freezer.freeze(value, origin.path)
-        elif is_users_class(type(value)):
+            self.freezer.freeze(value, origin.path)
+            return
+        if is_users_class(type(value)):
             self.freeze(type(value))
-        if origin is None:
-            self.note_read(value)
+        self.strangers.note_read(value)
 
-    def if_outside(self, value: Any, guard: Callable[[Path], None]) -> None:
+    def if_outside(self, value: object, guard: Callable[[Path], None]) -> None:
         """Call `guard` with the path to `value`, now or once it proves to be outside."""
         origin = self.origin(value)
         if origin is None:
@@ -261,20 +263,7 @@ class Recording:
         else:
             guard(origin.path)
 
-    def freeze_state(self, value: Any) -> None:
-        """Guard all that a library's object stores, since one of its methods has answered."""
-        self.if_outside(value, functools.partial(self._freezer.freeze_state, value))
-
-    def hint(self, text: str) -> None:
-        """Guard the attributes of frozen objects that `text` may name."""
-        self._freezer.hint(text)
-
-    def note_read(self, value: Any) -> None:
-        """Note a read from an object with no origin, which may yet prove to be outside."""
-        if _is_read_by_attribute(value):
-            self.strangers.note_read(value)
-
-    def pin(self, value: Any) -> None:
+    def pin(self, value: object) -> None:
         """Guard the identity of `value`, if it is from outside."""
         if id(value) in self._origins:
             self.guards.same_object(self._origins[id(value)].path, value)
@@ -283,7 +272,7 @@ class Recording:
         """What traced code gets for an outside value."""
         path, scope = origin.path, current_scope()
         if scope and self._scope and scope.root is not self._scope.root:
-            self._freezer.freeze(value, path)  # a rule's body, which can have no inputs of its own
+            self.freezer.freeze(value, path)  # a rule's body, which can have no inputs of its own
             if isinstance(value, types.FunctionType | type | types.ModuleType):
                 self._register(value, origin)
             return value
@@ -299,7 +288,7 @@ class Recording:
             self.ints[origin.label] = int(value)
             is_changing = origin.label in self._changing
         if not is_changing and (value is None or isinstance(value, PLAIN)):
-            self._freezer.freeze(value, path)
+            self.freezer.freeze(value, path)
             return value
         if path in self._read:
             return self._read[path]
@@ -320,16 +309,20 @@ class Recording:
         self._read[path] = self._stand_ins[id(value)]
         return self._read[path]
 
-    def adopt_attribute(self, owner: Any, origin: Origin, name: str, **options: bool) -> Any:
+    def adopt_attribute(
+        self, owner: object, name: str, origin: Origin | None = None, *, only_indexed: bool = False
+    ) -> Any:
+        """What traced code gets for an attribute of an object that is known to be outside."""
+        origin = origin or self.fixed_origin(owner)
         try:
             value = getattr(owner, name)
         except AttributeError:
             self.guards.require(f"not hasattr({origin.path}, {{}})", name)
             raise
         found = Origin(self.guards.attribute(origin.path, name), f"{origin.label}.{name}")
-        return self.adopt(value, found, **options)
+        return self.adopt(value, found, only_indexed=only_indexed)
 
-    def adopt_item(self, owner: Any, origin: Origin, key: Any, **options: bool) -> Any:
+    def adopt_item(self, owner: Any, origin: Origin, key: object, **options: bool) -> object:
         if isinstance(owner, collections.defaultdict) and key not in owner:
             refuse_change(origin.label)
         try:
@@ -340,48 +333,43 @@ class Recording:
         found = Origin(self.guards.item(origin.path, key), f"{origin.label}[{key!r}]")
         return self.adopt(value, found, **options)
 
-    def _register(self, value: Any, origin: Origin) -> None:
+    def _register(self, value: object, origin: Origin) -> None:
         self._kept.append(value)
         self._origins.setdefault(id(value), origin)
 
-    def _number(self, value: Any, origin: Origin) -> Any:
+    def _number(self, value: Number, origin: Origin) -> object:
         if value in _NEVER_CHANGE or type(value).__module__ not in ("builtins", "numpy"):
-            self._freezer.freeze(value, origin.path)
+            self.freezer.freeze(value, origin.path)
             return value
         self.guards.same_type(origin.path, value)
         if type(value) is int:
             self.guards.require(f"abs({origin.path}) < 2**63")
         return self._input(value, origin)
 
-    def _input(self, value: Any, origin: Origin) -> Tensor:
+    def _input(self, value: object, origin: Origin) -> Tensor:
         array = np.asarray(value)
+        is_row_major = array.flags.c_contiguous
         form = Form.SCALAR if isinstance(value, np.generic) else Form.PYTHON
         if isinstance(value, np.ndarray):
             form = Form.ARRAY
             template = f"{origin.path}.shape == {{}} and {origin.path}.dtype == {{}}"
             self.guards.require(template, array.shape, array.dtype)
             if array.ndim > 1:
-                self.guards.require(
-                    f"{origin.path}.flags.c_contiguous is {array.flags.c_contiguous}"
-                )
+                self.guards.require(f"{origin.path}.flags.c_contiguous is {is_row_major}")
         node = new_variable(origin.label, TensorType(array.shape, array.dtype))
-        tensor = Tensor(node, form, row_major=array.flags.c_contiguous)
+        tensor = Tensor(node, form, row_major=is_row_major)
         tensor._storage.writer = self._scope
         self.inputs.append(Input(origin.label, node, tensor, origin.path, value))
         self._unfrozen[node] = self.inputs[-1]
         return tensor
 
-    def _new_stand_in(self, value: Any, origin: Origin) -> Any:
+    def _new_stand_in(self, value: Any, origin: Origin) -> object:
         guards, path = self.guards, origin.path
-        part = functools.partial(self.adopt_attribute, value, origin)
-        if (
-            type(value) in (np.ndarray, np.memmap)
-            and value.dtype.kind in "biufc"
-            and value.dtype.isnative
-        ):
+        part = functools.partial(self.adopt_attribute, value, origin=origin)
+        if type(value) in (np.ndarray, np.memmap) and is_numeric_array(value):
             plain = path if type(value) is np.ndarray else guards.step(f"{{}}({path})", np.asarray)
             return self._input(value, origin._replace(path=plain))
-        if is_container(value) or type(value) in (set, frozenset):
+        if is_container(value) or type(value) is set or type(value) is frozenset:
             return self._copy(value, origin)
         if is_stateful(value):
             return _Unusable(value, origin.label)
@@ -393,43 +381,36 @@ class Recording:
             if isinstance(bound, _Unusable):
                 return bound
             return types.MethodType(part("__func__"), bound)
-        elif isinstance(value, BOUND_BUILTINS) and not isinstance(
-            value.__self__, types.ModuleType | types.NoneType
-        ):
-            bound = self.adopt(
-                value.__self__, origin._replace(path=guards.attribute(path, "__self__"))
-            )
-            return getattr(bound, part("__name__"))
+        elif bound_instance(value) is not None:
+            found = origin._replace(path=guards.attribute(path, "__self__"))
+            return getattr(self.adopt(bound_instance(value), found), part("__name__"))
         elif isinstance(value, functools.partial):
             result = functools.partial(part("func"), *part("args"), **part("keywords"))
-            vars(result).update({name: part(name) for name in vars(value) if name[0] != "_"})
+            vars(result).update({name: part(name) for name in public_attributes(value)})
             return result
-        elif is_sparse(value) and value.ndim == 2 and value.format in ("csr", "csc", "coo", "dia"):
+        elif is_sparse(value) and value.ndim == 2 and value.format in _TRACED_FORMATS:
             return self._sparse(value, origin)
         elif isinstance(value, _KNOWN_BY_IDENTITY) or is_cached_function(value):
             guards.same_object(path, value)
         elif package_of(value) == "gradsmith" or is_our_function(value):
             self._adopt_wrapped(value, origin)
-        elif not _is_read_by_attribute(value) and type(value) is not weakref.ref:
-            self._freezer.freeze(value, path)
+        elif not is_read_by_attribute(value) and type(value) is not weakref.ref:
+            self.freezer.freeze(value, path)
         return value
 
-    def _copy(self, value: Any, origin: Origin) -> Any:
-        is_long = len(value) > _MOST_FLOATS_READ and not isinstance(value, dict)
-        result: Any
-        if isinstance(value, set | frozenset):
-            self._adopt_keys(value, origin)
-            result = copy.copy(value)
-        elif is_long and {*map(type, value)} <= {int, float, str}:
-            self._freezer.freeze(value, origin.path)
-            result = copy.copy(value)
-        elif isinstance(value, dict):
-            self._adopt_keys(value, origin)
-            result = copy.copy(value)
+    def _copy(self, value: Collection[object], origin: Origin) -> Collection[object]:
+        result = value if isinstance(value, tuple) else copy.copy(value)
+        if isinstance(value, dict | set | frozenset):
+            # Keys are hashed, so they get no stand-ins, but objects among them are watched.
+            for key, place in self.guards.same_keys(origin.path, value):
+                self.adopt(key, Origin(place, type(key).__name__))
             if isinstance(result, collections.defaultdict):
-                result.default_factory = self.adopt_attribute(value, origin, "default_factory")
-            for key in value:
-                result[key] = self.adopt_item(value, origin, key)
+                result.default_factory = self.adopt_attribute(value, "default_factory", origin)
+            if isinstance(result, dict):
+                for key in value:
+                    result[key] = self.adopt_item(value, origin, key)
+        elif len(value) > _MOST_FLOATS_READ and {*map(type, value)} <= {int, float, str}:
+            self.freezer.freeze(value, origin.path)
         else:
             self.guards.require(f"len({origin.path}) == {len(value)}")
             items = [self.adopt_item(value, origin, i) for i in range(len(value))]
@@ -437,41 +418,33 @@ class Recording:
                 result = collections.deque(items, value.maxlen)
                 self.guards.require(f"{origin.path}.maxlen == {value.maxlen}")
             else:
-                result = getattr(value, "_make", type(value))(items)
+                result = rebuilt(value, items)
         if not isinstance(result, tuple | frozenset):
             self._copies[id(result)] = result, _contents(result), origin.label
         return result
 
-    def _adopt_keys(self, container: Any, origin: Origin) -> None:
-        """Keys are hashed, so they get no stand-ins, but objects among them are watched."""
-        keys, path = list(container), self.guards.step(f"list({origin.path})")
-        self.guards.same_items(path, keys)
-        for key, place in objects_among(keys, path, self.guards):
-            self.adopt(key, Origin(place, type(key).__name__))
-
-    def _sparse(self, matrix: Any, origin: Origin) -> Any:
+    def _sparse(self, matrix: Any, origin: Origin) -> object:
         self.guards.require(f"{origin.path}.shape == {{}}", matrix.shape)
         path = self.guards.step(f"{{}}({origin.path})", compressed_arrays)
         parts = iter(enumerate(("data", "indices", "indptr")))
 
-        def read(array: Any) -> Any:
+        def read(array: object) -> object:
             i, name = next(parts)
             return self._input(array, Origin(self.guards.item(path, i), f"{origin.label}.{name}"))
 
         return SparseMatrix.of(matrix, read)
 
-    def _adopt_wrapped(self, wrapper: Any, origin: Origin) -> None:
+    def _adopt_wrapped(self, wrapper: object, origin: Origin) -> None:
         """Watch the user's callables inside one of our own wrappers."""
         self.guards.same_object(origin.path, wrapper)
         if isinstance(wrapper, types.FunctionType):
-            parts = {f"__closure__[{i}].cell_contents": x for i, x in filled_cells(wrapper)}
-        else:
-            parts = {n: x for n, x in getattr(wrapper, "__dict__", {}).items() if n == "_function"}
-        for step, part in parts.items():
-            if callable(part):
-                self.adopt(part, origin._replace(path=self.guards.step(f"{origin.path}.{step}")))
+            for i, part in filled_cells(wrapper):
+                if callable(part):
+                    self.adopt(part, origin._replace(path=self.guards.cell(origin.path, i)))
+        elif callable(part := instance_dict(wrapper).get("_function")):
+            self.adopt(part, origin._replace(path=self.guards.attribute(origin.path, "_function")))
 
-    def _find_value(self, node: Node) -> Any:
+    def _find_value(self, node: Node) -> object:
         """The value of a node that depends on no argument. The outside values in it get frozen."""
         if node in self._values or node in self._unknowable:
             return self._values.get(node)
@@ -502,5 +475,13 @@ def _has_named_size(node: Node) -> bool:
     )
 
 
-def _is_read_by_attribute(value: Any) -> bool:
-    return is_namespace(value) or is_users_class(type(value))
+class _Unwatched(Recording):
+    """For a symbolic graph, and for converted code that outlives its trace: nothing is outside."""
+
+    is_watching = False
+
+    def origin(self, value: object) -> None:
+        return None
+
+    def adopt(self, value: object, origin: Origin, *, only_indexed: bool = False) -> object:
+        return value

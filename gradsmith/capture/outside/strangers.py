@@ -8,68 +8,53 @@ from __future__ import annotations
 
 import contextlib
 import weakref
-from typing import Any
 
+from gradsmith.capture.outside.libraries import is_read_by_attribute
+from gradsmith.capture.outside.objects import instance_dict, parts_of
 from gradsmith.symbolic.tracer.tensor import Tensor
+
+
+class _Survivors(weakref.WeakValueDictionary[int, object]):
+    """A set of objects by identity, which does not keep them alive."""
+
+    def add(self, instance: object) -> None:
+        with contextlib.suppress(TypeError):  # not every class allows weak references
+            self[id(instance)] = instance
 
 
 class Strangers:
     def __init__(self) -> None:
-        self._made: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
-        self._met: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
-        self._changed: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
+        self.made = _Survivors()
+        self.changed = _Survivors()
+        self._read = _Survivors()
+        self._of_libraries = _Survivors()
         self._attributes: dict[int, dict[str, None]] = {}
-        self._libraries: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
 
-    def note_made(self, instance: Any) -> None:
-        _add(self._made, instance)
+    def note_read(self, instance: object) -> None:
+        if is_read_by_attribute(instance) and id(instance) not in self.made:
+            self._read.add(instance)
 
-    def note_rebuilt(self, tree: Any) -> None:
-        """Note the dataclasses in a call's arguments, which were built around their stand-ins."""
-        if hasattr(type(tree), "__dataclass_fields__") and id(tree) not in self._made:
-            self.note_made(tree)
-        for part in _parts(tree):
-            self.note_rebuilt(part)
+    def note_changed(self, instance: object) -> None:
+        if id(instance) not in self.made:
+            self.changed.add(instance)
 
-    def note_read(self, instance: Any) -> None:
-        if id(instance) not in self._made:
-            _add(self._met, instance)
-
-    def note_attribute(self, instance: Any, name: str) -> None:
+    def note_attribute(self, instance: object, name: str) -> None:
         """Note a read from a library's object, of which only what was read is to be guarded."""
-        if id(instance) not in self._libraries:
+        if id(instance) not in self._of_libraries:
             self._attributes[id(instance)] = {}
-        _add(self._libraries, instance)
+        self._of_libraries.add(instance)
         self._attributes[id(instance)][name] = None
 
-    def surviving_attributes(self) -> list[tuple[Any, str]]:
-        return [(x, name) for x in self._libraries.values() for name in self._attributes[id(x)]]
+    def surviving_attributes(self) -> list[tuple[object, str]]:
+        return [(x, name) for x in self._of_libraries.values() for name in self._attributes[id(x)]]
 
-    def note_changed(self, instance: Any) -> None:
-        if id(instance) not in self._made:
-            _add(self._changed, instance)
-
-    def changed(self) -> list[Any]:
-        return list(self._changed.values())
-
-    def survivors(self) -> list[Any]:
+    def survivors(self) -> list[object]:
         """Those still alive, except what the trace itself filled and has not let go of yet."""
-        return [x for x in self._met.values() if not _holds_tensor(x)]
+        return [x for x in self._read.values() if not _holds_tensor(x)]
 
 
-def _add(instances: weakref.WeakValueDictionary[int, Any], instance: Any) -> None:
-    with contextlib.suppress(TypeError):  # not every class allows weak references
-        instances[id(instance)] = instance
-
-
-def _parts(tree: Any) -> list[Any]:
-    if hasattr(type(tree), "__dataclass_fields__"):
-        return [getattr(tree, name, None) for name in type(tree).__dataclass_fields__]
-    if isinstance(tree, dict):
-        return list(tree.values())
-    return list(tree) if isinstance(tree, list | tuple) else []
-
-
-def _holds_tensor(instance: Any) -> bool:
-    values = getattr(instance, "__dict__", {}).values()
-    return any(isinstance(x, Tensor) for value in values for x in (value, *_parts(value)))
+def _holds_tensor(instance: object) -> bool:
+    values = instance_dict(instance).values()
+    return any(
+        isinstance(x, Tensor) for value in values for x in (value, *parts_of(value).values())
+    )

@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 
 from gradsmith.capture.outside.recording import current_recording
-from gradsmith.capture.runtime import failures, joined_copies
+from gradsmith.capture.runtime import failures
 from gradsmith.capture.runtime.calls import special_method
+from gradsmith.capture.runtime.failures import under_errstate
 from gradsmith.capture.runtime.state import (
     NO_VARIABLES,
     UNBOUND,
@@ -20,22 +21,21 @@ from gradsmith.capture.runtime.state import (
     Snapshot,
     Variables,
     joined,
+    link_twins,
     local,
     split,
 )
-from gradsmith.capture.runtime.values import as_number, exported, is_tracing
+from gradsmith.capture.runtime.values import Block, Truth, as_number, is_capturing, with_stand_ins
 from gradsmith.symbolic.errors import ShapeError, TraceError
-from gradsmith.symbolic.tracer.bodies import as_predicate, join, require, run_apart
+from gradsmith.symbolic.tracer.bodies import as_predicate, join, require
 from gradsmith.symbolic.tracer.path_joins import ABSENT, Sharing, Slot, differ, matching_leaves
 from gradsmith.symbolic.tracer.scope import Scope, current_scope, known_value
 from gradsmith.symbolic.tracer.tensor import Form, Tensor
 from gradsmith.symbolic.tracer.traced_ints import decided_by_ints
 from gradsmith.symbolic.trees import Structure, flatten_tree
 
-Block = Callable[[], Any]
 
-
-def truth(value: Any) -> Any:
+def truth(value: object) -> Truth:
     """A bool, or a traced one if only the running code can tell."""
     if type(value) is bool:
         return value
@@ -44,32 +44,36 @@ def truth(value: Any) -> Any:
         predicate = as_predicate(value)
         if predicate._node.is_constant:
             return bool(predicate)
-        return decided_by_ints(Tensor(predicate._node, Form.PYTHON))
+        outcome = decided_by_ints(Tensor(predicate._node, Form.PYTHON))
+        return outcome if isinstance(outcome, Tensor) else bool(outcome)
     method = special_method(value, "__bool__") or special_method(value, "__len__")
     if method:
         return truth(method())
-    recording = current_recording()
-    if recording is not None and isinstance(value, Sized) and not isinstance(value, str | type):
-        recording.freeze(value)
+    if isinstance(value, Sized) and not isinstance(value, str | type):
+        current_recording().freeze(value)
     return bool(value)
 
 
-def decided(test: Any) -> bool:
+def decided(test: Truth) -> bool:
     """The outcome of a test in a place that cannot become a traced branch."""
     way_out = "in a generator or a comprehension's `if`, use np.where, a `for` statement or gs.cond"
     return bool(test._concrete("this test", way_out)) if isinstance(test, Tensor) else test
 
 
-def negation(test: Any) -> Any:
-    return Tensor(np.logical_not(test)._node, Form.PYTHON) if isinstance(test, Tensor) else not test
+def negation(test: Truth) -> Truth:
+    return _not(test) if isinstance(test, Tensor) else not test
 
 
-def is_none(contents: Any) -> Any:
+def _not(test: Tensor) -> Tensor:
+    return Tensor(np.logical_not(test)._node, Form.PYTHON)
+
+
+def is_none(contents: object) -> Truth:
     """`variable is None`, given the variable's contents."""
     return negation(contents.is_bound) if type(contents) is MaybeNone else local(contents) is None
 
 
-def run_if(test: Any, if_true: Block, if_false: Block, variables: Variables) -> Any:
+def run_if(test: Truth, if_true: Block, if_false: Block, variables: Variables) -> object:
     if not isinstance(test, Tensor):
         return if_true() if test else if_false()
     state = Snapshot([if_true, if_false], variables)
@@ -84,25 +88,25 @@ def run_if(test: Any, if_true: Block, if_false: Block, variables: Variables) -> 
     return if_true() if outcome else if_false()
 
 
-def choose(test: Any, if_true: Block, if_false: Block) -> Any:
+def choose(test: Truth, if_true: Block, if_false: Block) -> object:
     return run_if(test, if_true, if_false, NO_VARIABLES)
 
 
-def summands(function: Any, test: Any, term: Block) -> list[Any]:
+def summands(function: object, test: Truth, term: Block) -> list[object]:
     """What one item gives to `function(term for ... if test)`: a sum may as well get 0."""
     if function is sum and isinstance(test, Tensor):
         return [choose(test, term, lambda: 0)]
     return [term()] if decided(test) else []
 
 
-def short_circuit(is_and: bool, first: Any, second: Block) -> Any:
+def short_circuit(is_and: bool, first: object, second: Block) -> Any:
     test = truth(first)
     if isinstance(test, Tensor) and isinstance(first, Tensor) and first._type == test._type:
         first = not is_and
-    return choose(test, *[second, lambda: first][:: 1 if is_and else -1])
+    return choose(test, second, lambda: first) if is_and else choose(test, lambda: first, second)
 
 
-def run_assert(test: Any, message: Block | None) -> None:
+def run_assert(test: Truth, message: Block | None) -> None:
     if test is True:
         return
     error = AssertionError(*([failures.in_message(message)] if message else []))
@@ -120,7 +124,7 @@ def refuse_irreversible(state: Snapshot) -> None:
         )
 
 
-def _traced_if(test: Tensor, blocks: Sequence[Block], state: Snapshot) -> Any:
+def _traced_if(test: Tensor, blocks: Sequence[Block], state: Snapshot) -> object:
     refuse_irreversible(state)
     result = Place({"value": None}, "value")
     arms: list[Scope] = []
@@ -131,15 +135,15 @@ def _traced_if(test: Tensor, blocks: Sequence[Block], state: Snapshot) -> Any:
                 value = block()
             changes.append({**state.changes(), result: value})
         except Exception as error:
-            if not failures.can_wait(error):
+            if not failures.can_be_deferred(error):
                 raise
-            _fail_at_run_time(test if side == 0 else negation(test), arm, error)
+            _fail_at_run_time(test if side == 0 else _not(test), arm, error)
             break
         finally:
             state.restore()
         arms.append(arm)
     if len(arms) < 2:  # only the other arm can go on, so it needs no branch
-        return blocks[1 - len(arms)]()
+        return blocks[0]() if arms else blocks[1]()
     places = list({**changes[0], **changes[1]})
     sides: list[list[Any]] = [[], []]
     ends = []
@@ -153,13 +157,13 @@ def _traced_if(test: Tensor, blocks: Sequence[Block], state: Snapshot) -> Any:
     merged = {}
     for place, layout, ((_, one), (_, other)), or_none in ends:
         is_bound, value = next(leaves), layout.build(leaves)
-        value = one if one is other else joined_copies.link(joined_copies.link(value, one), other)
+        value = one if one is other else link_twins(link_twins(value, one), other)
         merged[place] = joined(is_bound, value, or_none=or_none)
     state.commit(merged)
     return result.get()
 
 
-def _is_none_on_some_paths(contents: Sequence[Any]) -> bool:
+def _is_none_on_some_paths(contents: Sequence[object]) -> bool:
     if any(type(x) is MaybeNone for x in contents):
         return True
     values = [split(x).value for x in contents]
@@ -176,47 +180,45 @@ def _fail_at_run_time(taken: Tensor, arm: Scope, error: Exception) -> None:
     join(taken._node, [arm, Scope()], [[], []])
 
 
-def _lay_out(parts: Sequence[MaybeBound], sides: list[list[Any]], what: str) -> Structure:
+def _lay_out(parts: Sequence[MaybeBound], sides: list[list[object]], what: str) -> Structure:
     """Add a place's leaves to each side: whether it is bound there, and then its value."""
-    values = [exported(part.value) for part in parts]
-    leaves, structure = flatten_tree(values[values[0] is UNBOUND])
+    values = [with_stand_ins(part.value) for part in parts]
+    leaves, structure = flatten_tree(values[1] if values[0] is UNBOUND else values[0])
     pair = [
         [ABSENT] * len(leaves)
         if value is UNBOUND
         else matching_leaves(structure, value, f"on both sides of a traced branch, {what}")
         for value in values
     ]
-    with naming(what), Scope():
-        for one, other in zip(*pair, strict=True):
-            if differ(one, other):
-                Slot.holding(one, other)
+    with Scope():
+        check_joinable(pair[0], pair[1], what)
     for side, part, found in zip(sides, parts, pair, strict=True):
         side += [part.is_bound, *found]
     return structure
 
 
-@contextlib.contextmanager
-def naming(what: str) -> Any:
-    """Say which variable an error about "a value" is about."""
+def check_joinable(ones: Sequence[object], others: Sequence[object], what: str) -> None:
+    """Refuse leaves of two paths that no one value can hold, and say whose they are."""
     try:
-        yield
+        for one, other in zip(ones, others, strict=True):
+            if differ(one, other):
+                Slot.holding(one, other)
     except (TraceError, ShapeError) as error:
         error.message = error.message.replace("a value", what, 1)
         raise
 
 
-def run_with(manager: Any, body: Callable[[Any], None], variables: Variables) -> None:
-    if isinstance(manager, np.errstate) and is_tracing():
+def run_with(manager: Any, body: Callable[[object], None], variables: Variables) -> None:
+    if isinstance(manager, np.errstate) and is_capturing():
         state = Snapshot([body], variables)
 
-        def block() -> list[Any]:
+        def block() -> list[Tensor]:
             body(None)
             return state.held()
 
         under_errstate(manager, block)
         return
-    is_suppress = isinstance(manager, contextlib.suppress)
-    caught = list(manager._exceptions) if is_suppress else []
+    caught = vars(manager)["_exceptions"] if isinstance(manager, contextlib.suppress) else ()
     enter, leave = (special_method(manager, name) for name in ("__enter__", "__exit__"))
     with contextlib.ExitStack() as stack:
         if enter and leave:
@@ -227,16 +229,6 @@ def run_with(manager: Any, body: Callable[[Any], None], variables: Variables) ->
         if caught:
             stack.enter_context(failures.trying(lambda: caught))
         body(entered)
-
-
-def under_errstate(manager: Any, block: Block) -> Any:
-    """The result of `block`, whose traced work will run under these settings too."""
-    given = {k: getattr(manager, f"_{k}") for k in ("all", "divide", "invalid", "over", "under")}
-    settings = tuple((kind, action) for kind, action in given.items() if action is not None)
-    if any(action in ("call", "log") for _, action in settings):
-        raise TraceError("np.errstate cannot call back from compiled code; use 'raise' or 'warn'")
-    with np.errstate(**dict(settings)):
-        return run_apart(block, settings)
 
 
 class Exits:
@@ -250,20 +242,17 @@ class Exits:
         self._scope = current_scope()
         self._sharing = Sharing()
 
-    def add(self, value: Any) -> Any:
+    def add(self, value: object) -> object:
         if current_scope() is self._scope:
             return value
-        leaves, structure = flatten_tree(exported(value))
+        leaves, structure = flatten_tree(with_stand_ins(value))
         self._sharing.add_path(dict(enumerate(leaves)))
-        copy = structure.build(
-            Tensor(x._node, x._form, row_major=x._row_major and not x._views)
-            if type(x) is Tensor
-            else x
-            for x in leaves
-        )
-        return joined_copies.link(copy, value)
+        for i, x in enumerate(leaves):
+            if type(x) is Tensor:
+                leaves[i] = Tensor(x._node, x._form, row_major=x._row_major and not x._views)
+        return link_twins(structure.build(leaves), value)
 
-    def result(self, contents: Any) -> Any:
+    def result(self, contents: object) -> object:
         if type(contents) is MaybeBound and contents.value is not None:
             message = "the function ended without a return on the path that was taken"
             require(contents.is_bound, TypeError, message)

@@ -1,9 +1,10 @@
-"""Traced forms of Python's built-ins and of `math`. NotImplemented lets the real one run."""
+"""Overloads of Python's built-ins, `math` and `copy`. NotImplemented lets the real one run."""
 
 from __future__ import annotations
 
 import builtins
 import cmath
+import copy
 import functools
 import math
 import operator
@@ -12,56 +13,64 @@ from typing import Any
 
 import numpy as np
 
-from gradsmith.capture.outside.freezing import getter_arguments
+from gradsmith.capture.outside.libraries import is_users_class
+from gradsmith.capture.outside.objects import class_member, getter_arguments, is_size, is_traced
+from gradsmith.capture.outside.reads import exposed
 from gradsmith.capture.outside.recording import current_recording
 from gradsmith.capture.runtime import failures, integers
+from gradsmith.capture.runtime.access import Target, attribute, item
 from gradsmith.capture.runtime.branches import truth
 from gradsmith.capture.runtime.calls import (
+    BUILTIN_OVERLOADS,
     INSTANCE_CALLS,
-    STAND_INS,
-    Function,
     callee,
     iterated,
     special_method,
 )
 from gradsmith.capture.runtime.iterables import Counted, python_int, traced_range
-from gradsmith.capture.runtime.operators import Target, attribute, binary, item
+from gradsmith.capture.runtime.operators import binary
 from gradsmith.capture.runtime.values import (
+    Int,
+    Truth,
+    are_scalars,
+    as_held,
     as_number,
     coerced,
-    exposed,
-    is_size,
-    is_traced,
     plain,
     real_type,
-    settled,
 )
 from gradsmith.symbolic.errors import TraceError
+from gradsmith.symbolic.ir.types import DTypeLike, Function
 from gradsmith.symbolic.ops.shape import cast_to, reshape_to
 from gradsmith.symbolic.scipy_api.scipy_sparse import SparseOperator
 from gradsmith.symbolic.tracer.path_joins import Slot, is_numeric
 from gradsmith.symbolic.tracer.scope import known_value
-from gradsmith.symbolic.tracer.tensor import Form, Tensor, as_tensor
+from gradsmith.symbolic.tracer.tensor import Form, Operand, Tensor, as_tensor
 from gradsmith.symbolic.tracer.traced_ints import compile_ints_in, is_computed_from_ints
 from gradsmith.symbolic.trees import flatten_tree
 
+_CUSTOMISING = (
+    "__copy__", "__deepcopy__", "__getstate__", "__setstate__", "__reduce__", "__reduce_ex__",
+    "__new__",
+)  # fmt: skip
 
-def stands_for(*functions: Any, only_traced: bool = True) -> Callable[[Function], Function]:
-    """Register a stand-in. By default it sees only calls with a traced argument."""
 
-    def register(stand_in: Function) -> Function:
-        def on_traced(*args: Any, **kwargs: Any) -> Any:
+def overloads(*functions: object, only_traced: bool = True) -> Callable[[Function], Function]:
+    """Register an overload. By default it sees only calls with a traced argument."""
+
+    def register(overload: Function) -> Function:
+        def on_traced(*args: object, **kwargs: object) -> object:
             if not is_traced((args, kwargs)):
                 return NotImplemented
-            return settled(stand_in(*map(as_number, coerced(args)), **kwargs))
+            return as_held(overload(*map(as_number, coerced(args)), **kwargs))
 
-        STAND_INS.update(dict.fromkeys(functions, on_traced if only_traced else stand_in))
-        return stand_in
+        BUILTIN_OVERLOADS.update(dict.fromkeys(functions, on_traced if only_traced else overload))
+        return overload
 
     return register
 
 
-def python_number(value: Any, dtype: Any) -> Tensor:
+def _python_number(value: Operand, dtype: DTypeLike) -> Tensor:
     x = as_tensor(value)
     if x._type.size != 1:
         raise TypeError("only 0-dimensional arrays can be converted to Python scalars")
@@ -70,9 +79,9 @@ def python_number(value: Any, dtype: Any) -> Tensor:
     return Tensor(cast_to(reshape_to(x, ()), dtype)._node, Form.PYTHON)
 
 
-def _whole(value: Any) -> Any:
+def _whole(value: Operand) -> Int:
     """A Python int. One made from outside floats alone, such as int(T / dt), is compiled in."""
-    result = python_number(value, np.int64)
+    result = _python_number(value, np.int64)
     if is_computed_from_ints(result):
         return result
     known = known_value(as_tensor(value)._node) if as_tensor(value).dtype.kind == "f" else None
@@ -82,47 +91,43 @@ def _whole(value: Any) -> Any:
     return result
 
 
-stands_for(float)(lambda x: python_number(x, np.float64))
-stands_for(int, math.trunc)(_whole)
-stands_for(math.floor)(lambda x: _whole(np.floor(x)))
-stands_for(math.ceil)(lambda x: _whole(np.ceil(x)))
-stands_for(operator.index)(python_int)
-stands_for(range)(traced_range)
-stands_for(bool, only_traced=False)(lambda x=False: truth(x))
-stands_for(pow)(lambda x, y, mod=None: binary("pow", x, y) if mod is None else NotImplemented)
-stands_for(str, repr)(lambda x: str(failures.shown(x)))
-stands_for(format)(lambda x, spec="": format(failures.shown(x), spec))
-stands_for(print)(lambda *values, **options: print(*map(failures.shown, values), **options))
-stands_for(np.isscalar)(lambda x: isinstance(x, Tensor) and x._form is not Form.ARRAY)
-stands_for(np.iterable)(lambda x: not isinstance(x, Tensor) or x.ndim > 0)
-stands_for(set)(lambda items: set(map(plain, iterated(items))))
-stands_for(frozenset)(lambda items: frozenset(map(plain, iterated(items))))
+overloads(float)(lambda x: _python_number(x, np.float64))
+overloads(complex)(lambda real=0.0, imag=0.0: _python_number(real + 1j * imag, np.complex128))
+overloads(int, math.trunc)(_whole)
+overloads(math.floor)(lambda x: _whole(np.floor(x)))
+overloads(math.ceil)(lambda x: _whole(np.ceil(x)))
+overloads(operator.index)(python_int)
+overloads(range)(traced_range)
+overloads(bool, only_traced=False)(lambda x=False: truth(x))
+overloads(pow)(lambda x, y, mod=None: binary("pow", x, y) if mod is None else NotImplemented)
+overloads(str, repr)(lambda x: str(failures.shown(x)))
+overloads(format)(lambda x, spec="": format(failures.shown(x), spec))
+overloads(print)(lambda *values, **options: print(*map(failures.shown, values), **options))
+overloads(np.isscalar)(lambda x: isinstance(x, Tensor) and x._form is not Form.ARRAY)
+overloads(np.iterable)(lambda x: not isinstance(x, Tensor) or x.ndim > 0)
+overloads(set)(lambda items: set(map(plain, iterated(items))))
+overloads(frozenset)(lambda items: frozenset(map(plain, iterated(items))))
 
 
-@stands_for(complex)
-def _complex(real: Any = 0.0, imag: Any = 0.0) -> Any:
-    return python_number(real + 1j * imag, np.complex128)
-
-
-@stands_for(round)
-def _round(x: Any, ndigits: Any = None) -> Any:
+@overloads(round)
+def _round(x: Tensor, ndigits: int | None = None) -> Int:
     if ndigits is None:
         return _whole(np.rint(x))
     return Tensor(np.round(x, ndigits)._node, x._form)
 
 
-def _as_scalar_type(kind: type, value: Any) -> Tensor:
+def _as_scalar_type(kind: type, value: Operand) -> Tensor:
     """`np.float64(value)`: an array is converted as by `asarray`, and anything 0-d is a scalar."""
     x = as_tensor(value)
     return x.astype(kind, copy=False) if x.ndim else Tensor(cast_to(x, kind)._node, Form.SCALAR)
 
 
 for _kind in {np.dtype(code).type for code in "?bhilBHILefdFD"}:
-    stands_for(_kind)(functools.partial(_as_scalar_type, _kind))
+    overloads(_kind)(functools.partial(_as_scalar_type, _kind))
 
 
-@stands_for(isinstance, only_traced=False)
-def _isinstance(value: Any, kinds: Any) -> bool:
+@overloads(isinstance, only_traced=False)
+def _isinstance(value: object, kinds: type | tuple[type, ...]) -> bool:
     if isinstance(value, SparseOperator):
         return isinstance(value.empty_like(), kinds)
     if isinstance(value, Tensor) or is_size(value):
@@ -130,13 +135,13 @@ def _isinstance(value: Any, kinds: Any) -> bool:
     return issubclass(range, kinds) if isinstance(value, Counted) else isinstance(value, kinds)
 
 
-@stands_for(type, only_traced=False)
-def _type(*args: Any) -> Any:
+@overloads(type, only_traced=False)
+def _type(*args: object) -> object:
     return real_type(args[0]) if len(args) == 1 else NotImplemented
 
 
-@stands_for(len, only_traced=False)
-def _len(value: Any) -> Any:
+@overloads(len, only_traced=False)
+def _len(value: Any) -> object:
     if isinstance(value, Tensor) and value.ndim:
         return value.shape[0]
     if isinstance(value, Counted):
@@ -147,14 +152,14 @@ def _len(value: Any) -> Any:
     return len(value) if type(value) in (list, tuple, dict, set, frozenset) else NotImplemented
 
 
-@stands_for(abs, only_traced=False)
-def _abs(value: Any) -> Any:
+@overloads(abs, only_traced=False)
+def _abs(value: object) -> object:
     method = special_method(value, "__abs__")
     return method() if method else NotImplemented
 
 
-@stands_for(getattr, only_traced=False)
-def _getattr(owner: Any, name: str, *default: Any) -> Any:
+@overloads(getattr, only_traced=False)
+def _getattr(owner: object, name: str, *default: object) -> object:
     try:
         return attribute(owner, name)
     except AttributeError:
@@ -163,83 +168,72 @@ def _getattr(owner: Any, name: str, *default: Any) -> Any:
         return default[0]
 
 
-@stands_for(hasattr, only_traced=False)
-def _hasattr(owner: Any, name: str) -> bool:
+@overloads(hasattr, only_traced=False)
+def _hasattr(owner: object, name: str) -> bool:
     if type(owner) is Tensor:
         return hasattr(real_type(owner), name)
     return _getattr(owner, name, _hasattr) is not _hasattr
 
 
-stands_for(setattr, only_traced=False)(lambda owner, *rest: setattr(Target(owner), *rest))
-stands_for(delattr, only_traced=False)(lambda owner, name: delattr(Target(owner), name))
-stands_for(vars, only_traced=False)(lambda owner: attribute(owner, "__dict__"))
+overloads(setattr, only_traced=False)(lambda owner, *rest: setattr(Target(owner), *rest))
+overloads(delattr, only_traced=False)(lambda owner, name: delattr(Target(owner), name))
+overloads(hash, only_traced=False)(lambda value: hash(plain(value)))
+overloads(vars, only_traced=False)(lambda owner: attribute(owner, "__dict__"))
 
 
-@stands_for(id, only_traced=False)
-def _id(value: Any) -> int:
-    recording = current_recording()
-    if recording is not None:
-        recording.pin(value)
+@overloads(id, only_traced=False)
+def _id(value: object) -> int:
+    current_recording().pin(value)
     return id(value)
 
 
-@stands_for(hash, only_traced=False)
-def _hash(value: Any) -> int:
-    return hash(plain(value))
-
-
-def _get_attributes(getter: Any, owner: Any) -> Any:
-    names, _ = getter_arguments(getter)
-    found = tuple(functools.reduce(attribute, name.split("."), owner) for name in names)
+def _get(read: Function, getter: object, owner: object) -> object:
+    found = tuple(read(owner, key) for key in getter_arguments(getter)[0])
     return found if len(found) > 1 else found[0]
 
 
-def _get_items(getter: Any, owner: Any) -> Any:
-    keys, _ = getter_arguments(getter)
-    found = tuple(item(owner, key) for key in keys)
-    return found if len(found) > 1 else found[0]
+def _dotted_attribute(owner: object, name: str) -> object:
+    return functools.reduce(attribute, name.split("."), owner)
 
 
-def _call_method(caller: Any, owner: Any) -> Any:
+def _call_method(caller: object, owner: object) -> object:
     (name, *args), kwargs = getter_arguments(caller)
     return callee(attribute(owner, name))(*args, **kwargs)
 
 
-INSTANCE_CALLS[operator.attrgetter] = _get_attributes
-INSTANCE_CALLS[operator.itemgetter] = _get_items
+INSTANCE_CALLS[operator.attrgetter] = functools.partial(_get, _dotted_attribute)
+INSTANCE_CALLS[operator.itemgetter] = functools.partial(_get, item)
 INSTANCE_CALLS[operator.methodcaller] = _call_method
 
 
-@stands_for(next, only_traced=False)
-def _next(iterator: Any, *default: Any) -> Any:
-    return (
-        next(iterated(iterator), *default)
-        if hasattr(type(iterator), "__next__")
-        else NotImplemented
-    )
+@overloads(next, only_traced=False)
+def _next(iterator: object, *default: object) -> object:
+    if not hasattr(type(iterator), "__next__"):
+        return NotImplemented
+    return next(iterated(iterator), *default)
 
 
-def _refuse(name: str, *args: Any, **kwargs: Any) -> None:
+def _refuse(name: str, *args: object, **kwargs: object) -> None:
     raise TraceError(f"{name}() hides what a traced function reads; name the variables directly")
 
 
 for _name in ("globals", "locals", "eval", "exec"):
-    STAND_INS[getattr(builtins, _name)] = functools.partial(_refuse, _name)
+    BUILTIN_OVERLOADS[getattr(builtins, _name)] = functools.partial(_refuse, _name)
 
 
-@stands_for(sum, only_traced=False)
-def _sum(items: Any, start: Any = 0) -> Any:
+@overloads(sum, only_traced=False)
+def _sum(items: object, start: Operand = 0) -> object:
     if type(items) is Tensor and items.ndim:
         total = np.sum(items, axis=0, dtype=np.int64 if items.dtype == bool else items.dtype)
-        return settled(total if type(start) is int and start == 0 else start + total)
+        return as_held(total if type(start) is int and start == 0 else start + total)
     return functools.reduce(functools.partial(binary, "add"), iterated(items), start)
 
 
 def _extreme(real: Function, reduction: Function, beats: Function) -> None:
-    @stands_for(real, only_traced=False)
-    def extreme(*args: Any, key: Any = None, **default: Any) -> Any:
+    @overloads(real, only_traced=False)
+    def extreme(*args: object, key: Function | None = None, **default: object) -> object:
         if len(args) == 1 and type(args[0]) is Tensor and args[0].ndim == 1 and key is None:
-            return settled(reduction(args[0]))
+            return as_held(reduction(args[0]))
         items = [as_number(x) for x in (iterated(args[0]) if len(args) == 1 else args)]
         keys = items if key is None else [callee(key)(x) for x in items]
         if not items:
@@ -258,10 +252,10 @@ def _extreme(real: Function, reduction: Function, beats: Function) -> None:
             wins = truth(_in_order(beats, other_key, best_key))
             best = _select(wins, other, best)
             best_key = best if key is None else _select(wins, other_key, best_key)
-        return settled(best)
+        return as_held(best)
 
 
-def _are_alike(items: list[Any]) -> bool:
+def _are_alike(items: list[object]) -> bool:
     """Whether these are all numeric, or tuples of one kind with such items at each place."""
     if not isinstance(items[0], tuple):
         return all(map(is_numeric, items))
@@ -269,7 +263,7 @@ def _are_alike(items: list[Any]) -> bool:
     return has_one_form and all(map(_are_alike, map(list, zip(*items, strict=True))))
 
 
-def _in_order(beats: Function, first: Any, second: Any) -> Any:
+def _in_order(beats: Function, first: object, second: object) -> Truth:
     """`beats(first, second)`, where tuples are compared at the first place that differs."""
     result: Any = False
     for a, b in reversed([*zip(flatten_tree(first)[0], flatten_tree(second)[0], strict=True)]):
@@ -277,7 +271,7 @@ def _in_order(beats: Function, first: Any, second: Any) -> Any:
     return result
 
 
-def _select(first_wins: Any, first: Any, second: Any) -> Any:
+def _select(first_wins: Truth, first: object, second: Any) -> object:
     if type(first_wins) is bool:
         return first if first_wins else second
     if isinstance(first, tuple):
@@ -293,8 +287,8 @@ _extreme(min, np.min, operator.lt)
 
 
 def _quantifier(real: Function, reduction: Function, combine: Function, decisive: bool) -> None:
-    @stands_for(real, only_traced=False)
-    def quantify(items: Any) -> Any:
+    @overloads(real, only_traced=False)
+    def quantify(items: object) -> Truth:
         if type(items) is Tensor and items.ndim == 1:
             return truth(reduction(items))
         result: Any = not decisive
@@ -310,16 +304,14 @@ _quantifier(any, np.any, np.logical_or, True)
 _quantifier(all, np.all, np.logical_and, False)
 
 
-@stands_for(sorted, only_traced=False)
-def _sorted(items: Any, *, key: Any = None, reverse: bool = False) -> Any:
+@overloads(sorted, only_traced=False)
+def _sorted(items: object, *, key: object = None, reverse: bool = False) -> object:
     found = list(iterated(items))
     keys = found if key is None else list(map(callee(key), found))
     compile_ints_in(keys)
-    if not is_traced(keys) or not all(is_numeric(x) and np.ndim(x) == 0 for x in (*found, *keys)):
-        return [
-            found[i]
-            for i in sorted(range(len(found)), key=exposed(keys).__getitem__, reverse=reverse)
-        ]
+    if not is_traced(keys) or not are_scalars([*found, *keys]):
+        positions = sorted(range(len(found)), key=exposed(keys).__getitem__, reverse=reverse)
+        return [found[i] for i in positions]
     # Python keeps equal items in their order, also in reverse.
     step = -1 if reverse else 1
     values = as_tensor(items if type(items) is Tensor else found)[::step]
@@ -327,24 +319,26 @@ def _sorted(items: Any, *, key: Any = None, reverse: bool = False) -> Any:
     return list(values[order][::step])
 
 
-@stands_for(np.fromfunction, only_traced=False)
-def _fromfunction(function: Any, shape: Any, *, dtype: Any = float, **kwargs: Any) -> Any:
-    return callee(function)(*settled(list(np.indices(shape, dtype))), **kwargs)
+@overloads(np.fromfunction, only_traced=False)
+def _fromfunction(
+    function: object, shape: object, *, dtype: DTypeLike = float, **kwargs: object
+) -> object:
+    return callee(function)(*as_held(list(np.indices(shape, dtype))), **kwargs)
 
 
-@stands_for(map, only_traced=False)
-def _map(function: Any, *iterables: Any) -> Any:
+@overloads(map, only_traced=False)
+def _map(function: object, *iterables: object) -> object:
     return map(callee(function), *map(iterated, iterables))
 
 
-@stands_for(np.ndenumerate)
-def _ndenumerate(array: Any) -> Any:
+@overloads(np.ndenumerate)
+def _ndenumerate(array: Operand) -> object:
     x = as_tensor(array)
-    return ((index, settled(x[index])) for index in np.ndindex(x.shape))
+    return ((index, as_held(x[index])) for index in np.ndindex(x.shape))
 
 
 def _special(name: str) -> Function:
-    def call(*args: Any) -> Any:
+    def call(*args: Tensor) -> Tensor:
         import scipy.special
 
         return getattr(scipy.special, name)(*args)
@@ -352,11 +346,11 @@ def _special(name: str) -> Function:
     return call
 
 
-def _log(x: Any, base: Any = None) -> Any:
+def _log(x: Tensor, base: Tensor | None = None) -> Tensor:
     return np.log(x) if base is None else np.log(x) / np.log(base)
 
 
-def _hypot(*sides: Any) -> Any:
+def _hypot(*sides: Tensor) -> Tensor:
     return functools.reduce(np.hypot, sides[1:], np.abs(sides[0]))
 
 
@@ -372,29 +366,75 @@ _SAME_NAME = (
 )
 
 
-def _on_numbers(function: Function, dtype: Any, *args: Any) -> Any:
-    return Tensor(function(*[python_number(x, dtype) for x in args])._node, Form.PYTHON)
+def _on_numbers(function: Function, dtype: DTypeLike, *args: Operand) -> Tensor:
+    return Tensor(function(*[_python_number(x, dtype) for x in args])._node, Form.PYTHON)
 
 
 for _module, _dtype in ((math, np.float64), (cmath, np.complex128)):
     for _name in (*_RENAMED, *_SAME_NAME.split()):
         if hasattr(_module, _name):
             _function = _RENAMED.get(_name) or getattr(np, _name)
-            stands_for(getattr(_module, _name))(functools.partial(_on_numbers, _function, _dtype))
-
-stands_for(math.fsum, only_traced=False)(
-    lambda items: (
-        math.fsum(found)
-        if not is_traced(found := coerced(list(iterated(items))))
-        else python_number(np.sum(as_tensor(found)), np.float64)
-    )
-)
-stands_for(math.dist)(
-    lambda p, q: python_number(np.linalg.norm(as_tensor(p) - as_tensor(q)), np.float64)
-)
+            overloads(getattr(_module, _name))(functools.partial(_on_numbers, _function, _dtype))
 
 
-@stands_for(math.isclose)
-def _isclose(a: Any, b: Any, *, rel_tol: Any = 1e-9, abs_tol: Any = 0.0) -> Any:
+@overloads(math.fsum, only_traced=False)
+def _fsum(items: object) -> float | Tensor:
+    terms = coerced(list(iterated(items)))
+    return _python_number(np.sum(as_tensor(terms)), float) if is_traced(terms) else math.fsum(terms)
+
+
+@overloads(math.isclose)
+def _isclose(a: Tensor, b: Tensor, *, rel_tol: float = 1e-9, abs_tol: float = 0.0) -> Truth:
     tolerance = np.maximum(rel_tol * np.maximum(abs(a), abs(b)), abs_tol)
     return truth((a == b) | ((abs(a - b) <= tolerance) & np.isfinite(a - b)))
+
+
+@overloads(math.dist)
+def _dist(p: Operand, q: Operand) -> Tensor:
+    return _python_number(np.linalg.norm(as_tensor(p) - as_tensor(q)), np.float64)
+
+
+def _attributes(value: object) -> dict[str, object] | None:
+    """All that an instance holds, as traced code sees it; None if it is copied in its own way."""
+    kind = type(value)
+    if (
+        not is_users_class(kind)
+        or not hasattr(value, "__dict__")
+        or class_member(kind, "__slots__")
+        or any(class_member(kind, n) is not class_member(object, n) for n in _CUSTOMISING)
+    ):
+        return None
+    recording = current_recording()
+    return recording.adopt_attribute(value, "__dict__") if recording.origin(value) else vars(value)
+
+
+@overloads(copy.copy, only_traced=False)
+def _shallow(x: object) -> object:
+    attributes = _attributes(x)
+    if attributes is None:
+        return NotImplemented
+    result = object.__new__(type(x))
+    vars(result).update(attributes)
+    return result
+
+
+@overloads(copy.deepcopy, only_traced=False)
+def _deep(x: object, memo: dict[int, Any] | None = None) -> object:
+    memo = {} if memo is None else memo
+    if id(x) in memo:
+        return memo[id(x)]
+    attributes = _attributes(x)
+    if attributes is not None:
+        memo[id(x)] = object.__new__(type(x))
+        vars(memo[id(x)]).update({name: _deep(item, memo) for name, item in attributes.items()})
+    elif type(x) is list:
+        memo[id(x)] = []
+        memo[id(x)].extend([_deep(item, memo) for item in x])
+    elif type(x) is dict:
+        memo[id(x)] = {}
+        memo[id(x)].update({_deep(key, memo): _deep(item, memo) for key, item in x.items()})
+    elif type(x) is tuple:
+        memo[id(x)] = tuple(_deep(item, memo) for item in x)
+    else:
+        memo[id(x)] = as_held(copy.deepcopy(exposed(x), memo))
+    return memo[id(x)]

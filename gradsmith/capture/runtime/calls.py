@@ -3,60 +3,69 @@
 from __future__ import annotations
 
 import copy
+import dataclasses
 import functools
-import importlib
 import itertools
 import os
 import types
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import Executor, Future
 from typing import Any
 
 import numpy as np
 
 from gradsmith.capture.convert.conversion import converted, is_converted, literal_defaults
-from gradsmith.capture.outside.freezing import GETTERS, filled_cells
 from gradsmith.capture.outside.libraries import (
-    class_member,
-    is_library,
+    impurity,
     is_our_function,
     is_users_class,
     is_users_function,
     package_of,
-    refuse_impure,
+)
+from gradsmith.capture.outside.objects import (
+    GETTERS,
+    bound_instance,
+    class_member,
+    filled_cells,
+    instance_dict,
+    is_constant,
+    is_dataclass_instance,
+    is_traced,
+)
+from gradsmith.capture.outside.reads import (
+    exposed,
+    guard_answer,
+    guard_membership,
+    read_by_call,
+    read_outer,
 )
 from gradsmith.capture.outside.recording import Origin, current_recording
-from gradsmith.capture.outside.rereading import guard_answer, guard_membership, reread_call
-from gradsmith.capture.runtime.defaults import omitted_arguments
-from gradsmith.capture.runtime.failures import shown
+from gradsmith.capture.runtime.failures import shown, under_errstate
+from gradsmith.capture.runtime.iterables import limited
 from gradsmith.capture.runtime.library_calls import (
     NUMERICAL_PACKAGES,
     call_numerical,
+    call_opaque,
     call_vectorized,
 )
-from gradsmith.capture.runtime.limits import limited
-from gradsmith.capture.runtime.opaque import call_opaque
+from gradsmith.capture.runtime.state import about_to_change
 from gradsmith.capture.runtime.values import (
-    about_to_change,
+    as_held,
     coerced,
-    exported,
-    exposed,
-    is_traced,
-    is_tracing,
+    is_capturing,
     plain,
     real_type,
-    settled,
+    with_stand_ins,
 )
 from gradsmith.symbolic.errors import TraceError
+from gradsmith.symbolic.ir.types import Function
 from gradsmith.symbolic.tracer.public_names import public_name
 from gradsmith.symbolic.tracer.tensor import Tensor
 from gradsmith.symbolic.tracer.traced_ints import compile_ints_in
 from gradsmith.symbolic.trees import flatten_tree
 
-Function = Callable[..., Any]
-
 # Traced forms of Python's own functions. One may give NotImplemented, to let the real one run.
-STAND_INS: dict[Any, Function] = {}
+BUILTIN_OVERLOADS: dict[Any, Function] = {}
 # Traced forms of calling an instance of one of Python's own classes, which they get first.
 INSTANCE_CALLS: dict[type, Function] = {}
 
@@ -68,22 +77,16 @@ _MUTATORS = frozenset({
 _COMPARING = frozenset({"index", "count", "remove", "sort", "__contains__", "__eq__", "__ne__"})
 _PARALLEL = ("threading", "multiprocessing")
 _ITERATING = (list, tuple, zip, enumerate, iter)
+# These keep their arguments, or look only at their types.
 _ONLY_HOLDING = (
-    dict,
-    slice,
-    functools.partial,
-    np.vectorize,
-    callable,
-    print,
-    issubclass,
-    types.SimpleNamespace,
-    *GETTERS,
-)
+    dict, slice, functools.partial, np.vectorize, callable, print, issubclass,
+    types.SimpleNamespace, *GETTERS,
+)  # fmt: skip
 
 
-def callee(function: Any) -> Any:
+def callee(function: Any) -> Function:
     """What to call in place of `function` while tracing."""
-    if not is_tracing():
+    if not is_capturing():
         return function
     if is_users_function(function):
         return function if is_converted(function) else _converted(function)
@@ -98,23 +101,23 @@ def callee(function: Any) -> Any:
     return special_method(function, "__call__") or functools.partial(_call_library, function)
 
 
-def _is_users(function: Any) -> bool:
+def _is_users(function: object) -> bool:
     """Whether it is a user's function, or a library's wrapper around one."""
     return is_users_function(function) or is_users_function(getattr(function, "__wrapped__", None))
 
 
-def special_method(value: Any, name: str) -> Function | None:
+def special_method(value: object, name: str) -> Function | None:
     """The converted method, if the user's class of `value` defines it."""
-    if not is_users_class(type(value)):
+    kind = type(value)
+    if not is_users_class(kind):
         return None
-    recording = current_recording()
-    if not is_users_function(class_member(type(value), name)):
-        if recording is not None and not hasattr(type(value), name):
-            recording.guards.require("not hasattr({}, {})", type(value), name)
-        return None
-    if recording is not None:
-        recording.adopt_attribute(type(value), recording.fixed_origin(type(value)), name)
-    return types.MethodType(callee(class_member(type(value), name)), value)
+    method = class_member(kind, name)
+    if is_users_function(method):
+        current_recording().adopt_attribute(kind, name)
+        return types.MethodType(callee(method), value)
+    if not hasattr(kind, name):
+        current_recording().guards.require("not hasattr({}, {})", kind, name)
+    return None
 
 
 def iterated(items: Any) -> Iterator[Any]:
@@ -126,80 +129,46 @@ def iterated(items: Any) -> Iterator[Any]:
     if isinstance(found, itertools.count | itertools.cycle | itertools.repeat):
         return limited(found)
     if isinstance(found, Tensor):
-        return map(settled, found)
-    recording = current_recording()
-    if recording is not None:
-        recording.freeze(found)
+        return map(as_held, found)
+    current_recording().freeze(found)
     return iter(found)
 
 
-def _converted(function: Any) -> Function:
+def _converted(function: types.FunctionType) -> Function:
+    from gradsmith.capture.runtime import hooks  # which imports this module
+
     recording = current_recording()
-    if recording is not None and id(function) in recording.converted:
+    if id(function) in recording.converted:
         return recording.converted[id(function)]
-    hooks = importlib.import_module("gradsmith.capture.runtime.hooks")
-    result: Any = converted(function, hooks, functools.partial(_read_outer, function))
+    result = converted(function, hooks, functools.partial(read_outer, function))
     if result is None:
         return functools.partial(_call_unconverted, function)
-    result.__defaults__, result.__kwdefaults__ = function.__defaults__, function.__kwdefaults__
-    if recording is not None:
-        origin = recording.fixed_origin(function)
-        for name in ("__defaults__", "__kwdefaults__"):
-            value = getattr(function, name)
-            if value is not None and literal_defaults(function):
-                recording.guards.same_value(
-                    recording.guards.attribute(origin.path, name), copy.copy(value)
-                )
-            else:
-                setattr(result, name, recording.adopt_attribute(function, origin, name))
-        recording.converted[id(function)] = result
+    guards, path = recording.guards, recording.fixed_origin(function).path
+    for name in ("__defaults__", "__kwdefaults__"):
+        defaults = getattr(function, name)
+        if defaults is not None and literal_defaults(function):
+            guards.same_value(guards.attribute(path, name), copy.copy(defaults))
+        else:
+            defaults = recording.adopt_attribute(function, name)
+        setattr(result, name, defaults)
+    recording.converted[id(function)] = result
     return result
 
 
-def _read_outer(function: Any, name: str, only_indexed: bool = False) -> Any:
-    """A global, a built-in or a variable of the closure of an outside function."""
-    free = function.__code__.co_freevars
-    namespace = (
-        {free[i]: x for i, x in filled_cells(function)} if name in free else function.__globals__
-    )
-    recording = current_recording()
-    path = recording.fixed_origin(function).path if recording else ""
-    if name not in namespace:
-        if name in free or name not in function.__builtins__:
-            raise NameError(f"name {name!r} is not defined", name=name)
-        if recording is not None:
-            recording.guards.require(
-                f"{{}} not in {recording.guards.attribute(path, '__globals__')}", name
-            )
-        value = function.__builtins__[name]
-        is_standard = callable(value) and is_library(getattr(value, "__module__", None))
-        if recording is None or is_standard:
-            return value
-        path = recording.guards.step("{}[{}]", function.__builtins__, name)
-        return recording.adopt(value, Origin(path, name))
-    if recording is None:
-        return namespace[name]
-    if name in free:
-        path = recording.guards.step(f"{path}.__closure__[{free.index(name)}].cell_contents")
-    else:
-        path = recording.guards.item(recording.guards.attribute(path, "__globals__"), name)
-    return recording.adopt(namespace[name], Origin(path, name), only_indexed=only_indexed)
-
-
-def _call_unconverted(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+def _call_unconverted(function: Function, /, *args: object, **kwargs: object) -> object:
     compile_ints_in(flatten_tree((args, kwargs))[0])
-    recording = current_recording()
-    if recording is not None and not isinstance(function, types.MethodType):
-        recording.fixed_origin(function)
+    if not isinstance(function, types.MethodType):
+        current_recording().fixed_origin(function)
     exposed((function, args, kwargs))
-    return settled(function(*args, **kwargs))
+    return as_held(function(*args, **kwargs))
 
 
-def _instantiate(kind: Any, /, *args: Any, **kwargs: Any) -> Any:
+def _instantiate(kind: Any, /, *args: object, **kwargs: object) -> object:
     initialise = class_member(kind, "__init__")
     is_ordinary = kind.__new__ is object.__new__ and type(kind).__call__ is type.__call__
     if _is_plain_named_tuple(kind):
-        return kind(*args, **kwargs, **omitted_arguments(kind, kind.__new__, args, kwargs, callee))
+        kwargs.update(_omitted_arguments(kind, kind.__new__, args, kwargs))
+        return kind(*args, **kwargs)
     if not is_ordinary:
         if any(map(is_users_function, (kind.__new__, initialise, type(kind).__call__))):
             return _call_unconverted(kind, *args, **kwargs)
@@ -207,16 +176,14 @@ def _instantiate(kind: Any, /, *args: Any, **kwargs: Any) -> Any:
     has_own_init = is_users_function(initialise)
     instance = object.__new__(kind) if has_own_init else kind(*coerced(args), **kwargs)
     recording = current_recording()
-    if recording is not None:
-        recording.strangers.note_made(instance)
-        if initialise is object.__init__:
-            recording.guards.require("{}.__init__ is {}", kind, initialise)
-    if not has_own_init:
-        return instance
-    if hasattr(kind, "__dataclass_fields__") and initialise.__code__.co_filename == "<string>":
-        _initialise_dataclass(instance, args, kwargs)
-    else:
-        special_method(instance, "__init__")(*args, **kwargs)  # type: ignore[misc]
+    recording.strangers.made.add(instance)
+    if initialise is object.__init__:
+        recording.guards.require("{}.__init__ is {}", kind, initialise)
+    elif has_own_init:
+        if is_dataclass_instance(instance) and initialise.__code__.co_filename == "<string>":
+            _initialise_dataclass(instance, args, kwargs)
+        elif method := special_method(instance, "__init__"):
+            method(*args, **kwargs)
     return instance
 
 
@@ -226,43 +193,42 @@ def _is_plain_named_tuple(kind: Any) -> bool:
     return "_fields" in vars(maker) and issubclass(kind, tuple) and kind.__init__ is object.__init__
 
 
-def _initialise_dataclass(instance: Any, args: Any, kwargs: Any) -> None:
+def _initialise_dataclass(
+    instance: Any, args: Sequence[object], kwargs: Mapping[str, object]
+) -> None:
     """Run a generated `__init__`, which has no source, with `__post_init__` converted."""
     finish = special_method(instance, "__post_init__")
     kind = type(instance)
     fields = kind.__dataclass_fields__.values()
     exposed([field.default_factory for field in fields if not field.init])
-    kwargs = kwargs | omitted_arguments(kind, kind.__init__, args, kwargs, callee)
+    kwargs = {**kwargs, **dict(_omitted_arguments(kind, kind.__init__, args, kwargs))}
     if finish is not None and hasattr(instance, "__dict__"):
         vars(instance)["__post_init__"] = finish
     elif finish is not None:
         exposed(type(instance).__post_init__)
     instance.__init__(*args, **kwargs)
-    getattr(instance, "__dict__", {}).pop("__post_init__", None)
+    instance_dict(instance).pop("__post_init__", None)
 
 
-def _as_callback(value: Any) -> Any:
+def _as_callback(value: object) -> object:
     """An argument for a library, which may call it."""
     is_bound = isinstance(value, types.MethodType) and is_users_function(value.__func__)
     is_ours_to_trace = is_users_function(value) or is_bound or type(value) is functools.partial
-    has_stand_in = isinstance(value, types.BuiltinFunctionType) and value in STAND_INS
-    if is_ours_to_trace or has_stand_in or type(value) in INSTANCE_CALLS:
+    has_overload = isinstance(value, types.BuiltinFunctionType) and value in BUILTIN_OVERLOADS
+    if is_ours_to_trace or has_overload or type(value) in INSTANCE_CALLS:
         return callee(value)
     return value
 
 
-def _call_library(function: Any, /, *args: Any, **kwargs: Any) -> Any:
-    stand_in = (
-        STAND_INS.get(function)
-        if isinstance(function, type | types.BuiltinFunctionType | types.FunctionType)
-        else None
-    )
-    result = stand_in(*args, **kwargs) if stand_in else NotImplemented
-    recording = current_recording()
-    if (function is isinstance or function is issubclass) and recording is not None:
-        guard_membership(recording, function, *args)
-    if result is NotImplemented and recording is not None:
-        result = reread_call(recording, function, args, kwargs)
+def _call_library(function: Function, /, *args: Any, **kwargs: object) -> object:
+    """Call anything that is not the user's: by its overload, as a read from outside, or as is."""
+    is_hashable = isinstance(function, type | types.BuiltinFunctionType | types.FunctionType)
+    overload = BUILTIN_OVERLOADS.get(function) if is_hashable else None
+    result = overload(*args, **kwargs) if overload else NotImplemented
+    if function is isinstance or function is issubclass:
+        guard_membership(function, *args)
+    if result is NotImplemented:
+        result = read_by_call(function, args, kwargs)
     if result is not NotImplemented:
         return result
     owner = getattr(function, "__self__", None)
@@ -271,10 +237,12 @@ def _call_library(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     if package == "gradsmith" or is_our_function(function):
         if getattr(function, "__name__", None) == "tree_map":
             args = (callee(args[0]), *args[1:])
-        return settled(function(*coerced(exported(args)), **coerced(exported(kwargs))))
-    refuse_impure(function, args, kwargs)
-    if function is os.getenv and recording is not None:
-        recording.adopt_attribute(os, recording.fixed_origin(os), "environ")
+        trees: Any = coerced(with_stand_ins((args, kwargs)))
+        return as_held(function(*trees[0], **trees[1]))
+    if reason := impurity(function, args, kwargs):
+        raise TraceError(f"{public_name(function)}() {reason}")
+    if function is os.getenv:
+        current_recording().adopt_attribute(os, "environ")
     if isinstance(owner, Executor) and function.__name__ in ("submit", "map"):
         return _run_here(function.__name__, *args, **kwargs)
     if isinstance(function, np.vectorize):
@@ -293,7 +261,15 @@ def _call_library(function: Any, /, *args: Any, **kwargs: Any) -> Any:
         return iter(callee(args[0]), exposed(args[1]))
     if any(function is known for known in _ITERATING):
         return function(*[iterated(x) if _iterates_itself(x) else x for x in args], **kwargs)
-    if recording is not None and recording.origin(function):
+    return _call_exposed(function, package, args, kwargs)
+
+
+def _call_exposed(
+    function: Function, package: str, args: Sequence[object], kwargs: Mapping[str, object]
+) -> object:
+    """Call a library that may read anything it is given, so all of that is guarded."""
+    recording, owner = current_recording(), bound_instance(function)
+    if recording.origin(function):
         recording.freeze(function)
     if isinstance(function, types.MethodType) and is_users_class(type(owner)):
         exposed(owner)  # an inherited method calls the user's own ones unconverted
@@ -307,16 +283,15 @@ def _call_library(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     if package in NUMERICAL_PACKAGES:
         return call_numerical(function, args, kwargs)
     answer = call_opaque(function, args, kwargs)
-    if recording is not None:
-        guard_answer(recording, function, answer)
+    guard_answer(function, answer)
     return answer
 
 
-def _is_task(value: Any) -> bool:
+def _is_task(value: object) -> bool:
     return is_users_function(getattr(value, "__func__", value)) or type(value) is functools.partial
 
 
-def _run_here(method: str, task: Function, /, *args: Any, **kwargs: Any) -> Any:
+def _run_here(method: str, task: Function, /, *args: Any, **kwargs: object) -> object:
     """An executor's `submit` or `map`, since what another thread reads cannot be watched."""
     if method == "map":
         return iter(list(map(callee(task), *map(iterated, args))))
@@ -325,31 +300,30 @@ def _run_here(method: str, task: Function, /, *args: Any, **kwargs: Any) -> Any:
     return future
 
 
-def _unpacked(collection: Any) -> Any:
+def _unpacked(collection: object) -> object:
     """A collection whose items a built-in one is about to take, without looking into them."""
-    recording = current_recording()
-    if recording is not None and is_users_class(type(collection)):
-        recording.freeze(collection)
+    if is_users_class(type(collection)):
+        current_recording().freeze(collection)
     return collection
 
 
-def _pairs(source: Any) -> Any:
+def _pairs(source: object) -> object:
     """What `dict` is given: a mapping, or pairs that it unpacks in turn."""
-    return list(map(_unpacked, source)) if type(source) in (list, tuple) else _unpacked(source)
+    if type(source) is list or type(source) is tuple:
+        return list(map(_unpacked, source))
+    return _unpacked(source)
 
 
-def _iterates_itself(value: Any) -> bool:
+def _iterates_itself(value: object) -> bool:
     return isinstance(value, Tensor) or is_users_class(type(value))
 
 
-def _call_wrapper(wrapper: Any, args: Any, kwargs: Any) -> Any:
+def _call_wrapper(wrapper: Any, args: Sequence[object], kwargs: Mapping[str, object]) -> object:
     """Call a user's function that a library's decorator has wrapped."""
     inner = wrapper.__wrapped__
     cells = filled_cells(wrapper) if isinstance(wrapper, types.FunctionType) else []
     managers = [value for _, value in cells if isinstance(value, np.errstate)]
     if managers:
-        from gradsmith.capture.runtime.branches import under_errstate
-
         return under_errstate(managers[0], lambda: callee(inner)(*args, **kwargs))
     if hasattr(wrapper, "dispatch") and hasattr(wrapper, "registry") and args:  # singledispatch
         return callee(dispatched(wrapper, args[0]))(*args, **kwargs)
@@ -359,27 +333,60 @@ def _call_wrapper(wrapper: Any, args: Any, kwargs: Any) -> Any:
     return _call_unconverted(wrapper, *args, **kwargs)
 
 
-def dispatched(generic: Any, argument: Any) -> Any:
+def dispatched(generic: Any, argument: object) -> object:
     """The overload that a `functools.singledispatch` function has for `argument`."""
     kind = real_type(argument)
-    overload, recording = generic.dispatch(kind), current_recording()
-    if recording is not None:
-        recording.guards.require("{}({}) is {}", generic.dispatch, kind, overload)
+    overload = generic.dispatch(kind)
+    current_recording().guards.require("{}({}) is {}", generic.dispatch, kind, overload)
     return overload
 
 
-def _call_container_method(method: Any, owner: Any, args: Any, kwargs: Any) -> Any:
+def _call_container_method(
+    method: Function, owner: object, args: Sequence[object], kwargs: Mapping[str, object]
+) -> object:
     if method.__name__ in _MUTATORS:
         about_to_change(owner)
-    recording = current_recording()
-    if recording is not None:
-        recording.freeze(owner)
+    current_recording().freeze(owner)
     if method.__name__ in _COMPARING and not isinstance(owner, dict | set) and "key" not in kwargs:
         exposed((owner, args))
     elif method.__name__.startswith(("extend", "update", "union")):
         args = tuple(map(_unpacked, args))
-    else:
-        coerced(args[:1] if method.__name__ in ("pop", "insert", "__getitem__") else ())
+    elif method.__name__ in ("pop", "insert", "__getitem__"):
+        coerced(args[:1])
     if isinstance(owner, dict | set) and args and method.__name__ not in ("update", "union"):
         args = (plain(args[0]), *args[1:])
     return method(*args, **{name: _as_callback(value) for name, value in kwargs.items()})
+
+
+def _omitted_arguments(
+    kind: type, constructor: Function, args: Sequence[object], kwargs: Mapping[str, object]
+) -> Iterator[tuple[str, object]]:
+    """The defaults that a call of a dataclass or named tuple uses, in a constructor with no source.
+
+    Constants are guarded, and left for the constructor to fill in.
+    """
+    recording, code = current_recording(), constructor.__code__
+    guards, positional = recording.guards, code.co_varnames[1 : code.co_argcount]
+    given = {*positional[: len(args)], *kwargs}
+    defaults = constructor.__defaults__ or ()
+    places: list[tuple[str, str, int | str]]
+    places = [(positional[i], "__defaults__", i) for i in range(-len(defaults), 0)]
+    places += [(name, "__kwdefaults__", name) for name in constructor.__kwdefaults__ or ()]
+    fields = getattr(kind, "__dataclass_fields__", {})
+    for name, table, key in places:
+        if name in given:
+            continue
+        factory = getattr(fields.get(name), "default_factory", dataclasses.MISSING)
+        if factory is not dataclasses.MISSING:
+            recording.fixed_origin(factory)
+            yield name, callee(recording.stand_in(factory))()
+            continue
+        values = getattr(constructor, table)
+        path = guards.attribute(guards.constant(constructor), table)
+        if not is_constant(values[key]):
+            origin = Origin(guards.item(path, key), f"{kind.__name__}.{name}")
+            yield name, recording.adopt(values[key], origin)
+        elif type(values) is tuple:
+            guards.same_object(path, values)
+        else:
+            guards.same_value(guards.item(path, key), values[key])

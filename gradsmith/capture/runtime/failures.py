@@ -1,4 +1,4 @@
-"""`raise`, `assert` and `try` around traced values, and the text of messages that show them."""
+"""`raise`, `assert`, `try` and `np.errstate` on traced values, and messages that show them."""
 
 from __future__ import annotations
 
@@ -13,13 +13,15 @@ from typing import Any
 import numpy as np
 
 from gradsmith.capture.outside.libraries import is_users_function
-from gradsmith.capture.runtime.values import exposed, is_traced, real_value
+from gradsmith.capture.outside.objects import is_traced
+from gradsmith.capture.outside.reads import exposed
+from gradsmith.capture.runtime.values import Block, Truth, real_value, setting
 from gradsmith.symbolic.errors import LimitError, ShapeError, TraceError
 from gradsmith.symbolic.ir.graph import all_nodes
 from gradsmith.symbolic.ir.leaves import new_serial
 from gradsmith.symbolic.ir.node import Node
 from gradsmith.symbolic.ops.control import check
-from gradsmith.symbolic.tracer.bodies import require
+from gradsmith.symbolic.tracer.bodies import require, run_apart
 from gradsmith.symbolic.tracer.scope import Scope, current_scope, known_value
 from gradsmith.symbolic.tracer.tensor import Tensor
 from gradsmith.symbolic.trees import flatten_tree
@@ -27,6 +29,7 @@ from gradsmith.symbolic.trees import flatten_tree
 _RAISED = "_raised_by_traced_code"
 _IN_MESSAGE = contextvars.ContextVar("in message", default=False)
 _SHOWN: weakref.WeakKeyDictionary[Scope, dict[str, Node]] = weakref.WeakKeyDictionary()
+_PERCENT_FIELD = re.compile(r"%%|%(\(\w+\))?[-+ #0-9.]*[a-zA-Z]")
 _PLACEHOLDER = re.compile(r"<traced [^<>#]*#(\d+)(:[^<>{}]*)?>")
 # What NumPy raises while the compiled code runs, when no handler is there any more.
 _RUN_TIME_ERRORS = (np.linalg.LinAlgError, IndexError, FloatingPointError, ZeroDivisionError,
@@ -72,30 +75,23 @@ def shown(value: Any) -> Any:
     return _Shown(value)
 
 
-def in_message(block: Callable[[], Any]) -> Any:
+def in_message(block: Callable[[], object]) -> object:
     """The result of code whose strings are only for people to read."""
-    token = _IN_MESSAGE.set(True)
-    try:
+    with setting(_IN_MESSAGE, True):
         return block()
-    finally:
-        _IN_MESSAGE.reset(token)
 
 
-def percent_formatted(template: str, values: Any) -> str:
+def percent_formatted(template: str, values: object) -> str:
     """`template % values`, where some are traced."""
     leaves, structure = flatten_tree(values)
     leaves = list(map(shown, leaves))
     if not any(isinstance(leaf, _Shown) for leaf in leaves):
         return template % structure.build(leaves)
-    loose = re.sub(
-        r"%%|%(\(\w+\))?[-+ #0-9.]*[a-zA-Z]",
-        lambda m: m[0] if m[0] == "%%" else f"%{m[1] or ''}s",
-        template,
-    )
-    return loose % structure.build(leaves)
+    as_strings = _PERCENT_FIELD.sub(lambda m: "%%" if m[0] == "%%" else f"%{m[1] or ''}s", template)
+    return as_strings % structure.build(leaves)
 
 
-def raised(error: Any) -> Any:
+def raised(error: BaseException | type[BaseException]) -> BaseException:
     """Mark the exception of a `raise`, so that a traced branch can put it off until run time."""
     error = error() if isinstance(error, type) else error
     if isinstance(error, BaseException):
@@ -103,12 +99,12 @@ def raised(error: Any) -> Any:
     return error
 
 
-def can_wait(error: BaseException) -> bool:
+def can_be_deferred(error: BaseException) -> bool:
     """Whether the error is the program's own, to be raised only if its branch is taken."""
     return hasattr(error, _RAISED) or type(error) in (IndexError, ZeroDivisionError)
 
 
-def require_or_raise(holds: Any, error: BaseException) -> None:
+def require_or_raise(holds: Truth, error: BaseException) -> None:
     values: list[Tensor] = []
 
     def field(match: re.Match[str]) -> str:
@@ -150,7 +146,7 @@ def _has_new_raise(before: Node, after: Node) -> bool:
 
 
 @contextlib.contextmanager
-def trying(handled: Callable[[], list[Any]]) -> Iterator[None]:
+def trying(handled: Callable[[], list[object]]) -> Iterator[None]:
     """Refuse a block whose traced work may later raise something that it was meant to catch."""
     scope = current_scope()
     if scope is None:
@@ -161,10 +157,19 @@ def trying(handled: Callable[[], list[Any]]) -> Iterator[None]:
     if scope.root.operations == operations:
         return
     kinds = tuple(flatten_tree(handled())[0])
-    if _has_new_raise(effects, scope.effects.node) or any(
-        issubclass(e, kinds) for e in _RUN_TIME_ERRORS
-    ):
+    may_catch = any(issubclass(error, kinds) for error in _RUN_TIME_ERRORS)
+    if may_catch or _has_new_raise(effects, scope.effects.node):
         raise TraceError(
             "a `try` cannot catch what traced operations raise, since they run later; test for "
             "the condition with `if`, or put the `try` around the call of the compiled function"
         )
+
+
+def under_errstate(manager: np.errstate, block: Block) -> object:
+    """The result of `block`, whose traced work will run under these settings too."""
+    given = {k: getattr(manager, f"_{k}") for k in ("all", "divide", "invalid", "over", "under")}
+    settings = tuple((kind, action) for kind, action in given.items() if action is not None)
+    if any(action in ("call", "log") for _, action in settings):
+        raise TraceError("np.errstate cannot call back from compiled code; use 'raise' or 'warn'")
+    with np.errstate(**dict(settings)):
+        return run_apart(block, settings)

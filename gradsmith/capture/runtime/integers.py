@@ -1,19 +1,24 @@
-"""Python's ints never overflow, and traced ones are int64: keeping that difference from showing."""
+"""Python ints in a trace: what a loop's counters come to, and whether 64 bits will hold them.
+
+Python's ints never overflow, and traced ones are int64. That difference must not show.
+"""
 
 from __future__ import annotations
 
-import contextlib
+import bisect
 import contextvars
 import math
 import operator
-from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
-from gradsmith.symbolic.errors import TraceError
+from gradsmith.capture.runtime.values import Int, setting
+from gradsmith.symbolic.errors import LimitError, TraceError
 from gradsmith.symbolic.ir.graph import topological_order
-from gradsmith.symbolic.ir.leaves import fill_value
+from gradsmith.symbolic.ir.interpreter import evaluate
+from gradsmith.symbolic.ir.leaves import fill_value, variable
 from gradsmith.symbolic.ir.node import Node
 from gradsmith.symbolic.tracer.bodies import Loop, require
 from gradsmith.symbolic.tracer.int_guard import EXACT_INTS
@@ -32,44 +37,37 @@ _GROWING = {
 }
 _DIVIDING = ("truediv", "floordiv", "mod")
 _ESTIMATED = {*[op for op, _ in _GROWING.values()], "square", "remainder", "floor_divide"}
+_INEQUALITIES = ("less", "less_equal", "greater", "greater_equal")
+_LONGEST_RUN = 40  # as a power of two; no loop gets that far
 
 
-class _Context(NamedTuple):
-    unrolls: bool = False  # a loop around this code would rather be unrolled than risk overflow
-    checks_all: bool = False
+# A loop around this code would rather be unrolled than risk overflow.
+_UNROLLS = contextvars.ContextVar("unrolls", default=False)
+# A loop around this code has ints that may grow without bound.
+_CHECKS_ALL = contextvars.ContextVar("checks all ints", default=False)
 
 
-_CONTEXT: contextvars.ContextVar[_Context] = contextvars.ContextVar("ints", default=_Context())  # noqa: B039
-
-
-@contextlib.contextmanager
-def _changed(**changes: bool) -> Iterator[None]:
-    token = _CONTEXT.set(_CONTEXT.get()._replace(**changes))
-    try:
-        yield
-    finally:
-        _CONTEXT.reset(token)
-
-
-def in_loop(known_iterations: int | None) -> Any:
-    return _changed(unrolls=known_iterations is not None and known_iterations <= _MOST_UNROLLED)
-
-
-def exactly() -> Any:
-    """The setting for a loop whose ints may grow without bound."""
-    prefer_unrolling()
-    return _changed(checks_all=True)
+def trace_exactly(trace: Callable[[], Loop], known_iterations: Int | None) -> Loop:
+    """Trace a loop, and do so again with every int checked if one of them may overflow."""
+    is_short = isinstance(known_iterations, int) and known_iterations <= _MOST_UNROLLED
+    with setting(_UNROLLS, is_short):
+        loop = trace()
+        if not _may_overflow(loop):
+            return loop
+        prefer_unrolling()
+        with setting(_CHECKS_ALL, True):
+            return trace()
 
 
 def prefer_unrolling(reason: str = "a Python int may outgrow 64 bits") -> None:
     """Give up tracing the loop around this code as a loop, if it can be unrolled instead."""
     if watcher := traced_ints():
         watcher.refuse(())
-    if _CONTEXT.get().unrolls:
+    if _UNROLLS.get():
         raise TraceError(reason)
 
 
-def _is_python_int(value: Any) -> bool:
+def _is_python_int(value: object) -> bool:
     if isinstance(value, Tensor):
         return value._form is Form.PYTHON and value.dtype.kind == "i"
     return type(value) is int
@@ -86,7 +84,7 @@ def check_range(name: str, left: Any, right: Any) -> None:
         return
     op, grow = _GROWING[name]
     operands = [as_tensor(x)._node for x in (left, right)]
-    if _bits(op, operands, COUNT_BITS) <= 63 and not _CONTEXT.get().checks_all:
+    if _bits(op, operands, COUNT_BITS) <= 63 and not _CHECKS_ALL.get():
         return
     if watcher:
         watcher.refuse(operands)
@@ -95,7 +93,7 @@ def check_range(name: str, left: Any, right: Any) -> None:
     _require_fit(grow(left * 1.0, right))
 
 
-def _is_guarded(watcher: TracedInts, name: str, left: Any, right: Any) -> bool:
+def _is_guarded(watcher: TracedInts, name: str, left: object, right: object) -> bool:
     """Whether the guard on traced ints does this arithmetic too. If not, note what it relies on."""
     nodes = [x._node for x in (left, right) if isinstance(x, Tensor)]
     sources = [watcher.sources(node) for node in nodes]
@@ -123,7 +121,7 @@ def check_conversion(value: Tensor) -> None:
         _require_fit(value.astype(np.float64))
 
 
-def _require_fit(estimate: Any) -> None:
+def _require_fit(estimate: Tensor) -> None:
     message = "a traced Python int must be finite and fit 64 bits; use a float"
     require(np.abs(estimate) < 2.0**63, OverflowError, message)
 
@@ -141,20 +139,15 @@ def _bits(op: str, operands: Sequence[Node], count_bits: float, depth: int = 8) 
         return _bits(node.op.name, node.operands, count_bits, depth - 1) if is_known else count_bits
 
     first, last = bits_of(operands[0]), bits_of(operands[-1])
-    if op in ("power", "left_shift"):
-        return first * 2 ** min(last, 8) if op == "power" else first + 2 ** min(last, 8)
-    if op in ("multiply", "square"):
-        return first + last
-    return (
-        last
-        if op == "remainder"
-        else first
-        if op == "floor_divide"
-        else float(np.logaddexp2(first, last))
-    )
+    exponent = 2 ** min(last, 8)
+    bits = {
+        "power": first * exponent, "left_shift": first + exponent, "multiply": first + last,
+        "square": first + last, "remainder": last, "floor_divide": first,
+    }  # fmt: skip
+    return bits.get(op, float(np.logaddexp2(first, last)))
 
 
-def may_overflow(loop: Loop) -> bool:
+def _may_overflow(loop: Loop) -> bool:
     """Whether the loop multiplies or doubles a Python int from iteration to iteration."""
     ints = [i for i, s in loop.slots.items() if s.form is Form.PYTHON and s.type.dtype.kind == "i"]
     return bool(ints) and _grows([loop.next[i] for i in ints], {loop.carried[i] for i in ints})
@@ -168,20 +161,18 @@ def _grows(outputs: Sequence[Node], carried: set[Node]) -> bool:
         name = node.op.name
         if not any(levels) or name == "index":
             continue
-        if (
-            name in ("remainder", "bitwise_and")
-            and _bits("remainder", node.operands, COUNT_BITS) <= COUNT_BITS + 2
-        ):
+        wraps = name in ("remainder", "bitwise_and")
+        if wraps and _bits("remainder", node.operands, COUNT_BITS) <= COUNT_BITS + 2:
             continue
         if name == "get" and node.operands[0].op.name == "cond":
             branch = node.operands[0]
             arms = (branch.attrs.if_true, branch.attrs.if_false)
             level[node] = max(levels)
             for arm in arms:
-                inner = {
-                    p for p, x in zip(arm.parameters, branch.operands, strict=True) if x in level
-                }
-                level[node] = 2 if _grows([arm.outputs[node.attrs.item]], inner) else level[node]
+                pairs = zip(arm.parameters, branch.operands, strict=True)
+                inner = {parameter for parameter, operand in pairs if operand in level}
+                if _grows([arm.outputs[node.attrs.item]], inner):
+                    level[node] = 2
         elif name in ("multiply", "square", "power", "left_shift"):
             level[node] = max(levels) if -1 in map(fill_value, node.operands) else 2
         elif name in ("add", "subtract"):
@@ -191,3 +182,74 @@ def _grows(outputs: Sequence[Node], carried: set[Node]) -> bool:
         if getattr(node.type, "dtype", np.dtype(int)).kind != "i":
             del level[node]
     return any(level.get(node) == 2 for node in outputs)
+
+
+def _increment(carried: Node, after: Node) -> float | None:
+    """What each iteration adds to a carried number, if that is a constant."""
+    if after.op.name in ("add", "subtract") and after.operands[0] is carried:
+        step = fill_value(after.operands[1])
+        if step is not None:
+            return step.item() * (-1 if after.op.name == "subtract" else 1)
+    return None
+
+
+def _variables_in(node: Node) -> list[Node]:
+    return [found for found in topological_order([node]) if found.op is variable]
+
+
+def count_iterations(loop: Loop, initial: Sequence[Any]) -> int | None:
+    """The iterations of a `while` loop that starts, if it only counts an int up or down to a bound.
+
+    If its condition depends on no data, it is refused with a LimitError where it surely never
+    ends, and with a TraceError where only running it would tell.
+    """
+    positions = {node: i for i, node in loop.carried.items()}
+    steering: dict[Node, int] = {}
+    waiting = [loop.go]
+    while waiting:
+        for node in _variables_in(waiting.pop()):
+            if node not in positions or not isinstance(initial[positions[node]], int | float):
+                return None
+            if node not in steering:
+                steering[node] = positions[node]
+                waiting.append(loop.next[positions[node]])
+    increments = {node: _increment(node, loop.next[i]) for node, i in steering.items()}
+    steps = {node: step for node, step in increments.items() if step is not None}
+    undecided = TraceError("only running it shows whether it ends")
+    if len(steps) < len(steering):
+        raise undecided
+
+    def is_last(iteration: int) -> bool:
+        state = {}
+        for node, i in steering.items():
+            state[node] = node.type.dtype.type(initial[i] + steps[node] * iteration)
+        with np.errstate(all="ignore"):
+            return not evaluate([loop.go], state)[0]
+
+    late = next((2**p - 1 for p in range(_LONGEST_RUN) if is_last(2**p - 1)), None)
+    is_bounded = loop.go.op.name in _INEQUALITIES
+    if late is None and steps and not is_bounded:
+        raise undecided
+    if late is None:
+        raise LimitError("this loop never ends: nothing in it leads to its condition being false")
+    counters = {loop.next[i] for i in steering.values() if loop.next[i].type.dtype.kind == "i"}
+    if is_bounded and all(side in counters or side.is_constant for side in loop.go.operands):
+        return bisect.bisect_left(range(late), True, key=is_last) + 1
+    return None
+
+
+def final_counts(loop: Loop, initial: Sequence[Any], iterations: int) -> dict[int, object]:
+    """The Python ints and bools that the iteration count gives, so that they need no tracing."""
+    known = {}
+    for i, slot in loop.slots.items():
+        if slot.form is Form.PYTHON and slot.type.dtype.kind in "bi":
+            step = _increment(loop.carried[i], loop.next[i])
+            if step is not None and type(initial[i]) is int:
+                known[i] = initial[i] + step * iterations
+            elif set(_variables_in(loop.next[i])) <= {loop.iteration} and loop.next[i].op.foldable:
+                try:
+                    (last,) = evaluate([loop.next[i]], {loop.iteration: np.int64(iterations - 1)})
+                except TypeError:  # it depends on a named size
+                    continue
+                known[i] = last.item()
+    return known

@@ -1,17 +1,23 @@
-"""Calls into NumPy, SciPy and their kin, which mostly do not dispatch to tensors by themselves."""
+"""Calls into libraries, which mostly take no tensors by themselves, and clear errors from them."""
 
 from __future__ import annotations
 
+import builtins
 import copy
 import types
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from gradsmith.capture.outside.libraries import is_sparse
+from gradsmith.capture.convert.conversion import lacks_source
+from gradsmith.capture.outside.libraries import is_library, is_sparse
+from gradsmith.capture.outside.objects import is_traced, same_objects
 from gradsmith.capture.pandas_objects import PandasTensor, bare, is_pandas
-from gradsmith.capture.runtime.values import as_frame, is_traced, real_value, settled
-from gradsmith.symbolic.errors import TraceError
+from gradsmith.capture.runtime.values import Int, as_frame, as_held, real_value
+from gradsmith.capture.tracebacks import causes, entries
+from gradsmith.symbolic.errors import GradsmithError, TraceError
+from gradsmith.symbolic.ir.types import Function
 from gradsmith.symbolic.ops.shape import filled
 from gradsmith.symbolic.scipy_api.scipy_sparse import SparseMatrix, SparseOperator
 from gradsmith.symbolic.tracer import registry
@@ -29,12 +35,19 @@ _MADE_AS_OPS = frozenset(
     f"numpy.{name}"
     for name in ["zeros", "ones", "empty", "full", "eye", "identity", "tri", "arange", "fromiter"]
 )
+# These say nothing about the type of an argument.
+_UNRELATED = (GradsmithError, LookupError, MemoryError, OSError, RecursionError, StopIteration,
+              Warning)  # fmt: skip
+# Like the built-ins, these take any object, and fail on a tensor as they would on its value.
+_GENERIC = ("operator", "itertools", "functools", "collections")
 
 
-def call_numerical(function: Any, args: Any, kwargs: Any) -> Any:
+def call_numerical(
+    function: Function, args: Sequence[object], kwargs: Mapping[str, object]
+) -> object:
     name, owner = registry.name_of(function), getattr(function, "__self__", None)
     if name in _MADE_AS_OPS:
-        return settled(registry.call_function(function, args, kwargs))
+        return as_held(registry.call_function(function, args, kwargs))
     if not is_traced((args, kwargs)):
         return _call_untraced(function, args, kwargs)
     if isinstance(function, np.ufunc):
@@ -42,17 +55,13 @@ def call_numerical(function: Any, args: Any, kwargs: Any) -> Any:
     has_own_rules = any(isinstance(x, PandasTensor) for x in args)
     dispatches = isinstance(function, np.ufunc) or hasattr(function, "_implementation")
     if isinstance(owner, np.ufunc) or (has_own_rules and dispatches):
-        return settled(
-            function(
-                *[as_tensor(x) if is_traced(x) and isinstance(x, list) else x for x in args],
-                **kwargs,
-            )
-        )
+        args = [as_tensor(x) if isinstance(x, list) and is_traced(x) else x for x in args]
+        return as_held(function(*args, **kwargs))
     args, kwargs = bare((args, kwargs))
     if name is not None:
-        return settled(registry.call_function(function, args, kwargs))
+        return as_held(registry.call_function(function, args, kwargs))
     if type(owner) is np.ndarray and function.__name__ not in ("fill", "put", "sort", "itemset"):
-        return settled(getattr(as_tensor(owner), function.__name__)(*args, **kwargs))
+        return as_held(getattr(as_tensor(owner), function.__name__)(*args, **kwargs))
     if is_sparse(owner) and function.__name__ == "dot":
         return SparseMatrix.of(owner) @ args[0]
     return _call_untraced(function, args, kwargs)
@@ -64,16 +73,18 @@ def _holds_sparse(value: object) -> bool:
     return isinstance(value, SparseOperator)
 
 
-def _call_untraced(function: Any, args: Any, kwargs: Any) -> Any:
-    """`call_for_real`, where SciPy may be given a traced sparse matrix, which it does not know."""
+def _call_untraced(
+    function: Function, args: Sequence[object], kwargs: Mapping[str, object]
+) -> object:
+    """`call_on_values`, where SciPy may be given a traced sparse matrix, which it does not know."""
     if not _holds_sparse([*args, *kwargs.values()]):
-        return call_for_real(function, args, kwargs)
+        return call_on_values(function, args, kwargs)
     name = public_name(function)
     if name.startswith(("scipy.sparse.issparse", "scipy.sparse.isspmatrix")):
         matrix = args[0] if args else kwargs["x"]
         return function(matrix.empty_like() if isinstance(matrix, SparseOperator) else matrix)
     try:
-        return call_for_real(function, args, kwargs)
+        return call_on_values(function, args, kwargs)
     except (TypeError, ValueError, IndexError) as error:
         raise TraceError(
             f"{name} is not supported on a sparse matrix in a traced function, where it can only "
@@ -81,17 +92,19 @@ def _call_untraced(function: Any, args: Any, kwargs: Any) -> Any:
         ) from error
 
 
-def call_vectorized(wrapper: np.vectorize, scalar: Any, args: Any, kwargs: Any) -> Any:
+def call_vectorized(
+    wrapper: np.vectorize, scalar: Function, args: Sequence[object], kwargs: Mapping[str, object]
+) -> object:
     """An `np.vectorize` of the function `scalar`, as a loop over the elements."""
     if kwargs or wrapper.signature or wrapper.excluded or not all(map(is_numeric, args)):
         real = copy.copy(wrapper)
         real.pyfunc, real._ufunc = _real(scalar, "np.vectorize"), {}
-        return call_for_real(real, args, kwargs, "np.vectorize with these options")
+        return call_on_values(real, args, kwargs, "np.vectorize with these options")
     arrays = np.broadcast_arrays(*map(as_tensor, args))
     flat = [np.ravel(array) for array in arrays]
 
-    def at(i: Any) -> Tensor:
-        return as_tensor(scalar(*[settled(x[i]) for x in flat]))
+    def at(i: Int) -> Tensor:
+        return as_tensor(scalar(*[as_held(x[i]) for x in flat]))
 
     with Scope():
         dtype = wrapper.otypes[0] if wrapper.otypes else at(0).dtype
@@ -105,11 +118,16 @@ def call_vectorized(wrapper: np.vectorize, scalar: Any, args: Any, kwargs: Any) 
     return np.reshape(result, arrays[0].shape)
 
 
-def call_for_real(function: Any, args: Any, kwargs: Any, name: str | None = None) -> Any:
+def call_on_values(
+    function: Function,
+    args: Sequence[object],
+    kwargs: Mapping[str, object],
+    name: str | None = None,
+) -> object:
     """Call a library on the real values of its arguments, which must not depend on the call's."""
     leaves, structure = flatten_tree((tuple(args), dict(kwargs)))
     given = [_real(leaf, name or function) for leaf in leaves]
-    if any(new is not old for new, old in zip(given, leaves, strict=True)):
+    if not same_objects(given, leaves):
         args, kwargs = structure.build(given)
     result = function(*args, **kwargs)
     if isinstance(result, np.nditer) and is_traced(leaves):
@@ -119,31 +137,33 @@ def call_for_real(function: Any, args: Any, kwargs: Any, name: str | None = None
         if leaf is not array and array.tobytes() != np.asarray(leaf).tobytes():
             write(leaf, array)
     owner = getattr(function, "__self__", None)
-    arrays += [(owner, owner)] if isinstance(owner, np.ndarray) else []
+    if isinstance(owner, np.ndarray):
+        arrays.append((owner, owner))
     if type(result) in (tuple, list):
         return type(result)(_adopted(part, arrays) for part in result)
     return _adopted(result, arrays)
 
 
-def _adopted(result: Any, arguments: list[tuple[Any, Any]]) -> Any:
+def _adopted(result: object, arguments: list[tuple[Any, np.ndarray]]) -> object:
     """A library's result as traced code holds it, still tied to an argument that it views."""
     if not isinstance(result, np.ndarray):
-        return settled(result) if isinstance(result, tuple) else result
+        return as_held(result) if isinstance(result, tuple) else result
     sources = [(leaf, array) for leaf, array in arguments if np.may_share_memory(result, array)]
     for leaf, array in sources:
         if leaf is array or result is array:
             return result if leaf is array else leaf
-    tensor = settled(result)
-    for leaf, _ in sources if isinstance(tensor, Tensor) else ():
-        tensor._storage.share_with(leaf._storage)
+    tensor = as_held(result)
+    if isinstance(tensor, Tensor):
+        for leaf, _ in sources:
+            tensor._storage.share_with(leaf._storage)
     return tensor
 
 
-def _real(leaf: Any, called: object) -> Any:
+def _real(leaf: object, called: object) -> object:
     if isinstance(leaf, slice):
         return slice(*[_real(part, called) for part in (leaf.start, leaf.stop, leaf.step)])
     if isinstance(leaf, types.FunctionType | types.MethodType):
-        return lambda *args, **kwargs: _real_tree(leaf(*settled(args), **kwargs), called)
+        return lambda *args, **kwargs: _real_tree(leaf(*as_held(args), **kwargs), called)
     if not isinstance(leaf, Tensor):
         return leaf
     value = known_value(leaf._node)
@@ -153,6 +173,58 @@ def _real(leaf: Any, called: object) -> Any:
     return real_value(leaf, value)
 
 
-def _real_tree(tree: Any, called: object) -> Any:
+def _real_tree(tree: object, called: object) -> object:
     leaves, structure = flatten_tree(tree)
     return structure.build(_real(leaf, called) for leaf in leaves)
+
+
+def call_opaque(function: Function, args: Sequence[object], kwargs: Mapping[str, object]) -> object:
+    """Call a library that may take tensors. If it does not, it gets real values or is refused."""
+    try:
+        return function(*args, **kwargs)
+    except Exception as error:
+        if not (is_traced((args, kwargs)) and _rejects_tensors(function, error)):
+            raise
+    return call_on_values(function, args, kwargs)
+
+
+def _rejects_tensors(function: object, error: Exception) -> bool:
+    modules = [entry.tb_frame.f_globals.get("__name__") for entry in entries(error)][1:]
+    is_from_callback = not all(map(is_library, modules))
+    is_from_tensor = bool(modules) and str(modules[-1]).startswith("gradsmith.")
+    is_unrelated = isinstance(error, _UNRELATED) or is_from_tensor
+    if is_from_callback or (is_unrelated and not _needed_a_value(error)):
+        return False
+    home = public_name(function).partition(".")[0]
+    return home not in _GENERIC and not hasattr(builtins, home)
+
+
+def blame_missing_source(error: Exception) -> None:
+    """Say so, if the error may come from a function that ran unconverted for lack of source."""
+    codes = [entry.tb_frame.f_code for entry in entries(error)]
+    unconverted = [code for code in codes if lacks_source(code)]
+    if not unconverted:
+        return
+    advice = _advice(unconverted[-1])
+    refusal = next(filter(_needed_a_value, causes(error)), None)
+    if isinstance(refusal, TraceError) and advice not in refusal.message:
+        refusal.message += f". {advice}"
+        refusal.args = (refusal.message,)
+    if isinstance(refusal, TraceError) and refusal is not error:
+        raise refusal from None  # NumPy has put an error of its own in the way
+    is_unexplained = isinstance(error, TypeError) and "Tensor" in str(error)
+    if is_unexplained and advice not in getattr(error, "__notes__", ()):
+        error.add_note(advice)
+
+
+def _needed_a_value(error: BaseException) -> bool:
+    codes = [entry.tb_frame.f_code for entry in entries(error)]
+    return bool(codes) and codes[-1] is Tensor._concrete.__code__
+
+
+def _advice(code: types.CodeType) -> str:
+    return (
+        f"The source of {code.co_name} was not found in {code.co_filename}, and without source "
+        "only NumPy's own functions and operators are traced; define it in a file or a notebook, "
+        "and reload a file that was edited"
+    )

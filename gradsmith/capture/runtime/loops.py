@@ -9,19 +9,24 @@ import itertools
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from gradsmith.capture.runtime import failures, integers, joined_copies
+from gradsmith.capture.runtime import failures, integers
 from gradsmith.capture.runtime.branches import (
-    Block,
-    naming,
+    check_joinable,
     negation,
     refuse_irreversible,
     run_if,
     short_circuit,
 )
-from gradsmith.capture.runtime.calls import iterated
-from gradsmith.capture.runtime.counters import count_iterations, final_counts
-from gradsmith.capture.runtime.iterables import Counted, as_counted
-from gradsmith.capture.runtime.limits import MOST_ITERATIONS, never_ends
+from gradsmith.capture.runtime.calls import callee, iterated
+from gradsmith.capture.runtime.integers import count_iterations, final_counts
+from gradsmith.capture.runtime.iterables import (
+    COUNTED_FORMS,
+    MOST_ITERATIONS,
+    Counted,
+    as_counted,
+    limited,
+    never_ends,
+)
 from gradsmith.capture.runtime.state import (
     UNBOUND,
     MaybeNone,
@@ -29,13 +34,21 @@ from gradsmith.capture.runtime.state import (
     Snapshot,
     Variables,
     joined,
+    link_twins,
     split,
 )
-from gradsmith.capture.runtime.values import exported, is_tracing
+from gradsmith.capture.runtime.values import (
+    Block,
+    Int,
+    Truth,
+    is_capturing,
+    setting,
+    with_stand_ins,
+)
 from gradsmith.symbolic.errors import LimitError, ShapeError, TraceError
-from gradsmith.symbolic.ir.types import INT
+from gradsmith.symbolic.ir.types import INT, Function
 from gradsmith.symbolic.tracer.bodies import Loop, require
-from gradsmith.symbolic.tracer.path_joins import ABSENT, DIFFERS, Slot, differ, matching_leaves
+from gradsmith.symbolic.tracer.path_joins import ABSENT, DIFFERS, matching_leaves
 from gradsmith.symbolic.tracer.scope import known_value
 from gradsmith.symbolic.tracer.tensor import Form, Tensor
 from gradsmith.symbolic.tracer.traced_ints import (
@@ -51,45 +64,34 @@ from gradsmith.symbolic.tracer.traced_ints import (
 from gradsmith.symbolic.trees import Structure, flatten_tree
 
 _MOST_COPIES = 32  # of a short loop's body, with the loops around it, up to which it is unrolled
-_MOST_PEELED = (
-    2  # first iterations that may be traced apart, since they often change a variable's type
-)
+_MOST_PEELED = 2  # first iterations traced apart, since they often change a variable's type
 
 _COPIES: contextvars.ContextVar[int] = contextvars.ContextVar("copies", default=1)
 
-Iteration = Callable[[Any], Any]  # from the iteration's number to whether to go on
+Body = Callable[[object], None]  # of a `for`, given the item
+Iteration = Callable[[Int], Truth]  # from the iteration's number to whether to go on
 
 
 class _NewStateError(Exception):
     """An iteration changed state that the loop does not carry yet."""
 
 
-class _Rolling:
+class _LoopTrace:
     """One attempt to trace a loop's body into an op. If it fails, nothing has changed."""
 
-    def __init__(self, iteration: Iteration, blocks: list[Any], variables: Variables) -> None:
-        self._iteration = iteration
-        self._state = Snapshot(blocks, variables)
-        self._initial = {place: split(exported(place.get())) for place in self._state.needed}
+    def __init__(self, iteration: Iteration, state: Snapshot, first: int = 0) -> None:
+        """`first` is the number of iterations that were peeled off before this loop."""
+        self._iteration, self._state, self._first = iteration, state, first
+        self._initial = {place: split(with_stand_ins(place.get())) for place in self._state.needed}
         self._sources = {place: [x.value] for place, x in self._initial.items()}
-        self._layouts = {
-            p: flatten_tree(x.value) for p, x in self._initial.items() if x.value is not UNBOUND
-        }
+        bound = {place: x.value for place, x in self._initial.items() if x.value is not UNBOUND}
+        self._layouts = {place: flatten_tree(value) for place, value in bound.items()}
 
     def run(
-        self,
-        *,
-        iterations: Any = None,
-        start: Any = True,
-        can_unroll: bool = False,
-        can_peel: bool = False,
+        self, iterations: Int | None, start: Truth, can_unroll: bool = False, can_peel: bool = False
     ) -> None:
         refuse_irreversible(self._state)
-        with integers.in_loop(iterations if can_unroll else None):
-            loop = self._trace()
-            if integers.may_overflow(loop):
-                with integers.exactly():
-                    loop = self._trace()
+        loop = integers.trace_exactly(self._trace, iterations if can_unroll else None)
         if can_peel and loop.may_write_an_input():
             raise TraceError("its first iteration may write into an argument")
         if iterations is None and start is True and can_unroll:
@@ -109,7 +111,7 @@ class _Rolling:
             with contextlib.suppress(_NewStateError):
                 return Loop(self._step, self._initial_leaves())
 
-    def _initial_leaves(self) -> list[Any]:
+    def _initial_leaves(self) -> list[object]:
         """For each place, whether it is bound and then the leaves of its value."""
         leaves = []
         for place, (found, _) in self._layouts.items():
@@ -117,23 +119,21 @@ class _Rolling:
             leaves += [is_bound, *([ABSENT] * len(found) if value is UNBOUND else found)]
         return leaves
 
-    def _contents(self, leaves: list[Any]) -> dict[Place, Any]:
+    def _contents(self, leaves: list[Any]) -> dict[Place, object]:
         remaining = iter(leaves)
         contents = {}
         for place, (found, structure) in self._layouts.items():
             is_bound, parts = next(remaining), [next(remaining) for _ in found]
             is_absent = any(part is ABSENT for part in parts)
-            value = functools.reduce(
-                joined_copies.link, self._sources[place], structure.build(parts)
-            )
+            value = functools.reduce(link_twins, self._sources[place], structure.build(parts))
             or_none = type(self._initial[place]) is MaybeNone
             contents[place] = UNBOUND if is_absent else joined(is_bound, value, or_none=or_none)
         return contents
 
-    def _step(self, number: Tensor, entering: list[Any]) -> tuple[list[Any], Any]:
+    def _step(self, number: Tensor, entering: list[object]) -> tuple[list[object], Truth]:
         try:
             self._state.commit(self._contents(entering))
-            go = self._iteration(number)
+            go = self._iteration(number + self._first if self._first else number)
             self._notice_new_state()
             leaving: list[Any] = []
             for place, (found, structure) in self._layouts.items():
@@ -149,45 +149,37 @@ class _Rolling:
         if new:
             self._state.restore()
             for place, value in new.items():
-                initial = self._initial.setdefault(place, split(exported(place.get())))
+                initial = self._initial.setdefault(place, split(with_stand_ins(place.get())))
                 self._sources.setdefault(place, [initial.value])
-                self._layouts[place] = flatten_tree(
-                    value if initial.value is UNBOUND else initial.value
-                )
+                model = value if initial.value is UNBOUND else initial.value
+                self._layouts[place] = flatten_tree(model)
             raise _NewStateError
 
-    def _leaving(self, place: Place, structure: Structure, before: list[Any]) -> list[Any]:
+    def _leaving(self, place: Place, structure: Structure, before: list[object]) -> list[object]:
         if type(place.get()) is MaybeNone and type(self._initial[place]) is not MaybeNone:
             raise TraceError(f"{place} is None {DIFFERS} and a number or an array on another")
         is_bound, value = split(place.get())
         if value is UNBOUND:
             return [False, *before]
         self._sources[place][1:] = [value]
-        leaves = matching_leaves(
-            structure, exported(value), f"before and after an iteration, {place}"
-        )
-        with naming(str(place)):
-            for old, new in zip(before, leaves, strict=True):
-                if differ(old, new):
-                    Slot.holding(old, new)
+        what = f"before and after an iteration, {place}"
+        leaves = matching_leaves(structure, with_stand_ins(value), what)
+        check_joinable(before, leaves, str(place))
         return [is_bound, *leaves]
 
 
-@contextlib.contextmanager
-def _copying(times: int) -> Iterator[None]:
-    token = _COPIES.set(_COPIES.get() * max(times, 1))
-    try:
-        yield
-    finally:
-        _COPIES.reset(token)
-
-
 def _attempt(
-    iteration: Iteration, blocks: list[Any], variables: Variables, **how: Any
+    iteration: Iteration,
+    snapshot: Callable[[], Snapshot],
+    first: int = 0,
+    iterations: int | None = None,
+    start: Truth = True,
+    can_peel: bool = False,
 ) -> Exception | None:
     """Trace as a loop op what could also be unrolled; the reason if that fails."""
     try:
-        _Rolling(iteration, blocks, variables).run(can_unroll=True, **how)
+        rest = _LoopTrace(iteration, snapshot(), first)
+        rest.run(iterations, start, can_unroll=True, can_peel=can_peel)
     except (LimitError, RecursionError):
         raise
     except Exception as error:  # if it is the program's own, unrolling will raise it again
@@ -195,23 +187,17 @@ def _attempt(
     return None
 
 
-def _both(first: Any, second: Block) -> Any:
-    return short_circuit(True, first, second)
-
-
-def _roll(
-    iteration_from: Callable[[int], Iteration],
-    blocks: list[Any],
-    variables: Variables,
+def _trace_loop(
+    iteration: Iteration,
+    snapshot: Callable[[], Snapshot],
     start: Tensor,
-    length: Any = None,
-    *,
+    length: Tensor | None = None,
     is_counted: bool = False,
 ) -> bool:
     """Trace a loop whose count depends on traced values; false if it can and must be unrolled."""
+    iterations = length if is_counted else None
     try:
-        iterations = length if is_counted else None
-        _Rolling(iteration_from(0), blocks, variables).run(iterations=iterations, start=start)
+        _LoopTrace(iteration, snapshot()).run(iterations, start)
         return True
     except IndexError as error:  # a fixed position is out of range, so the loop must not start
         failures.require_or_raise(negation(start), error)
@@ -225,15 +211,15 @@ def _roll(
         reason = error.message.replace("{", "{{").replace("}", "}}")
     # A first iteration may settle a variable's type, as `total = 0.0` then `total + x` does.
     require(start, ShapeError, f"this loop must run at least once, since {reason}")
-    go = iteration_from(0)(0)
+    go = iteration(0)
     if go is not False:
-        iterations = length - 1 if is_counted else None
-        _Rolling(iteration_from(1), blocks, variables).run(iterations=iterations, start=go)
+        iterations = None if iterations is None else iterations - 1
+        _LoopTrace(iteration, snapshot(), first=1).run(iterations, go)
     return True
 
 
-def run_for(items: Any, body: Callable[[Any], None], goes_on: Block, variables: Variables) -> None:
-    sequence = as_counted(items) if is_tracing() else None
+def run_for(items: object, body: Body, goes_on: Block, variables: Variables) -> None:
+    sequence = as_counted(items) if is_capturing() else None
     if sequence is None:
         _unroll(iterated(items), body, goes_on, variables)
         return
@@ -241,64 +227,45 @@ def run_for(items: Any, body: Callable[[Any], None], goes_on: Block, variables: 
         # So few iterations do not give the variables the types that they have after a loop.
         sequence = Counted(decided_by_ints(sequence.length), sequence.at)
     can_stop = bool(goes_on.__closure__)
-    blocks = [body, goes_on]
+    snapshot = functools.partial(Snapshot, [body, goes_on], variables)
 
-    def iteration_from(first: int) -> Iteration:
-        def iteration(number: Any) -> Any:
-            number = number + first if first else number
-            body(sequence.at(number))
-            is_counted = sequence.length is not None and (can_stop or type(number) is int)
-            return (
-                _both(goes_on(), lambda: number + 1 < sequence.length) if is_counted else goes_on()
-            )
-
-        return iteration
+    def iteration(number: Int) -> Truth:
+        body(sequence.at(number))
+        if sequence.length is not None and (can_stop or type(number) is int):
+            return short_circuit(True, goes_on(), lambda: number + 1 < sequence.length)
+        return goes_on()
 
     length = sequence.length
     if isinstance(length, Tensor):
         with loop_over_ints(count=length._node):
-            if _roll(
-                iteration_from, blocks, variables, length > 0, length, is_counted=not can_stop
-            ):
+            if _trace_loop(iteration, snapshot, length > 0, length, is_counted=not can_stop):
                 return
         length = int(length)
-    cause, first, remaining = None, 0, iter(sequence)
+    cause, remaining = None, iter(sequence)
     if length is None or length > SHORT_LOOP or length * _COPIES.get() > _MOST_COPIES:
-        while (
-            first <= _MOST_PEELED
-            and (length is None or length - first > 1)
-            and goes_on() is not False
-        ):
+        for first in range(_MOST_PEELED + 1):
+            if (length is not None and length - first <= 1) or goes_on() is False:
+                break
             iterations = None if can_stop or length is None else length - first
-            cause = _attempt(
-                iteration_from(first),
-                blocks,
-                variables,
-                iterations=iterations,
-                start=goes_on(),
-                can_peel=not first,
-            )
+            cause = _attempt(iteration, snapshot, first, iterations, goes_on(), can_peel=not first)
             if cause is None:
                 return
             _unroll(itertools.islice(remaining, 1), body, goes_on, variables)
-            first += 1
-    with _copying(length or _MOST_COPIES):
+    with setting(_COPIES, _COPIES.get() * (length or _MOST_COPIES)):
         _unroll(remaining, body, goes_on, variables, cause)
 
 
 def _unroll(
-    items: Iterator[Any],
-    body: Callable[[Any], None],
+    items: Iterator[object],
+    body: Body,
     goes_on: Block,
     variables: Variables,
     cause: Exception | None = None,
 ) -> None:
     if goes_on() is False:
         return
-    for iterations, item in enumerate(items):
-        if iterations == MOST_ITERATIONS:
-            raise never_ends(cause)
-        run_if(goes_on(), lambda item=item: body(item), lambda: None, variables)  # type: ignore[misc]
+    for item in limited(items, cause):
+        run_if(goes_on(), functools.partial(body, item), lambda: None, variables)
         if goes_on() is False:
             return
 
@@ -307,7 +274,7 @@ def run_while(test: Block, body: Block, goes_on: Block, variables: Variables) ->
     watcher = traced_ints()
     steering: set[IntKey] = set()  # the traced ints that decided the test
 
-    def watched_test() -> Any:
+    def watched_test() -> Truth:
         if watcher is None:
             return test()
         before = len(watcher.decided)
@@ -315,28 +282,41 @@ def run_while(test: Block, body: Block, goes_on: Block, variables: Variables) ->
         steering.update(*watcher.decided[before:])
         return go
 
-    def iteration(_: Any) -> Any:
+    def iteration(_: Int) -> Truth:
         body()
-        return _both(goes_on(), watched_test)
+        return short_circuit(True, goes_on(), watched_test)
 
-    blocks = [test, body, goes_on]
+    snapshot = functools.partial(Snapshot, [test, body, goes_on], variables)
     go, cause = watched_test(), None
     for iterations in range(MOST_ITERATIONS):
         if go is False:
             return
         if isinstance(go, Tensor):
             compile_ints_in([go])
-            if _roll(lambda _: iteration, blocks, variables, go) or not go:
+            if _trace_loop(iteration, snapshot, go) or not go:
                 return
         elif steering and iterations:  # unrolled, it would be compiled again for each count
             with loop_over_ints(steering):
-                if _attempt(iteration, blocks, variables) is None:
+                if _attempt(iteration, snapshot) is None:
                     return
             raise RealIntNeeded(steering, always=True)
-        elif iterations == min(SHORT_LOOP, _MOST_COPIES // _COPIES.get()) and is_tracing():
-            cause = _attempt(iteration, blocks, variables)
+        elif iterations == min(SHORT_LOOP, _MOST_COPIES // _COPIES.get()) and is_capturing():
+            cause = _attempt(iteration, snapshot)
             if cause is None:
                 return
-        with _copying(SHORT_LOOP):
+        with setting(_COPIES, _COPIES.get() * SHORT_LOOP):
             go = iteration(iterations)
     raise never_ends(cause)
+
+
+def loop_callee(function: object) -> Function:
+    """`callee` for the head of a `for`."""
+    counted_form = COUNTED_FORMS.get(function) if isinstance(function, type) else None
+    if counted_form is None:
+        return callee(function)
+
+    def call(*args: object, **kwargs: object) -> object:
+        result = counted_form(*args, **kwargs)
+        return callee(function)(*args, **kwargs) if result is None else result
+
+    return call

@@ -8,8 +8,18 @@ import copy
 import functools
 import io
 import types
-from collections.abc import Callable, ItemsView, Iterable, KeysView, Sequence, ValuesView
-from typing import Any, NamedTuple
+import weakref
+from collections.abc import (
+    ItemsView,
+    Iterable,
+    Iterator,
+    KeysView,
+    Mapping,
+    MutableMapping,
+    Sequence,
+    ValuesView,
+)
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
@@ -22,24 +32,31 @@ from gradsmith.capture.outside.libraries import (
     is_stateful,
     is_users_class,
 )
-from gradsmith.capture.outside.recording import current_recording
+from gradsmith.capture.outside.objects import instance_dict, parts_of, same_objects, slots_of
+from gradsmith.capture.outside.recording import current_recording, refuse_change
 from gradsmith.capture.pandas_objects import is_pandas
-from gradsmith.capture.runtime.joined_copies import Invalidated
-from gradsmith.symbolic.errors import TraceError
+from gradsmith.capture.runtime.values import Block, Truth
+from gradsmith.symbolic.errors import TraceError, user_location
+from gradsmith.symbolic.ir.types import Function
 from gradsmith.symbolic.tracer.bodies import require
+from gradsmith.symbolic.tracer.scope import Scope, current_scope
 from gradsmith.symbolic.tracer.tensor import Tensor
 
-UNBOUND: Any = object()
+UNBOUND = object()
 _HOLD_NOTHING = (Tensor, int, float, str, types.NoneType, type, types.ModuleType)
 # These are never carried, so they must not change.
 _COMPARED = (set, collections.deque, np.ndarray, bytearray, array.array)
+# Joining paths copies lists, dicts and dataclasses, yet the copy may really be its source. As with
+# arrays, changing one such twin makes the other unusable. For each trace, by id: one and its twins.
+_TWINS: weakref.WeakKeyDictionary[Scope, dict[int, tuple[object, list[object]]]]
+_TWINS = weakref.WeakKeyDictionary()
 
 
 class MaybeBound(NamedTuple):
     """The contents of a variable that only some paths have set."""
 
-    is_bound: Any
-    value: Any
+    is_bound: Truth
+    value: object
 
 
 class MaybeNone(MaybeBound):
@@ -53,10 +70,10 @@ class Lost:
         self.name = name
 
     def __bool__(self) -> bool:
-        return local(self)
+        return bool(local(self))
 
 
-def local(value: Any) -> Any:
+def local(value: object) -> object:
     """What reading a variable with these contents gives."""
     if type(value) is MaybeBound:
         require(value.is_bound, UnboundLocalError, "a variable was read before it was set")
@@ -74,16 +91,18 @@ def local(value: Any) -> Any:
     return value
 
 
-def split(contents: Any) -> MaybeBound:
+def split(contents: object) -> MaybeBound:
     if contents is UNBOUND or type(contents) is Lost:
         return MaybeBound(False, UNBOUND)
     return contents if isinstance(contents, MaybeBound) else MaybeBound(True, contents)
 
 
-def joined(is_bound: Any, value: Any, *, or_none: bool = False) -> Any:
+def joined(is_bound: Truth, value: object, *, or_none: bool = False) -> object:
     if isinstance(is_bound, Tensor):
         return (MaybeNone if or_none else MaybeBound)(is_bound, value)
-    return value if is_bound else None if or_none else UNBOUND
+    if is_bound:
+        return value
+    return None if or_none else UNBOUND
 
 
 class Place:
@@ -92,7 +111,7 @@ class Place:
     def __init__(self, holder: Any, key: Any) -> None:
         self.holder, self.key = holder, key
 
-    def get(self) -> Any:
+    def get(self) -> object:
         if not isinstance(self.holder, types.CellType):
             return self.holder[self.key]
         try:
@@ -100,7 +119,7 @@ class Place:
         except ValueError:
             return UNBOUND
 
-    def set(self, value: Any) -> None:
+    def set(self, value: object) -> None:
         if not isinstance(self.holder, types.CellType):
             self.holder[self.key] = value
         elif value is not UNBOUND or self.key.startswith(HOOKS):
@@ -125,7 +144,7 @@ class Place:
         return "the returned value" if self.key.startswith(HOOKS) else f"`{self.key}`"
 
 
-def _cells(function: Any) -> list[Place]:
+def _cells(function: Function) -> list[Place]:
     named = zip(function.__closure__ or (), function.__code__.co_freevars, strict=True)
     return [Place(cell, name) for cell, name in named if name not in (HOOKS, OUTER)]
 
@@ -133,19 +152,20 @@ def _cells(function: Any) -> list[Place]:
 class Variables(NamedTuple):
     """The variables that a statement's blocks bind, as the closure of a function."""
 
-    closure: Callable[[], Any]
+    closure: Block
     needed: Sequence[str]
     read_by_closures: Sequence[str]
 
-    def sorted_out(self) -> tuple[list[Place], list[Place]]:
+    def partition(self) -> tuple[list[Place], list[Place]]:
         """Those that must be carried out of the blocks, and those that need not be."""
-        groups: tuple[list[Place], list[Place]] = [], []
+        carried, others = [], []
         for place in _cells(self.closure):
-            is_shared = (
-                place.key in self.read_by_closures and split(place.get()).value is not UNBOUND
-            )
-            groups[not (place.key in self.needed or is_shared)].append(place)
-        return groups
+            is_set = split(place.get()).value is not UNBOUND
+            if place.key in self.needed or (is_set and place.key in self.read_by_closures):
+                carried.append(place)
+            else:
+                others.append(place)
+        return carried, others
 
 
 NO_VARIABLES = Variables(lambda: None, (), ())
@@ -154,8 +174,8 @@ NO_VARIABLES = Variables(lambda: None, (), ())
 class Snapshot:
     """All the state that some functions can reach, to see what they changed and to undo that."""
 
-    def __init__(self, functions: Iterable[Any], variables: Variables) -> None:
-        self.needed, self._unneeded = variables.sorted_out()
+    def __init__(self, functions: Iterable[object], variables: Variables) -> None:
+        self.needed, self._unneeded = variables.partition()
         self._cells: dict[Place, Any] = {}
         self._containers: list[tuple[Any, Any]] = []
         self._others: list[tuple[Any, Any]] = []
@@ -163,7 +183,7 @@ class Snapshot:
         self.tensors: list[Tensor] = []
         self._collect([*functions, variables.closure])
 
-    def _collect(self, stack: list[Any]) -> None:
+    def _collect(self, stack: list[object]) -> None:
         recording = current_recording()
         seen: set[int] = set()
         while stack:
@@ -173,34 +193,30 @@ class Snapshot:
             if isinstance(value, _HOLD_NOTHING) or id(value) in seen:
                 continue
             seen.add(id(value))
-            if recording and recording.label_if_outliving(value):
+            if recording.label_if_outliving(value):
                 continue
             if isinstance(value, types.FunctionType):
-                places = _cells(value)
-                self._cells.update({place: place.get() for place in places})
-                stack += [
-                    *[self._cells[place] for place in places],
-                    value.__defaults__,
-                    vars(value),
-                ]
-            elif isinstance(value, list | dict):
-                self._containers.append(
-                    (value, list(value) if isinstance(value, list) else dict(value))
-                )
-                stack += [*value, *value.values()] if isinstance(value, dict) else value
+                cells = {place: place.get() for place in _cells(value)}
+                self._cells.update(cells)
+                stack += [*cells.values(), value.__defaults__, vars(value)]
+            elif isinstance(value, list):
+                self._containers.append((value, list(value)))
+                stack += value
+            elif isinstance(value, dict | _Slots):
+                self._containers.append((value, dict(value)))
+                stack += [*value, *value.values()]
             elif isinstance(value, tuple | frozenset | KeysView | ValuesView | ItemsView):
                 stack += value
             elif isinstance(value, _COMPARED) or is_sparse(value) or is_pandas(value):
-                self._others.append(
-                    (value, value.copy() if hasattr(value, "copy") else copy.copy(value))
-                )
+                before = value.copy() if hasattr(value, "copy") else copy.copy(value)
+                self._others.append((value, before))
                 stack += _objects_in(value)
             elif isinstance(value, types.MethodType | types.BuiltinMethodType):
                 stack += [value.__self__, getattr(value, "__func__", None)]
             elif isinstance(value, functools.partial):
                 stack += [value.func, value.args, value.keywords]
             elif type(value).__module__.startswith("gradsmith."):
-                stack.append(getattr(value, "__dict__", {}).get("_function"))
+                stack.append(instance_dict(value).get("_function"))
             elif is_global_generator(value):
                 continue  # SciPy's distributions hold it, and a draw from it is refused anyway
             elif is_stateful(value) or _has_more_to_read(value):
@@ -208,12 +224,9 @@ class Snapshot:
             elif holds_data(value):
                 stack.append(getattr(value, "__dict__", None))
             if is_users_class(type(value)):
-                stack += [getattr(value, "__dict__", None), _Slots.of(value)]
-            elif isinstance(value, _Slots):
-                self._containers.append((value, dict(value.items())))
-                stack += [item for _, item in value.items()]
+                stack += [getattr(value, "__dict__", None), _Slots(value)]
 
-    def changes(self) -> dict[Place, Any]:
+    def changes(self) -> dict[Place, object]:
         """The places that matter later and now hold something else."""
         changed = {
             place: place.get()
@@ -221,18 +234,17 @@ class Snapshot:
             if place.get() is not before and place not in self._unneeded
         }
         for container, before in self._containers:
-            keys = range(len(container)) if isinstance(container, list) else container.keys()
-            if list(keys) != list(range(len(before)) if isinstance(before, list) else before):
+            if _keys(container) != _keys(before):
                 _refuse_growth(container)
-            changed.update(
-                {Place(container, k): container[k] for k in keys if container[k] is not before[k]}
-            )
+            for key in _keys(container):
+                if container[key] is not before[key]:
+                    changed[Place(container, key)] = container[key]
         for value, before in self._others:
             if not _same(value, before):
                 _refuse_growth(value)
         return changed
 
-    def held(self) -> list[Any]:
+    def held(self) -> list[Tensor]:
         """Everything that the state holds now and that may be needed later."""
         values = [place.get() for place in self._cells if place not in self._unneeded]
         return Snapshot([*values, *[found for found, _ in self._containers]], NO_VARIABLES).tensors
@@ -255,58 +267,48 @@ class Snapshot:
                 value.clear()
                 (value.extend if isinstance(value, collections.deque) else value.update)(before)
 
-    def commit(self, contents: dict[Place, Any]) -> None:
+    def commit(self, contents: dict[Place, object]) -> None:
         """Leave the state as it is after the traced statement."""
-        self.forget_unneeded()
+        for place in self._unneeded:
+            place.set(Lost(place.key))
         for place, value in contents.items():
             place.set(value)
 
-    def forget_unneeded(self) -> None:
-        for place in self._unneeded:
-            place.set(Lost(place.key))
 
-
-class _Slots:
+class _Slots(MutableMapping[str, object]):
     """The `__slots__` of an object, seen as a dict."""
 
-    def __init__(self, owner: Any, names: list[str]) -> None:
-        self._owner, self._names = owner, names
+    def __init__(self, owner: object) -> None:
+        self._owner = owner
+        self._names = [name for name in slots_of(owner) if not name.startswith("__")]
 
-    @classmethod
-    def of(cls, owner: Any) -> _Slots | None:
-        members = [item for base in type(owner).__mro__ for item in vars(base).items()]
-        names = [name for name, member in members if isinstance(member, types.MemberDescriptorType)]
-        names = [name for name in names if not name.startswith("__")]
-        return cls(owner, names) if names else None
+    def __iter__(self) -> Iterator[str]:
+        return (name for name in self._names if hasattr(self._owner, name))
 
-    def keys(self) -> Any:
-        return dict(self.items()).keys()
+    def __len__(self) -> int:
+        return sum(1 for _ in self)
 
-    def items(self) -> list[tuple[str, Any]]:
-        return [(name, self[name]) for name in self._names if hasattr(self._owner, name)]
-
-    def __getitem__(self, name: str) -> Any:
+    def __getitem__(self, name: str) -> object:
         return getattr(self._owner, name)
 
-    def __setitem__(self, name: str, value: Any) -> None:
+    def __setitem__(self, name: str, value: object) -> None:
         object.__setattr__(self._owner, name, value)
 
-    def clear(self) -> None:
-        for name in self.keys():
-            object.__delattr__(self._owner, name)
-
-    def update(self, values: dict[str, Any]) -> None:
-        for name, value in values.items():
-            self[name] = value
+    def __delitem__(self, name: str) -> None:
+        object.__delattr__(self._owner, name)
 
 
-def _objects_in(collection: Any) -> Iterable[Any]:
+def _keys(container: list[object] | Mapping[object, object]) -> list[object]:
+    return list(range(len(container)) if isinstance(container, list) else container)
+
+
+def _objects_in(collection: object) -> Iterable[object]:
     if isinstance(collection, np.ndarray):
         return collection.flat if collection.dtype == object else ()
     return collection if isinstance(collection, set | collections.deque) else ()
 
 
-def _has_more_to_read(value: Any) -> bool:
+def _has_more_to_read(value: object) -> bool:
     if not isinstance(value, io.IOBase) or value.closed or not value.readable():
         return False
     return not isinstance(value, io.StringIO | io.BytesIO) or value.tell() < len(value.getvalue())
@@ -318,14 +320,62 @@ def _same(value: Any, before: Any) -> bool:
     if is_sparse(value):
         return not (value != before).nnz
     if isinstance(value, collections.deque):
-        return [*map(id, value)] == [*map(id, before)]
+        return same_objects(value, before)
     return same_numbers(value, before) if isinstance(value, np.ndarray) else value == before
 
 
-def _refuse_growth(container: Any) -> None:
+def _refuse_growth(container: object) -> None:
     raise TraceError(
         f"a branch or loop that depends on traced values adds to, or changes, a Python "
         f"{'object' if isinstance(container, _Slots) else type(container).__name__}; write into an "
         "array made beforehand with room to spare and slice it afterwards, or set the item or "
         "attribute before the branch or loop"
     )
+
+
+class Invalidated:
+    """An item of a container whose twin was changed."""
+
+    def __init__(self) -> None:
+        self._where = user_location()
+
+    def refuse(self, *_: object) -> NoReturn:
+        raise TraceError(
+            f"this list, dict or object may be the one that was changed at {self._where}, and "
+            "whether it is is known only at run time; copy one of the two"
+        )
+
+    __bool__ = __float__ = __eq__ = __array__ = __iter__ = __getitem__ = refuse
+    __add__ = __radd__ = __mul__ = __rmul__ = __sub__ = __rsub__ = refuse
+
+
+def link_twins(copy: object, source: object) -> object:
+    """`copy`, after noting that each container in it may be the one at that place in `source`."""
+    scope, parts, sources = current_scope(), parts_of(copy), parts_of(source)
+    if scope is None or copy is source:
+        return copy
+    if parts and sources and not isinstance(copy, tuple):
+        twins = _TWINS.setdefault(scope.root, {})
+        for one, other in ((copy, source), (source, copy)):
+            twins.setdefault(id(one), (one, []))[1].append(other)
+    for key in parts.keys() & sources.keys():
+        link_twins(parts[key], sources[key])
+    return copy
+
+
+def about_to_change(container: object) -> None:
+    """Refuse to change a Python object from outside, and invalidate the twins of any other."""
+    recording, scope = current_recording(), current_scope()
+    if label := recording.label_if_outliving(container):
+        refuse_change(label)
+    recording.strangers.note_changed(container)
+    twins = _TWINS.get(scope.root, {}) if scope else {}
+    near = twins[id(container)][1] if id(container) in twins else []
+    farther = [other for source in near for other in twins[id(source)][1]]
+    for twin in (*near, *farther):
+        if twin is not container and not isinstance(twin, tuple):
+            for key in parts_of(twin):
+                if isinstance(twin, list | dict):
+                    twin[key] = Invalidated()
+                else:
+                    object.__setattr__(twin, key, Invalidated())

@@ -1,0 +1,298 @@
+"""Attributes and subscripts in converted code: reading, setting and unpacking them."""
+
+from __future__ import annotations
+
+import enum
+import functools
+import operator
+import types
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from gradsmith.capture.outside.libraries import (
+    PROCESS_STATE,
+    is_sparse,
+    is_users_class,
+    is_users_function,
+    package_of,
+)
+from gradsmith.capture.outside.objects import (
+    class_member,
+    instance_dict,
+    is_constant,
+    is_container,
+    is_traced,
+)
+from gradsmith.capture.outside.reads import exposed, read_layout, read_library_attribute
+from gradsmith.capture.outside.recording import current_recording
+from gradsmith.capture.pandas_objects import is_pandas
+from gradsmith.capture.runtime import integers
+from gradsmith.capture.runtime.calls import callee, dispatched, iterated, special_method
+from gradsmith.capture.runtime.library_calls import call_on_values
+from gradsmith.capture.runtime.state import about_to_change, local
+from gradsmith.capture.runtime.values import (
+    are_scalars,
+    as_held,
+    coerced,
+    for_plain_array,
+    plain,
+    real_type,
+)
+from gradsmith.capture.tracing import note_assignment
+from gradsmith.symbolic.errors import TraceError
+from gradsmith.symbolic.tracer import registry
+from gradsmith.symbolic.tracer.bodies import require
+from gradsmith.symbolic.tracer.path_joins import Slot
+from gradsmith.symbolic.tracer.scope import known_value
+from gradsmith.symbolic.tracer.tensor import Form, Tensor, as_tensor
+from gradsmith.symbolic.tracer.traced_ints import compile_ints_in
+
+_MOST_SELECTED = 64  # items of a list; a write at a traced position costs a select for each
+
+
+def attribute(owner: object, name: str, only_indexed: bool = False) -> object:
+    if isinstance(owner, Tensor):
+        return _tensor_attribute(owner, name)
+    recording = current_recording()
+    if not recording.is_watching:
+        return getattr(owner, name)
+    if isinstance(owner, super):
+        return _inherited_attribute(owner, name)
+    member = class_member(type(owner), name)
+    if isinstance(member, functools.singledispatchmethod):
+        return functools.partial(_call_by_type, member, owner)
+    if isinstance(owner, enum.Enum) and _is_constant_member(owner, name):
+        return getattr(owner, name)
+    if isinstance(owner, types.ModuleType) and (owner.__name__, name) in PROCESS_STATE:
+        return recording.adopt_attribute(owner, name)
+    origin = recording.origin(owner)
+    if origin is None:
+        recording.strangers.note_read(owner)
+        if is_users_function(class_member(type(owner), "__getattribute__")):
+            exposed(owner)
+        elif _is_stored_by_library(owner, name):
+            recording.strangers.note_attribute(owner, name)
+    elif not recording.is_watched(owner):
+        return read_library_attribute(owner, origin, name)
+    else:
+        if isinstance(member, property) and recording.written_inputs():
+            return callee(member.fget)(owner)  # run for real, it would miss those writes
+        return recording.adopt_attribute(owner, name, origin, only_indexed=only_indexed)
+    if is_users_class(type(owner)) and name not in instance_dict(owner):
+        return local(_class_attribute(owner, name))
+    return local(getattr(owner, name))
+
+
+def _is_stored_by_library(owner: object, name: str) -> bool:
+    if is_users_class(type(owner)) or isinstance(owner, type | types.ModuleType):
+        return False
+    return package_of(owner) != "gradsmith" and name in instance_dict(owner)
+
+
+def _is_constant_member(member: enum.Enum, name: str) -> bool:
+    """Whether this is the name or the value of an enumeration's member, and cannot change."""
+    is_standard = class_member(type(member), name) is class_member(enum.Enum, name)
+    return name in ("name", "value") and is_standard and is_constant(getattr(member, name))
+
+
+def _inherited_attribute(view: Any, name: str) -> object:
+    bases = view.__self_class__.__mro__
+    later = bases[bases.index(view.__thisclass__) + 1 :]
+    base = next((base for base in later if name in vars(base)), None)
+    member = vars(base)[name] if base else None
+    if isinstance(member, property):
+        return callee(member.fget)(view.__self__)
+    watched = attribute(base, name) if is_users_class(base) else None
+    return getattr(view, name) if watched is None or hasattr(member, "__get__") else watched
+
+
+def _call_by_type(
+    method: Any,
+    owner: object,
+    /,
+    *args: object,
+    **kwargs: object,
+) -> object:
+    chosen = dispatched(method.dispatcher, args[0])
+    return callee(chosen.__get__(owner, type(owner)))(*args, **kwargs)
+
+
+def _tensor_attribute(x: Tensor, name: str) -> object:
+    if name == "__class__":
+        return real_type(x)
+    if x._form is Form.PYTHON:
+        compile_ints_in([x])
+    layout = read_layout(x, name)
+    if layout is not NotImplemented:
+        return layout
+    try:
+        return getattr(x, name)
+    except AttributeError as error:
+        if not isinstance(error, TraceError) or known_value(x._node) is None:
+            raise
+    member = getattr(np.ndarray, name)
+    if not callable(member):
+        return call_on_values(getattr, (x, name), {}, f"ndarray.{name}")
+    return lambda *args, **kwargs: call_on_values(member, (x, *args), kwargs, f"ndarray.{name}")
+
+
+def _class_attribute(owner: object, name: str) -> object:
+    """An attribute that an object made while tracing gets from its class, which is outside."""
+    kind = type(owner)
+    member = class_member(kind, name)
+    recording = current_recording()
+    if isinstance(member, property | functools.cached_property):
+        path = recording.guards.attribute(recording.guards.constant(kind), name)
+        recording.guards.same_object(path, member)
+    if isinstance(member, property):
+        return callee(member.fget)(owner)
+    if isinstance(member, functools.cached_property):
+        return vars(owner).setdefault(name, callee(member.func)(owner))
+    if not hasattr(kind, name):
+        recording.guards.require("not hasattr({}, {})", kind, name)
+        fallback = special_method(owner, "__getattr__")
+        return fallback(name) if fallback else getattr(owner, name)
+    if not hasattr(member, "__get__") and not name.startswith("__"):
+        return attribute(kind, name)
+    if is_users_function(member) or isinstance(member, staticmethod | classmethod):
+        attribute(kind, name)
+    if is_users_class(type(member)):  # a descriptor
+        recording.fixed_origin(member)
+        exposed((member, owner))
+    return getattr(owner, name)
+
+
+def item(owner: Any, key: Any, only_indexed: bool = False) -> object:
+    if isinstance(owner, Tensor):
+        return as_held(owner[coerced(key)])
+    method = special_method(owner, "__getitem__")
+    if method:
+        return method(key)
+    recording = current_recording()
+    origin = recording.origin(owner)
+    if origin and isinstance(owner, list | tuple | dict):
+        if type(key) in (int, str):
+            return recording.adopt_item(owner, origin, key, only_indexed=only_indexed)
+        owner = recording.adopt(owner, origin) if is_container(owner) else exposed(owner)
+    if isinstance(owner, dict):
+        key = plain(key)
+        fallback = special_method(owner, "__missing__") if key not in owner else None
+        return fallback(key) if fallback else local(owner[key])
+    if isinstance(owner, list | tuple | str | range):
+        return _pick(owner, key) if isinstance(key, Tensor) else local(owner[coerced(key)])
+    coerced(key)
+    if (owner is np.r_ or owner is np.c_) and is_traced(key):
+        return as_held(registry.OVERLOADS["numpy.r_" if owner is np.r_ else "numpy.c_"](key))
+    makes_array = any(owner is maker for maker in (np.r_, np.c_, np.mgrid, np.ogrid))
+    if package_of(owner) == "gradsmith" or (makes_array and not is_traced(key)):
+        return as_held(owner[key])
+    if owner is np.s_ or not is_traced(key):
+        return exposed(owner)[key]
+    if type(owner) is np.ndarray and owner.dtype.kind in "biufc":
+        return as_tensor(owner)[key]
+    return call_on_values(operator.getitem, (owner, key), {}, f"indexing a {type(owner).__name__}")
+
+
+def _pick(items: Sequence[object], index: Tensor) -> object:
+    """An item of a Python sequence at a traced position, which works if all are numbers."""
+    if not items or not are_scalars(items) or index.ndim:
+        way_out = "keep the items in one array (np.stack) and index that"
+        return items[int(index._concrete(f"indexing a {type(items).__name__}", way_out))]
+    if len(set(map(real_type, items))) > 1:
+        compile_ints_in([index])
+    slot = Slot.holding(*items)
+    if is_traced(items):
+        table = np.stack([Tensor(slot.fit(x)) for x in items])
+    else:
+        table = np.array(items, slot.type.dtype)
+    return Tensor(as_tensor(table)[index]._node, slot.form)
+
+
+def _replace(items: list[object], index: Tensor, value: object) -> None:
+    """Set an item of a list at a traced position, which works for a few numbers."""
+    numbers = [*items, value]
+    can_select = 0 < len(items) <= _MOST_SELECTED and known_value(index._node) is None
+    if index.ndim or not (can_select and are_scalars(numbers)):
+        way_out = "keep the items in one array (np.stack) and write into that"
+        items[int(index._concrete("setting an item of a list", way_out))] = value
+        return
+    if index.dtype.kind == "f":
+        raise TypeError("list indices must be integers or slices, not float")
+    integers.prefer_unrolling("the position of a list's item is traced")
+    count, slot = len(items), Slot.holding(*numbers)
+    require((index >= -count) & (index < count), IndexError, "list assignment index out of range")
+    new = Tensor(slot.fit(value))
+    for i, old in enumerate(items):
+        chosen = np.where(index % count == i, new, Tensor(slot.fit(old)))
+        items[i] = Tensor(chosen._node, slot.form)
+
+
+class Target:
+    """Stands for an object whose item or attribute is being set or deleted."""
+
+    owner: Any
+
+    def __init__(self, owner: object) -> None:
+        if not isinstance(owner, Tensor):
+            about_to_change(owner)
+        vars(self)["owner"] = owner
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        owner = self.owner
+        method = special_method(owner, "__setitem__")
+        if method:
+            method(key, value)
+        elif isinstance(owner, list) and isinstance(key, Tensor):
+            _replace(owner, key, value)
+        elif isinstance(owner, Tensor):
+            owner[coerced(key)] = coerced(value)
+        elif isinstance(owner, list):
+            owner[coerced(key)] = coerced(value) if isinstance(key, slice) else value
+        elif isinstance(owner, dict):
+            owner[plain(key)] = value
+        elif type(owner) is np.ndarray and owner.dtype != object:
+            owner[key] = for_plain_array(value)
+        elif is_sparse(owner) or is_pandas(owner):
+            call_on_values(owner.__setitem__, (key, value), {})
+        else:
+            owner[key] = value
+
+    def __delitem__(self, key: object) -> None:
+        del self.owner[key]
+
+    def __setattr__(self, name: str, value: object) -> None:
+        owner = self.owner
+        note_assignment(owner, name)
+        member = class_member(type(owner), name)
+        method = special_method(owner, "__setattr__")
+        if isinstance(owner, Tensor) and name != "flat":
+            raise TraceError(
+                f"setting .{name} of a traced array is not supported; make a new array"
+            )
+        if isinstance(owner, Tensor):
+            owner.flat[:] = coerced(value)
+        elif method:
+            method(name, value)
+        elif isinstance(member, property) and member.fset:
+            callee(member.fset)(owner, value)
+        else:
+            setattr(owner, name, value)
+
+    def __delattr__(self, name: str) -> None:
+        delattr(self.owner, name)
+
+
+def unpacked(value: object, is_nested: bool = False) -> object:
+    """The right side of an assignment to several names, or to nested groups of them."""
+    if is_nested:
+        return coerced(unpacked(value))
+    if special_method(value, "__iter__") or (isinstance(value, Tensor) and value._node.is_constant):
+        return list(iterated(value))
+    return value if is_container(value) else exposed(value)
+
+
+def unpacked_items(items: object, is_nested: bool) -> Iterator[object]:
+    """What a comprehension with several names after its `for` runs over."""
+    return (unpacked(found, is_nested) for found in iterated(items))
