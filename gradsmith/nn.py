@@ -27,41 +27,7 @@ from gradsmith.symbolic.scipy_api import scipy_special
 from gradsmith.symbolic.tracer.scope import Scope
 from gradsmith.symbolic.tracer.tensor import Tensor, as_tensor
 
-__all__ = [
-    "avg_pool2d",
-    "batch_norm",
-    "binary_cross_entropy_with_logits",
-    "conv2d",
-    "cross_entropy",
-    "dropout",
-    "elu",
-    "embedding",
-    "gelu",
-    "group_norm",
-    "hardsigmoid",
-    "hardswish",
-    "huber_loss",
-    "instance_norm",
-    "kl_div",
-    "layer_norm",
-    "leaky_relu",
-    "linear",
-    "log_sigmoid",
-    "log_softmax",
-    "logsumexp",
-    "max_pool2d",
-    "one_hot",
-    "relu",
-    "relu6",
-    "rms_norm",
-    "sigmoid",
-    "silu",
-    "softmax",
-    "softplus",
-    "softsign",
-    "swiglu",
-    "tanh",
-]
+__all__: list[str] = []  # `_on_arrays` adds each public function
 
 Axis: TypeAlias = int | tuple[int, ...] | None
 Pair: TypeAlias = int | Sequence[int]
@@ -115,6 +81,7 @@ def _on_arrays(function: Function) -> Function:
             result = function(**given)._node
         return np.array(evaluate([result], values)[0])[()]
 
+    __all__.append(function.__name__)
     call.__doc__ = _with_parameters(function.__doc__ or "", signature.parameters)
     return call
 

@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from gradsmith.api.lowered import Lowered
 
 _open_scope = _CURRENT.get
+_QUICK_TRIES = 4  # recent compilations whose entries are tried before a call is taken apart
 
 
 def compile_with(
@@ -83,6 +84,12 @@ class Compiled:
             raise
 
     def _call_slowly(self, args: tuple[Tree, ...], kwargs: dict[str, Tree]) -> Tree:
+        for variant in self._family.variants[1:_QUICK_TRIES]:
+            result = variant.entry(self._function, args, kwargs)
+            if result is not MISS:
+                self._family.hits += 1
+                self._family.use(variant)
+                return result
         return Dispatcher(self._target, self._family).call(args, kwargs)
 
     @hides_our_frames

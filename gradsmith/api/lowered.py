@@ -42,17 +42,14 @@ class Lowered:
         end = sum(len(child.paths()) for child in signature.structure.children[0].children[:bound])
         own = sum(position < end for position in signature.traced_positions())
         held = [*inputs[:own], *inputs[len(inputs) - program.call.captured :]]
-        self._constants = [np.array(value, order="C") for value in held]
+        constants = [np.array(value, order="C") for value in held]
         self._program = program
-        self._bound = bound
+        self._write = functools.partial(StandaloneWriter, program, constants, bound)
         self.name = program.name
         self.graph = Graph(program.lowering.outputs)
         self.rules_fired = dict(program.session.rules_fired)
         self.cost = program.lowering.cost
         self.optimal = program.lowering.optimal
-
-    def _write(self, *, beside: bool) -> StandaloneWriter:
-        return StandaloneWriter(self._program, self._constants, self._bound, beside=beside)
 
     @functools.cached_property
     def source(self) -> str:

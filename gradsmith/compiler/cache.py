@@ -65,22 +65,18 @@ class Family:
         self.entry: Entry | None = None
         self.ints = IntHistory()
 
-    def hit(self, variant: Variant) -> None:
-        self.hits += 1
-        self._use(variant)
-
     def add(self, variant: Variant) -> None:
         self.misses += 1
-        self._use(variant)
+        self.use(variant)
 
-    def _use(self, variant: Variant) -> None:
+    def use(self, variant: Variant) -> None:
         others = [other for other in self.variants if other is not variant]
         self.variants = (variant, *others[: MOST_VARIANTS - 1])
         self.entry = variant.entry
 
     def replace(self, old: Variant, new: Variant) -> None:
         self.variants = tuple(other for other in self.variants if other is not old)
-        self._use(new)
+        self.use(new)
 
     def info(self) -> CacheInfo:
         return CacheInfo(self.hits, self.misses, MOST_VARIANTS, len(self.variants))

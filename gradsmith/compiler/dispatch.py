@@ -22,7 +22,6 @@ from gradsmith.symbolic.errors import TraceError, user_location
 from gradsmith.symbolic.trees import Tree
 
 _WARN_AT = 10
-_QUICK_TRIES = 4  # recent compilations whose entries are tried before a call is taken apart
 _UNSTEADY = (
     "the function changes a value that it reads from outside its arguments; pass that value in, "
     "and return the new one"
@@ -45,23 +44,18 @@ class Match(NamedTuple):
 
 
 class Dispatcher(NamedTuple):
-    """Serves the calls of `target` that the last entry used has turned down."""
+    """Serves the calls of `target` that the recent entries have turned down."""
 
     target: Transformed
     family: Family
 
     def call(self, args: tuple[Tree, ...], kwargs: dict[str, Tree]) -> Tree:
-        family, function = self.family, self.target.function
-        for variant in family.variants[1:_QUICK_TRIES]:
-            result = variant.entry(function, args, kwargs)
-            if result is not MISS:
-                family.hit(variant)
-                return result
         if is_tracing(args, kwargs):
             return self.target.inline(args, kwargs)
         arguments = take_apart(args, kwargs)
         variant = self.match(arguments).variant
-        result = variant.entry(function, *arguments.signature.structure.build(arguments.values))
+        plain = arguments.signature.structure.build(arguments.values)
+        result = variant.entry(self.target.function, *plain)
         if result is MISS:
             raise TraceError(_UNSTEADY)
         for position, i in enumerate(variant.signature.traced_positions()):
@@ -78,7 +72,8 @@ class Dispatcher(NamedTuple):
                 found = self._find(arguments) or self._widen(arguments)
                 if found is None:
                     return self._compile(arguments)
-        self.family.hit(found.variant)
+        self.family.hits += 1
+        self.family.use(found.variant)
         return found
 
     def _find(self, arguments: Arguments) -> Match | None:

@@ -172,4 +172,5 @@ def test_arguments_that_are_equal_but_not_the_same_are_told_apart():
 )
 def test_a_library_that_refuses_a_traced_int_with_its_own_error_gets_a_real_one(count):
     f = gs.jit(lambda x, n: x * count(n))
+    f.cache_clear()
     assert [f(1.0, n) for n in range(1, 6)] == [count(n) for n in range(1, 6)]
