@@ -336,3 +336,24 @@ def test_a_thread_is_refused():
 
     with pytest.raises(gs.TraceError, match="another thread"):
         gs.jit(f)(X)
+
+
+@pytest.mark.parametrize(
+    "scale",
+    [
+        lambda field: field.metadata["scale"],
+        lambda field: field.metadata.get("scale", 1.0),
+        lambda field: sum(field.metadata.values()),
+    ],
+)
+def test_the_metadata_of_a_dataclass_field(scale):
+    metadata = {"scale": 2.0}
+
+    @dataclasses.dataclass
+    class Body:
+        mass: float = dataclasses.field(default=1.0, metadata=metadata)
+
+    assert_sees(
+        lambda x: x * sum(scale(field) for field in dataclasses.fields(Body())),
+        lambda: metadata.update(scale=3.0),
+    )

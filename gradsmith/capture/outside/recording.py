@@ -12,6 +12,7 @@ from __future__ import annotations
 import collections
 import contextvars
 import copy
+import dataclasses
 import enum
 import functools
 import math
@@ -63,6 +64,7 @@ from gradsmith.symbolic.tracer.scope import current_scope
 from gradsmith.symbolic.tracer.tensor import Form, Tensor
 
 _KNOWN_BY_IDENTITY = (type, types.ModuleType, Tensor, contextvars.ContextVar)
+_PARTS_OF_CLASSES = (enum.Enum, dataclasses.Field)  # outside, as their classes are
 _TRACED_FORMATS = ("csr", "csc", "coo", "dia")
 _NEVER_CHANGE = (math.pi, math.e, math.inf, -math.inf)
 _MOST_FLOATS_READ = 64  # a longer list of numbers is cheaper to compare than to pass one by one
@@ -214,7 +216,11 @@ class Recording:
     def origin(self, value: object) -> Origin | None:
         """Where an outside object was found; None for one made while tracing, or a stranger."""
         if id(value) not in self._origins:
-            if is_users_class(value) or is_users_module(value) or isinstance(value, enum.Enum):
+            if (
+                is_users_class(value)
+                or is_users_module(value)
+                or isinstance(value, _PARTS_OF_CLASSES)
+            ):
                 return self.fixed_origin(value)
             if self.freezer.has_seen(value) and not isinstance(value, Tensor):
                 label = type(value).__name__
