@@ -357,3 +357,16 @@ def test_the_metadata_of_a_dataclass_field(scale):
         lambda x: x * sum(scale(field) for field in dataclasses.fields(Body())),
         lambda: metadata.update(scale=3.0),
     )
+
+
+@pytest.mark.parametrize(
+    "reader",
+    [
+        lambda table: lambda x: x * table["a"][0],
+        lambda table: lambda x, kind=table.dtype: x + kind.names.index("a"),
+        lambda table: lambda x, kinds=(table.dtype,): x + kinds[0].names.index("a"),
+    ],
+)
+def test_the_fields_of_a_dtype_renamed_in_place(reader):
+    table = np.array([(2.0, 3.0)], [("a", float), ("b", float)])
+    assert_sees(reader(table), lambda: setattr(table.dtype, "names", ("b", "a")))

@@ -170,7 +170,7 @@ class Freezer:
             self.hint(value)
         if isinstance(value, PLAIN + NUMBERS):
             guards.same_value(path, value)
-            if is_constant(value):
+            if not is_users_class(type(value)):
                 return None
         if id(value) in self._seen:
             first = self._seen[id(value)][1]

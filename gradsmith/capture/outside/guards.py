@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import enum
 import keyword
 import operator
@@ -137,9 +138,13 @@ class Guards:
         if isinstance(value, np.ndarray):
             self.same_type(path, value)
             self.require(f"{{}}({path}, {{}})", same_numbers, value)
+            if value.dtype.names:
+                self.same_value(self.attribute(path, "dtype"), value.dtype)
         elif isinstance(value, int | str | bytes | np.dtype):
             self.same_type(path, value)
-            self.require(f"{path} == {{}}", value)
+            # A dtype's fields can be renamed in place, and copies of an array share its dtype.
+            kept = copy.deepcopy(value) if isinstance(value, np.dtype) else value
+            self.require(f"{path} == {{}}", kept)
         elif isinstance(value, dict):
             self.require(f"{path} == {{}}", value)
             self.same_items(self.step(f"list({path}.values())"), list(value.values()))

@@ -29,6 +29,8 @@ def is_constant(value: object) -> bool:
     """Whether `value` is a number or the like, which cannot change and leads to nothing."""
     if type(value) is tuple or type(value) is frozenset:
         return all(map(is_constant, value))
+    if isinstance(value, np.dtype):
+        return value.names is None  # fields can be renamed in place
     is_plain = value is None or isinstance(value, PLAIN + NUMBERS)
     return is_plain and not is_users_class(type(value))
 
