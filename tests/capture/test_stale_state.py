@@ -370,3 +370,33 @@ def test_the_metadata_of_a_dataclass_field(scale):
 def test_the_fields_of_a_dtype_renamed_in_place(reader):
     table = np.array([(2.0, 3.0)], [("a", float), ("b", float)])
     assert_sees(reader(table), lambda: setattr(table.dtype, "names", ("b", "a")))
+
+
+class Worker(threading.Thread):
+    def run(self):
+        self.rate = Settings.rate
+
+
+@pytest.mark.parametrize(
+    "start", [lambda worker: worker.start(), lambda worker: threading.Thread.start(worker)]
+)
+def test_a_thread_with_its_own_run_method_is_refused(start):
+    def f(x):
+        worker = Worker()
+        start(worker)
+        worker.join()
+        return x * worker.rate
+
+    with pytest.raises(gs.TraceError, match="another thread"):
+        gs.jit(f)(X)
+
+
+def test_a_callback_runs_only_in_a_copy_of_the_current_context():
+    settings, earlier = Settings(), contextvars.copy_context()
+    read = lambda: settings.rate
+    for context in (contextvars.Context, lambda: earlier):
+        with pytest.raises(gs.TraceError, match="copy_context"):
+            gs.jit(lambda x: x * context().run(read))(X)
+    assert_sees(
+        lambda x: x * contextvars.copy_context().run(read), lambda: setattr(settings, "rate", 3.0)
+    )

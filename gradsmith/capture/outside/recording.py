@@ -206,6 +206,9 @@ class Recording:
             if freezer.has_seen(instance):
                 guard(freezer.path_of(instance))
 
+    def is_open_in(self, context: contextvars.Context) -> bool:
+        return context.get(_CURRENT) is self
+
     def reader(self) -> Reader | None:
         """From a subject to the inputs' values, or to None if it must be traced again."""
         return self._reader

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextvars
 import copy
 import dataclasses
 import functools
@@ -273,10 +274,17 @@ def _call_exposed(
         recording.freeze(function)
     if isinstance(function, types.MethodType) and is_users_class(type(owner)):
         exposed(owner)  # an inherited method calls the user's own ones unconverted
-    if package in _PARALLEL and any(map(_is_task, (*args, *kwargs.values()))):
+    is_given_task = package in _PARALLEL and any(map(_is_task, (*args, *kwargs.values())))
+    if is_given_task or _starts_worker(function):
         raise TraceError(
             f"{public_name(function)}() runs a function in another thread or process, where what "
             "it reads cannot be watched; call it directly, or outside the compiled function"
+        )
+    is_run = recording.is_watching and getattr(function, "__name__", "") == "run"
+    if is_run and isinstance(owner, contextvars.Context) and not recording.is_open_in(owner):
+        raise TraceError(
+            "Context.run() calls a function in a context where what it reads cannot be watched; "
+            "call it directly, or in a contextvars.copy_context() made inside the function"
         )
     args = exposed(tuple(map(_as_callback, args)))
     kwargs = exposed({name: _as_callback(value) for name, value in kwargs.items()})
@@ -285,6 +293,12 @@ def _call_exposed(
     answer = call_opaque(function, args, kwargs)
     guard_answer(function, answer)
     return answer
+
+
+def _starts_worker(function: object) -> bool:
+    """Whether it is `start` of a thread or process, whose class may be the user's."""
+    method = getattr(function, "__func__", function)
+    return package_of(method) in _PARALLEL and getattr(method, "__name__", "") == "start"
 
 
 def _is_task(value: object) -> bool:
