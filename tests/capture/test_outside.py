@@ -334,3 +334,15 @@ def test_an_outside_float_formats_and_collects_as_in_python():
         return x * (2.0 if isinstance(frozenset([rate]), frozenset) else 3.0)
 
     assert gs.grad(looked_up)(1.0) == gs.grad(collected)(1.0) == 2
+
+
+def test_a_function_without_source_sees_the_layout_of_an_array():
+    space = without_source("def f(x): return x * w.ravel('K')[1]", w=np.arange(4.0).reshape(2, 2))
+    assert_sees(space["f"], lambda: space.update(w=np.asfortranarray(space["w"])))
+
+
+@pytest.mark.parametrize("size", [None, 4])
+def test_a_function_without_source_sees_a_cached_dict(size):
+    options = functools.lru_cache(size)(lambda name: {"rate": 2.0})
+    space = without_source("def f(x): return x * options('a')['rate']", options=options)
+    assert_sees(space["f"], lambda: options("a").update(rate=3.0), compilations=2)

@@ -29,6 +29,7 @@ from gradsmith.capture.outside.libraries import (
     impurity,
     is_cached_function,
     is_namespace,
+    is_read_by_attribute,
     is_sparse,
     is_standard,
     is_stateful,
@@ -235,6 +236,7 @@ class Freezer:
             self._visit(value.tolist(), self._guards.step(f"{path}.tolist()"))
             return
         self._guards.same_value(path, value.copy())
+        self._guards.require(f"{path}.strides == {value.strides}")
         if isinstance(value, np.ma.MaskedArray):
             self._guards.same_value(self._guards.attribute(path, "mask"), value.mask.copy())
             self._visit_attributes(value, path, "fill_value")
@@ -374,11 +376,12 @@ class Freezer:
             self._visit(function(), self._guards.step(f"{path}()"))
             return
         # Which entries were asked for is not known, so every object among them is frozen.
-        for part in [x for x in gc.get_referents(function) if x is not vars(function)]:
-            for result in part.values() if type(part) is dict else [part]:
-                is_data = isinstance(result, np.ndarray | list | dict)
-                if is_data or is_users_class(type(result)) or is_namespace(result):
-                    self._visit_fixed(result)
+        # A bounded cache refers to its results directly, and only then to its table.
+        parts = [x for x in gc.get_referents(function) if x is not vars(function)]
+        table = [x for x in parts if type(x) is dict][-1]
+        for result in [*(x for x in parts if x is not table), *table.values()]:
+            if isinstance(result, np.ndarray | list | dict) or is_read_by_attribute(result):
+                self._visit_fixed(result)
 
     def _visit_attributes(self, value: object, path: Path, *names: str) -> None:
         for name in names:
