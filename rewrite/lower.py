@@ -39,7 +39,7 @@ def is_composite(op: Op) -> bool:
     return op.kernel is None and bool(op.decompositions)
 
 
-class _Costs:
+class GraphCosts:
     """A back end's cost model, extended to composites, bodies and whole graphs."""
 
     def __init__(self, cost: Cost) -> None:
@@ -82,7 +82,7 @@ class Lowering:
         self.selections: list[Selection] = []  # what was extracted from each e-graph, if kept
         self._keep_egraphs = keep_egraphs
         self._session = current_session()
-        self._costs = _Costs(cost)
+        self._costs = GraphCosts(cost)
         self._rules = list(self._session.rules)
         if self._session.optimises:
             self._rules += identities("algebra")

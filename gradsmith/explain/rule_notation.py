@@ -56,7 +56,7 @@ def _lines(rule: Rule) -> list[str]:
     node = _instance(rule, 2)
     names = _names(rule, 2, node.operands)
     several = isinstance(node.type, TupleType)
-    kinds = node.type.items if several else [node.type]
+    kinds = node.item_types if several else [node.type]
     seeds = [new_variable(f"g_{i}" if several else "g", kind) for i, kind in enumerate(kinds)]
     given = [g if carries_gradient(g.type) else known_zeros.node(type=g.type) for g in seeds]
     cotangents = vjp_of(node, given, rule=rule)
