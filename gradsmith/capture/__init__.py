@@ -65,7 +65,6 @@ def code_key(value: object) -> object:
         return code_key(value.__func__), type(value.__self__)
     if isinstance(value, functools.partial):
         return type(value), code_key(value.func)
-    is_named = isinstance(value, type | types.ModuleType) or (
-        callable(value) and not is_users_class(type(value))
-    )
+    is_library_callable = callable(value) and not is_users_class(type(value))
+    is_named = is_library_callable or isinstance(value, type | types.ModuleType)
     return (type(value), id(value)) if is_named else type(value)

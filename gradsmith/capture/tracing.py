@@ -16,14 +16,13 @@ from gradsmith.symbolic.errors import Concern, Location, TraceError, user_locati
 from gradsmith.symbolic.ir.graph import substitute
 from gradsmith.symbolic.ir.leaves import new_variable
 from gradsmith.symbolic.ir.node import Node
-from gradsmith.symbolic.ir.types import Type
+from gradsmith.symbolic.ir.types import Function, Type
 from gradsmith.symbolic.scipy_api.scipy_sparse import SparseMatrix
 from gradsmith.symbolic.tracer.path_joins import is_numeric
 from gradsmith.symbolic.tracer.scope import Scope, Storage, current_scope
 from gradsmith.symbolic.tracer.tensor import Form, Tensor, as_tensor, snapshot
 from gradsmith.symbolic.trees import Structure, flatten_tree
 
-Function = Callable[..., Any]
 T = TypeVar("T")
 Argnums = int | tuple[int, ...]
 Pairs = tuple[tuple[Any, Any], ...]
@@ -89,9 +88,9 @@ def _report(concerns: Iterable[Concern]) -> None:
 
 def is_tracing(*trees: object) -> bool:
     """Whether a call with these arguments builds a graph, instead of computing."""
-    return current_scope() is not None or any(
-        isinstance(leaf, Tensor) for leaf in flatten_tree(trees)[0]
-    )
+    if current_scope() is not None:
+        return True
+    return any(isinstance(leaf, Tensor) for leaf in flatten_tree(trees)[0])
 
 
 def is_float(leaf: object) -> bool:
@@ -231,18 +230,13 @@ class ArgumentTrace(Trace):
     ) -> None:
         trees = [flatten_tree(argument) for argument in (*args, dict(kwargs))]
         self.chosen: list[tuple[list[Any], Structure]] = [trees[i] for i in positions]
+        self._described: list[accuracy_warnings.Source] = []
         for position, (leaves, structure) in zip(positions, self.chosen, strict=True):
-            if _holds_sparse(structure):
-                raise TraceError(
-                    f"argument {position} holds a sparse matrix, which has no gradient here; pass "
-                    "it as an argument that is not differentiated, or use .toarray()"
-                )
-            if not any(map(is_float, leaves)):
-                raise TypeError(
-                    f"argument {position} holds no float, so it has no gradient; pass a float "
-                    "(1.0, not 1) or an array of floats (x.astype(float)), alone or in tuples, "
-                    "lists, plain dicts or dataclasses; other objects are not taken apart"
-                )
+            _check_differentiable(position, leaves, structure)
+            floats = map(is_float, leaves)
+            self._described += accuracy_warnings.sources_in(
+                structure, floats, f"argument {position}"
+            )
         places = [
             (i, j)
             for i, (leaves, _) in enumerate(trees)
@@ -252,13 +246,11 @@ class ArgumentTrace(Trace):
 
         def call(stand_ins: list[Tensor]) -> object:
             given = dict(zip(places, stand_ins, strict=True))
-            *positional, keywords = (
-                structure.build(
-                    given[i, j] if (i, j) in given else private(leaf)
-                    for j, leaf in enumerate(leaves)
-                )
-                for i, (leaves, structure) in enumerate(trees)
-            )
+            positional = []
+            for i, (leaves, structure) in enumerate(trees):
+                own = [given[i, j] if (i, j) in given else private(x) for j, x in enumerate(leaves)]
+                positional.append(structure.build(own))
+            keywords = positional.pop()
             before = accuracy_warnings.attributes_in((positional, keywords))
             result = function(*positional, **keywords)
             leaves, structure = flatten_tree(result)
@@ -283,13 +275,6 @@ class ArgumentTrace(Trace):
         self._inner_points = compilation.differentiated[earlier:]
         pairs = zip(places, self.operands, strict=True)
         compilation.differentiated += [node for (i, _), node in pairs if i in positions]
-        self._described = [
-            source
-            for i, (leaves, structure) in zip(positions, self.chosen, strict=True)
-            for source in accuracy_warnings.sources_in(
-                structure, map(is_float, leaves), f"argument {i}"
-            )
-        ]
 
     def check_meaning(self, targets: Sequence[Node], fixed: Container[Node] = ()) -> None:
         """Warn if a derivative of `targets` is not what it seems, for sources not held `fixed`."""
@@ -312,3 +297,17 @@ def _holds_sparse(structure: Structure) -> bool:
 
 def _varies(leaf: object) -> bool:
     return isinstance(leaf, Tensor) and not leaf._node.is_constant
+
+
+def _check_differentiable(position: int, leaves: Sequence[object], structure: Structure) -> None:
+    if _holds_sparse(structure):
+        raise TraceError(
+            f"argument {position} holds a sparse matrix, which has no gradient here; pass "
+            "it as an argument that is not differentiated, or use .toarray()"
+        )
+    if not any(map(is_float, leaves)):
+        raise TypeError(
+            f"argument {position} holds no float, so it has no gradient; pass a float "
+            "(1.0, not 1) or an array of floats (x.astype(float)), alone or in tuples, "
+            "lists, plain dicts or dataclasses; other objects are not taken apart"
+        )

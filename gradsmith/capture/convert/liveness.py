@@ -56,9 +56,8 @@ def read_in(node: ast.AST) -> set[str]:
         body = node.body if isinstance(node.body, list) else [node.body]
         shared = declared_in(body, ast.Nonlocal)
         inside = set().union(*map(read_in, body)) - bound_in(body) - {*parameters_of(node.args)}
-        return inside.union(
-            shared, *map(read_in, [node.args, *getattr(node, "decorator_list", ())])
-        )
+        header = [node.args, *getattr(node, "decorator_list", ())]
+        return inside.union(shared, *map(read_in, header))
     names = set().union(*map(read_in, ast.iter_child_nodes(node)))
     if isinstance(node, COMPREHENSIONS):
         names -= bound_in(generator.target for generator in node.generators)
@@ -114,9 +113,8 @@ class Liveness:
             for block in blocks_of(node):
                 self._block(block, live, live)
             return live
-        is_sure = isinstance(node, ast.Assign | ast.FunctionDef) or (
-            isinstance(node, ast.AnnAssign) and node.value is not None
-        )
+        is_annotated = isinstance(node, ast.AnnAssign) and node.value is not None
+        is_sure = is_annotated or isinstance(node, ast.Assign | ast.FunctionDef)
         ended = bound_in(getattr(node, "targets", [node])) if is_sure else set()
         return (live - ended) | read_in(node)
 

@@ -9,6 +9,7 @@ import copy
 import dis
 import functools
 import inspect
+import itertools
 import linecache
 import re
 import sys
@@ -81,11 +82,8 @@ def _first_line(definition: Definition) -> int:
 def enclosing_class(code: CodeType) -> str | None:
     """The name of the class whose private names the function's code mangles."""
     *parts, _ = code.co_qualname.split(".")
-    classes = [
-        part
-        for part, after in zip(parts, [*parts[1:], ""], strict=False)
-        if part.isidentifier() and after != "<locals>"
-    ]
+    pairs = itertools.pairwise([*parts, ""])
+    classes = [part for part, after in pairs if part.isidentifier() and after != "<locals>"]
     return classes[-1] if classes else None
 
 
@@ -118,16 +116,12 @@ def _compiles_to(definition: Definition, code: CodeType) -> bool:
         return False
     # pytest rewrites assert statements as it imports a module.
     rewritten = "@pytest_ar" in set(names_in(code))
-    skipped = {
-        line
-        for node in ast.walk(definition)
-        if rewritten and isinstance(node, ast.Assert)
-        for line in range(node.lineno, (node.end_lineno or node.lineno) + 1)
-    }
+    skipped: set[int] = set()
+    for node in ast.walk(definition):
+        if rewritten and isinstance(node, ast.Assert):
+            skipped.update(range(node.lineno, (node.end_lineno or node.lineno) + 1))
     if _has_columns(compiled) and _has_columns(code):
-        return set(_actions_by_position(compiled, skipped)) == set(
-            _actions_by_position(code, skipped)
-        )
+        return set(_placed_actions(compiled, skipped)) == set(_placed_actions(code, skipped))
     return list(_actions_in_order(compiled, skipped)) == list(_actions_in_order(code, skipped))
 
 
@@ -138,7 +132,7 @@ def _has_columns(code: CodeType) -> bool:
 
 def _actions_in_order(code: CodeType, skipped: set[int]) -> Iterator[tuple[object, ...]]:
     """What the code does. Without columns, only the order and the jumps show its structure."""
-    steps = _significant(code, skipped)
+    steps = list(_significant(code, skipped))
     offsets = [step.offset for step in steps]
     if code.co_firstlineno not in skipped:
         yield _parameters(code)
@@ -150,14 +144,14 @@ def _actions_in_order(code: CodeType, skipped: set[int]) -> Iterator[tuple[objec
             yield *action, target, step.arg if "CALL" in step.opname else 0
 
 
-def _actions_by_position(code: CodeType, skipped: set[int]) -> Iterator[tuple[object, ...]]:
+def _placed_actions(code: CodeType, skipped: set[int]) -> Iterator[tuple[object, ...]]:
     """What the code does at which place in its file."""
     if code.co_firstlineno not in skipped:
         yield _parameters(code)
     for step in _significant(code, skipped):
         at = step.positions or dis.Positions()
         if isinstance(step.argval, CodeType):
-            yield from _actions_by_position(step.argval, skipped)
+            yield from _placed_actions(step.argval, skipped)
         elif action := _action(step, code, skipped):
             if action[0] in ("attribute", "call"):  # a method call starts on another line
                 yield *action, at.end_lineno, at.end_col_offset
@@ -171,15 +165,12 @@ def _parameters(code: CodeType) -> tuple[object, ...]:
     return names, code.co_posonlyargcount, code.co_argcount, starred
 
 
-def _significant(code: CodeType, skipped: set[int]) -> list[dis.Instruction]:
-    return [
-        step
-        for step in dis.get_instructions(code)
-        if isinstance(step.argval, CodeType)
-        or not (
-            step.opname.startswith(_INCIDENTAL) or getattr(step.positions, "lineno", 0) in skipped
-        )
-    ]
+def _significant(code: CodeType, skipped: set[int]) -> Iterator[dis.Instruction]:
+    for step in dis.get_instructions(code):
+        is_skipped = getattr(step.positions, "lineno", 0) in skipped
+        is_incidental = step.opname.startswith(_INCIDENTAL)
+        if isinstance(step.argval, CodeType) or not (is_skipped or is_incidental):
+            yield step
 
 
 def _action(step: dis.Instruction, code: CodeType, skipped: set[int]) -> tuple[object, ...]:

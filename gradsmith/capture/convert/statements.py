@@ -213,13 +213,11 @@ class Converter(ExpressionConverter):
             case.guard = case.guard and self.plain_test(case.guard)
             case.body = self.block(case.body)
         # A pattern must keep its dotted names as they are, so they are read once more beforehand.
-        patterns = [part for case in node.cases for part in ast.walk(case.pattern)]
-        names = [part.value for part in patterns if isinstance(part, ast.MatchValue)]
-        reads = [
-            hook_statement(hook("plain", node, self.visit(copy.deepcopy(name))))
-            for name in names
-            if isinstance(name, ast.Attribute)
-        ]
+        reads = []
+        for part in [part for case in node.cases for part in ast.walk(case.pattern)]:
+            if isinstance(part, ast.MatchValue) and isinstance(part.value, ast.Attribute):
+                name = self.visit(copy.deepcopy(part.value))
+                reads.append(hook_statement(hook("plain", node, name)))
         return [*reads, node]
 
     def visit_Assert(self, node: ast.Assert) -> Converted:

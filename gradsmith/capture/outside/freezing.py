@@ -72,10 +72,6 @@ _PLAIN_CONTAINERS = ("collections", "weakref", "_weakrefset")
 _LONGEST_HINT = 200  # characters of a string that may name attributes
 
 
-def _is_users_method(member: object) -> bool:
-    return is_users_function(member.__func__ if isinstance(member, classmethod) else member)
-
-
 class Freezer:
     """Walks from a value to all that it leads to, and guards each thing on the way."""
 
@@ -369,9 +365,8 @@ class Freezer:
 
     def _visit_cache(self, function: functools._lru_cache_wrapper[object], path: Path) -> None:
         self._visit_attributes(function, path, "__wrapped__")
-        takes_nothing = is_users_function(function.__wrapped__) and not (
-            inspect.signature(function).parameters
-        )
+        is_users = is_users_function(function.__wrapped__)
+        takes_nothing = is_users and not inspect.signature(function).parameters
         if takes_nothing and function.cache_info().currsize:
             self._visit(function(), self._guards.step(f"{path}()"))
             return
@@ -437,15 +432,8 @@ class Freezer:
             members = {name: getattr(owner, name) for name in asked if hasattr(owner, name)}
         elif isinstance(owner, type):
             bases = [base for base in reversed(owner.__mro__) if is_users_class(base)]
-            members = {
-                name: member
-                for base in bases
-                for name, member in vars(base).items()
-                if name in self._names
-                or self._is_hinted(name, member)
-                or (name.startswith("__") and _is_users_method(member))
-                if name not in _NEVER_IMPLICIT or name in self._names or self._is_built(name)
-            }
+            items = [item for base in bases for item in vars(base).items()]
+            members = {name: member for name, member in items if self._may_be_used(name, member)}
         else:
             members = {n: getattr(owner, n) for n in slots_of(owner) if hasattr(owner, n)}
             members |= getattr(owner, "__dict__", {})
@@ -476,6 +464,15 @@ class Freezer:
         is_named = name in self._hints or is_listed
         return is_named and is_data and not hasattr(type(member), "__get__")
 
-    def _is_built(self, name: str) -> bool:
-        """Frozen code of the user's may make instances; a library only calls their operators."""
-        return bool(self._names) and name in ("__init__", "__post_init__")
+    def _may_be_used(self, name: str, member: object) -> bool:
+        """Whether frozen code may use this member of a class, by name or through an operator."""
+        if name in self._names:
+            return True
+        # Frozen code of the user's may make instances; a library only calls their operators.
+        is_constructor = bool(self._names) and name in ("__init__", "__post_init__")
+        if name in _NEVER_IMPLICIT and not is_constructor:
+            return False
+        method = member.__func__ if isinstance(member, classmethod) else member
+        return self._is_hinted(name, member) or (
+            name.startswith("__") and is_users_function(method)
+        )

@@ -57,10 +57,8 @@ def read_by_call(
     """The result of a call that only looks something up outside."""
     recording, owner = current_recording(), bound_instance(function)
     origin = recording.origin(function if owner is None else owner)
-    is_query = (
-        owner is not None and getattr(function, "__name__", "") in QUERIES and is_standard(owner)
-    )
-    if is_query and is_constant(tuple(args)) and not kwargs:
+    name = None if owner is None else getattr(function, "__name__", None)
+    if name in QUERIES and is_standard(owner) and is_constant(tuple(args)) and not kwargs:
         return _query(function, args)
     if origin is None:
         return NotImplemented
@@ -68,7 +66,7 @@ def read_by_call(
         return _cached_result(function, origin, args, kwargs)
     if isinstance(function, weakref.ref) and not args:
         return _adopt_result(function(), origin, "()")
-    if isinstance(owner, contextvars.ContextVar) and function.__name__ == "get":
+    if isinstance(owner, contextvars.ContextVar) and name == "get":
         return _context_value(owner, origin, has_fallback=bool(args))
     return NotImplemented
 

@@ -131,7 +131,7 @@ class Recording:
         self._changing = changing
         self.inputs: list[Input] = []
         self.guards = Guards()
-        self.converted: dict[int, Any] = {}
+        self.converted: dict[int, types.FunctionType] = {}
         self.indexes: list[Any] = []  # the distinct axes of the pandas objects met so far
         self.strangers = Strangers()
         self.context = contextvars.copy_context()
@@ -143,11 +143,11 @@ class Recording:
         self._origins: dict[int, Origin] = {}
         self._stand_ins: dict[int, Any] = {}
         self._read: dict[Path, Any] = {}
-        self._copies: dict[int, tuple[Any, list[Any], str]] = {}
+        self._copies: dict[int, tuple[Collection[object], list[object], str]] = {}
         self._unfrozen: dict[Node, Input] = {}
         self._values: dict[Node, Any] = {}
         self._unknowable: set[Node] = set()
-        self._waiting: list[tuple[Any, Callable[[Path], None]]] = []
+        self._waiting: list[tuple[object, Callable[[Path], None]]] = []
         self._reader: Reader | None = None
 
     def __enter__(self) -> Recording:
@@ -219,11 +219,8 @@ class Recording:
     def origin(self, value: object) -> Origin | None:
         """Where an outside object was found; None for one made while tracing, or a stranger."""
         if id(value) not in self._origins:
-            if (
-                is_users_class(value)
-                or is_users_module(value)
-                or isinstance(value, _PARTS_OF_CLASSES)
-            ):
+            is_definition = is_users_class(value) or is_users_module(value)
+            if is_definition or isinstance(value, _PARTS_OF_CLASSES):
                 return self.fixed_origin(value)
             if self.freezer.has_seen(value) and not isinstance(value, Tensor):
                 label = type(value).__name__

@@ -108,13 +108,7 @@ def _inherited_attribute(view: Any, name: str) -> object:
     return getattr(view, name) if watched is None or hasattr(member, "__get__") else watched
 
 
-def _call_by_type(
-    method: Any,
-    owner: object,
-    /,
-    *args: object,
-    **kwargs: object,
-) -> object:
+def _call_by_type(method: Any, owner: object, /, *args: object, **kwargs: object) -> object:
     chosen = dispatched(method.dispatcher, args[0])
     return callee(chosen.__get__(owner, type(owner)))(*args, **kwargs)
 

@@ -397,12 +397,10 @@ def _dist(p: Operand, q: Operand) -> Tensor:
 def _attributes(value: object) -> dict[str, object] | None:
     """All that an instance holds, as traced code sees it; None if it is copied in its own way."""
     kind = type(value)
-    if (
-        not is_users_class(kind)
-        or not hasattr(value, "__dict__")
-        or class_member(kind, "__slots__")
-        or any(class_member(kind, n) is not class_member(object, n) for n in _CUSTOMISING)
-    ):
+    has_only_dict = hasattr(value, "__dict__") and not class_member(kind, "__slots__")
+    if not (is_users_class(kind) and has_only_dict):
+        return None
+    if any(class_member(kind, name) is not class_member(object, name) for name in _CUSTOMISING):
         return None
     recording = current_recording()
     return recording.adopt_attribute(value, "__dict__") if recording.origin(value) else vars(value)

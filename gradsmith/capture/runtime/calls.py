@@ -347,7 +347,7 @@ def _call_wrapper(wrapper: Any, args: Sequence[object], kwargs: Mapping[str, obj
     return _call_unconverted(wrapper, *args, **kwargs)
 
 
-def dispatched(generic: Any, argument: object) -> object:
+def dispatched(generic: Any, argument: object) -> Function:
     """The overload that a `functools.singledispatch` function has for `argument`."""
     kind = real_type(argument)
     overload = generic.dispatch(kind)

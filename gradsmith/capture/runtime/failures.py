@@ -114,7 +114,8 @@ def require_or_raise(holds: Truth, error: BaseException) -> None:
         values.append(Tensor(node))
         return f"{{{match[2] or ''}}}"
 
-    text = in_message(lambda: " ".join(str(shown(part)) for part in error.args))
+    with setting(_IN_MESSAGE, True):
+        text = " ".join(str(shown(part)) for part in error.args)
     message = _PLACEHOLDER.sub(field, text.replace("{", "{{").replace("}", "}}"))
     scope = current_scope()
     if scope is not None and not scope.root.may_raise:
