@@ -42,7 +42,7 @@ def call_traced(function: object, args: Sequence[object], kwargs: Mapping[str, o
         IN_TRACED_CALL.reset(token)
 
 
-def call_body(function: object, args: Sequence[object]) -> Any:
+def call_body(function: object, args: Sequence[object]) -> object:
     """`call_traced` for the body of a gs.cond or a loop, which must leave Python's state alone."""
     from gradsmith.capture.runtime.state import NO_VARIABLES, Snapshot
 

@@ -108,7 +108,13 @@ def _inherited_attribute(view: Any, name: str) -> object:
     return getattr(view, name) if watched is None or hasattr(member, "__get__") else watched
 
 
-def _call_by_type(method: Any, owner: object, /, *args: object, **kwargs: object) -> object:
+def _call_by_type(
+    method: functools.singledispatchmethod[object],
+    owner: object,
+    /,
+    *args: object,
+    **kwargs: object,
+) -> object:
     chosen = dispatched(method.dispatcher, args[0])
     return callee(chosen.__get__(owner, type(owner)))(*args, **kwargs)
 
@@ -233,7 +239,7 @@ class Target:
             about_to_change(owner)
         vars(self)["owner"] = owner
 
-    def __setitem__(self, key: Any, value: Any) -> None:
+    def __setitem__(self, key: Any, value: object) -> None:
         owner = self.owner
         method = special_method(owner, "__setitem__")
         if method:

@@ -188,7 +188,7 @@ def _instantiate(kind: Any, /, *args: object, **kwargs: object) -> object:
     return instance
 
 
-def _is_plain_named_tuple(kind: Any) -> bool:
+def _is_plain_named_tuple(kind: type[object]) -> bool:
     """Whether its only constructor is the one that `namedtuple` generated."""
     maker = next(base for base in kind.__mro__ if "__new__" in vars(base))
     return "_fields" in vars(maker) and issubclass(kind, tuple) and kind.__init__ is object.__init__
@@ -305,7 +305,7 @@ def _is_task(value: object) -> bool:
     return is_users_function(getattr(value, "__func__", value)) or type(value) is functools.partial
 
 
-def _run_here(method: str, task: Function, /, *args: Any, **kwargs: object) -> object:
+def _run_here(method: str, task: Function, /, *args: object, **kwargs: object) -> object:
     """An executor's `submit` or `map`, since what another thread reads cannot be watched."""
     if method == "map":
         return iter(list(map(callee(task), *map(iterated, args))))

@@ -73,7 +73,7 @@ def _is_python_int(value: object) -> bool:
     return type(value) is int
 
 
-def check_range(name: str, left: Any, right: Any) -> None:
+def check_range(name: str, left: Int, right: Int) -> None:
     """Before an operator on traced values: see that Python ints will give Python's result."""
     watcher = traced_ints()
     if watcher and _is_guarded(watcher, name, left, right):

@@ -65,7 +65,7 @@ def real_type(value: object) -> type:
     return np.ndarray if value._form is Form.ARRAY else value.dtype.type
 
 
-def real_value(x: Tensor, value: object) -> Any:
+def real_value(x: Tensor, value: object) -> object:
     """`value` as the kind of object that `x` stands for."""
     array = np.array(value)
     if x._form is Form.PYTHON:
@@ -89,14 +89,14 @@ def as_held(value: object) -> Any:
     return value
 
 
-def as_frame(value: Any) -> object:
+def as_frame(value: object) -> object:
     """A pandas object as a constant tensor that goes on behaving as pandas does."""
     found = Labelled(value, current_recording().indexes)
     axes = tuple(("outside", axis) for axis in found.labels.axes)  # never an argument's own
     return labelled(as_tensor(found.array), found.labels._replace(axes=axes))
 
 
-def plain(value: object) -> Any:
+def plain(value: object) -> object:
     """`value` with its real contents, for Python to hash or compare."""
     if isinstance(value, Tensor):
         way_out = "compare it with `==`, or keep the values in an array and index that"
