@@ -1,7 +1,11 @@
-"""Simplifications that need no search: constants are computed and known zeros are dropped."""
+"""Simplifications that need no search: folding constants and zeros, and erasing annotations."""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
+from gradsmith.rewrite.session import in_bodies
+from gradsmith.symbolic.ir.graph import rebuild, topological_order, transform
 from gradsmith.symbolic.ir.interpreter import quiet_value
 from gradsmith.symbolic.ir.leaves import (
     constant,
@@ -11,28 +15,17 @@ from gradsmith.symbolic.ir.leaves import (
     known_zeros,
 )
 from gradsmith.symbolic.ir.node import Node
-from gradsmith.symbolic.ir.tuples import unpacked
+from gradsmith.symbolic.ir.op import Moves
+from gradsmith.symbolic.ir.tuples import pack, unpacked
 from gradsmith.symbolic.ir.types import TensorType
 from gradsmith.symbolic.ops import elementwise as ew
-from gradsmith.symbolic.ops.contraction import contract
-from gradsmith.symbolic.ops.indexing import add_at, assign_out_, index
-from gradsmith.symbolic.ops.reductions import reduce_sum
-from gradsmith.symbolic.ops.shape import (
-    broadcast,
-    cast,
-    concatenate,
-    diagonal,
-    embed_diagonal,
-    reshape,
-    transpose,
-)
+from gradsmith.symbolic.ops.control import custom_vjp
+from gradsmith.symbolic.ops.indexing import add_at
+from gradsmith.symbolic.ops.shape import stop_gradient
+from gradsmith.symbolic.tracer.tensor import identity
 
 # A larger constant stays as the code that makes it, which reads better than its digits.
 _LARGEST_LITERAL = 32
-
-_MOVES = (broadcast, reshape, transpose, diagonal, index)
-_LINEAR_IN_FIRST = (*_MOVES, embed_diagonal, reduce_sum, cast, ew.negative, ew.real, ew.conjugate)
-_PRODUCTS = (ew.multiply, ew.masked_multiply, contract)
 
 
 def is_known_zero(node: Node) -> bool:
@@ -50,13 +43,7 @@ def drop_zeros(node: Node) -> Node:
     if not any(zero):
         return node
     op = node.op
-    if (
-        op in _PRODUCTS
-        or (zero[0] and op in (*_LINEAR_IN_FIRST, ew.divide, ew.masked_divide))
-        or (all(zero) and op is concatenate)
-        or (op is ew.where and all(zero[1:]))
-        or (op is assign_out_ and all(zero[:2]))
-    ):
+    if any(all(zero[part]) for part in op.linear_in):
         return known_zeros.node(type=node.type)
     if op in (ew.add, ew.accumulate, ew.subtract, add_at) and zero[1]:
         return node.operands[0]
@@ -74,9 +61,9 @@ def fold(node: Node) -> Node:
         return node
     fills = [fill_value(operand) for operand in node.operands]
     uniform = all(fill is not None for fill in fills)
-    if uniform and node.op in _MOVES and len(fills) == 1:
+    if uniform and Moves.VIEW <= node.op.moves < Moves.IDENTITY and len(fills) == 1:
         return filled_node(fills[0], *node.type)
-    if uniform and (isinstance(node.op, ew.Elementwise) or node.op is cast):
+    if uniform and node.op.is_elementwise:
         scalar = node.op.node(*map(constant_node, fills), **dict(node.attrs))
         value = quiet_value(scalar) if scalar.is_constant else None
         return node if value is None else filled_node(value, *node.type)
@@ -84,3 +71,21 @@ def fold(node: Node) -> Node:
         value = quiet_value(node)
         return node if value is None else constant_node(value)
     return node
+
+
+def fold_constants(outputs: Sequence[Node]) -> list[Node]:
+    return transform(outputs, fold)
+
+
+def erase(outputs: Sequence[Node]) -> list[Node]:
+    """`outputs` without labels, `stop_gradient` and custom VJPs, which only derivatives need."""
+    outputs = in_bodies(outputs, erase)
+    moved: dict[Node, Node] = {}
+    for node in topological_order(outputs):
+        plain = rebuild(node, moved, label=0)
+        if plain.op in (identity, stop_gradient):
+            plain = plain.operands[0]
+        elif plain.op is custom_vjp:
+            plain = pack.node(*plain.attrs.body.inline(plain.operands))
+        moved[node] = fold(plain)
+    return [moved[node] for node in outputs]

@@ -18,21 +18,18 @@ from gradsmith.rewrite.egraph.extraction import (
     improve,
 )
 from gradsmith.rewrite.egraph.saturation import left_sides, saturate
-from gradsmith.rewrite.passes.erasure import erase
+from gradsmith.rewrite.folding import erase
+from gradsmith.rewrite.loops.parts import assumed_iterations
 from gradsmith.rewrite.passes.pass_list import Phase, run_passes
 from gradsmith.rewrite.patterns import op_signature, pattern_nodes
 from gradsmith.rewrite.rule import Decomposition, Rule, identities
 from gradsmith.rewrite.session import current_session, in_bodies
 from gradsmith.rewrite.stabilise.stable_forms import stabilise
 from gradsmith.symbolic.ir.graph import bodies_of, topological_order
-from gradsmith.symbolic.ir.leaves import fill_value
 from gradsmith.symbolic.ir.node import Node
 from gradsmith.symbolic.ir.op import Op
 from gradsmith.symbolic.ir.tuples import pack
-from gradsmith.symbolic.ops.control import LOOPS, scan
 from gradsmith.symbolic.tracer.tensor import get
-
-_ASSUMED_ITERATIONS = 10  # for the cost of a loop whose iterations are not known
 
 
 def is_composite(op: Op) -> bool:
@@ -58,11 +55,7 @@ class GraphCosts:
             expansions = decompositions_of(signature, node.op.decompositions)
             return min((sum(map(self.of_node, pattern_nodes(x))) for _, x in expansions), default=0)
         inside = [self.of_graph(body.outputs) for body in bodies_of(node).values()]
-        iterations = 1
-        if node.op in LOOPS:
-            count = fill_value(node.operands[0]) if node.op is scan else None
-            iterations = _ASSUMED_ITERATIONS if count is None else max(int(count), 0)
-        return self.for_extraction(signature) + iterations * max(inside, default=0)
+        return self.for_extraction(signature) + assumed_iterations(node) * max(inside, default=0)
 
     def of_graph(self, outputs: Sequence[Node]) -> float:
         return sum(map(self.of_node, topological_order(outputs)))

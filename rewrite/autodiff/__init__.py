@@ -1,1 +1,1 @@
-"""Differentiation: the reverse sweep, and forward mode built on it."""
+"""Differentiation: the reverse sweep, and forward mode built on it. Start at `differentiate`."""

@@ -21,7 +21,7 @@ from gradsmith.symbolic.ops.elementwise import accumulate, conjugate
 from gradsmith.symbolic.ops.shape import boundary
 
 
-def _conjugated(node: Node) -> Node:
+def conjugated_node(node: Node) -> Node:
     """Rules take plain transposes; users get the direction of steepest ascent."""
     return conjugate.node(node) if node.type.dtype.kind == "c" else node
 
@@ -87,12 +87,12 @@ def _backpropagate(
             if (node.op is boundary and not node.attrs.stops)
             or (node.op is variable and node in named and node not in stopped)
         ]
-        given = [Cotangent(_conjugated(seed), masked_seeds) for seed in seeds]
+        given = [Cotangent(conjugated_node(seed), masked_seeds) for seed in seeds]
         found = sweep(zip(values, given, strict=False), [node for _, node in stand_ins])
         totals: dict[int, Node] = {}
         for (number, _), cotangent in zip(stand_ins, found, strict=True):
             if cotangent is not None:
-                term = _conjugated(cotangent.node)
+                term = conjugated_node(cotangent.node)
                 totals[number] = accumulate.node(totals[number], term) if number in totals else term
         results = apply_vjp_rules([*values, *totals.values()])
         results = session.run_pass("tape-sum expansion", expand_tape_sums, results)

@@ -68,7 +68,7 @@ def _kind_of(node: Node, operands: list[Any]) -> Any:
     if node.op in LOOPS:
         return _loop_kinds(node, operands)
     kind = _result_kind(node, operands)
-    return [kind] * len(node.type.items) if isinstance(node.type, TupleType) else kind
+    return [kind] * len(node.item_types) if isinstance(node.type, TupleType) else kind
 
 
 def _loop_kinds(node: Node, operands: list[Kind]) -> list[Kind]:
@@ -107,7 +107,7 @@ def _passes_linearly(node: Node, kind: Kind, operands: Sequence[Kind]) -> bool:
         return False
     if node.op.vjp_rule is None:
         return True  # differentiation will name the op that lacks a rule
-    types = node.type.items if isinstance(node.type, TupleType) else [node.type]
+    types = node.item_types if isinstance(node.type, TupleType) else [node.type]
     try:
         found = vjp_of(node, [new_variable("g", result) for result in types])
     except MissingGradientError:  # such as for the order of a Bessel function

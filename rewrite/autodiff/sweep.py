@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from gradsmith.rewrite.autodiff.activity import active_nodes
+from gradsmith.rewrite.decompose import with_vjp_rules
 from gradsmith.rewrite.egraph.extraction import UnextractableError, extract_as_written
 from gradsmith.rewrite.egraph.rule_compiler import Request, traced_vjp
 from gradsmith.rewrite.egraph.saturation import saturate
@@ -13,8 +14,10 @@ from gradsmith.rewrite.folding import is_known_zero
 from gradsmith.rewrite.loops.tape_sums import sum_of_cotangents
 from gradsmith.rewrite.patterns import op_signature
 from gradsmith.rewrite.rule import Rule
+from gradsmith.rewrite.session import current_session
 from gradsmith.symbolic.errors import BackwardLocation, Location, MissingGradientError
-from gradsmith.symbolic.ir.graph import topological_order
+from gradsmith.symbolic.ir.graph import Body, topological_order
+from gradsmith.symbolic.ir.leaves import known_zeros, new_variable
 from gradsmith.symbolic.ir.node import Node
 from gradsmith.symbolic.ir.op import Op
 from gradsmith.symbolic.ir.types import TupleType, Type
@@ -55,7 +58,7 @@ def sweep(
         terms = arrived.pop(node)
         given: list[Cotangent | None]
         if isinstance(node.type, TupleType):
-            parts = [items[node].get(i) for i in range(len(node.type.items))]
+            parts = [items[node].get(i) for i in range(len(node.item_types))]
             given = [_total(part, part[0].node.type) if part else None for part in parts]
         elif node.op is get:
             items.setdefault(node.operands[0], {}).setdefault(node.attrs.item, []).extend(terms)
@@ -110,7 +113,7 @@ def _missing_rule(op: Op, origin: Location | None) -> MissingGradientError:
 
 def _total(terms: Sequence[Cotangent], kind: Type) -> Cotangent:
     total = sum_of_cotangents([term.node for term in terms], kind)
-    if terms[1:]:
+    if len(terms) > 1:
         total.origin = terms[-1].node.origin
     return Cotangent(total, all(term.masked for term in terms))
 
@@ -134,3 +137,29 @@ def apply_vjp_rules(outputs: Sequence[Node]) -> list[Node]:
         )
     except UnextractableError as error:
         raise _missing_rule(error.signature.attrs.of.op, error.origin) from None
+
+
+class Pullback:
+    """The same sweep and the same rules, run on a body.
+
+    `masked` has an entry for each output that gets a cotangent; `seeds` are those cotangents.
+    `reached` maps each wanted parameter that a gradient reaches to whether its cotangent is masked.
+    """
+
+    def __init__(self, body: Body, wanted: Sequence[bool], masked: Mapping[int, bool]) -> None:
+        self._body = body
+        outputs = current_session().remember((Pullback, body), lambda: with_vjp_rules(body.outputs))
+        self.seeds = {i: new_variable("g", body.outputs[i].type) for i in sorted(masked)}
+        positions = [i for i, flag in enumerate(wanted) if flag]
+        found = sweep(
+            [(outputs[i], Cotangent(seed, masked[i])) for i, seed in self.seeds.items()],
+            [body.parameters[i] for i in positions],
+        )
+        self._found = {i: g for i, g in zip(positions, found, strict=True) if g is not None}
+        self.reached = {i: g.masked for i, g in self._found.items()}
+
+    def cotangents(self, positions: Sequence[int]) -> list[Node]:
+        """For these parameters, in terms of the body's parameters and the seeds."""
+        nodes = {i: known_zeros.node(type=self._body.parameters[i].type) for i in positions}
+        nodes |= {i: cotangent.node for i, cotangent in self._found.items()}
+        return apply_vjp_rules([nodes[i] for i in positions])

@@ -1,1 +1,1 @@
-"""The pass behind `vmap`: a graph for one example becomes a graph for a batch."""
+"""`vmap`: a graph for one example becomes a graph for a batch. Start at `batch_graph`."""

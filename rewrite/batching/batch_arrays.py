@@ -13,7 +13,6 @@ from gradsmith.symbolic.ir.dims import Shape, product
 from gradsmith.symbolic.ir.op import Op
 from gradsmith.symbolic.ops import shape as ops
 from gradsmith.symbolic.ops.contraction import Subscripts, contract, contract_by
-from gradsmith.symbolic.ops.elementwise import Elementwise
 from gradsmith.symbolic.ops.factorising import solve_banded, solve_triangular
 from gradsmith.symbolic.ops.indexing import (
     OPERAND,
@@ -25,24 +24,10 @@ from gradsmith.symbolic.ops.indexing import (
     index_axes_start,
 )
 from gradsmith.symbolic.ops.ordering import searchsorted
-from gradsmith.symbolic.ops.reductions import Reduction
 from gradsmith.symbolic.ops.shape import Axes, inverse, permute, spread
 from gradsmith.symbolic.ops.solving import solve
 from gradsmith.symbolic.ops.sparse import sparse_matmul
-from gradsmith.symbolic.tracer.tensor import Tensor, identity
-
-_SLICE_BY_SLICE = (
-    identity,
-    ops.stop_gradient,
-    ops.cast,
-    ops.concatenate,
-    ops.diagonal,
-    ops.embed_diagonal,
-)
-
-
-def takes_batch_axis(op: Op) -> bool:
-    return op.batches or isinstance(op, Elementwise | Reduction) or op in _SLICE_BY_SLICE
+from gradsmith.symbolic.tracer.tensor import Tensor
 
 
 def moved_along(axes: Any) -> Any:
@@ -68,7 +53,9 @@ def _broadcast(lanes: Lanes, x: Value, *, axes: Axes, shape: Shape) -> Tensor:
     return spread(Tensor(x.node), moved_along(axes), (lanes.size, *shape))
 
 
-def _contract(lanes: Lanes, a: Value, b: Value, *, subscripts: Subscripts, masks: Any) -> Tensor:
+def _contract(
+    lanes: Lanes, a: Value, b: Value, *, subscripts: Subscripts, masks: tuple[bool, bool]
+) -> Tensor:
     left, right, out = (
         ("lane", *letters) if batched else letters
         for letters, batched in zip(subscripts, (a.batched, b.batched, True), strict=True)
@@ -118,13 +105,14 @@ def _writing(op: Op) -> Callable[..., Tensor]:
 def _on_columns(op: Op) -> Callable[..., Tensor | None]:
     """For an op that applies one matrix to each column of its last operand: lanes are columns."""
 
-    def apply(lanes: Lanes, *operands: Value, **attrs: Any) -> Tensor | None:
+    def apply(lanes: Lanes, *operands: Value, **attrs: object) -> Tensor | None:
         if any(value.batched for value in operands[:-1]):
             return None
         *shared, x = (Tensor(value.node) for value in operands)
         is_vector = x.ndim <= max(shared[0].ndim, 2)
         x = permute(x, (*range(1, x.ndim), 0))
-        stack, columns = (x._type.shape[: -2 + is_vector], x._type.shape[-2 + is_vector :])
+        first_column = -1 if is_vector else -2
+        stack, columns = x._type.shape[:first_column], x._type.shape[first_column:]
         y = op(*shared, ops.reshape_to(x, (*stack, product(columns))), **attrs)
         y = ops.reshape_to(y, (*y._type.shape[:-1], *columns))
         return permute(y, batch_first(y, y.ndim - 1))

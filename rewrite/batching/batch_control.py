@@ -6,11 +6,12 @@ a busy one, so it can neither raise nor warn nor spin, and its results are disca
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from gradsmith.rewrite.batching.lanes import Inside, Lanes, Value, by_lane, lane_of
-from gradsmith.rewrite.batching.scalar_loops import is_better_apart, with_lanes_apart
+from gradsmith.rewrite.batching.scalar_lanes import is_better_apart, with_lanes_apart
 from gradsmith.rewrite.folding import is_known_zero
 from gradsmith.symbolic.ir.graph import Body
 from gradsmith.symbolic.ir.leaves import constant_node, new_variable
@@ -71,7 +72,12 @@ def _stopped(x: Tensor) -> Node:
 
 
 def _together(
-    op: Op, run: Run, lanes: Lanes, operands: Sequence[Value], bodies: dict[str, Body], **attrs: Any
+    op: Op,
+    run: Run,
+    lanes: Lanes,
+    operands: Sequence[Value],
+    bodies: dict[str, Body],
+    **attrs: object,
 ) -> list[Value]:
     """An op that runs the same one of its bodies, once, for every lane."""
     inside = Inside(lanes, next(iter(bodies.values())).parameters, _flags(operands))
@@ -82,7 +88,7 @@ def _together(
     return _applied(op, lanes, [*_nodes(operands), *inside.size_operands], batched, **attrs)
 
 
-def _region(run: Run, lanes: Lanes, *operands: Value, body: Body, **attrs: Any) -> list[Value]:
+def _region(run: Run, lanes: Lanes, *operands: Value, body: Body, **attrs: object) -> list[Value]:
     return _together(ops.region, run, lanes, operands, {"body": body}, **attrs)
 
 
@@ -119,12 +125,12 @@ def _arm(
         [needed._node, taken._node, *_nodes(operands), *inside.size_operands],
         _flags(results),
         if_true=inside.close(inputs, _nodes(results)),
-        if_false=inside.close(inputs, [filled(0, x.node.type)._node for x in results]),
+        if_false=inside.close(inputs, [filled(0, x.node.tensor_type)._node for x in results]),
         types=types,
     )
 
 
-def _loop(op: Op, run: Run, lanes: Lanes, operands: Sequence[Value], **attrs: Any) -> list[Value]:
+def _loop(op: Op, run: Run, lanes: Lanes, *operands: Value, **attrs: Any) -> list[Value]:
     """Which carries differ between lanes is a fixed point."""
     body, carries = attrs["body"], attrs["carries"]
     batched = _flags(operands)
@@ -189,11 +195,10 @@ def _custom_vjp(
     inputs = [*inside.variables[:count], *inside.sizes]
     results = inside.lanes.fitted(run(inside.lanes, body, inside.values[:count]), every)
     cotangents = []
-    for operand, found in zip(
-        inside.values, run(inside.lanes, backward, inside.values), strict=False
-    ):
+    pulled = run(inside.lanes, backward, inside.values)
+    for operand, found in zip(inside.values, pulled, strict=False):
         if is_known_zero(found.node):
-            cotangents.append(zero_cotangent(operand.node.type))
+            cotangents.append(zero_cotangent(operand.node.tensor_type))
         else:
             each = inside.lanes.full(found)
             cotangents.append(each if operand.batched else reduce_sum.over(each, (0,)))
@@ -230,13 +235,10 @@ def _check(
     return Value(ops.check(*operands, failure=failure)._node)
 
 
-CONTROL_RULES: dict[Op, Callable[..., Any]] = {
+CONTROL_RULES: dict[Op, Callable[..., Value | list[Value]]] = {
     ops.region: _region,
     ops.cond: _cond,
-    ops.scan: lambda run, lanes, *operands, **attrs: _loop(ops.scan, run, lanes, operands, **attrs),
-    ops.while_loop: lambda run, lanes, *operands, **attrs: _loop(
-        ops.while_loop, run, lanes, operands, **attrs
-    ),
+    **{op: functools.partial(_loop, op) for op in ops.LOOPS},
     ops.custom_vjp: _custom_vjp,
     ops.check: _check,
 }

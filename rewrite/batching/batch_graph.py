@@ -6,10 +6,11 @@ import contextlib
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from gradsmith.rewrite.batching.batch_arrays import ARRAY_RULES, moved_along, takes_batch_axis
+from gradsmith.rewrite.batching.batch_arrays import ARRAY_RULES, moved_along
 from gradsmith.rewrite.batching.batch_control import CONTROL_RULES
-from gradsmith.rewrite.batching.divergence import is_better_in_turn
 from gradsmith.rewrite.batching.lanes import Inside, Lanes, LanesDifferError, Value, lane_of
+from gradsmith.rewrite.batching.scalar_lanes import is_better_in_turn
+from gradsmith.rewrite.loops.parts import depending_on
 from gradsmith.symbolic.errors import TraceError
 from gradsmith.symbolic.ir.dims import Dim, definers_in
 from gradsmith.symbolic.ir.graph import Body, move_sizes, rebuild, topological_order
@@ -54,23 +55,20 @@ def stacked(outputs: Sequence[Node], batches: Mapping[Node, Node], size: Dim) ->
 
 def _run(lanes: Lanes, outputs: Sequence[Node], given: Mapping[Node, Value]) -> list[Value]:
     try:
-        return _Pass(lanes, given).values_of(outputs)
+        return _Batcher(lanes, given).values_of(outputs)
     except LanesDifferError:
         return _run_in_turn(lanes, outputs, given)
 
 
 def _run_in_turn(lanes: Lanes, outputs: Sequence[Node], given: Mapping[Node, Value]) -> list[Value]:
-    varying = {node for node, value in given.items() if value.batched}
-    order = topological_order(outputs, stop=given)
-    for node in order:
-        if node not in given and not varying.isdisjoint(node.inputs):
-            varying.add(node)
-    inner = [node for node in order if node in varying and node not in given]
+    order = [node for node in topological_order(outputs, stop=given) if node not in given]
+    varying = depending_on(order, [node for node, value in given.items() if value.batched])
+    inner = [node for node in order if node in varying]
     inputs = [x for node in inner for x in node.inputs if x in given or x not in varying]
     targets = [node for node in dict.fromkeys(outputs) if node in varying and node not in given]
     if not varying.isdisjoint(definers_in(tuple(node.type for node in targets))):
         raise LanesDifferError
-    rest = _Pass(lanes, given)
+    rest = _Batcher(lanes, given)
     rest.values.update(zip(targets, rest.in_turn(targets, inputs), strict=True))
     return rest.values_of(outputs)
 
@@ -79,7 +77,7 @@ def _run_body(lanes: Lanes, body: Body, values: Sequence[Value]) -> list[Value]:
     return _run(lanes, body.outputs, dict(zip(body.parameters, values, strict=True)))
 
 
-class _Pass:
+class _Batcher:
     def __init__(self, lanes: Lanes, given: Mapping[Node, Value]) -> None:
         self.lanes = lanes
         # A node with several results has a list of values.
@@ -112,12 +110,11 @@ class _Pass:
         result = ARRAY_RULES[op](lanes, *operands, **attrs) if op in ARRAY_RULES else None
         if result is not None:
             return Value(result._node, True)
-        if takes_batch_axis(op):
+        if op.batches:
             if not isinstance(op, Elementwise):
                 attrs |= {name: moved_along(attrs[name]) for name in {"axis", "axes"} & set(attrs)}
-            return _results(
-                op.node(*[lanes.full(x)._node for x in operands], **attrs), batched=True
-            )
+            full = [lanes.full(x)._node for x in operands]
+            return _results(op.node(*full, **attrs), batched=True)
         # A composite with a VJP of its own stays whole, since its parts may have a worse one.
         if op.kernel is None and op.vjp_rule is None:
             for rule in op.decompositions[:1]:

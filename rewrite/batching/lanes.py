@@ -38,7 +38,7 @@ class Lanes(NamedTuple):
             return kind
         if isinstance(kind, TapeType):
             return TapeType(kind.element and self.type_of(kind.element))
-        return kind.with_shape((self.size, *kind.shape))  # type: ignore[union-attr]
+        return kind.with_shape((self.size, *kind.shape))
 
     def full(self, value: Value) -> Tensor:
         """The value with a batch axis, repeated along it if it had none."""

@@ -1,1 +1,1 @@
-"""Equality saturation with egglog, and extraction of the cheapest graph."""
+"""Equality saturation with egglog (`saturation`), and choosing a graph from it (`extraction`)."""

@@ -38,13 +38,10 @@ def solve_exactly(problem: Problem, known: Selection) -> tuple[Selection, bool]:
         exits = [(enode, 1) for enode in enodes if classes.isdisjoint(problem.children[enode])]
         rows.extend((exits + [(e, -1) for e in problem.members[n]], 0) for n in sorted(classes))
 
-    kinds = [
-        problem.enodes[members[0]].signature if members else None for members in problem.members
-    ]
-    kinds = [getattr(signature, "type", None) for signature in kinds]
+    kinds = [members[0].signature.type if members else None for members in problem.egraph.classes]
     # Most cycles run through multiples of one value, which have one type.
     for edges in (list(readers), [(a, b) for a, b in readers if kinds[a] == kinds[b]]):
-        for classes in _tangles(edges, len(problem.members)):
+        for classes in _strong_components(edges, len(problem.members)):
             require_a_way_out(classes)
     for _ in range(_MOST_CYCLES):
         entries = [(row, *entry) for row, (terms, _) in enumerate(rows) for entry in terms]
@@ -64,16 +61,15 @@ def solve_exactly(problem: Problem, known: Selection) -> tuple[Selection, bool]:
     return known, False
 
 
-def _tangles(edges: list[tuple[int, int]], count: int) -> list[set[int]]:
+def _strong_components(edges: list[tuple[int, int]], count: int) -> list[set[int]]:
     """The strongly connected sets of two or more classes."""
     from scipy import sparse
 
     sources, targets = ([edge[end] for edge in edges] for end in (0, 1))
     matrix = sparse.csr_array(([1] * len(edges), (sources, targets)), shape=(count, count))
     groups: dict[int, set[int]] = {}
-    for number, label in enumerate(
-        sparse.csgraph.connected_components(matrix, connection="strong")[1]
-    ):
+    _, labels = sparse.csgraph.connected_components(matrix, connection="strong")
+    for number, label in enumerate(labels):
         groups.setdefault(label, set()).add(number)
     return [group for group in groups.values() if len(group) > 1]
 

@@ -276,9 +276,8 @@ class Selection:
         kinds: dict[Node, list[int]] = {}
         for number in expensive:
             kinds.setdefault(self.problem.enodes[self.choice[number]].signature, []).append(number)
-        groups = [[number] for number in expensive] + [
-            group for group in kinds.values() if group[1:]
-        ]
+        groups = [[number] for number in expensive]
+        groups += [group for group in kinds.values() if len(group) > 1]
         return sorted(groups, key=lambda g: -cost[g[0]] * min(self.references[g[0]] * len(g), 3))
 
 

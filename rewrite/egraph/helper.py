@@ -16,7 +16,7 @@ import subprocess
 import sys
 import threading
 from types import CodeType, ModuleType
-from typing import TYPE_CHECKING, Any, cast
+from typing import IO, TYPE_CHECKING, Any, cast
 
 from gradsmith.rewrite.egraph import helper_process
 from gradsmith.symbolic.errors import GradsmithError
@@ -44,7 +44,7 @@ class Helper:
         self.lock = threading.RLock()
         self._process: Any = None
 
-    def call(self, name: str, *arguments: Any) -> Any:
+    def call(self, name: str, *arguments: object) -> Any:
         with self.lock:
             if _has_interpreter():
                 succeeded, result = self._ask_process(name, arguments)
@@ -60,7 +60,7 @@ class Helper:
     def is_running(self) -> bool:
         return self._process is not None or not _has_interpreter()
 
-    def _ask_process(self, name: str, arguments: tuple[Any, ...]) -> helper_process.Reply:
+    def _ask_process(self, name: str, arguments: tuple[object, ...]) -> helper_process.Reply:
         try:
             if self._process is None or self._process.poll() is not None:
                 self._start()
@@ -115,7 +115,7 @@ class Helper:
         hint = "; it may have run out of memory" if may_lack_memory else ""
         return f"was ended by signal {-status} ({signal.strsignal(-status)}){hint}"
 
-    def _send(self, message: Any) -> None:
+    def _send(self, message: object) -> None:
         self._write(pickle.dumps(message))
 
     def _write(self, content: bytes) -> None:
@@ -140,7 +140,7 @@ class Helper:
 class _Replies:
     """An unbuffered pipe whose reads come back whole, as `pickle.load` needs."""
 
-    def __init__(self, pipe: Any) -> None:
+    def __init__(self, pipe: IO[bytes]) -> None:
         self._pipe = pipe
         self.readline = pipe.readline
 

@@ -62,7 +62,9 @@ def _table_file(rows: Rows, files: contextlib.ExitStack) -> str:
     return path.replace("\\", "\\\\").replace('"', '\\"')
 
 
-def run(key: int, declarations: str, tables: dict[str, Rows], schedule: str) -> tuple[Any, int]:
+def run(
+    key: int, declarations: str, tables: dict[str, Rows], schedule: str
+) -> tuple[dict[str, int], int]:
     """Declare, load the tables and run. Gives the matches of each rule and the e-graph's size."""
     if key not in _GRAPHS:
         _GRAPHS[key] = _bindings().EGraph()
@@ -85,7 +87,7 @@ def read(key: int, prefixes: tuple[str, ...]) -> dict[str, Rows]:
     classes: dict[Any, int] = {}
     integer = functools.cache(graph.value_to_i64)
 
-    def class_number(value: Any) -> int:
+    def class_number(value: object) -> int:
         return classes.setdefault(value, len(classes))
 
     tables: dict[str, Rows] = {}
@@ -105,7 +107,9 @@ def drop(key: int) -> None:
     _GRAPHS.pop(key, None)
 
 
-def solve(costs: list[int], entries: Any, lowest: list[int], node_limit: int) -> tuple[int, Any]:
+def solve(
+    costs: list[int], entries: Rows, lowest: list[int], node_limit: int
+) -> tuple[int, object]:
     """Minimise `costs @ x` over zeros and ones, where the sparse `entries @ x >= lowest`."""
     import numpy as np
     from scipy import optimize, sparse

@@ -1,1 +1,1 @@
-"""Graph passes that make branches and loops cheap, once no more derivatives will be taken."""
+"""Graph passes that make branches and loops cheap. `parts` takes one apart; start there."""

@@ -1,4 +1,4 @@
-"""Moving work that is the same on every iteration out of a loop."""
+"""Loop-invariant code motion: work that is the same on every iteration leaves the loop."""
 
 from __future__ import annotations
 
@@ -10,24 +10,16 @@ from gradsmith.symbolic.ir.dims import definers_in
 from gradsmith.symbolic.ir.graph import Body, substitute, topological_order, transform
 from gradsmith.symbolic.ir.leaves import constant_node, new_variable, parameter
 from gradsmith.symbolic.ir.node import Node
+from gradsmith.symbolic.ir.op import is_view
 from gradsmith.symbolic.ir.tuples import results_of, unpacked
 from gradsmith.symbolic.ir.types import BOOL, TensorType
 from gradsmith.symbolic.ops.control import LOOPS, cond, scan
 from gradsmith.symbolic.ops.elementwise import greater
 from gradsmith.symbolic.ops.indexing import index
-from gradsmith.symbolic.ops.shape import broadcast, reshape, transpose
-
-_VIEWS = (broadcast, reshape, transpose)
-
-
-def _is_view(node: Node) -> bool:
-    return node.op in _VIEWS or (
-        node.op is index and len(node.operands) == 1 and node.type.ndim > 0
-    )
 
 
 def _worth_hoisting(loop: Loop) -> list[Node]:
-    """The largest invariant expressions of the body. Views cost nothing and stay."""
+    """The largest invariant expressions of the body. Views cost nothing and stay, unlike reads."""
     order = topological_order(loop.outputs)
     invariant = {pair.inner for pair in loop.invariants}
     for node in order:
@@ -38,7 +30,8 @@ def _worth_hoisting(loop: Loop) -> list[Node]:
     hoisted = []
     for node in reversed(order):
         if node in wanted:
-            stays = not node.operands or _is_view(node)
+            is_read = node.op is index and (len(node.operands) > 1 or node.type.ndim == 0)
+            stays = not node.operands or (is_view(node) and not is_read)
             if node in invariant and isinstance(node.type, TensorType) and not stays:
                 hoisted.append(node)
             else:
@@ -61,17 +54,17 @@ def _only_if_it_runs(loop: Loop, nodes: Sequence[Node]) -> list[Node]:
     return results_of(guarded)
 
 
+def _cannot_fail(node: Node) -> bool:
+    """True of reading a fixed element of an operand."""
+    return node.op is index and [x.op for x in node.inputs] == [parameter]
+
+
 def _hoisted(node: Node) -> Node:
     if node.op not in LOOPS:
         return unpacked(node)
     loop = Loop.of(node)
     nodes = _worth_hoisting(loop)
-    # Reading a fixed element cannot fail.
-    safe = [
-        x
-        for x in nodes
-        if loop.surely_runs or (x.op is index and x.inputs[0].op is parameter and not x.inputs[1:])
-    ]
+    safe = [x for x in nodes if loop.surely_runs or _cannot_fail(x)]
     risky = [x for x in nodes if x not in safe]
     outside = substitute(safe, {inner: outer for outer, inner in loop.invariants})
     outside += _only_if_it_runs(loop, risky) if risky else []

@@ -1,4 +1,4 @@
-"""Dropping the results, carries, tapes and operands that nothing needs."""
+"""Dead-code elimination: dropping the results, carries, tapes and operands that nothing needs."""
 
 from __future__ import annotations
 
@@ -85,7 +85,7 @@ def _pruned_loop(old: Node, operands: dict[int, Node], results: set[int]) -> Nod
     loop.tapes = _distinct(tapes, replacing, inline=False)
     invariants = [Input(outer[inner], inner) for inner in steady if inner in outer]
     loop.invariants = _distinct(invariants, replacing, inline=True)
-    loop.records = {value: old.type.items[i] for i, value in recorded.items()}
+    loop.records = {value: old.item_types[i] for i, value in recorded.items()}
     node = loop.node(replacing)
     node.origin = node.origin or old.origin
     kept = [0, *[i for i in carries if i not in unchanged]]
@@ -93,7 +93,7 @@ def _pruned_loop(old: Node, operands: dict[int, Node], results: set[int]) -> Nod
     items |= {i: len(kept) + list(loop.records).index(value) for i, value in recorded.items()}
     found = {i: get.node(node, item=item) for i, item in items.items()}
     found |= {i: carry.outer for i, carry in unchanged.items()}
-    return pack.node(*[found.get(i) or absent(kind) for i, kind in enumerate(old.type.items)])
+    return pack.node(*[found.get(i) or absent(kind) for i, kind in enumerate(old.item_types)])
 
 
 def _pruned_branches(old: Node, operands: dict[int, Node], results: set[int]) -> Node:
@@ -112,7 +112,7 @@ def _pruned_branches(old: Node, operands: dict[int, Node], results: set[int]) ->
     parts.types = [parts.types[i] for i in kept.values()]
     computed = dict(zip(kept, parts.results(replacing), strict=True))
     found |= {i: computed[choice] for i, choice in choices.items() if i not in found}
-    return pack.node(*[found.get(i) or absent(kind) for i, kind in enumerate(old.type.items)])
+    return pack.node(*[found.get(i) or absent(kind) for i, kind in enumerate(old.item_types)])
 
 
 def _prune_once(outputs: Sequence[Node]) -> list[Node]:

@@ -6,19 +6,13 @@ import functools
 from collections.abc import Mapping, Sequence
 
 from gradsmith.rewrite.folding import drop_zeros, is_known_zero
-from gradsmith.rewrite.loops.parts import (
-    Branches,
-    Input,
-    Loop,
-    depending_on,
-    guessed_size,
-    replace_nodes,
-)
+from gradsmith.rewrite.loops.parts import Branches, Input, Loop, depending_on, replace_nodes
 from gradsmith.rewrite.session import in_bodies
 from gradsmith.symbolic.ir.graph import map_bodies, topological_order, transform, users_of
 from gradsmith.symbolic.ir.leaves import new_variable
 from gradsmith.symbolic.ir.node import Node
 from gradsmith.symbolic.ir.tuples import pack
+from gradsmith.symbolic.ops.assumed_sizes import assumed_size
 from gradsmith.symbolic.ops.control import LOOPS, cond
 from gradsmith.symbolic.ops.elementwise import accumulate
 from gradsmith.symbolic.ops.indexing import add_at, index
@@ -30,8 +24,8 @@ _MOST_SHARED_PARTS = 8
 
 
 def _is_small(parts: Sequence[Node], whole: Node) -> bool:
-    size = sum(guessed_size(part.type.shape) for part in parts)
-    return _SMALL_PART * size <= guessed_size(whole.type.shape)
+    size = sum(assumed_size(part.type.shape) for part in parts)
+    return _SMALL_PART * size <= assumed_size(whole.type.shape)
 
 
 def _is_scatter(node: Node) -> bool:

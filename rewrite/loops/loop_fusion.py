@@ -36,7 +36,7 @@ def _merged_branches(host: Node, guest: Node) -> dict[Node, Node]:
     for name, nodes in extra.outputs.items():
         parts.outputs[name] += substitute(nodes, renaming)
     parts.types += extra.types
-    results, count = parts.results(), len(host.type.items)
+    results, count = parts.results(), len(host.item_types)
     return {host: pack.node(*results[:count]), guest: pack.node(*results[count:])}
 
 
@@ -49,13 +49,14 @@ def _find_merges(order: Sequence[Node]) -> dict[Node, Node]:
         elif node.op is cond:
             groups.setdefault(node.operands[0], []).append(node)
     merges: dict[Node, Node] = {}
-    for group in groups.values():
+    for group in [group for group in groups.values() if len(group) > 1]:
         if group[0].op is not cond:
             courses: dict[Body, list[Node]] = {}
-            for node in group if group[1:] else ():
+            for node in group:
                 courses.setdefault(_course(node), []).append(node)
             for twins in courses.values():
-                merges |= _merged_loops(twins) if twins[1:] else {}
+                if len(twins) > 1:
+                    merges |= _merged_loops(twins)
             continue
         for position, guest in enumerate(group):
             for host in group[:position]:

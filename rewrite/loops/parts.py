@@ -3,22 +3,19 @@
 from __future__ import annotations
 
 import dataclasses
-import math
 from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
-from gradsmith.symbolic.ir.dims import Shape, definers_in
 from gradsmith.symbolic.ir.graph import Body, bodies_of, rebuild, substitute
-from gradsmith.symbolic.ir.leaves import constant, known_zeros
+from gradsmith.symbolic.ir.leaves import constant, fill_value, known_zeros
 from gradsmith.symbolic.ir.node import Node
 from gradsmith.symbolic.ir.op import Op
 from gradsmith.symbolic.ir.tuples import pack, results_of, unpacked
 from gradsmith.symbolic.ir.types import INT, Type
-from gradsmith.symbolic.ops.control import split_operands
+from gradsmith.symbolic.ops.control import LOOPS, scan, split_operands
 from gradsmith.symbolic.tracer.tensor import get
 
-# Guesses at sizes that are not known. They only have to rank a part below its whole.
-RUN_TIME_SIZE, _NAMED_SIZE = 8, 1000
+ASSUMED_ITERATIONS = 10  # of a loop whose count is not known
 
 
 class Input(NamedTuple):
@@ -57,7 +54,7 @@ class Loop:
             [Carry(*pair, after) for pair, after in zip(carried, body.outputs[1:], strict=False)],
             list(tapes),
             list(invariants),
-            dict(zip(body.outputs[1 + count :], node.type.items[1 + count :], strict=True)),
+            dict(zip(body.outputs[1 + count :], node.item_types[1 + count :], strict=True)),
             node.attrs.reverse,
         )
 
@@ -110,7 +107,7 @@ class Branches:
         parameters = next(iter(bodies.values())).parameters
         outputs = {name: list(body.outputs) for name, body in bodies.items()}
         return cls(
-            node, list(map(Input, node.operands, parameters)), outputs, list(node.type.items)
+            node, list(map(Input, node.operands, parameters)), outputs, list(node.item_types)
         )
 
     def results(self, replacing: Mapping[Node, Node] | None = None) -> list[Node]:
@@ -137,10 +134,12 @@ def absent(kind: Type) -> Node:
     return known_zeros.node(type=kind)
 
 
-def guessed_size(shape: Shape) -> int:
-    return math.prod(
-        d if type(d) is int else RUN_TIME_SIZE if definers_in(d) else _NAMED_SIZE for d in shape
-    )
+def assumed_iterations(node: Node) -> int:
+    """How often a node runs its body: once, unless it is a loop."""
+    if node.op not in LOOPS:
+        return 1
+    count = fill_value(node.operands[0]) if node.op is scan else None
+    return ASSUMED_ITERATIONS if count is None else max(int(count), 0)
 
 
 def depending_on(order: Sequence[Node], sources: Collection[Node]) -> set[Node]:
@@ -159,11 +158,10 @@ def replace_nodes(outputs: Sequence[Node], changes: Mapping[Node, Node]) -> list
     while stack:
         node = stack.pop()
         if node not in moved:
-            sources = [changes[node]] if changes.get(node, node) is not node else node.inputs
-            if waiting := [source for source in sources if source not in moved]:
+            new = changes.get(node, node)
+            waiting = [x for x in (node.inputs if new is node else [new]) if x not in moved]
+            if waiting:
                 stack += [node, *waiting]
-            elif sources is node.inputs:
-                moved[node] = unpacked(rebuild(node, moved))
             else:
-                moved[node] = moved[sources[0]]
+                moved[node] = unpacked(rebuild(node, moved)) if new is node else moved[new]
     return [moved[node] for node in outputs]

@@ -52,7 +52,7 @@ def _without_sums(node: Node) -> Node:
     if is_unchanged and not any(map(_is_tape_sum, outputs)):
         return node
     count = 1 + len(loop.carries)
-    recorded = list(zip(outputs[count:], node.type.items[count:], strict=True))
+    recorded = list(zip(outputs[count:], node.item_types[count:], strict=True))
     loop.go_on, loop.tapes = outputs[0], tapes
     loop.carries = [c._replace(next=x) for c, x in zip(loop.carries, outputs[1:], strict=False)]
     loop.records = {term: kind for value, kind in recorded for term in _terms(value)}

@@ -1,4 +1,4 @@
-"""Narrowing tapes: a loop records what its backward pass reads, and not its whole carries.
+"""Rematerialisation: a loop records what its backward pass reads, and not its whole carries.
 
 The part of a backward body that depends only on the forward loop is cut where that is cheapest.
 What lies before the cut moves into the forward loop, and the values on it are recorded.
@@ -7,21 +7,20 @@ What lies before the cut moves into the forward loop, and the values on it are r
 from __future__ import annotations
 
 import math
+from collections import defaultdict, deque
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 from gradsmith.rewrite.loops.dead_code import demand, needed_inputs
 from gradsmith.rewrite.loops.loop_fusion import merge_twins
-from gradsmith.rewrite.loops.min_cut import cheapest_to_store
 from gradsmith.rewrite.loops.parts import (
-    RUN_TIME_SIZE,
+    ASSUMED_ITERATIONS,
     Branches,
     Input,
     Loop,
     absent,
     closed,
     depending_on,
-    guessed_size,
 )
 from gradsmith.rewrite.patterns import pattern_variable
 from gradsmith.symbolic.ir.dims import definers_in
@@ -35,20 +34,22 @@ from gradsmith.symbolic.ir.graph import (
 from gradsmith.symbolic.ir.leaves import parameter
 from gradsmith.symbolic.ir.node import Node, make_node
 from gradsmith.symbolic.ir.tuples import pack, unpacked
-from gradsmith.symbolic.ir.types import FLOAT, TapeType, TensorType, TupleType
+from gradsmith.symbolic.ir.types import FLOAT, TapeType, TensorType, TupleType, Type
+from gradsmith.symbolic.ops.assumed_sizes import assumed_size
 from gradsmith.symbolic.ops.control import LOOPS, check, cond, split_operands
 from gradsmith.symbolic.ops.elementwise import add
 from gradsmith.symbolic.tracer.tensor import get, identity
 
-_ITERATIONS = 8  # a guess at the length of an inner loop's tape
 _NANOSECONDS_AN_ELEMENT = 2  # to write, keep and read back
 _LARGEST_CUT = 2000  # nodes; the cut takes quadratic time
 
 
-def _elements(kind: Any) -> int:
+def _elements(kind: Type) -> int:
     if isinstance(kind, TapeType):
-        return _ITERATIONS * (_elements(kind.element) if kind.element else RUN_TIME_SIZE)
-    return guessed_size(kind.shape)
+        return ASSUMED_ITERATIONS * (
+            _elements(kind.element) if kind.element else ASSUMED_ITERATIONS
+        )
+    return assumed_size(kind.shape)
 
 
 class _Narrowing:
@@ -94,7 +95,7 @@ class _Narrowing:
                 return math.inf
             return math.ceil(self.cost(node)) if node in expensive and node.op is not check else 0
 
-        stored = cheapest_to_store(needed, storing, recomputing)
+        stored = _cheapest_to_store(needed, storing, recomputing)
         sizes = definers_in(tuple(node.type for node in stored))
         return [node for node in dict.fromkeys([*sizes, *stored]) if node.op is not parameter]
 
@@ -154,16 +155,17 @@ class _Narrowing:
         for outer, inner in backward.invariants:
             if outer in inside:
                 renaming[inner] = inside[outer]
-                holding[inner] = self.storing(inner) // _ITERATIONS if outer in varying else 0
+                holding[inner] = (
+                    self.storing(inner) // ASSUMED_ITERATIONS if outer in varying else 0
+                )
         outputs = self.split_branches(node.attrs.body.outputs, holding)
         stored = self.cut(outputs, holding, lambda _: True)
         if not stored:
             return node
         recorded = substitute(stored, renaming)
         for value in recorded:
-            forward.records.setdefault(
-                value, TapeType(None if definers_in(value.type) else value.type)
-            )
+            element: Any = value.type  # which may be an inner loop's tape
+            forward.records.setdefault(value, TapeType(None if definers_in(element) else element))
         twin, first = forward.node(), 1 + len(forward.carries)
         items = {value: item for item, value in enumerate(forward.records, first)}
         backward.tapes += [
@@ -254,3 +256,48 @@ def narrow_tapes_to_differentiate(outputs: Sequence[Node]) -> list[Node]:
     if not any(map(_is_tape_of_arrays, all_nodes(outputs))):
         return list(outputs)
     return _Narrowing(lambda _: 0).run(merge_twins(transform(outputs, _with_label_apart)))
+
+
+# ---- the minimum cut
+
+
+Vertex = str | Node | tuple[Node]
+
+
+def _cheapest_to_store(
+    needed: Sequence[Node], storing: Callable[[Node], float], recomputing: Callable[[Node], float]
+) -> list[Node]:
+    """The nodes to store so that `needed` can be had at the least cost of both kinds."""
+    order = topological_order(needed)
+    spare: dict[Vertex, dict[Vertex, float]] = defaultdict(lambda: defaultdict(float))
+    for node in needed:
+        spare["source"][node] = math.inf
+    for node in order:  # `node` is "it is needed" and `(node,)` is "it is computed again"
+        spare[node][(node,)] = storing(node)
+        spare[(node,)]["sink"] = recomputing(node)
+        for source in node.inputs:
+            spare[(node,)][source] = math.inf
+    while "sink" in (came_from := _reachable(spare)):
+        path = []
+        at: Vertex = "sink"
+        while at != "source":
+            path.append((came_from[at], at))
+            at = came_from[at]
+        flow = min(spare[a][b] for a, b in path)
+        for a, b in path:
+            spare[a][b] -= flow
+            spare[b][a] += flow
+    stored = {node for node in order if node in came_from and (node,) not in came_from}
+    return [node for node in topological_order(needed, stop=stored) if node in stored]
+
+
+def _reachable(spare: dict[Vertex, dict[Vertex, float]]) -> dict[Vertex, Vertex]:
+    came_from: dict[Vertex, Vertex] = {"source": "source"}
+    queue: deque[Vertex] = deque(["source"])
+    while queue and "sink" not in came_from:
+        at = queue.popleft()
+        for target, capacity in spare[at].items():
+            if capacity > 0 and target not in came_from:
+                came_from[target] = at
+                queue.append(target)
+    return came_from

@@ -109,8 +109,6 @@ def contraction_commutes(match: Match, x: Tensor, y: Tensor) -> Tensor:
     return _product(b, a, out)
 
 
-@tried_on(lambda x, y: row_sums(x * y), "ij", "ij")
-@tried_on(lambda x, y: row_sums(_times(x, y, (True, False))), "ij", "ij")
 @algebra("sum(x * y)", "sum(masked_multiply(x, y))", reorders=True)
 def sum_of_products_is_a_contraction(match: Match, x: Tensor, y: Tensor) -> Maybe:
     masks = getattr(match.root.operands[0].attrs, "masks", UNMASKED)
@@ -120,7 +118,6 @@ def sum_of_products_is_a_contraction(match: Match, x: Tensor, y: Tensor) -> Mayb
     return contract_by(x, letters, y, letters, kept_axes(match.root), masks)
 
 
-@tried_on(lambda x: row_sums(ew.square(x)), "ij")
 @algebra("sum(square(x))", when=[on_reals], reorders=True)
 def sum_of_squares_is_a_contraction(match: Match, x: Tensor) -> Maybe:
     letters = range(x.ndim)
@@ -129,9 +126,6 @@ def sum_of_squares_is_a_contraction(match: Match, x: Tensor) -> Maybe:
     return contract_by(x, letters, x, letters, kept_axes(match.root))
 
 
-@tried_on(lambda x, y: row_sums(ew.square(x) + ew.square(y)), "ij", "ij")
-@tried_on(lambda x, y: row_sums(2 * ew.square(x) + ew.square(y)), "ij", "ij")
-@tried_on(lambda x, y: row_sums(2 * ew.square(x) + 3 * ew.square(y)), "ij", "ij")
 @algebra(
     "sum(square(x) + square(y))",
     "sum(constant * square(x) + square(y))",
@@ -247,7 +241,7 @@ def contraction_skips_known_zeros(match: Match, x: Tensor, y: Tensor) -> Tensor:
     entries = dict(zip(a.letters, match[add_at][0].attrs.key, strict=True))
     part = Factor(x, _spanned(a.letters, entries), a.masked)
     result = _product(part, b.sliced(entries), _spanned(out, entries))
-    kind = match.root.type
+    kind = match.root.tensor_type
     key = tuple(entries.get(c, Span(0, size)) for c, size in zip(out, kind.shape, strict=True))
     return result if key == whole(kind.shape) else add_at(zero_cotangent(kind), result, key=key)
 
@@ -294,7 +288,6 @@ def factor_enters_contraction(match: Match, x: Tensor, y: Tensor) -> Maybe:
     return contract(scaled(scale(match), x), y, **dict(match[contract][0].attrs))
 
 
-@tried_on(lambda x: row_sums(3 * x), "ij")
 @algebra("sum(constant * x)", when=[has_scale], reorders=True, one_way=True)
 def factor_leaves_sum(match: Match, x: Tensor) -> Tensor:
     return scaled(scale(match), reduce_sum.over(x, match.root.attrs.axes))

@@ -55,7 +55,6 @@ def operands_commute(match: Match, x: Tensor, y: Tensor) -> Tensor:
     return match.root.op(y, x)
 
 
-@tried_on(masked_by_first, "i", "i")
 @algebra("masked_multiply(x, y)")
 def masked_operands_commute(match: Match, x: Tensor, y: Tensor) -> Tensor:
     return ew.masked_multiply(y, x, masks=match.root.attrs.masks[::-1])
@@ -97,15 +96,11 @@ def product_with_itself_is_square(x: Tensor) -> Sides:
     return x * x, ew.square(x)
 
 
-@tried_on(lambda x: 2 * (3 * x), "i")
 @algebra("constant * (constant * x)", when=[has_scale], reorders=True, one_way=True)
 def factors_combine(match: Match, x: Tensor) -> Tensor:
     return scaled(scale(match), x)
 
 
-@tried_on(lambda x, y: (3 * x) * y, "i", "i")
-@tried_on(lambda x, y: masked_by_first(3 * x, y), "i", "i")
-@tried_on(lambda x, y: (3 * x) / y, "i", "i")
 @algebra(
     "constant * x * y",
     "masked_multiply(constant * x, y)",
@@ -132,14 +127,11 @@ def factor_joins_a_repeated_factor(match: Match, s: Tensor, y: Tensor) -> Tensor
     return _same_op(match.root.operands[1], factor, y)
 
 
-@tried_on(lambda x: 2 * (3 / x), "i")
 @algebra("constant * (constant / x)", when=[has_scale], reorders=True)
 def factor_joins_a_constant_dividend(match: Match, x: Tensor) -> Tensor:
     return scale(match) / x
 
 
-@tried_on(lambda x: masked_by_first(x, 3), "i")
-@tried_on(lambda x: ew.masked_divide(x, 3), "i")
 @algebra("masked_multiply(x, constant)", "masked_divide(x, constant)")
 def ordinary_constants_need_no_mask(match: Match, x: Tensor) -> Maybe:
     """Zero times such a constant is zero already, and the constant itself discards nothing."""
@@ -149,7 +141,6 @@ def ordinary_constants_need_no_mask(match: Match, x: Tensor) -> Maybe:
     return x / Tensor(node) if match.root.op is ew.masked_divide else x * Tensor(node)
 
 
-@tried_on(lambda y: ew.masked_divide(3, y), "i")
 @algebra("masked_divide(constant, y)")
 def ordinary_dividends_need_no_mask(match: Match, y: Tensor) -> Maybe:
     (node,) = match[constant]
@@ -161,8 +152,6 @@ def twice_the_same_term(x: Tensor) -> Sides:
     return accumulate(x, x), 2 * x
 
 
-@tried_on(lambda x: accumulate(2 * x, 3 * x), "i")
-@tried_on(lambda x: accumulate(3 * x, x), "i")
 @algebra("accumulate(constant * x, constant * x)", "accumulate(constant * x, x)", reorders=True)
 def like_terms_collect(match: Match, x: Tensor) -> Maybe:
     first, second = (scale_of(t.operands[0]) if t.operands else 1.0 for t in match.root.operands)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from gradsmith.rewrite.autodiff.activity import active_loop_parameters
-from gradsmith.rewrite.autodiff.pullback import Pullback
+from gradsmith.rewrite.autodiff.sweep import Pullback
 from gradsmith.rewrite.egraph.rule_compiler import Request
 from gradsmith.rewrite.folding import is_known_zero
 from gradsmith.rewrite.rule import Cotangents, vjp_rule
@@ -112,7 +112,9 @@ def _reversed_loop(
     parameters = body.parameters
 
     taping = body.with_outputs([*body.outputs, *sizes, *[parameters[i] for i in carried]])
-    tape_types = [TapeType(x.type) for x in sizes] + [TapeType(operands[i]._type) for i in carried]
+    tape_types = [TapeType(x.tensor_type) for x in sizes] + [
+        TapeType(operands[i]._type) for i in carried
+    ]
     twin = op(*operands, **attrs | {"body": taping, "types": (*attrs["types"], *tape_types)})
 
     flowing = [i for i in carried if i in pullback.seeds]

@@ -1,10 +1,11 @@
 """The inputs that built-in rules are verified and displayed on. The engine never reads them.
 
-A rule on elementwise ops without attributes or constants needs none.
+An elementwise op without attributes needs none, nor does a pattern of such ops, sums and constants.
 """
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import TypeVar
 
@@ -14,11 +15,12 @@ from gradsmith.rewrite.patterns import Pattern, pattern_variable
 from gradsmith.rewrite.rule import Identity, Rule
 from gradsmith.symbolic.ir.node import Node
 from gradsmith.symbolic.ir.types import DTypeLike, Function, TensorType
+from gradsmith.symbolic.ops.elementwise import masked_multiply
 from gradsmith.symbolic.ops.indexing import index
 from gradsmith.symbolic.ops.reductions import reduce_sum
 from gradsmith.symbolic.ops.shape import broadcast, reshape
 from gradsmith.symbolic.tracer.scope import Scope
-from gradsmith.symbolic.tracer.tensor import Tensor
+from gradsmith.symbolic.tracer.tensor import Operand, Tensor
 
 ExampleShape = str | tuple[int, ...]
 AnyRule = TypeVar("AnyRule", bound=Rule)
@@ -72,37 +74,6 @@ def tried_on(
     return tried_on_each([Example(function, *shapes, dtype=dtype)])
 
 
-def _plain_example(pattern: Pattern) -> Example:
-    """The pattern itself on vectors, which only works if its ops need no attributes."""
-
-    def function(*variables: Tensor) -> Tensor:
-        values: list[Tensor] = []
-        for op, wires in pattern.terms:
-            values.append(op(*[values[i] if i >= 0 else variables[-1 - i] for i in wires]))
-        return values[-1]
-
-    count = -min(wire for term in pattern.terms for wire in term.wires)
-    return Example(function, *["i"] * count)
-
-
-def examples_by_pattern(rule: Identity) -> Iterator[tuple[int, Example]]:
-    """Every pattern is tried, and no example is passed over."""
-    examples = EXAMPLES.get(rule, [])
-    lefts = [example.trace(example.variables())[0] for example in examples]
-    for left in lefts:
-        if not any(_fits(pattern, left) for pattern in rule._patterns):
-            raise ValueError(f"an example of {rule.name} matches none of its patterns")
-    for number, pattern in enumerate(rule._patterns):
-        own = [x for x, left in zip(examples, lefts, strict=True) if _fits(pattern, left)]
-        for example in own or [_plain_example(pattern)]:
-            yield number, example
-
-
-def _fits(pattern: Pattern, left: Node) -> bool:
-    match = pattern.match(left)
-    return match is not None and not any(x.inputs for x in match.variables)
-
-
 # ---- parts of examples
 
 
@@ -140,3 +111,47 @@ def picking(function: Callable[[Tensor, Callable[[Tensor], Tensor]], Tensor]) ->
         return _Picking(picked, (9, 9), *[(9,)] * key.count(None))
 
     return [by(1, 2), by(1, None), by(None, None)]
+
+
+# ---- the examples of each pattern
+
+# How an example that is made from a pattern applies the ops that need attributes.
+_WITH_ATTRIBUTES: dict[str, Function] = {
+    "sum": row_sums,
+    "reshape": column,
+    "masked_multiply": lambda x, y: masked_multiply(x, y, masks=(True, False)),
+}
+
+
+def _plain_example(pattern: Pattern) -> Example:
+    """The pattern itself, with 3, 4 and so on for its constants."""
+
+    def function(*variables: Tensor) -> Operand:
+        values: list[Operand] = []
+        numbers = itertools.count(3)
+        for op, wires in pattern.terms:
+            operands = [values[i] if i >= 0 else variables[-1 - i] for i in wires]
+            values.append(_WITH_ATTRIBUTES.get(op.name, op)(*operands) if wires else next(numbers))
+        return values[-1]
+
+    count = -min(wire for term in pattern.terms for wire in term.wires)
+    has_axes = any(term.op is reduce_sum for term in pattern.terms)
+    return Example(function, *["ij" if has_axes else "i"] * count)
+
+
+def examples_by_pattern(rule: Identity) -> Iterator[tuple[int, Example]]:
+    """Every pattern is tried, and no example is passed over."""
+    examples = EXAMPLES.get(rule, [])
+    lefts = [example.trace(example.variables())[0] for example in examples]
+    for left in lefts:
+        if not any(_fits(pattern, left) for pattern in rule._patterns):
+            raise ValueError(f"an example of {rule.name} matches none of its patterns")
+    for number, pattern in enumerate(rule._patterns):
+        own = [x for x, left in zip(examples, lefts, strict=True) if _fits(pattern, left)]
+        for example in own or [_plain_example(pattern)]:
+            yield number, example
+
+
+def _fits(pattern: Pattern, left: Node) -> bool:
+    match = pattern.match(left)
+    return match is not None and not any(x.inputs for x in match.variables)

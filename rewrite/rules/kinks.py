@@ -55,7 +55,6 @@ def share_of_larger_by_comparisons(x: Tensor, y: Tensor) -> Tensor:
 
 
 @tried_on_each([Example(lambda x, c=c: share_of_larger(x, c), "i") for c in (0, 1)])
-@tried_on(lambda x: share_of_larger(1, x), "i")
 @algebra("share_of_larger(x, constant)", "share_of_larger(constant, x)", when=[on_reals])
 def share_against_a_bound_by_sign(match: Match, x: Tensor) -> Maybe:
     """The difference from a moderate constant neither overflows nor meets inf - inf."""

@@ -177,10 +177,6 @@ def _less_log_of_count(match: Match, total: Tensor) -> Tensor:
     return total - np.log(fill_value(*match[constant])) if match[constant] else total
 
 
-@tried_on(lambda x: log(_total(x)), "ij")
-@tried_on(lambda x: log(column(_total(x))), "ij")
-@tried_on(lambda x: log(_total(x) / 3), "ij")
-@tried_on(lambda x: log(column(_total(x)) / 3), "ij")
 @stability(
     "log(sum(exp(x)))",
     "log(reshape(sum(exp(x))))",
@@ -316,11 +312,6 @@ def _mixture_shift(x: Tensor, weights: Tensor, axes: Axes) -> Tensor:
     return _excess(_largest(_counted(x, weights), axes, -np.inf))
 
 
-@tried_on(lambda x, w: log(row_sums(w * exp(x))), "ij", "ij")
-@tried_on(lambda x, w: log(column(row_sums(w * exp(x)))), "ij", "ij")
-@tried_on(lambda x, w: log(row_sums(w * exp(x)) / 3), "ij", "ij")
-@tried_on(lambda x, w, s: log(row_sums(w * exp(x) / s)), "ij", "ij", "ij")
-@tried_on(lambda x, w, s: log(row_sums(w * (exp(x) / s))), "ij", "ij", "ij")
 @stability(
     "log(sum(weights * exp(x)))",
     "log(reshape(sum(weights * exp(x))))",
@@ -373,8 +364,6 @@ def log_of_mixture_of_two(match: Match, x: Tensor, y: Tensor, a: Tensor, b: Tens
     return log(_term(x, a, shift) + _term(y, b, shift)) + shift
 
 
-@tried_on(lambda x: log1p(row_sums(exp(x))), "ij")
-@tried_on(lambda x: log1p(column(row_sums(exp(x)))), "ij")
 @stability("log1p(sum(exp(x)))", "log1p(reshape(sum(exp(x))))", when=[on_reals])
 def log_of_one_plus_sum_of_exp(match: Match, x: Tensor) -> Maybe:
     axes = _summed_axes(match)

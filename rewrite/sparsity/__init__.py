@@ -1,1 +1,1 @@
-"""Jacobians: their patterns, colourings and batches of unit vectors."""
+"""Jacobians: patterns, colourings and batches of unit vectors. Start at `jacobian_matrices`."""

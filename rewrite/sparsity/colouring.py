@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import itertools
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+from scipy.sparse import csr_array
 
 UNUSED = -1
 
@@ -20,7 +21,7 @@ class Colouring(NamedTuple):
     columns: np.ndarray
 
 
-def _greedy(pattern: Any) -> np.ndarray:
+def _greedy(pattern: csr_array) -> np.ndarray:
     """The lowest colour for each row of a CSR array that no earlier row in its columns has."""
     taken = [0] * pattern.shape[1]  # for each column, a bit for each colour in it
     indices = pattern.indices.tolist()
@@ -37,7 +38,7 @@ def _greedy(pattern: Any) -> np.ndarray:
     return np.array(colours, np.int64)
 
 
-def colour(pattern: Any, *, forward: bool = True, reverse: bool = True) -> Colouring:
+def colour(pattern: csr_array, *, forward: bool = True, reverse: bool = True) -> Colouring:
     """A colouring of a CSR pattern in few colours, for the modes that are allowed.
 
     A full row needs a colour for each column, and a full column one for each row. Where there are

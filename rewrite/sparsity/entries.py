@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
+from gradsmith.symbolic.ir.dims import Shape
 from gradsmith.symbolic.ir.interpreter import evaluate
 from gradsmith.symbolic.ir.leaves import fill_value
 from gradsmith.symbolic.ir.node import Node
@@ -76,7 +78,7 @@ def elements_of(node: Node, elements: np.ndarray) -> Tensor:
     return taken(reshape_to(x, [node.type.size]), elements) if x.ndim else x
 
 
-def scattered(parts: Sequence[tuple[Run, np.ndarray]], size: int, dtype: Any) -> Tensor:
+def scattered(parts: Sequence[tuple[Run, np.ndarray]], size: int, dtype: np.dtype) -> Tensor:
     """A vector of zeros, with each run added in at its positions."""
     total = zero_cotangent(TensorType((size,), dtype))
     # Constants first, so that their sum is a constant too.
@@ -116,3 +118,18 @@ def merged(runs: Sequence[Run], size: int) -> Run:
     pieces = np.split(np.argsort(order)[positions], ends[:-1])
     values = scattered(list(zip(runs, pieces, strict=True)), len(order), runs[0].values.dtype)
     return Run(values if len(order) > 1 else along(values, 0, 0), *np.divmod(distinct[order], size))
+
+
+# ---- run on serial numbers, a move shows what goes where
+
+
+def numbered(shape: Shape) -> np.ndarray:
+    return np.arange(math.prod(shape)).reshape(shape)
+
+
+def origins(
+    node: Node, numbers: Sequence[np.ndarray], indices: Sequence[np.ndarray] = ()
+) -> np.ndarray:
+    """For each element of the result, the number of the one it copies, or 0 if it copies none."""
+    assert node.op.function is not None
+    return np.ravel(node.op.function(*numbers, *indices, **dict(node.attrs)))

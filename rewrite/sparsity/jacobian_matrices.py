@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -140,7 +140,7 @@ def sparse_jacobians(targets: Sequence[Node], sources: Sequence[Node]) -> list[l
     forward, reverse = _modes(targets, sources)
     colours = colour(pattern, forward=forward, reverse=reverse)
 
-    def compressed(linear: LinearMap, lane_of_each: Any) -> OnUnitVectors:
+    def compressed(linear: LinearMap, lane_of_each: np.ndarray) -> OnUnitVectors:
         return OnUnitVectors(linear, lane_of_each, int(lane_of_each.max()) + 1)
 
     def block(i: int, rows: Span, j: int, columns: Span) -> SparseBlock:
@@ -151,7 +151,7 @@ def sparse_jacobians(targets: Sequence[Node], sources: Sequence[Node]) -> list[l
         row_colour = colours.rows[rows.start + row]
         by_row = row_colour != UNUSED
         dtype = _dtype(targets[i], sources[j])
-        parts = [as_tensor(np.zeros(0, dtype))] * (not part.nnz)
+        parts = [] if part.nnz else [as_tensor(np.zeros(0, dtype))]
         if by_row.any():
             places = row_colour * columns.length + column
             parts.append(by_rows.picked(derivative.pullback.outputs[j], places[by_row]))

@@ -14,18 +14,26 @@ import numpy as np
 from gradsmith.rewrite.autodiff.forward_mode import LinearMap
 from gradsmith.rewrite.batching.batch_graph import stacked
 from gradsmith.rewrite.folding import drop_zeros
-from gradsmith.rewrite.sparsity.entries import Run, as_span, elements_of, merged, paired, scattered
-from gradsmith.rewrite.sparsity.moves import IN_PLACE, MOVES, numbered, origins
+from gradsmith.rewrite.sparsity.entries import (
+    Run,
+    as_span,
+    elements_of,
+    merged,
+    numbered,
+    origins,
+    paired,
+    scattered,
+)
 from gradsmith.symbolic.ir.dims import is_static
 from gradsmith.symbolic.ir.graph import topological_order
 from gradsmith.symbolic.ir.interpreter import evaluate
 from gradsmith.symbolic.ir.leaves import known_zeros
 from gradsmith.symbolic.ir.node import Node
+from gradsmith.symbolic.ir.op import Moves
 from gradsmith.symbolic.ir.types import TensorType, carries_gradient
-from gradsmith.symbolic.ops.elementwise import Elementwise
 from gradsmith.symbolic.ops.indexing import add_at, assign_out_, index, numpy_key
 from gradsmith.symbolic.ops.reductions import reduce_sum
-from gradsmith.symbolic.ops.shape import broadcast_to, cast, filled, reshape_to
+from gradsmith.symbolic.ops.shape import broadcast_to, filled, reshape_to
 from gradsmith.symbolic.tracer.tensor import Tensor
 
 LARGEST_FOLLOWED = 4_000_000  # elements of a value; its places are worked out while compiling
@@ -92,11 +100,11 @@ class OnUnitVectors:
         if not (carries_gradient(node.type) and all(0 < x.size <= LARGEST_FOLLOWED for x in types)):
             return None
         op, first = node.op, node.operands[0]
-        if isinstance(op, Elementwise) or op is cast:
+        if op.is_elementwise:
             return self._elementwise(node)
-        if op in IN_PLACE:
+        if op.moves >= Moves.RESHAPE:
             return self._runs[first]
-        if op in MOVES:
+        if op.moves and op not in (index, assign_out_, add_at):
             return self._moved(node, node.operands, [])
         if op is reduce_sum:
             totals = np.expand_dims(numbered(node.type.shape), node.attrs.axes)
@@ -139,6 +147,7 @@ class OnUnitVectors:
         origin = origins(node, numbers, indices)
         copies = np.bincount(origin, minlength=starts[-1])
         by_origin, first_copy = np.argsort(origin, kind="stable"), np.cumsum(copies) - copies
+        most_entries = max(min(self._lanes * node.type.size, 4 * LARGEST_FOLLOWED), starts[-1])
         found, entries = [], 0
         for start, source in zip(starts, sources, strict=False):
             if source not in self._runs:
@@ -147,9 +156,7 @@ class OnUnitVectors:
             for run in self._tidied(source) if is_costly else self._runs[source]:
                 counts = copies[start + run.elements]
                 entries += counts.sum()
-                if entries > max(
-                    min(self._lanes * node.type.size, 4 * LARGEST_FOLLOWED), starts[-1]
-                ):
+                if entries > most_entries:
                     return None
                 chosen = np.repeat(np.arange(len(counts)), counts)
                 if len(chosen):

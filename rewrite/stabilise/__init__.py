@@ -1,1 +1,1 @@
-"""Replacing forms that overflow or cancel by accurate ones, before differentiation."""
+"""Replacing forms that overflow or cancel by accurate ones. Start at `stable_forms`."""

@@ -1,4 +1,4 @@
-"""Recognising functions of a symmetric matrix, `v @ diag(f(w)) @ v.T` in any spelling.
+"""Recognising functions of a symmetric matrix, `v @ diag(f(w)) @ v.T` however it is written.
 
 Such a function is smooth where eigenvalues repeat, although the eigenvectors are not. Here it
 becomes a `matrix_function` op, whose VJP rule never divides by a gap that has closed. `f` is a
@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -92,7 +92,7 @@ class _Product:
             return [factor]
         if node.op is contract and not any(node.attrs.masks):
             left, right, out = node.attrs.subscripts
-            names = {letter: next(self.fresh) for letter in (*left, *right)}
+            names: dict[Hashable, int | None] = {x: next(self.fresh) for x in (*left, *right)}
             names.update(zip(out, factor.names, strict=True))
             axes = [tuple(names[letter] for letter in side) for side in (left, right)]
         elif node.op in (ew.multiply, ew.divide):
@@ -139,7 +139,7 @@ def _as_function(factor: _Factor, w: _Factor, stand_in: Node) -> Node:
             shape = _long(node.type.shape) and stand_in.type.shape[:-1]
             shared = layout.reshape_to(Tensor(node), (*shape, 1))
             return layout.broadcast_to(shared, stand_in.type.shape)._node
-        if not (isinstance(node.op, ew.Elementwise) or node.op is layout.cast):
+        if not node.op.is_elementwise:
             raise _NoMatchError
         operands = [
             layout.cast_to(Tensor(lifted(_Factor(x, names), depth + 1)), x.type.dtype)._node
@@ -189,16 +189,10 @@ def _with_matrix_function(product: _Product, index: int | None) -> Node:
     factors = [_Factor(whole._node, (*left.names[:-1], right.names[-2]))]
     arguments: list[object] = []
     for factor in factors + [f for f in product.factors if f not in along]:
-        x = layout.reshape_to(
-            Tensor(factor.node),
-            [
-                n
-                for n, name in zip(factor.node.type.shape, factor.names, strict=True)
-                if name is not None
-            ],
-        )
+        axes = [axis for axis, name in enumerate(factor.names) if name is not None]
+        x = layout.reshape_to(Tensor(factor.node), [factor.node.type.shape[i] for i in axes])
         x = layout.cast_to(ew.conjugate(x) if factor.conjugated else x, product.dtype)
-        arguments += [1 / x if factor.divides else x, [n for n in factor.names if n is not None]]
+        arguments += [1 / x if factor.divides else x, [factor.names[i] for i in axes]]
     named = {name for names in arguments[1::2] for name in names}  # type: ignore[attr-defined]
     if not named >= set(product.out) or max(named, default=0) >= 52:
         raise _NoMatchError
@@ -208,7 +202,7 @@ def _with_matrix_function(product: _Product, index: int | None) -> Node:
 def _slope(values: Node, w: Node) -> Tensor:
     ones = Cotangent(filled_node(1, *values.type))
     (found,) = sweep([(with_vjp_rules([values])[0], ones)], [w])
-    return Tensor(apply_vjp_rules([found.node])[0]) if found else layout.filled(0, w.type)
+    return Tensor(apply_vjp_rules([found.node])[0]) if found else layout.filled(0, w.tensor_type)
 
 
 def _recognised(node: Node) -> Node:

@@ -7,12 +7,12 @@ from collections.abc import Sequence
 
 from gradsmith.rewrite.egraph.extraction import extract_as_written
 from gradsmith.rewrite.egraph.saturation import LeftSide, left_sides, saturate
-from gradsmith.rewrite.folding import fold
+from gradsmith.rewrite.folding import fold_constants
 from gradsmith.rewrite.patterns import Pattern
 from gradsmith.rewrite.rule import Identity, identities
 from gradsmith.rewrite.rules.algebra_scales import operands_commute
 from gradsmith.rewrite.session import current_session, in_bodies
-from gradsmith.symbolic.ir.graph import topological_order, transform
+from gradsmith.symbolic.ir.graph import topological_order
 from gradsmith.symbolic.ir.node import Node
 from gradsmith.symbolic.ir.op import Op
 
@@ -27,7 +27,7 @@ def stabilise(outputs: Sequence[Node]) -> list[Node]:
 
 
 def _stabilise(outputs: Sequence[Node]) -> list[Node]:
-    outputs = in_bodies(transform(outputs, fold), _stabilise)
+    outputs = in_bodies(fold_constants(outputs), _stabilise)
     rules = identities("stability")
     outputs = _replace_forms(outputs, [rule for rule in rules if not rule._fallback])
     return _replace_forms(outputs, [rule for rule in rules if rule._fallback])

@@ -12,10 +12,13 @@ import gradsmith.rewrite.rules  # noqa: F401  (declares the built-in rules)
 from gradsmith.rewrite.rule import Decomposition, Identity, Rule, VjpRule
 from gradsmith.rewrite.session import Session
 from gradsmith.rewrite.verify.derivative_trials import kept_derivative_trials, vjp_trials
-from gradsmith.rewrite.verify.identity_trials import identity_derivative_trials
 from gradsmith.rewrite.verify.proof import prove
+from gradsmith.rewrite.verify.rewrite_trials import (
+    decomposition_trials,
+    identity_derivative_trials,
+    identity_trials,
+)
 from gradsmith.rewrite.verify.trials import Trial
-from gradsmith.rewrite.verify.value_trials import decomposition_trials, identity_trials
 
 _UNEXERCISED = "it did not apply to, or had no finite value on, any of the arrays tried"
 

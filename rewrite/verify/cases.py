@@ -36,7 +36,7 @@ class Case(NamedTuple):
     inputs: Sequence[Node]
 
     def sample(self, rng: np.random.Generator, sampler: Sampler) -> dict[Node, Array]:
-        drawn = {x: draw(rng, x.type, sampler) for x in self.inputs}
+        drawn = {x: draw(rng, x.tensor_type, sampler) for x in self.inputs}
         values = evaluate(list(self.sources.values()), drawn, by_reference=True)
         return dict(zip(self.sources, values, strict=True))
 

@@ -9,22 +9,23 @@ from typing import Any
 
 import numpy as np
 
-from gradsmith.rewrite.autodiff.differentiate import backpropagate
+from gradsmith.rewrite.autodiff.differentiate import backpropagate, conjugated_node
 from gradsmith.rewrite.egraph.rule_compiler import vjp_of
 from gradsmith.rewrite.patterns import pattern_variable
 from gradsmith.rewrite.rule import Decomposition, VjpRule
 from gradsmith.rewrite.verify import precise, trials
 from gradsmith.rewrite.verify.cases import Case, mixes_elements, op_cases
+from gradsmith.rewrite.verify.precise import Real
 from gradsmith.rewrite.verify.trials import REFUSALS, Trial, Values, described, draw, is_float
 from gradsmith.symbolic.ir.interpreter import evaluate
 from gradsmith.symbolic.ir.leaves import known_zeros, new_variable
 from gradsmith.symbolic.ir.node import Node
 from gradsmith.symbolic.ir.tuples import pack, results_of
 from gradsmith.symbolic.ir.types import TensorType
-from gradsmith.symbolic.ops.elementwise import Elementwise, conjugate
+from gradsmith.symbolic.ops.elementwise import Elementwise
 
 # From a signature and its results' cotangents, to the cotangent of each operand or None.
-Pullback = Callable[[Node, Sequence[Node]], Sequence[Node | None]]
+Vjp = Callable[[Node, Sequence[Node]], Sequence[Node | None]]
 
 # A slope that few digits confirm is settled; only the others pay for more.
 _DIGITS = (50, 200, 900)
@@ -84,7 +85,7 @@ def against_differences(
     for position, operand in enumerate(cotangents):
         if not is_float(operand.type):
             continue
-        direction = draw(rng, operand.type) * (True if only is None else only[operand])
+        direction = draw(rng, operand.tensor_type) * (True if only is None else only[operand])
 
         def moved(step: float, operand: Node = operand, direction: Any = direction) -> Any:
             shifted = terms({**values, operand: values[operand] + step * direction})
@@ -114,7 +115,9 @@ def against_differences(
         yield Trial(bool(np.any(is_sound & np.isfinite(size)) and operand.type.size))
 
 
-def _samples(case: Case, samplers: Sequence[trials.Sampler], rng: Any) -> Iterator[Values]:
+def _samples(
+    case: Case, samplers: Sequence[trials.Sampler], rng: np.random.Generator
+) -> Iterator[Values]:
     for sampler in samplers:
         try:
             values = case.sample(rng, sampler)
@@ -127,12 +130,14 @@ def _samples(case: Case, samplers: Sequence[trials.Sampler], rng: Any) -> Iterat
             yield values
 
 
-def _array_trials(case: Case, pullback: Pullback) -> Iterator[Trial]:
+def _array_trials(case: Case, pullback: Vjp) -> Iterator[Trial]:
     rng = np.random.default_rng(0)
     # A user's op has no formula to try at extremes, so differences go further out.
     samplers = trials.ORDINARY + ([] if case.left.op.built_in else trials.WIDE)
     floats = [i for i, result in enumerate(results_of(case.left)) if is_float(result.type)]
-    for only in (None, *floats) if floats[1:] else (None,) if floats else ():
+    if not floats:
+        return
+    for only in [None, *floats] if len(floats) > 1 else [None]:  # all results, then each alone
         samples = list(_samples(case, samplers if only is None else samplers[:1], rng))
         if not samples:
             continue
@@ -149,11 +154,11 @@ def _array_trials(case: Case, pullback: Pullback) -> Iterator[Trial]:
         results = {seed: result for seed, result in pairs if seed.op is not known_zeros}
         by_operand = dict(zip(case.left.operands, cotangents, strict=True))
         for values in samples:
-            weights = {seed: draw(rng, seed.type) for seed in results}
+            weights = {seed: draw(rng, seed.tensor_type) for seed in results}
             yield from against_differences(results, by_operand, {**values, **weights}, rng)
 
 
-def _singular_operands(node: Node) -> list[Any]:
+def _singular_operands(node: Node) -> list[np.ndarray]:
     """Columns of operands: each at every singular point in turn, and then all together."""
     kinds = [x.type.dtype for x in node.operands]
     points = trials.singular_points(node.type.dtype)
@@ -187,7 +192,9 @@ class _Slope:
         floor = float(self.limits.tiny) / float(self.limits.eps)
         return abs(a - b) <= self.relative * abs(b) + floor + slack
 
-    def fault(self, point: Sequence[Any], value: float, found: float) -> Any:
+    def fault(
+        self, point: Sequence[Real], value: float, found: float
+    ) -> float | list[float] | None:
         """The true slope if `found` is not that; else None."""
         quick = precise.value_at(self.derivative, point, 25)
         overflows = math.isinf(found) and abs(quick) > float(self.limits.max)
@@ -215,7 +222,7 @@ class _Slope:
             return None
         return None if self._near(found, low, self._slack(point, low, digits)) else low
 
-    def _slack(self, point: Sequence[Any], slope: float, digits: int) -> float:
+    def _slack(self, point: Sequence[Real], slope: float, digits: int) -> float:
         slack = 0.0
         if self.node.op.vjp_rule is None and 0 < abs(point[self.position]) < 1e-3:
             slack = 4 * float(self.limits.eps)  # a slope through zero sums those of the parts
@@ -227,7 +234,7 @@ class _Slope:
         return slack
 
 
-def _singular_trials(like: Node, pullback: Pullback) -> Iterator[Trial]:
+def _singular_trials(like: Node, pullback: Vjp) -> Iterator[Trial]:
     """Relative errors at singular points and in the tails, for an op with a formula."""
     columns = _singular_operands(like)
     variables = [
@@ -243,16 +250,14 @@ def _singular_trials(like: Node, pullback: Pullback) -> Iterator[Trial]:
     for row, slope in itertools.product(np.flatnonzero(np.isfinite(results)), slopes):
         given = float(found[slope.position][row])
         truth = slope.fault([column[row] for column in columns], float(results[row]), given)
-        yield Trial(
-            True,
-            None
-            if truth is None
-            else f"at {described(values, row, results.shape)}: the rule gives the slope {given} "
-            f"for operand {slope.position}, and mpmath {truth}",
-        )
+        if truth is not None:
+            at = described(values, row, results.shape)
+            problem = f"the slope {given} for operand {slope.position}, and mpmath {truth}"
+            yield Trial(True, f"at {at}: the rule gives {problem}")
+        yield Trial(True)
 
 
-def _trials(cases: Sequence[Case], pullback: Pullback) -> Iterator[Trial]:
+def _trials(cases: Sequence[Case], pullback: Vjp) -> Iterator[Trial]:
     for case in cases:
         yield from _array_trials(case, pullback)
     scalar = [c.left for c in cases if precise.has_formula(c.left) and is_float(c.left.type)]
@@ -264,26 +269,24 @@ def vjp_trials(rule: VjpRule) -> Iterator[Trial]:
     yield from _trials(list(op_cases(rule)), lambda node, seeds: vjp_of(node, seeds, rule=rule))
 
 
-def _conjugated(node: Any) -> Any:
-    return conjugate.node(node) if node is not None and node.type.dtype.kind == "c" else node
-
-
 def cotangents_of(
     results: Sequence[Node], seeds: Sequence[Node], operands: Sequence[Node]
 ) -> list[Node | None]:
     """What the engine gives for each operand, as plain transposes."""
     given = [pair for pair in zip(results, seeds, strict=True) if pair[1].op is not known_zeros]
-    targets, weights = [x for x, _ in given], [_conjugated(seed) for _, seed in given]
-    return list(map(_conjugated, backpropagate(targets, weights, operands)[1]))
+    targets, weights = [x for x, _ in given], [conjugated_node(seed) for _, seed in given]
+    return [g and conjugated_node(g) for g in backpropagate(targets, weights, operands)[1]]
 
 
-def _kinks_agree(case: Case, pullback: Pullback) -> Iterator[Trial]:
+def _kinks_agree(case: Case, pullback: Vjp) -> Iterator[Trial]:
     """Where calculus gives no answer, the decomposition must give that of the op's own VJP."""
     left, rng = case.left, np.random.default_rng(0)
     seeds = _seeds(left)
     both = pullback(left, seeds), vjp_of(left, seeds)
     for values in _samples(case, [trials.TIES] * 3, rng):
-        weights = {seed: draw(rng, seed.type) for seed in seeds if seed.op is not known_zeros}
+        weights = {
+            seed: draw(rng, seed.tensor_type) for seed in seeds if seed.op is not known_zeros
+        }
         new, old = (
             _evaluated(left.operands, cotangents, {**values, **weights}) for cotangents in both
         )
@@ -307,15 +310,12 @@ def kept_derivative_trials(rule: Decomposition) -> Iterator[Trial]:
         return cotangents_of(results, seeds, left.operands)
 
     # Each case costs a run of the engine, so keep the largest of each kind.
-    cases = {
-        (
-            case.left.attrs.replace(shape=None),
-            *[(x.type.dtype, x.type.ndim) for x in case.inputs],
-        ): case
-        for case in sorted(op_cases(rule), key=lambda c: sum(x.type.size for x in c.inputs))
-        if all(x.type.dtype.kind != "c" and x.type.size > 1 for x in case.inputs[:1])
-        and rule._right_side(case.left) is not None
-    }
+    cases: dict[object, Case] = {}
+    for case in sorted(op_cases(rule), key=lambda c: sum(x.type.size for x in c.inputs)):
+        first = case.inputs[0].type
+        if first.dtype.kind != "c" and first.size > 1 and rule._right_side(case.left) is not None:
+            kinds = [(x.type.dtype, x.type.ndim) for x in case.inputs]
+            cases[case.left.attrs.replace(shape=None), *kinds] = case
     if rule._op.vjp_rule is None:
         yield from _trials(list(cases.values()), pullback)
         return

@@ -14,18 +14,20 @@ import sympy
 from gradsmith.rewrite.verify.trials import Values, opened
 from gradsmith.symbolic.ir.graph import topological_order
 from gradsmith.symbolic.ir.leaves import constant
-from gradsmith.symbolic.ir.node import Node
+from gradsmith.symbolic.ir.node import Attrs, Node
+from gradsmith.symbolic.ir.op import Moves
 from gradsmith.symbolic.ops.elementwise import Elementwise
 
+Real = float | np.floating | np.integer | np.bool_
+Symbols = tuple[sympy.Symbol, ...]
+MpFunction = Callable[..., mpmath.mpf]
+
 _FAILURES = (ArithmeticError, ValueError, TypeError, RecursionError, mpmath.libmp.NoConvergence)
-# Ops whose kernels only add, multiply, compare and move numbers, so they work on objects.
-_GENERIC = (
-    *("sum", "prod", "max", "min", "contract", "broadcast", "reshape", "transpose", "index"),
-    *("concatenate", "diagonal", "identity", "require_shape", "stop_gradient"),
-)
+# Beside the ops that give views, these have kernels that work on arrays of objects.
+_GENERIC = ("sum", "prod", "max", "min", "contract", "concatenate")
 
 
-def symbol_for(node: Node, name: str) -> Any:
+def symbol_for(node: Node, name: str) -> sympy.Symbol:
     return sympy.Symbol(name) if node.type.dtype.kind == "b" else sympy.Symbol(name, real=True)
 
 
@@ -35,13 +37,13 @@ def has_formula(node: Node) -> bool:
     return isinstance(node.op, Elementwise) and node.op.formula is not None and real
 
 
-def _formula(node: Node) -> tuple[Any, tuple[Any, ...]]:
+def _formula(node: Node) -> tuple[sympy.Expr, Symbols]:
     symbols = tuple(symbol_for(x, f"x{i}") for i, x in enumerate(node.operands))
     return _expression(node.op, node.attrs, symbols), symbols
 
 
 @functools.lru_cache(maxsize=512)
-def _expression(op: Any, attrs: Any, symbols: tuple[Any, ...]) -> Any:
+def _expression(op: Any, attrs: Attrs, symbols: Symbols) -> sympy.Expr:
     return sympy.sympify(op.formula(sympy, *symbols, **dict(attrs)))
 
 
@@ -53,12 +55,12 @@ def is_elementary(node: Node) -> bool:
 
 
 @functools.lru_cache(maxsize=512)
-def _compiled(formula: Any, symbols: tuple[Any, ...]) -> Callable[..., Any]:
+def _compiled(formula: sympy.Expr, symbols: Symbols) -> MpFunction:
     function = sympy.lambdify(symbols, formula, "mpmath")
     functions = formula.atoms(sympy.Function)
     is_tame = all(isinstance(f, sympy.log | sympy.Piecewise | sympy.Abs) for f in functions)
 
-    def value(*numbers: Any) -> Any:
+    def value(*numbers: mpmath.mpf) -> mpmath.mpf:
         # The exponential of a number with an astronomic exponent would never finish.
         if not is_tame and any(mpmath.isfinite(x) and mpmath.mag(x) > 2000 for x in numbers):
             return mpmath.nan
@@ -76,12 +78,12 @@ def _compiled(formula: Any, symbols: tuple[Any, ...]) -> Callable[..., Any]:
     return value
 
 
-def formula_of(node: Node) -> Callable[..., Any]:
+def formula_of(node: Node) -> MpFunction:
     """The op of `node` on mpmath's numbers; NaN where it is undefined or not real."""
     return _compiled(*_formula(node))
 
 
-def derivative_of(node: Node, position: int) -> Callable[..., Any]:
+def derivative_of(node: Node, position: int) -> MpFunction:
     """SymPy's derivative of the formula, which may cancel, and is NaN where SymPy has none."""
     formula, symbols = _formula(node)
     slope = formula.diff(symbols[position])
@@ -89,11 +91,13 @@ def derivative_of(node: Node, position: int) -> Callable[..., Any]:
     return _compiled(slope if is_known else sympy.nan, symbols)
 
 
-def _exact(value: Any) -> Any:
+def _exact(value: Real) -> mpmath.mpf:
     return bool(value) if isinstance(value, bool | np.bool_) else mpmath.mpf(float(value))
 
 
-def true_value(root: Node, values: Values, digits: int, nudge: Any = 0, only: Any = None) -> Any:
+def true_value(
+    root: Node, values: Values, digits: int, nudge: Real = 0, only: np.ndarray | None = None
+) -> Any:
     """The value of `root` with so many digits and no overflow; None if it cannot be had.
 
     `nudge` is about the relative change to make in the inputs. For an expression that works
@@ -120,7 +124,7 @@ def true_value(root: Node, values: Values, digits: int, nudge: Any = 0, only: An
                 )
             elif node.op.name == "cast" and node.type.dtype.kind == "f":
                 result = operands[0]
-            elif node.op.name in _GENERIC and node.op.function is not None:
+            elif (node.op.moves >= Moves.VIEW or node.op.name in _GENERIC) and node.op.function:
                 try:
                     if node.op.name == "index":
                         operands[1:] = [x.astype(int) for x in operands[1:]]
@@ -133,14 +137,14 @@ def true_value(root: Node, values: Values, digits: int, nudge: Any = 0, only: An
         return np.vectorize(float, otypes=[float])(known[root])
 
 
-def _span(point: Sequence[Any]) -> int:
+def _span(point: Sequence[Real]) -> int:
     """The digits that it takes to add the smallest of these numbers, or 1, to the largest."""
     sizes = [math.log10(abs(float(x))) for x in point if x] or [0]
-    return int(max(*sizes, 0) - min(*sizes, 0) * (len(point) > 1))
+    return int(max(*sizes, 0) - (min(*sizes, 0) if len(point) > 1 else 0))
 
 
 def one_sided_slopes(
-    function: Callable[..., Any], point: Sequence[Any], position: int, digits: int
+    function: MpFunction, point: Sequence[Real], position: int, digits: int
 ) -> list[float]:
     """The slopes to the left and right, by differences; NaN where one does not settle."""
     size = abs(float(point[position]))
@@ -149,7 +153,7 @@ def one_sided_slopes(
         step = mpmath.mpf(10) ** -(digits * 2 // 5) * min(size or 1, 1)
         centre = function(*numbers)
 
-        def slope(h: Any) -> float:
+        def slope(h: mpmath.mpf) -> float:
             moved = [x + h if i == position else x for i, x in enumerate(numbers)]
             return float((function(*moved) - centre) / h)
 
@@ -162,6 +166,6 @@ def one_sided_slopes(
         ]
 
 
-def value_at(function: Callable[..., Any], point: Sequence[Any], digits: int) -> Any:
-    with mpmath.workdps(digits + _span(point) * (len(point) > 1)):
+def value_at(function: MpFunction, point: Sequence[Real], digits: int) -> mpmath.mpf:
+    with mpmath.workdps(digits + _span(point) if len(point) > 1 else digits):
         return function(*map(_exact, point))

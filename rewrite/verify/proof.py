@@ -32,13 +32,13 @@ class _NotScalarError(Exception):
 
 
 @functools.cache
-def _named_constants() -> list[tuple[float, Any]]:
+def _named_constants() -> list[tuple[float, sympy.Expr]]:
     pi = sympy.pi
     bases = [pi, pi**2, *map(sympy.sqrt, (2, pi, 2 * pi)), sympy.log(2), sympy.log(10)]
     return [(float(x), x) for x in (sympy.S.One, *bases, *[1 / base for base in bases])]
 
 
-def _number(value: Any) -> Any:
+def _number(value: Any) -> sympy.Expr:
     """The number that a float constant stands for, such as 1/3 or 2/sqrt(pi)."""
     if value.dtype.kind == "b" or not math.isfinite(value):
         return sympy.sympify(value.item())
@@ -49,8 +49,8 @@ def _number(value: Any) -> Any:
     return sympy.Rational(repr(float(value)))
 
 
-def _expression(root: Node) -> Any:
-    known: dict[Node, Any] = {}
+def _expression(root: Node) -> sympy.Expr:
+    known: dict[Node, sympy.Expr] = {}
     for node in topological_order([root]):
         operands = [known[x] for x in node.operands]
         if variable_position(node) is not None:
@@ -75,7 +75,7 @@ def _expression(root: Node) -> Any:
     return known[root]
 
 
-def _terms(expression: Any) -> float:
+def _terms(expression: sympy.Expr) -> float:
     """A bound on the number of terms that expanding makes."""
     counts = [_terms(argument) for argument in expression.args]
     if expression.is_Pow and expression.exp.is_Rational:
@@ -83,7 +83,7 @@ def _terms(expression: Any) -> float:
     return sum(counts) if expression.is_Add else math.prod(counts)
 
 
-def _is_zero(difference: Any) -> bool:
+def _is_zero(difference: sympy.Expr) -> bool:
     if difference == 0:
         return True
     if sympy.count_ops(difference) > _MOST_OPS:
@@ -114,7 +114,7 @@ def _is_in_float64(case: Case) -> bool:
     return all(x.type.dtype.kind in "bi" or x.type.dtype == float for x in case.inputs)
 
 
-def _differences(rule: Rule) -> Iterator[Any]:
+def _differences(rule: Rule) -> Iterator[sympy.Expr]:
     """Expressions that are all zero if the rule is right."""
     if isinstance(rule, Identity):
         sides: dict[int, tuple[Node, Node]] = {}
@@ -131,9 +131,9 @@ def _differences(rule: Rule) -> Iterator[Any]:
         lefts.setdefault(case.left.attrs, case.left)
     for left in lefts.values():
         if isinstance(rule, Decomposition):
-            right = rule._right_side(left)
-            if right is not None:
-                yield _expression(left) - _expression(right)
+            parts = rule._right_side(left)
+            if parts is not None:
+                yield _expression(left) - _expression(parts)
             continue
         # A VJP is linear in its cotangent, which the numeric trials have checked.
         cotangents = vjp_of(left, [filled_node(1, *left.type)], rule=rule)

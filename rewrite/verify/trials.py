@@ -8,13 +8,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gradsmith.symbolic.errors import GradsmithError
+from gradsmith.symbolic.ir.dims import Shape
 from gradsmith.symbolic.ir.graph import topological_order, transform
 from gradsmith.symbolic.ir.leaves import fill_value
 from gradsmith.symbolic.ir.node import Node
-from gradsmith.symbolic.ir.types import TensorType
+from gradsmith.symbolic.ir.types import Array, TensorType, Type
 
 Values = Mapping[Node, Any]
-Sampler = Callable[[np.random.Generator, tuple[int, ...], Any], Any]
+Sampler = Callable[[np.random.Generator, tuple[int, ...], np.dtype], np.ndarray]
 
 # How an expression says that it does not take some shapes, dtypes or values.
 REFUSALS = (GradsmithError, ValueError, TypeError, IndexError, ArithmeticError)
@@ -26,21 +27,21 @@ class Trial(NamedTuple):
     refusal: str | None = None  # why the rule did not take this case
 
 
-def is_float(kind: Any) -> bool:
+def is_float(kind: Type) -> bool:
     return isinstance(kind, TensorType) and kind.dtype.kind in "fc"
 
 
-def resolution(*kinds: Any) -> float:
+def resolution(*kinds: Type) -> float:
     """The rounding error of the coarsest of these types."""
     return max([2.0**-52, *[float(np.finfo(k.dtype).eps) for k in kinds if is_float(k)]])
 
 
-def tolerance(*kinds: Any) -> float:
+def tolerance(*kinds: Type) -> float:
     """The relative error allowed: 1e-10 in float64 and 4e-5 in float32."""
     return resolution(*kinds) ** 0.64
 
 
-def singular_points(dtype: Any) -> list[float]:
+def singular_points(dtype: np.dtype) -> list[float]:
     """Kinks, zeros of denominators, and the tails where formulas cancel or leave the range."""
     if np.finfo(dtype).bits < 64:
         sizes = [1e-25, 1e-9, 1e-4, 0.5, 1 - 2**-13, 1, 2, 3, 6, 10, 20, 45, 80, 95, 1e4, 1e25]
@@ -53,8 +54,8 @@ def _between(low: float, high: float) -> Sampler:
     return lambda rng, shape, dtype: rng.uniform(low, high, shape)
 
 
-def _sprinkled(points: Callable[[Any], Sequence[float]], share: float) -> Sampler:
-    def sample(rng: np.random.Generator, shape: tuple[int, ...], dtype: Any) -> Any:
+def _sprinkled(points: Callable[[np.dtype], Sequence[float]], share: float) -> Sampler:
+    def sample(rng: np.random.Generator, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
         special = rng.choice(points(dtype), shape)
         return np.where(rng.random(shape) < share, special, rng.uniform(-2, 2, shape))
 
@@ -76,7 +77,7 @@ EXTREME = [
 def _dominant(*, symmetric: bool, negative: int) -> Sampler:
     """Well-conditioned square matrices, with so many negative eigenvalues."""
 
-    def sample(rng: np.random.Generator, shape: tuple[int, ...], dtype: Any) -> Any:
+    def sample(rng: np.random.Generator, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
         x = rng.uniform(-1, 1, shape)
         if not _is_square(shape):
             return x
@@ -86,7 +87,7 @@ def _dominant(*, symmetric: bool, negative: int) -> Sampler:
     return sample
 
 
-def _is_square(shape: tuple[Any, ...]) -> bool:
+def _is_square(shape: Shape) -> bool:
     return len(shape) > 1 and shape[-1] == shape[-2]
 
 
@@ -118,7 +119,7 @@ def draw(rng: np.random.Generator, kind: TensorType, sampler: Sampler = ORDINARY
     return np.asarray(value).astype(dtype)[()]
 
 
-def opened(outputs: Sequence[Node], keep: Callable[[Node], Any] = lambda _: False) -> list[Node]:
+def opened(outputs: Sequence[Node], keep: Callable[[Node], bool] = lambda _: False) -> list[Node]:
     """`outputs` with composites decomposed once, and not on every evaluation."""
 
     def expand(node: Node) -> Node:
@@ -142,10 +143,12 @@ def agree(found: Any, expected: Any, relative: float, absolute: Any = 0) -> Any:
     return close | (found == expected) | (np.isnan(found) & np.isnan(expected))
 
 
-def described(values: Values, at: Any = None, shape: Any = None) -> str:
+def described(
+    values: Values, at: int | tuple[int, ...] | None = None, shape: Shape | None = None
+) -> str:
     """The inputs of a trial; only the element `at` of those that have this shape."""
 
-    def shown(value: Any) -> str:
+    def shown(value: Array) -> str:
         value = np.asarray(value)
         value = value[at] if at is not None and value.shape == shape else value
         return f"{value.dtype.name}({np.array2string(np.asarray(value), separator=', ')})"

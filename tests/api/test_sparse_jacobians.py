@@ -6,7 +6,7 @@ import scipy.optimize
 import scipy.sparse
 
 import gradsmith as gs
-from gradsmith.rewrite.sparsity import dependence, op_patterns
+from gradsmith.rewrite.sparsity import dependence
 from gradsmith.rewrite.sparsity.colouring import colour
 from tests.api.test_jacobians import complex_step, rosenbrock
 
@@ -159,7 +159,7 @@ def test_few_colours_suffice():
 
 
 def test_refusals(monkeypatch):
-    monkeypatch.setattr(op_patterns, "MOST_ENTRIES", 50)
+    monkeypatch.setattr(dependence, "MOST_ENTRIES", 50)
     with pytest.raises(gs.LimitError, match="gs.hvp"):
         gs.jacobian(lambda x: x / x.sum(), sparse=True)(np.ones(10))
     with pytest.raises(gs.TraceError, match="sparse=False"):

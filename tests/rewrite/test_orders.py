@@ -17,6 +17,7 @@ from gradsmith.symbolic.ir.interpreter import evaluate
 from gradsmith.symbolic.ir.leaves import constant_node
 from gradsmith.symbolic.ir.op import BUILT_IN_OPS
 from gradsmith.symbolic.ir.types import TupleType
+from gradsmith.symbolic.ops.library_kernels import with_value
 from gradsmith.symbolic.tracer.tensor import Tensor, get
 
 gs.rules()
@@ -40,6 +41,8 @@ def results_of(node):
 
 def along_a_line(name, t):
     """A scalar function of `t` that passes through the op, at a point where that is finite."""
+    if name == "anchored":  # its operands cannot move apart: the last is the second, held still
+        return with_value(np.sin(t + 0.3), np.cos(t + 0.3 - np.pi / 2)) ** 3
     rng = np.random.default_rng(0)
     for case in op_cases(DEFINING[name]):
         results = results_of(case.left)

@@ -10,6 +10,7 @@ from gradsmith.rewrite.patterns import Pattern
 from gradsmith.rewrite.rule import Decomposition, Equation, Identity, VjpRule, on_reals
 from gradsmith.rewrite.rules.examples import EXAMPLES, Example, tried_on
 from gradsmith.rewrite.session import Session
+from gradsmith.rewrite.verify.cases import rewrites
 from gradsmith.symbolic.ir.leaves import new_variable
 from gradsmith.symbolic.ir.op import BUILT_IN_OPS
 from gradsmith.symbolic.ir.types import FLOAT
@@ -233,6 +234,7 @@ WITHOUT_GRADIENT = {
     "constant between jumps": "spacing",
     "of integers alone": "permutation entry_rows",
     "an arbitrary choice": "basis",
+    "values that `with_value` pairs with a formula": "cdist density interp lstsq",
 }
 
 
@@ -275,6 +277,14 @@ def test_editing_an_example_changes_verification_and_not_matching(monkeypatch):
     assert fired_on_a_log_of_softmax() == before
     assert rule.name not in gs.jit(lambda x: np.log(np.cos(x))).lower(np.ones((2, 3))).rules_fired
     assert "matches none of its patterns" in assert_rejected(rule)
+
+
+@pytest.mark.parametrize("name", [name for name, r in RULES.items() if type(r) is Identity])
+def test_every_pattern_is_tried(name):
+    rule = RULES[name]
+    lefts = [case.left for case, _, _ in rewrites(rule)]
+    for text, pattern in zip(rule._texts, rule._patterns, strict=True):
+        assert any(map(pattern.match, lefts)), text
 
 
 def test_a_pattern_that_needs_attributes_needs_an_example():

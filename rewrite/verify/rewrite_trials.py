@@ -1,22 +1,33 @@
-"""Trials of rules that replace one expression by another: does the value stay?"""
+"""Trials of rules that replace one expression by another: do the value and the slopes stay?"""
 
 from __future__ import annotations
 
 import enum
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from gradsmith.rewrite.rule import Decomposition, Identity, Rule
 from gradsmith.rewrite.verify import trials
 from gradsmith.rewrite.verify.cases import Case, mixes_elements, op_cases, rewrites
+from gradsmith.rewrite.verify.derivative_trials import against_differences, cotangents_of
 from gradsmith.rewrite.verify.precise import has_formula, true_value
-from gradsmith.rewrite.verify.trials import REFUSALS, Trial, Values, agree, described, tolerance
+from gradsmith.rewrite.verify.trials import (
+    REFUSALS,
+    Trial,
+    Values,
+    agree,
+    described,
+    draw,
+    is_float,
+    tolerance,
+)
 from gradsmith.symbolic.ir.graph import topological_order
 from gradsmith.symbolic.ir.interpreter import evaluate
+from gradsmith.symbolic.ir.leaves import known_zeros, new_variable
 from gradsmith.symbolic.ir.node import Node
-from gradsmith.symbolic.ir.types import TensorType
+from gradsmith.symbolic.ir.types import FLOAT, Function, TensorType
 from gradsmith.symbolic.ops.elementwise import Elementwise
 
 # Enough to tell 1 + exp(-800) from 1, and for a formula to cancel the eighth power of 1e-170.
@@ -85,7 +96,7 @@ def _acceptable(
     return good
 
 
-def _has_input(test: Any, left: Node, values: Values) -> Any:
+def _has_input(test: Function, left: Node, values: Values) -> np.ndarray:
     """Which elements of `left` may depend on an input that passes the test."""
     apart = not mixes_elements(left)
     flags = [
@@ -96,13 +107,11 @@ def _has_input(test: Any, left: Node, values: Values) -> Any:
 
 
 def _has_only_formula(left: Node) -> bool:
-    op_signature = not any(operand.operands for operand in left.operands)
-    return (
-        op_signature and has_formula(left) and left.op.reference is None and left.op.kernel is None
-    )
+    is_one_op = not any(operand.operands for operand in left.operands)
+    return is_one_op and has_formula(left) and left.op.reference is None and left.op.kernel is None
 
 
-def _by_formula(left: Node, values: Values) -> Any:
+def _by_formula(left: Node, values: Values) -> np.ndarray:
     value = true_value(left, values, 40)
     # A zero may be a formula that cancelled, just as a wrong rule does.
     finer = true_value(left, values, _DIGITS[0], only=value == 0)
@@ -126,8 +135,10 @@ def _compare(rule: Rule, case: Case, right: Node, latitude: Latitude) -> Iterato
     samplers += [(sampler, True) for sampler in general]
     at_thresholds = trials.at_thresholds([left, right])
     if not any(x.type.dtype.kind == "c" for x in case.inputs):
-        samplers += [(at_thresholds, True)] * 2 * is_users
-        samplers += [(sampler, False) for sampler in trials.NOT_FINITE if not is_users]
+        if is_users:
+            samplers += [(at_thresholds, True)] * 2
+        else:
+            samplers += [(sampler, False) for sampler in trials.NOT_FINITE]
         if latitude is not Latitude.REORDERS:
             repeats = 2 if max([x.type.size for x in case.inputs], default=0) > 9 else 1
             samplers += [(sampler, False) for sampler in trials.EXTREME * repeats]
@@ -191,3 +202,119 @@ def identity_trials(rule: Identity) -> Iterator[Trial]:
         else:
             latitude = Latitude.EXACT
         yield from _compare(rule, case, right, latitude)
+
+
+# ---- an identity's first and second derivatives, which equal values do not ensure
+
+
+_ORDERS = ("first", "second")
+
+
+class _Side(NamedTuple):
+    """Some results, and each operand's cotangent for the sum of their products with the seeds."""
+
+    results: list[Node]
+    cotangents: list[Node]
+
+
+def _differentiated(results: list[Node], seeds: Sequence[Node], operands: Sequence[Node]) -> _Side:
+    found = zip(cotangents_of(results, seeds, operands), operands, strict=True)
+    return _Side(results, trials.opened([g or known_zeros.node(type=x.type) for g, x in found]))
+
+
+class _Comparison:
+    """The derivatives of one order, of both sides of a rule."""
+
+    def __init__(
+        self, order: str, left: _Side, right: _Side, seeds: list[Node], operands: list[Node]
+    ) -> None:
+        self.order, self.left, self.right = order, left, right
+        self.seeds, self.operands = seeds, operands
+
+    def _differing(self, values: Values) -> tuple[list[Any], list[Any], list[Any]]:
+        """For each operand: where the two sides differ, the right one's, and the left one's."""
+        old, new = (evaluate(side.cotangents, values) for side in (self.left, self.right))
+        allowed = trials.resolution(*[x.type for x in self.operands]) ** 0.4
+        scale = max(np.max(abs(x), where=np.isfinite(x), initial=1) for x in old)
+        differ = [
+            np.isfinite(y) & ~trials.agree(x, y, allowed, allowed**1.5 * scale)
+            for x, y in zip(new, old, strict=True)
+        ]
+        return differ, new, old
+
+    def between_sides(self, values: Values) -> Iterator[Trial]:
+        for operand, differ, new, old in zip(self.operands, *self._differing(values), strict=True):
+            if differ.any():
+                at = tuple(np.argwhere(differ)[0].tolist())
+                yield Trial(
+                    True,
+                    f"at {described(values)}: the rule changes the {self.order} derivative for "
+                    f"{operand.attrs.name} from {np.asarray(old)[at]} to {np.asarray(new)[at]}",
+                )
+        yield Trial(True)
+
+    def settled_by_differences(self, values: Values, rng: np.random.Generator) -> Iterator[Trial]:
+        """Where the left side may cancel or have a false kink, a change must be for the better."""
+        differ = dict(zip(self.operands, self._differing(values)[0], strict=True))
+        if any(flags.any() for flags in differ.values()):
+            cotangents = dict(zip(self.operands, self.right.cotangents, strict=True))
+            results = dict(zip(self.seeds, self.right.results, strict=True))
+            for trial in against_differences(results, cotangents, values, rng, only=differ):
+                failure = trial.failure and f"the {self.order} derivative is wrong {trial.failure}"
+                yield trial._replace(failure=failure)
+
+
+def _comparisons(rule: Identity, case: Case, right: Node) -> Iterator[_Comparison]:
+    operands = [x for x in case.inputs if is_float(x.type)]
+    lefts, rights = [case.left], [right]
+    for order in _ORDERS:
+        seeds = [new_variable(f"g_{order}", result.type) for result in lefts]
+        try:
+            old = _differentiated(lefts, seeds, operands)
+        except REFUSALS:
+            return  # there is no derivative to keep
+        try:
+            new = _differentiated(rights, seeds, operands)
+        except REFUSALS:
+            if rule.kind == "stability":
+                raise
+            return  # other rules apply after differentiation
+        yield _Comparison(order, old, new, seeds, operands)
+        lefts, rights = old.cotangents, new.cotangents
+
+
+def _case_trials(rule: Identity, case: Case, right: Node) -> Iterator[Trial]:
+    rng = np.random.default_rng(0)
+    weights: dict[Node, Any] = {}
+    delicate = [*trials.WIDE] if rule.kind == "stability" or not rule._built_in else []
+    if rule.kind == "stability":
+        delicate += [trials.TIES, trials.at_thresholds([case.left, right])]
+    (plain_left,) = trials.opened([case.left], trials.has_reference)
+    for comparison in _comparisons(rule, case, right):
+        weights |= {seed: draw(rng, seed.tensor_type) for seed in comparison.seeds}
+        for sampler in [*trials.ORDINARY, *trials.general_for(case.inputs), *delicate]:
+            try:
+                values = case.sample(rng, sampler) | weights
+                respect_domains(case.left, values)
+                (value,) = evaluate([plain_left], values, by_reference=True)
+                evaluate(comparison.left.cotangents, values)
+            except REFUSALS:
+                continue
+            if sampler in delicate:
+                yield from comparison.settled_by_differences(values, rng)
+            elif np.isfinite(value).all():
+                yield from comparison.between_sides(values)
+
+
+def identity_derivative_trials(rule: Identity) -> Iterator[Trial]:
+    # Each case costs runs of the engine, so keep the largest of each kind.
+    chosen: dict[object, tuple[Case, Node]] = {}
+    by_size = sorted(rewrites(rule), key=lambda found: -sum(x.type.size for x in found.case.inputs))
+    for case, right, form in by_size:
+        kinds = [x.type for x in case.inputs]
+        dtypes = {kind.dtype for kind in kinds if is_float(kind)}
+        if dtypes == {FLOAT.dtype} and is_float(case.left.type) and case.left.type.size:
+            ranks = () if rule._built_in else tuple(kind.ndim for kind in kinds)
+            chosen.setdefault((form, ranks), (case, right))
+    for case, right in chosen.values():
+        yield from _case_trials(rule, case, right)

@@ -1,27 +1,73 @@
-"""A loop on scalars, for a few lanes: one loop with its own scalars for each.
-
-An op on a short array costs as much as twenty on scalars, and a model's Jacobian for its handful
-of parameters is such a loop.
-"""
+"""When array code for all the lanes is slower than scalar code for each."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from gradsmith.rewrite.batching.lanes import Lanes, Value
+from gradsmith.rewrite.loops.parts import assumed_iterations
 from gradsmith.symbolic.ir.dims import is_static
-from gradsmith.symbolic.ir.graph import Body, all_nodes
+from gradsmith.symbolic.ir.graph import Body, all_nodes, bodies_of, topological_order
 from gradsmith.symbolic.ir.leaves import constant, known_zeros, new_variable, parameter
 from gradsmith.symbolic.ir.node import Node
 from gradsmith.symbolic.ir.op import Op
 from gradsmith.symbolic.ir.tuples import results_of
 from gradsmith.symbolic.ir.types import TensorType
-from gradsmith.symbolic.ops.control import split_operands
-from gradsmith.symbolic.ops.elementwise import accumulate
+from gradsmith.symbolic.ops.assumed_sizes import assumed_size
+from gradsmith.symbolic.ops.control import LOOPS, split_operands
+from gradsmith.symbolic.ops.elementwise import accumulate, where
 from gradsmith.symbolic.ops.indexing import add_at, along, assign_out_
-from gradsmith.symbolic.ops.shape import join, reshape_to
+from gradsmith.symbolic.ops.shape import concatenate, join, reshape_to
 from gradsmith.symbolic.tracer.tensor import Tensor, get
+
+# ---- lanes that part ways inside a loop are computed in turn
+#
+# A batch merges what its lanes did by selecting between whole arrays, or by joining them. In a loop
+# that writes one element at a time that takes quadratic time, and a loop over the lanes does not.
+
+# What Python takes to run an op, in units of the time to select one element.
+_SCALAR_OP, _ARRAY_OP = 40, 400
+
+
+def _total(
+    outputs: Sequence[Node], cost: Callable[[Node, bool], int], in_loop: bool = False
+) -> int:
+    total = 0
+    for node in topological_order(outputs):
+        repeats = in_loop or node.op in LOOPS
+        inside = sum(_total(body.outputs, cost, repeats) for body in bodies_of(node).values())
+        total += cost(node, in_loop) + assumed_iterations(node) * inside
+    return total
+
+
+def _overhead(node: Node, in_loop: bool) -> int:
+    if not node.operands or node.op is get:
+        return 0
+    is_scalar = not all(getattr(x.type, "shape", ()) for x in (node, *node.operands[:2]))
+    return _SCALAR_OP if is_scalar else _ARRAY_OP
+
+
+def _merged(outputs: Sequence[Node], first_axis: int) -> int:
+    """How many elements the loops select or join in all, counting the axes from `first_axis` on."""
+
+    def elements(node: Node, in_loop: bool) -> int:
+        is_counted = in_loop and node.op in (where, concatenate)
+        return assumed_size(node.type.shape[first_axis:]) if is_counted else 0
+
+    return _total(outputs, elements)
+
+
+def is_better_in_turn(example: Sequence[Node], batched: Sequence[Node]) -> bool:
+    """`example` is the graph for one lane, and `batched` the array code for all of them."""
+    merging = _merged(batched, 1) - _merged(example, 0)
+    return merging > 0 and merging > _total(example, _overhead)
+
+
+# ---- a loop on scalars, for a few lanes, is one loop with its own scalars for each
+#
+# An op on a short array costs as much as twenty on scalars, and a model's Jacobian for its handful
+# of parameters is such a loop.
 
 _MOST_LANES = 16
 _MOST_NODES = 3000  # in the body that results
