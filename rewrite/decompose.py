@@ -12,16 +12,18 @@ from gradsmith.rewrite.session import current_session, in_bodies
 from gradsmith.symbolic.errors import TraceError
 from gradsmith.symbolic.ir.graph import topological_order
 from gradsmith.symbolic.ir.node import Node
-from gradsmith.symbolic.ir.op import Op
+from gradsmith.symbolic.ir.op import Op, OpDecomposition
 
 
-def decompositions_of(node: Node, rules: Sequence[Decomposition]) -> list[tuple[Rule, Node]]:
-    """Those of the rules that apply to the signature `node`, each with its right side."""
-    session = current_session()
-    found = [
-        (r, session.remember((r, node), functools.partial(r._right_side, node))) for r in rules
-    ]
-    return [(rule, right) for rule, right in found if right is not None]
+def decompositions_of(signature: Node, rules: Sequence[OpDecomposition]) -> list[tuple[Rule, Node]]:
+    """Those of the rules that apply to a signature, each with its right side."""
+    found: list[tuple[Rule, Node]] = []
+    for rule in rules:
+        assert isinstance(rule, Decomposition)
+        trace = functools.partial(rule._right_side, signature)
+        if right := current_session().remember((rule, signature), trace):
+            found.append((rule, right))
+    return found
 
 
 def no_decomposition(error: UnextractableError) -> TraceError:
@@ -31,7 +33,7 @@ def no_decomposition(error: UnextractableError) -> TraceError:
 def decompose_where(outputs: Sequence[Node], chosen: Callable[[Op], bool]) -> list[Node]:
     """`outputs` with the chosen ops replaced, by rules that keep their derivatives."""
 
-    def rule_for(op: Op) -> list[Decomposition]:
+    def rule_for(op: Op) -> list[OpDecomposition]:
         keeping = [rule for rule in op.decompositions if rule._keeps_derivatives]
         return keeping[:1] if keeping and chosen(op) else []
 

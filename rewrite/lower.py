@@ -22,12 +22,12 @@ from gradsmith.rewrite.folding import erase
 from gradsmith.rewrite.loops.parts import assumed_iterations
 from gradsmith.rewrite.passes.pass_list import Phase, run_passes
 from gradsmith.rewrite.patterns import op_signature, pattern_nodes
-from gradsmith.rewrite.rule import Decomposition, Rule, identities
+from gradsmith.rewrite.rule import Rule, identities
 from gradsmith.rewrite.session import current_session, in_bodies
 from gradsmith.rewrite.stabilise.stable_forms import stabilise
 from gradsmith.symbolic.ir.graph import bodies_of, topological_order
 from gradsmith.symbolic.ir.node import Node
-from gradsmith.symbolic.ir.op import Op
+from gradsmith.symbolic.ir.op import Op, OpDecomposition
 from gradsmith.symbolic.ir.tuples import pack
 from gradsmith.symbolic.tracer.tensor import get
 
@@ -106,7 +106,7 @@ class Lowering:
     def _run_passes(self, phase: Phase) -> None:
         self.outputs = run_passes(phase, self.outputs, self._costs.of_node)
 
-    def _decompositions(self, op: Op) -> Sequence[Decomposition]:
+    def _decompositions(self, op: Op) -> Sequence[OpDecomposition]:
         """An op that has a kernel keeps it, if the arithmetic must stay as written."""
         return op.decompositions if self._session.optimises or op.kernel is None else ()
 

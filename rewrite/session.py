@@ -7,7 +7,7 @@ import contextvars
 import dataclasses
 import time
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 from gradsmith.rewrite.rule import Identity
@@ -40,7 +40,7 @@ class Session:
     seconds: dict[str, float] = dataclasses.field(default_factory=dict)
     saturations: list[Saturation] = dataclasses.field(default_factory=list)
     passes: list[PassRun] = dataclasses.field(default_factory=list)
-    _memo: dict[Hashable, Any] = dataclasses.field(default_factory=dict, repr=False)
+    _memo: dict[object, Any] = dataclasses.field(default_factory=dict, repr=False)
     _tokens: list[contextvars.Token] = dataclasses.field(default_factory=list, repr=False)
     _stages: list[str] = dataclasses.field(default_factory=list, repr=False)
 
@@ -66,7 +66,7 @@ class Session:
         self.passes.append(PassRun(name, changed=result != list(outputs)))
         return result
 
-    def remember(self, key: Hashable, compute: Callable[[], Result]) -> Result:
+    def remember(self, key: object, compute: Callable[[], Result]) -> Result:
         """`compute()`, once for each key while the session is open."""
         if key not in self._memo:
             self._memo[key] = compute()

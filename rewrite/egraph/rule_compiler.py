@@ -13,6 +13,7 @@ from gradsmith.symbolic.errors import TraceError
 from gradsmith.symbolic.ir.graph import substitute
 from gradsmith.symbolic.ir.leaves import known_zeros, variable
 from gradsmith.symbolic.ir.node import Node
+from gradsmith.symbolic.ir.op import OpVjp
 from gradsmith.symbolic.ir.types import TupleType, carries_gradient
 from gradsmith.symbolic.ops import elementwise as ew
 from gradsmith.symbolic.ops.contraction import UNMASKED, contract
@@ -50,7 +51,8 @@ def traced_vjp(signature: Node, request: Request) -> list[Node | None]:
     return current_session().remember(key, lambda: _trace_vjp(*key))
 
 
-def _trace_vjp(rule: VjpRule, signature: Node, request: Request) -> list[Node | None]:
+def _trace_vjp(rule: OpVjp | None, signature: Node, request: Request) -> list[Node | None]:
+    assert isinstance(rule, VjpRule)
     operands = signature.operands
     several = isinstance(signature.type, TupleType)
     out = pattern_variable(len(operands), signature.type)

@@ -1,4 +1,4 @@
-"""Elementwise spellings that overflow, cancel or have a false kink, and their accurate forms.
+"""Elementwise expressions that overflow, cancel or have a false kink, and their accurate forms.
 
 A rule removes the form that it matched, so a larger pattern is written in terms of what the smaller
 ones leave: `log(1 + exp(x))` becomes `log1p(exp(x))`, and only that becomes `softplus(x)`.

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gradsmith.symbolic.ir.dims import Shape
+from gradsmith.symbolic.ir.dims import Dim
 from gradsmith.symbolic.ir.interpreter import evaluate
 from gradsmith.symbolic.ir.leaves import fill_value
 from gradsmith.symbolic.ir.node import Node
@@ -123,7 +123,7 @@ def merged(runs: Sequence[Run], size: int) -> Run:
 # ---- run on serial numbers, a move shows what goes where
 
 
-def numbered(shape: Shape) -> np.ndarray:
+def numbered(shape: Sequence[Dim]) -> np.ndarray:
     return np.arange(math.prod(shape)).reshape(shape)
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import mpmath
 import numpy as np
@@ -18,7 +18,7 @@ from gradsmith.symbolic.ir.node import Attrs, Node
 from gradsmith.symbolic.ir.op import Moves
 from gradsmith.symbolic.ops.elementwise import Elementwise
 
-Real = float | np.floating | np.integer | np.bool_
+Real: TypeAlias = float | np.floating | np.integer | np.bool_
 Symbols = tuple[sympy.Symbol, ...]
 MpFunction = Callable[..., mpmath.mpf]
 

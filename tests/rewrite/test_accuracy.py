@@ -93,7 +93,7 @@ OVERLOADS = {
 
 @pytest.mark.filterwarnings("error::RuntimeWarning")
 @pytest.mark.parametrize("name", OVERLOADS)
-def test_spellings_are_accurate_in_the_tails_and_at_zero(name):
+def test_written_forms_are_accurate_in_the_tails_and_at_zero(name):
     f, truth = OVERLOADS[name]
     found = derivatives(f, 2)(np.array(TAILS, float))
     assert_close(found, exact(truth, TAILS, 2))
@@ -171,7 +171,7 @@ def total(x):
         ),
     ],
 )
-def test_softmax_spellings(f, reference):
+def test_softmax_as_written(f, reference):
     x = np.array([[1000.0, 1001.0, 0.0], [-900.0, -902.0, -901.0]])
     weights = np.random.default_rng(0).normal(size=np.shape(reference(x)))
     value, gradient = gs.value_and_grad(lambda x: np.sum(weights * f(x)))(x)

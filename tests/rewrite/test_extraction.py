@@ -1,5 +1,6 @@
 """The extractors, on random e-graphs, against trying every choice."""
 
+import collections
 import itertools
 import math
 import random
@@ -10,21 +11,23 @@ from gradsmith.rewrite.egraph.contents import EGraph, ENode
 from gradsmith.rewrite.egraph.exact_extraction import solve_exactly
 from gradsmith.rewrite.egraph.extraction import Problem, Selection, improve
 
+Signature = collections.namedtuple("Signature", "cost serial type", defaults=[None])
+
 
 def random_problem(seed, size):
-    """Signatures are (cost, serial) pairs. Alternatives may point anywhere, so cycles occur."""
+    """Alternatives may point anywhere, so cycles occur."""
     rng = random.Random(seed)
     serials = itertools.count()
 
     def enode(candidates):
         children = rng.sample(candidates, min(len(candidates), rng.randint(1, 2)))
-        return ENode((rng.choice([1, 2, 5, 20, 100]), next(serials)), tuple(children))
+        return ENode(Signature(rng.choice([1, 2, 5, 20, 100]), next(serials)), tuple(children))
 
     written = [enode(range(number)) for number in range(size)]
     classes = [
         [first, *[enode(range(size)) for _ in range(rng.randint(0, 2))]] for first in written
     ]
-    return Problem(EGraph(classes, written, [size - 1, size - 2], {}), lambda pair: pair[0])
+    return Problem(EGraph(classes, written, [size - 1, size - 2], {}), lambda x: x.cost)
 
 
 def joint_cost(egraph, choice):
@@ -34,7 +37,7 @@ def joint_cost(egraph, choice):
     def visit(number, path):
         if number in path:
             return False
-        paid[number] = choice[number].signature[0]
+        paid[number] = choice[number].signature.cost
         return all(visit(child, path | {number}) for child in choice[number].children)
 
     return sum(paid.values()) if all(visit(root, set()) for root in egraph.roots) else math.inf

@@ -29,22 +29,22 @@ HEADERS = [
 ]
 
 
-def random_block(rng, depth):
+def random_block(rng, depth, deepest):
     pad, lines = "    " * depth, []
     for _ in range(rng.integers(2, 4)):
         numbers = {"c": round(rng.uniform(0.2, 0.9), 2), "k": rng.integers(1, 6), "pad": pad}
-        if depth < 3 and rng.random() < 0.6 / depth:
+        if depth < deepest and rng.random() < 0.6 / depth:
             header = rng.choice(HEADERS, p=[0.55, 0.3, 0.15])
             lines.append(pad + header.format(**numbers))
             if not header.startswith("while"):  # more statements could keep it from ending
-                lines += random_block(rng, depth + 1)
+                lines += random_block(rng, depth + 1, deepest)
         else:
             lines.append(pad + rng.choice(UPDATES).format(**numbers))
     return lines
 
 
-def random_gradient(rng, **options):
-    lines = ["def program(x, A):", "    h, s = np.sin(x), x[0]", *random_block(rng, 1)]
+def random_gradient(rng, deepest=3, **options):
+    lines = ["def program(x, A):", "    h, s = np.sin(x), x[0]", *random_block(rng, 1, deepest)]
     source = "\n".join([*lines, "    return s + np.sum(np.sin(h))", ""])
     print(source)
     return gs.value_and_grad(define(source), (0, 1), **options)
@@ -64,10 +64,10 @@ def watch_passes(monkeypatch):
 
 def test_each_pass_changes_some_graphs_and_keeps_their_values(monkeypatch):
     runs, names, changers = watch_passes(monkeypatch), {listed.name for listed in LISTED}, set()
-    for seed in range(6):
+    for seed in range(9):
         rng = np.random.default_rng(seed)
         runs.clear()
-        random_gradient(rng).lower(np.ones(N), np.ones((N, N)))
+        random_gradient(rng, deepest=1 + seed % 3).lower(np.ones(N), np.ones((N, N)))
         for name, before, after in runs:
             if name in names and before != after:
                 changers.add(name)
@@ -87,7 +87,7 @@ def test_no_optimisation_leaves_out_just_the_optional_passes(monkeypatch):
 
 def root_of_matrix(a):
     w, v = np.linalg.eigh(a @ a.T)
-    return np.sum(np.sin((v * np.sqrt(w)) @ v.T)[0])
+    return np.sum(np.sin((v / np.sqrt(w)) @ v.T)[0])
 
 
 def both_eigensolvers(a):
