@@ -13,7 +13,6 @@ import importlib.util
 import os
 import pickle
 import sys
-import tempfile
 from typing import Any
 
 Rows = list[tuple[int, ...]]
@@ -54,6 +53,8 @@ def _table_file(rows: Rows, files: contextlib.ExitStack) -> str:
         descriptor = os.memfd_create("table")  # leaves nothing behind even if we are killed
         path = f"/proc/self/fd/{descriptor}"
     else:
+        import tempfile  # slow to import, and the parent imports this module too
+
         descriptor, path = tempfile.mkstemp(prefix="gradsmith-")
         files.callback(os.remove, path)
     files.callback(os.close, descriptor)
