@@ -1,25 +1,25 @@
-"""What the spellings of NumPy's array functions share: reading arguments, shaping results."""
+"""Converting and checking the arguments of overloads."""
 
 from __future__ import annotations
 
-import functools
-import inspect
-import operator
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, TypeAlias
 
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from gradsmith.symbolic.errors import TraceError
 from gradsmith.symbolic.ir.dims import Dim, dim_max
+from gradsmith.symbolic.ir.types import DTypeLike
 from gradsmith.symbolic.ops import control, elementwise
-from gradsmith.symbolic.ops.shape import cast_to, reshape_to
+from gradsmith.symbolic.ops.shape import cast_to
 from gradsmith.symbolic.tracer.bodies import repeat, require
-from gradsmith.symbolic.tracer.registry import Function, not_supported, overloads
+from gradsmith.symbolic.tracer.registry import not_supported
 from gradsmith.symbolic.tracer.scope import current_scope
-from gradsmith.symbolic.tracer.tensor import Form, Tensor, as_tensor, snapshot
+from gradsmith.symbolic.tracer.tensor import Form, Tensor, as_tensor
 from gradsmith.symbolic.tracer.traced_ints import compile_ints_in
+
+ShapeLike: TypeAlias = "Dim | Tensor | Sequence[Dim | Tensor]"
+DTypeArg: TypeAlias = DTypeLike | None
 
 _LONGEST_UNROLLED = 8
 
@@ -30,106 +30,9 @@ def as_array(value: Any) -> Tensor:
     return Tensor(x._node, Form.SCALAR) if x._form is Form.PYTHON else x
 
 
-def tensors_in(value: Any) -> Iterator[Tensor]:
-    if isinstance(value, Tensor):
-        yield value
-    elif isinstance(value, list | tuple):
-        for item in value:
-            yield from tensors_in(item)
-
-
-def _converting(function: Callable[..., Any]) -> Callable[..., Any]:
-    """`function`, with `as_array` applied to the arguments that it annotates as tensors."""
-    hints = {name: p.annotation for name, p in inspect.signature(function).parameters.items()}
-    names = {name for name, hint in hints.items() if hint in ("Tensor", "Tensor | None")}
-    places = {position for position, name in enumerate(hints) if name in names}
-
-    @functools.wraps(function)
-    def convert(*args: Any, **kwargs: Any) -> Any:
-        return function(
-            *[as_array(x) if i in places and x is not None else x for i, x in enumerate(args)],
-            **{k: as_array(x) if k in names and x is not None else x for k, x in kwargs.items()},
-        )
-
-    return convert
-
-
-def _qualified(names: str) -> list[str]:
-    return [name if name.startswith("scipy.") else f"numpy.{name}" for name in names.split()]
-
-
-def shows(names: str, method: str | None = None) -> Callable[[Function], Function]:
-    """Register the spelling of NumPy calls whose result may be their argument or a view of it."""
-    return lambda function: overloads(*_qualified(names), method=method)(_converting(function))  # type: ignore[return-value]
-
-
-def computes(
-    names: str, method: str | None = None, form: Form = Form.SCALAR
-) -> Callable[[Function], Function]:
-    """Register the spelling of NumPy calls whose results have memory of their own.
-
-    `form` is that of a result without axes.
-    """
-
-    def register(function: Function) -> Function:
-        convert = _converting(function)
-
-        @functools.wraps(function)
-        def compute(*args: Any, **kwargs: Any) -> Any:
-            result = convert(*args, **kwargs)
-            given = list(tensors_in([args, list(kwargs.values())]))
-            if isinstance(result, tuple):
-                return tuple(_owned(item, given, form) for item in result)
-            return _owned(result, given, form)
-
-        return overloads(*_qualified(names), method=method)(compute)  # type: ignore[return-value]
-
-    return register
-
-
-def _owned(result: Tensor, given: Sequence[Tensor], form: Form) -> Tensor:
-    row_major = result._row_major and all(x._row_major for x in given)
-    shared = result._views or result._storage.links
-    if shared or any(result._storage is x._storage for x in given):
-        result = snapshot(result)
-    result._form = Form.ARRAY if result.ndim else form
-    result._storage.row_major = row_major
-    return result
-
-
 def refuse_unless(supported: Any, what: str) -> None:
     if not supported:
         raise TraceError(not_supported(what))
-
-
-def one_axis(axis: Any, ndim: int) -> int:
-    return normalize_axis_index(operator.index(axis), ndim)
-
-
-def some_axes(axis: Any, ndim: int) -> tuple[int, ...]:
-    """The axes that an `axis` argument names: all of them for None."""
-    return tuple(range(ndim)) if axis is None else normalize_axis_tuple(axis, ndim)
-
-
-def flattened(x: Tensor) -> Tensor:
-    return reshape_to(x, [x._type.size])
-
-
-def axis_or_flat(x: Tensor, axis: Any) -> tuple[Tensor, int]:
-    """The operand and axis of a call for which `axis=None` means the flattened array."""
-    if axis is None or not x.ndim:
-        return flattened(x), one_axis(axis or 0, 1)
-    return x, one_axis(axis, x.ndim)
-
-
-def kept_shape(x: Tensor, axes: Sequence[int]) -> list[Dim]:
-    """The shape that `keepdims` gives."""
-    return [1 if axis in axes else dim for axis, dim in enumerate(x._type.shape)]
-
-
-def with_rank(x: Tensor, ndim: int) -> Tensor:
-    """`x` with leading axes of length 1 added, until it has `ndim` axes."""
-    return reshape_to(x, (1,) * (ndim - x.ndim) + x._type.shape)
 
 
 def static(dim: Dim, call: str) -> int:
@@ -210,6 +113,8 @@ def positions(indices: Any) -> Tensor:
     return in_common([np.zeros(0, int) if is_empty else indices], np.int64, "same_kind")[0]
 
 
-def on_axis(axis: int, entry: Any) -> tuple[Any, ...]:
-    """The index expression that applies `entry` to one axis."""
-    return (*[slice(None)] * axis, entry)
+def memory_order(order: str | None, default: str) -> str:
+    order = (order or default).upper()
+    if order not in ("C", "F", "A", "K"):
+        raise ValueError(f"order must be one of 'C', 'F', 'A', or 'K' (got {order!r})")
+    return order

@@ -1,7 +1,8 @@
-"""Sums, products, extremes and means over axes, and their running forms."""
+"""Sums, products, extremes and means over axes, their running forms, and those that skip NaN."""
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -9,20 +10,16 @@ import numpy as np
 
 from gradsmith.symbolic.ir.dims import product
 from gradsmith.symbolic.ir.op import Op
-from gradsmith.symbolic.numpy_api.arguments import (
-    axis_or_flat,
-    computes,
-    kept_shape,
-    refuse_unless,
-    some_axes,
-)
+from gradsmith.symbolic.numpy_api.arguments import checked, refuse_unless
+from gradsmith.symbolic.numpy_api.axes import axis_or_flat, kept_shape, some_axes, with_first
+from gradsmith.symbolic.numpy_api.registration import computes
 from gradsmith.symbolic.ops import elementwise, ordering, sequences
 from gradsmith.symbolic.ops import reductions as ops
 from gradsmith.symbolic.ops.shape import broadcast_to, cast_to, filled, join, replaced, reshape_to
 from gradsmith.symbolic.tracer.tensor import Tensor, as_tensor
 
 
-def summed_dtype(a: Tensor, dtype: Any = None) -> np.dtype[Any]:
+def _summed_dtype(a: Tensor, dtype: Any = None) -> np.dtype[Any]:
     """The dtype in which NumPy adds or multiplies the elements: short integers are widened."""
     return np.zeros(0, a.dtype).sum(dtype=dtype).dtype
 
@@ -43,9 +40,8 @@ def reduced(
         a = elementwise.where(_mask(where, a), a, cast_to(neutral, a.dtype))
     if initial is not None and op.ufunc.identity is None:
         # One more element on one flat axis: it ties fairly, and an empty axis needs no care.
-        a = sequences.merged_last(a, axes)
-        first = broadcast_to(cast_to(initial, a.dtype), (*a._type.shape[:-1], 1))
-        result = op.over(join([first, a], a.ndim - 1), [a.ndim - 1])
+        a = with_first(sequences.merged_last(a, axes), initial)
+        result = op.over(a, [a.ndim - 1])
     else:
         result = op.over(a, axes)
         if initial is not None:
@@ -71,7 +67,7 @@ def _arithmetic(name: str, op: ops.Reduction) -> Callable[..., Tensor]:
         initial: Any = None,
         where: Any = True,
     ) -> Tensor:
-        return reduced(op, cast_to(a, summed_dtype(a, dtype)), axis, keepdims, initial, where)
+        return reduced(op, cast_to(a, _summed_dtype(a, dtype)), axis, keepdims, initial, where)
 
     return reduce
 
@@ -104,8 +100,8 @@ def _position(op: Op) -> Callable[..., Tensor]:
     @computes(op.name, method=op.name)
     def find(a: Tensor, axis: Any = None, *, keepdims: bool = False) -> Tensor:
         x, along = axis_or_flat(a, axis)
-        shape = kept_shape(a, range(a.ndim) if axis is None else [along])
-        return reshape_to(op(x, axis=along), shape) if keepdims else op(x, axis=along)
+        found, axes = op(x, axis=along), range(a.ndim) if axis is None else [along]
+        return reshape_to(found, kept_shape(a, axes)) if keepdims else found
 
     return find
 
@@ -113,7 +109,7 @@ def _position(op: Op) -> Callable[..., Tensor]:
 def _running(op: sequences.Accumulation, standard_name: str) -> Callable[..., Tensor]:
     @computes(op.name, method=op.name)
     def accumulate(a: Tensor, axis: Any = None, dtype: Any = None) -> Tensor:
-        a, axis = axis_or_flat(cast_to(a, summed_dtype(a, dtype)), axis)
+        a, axis = axis_or_flat(cast_to(a, _summed_dtype(a, dtype)), axis)
         return op(a, axis=axis)
 
     @computes(standard_name)
@@ -145,7 +141,7 @@ def count_of(a: Tensor, axis: Any, keepdims: Any, where: Any) -> Tensor:
     return sum_(_mask(where, a), axis, keepdims=keepdims)
 
 
-def per(total: Tensor, count: Tensor) -> Tensor:
+def divided_by_count(total: Tensor, count: Tensor) -> Tensor:
     """`total / count` in the dtype of `total`, which a count must not widen."""
     dtype = np.promote_types(total.dtype, np.float32 if total.dtype.kind in "fc" else np.float64)
     return cast_to(cast_to(total, dtype) / cast_to(count, dtype), total.dtype)
@@ -158,7 +154,7 @@ def mean(
     result = np.ones(1, a.dtype).mean(dtype=dtype).dtype
     working = np.float32 if dtype is None and result == np.float16 else result
     total = sum_(a, axis, working, keepdims=keepdims, where=where)
-    return cast_to(per(total, count_of(a, axis, keepdims, where)), result)
+    return cast_to(divided_by_count(total, count_of(a, axis, keepdims, where)), result)
 
 
 @computes("ptp")
@@ -169,3 +165,63 @@ def ptp(a: Tensor, axis: Any = None, *, keepdims: bool = False) -> Tensor:
 @computes("count_nonzero")
 def count_nonzero(a: Tensor, axis: Any = None, *, keepdims: bool = False) -> Tensor:
     return sum_(cast_to(a, bool), axis, keepdims=keepdims)
+
+
+def is_present(a: Tensor, where: Any = True) -> Any:
+    """`where`, without the NaNs of `a`."""
+    if a.dtype.kind not in "fc":
+        return where
+    return a == a if where is True else (a == a) & where
+
+
+def _nan_as(a: Tensor, value: float) -> Tensor:
+    return elementwise.where(is_present(a), a, value) if a.dtype.kind in "fc" else a
+
+
+def _with_nan_as(name: str, function: Callable[..., Tensor], value: float) -> None:
+    @computes(name)
+    @functools.wraps(function)  # it takes the same arguments
+    def skipping(a: Tensor, *args: object, **kwargs: object) -> Tensor:
+        return function(_nan_as(a, value), *args, **kwargs)
+
+
+_with_nan_as("nansum", sum_, 0)
+_with_nan_as("nanprod", prod, 1)
+_with_nan_as("nancumsum", cumsum, 0)
+_with_nan_as("nancumprod", cumprod, 1)
+
+
+@computes("nanmean")
+def nanmean(
+    a: Tensor, axis: Any = None, dtype: Any = None, *, keepdims: bool = False, where: Any = True
+) -> Tensor:
+    return mean(a, axis, dtype, keepdims=keepdims, where=is_present(a, where))
+
+
+def _nan_extreme(name: str, extreme: Any, position: Any, loser: float) -> Callable[..., Tensor]:
+    @computes(f"nanarg{name}")
+    def find(a: Tensor, axis: Any = None, *, keepdims: bool = False) -> Tensor:
+        found = position(_nan_as(a, loser), axis, keepdims=keepdims)
+        if a.dtype.kind != "f":
+            return found
+        return checked(found, is_present(a).any(axis), ValueError, "All-NaN slice encountered")
+
+    @computes(f"nan{name}")
+    def reduce(
+        a: Tensor,
+        axis: Any = None,
+        *,
+        keepdims: bool = False,
+        initial: Any = None,
+        where: Any = True,
+    ) -> Tensor:
+        result = extreme(_nan_as(a, loser), axis, keepdims=keepdims, initial=initial, where=where)
+        if a.dtype.kind != "f" or initial is not None:
+            return result
+        return elementwise.where(is_present(a).any(axis, keepdims=keepdims), result, np.nan)
+
+    return reduce
+
+
+nanmax = _nan_extreme("max", max_, argmax, -np.inf)
+nanmin = _nan_extreme("min", min_, argmin, np.inf)

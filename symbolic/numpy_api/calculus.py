@@ -1,4 +1,4 @@
-"""Sampled functions: grids, differences, integrals, interpolation and convolution."""
+"""Sampled functions: differences, integrals, interpolation and convolution."""
 
 from __future__ import annotations
 
@@ -12,115 +12,37 @@ from gradsmith.symbolic.ir.dims import Dim, canonical, dim_max, dim_min, is_stat
 from gradsmith.symbolic.numpy_api.arguments import (
     as_array,
     checked,
-    computes,
-    flattened,
     in_common,
     inexact,
     numpy_is_at_least,
+    refuse_unless,
+)
+from gradsmith.symbolic.numpy_api.axes import (
+    flattened,
+    laid_along,
     on_axis,
     one_axis,
-    refuse_unless,
-    shows,
     some_axes,
     with_rank,
 )
-from gradsmith.symbolic.numpy_api.creation import sizes
+from gradsmith.symbolic.numpy_api.registration import computes, may_alias
 from gradsmith.symbolic.ops import elementwise, library_kernels, sequences
 from gradsmith.symbolic.ops.contraction import UNMASKED
 from gradsmith.symbolic.ops.indexing import Span, along
-from gradsmith.symbolic.ops.shape import (
-    arange,
-    broadcast_shapes,
-    broadcast_to,
-    cast_to,
-    conform,
-    join,
-    replaced,
-    reshape_to,
-    stop_gradient,
-)
+from gradsmith.symbolic.ops.library_kernels import with_value
+from gradsmith.symbolic.ops.shape import broadcast_to, cast_to, conform, join, replaced
+from gradsmith.symbolic.ops.solving import conjugated
 from gradsmith.symbolic.tracer.tensor import Tensor, as_tensor
 
 # A convolution with up to this many weights is a sum of slices, which fuses with its neighbours.
 _MOST_SLICED_WEIGHTS = 4
 
 
-@computes("linspace")
-def linspace(
-    start: Any,
-    stop: Any,
-    num: Any = 50,
-    endpoint: bool = True,
-    retstep: bool = False,
-    dtype: Any = None,
-    axis: Any = 0,
-) -> Any:
-    (count,), ends = sizes([num]), [as_tensor(start), as_tensor(stop)]
-    start, stop = in_common(ends, np.result_type(*ends, 1.0))
-    ndim = len(broadcast_shapes(start._type.shape, stop._type.shape))
-    steps = reshape_to(arange(length=count), (count, *[1] * ndim))
-    intervals = as_tensor(dim_max(count - endpoint * 1, 1))
-    step = (stop - start) / intervals
-    result = cast_to(steps, start.dtype) * step + start
-    if endpoint:
-        result = elementwise.where(steps == intervals, stop, result)
-    if dtype is not None:
-        result = cast_to(np.floor(result) if np.dtype(dtype).kind in "iu" else result, dtype)
-    result = np.moveaxis(result, 0, axis) if axis else result
-    if retstep and type(count) is int and count <= endpoint:
-        return result, as_tensor(np.nan)
-    if retstep:
-        return result, elementwise.where(as_tensor(count) > endpoint * 1, step, np.nan)
-    return result
-
-
-@computes("logspace")
-def logspace(
-    start: Any,
-    stop: Any,
-    num: Any = 50,
-    endpoint: bool = True,
-    base: Any = 10.0,
-    dtype: Any = None,
-    axis: Any = 0,
-) -> Any:
-    if np.ndim(base):
-        start = as_tensor(start)
-        start = with_rank(start, np.ndim(base)) if start.ndim < np.ndim(base) else start
-    result = np.moveaxis(np.power(base, linspace(start, stop, num, endpoint)), 0, axis)
-    return result if dtype is None else cast_to(result, dtype)
-
-
-@computes("geomspace")
-def geomspace(
-    start: Tensor,
-    stop: Tensor,
-    num: Any = 50,
-    endpoint: bool = True,
-    dtype: Any = None,
-    axis: Any = 0,
-) -> Any:
-    working = np.result_type(start.dtype, stop.dtype, np.dtype(dtype), 1.0)
-    start, stop = in_common([start, stop], working)
-    message = "Geometric sequence cannot include zero"
-    start = checked(start, (start != 0) & (stop != 0), ValueError, message)
-    direction = np.sign(stop_gradient(start))
-    start, stop = start / direction, stop / direction
-    result = np.power(10.0, linspace(np.log10(start), np.log10(stop), num, endpoint))
-    count = result._type.shape[0]
-    steps = reshape_to(arange(length=count), (count, *[1] * (result.ndim - 1)))
-    if endpoint:
-        result = elementwise.where(steps == as_tensor(count) - 1, stop, result)
-    result = direction * elementwise.where(steps == 0, start, result)
-    result = np.moveaxis(result, 0, axis)
-    return result if dtype is None else cast_to(result, dtype)
-
-
 def _part(x: Tensor, axis: int, start: int | None, stop: int | None) -> Any:
     return x[on_axis(axis, slice(start, stop))]
 
 
-@shows("diff")
+@may_alias("diff")
 def diff(
     a: Tensor,
     n: Any = 1,
@@ -149,11 +71,6 @@ def ediff1d(ary: Tensor, to_end: Tensor | None = None, to_begin: Tensor | None =
     return join(in_common(parts, ary.dtype, "same_kind"), 0)
 
 
-def _on(axis: int, ndim: int, x: Tensor) -> Tensor:
-    """A vector, laid along one axis."""
-    return reshape_to(x, replaced([1] * ndim, axis, x._type.size))
-
-
 def _slope(f: Tensor, axis: int, spacing: Any, edge_order: int) -> Tensor:
     """Second-order differences inside, and one-sided ones at the two ends."""
     length = f._type.shape[axis]
@@ -161,7 +78,7 @@ def _slope(f: Tensor, axis: int, spacing: Any, edge_order: int) -> Tensor:
     f = checked(f, as_tensor(length) > edge_order, ValueError, message)
     count = dim_max(length - 2, 0)
     if np.ndim(spacing):
-        gaps = _on(axis, f.ndim, diff(inexact(conform(as_array(spacing), [length]))))
+        gaps = laid_along(diff(inexact(conform(as_array(spacing), [length]))), axis, f.ndim)
         slopes = diff(f, axis=axis) / gaps
         left, right = (along(gaps, axis, Span(i, count)) for i in (0, 1))
         before, after = (along(slopes, axis, Span(i, count)) for i in (0, 1))
@@ -169,16 +86,14 @@ def _slope(f: Tensor, axis: int, spacing: Any, edge_order: int) -> Tensor:
         # For even gaps NumPy does not read the middle value, which may be NaN or infinite.
         central = (along(f, axis, Span(2, count)) - along(f, axis, Span(0, count))) / (2 * left)
         is_even = (gaps == _part(gaps, axis, None, 1)).all()
-        inner = library_kernels.with_value(elementwise.where(is_even, central, inner), inner)
+        inner = with_value(elementwise.where(is_even, central, inner), inner)
         first, last = _part(slopes, axis, None, 1), _part(slopes, axis, -1, None)
     else:
         inner = (along(f, axis, Span(2, count)) - along(f, axis, Span(0, count))) / (2.0 * spacing)
         first, last = (diff(_part(f, axis, *s), axis=axis) / spacing for s in [(0, 2), (-2, None)])
     if edge_order == 2:  # a parabola's chord has the mean of the slopes at its ends
-        first, last = (
-            2 * first - _part(inner, axis, None, 1),
-            2 * last - _part(inner, axis, -1, None),
-        )
+        first = 2 * first - _part(inner, axis, None, 1)
+        last = 2 * last - _part(inner, axis, -1, None)
     return conform(join(in_common([first, inner, last], f.dtype), axis), f._type.shape)
 
 
@@ -198,28 +113,17 @@ def gradient(f: Tensor, *varargs: Any, axis: Any = None, edge_order: int = 1) ->
     return slopes[0] if len(axes) == 1 else tuple(slopes)
 
 
-def _trapezia(y: Tensor, x: Tensor | None, dx: Any, axis: Any) -> Tensor:
+def trapezia(y: Tensor, x: Tensor | None, dx: Any, axis: Any) -> Tensor:
+    """The area between each pair of neighbouring samples."""
     which = one_axis(axis, y.ndim)
     if x is not None:
-        dx = _on(which, y.ndim, diff(x)) if x.ndim == 1 else diff(x, axis=axis)
+        dx = laid_along(diff(x), which, y.ndim) if x.ndim == 1 else diff(x, axis=axis)
     return dx * (_part(y, which, 1, None) + _part(y, which, None, -1)) / 2.0
 
 
-@computes("trapezoid trapz scipy.integrate.trapezoid")
+@computes("trapezoid trapz")
 def trapezoid(y: Tensor, x: Tensor | None = None, dx: Any = 1.0, axis: Any = -1) -> Tensor:
-    return _trapezia(y, x, dx, axis).sum(axis)
-
-
-@computes("scipy.integrate.cumulative_trapezoid")
-def cumulative_trapezoid(
-    y: Tensor, x: Tensor | None = None, dx: Any = 1.0, axis: Any = -1, initial: Any = None
-) -> Tensor:
-    if initial not in (None, 0):
-        raise ValueError("`initial` must be `None` or `0`.")
-    if y._type.shape[one_axis(axis, y.ndim)] == 0:
-        raise ValueError("At least one point is required along `axis`.")
-    areas = _trapezia(y, x, dx, axis).cumsum(axis)
-    return areas if initial is None else sequences.padded(areas, one_axis(axis, y.ndim), 1, 0)
+    return trapezia(y, x, dx, axis).sum(axis)
 
 
 @computes("unwrap")
@@ -231,11 +135,8 @@ def unwrap(p: Tensor, discont: Any = None, axis: Any = -1, *, period: Any = 2 * 
     # The nearest whole number of periods, and the smaller one at a tie.
     turns = np.sign(jumps) * np.ceil(abs(jumps) / period - 0.5)
     turns = np.where(abs(jumps) < (period / 2 if discont is None else discont), 0, turns)
-    turns = conform(
-        sequences.padded(turns.cumsum(axis), axis, dim_min(p._type.shape[axis], 1), 0),
-        p._type.shape,
-    )
-    return cast_to(p - turns * period, np.result_type(p, period))
+    turns = sequences.padded(turns.cumsum(axis), axis, dim_min(p._type.shape[axis], 1), 0)
+    return cast_to(p - conform(turns, p._type.shape) * period, np.result_type(p, period))
 
 
 @computes("interp")
@@ -247,7 +148,6 @@ def interp(
         return cast_to(x, np.result_type(fp.dtype, np.float64))
     if xp.ndim != 1 or fp.ndim != 1 or xp._type.size == 0:
         raise ShapeError("interp needs sample points in one dimension, and at least one")
-    at: Any
     at, knots = in_common([x, xp], np.float64, "safe" if period is None else "unsafe")
     values = conform(cast_to(fp, np.result_type(fp.dtype, np.float64)), xp._type.shape)
     if period is not None:
@@ -258,9 +158,7 @@ def interp(
         knots, values = knots[order], values[order]
         knots = join([knots[-1:] - period, knots, knots[:1] + period], 0)
         values = join([values[-1:], values, values[:1]], 0)
-    result = library_kernels.with_value(
-        library_kernels.interp(at, knots, values), _broken_line(at, knots, values)
-    )
+    result = with_value(library_kernels.interp(at, knots, values), _broken_line(at, knots, values))
     if left is not None:
         result = elementwise.where(at < knots[0], left, result)
     return result if right is None else elementwise.where(at > knots[-1], right, result)
@@ -311,6 +209,6 @@ def convolve(a: Tensor, v: Tensor, mode: str = "full") -> Tensor:
 
 @computes("correlate")
 def correlate(a: Tensor, v: Tensor, mode: str = "valid") -> Tensor:
-    weights = with_rank(v.conj() if v.dtype.kind == "c" else v, 1)[::-1]
+    weights = with_rank(conjugated(v), 1)[::-1]
     excess = dim_min(dim_max(v._type.size - a._type.size, 0), 1)  # 1 where NumPy swaps the two
     return _convolved(a, weights, mode, rounds_up=excess if mode == "same" else 0)

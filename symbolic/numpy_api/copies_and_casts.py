@@ -1,4 +1,4 @@
-"""Copies, casts, and questions about an array's type."""
+"""Copies, casts, writes of a whole array, and questions about an array's type."""
 
 from __future__ import annotations
 
@@ -7,29 +7,18 @@ from typing import Any
 import numpy as np
 
 from gradsmith.symbolic.ir.dims import product
-from gradsmith.symbolic.numpy_api.arguments import (
-    flattened,
-    in_common,
-    refuse_unless,
-    shows,
-    some_axes,
-    static,
-)
-from gradsmith.symbolic.ops.elementwise import promotion_dtype
+from gradsmith.symbolic.numpy_api.arguments import in_common, refuse_unless, static, writable
+from gradsmith.symbolic.numpy_api.axes import flattened, some_axes
+from gradsmith.symbolic.numpy_api.creation import holds_numbers, laid_out
+from gradsmith.symbolic.numpy_api.registration import may_alias
+from gradsmith.symbolic.ops.elementwise import promoted, promotion_dtype
+from gradsmith.symbolic.ops.shape import cast_to
 from gradsmith.symbolic.tracer.registry import overloads, overloads_property
-from gradsmith.symbolic.tracer.tensor import Form, Tensor, snapshot
+from gradsmith.symbolic.tracer.tensor import Form, Tensor, as_tensor, snapshot
+from gradsmith.symbolic.tracer.views import fit, write
 
 
-def laid_out(x: Tensor, order: Any, like: Tensor | None = None) -> Tensor:
-    """The new tensor `x`, marked as `order` leaves it; "K" and "A" follow `like`."""
-    order = (order or "K").upper()
-    if order not in ("C", "F", "A", "K"):
-        raise ValueError(f"order must be one of 'C', 'F', 'A', or 'K' (got {order!r})")
-    x._storage.row_major = order == "C" or (order != "F" and (like is None or like._row_major))
-    return x
-
-
-@shows("astype", method="astype")
+@may_alias("astype", method="astype")
 def astype(
     x: Tensor,
     dtype: Any,
@@ -39,7 +28,7 @@ def astype(
     copy: bool = True,
 ) -> Tensor:
     dtype = np.dtype(dtype)
-    refuse_unless(dtype.kind in "biufc" and dtype.isnative, f"a cast to {dtype}")
+    refuse_unless(holds_numbers(dtype), f"a cast to {dtype}")
     if x.dtype == dtype and not copy and order == "K":
         return x
     (result,) = in_common([x], dtype, casting)
@@ -50,7 +39,7 @@ def astype(
     return laid_out(result, order, x)
 
 
-@shows("copy")
+@may_alias("copy")
 def copy_function(a: Tensor, order: str = "K") -> Tensor:
     return laid_out(snapshot(a, Form.ARRAY), order, a)
 
@@ -83,17 +72,43 @@ def tolist(a: Tensor) -> Any:
     return [tolist(row) for row in a] if a.ndim else item(a)
 
 
-@shows("ndim")
+def destination_array(target: Any) -> Tensor:
+    if writable(target)._form is not Form.ARRAY:
+        raise TypeError("the destination must be an array, not a scalar")
+    return target
+
+
+def cast_for(destination: Tensor, value: Any, casting: Any = "same_kind") -> Tensor:
+    x = as_tensor(value)
+    if x._form is Form.PYTHON:
+        x = cast_to(x, promoted(promotion_dtype(x), destination.dtype))
+    return in_common([x], destination.dtype, casting)[0]
+
+
+@overloads("numpy.copyto")
+def copyto(dst: Any, src: Any, casting: Any = "same_kind", where: Any = True) -> None:
+    value = fit(cast_for(destination_array(dst), src, casting), dst._type)
+    write(dst, value if where is True else np.where(where, value, dst))
+
+
+@overloads(method="fill")
+def fill(a: Tensor, value: Any) -> None:
+    if np.ndim(value):
+        raise ValueError("setting an array element with a sequence.")
+    write(destination_array(a), value)
+
+
+@may_alias("ndim")
 def ndim(a: Tensor) -> int:
     return a.ndim
 
 
-@shows("shape")
+@may_alias("shape")
 def shape(a: Tensor) -> tuple[Any, ...]:
     return a.shape
 
 
-@shows("size")
+@may_alias("size")
 def size(a: Tensor, axis: Any = None) -> Any:
     return a._shown(product(a._type.shape[i] for i in some_axes(axis, a.ndim)))
 
@@ -108,22 +123,22 @@ def nbytes(a: Tensor) -> Any:
     return a.size * a.itemsize
 
 
-@shows("iscomplexobj")
+@may_alias("iscomplexobj")
 def iscomplexobj(x: Tensor) -> bool:
     return x.dtype.kind == "c"
 
 
-@shows("isrealobj")
+@may_alias("isrealobj")
 def isrealobj(x: Tensor) -> bool:
     return x.dtype.kind != "c"
 
 
-@shows("can_cast")
+@may_alias("can_cast")
 def can_cast(from_: Tensor, to: Any, casting: Any = "safe") -> bool:
     return np.can_cast(from_.dtype, to, casting)
 
 
-@shows("result_type")
+@may_alias("result_type")
 def result_type(*arrays_and_dtypes: Any) -> np.dtype[Any]:
     def stand_in(x: Tensor) -> Any:
         dtype = promotion_dtype(x)

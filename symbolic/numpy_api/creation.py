@@ -1,7 +1,8 @@
-"""New arrays. NumPy does not dispatch most of these calls, so source conversion routes them here.
+"""New arrays: filled, evenly spaced, or converted from other values.
 
-They also get plain arguments. The result is then a constant tensor, open to traced writes, or
-NumPy's own where it does not hold numbers.
+NumPy does not dispatch most of these calls, so source conversion routes them here. They also get
+plain arguments. The result is then a constant tensor, open to traced writes, or NumPy's own where
+it does not hold numbers.
 """
 
 from __future__ import annotations
@@ -19,18 +20,25 @@ from gradsmith.symbolic.numpy_api.arguments import (
     checked,
     checked_finite,
     in_common,
+    memory_order,
     refuse_unless,
-    shows,
 )
-from gradsmith.symbolic.numpy_api.copies_and_casts import laid_out
-from gradsmith.symbolic.numpy_api.diagonals import band
+from gradsmith.symbolic.numpy_api.axes import laid_along, with_rank
+from gradsmith.symbolic.numpy_api.registration import computes, may_alias
 from gradsmith.symbolic.ops import elementwise
 from gradsmith.symbolic.ops import shape as ops
 from gradsmith.symbolic.tracer.tensor import Form, Tensor, as_dim, as_shape, as_tensor, snapshot
 from gradsmith.symbolic.tracer.views import fit
 
 
-def _holds_numbers(dtype: Any) -> bool:
+def laid_out(x: Tensor, order: Any, like: Tensor | None = None) -> Tensor:
+    """The new tensor `x`, marked as `order` leaves it; "K" and "A" follow `like`."""
+    order = memory_order(order, "K")
+    x._storage.row_major = order == "C" or (order != "F" and (like is None or like._row_major))
+    return x
+
+
+def holds_numbers(dtype: Any) -> bool:
     return np.dtype(dtype).kind in "biufc" and np.dtype(dtype).isnative
 
 
@@ -43,7 +51,7 @@ def is_traced(value: Any) -> bool:
 
 def adopted(array: Any) -> Any:
     """A new array of NumPy's as a constant tensor, if it holds numbers."""
-    return as_tensor(array) if type(array) is np.ndarray and _holds_numbers(array.dtype) else array
+    return as_tensor(array) if type(array) is np.ndarray and holds_numbers(array.dtype) else array
 
 
 def sizes(shape: Any) -> Shape:
@@ -54,30 +62,28 @@ def sizes(shape: Any) -> Shape:
         is_data = isinstance(size, Tensor) and size._node.op is not size_value
         return checked(size, size >= 0, ValueError, message) if is_data else size
 
-    dims = as_shape(
-        list(map(guarded, shape)) if isinstance(shape, list | tuple) else guarded(shape)
-    )
+    dims = as_shape([*map(guarded, shape)] if isinstance(shape, list | tuple) else guarded(shape))
     if any(type(dim) is int and dim < 0 for dim in dims):
         raise ValueError(message)
     return dims
 
 
-@shows("full")
+@may_alias("full")
 def full(shape: Any, fill_value: Any, dtype: Any = None, order: str = "C") -> Any:
     dims = sizes(shape)
     if not is_traced(fill_value):
         value = np.full(np.shape(fill_value), fill_value, dtype)
-        if not _holds_numbers(value.dtype):
+        if not holds_numbers(value.dtype):
             return np.full(dims, fill_value, dtype, order)
         fill_value = value
     x = as_tensor(fill_value)
     dtype = x.dtype if dtype is None else np.dtype(dtype)
-    refuse_unless(_holds_numbers(dtype), f"an array of dtype {dtype}")
+    refuse_unless(holds_numbers(dtype), f"an array of dtype {dtype}")
     result = fit(x, TensorType(dims, dtype))
     return laid_out(snapshot(result, Form.ARRAY) if result is x or not dims else result, order)
 
 
-@shows("full_like")
+@may_alias("full_like")
 def full_like(
     a: Any, fill_value: Any, dtype: Any = None, order: str = "K", *, shape: Any = None
 ) -> Any:
@@ -90,17 +96,17 @@ def full_like(
 
 
 def _filled_with(name: str, value: int) -> None:
-    @shows(name)
+    @may_alias(name)
     def new(shape: Any, dtype: Any = None, order: str = "C") -> Any:
-        if not _holds_numbers(dtype):
+        if not holds_numbers(dtype):
             return getattr(np, name)(sizes(shape), dtype, order)
         return full(shape, value, np.dtype(dtype), order)
 
-    @shows(f"{name}_like")
+    @may_alias(f"{name}_like")
     def new_like(a: Any, dtype: Any = None, order: str = "K", *, shape: Any = None) -> Any:
         if not is_traced([a, shape]):
             return adopted(getattr(np, f"{name}_like")(a, dtype, order, shape=shape))
-        if not _holds_numbers(dtype):
+        if not holds_numbers(dtype):
             return new(np.shape(a) if shape is None else shape, dtype)
         return full_like(a, value, dtype, order, shape=shape)
 
@@ -110,31 +116,7 @@ _filled_with("ones", 1)
 _filled_with("empty", 0)
 
 
-def _banded(compare: Any, rows: Any, columns: Any, k: Any, dtype: Any) -> Any:
-    rows, columns = sizes((rows, rows if columns is None else columns))
-    return ops.cast_to(band(compare, rows, columns, k), np.dtype(dtype))
-
-
-@shows("eye")
-def eye(N: Any, M: Any = None, k: Any = 0, dtype: Any = float, order: str = "C") -> Any:
-    if not _holds_numbers(dtype):
-        return np.eye(N, M, k, dtype)
-    return laid_out(_banded(elementwise.equal, N, M, k, dtype), order)
-
-
-@shows("identity")
-def identity(n: Any, dtype: Any = None) -> Any:
-    return eye(n, dtype=dtype)
-
-
-@shows("tri")
-def tri(N: Any, M: Any = None, k: Any = 0, dtype: Any = float) -> Any:
-    if not _holds_numbers(dtype):
-        return np.tri(N, M, k, dtype)
-    return _banded(elementwise.greater_equal, N, M, k, dtype)
-
-
-@shows("arange")
+@may_alias("arange")
 def arange(start: Any = None, stop: Any = None, step: Any = None, dtype: Any = None) -> Any:
     if stop is None:
         start, stop = None, start
@@ -170,10 +152,81 @@ def _plain(bound: Any) -> Any:
         return bound
     if bound._node.is_constant:
         return np.asarray(bound)[()]
-    return bound._node.attrs.size if bound._node.op.name == "size_value" else bound
+    return bound._node.attrs.size if bound._node.op is size_value else bound
 
 
-@shows("array")
+@computes("linspace")
+def linspace(
+    start: Any,
+    stop: Any,
+    num: Any = 50,
+    endpoint: bool = True,
+    retstep: bool = False,
+    dtype: Any = None,
+    axis: Any = 0,
+) -> Any:
+    (count,) = sizes([num])
+    ends = [as_tensor(start), as_tensor(stop)]
+    start, stop = in_common(ends, np.result_type(*ends, 1.0))
+    ndim = len(ops.broadcast_shapes(start._type.shape, stop._type.shape))
+    steps = laid_along(ops.arange(length=count), 0, ndim + 1)
+    intervals = as_tensor(dim_max(count - int(endpoint), 1))
+    step = (stop - start) / intervals
+    result = ops.cast_to(steps, start.dtype) * step + start
+    if endpoint:
+        result = elementwise.where(steps == intervals, stop, result)
+    if dtype is not None:
+        result = ops.cast_to(np.floor(result) if np.dtype(dtype).kind in "iu" else result, dtype)
+    result = np.moveaxis(result, 0, axis) if axis else result
+    if retstep and type(count) is int and count <= endpoint:
+        return result, as_tensor(np.nan)
+    if retstep:
+        return result, elementwise.where(as_tensor(count) > int(endpoint), step, np.nan)
+    return result
+
+
+@computes("logspace")
+def logspace(
+    start: Any,
+    stop: Any,
+    num: Any = 50,
+    endpoint: bool = True,
+    base: Any = 10.0,
+    dtype: Any = None,
+    axis: Any = 0,
+) -> Any:
+    if np.ndim(base):
+        start = with_rank(as_tensor(start), np.ndim(base))
+    result = np.moveaxis(np.power(base, linspace(start, stop, num, endpoint)), 0, axis)
+    return result if dtype is None else ops.cast_to(result, dtype)
+
+
+@computes("geomspace")
+def geomspace(
+    start: Tensor,
+    stop: Tensor,
+    num: Any = 50,
+    endpoint: bool = True,
+    dtype: Any = None,
+    axis: Any = 0,
+) -> Any:
+    working = np.result_type(start.dtype, stop.dtype, np.dtype(dtype), 1.0)
+    start, stop = in_common([start, stop], working)
+    message = "Geometric sequence cannot include zero"
+    start = checked(start, (start != 0) & (stop != 0), ValueError, message)
+    direction = np.sign(ops.stop_gradient(start))
+    start, stop = start / direction, stop / direction
+    result = np.power(10.0, linspace(np.log10(start), np.log10(stop), num, endpoint))
+    count = result._type.shape[0]
+    steps = laid_along(ops.arange(length=count), 0, result.ndim)
+    if endpoint:
+        result = elementwise.where(steps == as_tensor(count) - 1, stop, result)
+    result = direction * elementwise.where(steps == 0, start, result)
+    result = np.moveaxis(result, 0, axis)
+    return result if dtype is None else ops.cast_to(result, dtype)
+
+
+@may_alias("array")
 def array(
     object: Any,
     dtype: Any = None,
@@ -183,7 +236,7 @@ def array(
     subok: bool = False,
     ndmin: int = 0,
 ) -> Any:
-    if not is_traced(object) or not _holds_numbers(dtype):
+    if not is_traced(object) or not holds_numbers(dtype):
         if is_traced(object):
             constant = isinstance(object, Tensor) and object._node.is_constant
             refuse_unless(constant, f"an array of dtype {np.dtype(dtype)}")
@@ -208,32 +261,32 @@ def _is_contiguous(x: Tensor) -> bool:
     return x.ravel()._storage is x._storage
 
 
-@shows("asarray")
+@may_alias("asarray")
 def asarray(a: Any, dtype: Any = None, order: Any = None, *, copy: Any = None) -> Any:
     return array(a, dtype, copy=copy, order=order)
 
 
-@shows("asanyarray")
+@may_alias("asanyarray")
 def asanyarray(a: Any, dtype: Any = None, order: Any = None, *, copy: Any = None) -> Any:
     return array(a, dtype, copy=copy, order=order, subok=True)
 
 
-@shows("asarray_chkfinite")
+@may_alias("asarray_chkfinite")
 def asarray_chkfinite(a: Tensor, dtype: Any = None) -> Any:
     return asarray(checked_finite(a), dtype)
 
 
-@shows("ascontiguousarray")
+@may_alias("ascontiguousarray")
 def ascontiguousarray(a: Any, dtype: Any = None) -> Any:
     return array(a, dtype, copy=None, order="C", ndmin=1)
 
 
-@shows("asfortranarray")
+@may_alias("asfortranarray")
 def asfortranarray(a: Any, dtype: Any = None) -> Any:
     return array(a, dtype, copy=None, order="F", ndmin=1)
 
 
-@shows("fromiter")
+@may_alias("fromiter")
 def fromiter(iter: Any, dtype: Any, count: int = -1) -> Any:
     items = list(iter) if count < 0 else [x for _, x in zip(range(count), iter, strict=False)]
     if len(items) < count:

@@ -1,4 +1,4 @@
-"""Diagonals and triangles of matrices."""
+"""Diagonals and triangles of matrices, and the arrays and indices that mark them."""
 
 from __future__ import annotations
 
@@ -9,7 +9,11 @@ import numpy as np
 
 from gradsmith.symbolic.errors import ShapeError
 from gradsmith.symbolic.ir.dims import Dim, dim_max, dim_min
-from gradsmith.symbolic.numpy_api.arguments import computes, flattened, shows, some_axes, writable
+from gradsmith.symbolic.numpy_api import creation
+from gradsmith.symbolic.numpy_api.arguments import writable
+from gradsmith.symbolic.numpy_api.axes import flattened, some_axes
+from gradsmith.symbolic.numpy_api.creation import holds_numbers, laid_out, sizes
+from gradsmith.symbolic.numpy_api.registration import computes, may_alias
 from gradsmith.symbolic.ops import elementwise
 from gradsmith.symbolic.ops import shape as ops
 from gradsmith.symbolic.ops.indexing import OPERAND, Span, along, assign_out_, whole
@@ -45,7 +49,7 @@ def _diagonal_of(a: Tensor, offset: int, axes: tuple[int, ...]) -> Tensor:
     return ops.diagonal(a)
 
 
-@shows("diagonal", method="diagonal")
+@may_alias("diagonal", method="diagonal")
 def diagonal(a: Tensor, offset: Any = 0, axis1: Any = 0, axis2: Any = 1) -> Tensor:
     if a.ndim < 2:
         raise ShapeError("diag requires an array of at least two dimensions")
@@ -65,14 +69,14 @@ def diagflat(v: Tensor, k: Any = 0) -> Tensor:
     return padded(padded(ops.embed_diagonal(flattened(v)), 0, below, above), 1, above, below)
 
 
-@shows("diag")
+@may_alias("diag")
 def diag(v: Tensor, k: Any = 0) -> Tensor:
     if v.ndim not in (1, 2):
         raise ShapeError("Input must be 1- or 2-d.")
     return diagflat(v, k) if v.ndim == 1 else diagonal(v, k)
 
 
-@shows("fill_diagonal")
+@may_alias("fill_diagonal")
 def fill_diagonal(a: Any, val: Tensor) -> None:
     if a.ndim < 2 or (a.ndim > 2 and len(set(a.shape)) > 1):
         raise ShapeError("array must be 2-d, or have more dimensions of equal length")
@@ -106,3 +110,56 @@ def tril(m: Tensor, k: Any = 0) -> Tensor:
 @computes("triu")
 def triu(m: Tensor, k: Any = 0) -> Tensor:
     return _triangle(elementwise.less_equal, m, k)
+
+
+def _banded(compare: Any, rows: Any, columns: Any, k: Any, dtype: Any) -> Any:
+    rows, columns = sizes((rows, rows if columns is None else columns))
+    return ops.cast_to(band(compare, rows, columns, k), np.dtype(dtype))
+
+
+@may_alias("eye")
+def eye(N: Any, M: Any = None, k: Any = 0, dtype: Any = float, order: str = "C") -> Any:
+    if not holds_numbers(dtype):
+        return np.eye(N, M, k, dtype)
+    return laid_out(_banded(elementwise.equal, N, M, k, dtype), order)
+
+
+@may_alias("identity")
+def identity(n: Any, dtype: Any = None) -> Any:
+    return eye(n, dtype=dtype)
+
+
+@may_alias("tri")
+def tri(N: Any, M: Any = None, k: Any = 0, dtype: Any = float) -> Any:
+    if not holds_numbers(dtype):
+        return np.tri(N, M, k, dtype)
+    return _banded(elementwise.greater_equal, N, M, k, dtype)
+
+
+@computes("diag_indices")
+def diag_indices(n: Any, ndim: int = 2) -> tuple[Tensor, ...]:
+    return tuple(creation.arange(n) for _ in range(ndim))
+
+
+@computes("diag_indices_from")
+def diag_indices_from(arr: Tensor) -> tuple[Tensor, ...]:
+    if arr.ndim < 2 or len(set(arr._type.shape)) > 1:
+        raise ShapeError("the array must have two or more dimensions, all of equal length")
+    return tuple(ops.arange(length=length) for length in arr._type.shape)
+
+
+def _triangle_indices(name: str, *, upper: bool) -> None:
+    @computes(f"{name}_indices")
+    def indices(n: Any, k: Any = 0, m: Any = None) -> tuple[Tensor, ...]:
+        mask = ~tri(n, m, k - 1, bool) if upper else tri(n, m, k, bool)
+        return mask.nonzero()
+
+    @computes(f"{name}_indices_from")
+    def indices_from(arr: Tensor, k: Any = 0) -> tuple[Tensor, ...]:
+        if arr.ndim != 2:
+            raise ShapeError("input array must be 2-d")
+        return indices(arr.shape[0], k, arr.shape[1])
+
+
+_triangle_indices("tril", upper=False)
+_triangle_indices("triu", upper=True)

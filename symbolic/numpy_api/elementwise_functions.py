@@ -7,11 +7,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from gradsmith.symbolic.ir.dims import is_static
 from gradsmith.symbolic.ir.leaves import fill_value
+from gradsmith.symbolic.numpy_api.arguments import inexact, refuse_unless
+from gradsmith.symbolic.numpy_api.registration import computes
 from gradsmith.symbolic.ops import elementwise as ew
+from gradsmith.symbolic.ops import special
 from gradsmith.symbolic.ops import ufuncs as uf
 from gradsmith.symbolic.ops.elementwise import promoted, promotion_dtype, spells_ufunc
 from gradsmith.symbolic.ops.shape import broadcast_shapes, broadcast_to, cast_to, filled
+from gradsmith.symbolic.ops.solving import conjugated
 from gradsmith.symbolic.tracer.registry import overloads, overloads_property
 from gradsmith.symbolic.tracer.tensor import Form, Tensor, as_tensor, snapshot
 from gradsmith.symbolic.tracer.views import ReadOnlyView, view_of, write
@@ -20,7 +25,7 @@ spells_ufunc("numpy.radians")(uf.deg2rad)
 spells_ufunc("numpy.degrees")(uf.rad2deg)
 
 
-def fresh(x: Tensor) -> Tensor:
+def _fresh(x: Tensor) -> Tensor:
     """The value of `x` as a ufunc returns it: in memory of its own, and a scalar if it is 0-d."""
     result = snapshot(x, Form.SCALAR)
     result._storage.row_major = x._row_major
@@ -44,7 +49,7 @@ def power(x: Any, y: Any) -> Tensor:
         raise ValueError("Integers to negative integer powers are not allowed.")
     shape = broadcast_shapes(base._type.shape, exponent._type.shape)
     base = broadcast_to(cast_to(x, dtype), shape)
-    return fresh(base) if value == 1 else uf.raised(base, float(value.real))
+    return _fresh(base) if value == 1 else uf.raised(base, float(value.real))
 
 
 @spells_ufunc("numpy.float_power")
@@ -55,7 +60,7 @@ def float_power(x: Any, y: Any) -> Tensor:
 
 @spells_ufunc("numpy.positive")
 def positive(x: Tensor) -> Tensor:
-    return fresh(cast_to(x, np.positive.resolve_dtypes((x.dtype, None))[0]))
+    return _fresh(cast_to(x, np.positive.resolve_dtypes((x.dtype, None))[0]))
 
 
 @spells_ufunc("numpy.fabs")
@@ -92,7 +97,7 @@ def clip_method(a: Any, min: Any = None, max: Any = None) -> Tensor:
     a = cast_to(a, promoted(a.dtype, *bounds))
     if min is not None:
         a = ew.maximum(a, min)
-    return fresh(a) if max is None else ew.minimum(a, max)
+    return _fresh(a) if max is None else ew.minimum(a, max)
 
 
 @overloads("numpy.clip")
@@ -108,7 +113,7 @@ def clip(a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: 
 def round_(a: Tensor, decimals: int = 0) -> Tensor:
     decimals = operator.index(decimals)
     if a.dtype.kind in "iu" and decimals >= 0:
-        return fresh(a)
+        return _fresh(a)
     return uf.round_(a, decimals=decimals) if decimals else uf.rint(a)
 
 
@@ -120,6 +125,12 @@ def fix(x: Any) -> Tensor:
 @overloads("numpy.sinc")
 def sinc(x: Any) -> Tensor:
     return uf.sinc(x)
+
+
+@overloads("numpy.i0")
+def i0(x: Any) -> Tensor:
+    x = inexact(as_tensor(x))
+    return cast_to(special.i0(x), x.dtype)
 
 
 class PartView(NamedTuple):
@@ -159,7 +170,7 @@ def imag(val: Tensor) -> Tensor:
 @overloads(method="conj")
 @overloads(method="conjugate")
 def conjugate_method(z: Tensor) -> Tensor:
-    return ew.conjugate(z) if uf.is_complex(z) else z
+    return conjugated(z)
 
 
 @overloads("numpy.angle")
@@ -213,7 +224,7 @@ def nan_to_num(
     if uf.is_complex(x):
         result = uf.complex_(replaced(real(x)), replaced(imag(x)))
     else:
-        result = replaced(x) if x.dtype.kind == "f" else fresh(x)
+        result = replaced(x) if x.dtype.kind == "f" else _fresh(x)
     if copy or x._form is not Form.ARRAY:
         return result
     write(x, result)
@@ -228,3 +239,18 @@ def isclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool 
     finite_b = ew.where(is_finite, b, 0)  # inf - inf would warn
     close = (abs(a - finite_b) <= atol + rtol * abs(finite_b)) & is_finite | ew.equal(a, b)
     return close | (uf.isnan(a) & uf.isnan(b)) if equal_nan else close
+
+
+@computes("allclose", form=Form.PYTHON)
+def allclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool = False) -> Any:
+    return np.isclose(as_tensor(a), b, rtol, atol, equal_nan).all()
+
+
+@computes("array_equal", form=Form.PYTHON)
+def array_equal(a1: Tensor, a2: Tensor, equal_nan: bool = False) -> Tensor:
+    if a1._type.shape != a2._type.shape:
+        sizes = (*a1._type.shape, *a2._type.shape) if a1.ndim == a2.ndim else ()
+        refuse_unless(is_static(sizes), "array_equal on sizes that only run time can compare")
+        return as_tensor(False)
+    is_same = a1 == a2
+    return (is_same | ((a1 != a1) & (a2 != a2)) if equal_nan else is_same).all()

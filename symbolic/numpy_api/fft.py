@@ -1,4 +1,4 @@
-"""`numpy.fft`, and the same names in `scipy.fft`."""
+"""`numpy.fft`."""
 
 from __future__ import annotations
 
@@ -8,10 +8,12 @@ from typing import Any
 import numpy as np
 
 from gradsmith.symbolic.ir.dims import Dim, canonical, dim_max, dim_min
-from gradsmith.symbolic.numpy_api.arguments import as_array, inexact, one_axis, some_axes
+from gradsmith.symbolic.numpy_api.arguments import as_array, inexact
+from gradsmith.symbolic.numpy_api.axes import one_axis, some_axes
 from gradsmith.symbolic.ops import fourier as ops
 from gradsmith.symbolic.ops.indexing import Span, along
-from gradsmith.symbolic.ops.shape import cast_to, conform, filled, join, replaced
+from gradsmith.symbolic.ops.sequences import padded
+from gradsmith.symbolic.ops.shape import cast_to, conform, replaced
 from gradsmith.symbolic.tracer.registry import overloads
 from gradsmith.symbolic.tracer.tensor import Tensor, as_dim, snapshot
 
@@ -22,10 +24,9 @@ def _resized(x: Tensor, length: Dim, axis: int) -> Tensor:
     """`x` cut, or padded with zeros."""
     shape = x._type.shape
     kept, missing = dim_min(shape[axis], length), dim_max(canonical(length - shape[axis]), 0)
-    x = along(x, axis, Span(0, kept))
-    if missing != 0:
-        x = join([x, filled(0, x._type.with_shape(replaced(shape, axis, missing)))], axis)
-    return conform(x, replaced(shape, axis, length))
+    return conform(
+        padded(along(x, axis, Span(0, kept)), axis, 0, missing), replaced(shape, axis, length)
+    )
 
 
 def _norm_name(norm: Any) -> str:
@@ -42,14 +43,14 @@ def _transform(op: Any) -> Transform:
         x = cast_to(x, np.result_type(x.dtype, np.float32 if op is ops.rfft else np.complex64))
         axis = one_axis(axis, x.ndim)
         have = x._type.shape[axis]
-        n = as_dim(n) if n is not None else canonical(2 * (have - 1)) if op is ops.irfft else have
-        if type(n) is int and n < 1:
+        usual = canonical(2 * (have - 1)) if op is ops.irfft else have
+        n = usual if n is None else as_dim(n)
+        if isinstance(n, int) and n < 1:
             raise ValueError(f"Invalid number of FFT data points ({n}) specified.")
+        norm = _norm_name(norm)
         if op is ops.irfft:
-            return op(
-                _resized(x, canonical(n // 2 + 1), axis), n=n, axis=axis, norm=_norm_name(norm)
-            )
-        return op(_resized(x, n, axis), axis=axis, norm=_norm_name(norm))
+            return op(_resized(x, canonical(n // 2 + 1), axis), n=n, axis=axis, norm=norm)
+        return op(_resized(x, n, axis), axis=axis, norm=norm)
 
     return transform
 
@@ -82,28 +83,18 @@ def _over_axes(on_last: Transform, on_others: Transform, usual_axes: Any) -> Tra
     return transform
 
 
-def _register(name: str, transform: Transform) -> None:
-    def in_scipy(
-        x: Any, *args: Any, overwrite_x: bool = False, workers: Any = None, **kwargs: Any
-    ) -> Tensor:
-        """`overwrite_x` and `workers` permit things, and change no result."""
-        return transform(x, *args[:3], **kwargs)
-
-    overloads(f"numpy.fft.{name}")(transform)
-    overloads(f"scipy.fft.{name}")(in_scipy)
-
-
-_register("hfft", hfft)
-_register("ihfft", ihfft)
+TRANSFORMS: dict[str, Transform] = {"hfft": hfft, "ihfft": ihfft}
 for _name, _last, _others in (
     ("fft", fft, fft),
     ("ifft", ifft, ifft),
     ("rfft", rfft, fft),
     ("irfft", irfft, ifft),
 ):
-    _register(_name, _last)
-    _register(f"{_name}2", _over_axes(_last, _others, (-2, -1)))
-    _register(f"{_name}n", _over_axes(_last, _others, None))
+    TRANSFORMS[_name] = _last
+    TRANSFORMS[f"{_name}2"] = _over_axes(_last, _others, (-2, -1))
+    TRANSFORMS[f"{_name}n"] = _over_axes(_last, _others, None)
+for _name, _function in TRANSFORMS.items():
+    overloads(f"numpy.fft.{_name}")(_function)
 
 
 def _shift(sign: int) -> Callable[..., Any]:
@@ -115,5 +106,5 @@ def _shift(sign: int) -> Callable[..., Any]:
     return shift
 
 
-overloads("numpy.fft.fftshift", "scipy.fft.fftshift")(_shift(1))
-overloads("numpy.fft.ifftshift", "scipy.fft.ifftshift")(_shift(-1))
+fftshift = overloads("numpy.fft.fftshift")(_shift(1))
+ifftshift = overloads("numpy.fft.ifftshift")(_shift(-1))

@@ -9,16 +9,10 @@ import numpy as np
 
 from gradsmith.symbolic.errors import ShapeError
 from gradsmith.symbolic.ir.dims import canonical, dim_min, exact_quotient, may_equal
-from gradsmith.symbolic.numpy_api.arguments import (
-    as_array,
-    computes,
-    flattened,
-    in_common,
-    on_axis,
-    one_axis,
-    shows,
-    with_rank,
-)
+from gradsmith.symbolic.numpy_api import creation
+from gradsmith.symbolic.numpy_api.arguments import as_array, in_common, refuse_unless
+from gradsmith.symbolic.numpy_api.axes import flattened, laid_along, on_axis, one_axis, with_rank
+from gradsmith.symbolic.numpy_api.registration import computes, may_alias
 from gradsmith.symbolic.ops.shape import conform, join, replaced, reshape_to
 from gradsmith.symbolic.tracer.tensor import Form, Tensor, as_tensor
 from gradsmith.symbolic.tracer.views import ReadOnlyView, view_of
@@ -67,10 +61,13 @@ def dstack(tup: Any) -> Tensor:
     return concatenate([np.atleast_3d(part) for part in _parts(tup)], 2)
 
 
+def _as_columns(x: Tensor) -> Tensor:
+    return x if x.ndim > 1 else laid_along(x, 0, 2)
+
+
 @computes("column_stack")
 def column_stack(tup: Any) -> Tensor:
-    columns = [x if x.ndim > 1 else reshape_to(x, (x._type.size, 1)) for x in _parts(tup)]
-    return concatenate(columns, 1)
+    return concatenate(map(_as_columns, _parts(tup)), 1)
 
 
 @computes("append")
@@ -96,6 +93,32 @@ def block(arrays: Any) -> Tensor:
     return assembled(arrays)[0]
 
 
+def _listed(key: Any) -> list[Tensor]:
+    """The entries of `np.r_[key]`, in their common dtype."""
+
+    def entry(item: Any) -> Tensor:
+        refuse_unless(not isinstance(item, str), f"the directive {item!r} of np.r_ or np.c_")
+        if not isinstance(item, slice):
+            return as_tensor(item)
+        start = 0 if item.start is None else item.start
+        if isinstance(item.step, complex):
+            return creation.linspace(start, item.stop, int(abs(item.step)))
+        return creation.arange(start, item.stop, item.step)
+
+    entries = [entry(item) for item in (key if isinstance(key, tuple) else (key,))]
+    return in_common(entries, np.result_type(*entries))
+
+
+@computes("r_")
+def r_(key: Any) -> Tensor:
+    return join([with_rank(x, 1) for x in _listed(key)], 0)
+
+
+@computes("c_")
+def c_(key: Any) -> Any:
+    return concatenate(map(_as_columns, _listed(key)), -1)
+
+
 def _pieces(ary: Tensor, bounds: Any, axis: int) -> list[Tensor]:
     return [ary[on_axis(axis, slice(*pair))] for pair in itertools.pairwise(bounds)]
 
@@ -109,7 +132,7 @@ def _count(sections: Any) -> int | None:
     return int(sections)
 
 
-@shows("array_split")
+@may_alias("array_split")
 def array_split(ary: Tensor, indices_or_sections: Any, axis: Any = 0) -> list[Tensor]:
     axis, count = one_axis(axis, ary.ndim), _count(indices_or_sections)
     if count is None:
@@ -120,7 +143,7 @@ def array_split(ary: Tensor, indices_or_sections: Any, axis: Any = 0) -> list[Te
     return _pieces(ary, [canonical(i * each + dim_min(i, extra)) for i in range(count + 1)], axis)
 
 
-@shows("split")
+@may_alias("split")
 def split(ary: Tensor, indices_or_sections: Any, axis: Any = 0) -> list[Tensor]:
     axis, count = one_axis(axis, ary.ndim), _count(indices_or_sections)
     if count is not None:
@@ -135,7 +158,7 @@ def split(ary: Tensor, indices_or_sections: Any, axis: Any = 0) -> list[Tensor]:
 
 
 def _split_along(name: str, axis: int, ndim: int) -> None:
-    @shows(name)
+    @may_alias(name)
     def split_along(ary: Tensor, indices_or_sections: Any) -> list[Tensor]:
         if ary.ndim < ndim:
             raise ShapeError(f"{name} only works on arrays of {ndim} or more dimensions")
@@ -147,6 +170,6 @@ _split_along("hsplit", axis=1, ndim=1)
 _split_along("dsplit", axis=2, ndim=3)
 
 
-@shows("unstack")
+@may_alias("unstack")
 def unstack(x: Tensor, *, axis: Any = 0) -> tuple[Any, ...]:
     return tuple(np.moveaxis(x, axis, 0))

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import collections
-import functools
 import operator
 import re
 from collections.abc import Hashable, Sequence
@@ -13,18 +12,11 @@ import numpy as np
 
 from gradsmith.symbolic.errors import ShapeError
 from gradsmith.symbolic.ir.dims import product
-from gradsmith.symbolic.numpy_api.arguments import (
-    as_array,
-    computes,
-    flattened,
-    in_common,
-    numpy_is_at_least,
-    one_axis,
-    shows,
-    some_axes,
-    with_rank,
-)
+from gradsmith.symbolic.numpy_api.arguments import as_array, in_common, numpy_is_at_least
+from gradsmith.symbolic.numpy_api.axes import flattened, some_axes, with_rank
 from gradsmith.symbolic.numpy_api.diagonals import DiagonalView
+from gradsmith.symbolic.numpy_api.registration import computes, may_alias
+from gradsmith.symbolic.ops.assumed_sizes import assumed_size
 from gradsmith.symbolic.ops.contraction import contract_by
 from gradsmith.symbolic.ops.reductions import reduce_sum
 from gradsmith.symbolic.ops.shape import (
@@ -32,7 +24,6 @@ from gradsmith.symbolic.ops.shape import (
     common_dim,
     conform,
     diagonal,
-    join,
     permute,
     reshape_to,
     without,
@@ -72,7 +63,8 @@ def matmul(x1: Any, x2: Any, *, dtype: Any = None) -> Tensor:
     if hasattr(x1, "tocsr") or hasattr(x2, "tocsr"):
         return OVERLOADS["scipy.sparse.matmul"](x1, x2)
     a, b = in_common([x1, x2], dtype, "same_kind")
-    rows, columns = "i" * (a.ndim > 1), "k" * (b.ndim > 1)
+    rows = "i" if a.ndim > 1 else ""
+    columns = "k" if b.ndim > 1 else ""
     result = _batched("matmul", a, rows + "j", b, "j" + columns, rows + columns)
     result._storage.row_major |= result.ndim == 2 and bool(rows and columns)
     return result
@@ -151,9 +143,7 @@ def cross(
     def term(i: int, j: int) -> Any:
         return u[i] * v[j] if i < len(u) and j < len(v) else 0
 
-    parts = [term(i, j) - term(j, i) for i, j in ((1, 2), (2, 0), (0, 1))]
-    at = one_axis(axisc, parts[0].ndim + 1)
-    return join([np.expand_dims(part, at) for part in parts], at)
+    return np.stack([term(i, j) - term(j, i) for i, j in ((1, 2), (2, 0), (0, 1))], axisc)
 
 
 def _parsed(arguments: Sequence[Any]) -> tuple[list[Any], list[list[Any]], list[Any] | None]:
@@ -169,28 +159,22 @@ def _parsed(arguments: Sequence[Any]) -> tuple[list[Any], list[list[Any]], list[
         return [... if name == "." else name for name in text.replace("...", ".")]
 
     inputs, arrow, output = arguments[0].replace(" ", "").partition("->")
-    return (
-        list(arguments[1:]),
-        list(map(split, inputs.split(","))),
-        split(output) if arrow else None,
-    )
+    subscripts = [split(text) for text in inputs.split(",")]
+    return list(arguments[1:]), subscripts, split(output) if arrow else None
 
 
-def _spelled_out(subscripts: list[Any], ndim: int) -> list[Any]:
+def _without_ellipsis(subscripts: list[Any], ndim: int) -> list[Any]:
     """The subscripts with `...` replaced by negative numbers, counted from its right end."""
     if ... in subscripts:
         at = subscripts.index(...)
-        subscripts = [
-            *subscripts[:at],
-            *range(len(subscripts) - 1 - ndim, 0),
-            *subscripts[at + 1 :],
-        ]
+        batch = range(len(subscripts) - 1 - ndim, 0)
+        subscripts = [*subscripts[:at], *batch, *subscripts[at + 1 :]]
     if len(subscripts) != ndim:
         raise ShapeError(f"einsum got {len(subscripts)} subscripts for {ndim} dimensions")
     return subscripts
 
 
-def _without_repeats(x: Tensor, names: Names, *, as_view: bool) -> Term:
+def _without_repeats(x: Tensor, names: Names, as_view: bool) -> Term:
     """The diagonal over each name that stands twice."""
     while len(set(names)) < len(names):
         name = next(name for name in names if names.count(name) > 1)
@@ -217,7 +201,7 @@ def _contract_all(terms: list[Term], out: Names) -> Tensor:
         return [n for n in dict.fromkeys([*terms[pair[0]][1], *terms[pair[1]][1]]) if n in needed]
 
     def size(pair: tuple[int, int]) -> int:
-        return product(sizes[n] if type(sizes[n]) is int else 1000 for n in surviving(pair))
+        return assumed_size(sizes[name] for name in surviving(pair))
 
     while len(terms) > 2:
         i, j = min(((i, j) for j in range(len(terms)) for i in range(j)), key=size)
@@ -226,7 +210,7 @@ def _contract_all(terms: list[Term], out: Names) -> Tensor:
     return contract_by(*terms[0], *terms[1], out)
 
 
-@shows("einsum")
+@may_alias("einsum")
 def einsum(
     *arguments: Any, dtype: Any = None, casting: str = "safe", optimize: Any = False
 ) -> Tensor:
@@ -235,19 +219,18 @@ def einsum(
     if len(operands) != len(subscripts):
         raise ValueError("einsum needs as many operands as there are groups of subscripts")
     arrays = in_common(map(as_array, operands), dtype, casting)
-    spelled = [_spelled_out(s, x.ndim) for s, x in zip(subscripts, arrays, strict=True)]
-    counts = collections.Counter(name for names in spelled for name in names)
+    expanded = [_without_ellipsis(s, x.ndim) for s, x in zip(subscripts, arrays, strict=True)]
+    counts = collections.Counter(name for names in expanded for name in names)
     batch = sorted(name for name in counts if type(name) is int and name < 0)
     if out is None:
         out = [..., *sorted(name for name in counts if counts[name] == 1 and name not in batch)]
     if batch and ... not in out:
         raise ValueError("output has more dimensions than subscripts given in einstein sum")
-    out = _spelled_out(out, len(out) + (len(batch) - 1) * (... in out))
+    out = _without_ellipsis(out, len(out) - 1 + len(batch) if ... in out else len(out))
     if len(set(out)) < len(out) or not set(out) <= set(counts):
         raise ValueError("each output subscript of einsum must appear once, and in an input")
     only_moves = len(arrays) == 1 and len(out) == len(counts) > 0
-    repeats_gone = functools.partial(_without_repeats, as_view=only_moves)
-    terms = list(map(repeats_gone, arrays, spelled))
+    terms = [_without_repeats(*term, only_moves) for term in zip(arrays, expanded, strict=True)]
     x, names = terms[0]
     if only_moves:
         return transposed(x, [names.index(name) for name in out])
@@ -258,7 +241,7 @@ def einsum(
         order = [without(names, summed).index(name) for name in out]
         result = permute(reduce_sum.over(x, summed), order) if summed else snapshot(x, Form.SCALAR)
     # NumPy lays the result out in the order of the operands' axes.
-    places = [[out.index(name) for name in names if name in out] for names in spelled]
+    places = [[out.index(name) for name in names if name in out] for names in expanded]
     result._storage.row_major &= all(place == sorted(place) for place in places)
     return result
 

@@ -8,14 +8,9 @@ from typing import Any
 import numpy as np
 
 from gradsmith.symbolic.errors import ShapeError
-from gradsmith.symbolic.numpy_api.arguments import (
-    computes,
-    in_common,
-    inexact,
-    refuse_unless,
-    static,
-    with_rank,
-)
+from gradsmith.symbolic.numpy_api.arguments import in_common, inexact, refuse_unless, static
+from gradsmith.symbolic.numpy_api.axes import with_rank
+from gradsmith.symbolic.numpy_api.registration import computes
 from gradsmith.symbolic.ops.sequences import padded
 from gradsmith.symbolic.ops.shape import cast_to, filled, reshape_to
 from gradsmith.symbolic.tracer.tensor import Tensor, as_tensor
@@ -32,7 +27,8 @@ def polyval(p: Tensor, x: Tensor) -> Tensor:
 def _rows(c: Tensor, x: Tensor, tensor: bool) -> list[Tensor]:
     """The coefficients of a series, lowest first, each ready to broadcast against `x`."""
     c = inexact(with_rank(c, 1))
-    return list(reshape_to(c, c._type.shape + (1,) * (x.ndim * (tensor and c.ndim > 1))))
+    added = x.ndim if tensor and c.ndim > 1 else 0
+    return list(reshape_to(c, c._type.shape + (1,) * added))
 
 
 @computes("polynomial.polynomial.polyval")

@@ -8,20 +8,10 @@ import numpy as np
 
 from gradsmith.symbolic.errors import ShapeError
 from gradsmith.symbolic.ir.dims import Dim, canonical, dim_max, is_static, product
-from gradsmith.symbolic.numpy_api.arguments import (
-    as_array,
-    axis_or_flat,
-    checked,
-    computes,
-    flattened,
-    on_axis,
-    one_axis,
-    positions,
-    refuse_unless,
-    shows,
-    with_rank,
-)
+from gradsmith.symbolic.numpy_api.arguments import as_array, checked, positions, refuse_unless
+from gradsmith.symbolic.numpy_api.axes import axis_or_flat, flattened, on_axis, one_axis, with_rank
 from gradsmith.symbolic.numpy_api.creation import is_traced, sizes
+from gradsmith.symbolic.numpy_api.registration import computes, may_alias
 from gradsmith.symbolic.ops.indexing import Span, along
 from gradsmith.symbolic.ops.sequences import flipped
 from gradsmith.symbolic.ops.shape import (
@@ -45,7 +35,8 @@ def _repeated(x: Tensor, axis: int, count: Dim, *, each: bool) -> Tensor:
     """`count` copies along an axis: of each element in turn, or of the whole."""
     if count == 1:
         return x
-    shape, at = x._type.shape, axis + each
+    shape = x._type.shape
+    at = axis + 1 if each else axis
     copies = spread(x, [at], (*shape[:at], count, *shape[at:]))
     return reshape_to(copies, replaced(shape, axis, product((shape[axis], count))))
 
@@ -84,9 +75,9 @@ def resize(a: Tensor, new_shape: Any) -> Tensor:
 def _paired(first: Any, second: Any) -> list[tuple[Any, Any]]:
     """Two arguments, each one value or a sequence of them, broadcast against each other."""
     a, b = (list(x) if isinstance(x, list | tuple) or np.ndim(x) else [x] for x in (first, second))
-    return list(
-        zip(a * len(b) if len(a) == 1 else a, b * len(a) if len(b) == 1 else b, strict=True)
-    )
+    a = a * len(b) if len(a) == 1 else a
+    b = b * len(a) if len(b) == 1 else b
+    return list(zip(a, b, strict=True))
 
 
 @computes("roll", form=Form.ARRAY)
@@ -193,7 +184,7 @@ def _windows(x: Tensor, axis: int, width: Dim) -> Any:
     return np.moveaxis(x[on_axis(axis, starts[:, None] + arange(length=width))], axis + 1, -1)
 
 
-@shows("lib.stride_tricks.sliding_window_view")
+@may_alias("lib.stride_tricks.sliding_window_view")
 def sliding_window_view(x: Tensor, window_shape: Any, axis: Any = None) -> Tensor:
     widths = as_shape(window_shape)
     axes = range(x.ndim) if axis is None else [one_axis(i, x.ndim) for i in np.ravel(axis)]
@@ -208,14 +199,14 @@ def sliding_window_view(x: Tensor, window_shape: Any, axis: Any = None) -> Tenso
     return view_of(x, ReadOnlyView(read))
 
 
-@shows("meshgrid")
+@may_alias("meshgrid")
 def meshgrid(
     *xi: Any, copy: bool = True, sparse: bool = False, indexing: str = "xy"
 ) -> tuple[Any, ...]:
     if indexing not in ("xy", "ij"):
         raise ValueError("Valid values for `indexing` are 'xy' and 'ij'.")
     swapped = {0: 1, 1: 0} if indexing == "xy" and xi[1:] else {}
-    grids: Any = [
+    grids = [
         reshaped(x, replaced([1] * len(xi), swapped.get(i, i), x._type.size))
         for i, x in enumerate(map(as_array, xi))
     ]

@@ -10,15 +10,9 @@ from numpy.lib.array_utils import normalize_axis_tuple
 
 from gradsmith.symbolic.errors import ShapeError
 from gradsmith.symbolic.ir.dims import Shape, exact_quotient, may_equal, product
-from gradsmith.symbolic.numpy_api.arguments import (
-    as_array,
-    computes,
-    flattened,
-    one_axis,
-    refuse_unless,
-    shows,
-    some_axes,
-)
+from gradsmith.symbolic.numpy_api.arguments import as_array, memory_order, refuse_unless
+from gradsmith.symbolic.numpy_api.axes import flattened, one_axis, some_axes
+from gradsmith.symbolic.numpy_api.registration import computes, may_alias
 from gradsmith.symbolic.ops import shape as ops
 from gradsmith.symbolic.tracer.registry import overloads, overloads_property
 from gradsmith.symbolic.tracer.tensor import Form, Tensor, as_shape, snapshot
@@ -27,15 +21,13 @@ from gradsmith.symbolic.tracer.views import ReadOnlyView, reshaped, transposed, 
 
 
 def _is_fortran(a: Tensor, order: Any) -> bool:
-    order = (order or "C").upper()
-    if order not in ("C", "F", "A", "K"):
-        raise ValueError(f"order must be one of 'C', 'F', 'A', or 'K' (got {order!r})")
+    order = memory_order(order, "C")
     follows_strides = order in "AK" and a.ndim > 1
     refuse_unless(not follows_strides, f"order={order!r}, which depends on the memory layout,")
     return order == "F"
 
 
-@shows("reshape")
+@may_alias("reshape")
 def reshape(a: Tensor, shape: Any, order: Any = "C", *, copy: bool | None = None) -> Tensor:
     refuse_unless(copy is not False, "reshape(copy=False)")
     dims = as_shape(shape)
@@ -57,7 +49,7 @@ def reshape_method(a: Tensor, shape: Any, *more: Any, order: Any = "C", copy: An
     return reshape(a, (shape, *more) if more else shape, order, copy=copy)
 
 
-@shows("ravel", method="ravel")
+@may_alias("ravel", method="ravel")
 def ravel(a: Tensor, order: Any = "C") -> Tensor:
     return reshaped(a.T if _is_fortran(a, order) else a, [a._type.size], only_if_contiguous=True)
 
@@ -92,7 +84,7 @@ overloads_property("flat")(_FlatIterator)
 
 
 @overloads_property("T")
-@shows("transpose")
+@may_alias("transpose")
 def transpose(a: Tensor, axes: Any = None) -> Tensor:
     order = range(a.ndim)[::-1] if axes is None else normalize_axis_tuple(axes, a.ndim)
     if len(order) != a.ndim:
@@ -105,14 +97,14 @@ def transpose_method(a: Tensor, *axes: Any) -> Tensor:
     return transpose(a, axes[0] if len(axes) == 1 else axes or None)
 
 
-@shows("swapaxes", method="swapaxes")
+@may_alias("swapaxes", method="swapaxes")
 def swapaxes(a: Tensor, axis1: Any, axis2: Any) -> Tensor:
     i, j = one_axis(axis1, a.ndim), one_axis(axis2, a.ndim)
     return transposed(a, [{i: j, j: i}.get(axis, axis) for axis in range(a.ndim)])
 
 
 @overloads_property("mT")
-@shows("matrix_transpose")
+@may_alias("matrix_transpose")
 def matrix_transpose(x: Tensor) -> Tensor:
     if x.ndim < 2:
         raise ValueError(f"Input array must be at least 2-dimensional, but it is {x.ndim}")
@@ -124,17 +116,17 @@ def _moved_by(move: Callable[..., Any], a: Tensor, *arguments: Any) -> Tensor:
     return transposed(a, move(np.empty(range(a.ndim), bool), *arguments).shape)
 
 
-@shows("moveaxis")
+@may_alias("moveaxis")
 def moveaxis(a: Tensor, source: Any, destination: Any) -> Tensor:
     return _moved_by(np.moveaxis, a, source, destination)
 
 
-@shows("rollaxis")
+@may_alias("rollaxis")
 def rollaxis(a: Tensor, axis: Any, start: Any = 0) -> Tensor:
     return _moved_by(np.rollaxis, a, axis, start)
 
 
-@shows("squeeze", method="squeeze")
+@may_alias("squeeze", method="squeeze")
 def squeeze(a: Tensor, axis: Any = None) -> Tensor:
     """A size that is not known while tracing goes only if `axis` names it."""
     shape = a._type.shape
@@ -144,7 +136,7 @@ def squeeze(a: Tensor, axis: Any = None) -> Tensor:
     return reshaped(a, ops.without(shape, axes)) if axes else a
 
 
-@shows("expand_dims")
+@may_alias("expand_dims")
 def expand_dims(a: Tensor, axis: Any) -> Tensor:
     added = axis if isinstance(axis, tuple | list) else (axis,)
     ndim = a.ndim + len(added)
@@ -153,7 +145,7 @@ def expand_dims(a: Tensor, axis: Any) -> Tensor:
 
 
 def _at_least(name: str, widen: Callable[[Shape], Shape]) -> None:
-    @shows(name)
+    @may_alias(name)
     def at_least(*arys: Any) -> Any:
         pairs = [(a, widen(a._type.shape)) for a in map(as_array, arys)]
         results = tuple(a if shape == a._type.shape else reshaped(a, shape) for a, shape in pairs)
@@ -165,7 +157,7 @@ _at_least("atleast_2d", lambda shape: (1,) * (2 - len(shape)) + shape)
 _at_least("atleast_3d", lambda shape: shape if shape[2:] else (1, 1, *shape, 1)[-3:])
 
 
-@shows("broadcast_to")
+@may_alias("broadcast_to")
 def broadcast_to(array: Tensor, shape: Any) -> Tensor:
     dims = as_shape(shape)
     if any(type(dim) is int and dim < 0 for dim in dims):
@@ -173,30 +165,30 @@ def broadcast_to(array: Tensor, shape: Any) -> Tensor:
     return view_of(array, ReadOnlyView(lambda base: ops.broadcast_to(base, dims)))
 
 
-@shows("broadcast_arrays")
+@may_alias("broadcast_arrays")
 def broadcast_arrays(*args: Any) -> tuple[Tensor, ...]:
     arrays = [as_array(x) for x in args]
     shape = ops.broadcast_shapes(*[x._type.shape for x in arrays])
     return tuple(x if x._type.shape == shape else broadcast_to(x, shape) for x in arrays)
 
 
-@shows("flip")
+@may_alias("flip")
 def flip(m: Tensor, axis: Any = None) -> Tensor:
     axes = some_axes(axis, m.ndim)
     return m[tuple(slice(None, None, -1 if i in axes else 1) for i in range(m.ndim))]
 
 
-@shows("flipud")
+@may_alias("flipud")
 def flipud(m: Tensor) -> Tensor:
     return flip(m, 0)
 
 
-@shows("fliplr")
+@may_alias("fliplr")
 def fliplr(m: Tensor) -> Tensor:
     return flip(m, 1)
 
 
-@shows("rot90")
+@may_alias("rot90")
 def rot90(m: Tensor, k: int = 1, axes: Any = (0, 1)) -> Tensor:
     first, second = some_axes(axes, m.ndim)
     turns = int(k) % 4

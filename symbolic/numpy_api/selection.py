@@ -10,18 +10,19 @@ from gradsmith.symbolic.errors import ShapeError
 from gradsmith.symbolic.ir.dims import Shape, product
 from gradsmith.symbolic.numpy_api.arguments import (
     as_array,
-    axis_or_flat,
     checked,
-    computes,
-    flattened,
-    in_common,
-    on_axis,
     positions,
     refuse_unless,
-    shows,
-    with_rank,
     writable,
 )
+from gradsmith.symbolic.numpy_api.axes import (
+    axis_or_flat,
+    flattened,
+    laid_along,
+    on_axis,
+    with_rank,
+)
+from gradsmith.symbolic.numpy_api.registration import computes, may_alias
 from gradsmith.symbolic.ops import elementwise, ordering
 from gradsmith.symbolic.ops.shape import (
     arange,
@@ -146,7 +147,7 @@ def _grid_with(arr: Tensor, indices: Tensor, axis: int) -> tuple[Tensor, ...]:
     if indices.ndim != arr.ndim:
         raise ShapeError("`indices` and `arr` must have the same number of dimensions")
     return tuple(
-        indices if i == axis else reshape_to(arange(length=dim), replaced([1] * arr.ndim, i, dim))
+        indices if i == axis else laid_along(arange(length=dim), i, arr.ndim)
         for i, dim in enumerate(arr._type.shape)
     )
 
@@ -157,7 +158,7 @@ def take_along_axis(arr: Tensor, indices: Tensor, axis: Any = -1) -> Tensor:
     return arr[_grid_with(arr, indices, axis)]
 
 
-@shows("put_along_axis")
+@may_alias("put_along_axis")
 def put_along_axis(arr: Any, indices: Tensor, values: Any, axis: Any) -> None:
     refuse_unless(axis is not None, "put_along_axis(axis=None)")
     arr, axis = axis_or_flat(writable(arr), axis)
@@ -168,19 +169,19 @@ def _cycled(values: Tensor, length: Any) -> Any:
     return np.resize(values, length) if values.ndim else values
 
 
-@shows("put", method="put")
+@may_alias("put", method="put")
 def put(a: Any, ind: Any, v: Tensor, mode: str = "raise") -> None:
     at = flattened(_brought_within(ind, writable(a)._type.size, mode))
     a.flat[at] = _cycled(v, at._type.size)
 
 
-@shows("putmask")
+@may_alias("putmask")
 def putmask(a: Any, mask: Tensor, values: Tensor) -> None:
     shape = writable(a)._type.shape
     a[...] = np.where(reshape_to(mask, shape), cast_to(_cycled(values, shape), a.dtype), a)
 
 
-@shows("place")
+@may_alias("place")
 def place(arr: Any, mask: Tensor, vals: Tensor) -> None:
     put(arr, flatnonzero(reshape_to(mask, writable(arr)._type.shape)), vals)
 
@@ -224,17 +225,32 @@ def _position(index: Any, length: Any, end: Any) -> Any:
 @computes("insert")
 def insert(arr: Tensor, obj: Any, values: Tensor, axis: Any = None) -> Tensor:
     arr, axis = axis_or_flat(arr, axis)
-    shape, (values,) = arr._type.shape, in_common([values], arr.dtype)
+    shape, values = arr._type.shape, cast_to(values, arr.dtype)
     length = shape[axis]
     obj = arange(length=length)[obj] if isinstance(obj, slice) else obj
     refuse_unless(as_tensor(obj).dtype != bool, "insert with a mask")
     at = _position(obj, length, end=length + 1)
+    entries: Shape = ()
     if is_one(at._type.size):  # the one position takes as many entries as `values` has
         values = with_rank(values, arr.ndim)
         values = values if at.ndim else np.moveaxis(values, 0, axis)
-    (count,) = broadcast_shapes(
-        at._type.shape, values._type.shape[axis:][:1] * is_one(at._type.size)
-    )
+        entries = values._type.shape[axis : axis + 1]
+    (count,) = broadcast_shapes(at._type.shape, entries)
     places = np.concatenate([broadcast_to(at, [count]), arange(length=length)])
-    joined: Any = np.concatenate([broadcast_to(values, replaced(shape, axis, count)), arr], axis)
+    joined = np.concatenate([broadcast_to(values, replaced(shape, axis, count)), arr], axis)
     return take(joined, np.argsort(places, kind="stable"), axis)
+
+
+@computes("ix_")
+def ix_(*args: Any) -> tuple[Tensor, ...]:
+    grids = []
+    for axis, item in enumerate(args):
+        x = as_array(item)
+        if x.ndim != 1:
+            raise ShapeError("Cross index must be 1 dimensional")
+        if x.dtype == bool:
+            (x,) = nonzero(x)
+        elif x.size == 0:
+            x = positions(item)
+        grids.append(laid_along(x, axis, len(args)))
+    return tuple(grids)

@@ -1,4 +1,4 @@
-"""Sorting and searching."""
+"""Sorting, searching, and arrays as sets."""
 
 from __future__ import annotations
 
@@ -8,18 +8,14 @@ from typing import Any
 import numpy as np
 
 from gradsmith.symbolic.errors import ShapeError
-from gradsmith.symbolic.numpy_api.arguments import (
-    axis_or_flat,
-    checked,
-    computes,
-    in_common,
-    one_axis,
-    shows,
-    writable,
-)
-from gradsmith.symbolic.numpy_api.selection import take_along_axis
+from gradsmith.symbolic.numpy_api.arguments import as_array, checked, in_common, writable
+from gradsmith.symbolic.numpy_api.axes import axis_or_flat, flattened, one_axis
+from gradsmith.symbolic.numpy_api.registration import computes, may_alias
+from gradsmith.symbolic.numpy_api.selection import flatnonzero, take_along_axis
 from gradsmith.symbolic.ops import elementwise, ordering
-from gradsmith.symbolic.tracer.tensor import Tensor
+from gradsmith.symbolic.ops.sequences import previous
+from gradsmith.symbolic.ops.shape import arange, reshape_to
+from gradsmith.symbolic.tracer.tensor import Form, Tensor
 
 
 @computes("argsort", method="argsort")
@@ -34,12 +30,12 @@ def sort(a: Tensor, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> 
     return take_along_axis(a, argsort(a, axis, kind, stable=stable), axis)
 
 
-@shows("", method="sort")
+@may_alias("", method="sort")
 def sort_in_place(a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> None:
     writable(a)[...] = sort(a, one_axis(axis, a.ndim), kind, stable=stable)
 
 
-def _pivots(a: Tensor, kth: Any, axis: Any) -> tuple[Tensor, dict[str, Any]]:
+def _pivots(a: Tensor, kth: Any, axis: Any) -> tuple[Tensor, dict[str, object]]:
     a, axis = axis_or_flat(a, axis)
     pivots, length = tuple(map(operator.index, np.ravel(kth))), a._type.shape[axis]
     if type(length) is int and length and not all(-length <= k < length for k in pivots):
@@ -59,7 +55,7 @@ def partition(a: Tensor, kth: Any, axis: Any = -1) -> Tensor:
     return take_along_axis(a, ordering.partition_order(a, **attrs), attrs["axis"])
 
 
-@shows("", method="partition")
+@may_alias("", method="partition")
 def partition_in_place(a: Any, kth: Any, axis: Any = -1) -> None:
     writable(a)[...] = partition(a, kth, one_axis(axis, a.ndim))
 
@@ -91,6 +87,55 @@ def digitize(x: Tensor, bins: Tensor, right: bool = False) -> Tensor:
     rises, falls = (bins[1:] >= bins[:-1]).all(), (bins[1:] <= bins[:-1]).all()
     message = "bins must be monotonically increasing or decreasing"
     at = searchsorted(elementwise.where(rises, bins, bins[::-1]), x, side)
-    return checked(
-        elementwise.where(rises, at, -at + bins.size), rises | falls, ValueError, message
-    )
+    at = elementwise.where(rises, at, -at + bins.size)
+    return checked(at, rises | falls, ValueError, message)
+
+
+@computes("unique")
+def unique(
+    ar: Tensor,
+    return_index: bool = False,
+    return_inverse: bool = False,
+    return_counts: bool = False,
+) -> Any:
+    order = argsort(ar, None, stable=True)
+    values = flattened(ar)[order]
+    before = previous(values, 0, 0)
+    # NaNs come last and count as one value.
+    is_first = ((values != before) & (before == before)) | (arange(length=ar._type.size) == 0)
+    starts = flatnonzero(is_first)
+    results = [values[starts]]
+    if return_index:
+        results.append(order[starts])
+    if return_inverse:
+        results.append(reshape_to((is_first.cumsum() - 1)[argsort(order)], ar._type.shape))
+    if return_counts:
+        results.append(np.diff(starts, append=as_array(ar._type.size)))
+    return tuple(results) if results[1:] else results[0]
+
+
+@computes("isin", form=Form.ARRAY)
+def isin(
+    element: Tensor, test_elements: Tensor, assume_unique: bool = False, invert: bool = False
+) -> Tensor:
+    table = sort(test_elements, None)
+    found = searchsorted(table, element, "right") > searchsorted(table, element)
+    found = found & (element == element)
+    return ~found if invert else found
+
+
+@computes("union1d")
+def union1d(ar1: Tensor, ar2: Tensor) -> Tensor:
+    return unique(np.concatenate([ar1, ar2], None))
+
+
+@computes("intersect1d")
+def intersect1d(ar1: Tensor, ar2: Tensor) -> Tensor:
+    values = unique(in_common([ar1, ar2])[0])
+    return values[isin(values, ar2)]
+
+
+@computes("setdiff1d")
+def setdiff1d(ar1: Tensor, ar2: Tensor) -> Tensor:
+    values = unique(ar1)
+    return values[isin(values, ar2, invert=True)]

@@ -54,6 +54,10 @@ class Selection(NamedTuple):
         return permute(reshape_to(value, [slot.shape[a] for a in self.order]), inverse(self.order))
 
 
+def _items(expression: object) -> tuple[object, ...]:
+    return expression if isinstance(expression, tuple) else (expression,)
+
+
 def _as_entry(item: Any) -> Any:
     if item is None or item is Ellipsis or isinstance(item, slice) or type(item) is int:
         return item
@@ -73,8 +77,8 @@ def _is_mask(entry: Any) -> bool:
 
 def _entries(shape: Shape, expression: Any) -> Iterator[Any]:
     """The expression with one entry an axis, besides None and an `...` left to separate them."""
-    items = [_as_entry(i) for i in (expression if isinstance(expression, tuple) else (expression,))]
-    used = sum(i.ndim if _is_mask(i) else i is not None and i is not Ellipsis for i in items)
+    items = [_as_entry(item) for item in _items(expression)]
+    used = sum(i.ndim if _is_mask(i) else 1 for i in items if i is not None and i is not Ellipsis)
     ellipses = sum(item is Ellipsis for item in items)
     if used > len(shape):
         raise IndexError(
@@ -191,9 +195,7 @@ def select(x: Tensor, expression: Any) -> Selection:
         raise IndexError(f"shape mismatch: indexing arrays: {error}") from None
     if any(type(dim) is not int or dim == 0 for dim in common):
         _check_single_positions(key, indices, x._type.shape)
-    picks = [
-        n for n, entry in enumerate(entries) if type(entry) is int or isinstance(entry, Tensor)
-    ]
+    picks = [n for n, entry in enumerate(entries) if isinstance(entry, int | Tensor)]
     adjacent = bool(picks) and picks[-1] - picks[0] == len(picks) - 1
     at = (first_pick or 0) if adjacent else 0
     order = list(range(sum(isinstance(entry, Span) for entry in key) + len(common)))
@@ -215,7 +217,7 @@ def _holds_scalar_array(expression: Any) -> bool:
     scope = current_scope()
     return bool(scope and scope.root.isolated) and any(
         isinstance(item, np.ndarray) or (isinstance(item, Tensor) and item._form is Form.ARRAY)
-        for item in (expression if isinstance(expression, tuple) else (expression,))
+        for item in _items(expression)
     )
 
 

@@ -1,4 +1,4 @@
-"""`reduce`, `accumulate`, `reduceat` and `outer`, for any ufunc of two operands."""
+"""The methods of ufuncs, such as `reduce` and `at`, and `apply_along_axis`."""
 
 from __future__ import annotations
 
@@ -8,63 +8,35 @@ from typing import Any
 import numpy as np
 
 from gradsmith.symbolic.errors import ShapeError
-from gradsmith.symbolic.numpy_api import statistics
+from gradsmith.symbolic.ir.dims import product
+from gradsmith.symbolic.ir.op import BUILT_IN_OPS
+from gradsmith.symbolic.numpy_api import creation
 from gradsmith.symbolic.numpy_api.arguments import (
     as_array,
     checked,
-    computes,
     for_each,
-    kept_shape,
-    on_axis,
-    one_axis,
     positions,
     refuse_unless,
-    some_axes,
 )
-from gradsmith.symbolic.numpy_api.axis_reductions import reduced
-from gradsmith.symbolic.ops import elementwise, sequences
+from gradsmith.symbolic.numpy_api.axes import kept_shape, on_axis, one_axis, some_axes, with_first
+from gradsmith.symbolic.numpy_api.axis_reductions import nanmax, nanmin, reduced
+from gradsmith.symbolic.numpy_api.copies_and_casts import cast_for, destination_array
+from gradsmith.symbolic.numpy_api.registration import computes
+from gradsmith.symbolic.numpy_api.subscripts import add_into
+from gradsmith.symbolic.ops import elementwise
 from gradsmith.symbolic.ops import reductions as ops
 from gradsmith.symbolic.ops.activations import logsumexp
 from gradsmith.symbolic.ops.indexing import OPERAND, add_at, whole
-from gradsmith.symbolic.ops.shape import (
-    arange,
-    broadcast_to,
-    cast_to,
-    filled,
-    join,
-    replaced,
-    reshape_to,
-)
+from gradsmith.symbolic.ops.sequences import Accumulation, merged_last
+from gradsmith.symbolic.ops.shape import arange, cast_to, filled, replaced, reshape_to, without
 from gradsmith.symbolic.tracer.registry import UFUNC_METHODS
-from gradsmith.symbolic.tracer.tensor import Tensor
+from gradsmith.symbolic.tracer.tensor import Form, Tensor
 
-_REDUCTIONS = {
-    op.ufunc: op
-    for op in (
-        ops.reduce_sum,
-        ops.reduce_prod,
-        ops.reduce_max,
-        ops.reduce_min,
-        ops.reduce_any,
-        ops.reduce_all,
-    )
-}
-_ACCUMULATIONS = {
-    op.ufunc: op
-    for op in (
-        sequences.cumsum,
-        sequences.cumprod,
-        sequences.cummax,
-        sequences.cummin,
-        sequences.cumlogaddexp,
-    )
-}
+_REDUCTIONS = {op.ufunc: op for op in BUILT_IN_OPS.values() if isinstance(op, ops.Reduction)}
+_ACCUMULATIONS = {op.ufunc: op for op in BUILT_IN_OPS.values() if isinstance(op, Accumulation)}
 # On booleans, these pairs are the same function.
-_ON_BOOLEANS = {
-    np.bitwise_or: np.logical_or,
-    np.bitwise_and: np.logical_and,
-}
-_SKIPPING_NAN = {np.fmax: statistics.nanmax, np.fmin: statistics.nanmin}
+_ON_BOOLEANS = {np.bitwise_or: np.logical_or, np.bitwise_and: np.logical_and}
+_SKIPPING_NAN = {np.fmax: nanmax, np.fmin: nanmin}
 
 
 def _method(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
@@ -75,7 +47,8 @@ def _method(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
 def _operand(ufunc: Any, array: Tensor, dtype: Any) -> tuple[Any, Tensor]:
     """The ufunc to run, and the array in the dtype that NumPy runs it in."""
     dtype = ufunc.reduce(np.ones(1, array.dtype), dtype=dtype).dtype
-    return _ON_BOOLEANS.get(ufunc, ufunc) if dtype.kind == "b" else ufunc, cast_to(array, dtype)
+    ufunc = _ON_BOOLEANS.get(ufunc, ufunc) if dtype.kind == "b" else ufunc
+    return ufunc, cast_to(array, dtype)
 
 
 def _folded(ufunc: Any, x: Tensor, axis: int) -> Tensor:
@@ -111,10 +84,9 @@ def reduce(
     if where is not True:
         refuse_unless(ufunc.identity is not None, f"{ufunc.__name__}.reduce with `where`")
         x = elementwise.where(where, x, np.array(ufunc.identity).astype(x.dtype))
-    x = sequences.merged_last(x, axes)
+    x = merged_last(x, axes)
     if initial is not None:
-        first = broadcast_to(cast_to(as_array(initial), x.dtype), (*x._type.shape[:-1], 1))
-        x = join([first, x], x.ndim - 1)
+        x = with_first(x, as_array(initial))
     if x._type.shape[-1] == 0:
         raise ShapeError(f"zero-size array to reduction {ufunc.__name__} which has no identity")
     if ufunc is np.logaddexp:
@@ -157,3 +129,32 @@ def reduceat(ufunc: Any, array: Tensor, indices: Any, axis: Any = 0, dtype: Any 
 @_method
 def outer(ufunc: Any, A: Tensor, B: Tensor) -> Tensor:
     return ufunc(reshape_to(A, A._type.shape + (1,) * B.ndim), B)
+
+
+def at(ufunc: np.ufunc, a: Any, indices: Any, b: Any = None) -> None:
+    refuse_unless(ufunc in (np.add, np.subtract), f"{ufunc.__name__}.at")
+    refuse_unless(destination_array(a).dtype != bool, "adding into a boolean array")
+    value = cast_for(a, b)
+    add_into(a, indices, value if ufunc is np.add else -value)
+
+
+UFUNC_METHODS["at"] = at
+
+
+@computes("apply_along_axis", form=Form.ARRAY)
+def apply_along_axis(func1d: Any, axis: Any, arr: Tensor, *args: Any, **kwargs: Any) -> Any:
+    axis = one_axis(axis, arr.ndim)
+    outer = without(arr._type.shape, [axis])
+    if 0 in outer:
+        raise ShapeError("Cannot apply_along_axis when any iteration dimensions are 0")
+    rows = np.moveaxis(arr, axis, -1).reshape(product(outer), arr._type.shape[axis])
+    first = as_array(func1d(rows[0], *args, **kwargs))
+    inner = first._type.shape
+    results = creation.full((product(outer), *inner), first)
+
+    def step(i: Any) -> None:
+        results[i + 1] = func1d(rows[i + 1], *args, **kwargs)
+
+    for_each(product(outer) - 1, step)
+    added = range(-len(inner), 0)
+    return np.moveaxis(results.reshape((*outer, *inner)), added, range(axis, axis + len(inner)))

@@ -10,26 +10,33 @@ import numpy as np
 
 from gradsmith.symbolic.errors import ShapeError
 from gradsmith.symbolic.ir.dims import is_static, may_equal
-from gradsmith.symbolic.numpy_api import linalg_factorisations as in_numpy
+from gradsmith.symbolic.numpy_api import linalg as in_numpy
 from gradsmith.symbolic.numpy_api.arguments import (
     as_array,
     checked,
     checked_finite,
     in_common,
+    inexact,
     refuse_unless,
 )
-from gradsmith.symbolic.numpy_api.linalg_solves import matrices, solved
-from gradsmith.symbolic.numpy_api.norms import scaled_norm
+from gradsmith.symbolic.numpy_api.linalg import matrices, solved, sum_of_squares
 from gradsmith.symbolic.ops import elementwise as ew
 from gradsmith.symbolic.ops import factorising as ops
 from gradsmith.symbolic.ops import solving
 from gradsmith.symbolic.ops.shape import cast_to, embed_diagonal, filled, join
-from gradsmith.symbolic.ops.solving import adjoint, conjugated, flipped, identity_like, triangle
-from gradsmith.symbolic.tracer.registry import OVERLOADS, overloads
+from gradsmith.symbolic.ops.solving import (
+    adjoint,
+    conjugated,
+    flipped,
+    identity_like,
+    norm_root,
+    triangle,
+)
+from gradsmith.symbolic.tracer.registry import Overload, overloads
 from gradsmith.symbolic.tracer.tensor import Form, Tensor, snapshot
 
 
-def _spelling(function: Callable[..., Any]) -> Callable[..., Any]:
+def _overload(function: Overload) -> Overload:
     return overloads(f"scipy.linalg.{function.__name__}")(function)
 
 
@@ -41,11 +48,20 @@ def _scipy_is_at_least(major: int, minor: int) -> bool:
 
 def _operands(check_finite: bool, *arrays: Any, square: bool = True) -> list[Tensor]:
     """The arrays in LAPACK's dtype; the first is a stack of matrices."""
-    tensors: list[Any] = [as_array(array) for array in arrays]
+    tensors = [as_array(array) for array in arrays]
     dtype = np.result_type(np.float32, *[x.dtype for x in tensors])
     if check_finite:
         tensors = [checked_finite(x) for x in tensors]
     return [matrices(tensors[0], dtype, square=square), *[cast_to(x, dtype) for x in tensors[1:]]]
+
+
+def _scaled_norm(x: Tensor) -> Tensor:
+    """The length of a vector whose squares may leave the range. Powers of 2 scale it exactly."""
+    limits, largest = np.finfo(x.dtype), abs(x).max(initial=0)
+    one, step = limits.dtype.type(1), limits.dtype.type(2.0 ** (limits.maxexp * 5 // 8))
+    is_huge, is_tiny = largest > step**0.5, (largest < step**-0.5) & (largest > 0)
+    scale = ew.where(is_huge, step, ew.where(is_tiny, 1 / step, one))
+    return scale * norm_root(sum_of_squares(x / scale, (0,)))
 
 
 def _substituted(a: Tensor, b: Any, *, lower: bool, trans: Any = 0, unit: bool = False) -> Tensor:
@@ -67,7 +83,7 @@ def _in_turn(first: Callable[[Any], Tensor], second: Callable[[Any], Tensor], b:
     return second(first(b[:, None]))[..., 0] if b.ndim == 1 else second(first(b))
 
 
-@_spelling
+@_overload
 def solve_triangular(
     a: Any,
     b: Any,
@@ -81,14 +97,14 @@ def solve_triangular(
     return _substituted(a, b, lower=lower, trans=trans, unit=unit_diagonal)
 
 
-@_spelling
+@_overload
 def cholesky(
     a: Any, lower: bool = False, overwrite_a: bool = False, check_finite: bool = True
 ) -> Tensor:
     return in_numpy.cholesky_factor(*_operands(check_finite, a), lower=lower)
 
 
-@_spelling
+@_overload
 def cho_factor(
     a: Any, lower: bool = False, overwrite_a: bool = False, check_finite: bool = True
 ) -> tuple[Tensor, Any]:
@@ -108,7 +124,7 @@ def _solved_by_cholesky(factor: Tensor, b: Tensor, *, lower: bool) -> Tensor:
     return _in_turn(first, second, b)
 
 
-@_spelling
+@_overload
 def cho_solve(
     c_and_lower: Any, b: Any, overwrite_b: bool = False, check_finite: bool = True
 ) -> Tensor:
@@ -118,12 +134,12 @@ def cho_solve(
     return _solved_by_cholesky(_as_factor(factor), b, lower=bool(sides.all()))
 
 
-@_spelling
+@_overload
 def lu_factor(a: Any, overwrite_a: bool = False, check_finite: bool = True) -> Any:
     return ops.lu(*_operands(check_finite, a))
 
 
-@_spelling
+@_overload
 def lu_solve(
     lu_and_piv: Any, b: Any, trans: int = 0, overwrite_b: bool = False, check_finite: bool = True
 ) -> Tensor:
@@ -136,7 +152,7 @@ def lu_solve(
     return _in_turn(lambda y: by_lower(swaps @ y), by_upper, b)
 
 
-@_spelling
+@_overload
 def lu(
     a: Any, permute_l: bool = False, overwrite_a: bool = False, check_finite: bool = True
 ) -> tuple[Tensor, ...]:
@@ -150,9 +166,8 @@ def lu(
 
 def _as_assumed(a: Tensor, assume_a: Any, *, lower: bool) -> Tensor:
     """The matrix that SciPy takes `a` for, when it reads only a part."""
-    kind = {"symmetric": "sym", "hermitian": "her", "positive definite": "pos"}.get(
-        assume_a, assume_a
-    )
+    short_names = {"symmetric": "sym", "hermitian": "her", "positive definite": "pos"}
+    kind = short_names.get(assume_a, assume_a)
     if kind in (None, "gen", "general"):
         return a
     if kind in ("upper triangular", "lower triangular"):
@@ -183,7 +198,7 @@ def _for_solver(name: str, *arrays: Any, leading: tuple[Any, ...] = ()) -> list[
     return in_common([a, b], answer[0].dtype)
 
 
-@_spelling
+@_overload
 def solve(
     a: Any,
     b: Any,
@@ -204,7 +219,7 @@ def solve(
     return solved(solver, _as_assumed(a, assume_a, lower=lower), b)
 
 
-@_spelling
+@_overload
 def solve_banded(
     l_and_u: Any,
     ab: Any,
@@ -222,18 +237,18 @@ def solve_banded(
     return ops.solve_banded(bands, b, below=below)
 
 
-@_spelling
+@_overload
 def inv(a: Any, overwrite_a: bool = False, check_finite: bool = True) -> Tensor:
     return solving.inv(*_operands(check_finite, a), checked=True)
 
 
-@_spelling
+@_overload
 def det(a: Any, overwrite_a: bool = False, check_finite: bool = True) -> Tensor:
     (a,) = _operands(check_finite, a)
     return solving.det(cast_to(a, np.result_type(a.dtype, float)))
 
 
-@_spelling
+@_overload
 def norm(
     a: Any, ord: Any = None, axis: Any = None, keepdims: bool = False, check_finite: bool = True
 ) -> Tensor:
@@ -243,14 +258,14 @@ def norm(
     # SciPy gives these to BLAS or LAPACK, which return a Python float.
     is_native = a.dtype.char in "fdFD" and axis is None and not keepdims and a._type.size != 0
     if is_native and a.ndim == 1 and ord in (None, 2):
-        return snapshot(cast_to(scaled_norm(a), float), Form.PYTHON)
-    result = OVERLOADS["numpy.linalg.norm"](a, ord, axis, keepdims)
+        return snapshot(cast_to(_scaled_norm(a), float), Form.PYTHON)
+    result = in_numpy.norm(a, ord, axis, keepdims)
     if is_native and a.ndim == 2 and ord in (1, np.inf) and 1 not in a._type.shape:
         return snapshot(cast_to(result, float), Form.PYTHON)
     return result
 
 
-@_spelling
+@_overload
 def eigh(
     a: Any,
     b: Any = None,
@@ -289,7 +304,7 @@ def eigh(
 overloads("scipy.linalg.eigvalsh")(functools.partial(eigh, eigvals_only=True))
 
 
-@_spelling
+@_overload
 def qr(
     a: Any,
     overwrite_a: bool = False,
@@ -306,7 +321,7 @@ def qr(
     return (r,) if mode == "r" else (q, r)
 
 
-@_spelling
+@_overload
 def svd(
     a: Any,
     full_matrices: bool = True,
@@ -318,12 +333,12 @@ def svd(
     return tuple(result) if compute_uv else result
 
 
-@_spelling
+@_overload
 def svdvals(a: Any, overwrite_a: bool = False, check_finite: bool = True) -> Tensor:
     return svd(a, compute_uv=False, check_finite=check_finite)
 
 
-@_spelling
+@_overload
 def pinv(a: Any, *, rtol: Any = None, check_finite: bool = True) -> Tensor:
     (a,) = _operands(check_finite, a, square=False)
     if rtol is not None:
@@ -331,7 +346,7 @@ def pinv(a: Any, *, rtol: Any = None, check_finite: bool = True) -> Tensor:
     return in_numpy.pinv(a, rtol=rtol)
 
 
-@_spelling
+@_overload
 def lstsq(
     a: Any,
     b: Any,
@@ -358,13 +373,12 @@ def lstsq(
     return fit.solution, residues, fit.rank, fit.singular_values
 
 
-@_spelling
+@_overload
 def expm(A: Any) -> Tensor:
-    a = as_array(A)
-    return ops.expm(*_operands(False, a if a.dtype.kind in "fc" else cast_to(a, float)))
+    return ops.expm(*_operands(False, inexact(as_array(A))))
 
 
-@_spelling
+@_overload
 def block_diag(*arrs: Any) -> Tensor:
     blocks = in_common(np.atleast_2d(as_array(block)) for block in arrs)
     refuse_unless(all(block.ndim == 2 for block in blocks), "block_diag on stacks")

@@ -10,14 +10,8 @@ from typing import Any
 import numpy as np
 
 from gradsmith.symbolic.ir.op import Op
-from gradsmith.symbolic.numpy_api.arguments import (
-    checked,
-    in_float64,
-    inexact,
-    kept_shape,
-    refuse_unless,
-    some_axes,
-)
+from gradsmith.symbolic.numpy_api.arguments import checked, in_float64, inexact, refuse_unless
+from gradsmith.symbolic.numpy_api.axes import kept_shape, some_axes
 from gradsmith.symbolic.ops import activations as act
 from gradsmith.symbolic.ops import elementwise as ew
 from gradsmith.symbolic.ops import special as sp
@@ -70,12 +64,6 @@ _stands_for("huber", huber)
 _stands_for("kl_div", kl_div)
 _stands_for("yn", lambda n, x: sp.yv(uf.trunc(n), x))
 _stands_for("kn", lambda n, x: sp.kv(uf.trunc(n), x))
-
-
-@overloads("numpy.i0")
-def i0(x: Any) -> Tensor:
-    x = inexact(as_tensor(x))
-    return cast_to(sp.i0(x), x.dtype)
 
 
 @overloads("scipy.special.softplus")

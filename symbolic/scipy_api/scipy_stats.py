@@ -11,16 +11,19 @@ import numpy as np
 
 from gradsmith.symbolic.errors import ShapeError, TraceError
 from gradsmith.symbolic.numpy_api.arguments import checked_finite, in_float64, refuse_unless
+from gradsmith.symbolic.numpy_api.linalg import cholesky
 from gradsmith.symbolic.ops import library_kernels
 from gradsmith.symbolic.ops import special as sp
 from gradsmith.symbolic.ops.elementwise import minimum, where
+from gradsmith.symbolic.ops.library_kernels import with_value
 from gradsmith.symbolic.ops.shape import embed_diagonal, filled, reshape_to
 from gradsmith.symbolic.ops.ufuncs import exp, floor, log, log1p
+from gradsmith.symbolic.scipy_api.scipy_linalg import solve_triangular
 from gradsmith.symbolic.tracer.registry import OVERLOADS, overloads
 from gradsmith.symbolic.tracer.tensor import Tensor
 from gradsmith.symbolic.tracer.traced_ints import is_one
 
-Function = Callable[..., Tensor]
+Method = Callable[..., Tensor]
 _LARGEST_LOG = 700.0  # of a density, so that 0 times it is 0
 _LOG_TWO_PI = math.log(2 * math.pi)
 
@@ -58,7 +61,7 @@ class _Density(NamedTuple):
     def value(self) -> Tensor:
         """A power of 0 stays out of the logarithm, through which it would lose its slope."""
         powers = []
-        factor: Any = 1
+        factor: Tensor | int = 1
         for power, edge in ((self.rising, 0), (self.falling, 1)):
             if power:
                 exponent, x = power
@@ -73,8 +76,8 @@ class _Density(NamedTuple):
         # Every derivative is a multiple of the density, so they gain its accuracy.
         is_usable = (factor == 1) & (self.accurate > 0) & (self.accurate < np.inf)
         better = where(is_usable, log(where(is_usable, self.accurate, 1)), logarithm)
-        inside = exp(library_kernels.with_value(better, logarithm)) * factor
-        return library_kernels.with_value(self.accurate, where(self.is_outside, 0, inside))
+        inside = exp(with_value(better, logarithm)) * factor
+        return with_value(self.accurate, where(self.is_outside, 0, inside))
 
 
 def _by_scipy(method: str, *operands: Tensor) -> Tensor:
@@ -94,7 +97,7 @@ class Frozen:
     def __init__(self, name: str, *args: Any, **kwargs: Any) -> None:
         self._name, self._args, self._kwargs = name, args, kwargs
 
-    def __getattr__(self, method: str) -> Function:
+    def __getattr__(self, method: str) -> Method:
         if method.startswith("_"):
             raise AttributeError(method)
         name = f"scipy.stats.{self._name}.{method}"
@@ -102,10 +105,12 @@ class Frozen:
         return lambda x: OVERLOADS[name](x, *self._args, **self._kwargs)
 
 
-def _distribution(name: str, kind: str = "pdf") -> Callable[[Callable[..., Any]], Function]:
+def _distribution(
+    name: str, kind: str = "pdf"
+) -> Callable[[Callable[..., Tensor | _Density]], Method]:
     """Register a log density, the density itself, and the call that freezes them."""
 
-    def register(function: Callable[..., Any]) -> Function:
+    def register(function: Callable[..., Tensor | _Density]) -> Method:
         @functools.wraps(function)
         def log_density(*args: Any, **kwargs: Any) -> Tensor:
             found = function(*args, **kwargs)
@@ -123,7 +128,7 @@ def _distribution(name: str, kind: str = "pdf") -> Callable[[Callable[..., Any]]
     return register
 
 
-def _method_of_frozen(method: str) -> Function:
+def _method_of_frozen(method: str) -> Method:
     """The method of one of SciPy's own frozen distributions, whose parameters are plain."""
 
     def call(frozen: Any, x: Any) -> Tensor:
@@ -154,7 +159,7 @@ def norm_logpdf(x: Any, loc: Any = 0, scale: Any = 1) -> Tensor:
     return -0.5 * _standard(x, loc, scale) ** 2 - (0.5 * _LOG_TWO_PI + log(_valid(scale)))
 
 
-def _normal_tail(function: Function, side: int) -> Function:
+def _normal_tail(function: Method, side: int) -> Method:
     return lambda x, loc=0, scale=1: function(side * (_real(x) - _real(loc)) / _valid(scale))
 
 
@@ -229,7 +234,8 @@ def multivariate_normal_logpdf(
 ) -> Tensor:
     refuse_unless(not allow_singular, "multivariate_normal with allow_singular")
     x, cov = _real(x), checked_finite(_real(cov))
-    size = _real(mean)._type.size if mean is not None else cov._type.shape[0] if cov.ndim else 1
+    rows_of_cov = cov._type.shape[0] if cov.ndim else 1
+    size = rows_of_cov if mean is None else _real(mean)._type.size
     if cov.ndim < 2:
         cov = embed_diagonal(cov * filled(1, cov._type.with_shape([size])))
     if x.ndim == 0 or (x.ndim == 1 and size == 1):
@@ -238,10 +244,8 @@ def multivariate_normal_logpdf(
         raise ShapeError(f"multivariate_normal needs a mean vector and a {size} by {size} cov")
     deviations = x - (filled(0, cov._type.with_shape([size])) if mean is None else _real(mean))
     rows = reshape_to(deviations, (deviations[..., 0]._type.size, size))
-    factor = OVERLOADS["numpy.linalg.cholesky"](cov)
-    whitened = OVERLOADS["scipy.linalg.solve_triangular"](
-        factor, rows.T, lower=True, check_finite=False
-    )
+    factor = cholesky(cov)
+    whitened = solve_triangular(factor, rows.T, lower=True, check_finite=False)
     norm = (log(factor.diagonal()) + 0.5 * _LOG_TWO_PI).sum()
     result = -0.5 * (whitened**2).sum(axis=0) - norm
     return reshape_to(result, [dim for dim in deviations._type.shape[:-1] if not is_one(dim)])

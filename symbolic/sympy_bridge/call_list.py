@@ -18,13 +18,13 @@ from gradsmith.symbolic.ops.indexing import OPERAND, add_at, index
 from gradsmith.symbolic.ops.shape import cast_to, filled
 from gradsmith.symbolic.tracer.tensor import Form, Tensor, as_tensor
 
-_FEWEST_STEPS = 200  # a smaller formula stays as written, which reads better
+_FEWEST_CALLS = 200  # a smaller formula stays as written, which reads better
 _SMALLEST_GROUP = 8  # one call on arrays costs about as much as this many on scalars
 _SHORT_SUM = 3
 
 
-class Step(NamedTuple):
-    """`function` of the values of earlier steps; without a function, the number `operands[0]`."""
+class Call(NamedTuple):
+    """`function` of the values of earlier calls; without a function, the number `operands[0]`."""
 
     function: Callable[..., Any] | None
     operands: tuple[Any, ...]
@@ -46,7 +46,7 @@ def _is_known_python_int(value: Any) -> bool:
     return is_python and value.dtype.kind == "i" and value._node.is_constant
 
 
-def _call(function: Callable[..., Any], operands: Sequence[Any]) -> Any:
+def _evaluate(function: Callable[..., Any], operands: Sequence[Any]) -> Any:
     result = function(*operands)
     if _is_known_python_int(result):  # it must not wrap, as Python's would not
         estimate = function(*[x * 1.0 if _is_known_python_int(x) else x for x in operands])
@@ -55,24 +55,23 @@ def _call(function: Callable[..., Any], operands: Sequence[Any]) -> Any:
     return result.item() if isinstance(result, np.generic) else result
 
 
-class Program(NamedTuple):
-    """Values are numbered with the inputs first, and then one for each step."""
+class CallList(NamedTuple):
+    """Values are numbered with the inputs first, and then one for each call."""
 
-    steps: tuple[Step, ...]
-    on_scalars: bool  # every step works number by number
+    calls: tuple[Call, ...]
+    on_scalars: bool  # every call works number by number
 
     def run(self, inputs: Sequence[Tensor], wanted: Sequence[Sequence[int]]) -> list[list[Any]]:
         """The values with these numbers. A list of scalars may come back as one vector."""
-        is_large = self.on_scalars and len(self.steps) >= _FEWEST_STEPS
+        is_large = self.on_scalars and len(self.calls) >= _FEWEST_CALLS
         types = {x._type for x in inputs}
         if is_large and FLOAT in types and types <= {FLOAT, INT}:
-            grouped = _Grouped(self.steps, [cast_to(x, FLOAT.dtype) for x in inputs])
+            grouped = _Grouped(self.calls, [cast_to(x, FLOAT.dtype) for x in inputs])
             return [grouped.collect(numbers) for numbers in wanted]
         values: list[Any] = list(inputs)
-        for function, operands in self.steps:
-            values.append(
-                _call(function, [values[i] for i in operands]) if function else operands[0]
-            )
+        for function, operands in self.calls:
+            value = _evaluate(function, [values[i] for i in operands]) if function else operands[0]
+            values.append(value)
         return [[values[i] for i in numbers] for numbers in wanted]
 
 
@@ -87,14 +86,16 @@ _NUMBER, _SCALAR = -2, -1
 
 
 class _Grouped:
-    def __init__(self, steps: Sequence[Step], inputs: Sequence[Tensor]) -> None:
+    """Runs a call list in waves of calls that wait for no other, like calls as one on arrays."""
+
+    def __init__(self, calls: Sequence[Call], inputs: Sequence[Tensor]) -> None:
         self.vectors: list[Tensor] = []
         self.places = dict(enumerate(self._input_places(inputs)))
         levels = [0] * len(inputs)
-        waves: dict[int, dict[int, Step]] = {}
-        for number, step in enumerate(steps, len(inputs)):
-            levels.append(1 + max(levels[i] for i in step.operands) if step.function else 0)
-            waves.setdefault(levels[-1], {})[number] = step
+        waves: dict[int, dict[int, Call]] = {}
+        for number, call in enumerate(calls, len(inputs)):
+            levels.append(1 + max(levels[i] for i in call.operands) if call.function else 0)
+            waves.setdefault(levels[-1], {})[number] = call
         for level in sorted(waves):
             self._run_wave(waves[level])
 
@@ -115,10 +116,10 @@ class _Grouped:
                 places.append(_Place(_SCALAR, x))
         return places
 
-    def _run_wave(self, steps: dict[int, Step]) -> None:
+    def _run_wave(self, calls: dict[int, Call]) -> None:
         groups: dict[Any, dict[int, list[_Place]]] = {}
         long_sums: dict[int, list[_Place]] = {}
-        for number, (function, operands) in steps.items():
+        for number, (function, operands) in calls.items():
             if function is None:
                 self.places[number] = _Place(_NUMBER, operands[0])
                 continue
@@ -144,7 +145,7 @@ class _Grouped:
 
     def _one_by_one(self, function: Callable[..., Any], members: dict[int, list[_Place]]) -> None:
         for number, places in members.items():
-            value = _call(function, [self._scalar(place) for place in places])
+            value = _evaluate(function, [self._scalar(place) for place in places])
             self.places[number] = _Place(_SCALAR if isinstance(value, Tensor) else _NUMBER, value)
 
     def _store(self, numbers: dict[int, Any], vector: Tensor) -> None:

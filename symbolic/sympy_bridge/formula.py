@@ -22,7 +22,7 @@ from gradsmith.symbolic.ops.shape import (
     permute,
     reshape_to,
 )
-from gradsmith.symbolic.sympy_bridge.from_sympy import Reader, is_matrix
+from gradsmith.symbolic.sympy_bridge.from_sympy import ExpressionReader, is_matrix
 from gradsmith.symbolic.tracer.tensor import Tensor, as_tensor, snapshot
 from gradsmith.symbolic.trees import flatten_tree
 
@@ -31,7 +31,7 @@ SYMBOLS: weakref.WeakKeyDictionary[Node, Any] = weakref.WeakKeyDictionary()
 
 
 class _Result(NamedTuple):
-    numbers: list[int]  # of the program's values
+    numbers: list[int]  # of the call list's values
     shape: tuple[int, ...] | None  # of a matrix or array that is written out entry by entry
     is_matrix: bool = False
 
@@ -65,13 +65,13 @@ class Formula:
         functions: Mapping[str, Callable[..., Any]] | None = None,
     ) -> None:
         self.inputs = list(map(_input, symbols))
-        reader = Reader(symbols, functions)
+        reader = ExpressionReader(symbols, functions)
         leaves, self._structure = flatten_tree(expression)
         self._results = [self._read(reader, leaf) for leaf in leaves]
-        self._program = reader.program()
+        self._program = reader.call_list()
 
     @staticmethod
-    def _read(reader: Reader, leaf: Any) -> _Result:
+    def _read(reader: ExpressionReader, leaf: Any) -> _Result:
         if isinstance(leaf, sympy.MatrixBase | sympy.NDimArray | np.ndarray):
             shape = tuple(map(int, leaf.shape))
             entries = [sympy.sympify(leaf[position], strict=True) for position in np.ndindex(shape)]

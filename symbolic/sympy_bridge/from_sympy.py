@@ -1,6 +1,6 @@
-"""From SymPy expressions to a `Program`, visiting each distinct subexpression once.
+"""From SymPy expressions to a `CallList`, visiting each distinct subexpression once.
 
-While a program runs, a matrix has its two axes last, after any batch axes.
+While a call list runs, a matrix has its two axes last, after any batch axes.
 """
 
 from __future__ import annotations
@@ -15,7 +15,7 @@ from sympy.core.function import AppliedUndef
 
 from gradsmith.symbolic.errors import TraceError
 from gradsmith.symbolic.sympy_bridge import function_table
-from gradsmith.symbolic.sympy_bridge.call_list import Program, Step, scaled_product, total
+from gradsmith.symbolic.sympy_bridge.call_list import Call, CallList, scaled_product, total
 
 # A function, and the expressions that give its operands.
 Plan = tuple[Callable[..., Any], Sequence[Any]]
@@ -48,15 +48,15 @@ def _power(base: Any, exponent: Any) -> Plan:
     return function_table.power, [base, exponent]
 
 
-class _Call:
-    """A step that has no SymPy expression of its own."""
+class _Intermediate:
+    """A call that has no SymPy expression of its own."""
 
     def __init__(self, function: Callable[..., Any], operands: Sequence[Any]) -> None:
         self.plan = function, operands
 
 
 def _raised(base: Any, exponent: Any) -> Any:
-    return base if exponent is sympy.S.One else _Call(*_power(base, exponent))
+    return base if exponent is sympy.S.One else _Intermediate(*_power(base, exponent))
 
 
 def _product(factors: Sequence[Any]) -> Plan:
@@ -71,12 +71,12 @@ def _product(factors: Sequence[Any]) -> Plan:
     if not above:
         numerator = coefficient
     elif above[1:] or coefficient is not sympy.S.One:
-        numerator = _Call(scaled_product, [coefficient, *above])
+        numerator = _Intermediate(scaled_product, [coefficient, *above])
     else:
         numerator = above[0]
     if not below:
-        return numerator.plan if isinstance(numerator, _Call) else (total, [numerator])
-    denominator = _Call(scaled_product, [sympy.S.One, *below]) if below[1:] else below[0]
+        return numerator.plan if isinstance(numerator, _Intermediate) else (total, [numerator])
+    denominator = _Intermediate(scaled_product, [sympy.S.One, *below]) if below[1:] else below[0]
     return operator.truediv, [numerator, denominator]
 
 
@@ -85,7 +85,7 @@ def _piecewise(expression: Any) -> Plan:
     choose = function_table.choose_matrix if is_matrix(expression.args[0].expr) else np.where
     rest = sympy.nan
     for value, condition in reversed(expression.args):
-        rest = value if condition is sympy.true else _Call(choose, [condition, value, rest])
+        rest = value if condition is sympy.true else _Intermediate(choose, [condition, value, rest])
     return total, [rest]
 
 
@@ -94,9 +94,9 @@ def _matrix_product(factors: Sequence[Any]) -> Plan:
     *earlier, result = [factor for factor in factors if is_matrix(factor)]
     for matrix in reversed(earlier):
         if isinstance(matrix, sympy.Inverse):
-            result = _Call(np.linalg.solve, [matrix.arg, result])
+            result = _Intermediate(np.linalg.solve, [matrix.arg, result])
         else:
-            result = _Call(operator.matmul, [matrix, result])
+            result = _Intermediate(operator.matmul, [matrix, result])
     return function_table.scaled_matrix, [result, *scalars]
 
 
@@ -119,8 +119,8 @@ _ARRAY_PLANS: dict[str, Callable[[Any], Plan]] = {
 }
 
 
-class Reader:
-    """Builds a program whose inputs stand for `symbols`, which may be any expressions.
+class ExpressionReader:
+    """Builds a call list whose inputs stand for `symbols`, which may be any expressions.
 
     `functions` gives, by name, Python functions to use in place of SymPy's.
     """
@@ -134,13 +134,13 @@ class Reader:
             raise TraceError(f"{twice} stands twice among the arguments")
         self._input_types = {type(symbol) for symbol in symbols}
         self._functions = functions or {}
-        self._steps: dict[Any, tuple[int, Step]] = {}
+        self._calls: dict[Any, tuple[int, Call]] = {}
         # By identity, since hashing or comparing a deep expression recurses.
         self._seen: dict[int, tuple[Any, int]] = {}
         self._on_scalars = True
 
-    def program(self) -> Program:
-        return Program(tuple(step for _, step in self._steps.values()), self._on_scalars)
+    def call_list(self) -> CallList:
+        return CallList(tuple(call for _, call in self._calls.values()), self._on_scalars)
 
     def read(self, root: Any) -> int:
         """The number of the value of an expression."""
@@ -149,10 +149,10 @@ class Reader:
         while stack:
             expression, plan = stack.pop()
             if plan is not None:
-                step = Step(plan[0], tuple([seen[id(operand)][1] for operand in plan[1]]))
-                seen[id(expression)] = expression, self._numbered(step, step)
+                call = Call(plan[0], tuple([seen[id(operand)][1] for operand in plan[1]]))
+                seen[id(expression)] = expression, self._numbered(call, call)
             elif id(expression) not in seen:
-                number = None if isinstance(expression, _Call) else self._leaf(expression)
+                number = None if isinstance(expression, _Intermediate) else self._leaf(expression)
                 if number is None:
                     plan = self._plan(expression)
                     stack.append((expression, plan))
@@ -161,17 +161,17 @@ class Reader:
                     seen[id(expression)] = expression, number
         return seen[id(root)][1]
 
-    def _numbered(self, key: Any, step: Step) -> int:
-        return self._steps.setdefault(key, (len(self._inputs) + len(self._steps), step))[0]
+    def _numbered(self, key: Any, call: Call) -> int:
+        return self._calls.setdefault(key, (len(self._inputs) + len(self._calls), call))[0]
 
     def _leaf(self, expression: Any) -> int | None:
         if type(expression) in self._input_types and expression in self._inputs:
             return self._inputs[expression]
         value = _number(expression)
-        return None if value is None else self._numbered(repr(value), Step(None, (value,)))
+        return None if value is None else self._numbered(repr(value), Call(None, (value,)))
 
     def _plan(self, expression: Any) -> Plan:
-        if isinstance(expression, _Call):
+        if isinstance(expression, _Intermediate):
             return expression.plan
         name, operands = type(expression).__name__, expression.args
         supplied = self._functions.get(name) or getattr(expression, "_imp_", None)
@@ -189,32 +189,27 @@ class Reader:
             return _PLANS[name](expression)
         if name in function_table.ON_NUMBERS and (name, len(expression.args)) != ("log", 2):
             return function_table.ON_NUMBERS[name], expression.args
-        self._on_scalars &= name not in _ARRAY_PLANS and name not in function_table.ON_MATRICES
+        if name not in _ARRAY_PLANS and name not in function_table.ON_MATRICES:
+            return None
+        self._on_scalars = False
         if name in _ARRAY_PLANS:
             return _ARRAY_PLANS[name](expression)
-        return (
-            (function_table.ON_MATRICES[name], expression.args)
-            if name in function_table.ON_MATRICES
-            else None
-        )
+        return function_table.ON_MATRICES[name], expression.args
 
     def _rewritten(self, expression: Any) -> Any:
         """An equal expression that may be one we know."""
         for matrix in filter(is_matrix, self._inputs):
             if expression.is_Symbol and expression in matrix.shape:
                 axis = sympy.Integer(matrix.shape.index(expression) - 2)
-                return _Call(np.size, [matrix, axis])
+                return _Intermediate(np.size, [matrix, axis])
         if expression.is_symbol or isinstance(expression, AppliedUndef | sympy.MatrixSymbol):
             raise TraceError(
                 f"the expression uses {expression}, which has no value; add it to the arguments "
                 "(symbols of one name differ if their assumptions do)"
             )
         other = expression.doit(deep=False)
-        if (
-            type(other) is type(expression)
-            and is_matrix(other)
-            and all(sympy.sympify(size).is_Integer for size in other.shape)
-        ):
+        is_unchanged_matrix = type(other) is type(expression) and is_matrix(other)
+        if is_unchanged_matrix and all(sympy.sympify(size).is_Integer for size in other.shape):
             other = other.as_explicit()
         if other == expression:
             raise TraceError(

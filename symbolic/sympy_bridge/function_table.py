@@ -1,23 +1,23 @@
-"""The NumPy and SciPy calls that stand for SymPy's functions, by the name of their class."""
+"""The NumPy and SciPy calls that stand for SymPy's functions, by the name of their class.
+
+A pickled formula names these functions, so none is a lambda.
+"""
 
 from __future__ import annotations
 
 import functools
 import operator
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import scipy.special
 
 from gradsmith.symbolic.errors import TraceError
-from gradsmith.symbolic.ir.types import FLOAT
+from gradsmith.symbolic.ir.types import FLOAT, Function
 from gradsmith.symbolic.ops.shape import embed_diagonal, filled
 from gradsmith.symbolic.scipy_api.scipy_special import polygamma
 from gradsmith.symbolic.sympy_bridge.call_list import scaled_product
 from gradsmith.symbolic.tracer.tensor import as_shape, as_tensor
-
-Function = Callable[..., Any]
 
 
 def _raise_to(exponent: int, base: Any) -> Any:
@@ -87,14 +87,13 @@ def _fraction(x: Any) -> Any:
 
 
 _special, _partial = scipy.special, functools.partial
-_SAME_NAME = "sin cos tan sinh cosh tanh exp log sign floor conjugate expm1 log1p exp2 log2 log10"
+_TRIGONOMETRIC = ["sin", "cos", "tan", "sinh", "cosh", "tanh"]
+_IN_NUMPY = "exp log sign floor conjugate expm1 log1p exp2 log2 log10 hypot logaddexp"
+_IN_SCIPY = "erf erfc erfi erfinv erfcinv gamma"
 ON_NUMBERS: dict[str, Function] = {
-    **{name: getattr(np, name) for name in (*_SAME_NAME.split(), "hypot", "logaddexp")},
-    **{f"a{name}": getattr(np, f"arc{name}") for name in (*_SAME_NAME.split()[:6], "tan2")},
-    **{
-        name: getattr(_special, name)
-        for name in ("erf", "erfc", "erfi", "erfinv", "erfcinv", "gamma")
-    },
+    **{name: getattr(np, name) for name in _TRIGONOMETRIC + _IN_NUMPY.split()},
+    **{f"a{name}": getattr(np, f"arc{name}") for name in [*_TRIGONOMETRIC, "tan2"]},
+    **{name: getattr(_special, name) for name in _IN_SCIPY.split()},
     "cot": _partial(_one_over, np.tan),
     "sec": _partial(_one_over, np.cos),
     "csc": _partial(_one_over, np.sin),

@@ -100,6 +100,5 @@ def _on_any_size(node: Node, a: Any, *others: Any) -> Any:
 def _as_matrix(value: Any, number: Callable[[Any], Any]) -> Any:
     if not isinstance(value, np.ndarray):
         return value
-    return sympy.ImmutableMatrix(
-        *(*value.shape, 1)[:2], [number(x) for x in value.ravel().tolist()]
-    )
+    rows, columns = (*value.shape, 1)[:2]
+    return sympy.ImmutableMatrix(rows, columns, [number(x) for x in value.ravel().tolist()])

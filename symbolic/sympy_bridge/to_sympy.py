@@ -10,7 +10,7 @@ import functools
 import math
 from collections.abc import Mapping, Sequence
 from fractions import Fraction
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import sympy
@@ -21,6 +21,8 @@ from gradsmith.symbolic.ir.graph import Body, topological_order
 from gradsmith.symbolic.ir.interpreter import evaluate
 from gradsmith.symbolic.ir.leaves import constant, known_zeros, size_value, variable
 from gradsmith.symbolic.ir.node import Node
+from gradsmith.symbolic.ir.op import Moves
+from gradsmith.symbolic.ir.tuples import get
 from gradsmith.symbolic.ir.types import BOOL, TensorType
 from gradsmith.symbolic.ops import control
 from gradsmith.symbolic.ops import shape as ops
@@ -29,11 +31,9 @@ from gradsmith.symbolic.ops.contraction import contract
 from gradsmith.symbolic.ops.elementwise import Elementwise
 from gradsmith.symbolic.ops.indexing import add_at, assign_out_, index
 from gradsmith.symbolic.ops.library_kernels import anchored
+from gradsmith.symbolic.ops.sequences import cumsum
 from gradsmith.symbolic.sympy_bridge.formula import SYMBOLS
 from gradsmith.symbolic.sympy_bridge.matrix_expressions import as_matrix_expression
-from gradsmith.symbolic.tracer.tensor import get, identity
-
-Array: TypeAlias = np.ndarray[Any, Any]
 
 # SymPy walks an expression as a tree, and by recursion, whenever it builds on it. So one that
 # grows past these hides behind a placeholder, and is put back unevaluated at the end.
@@ -41,16 +41,7 @@ _DEEPEST = 30
 _LARGEST = 2000
 _DEEPEST_LATER = 3  # once the result is too large to read anyway, speed is all that matters
 
-_UNCHANGED = (identity, ops.stop_gradient, ops.require_shape)
 _LOGIC = {"add": sympy.Or, "maximum": sympy.Or, "multiply": sympy.And, "minimum": sympy.And}
-_MOVES = (
-    ops.reshape,
-    ops.transpose,
-    ops.broadcast,
-    ops.concatenate,
-    ops.diagonal,
-    ops.embed_diagonal,
-)
 _REDUCTIONS = {
     "sum": sympy.Add,
     "prod": sympy.Mul,
@@ -77,7 +68,7 @@ def _number(value: Any) -> Any:
     return sympy.sympify(value)
 
 
-def _each(function: Any, *arrays: Any) -> Array:
+def _each(function: Any, *arrays: Any) -> np.ndarray:
     return np.asarray(np.frompyfunc(function, len(arrays), 1)(*arrays), dtype=object)
 
 
@@ -130,7 +121,7 @@ class _Writer:
         self.hidden[placeholder] = x
         return placeholder
 
-    def revealed(self, entries: Array) -> Array:
+    def revealed(self, entries: np.ndarray) -> np.ndarray:
         done: dict[Any, Any] = {}
 
         def rebuilt(x: Any) -> Any:
@@ -166,7 +157,7 @@ class _Writer:
             return self._input(node)
         if op is size_value:
             return node.attrs.size
-        if op in _UNCHANGED:
+        if op.moves is Moves.IDENTITY:
             return operands[0]
         if op is anchored:
             return operands[1]
@@ -179,11 +170,9 @@ class _Writer:
         if op is control.cond:
             arms = [self._call(arm, operands) for arm in (node.attrs.if_true, node.attrs.if_false)]
             taken = _entries(BOOL, operands[0])[()]
-            return [
-                _each(lambda a, b: sympy.Piecewise((a, taken), (b, True)), *both)
-                for kind, *pair in zip(node.type.items, *arms, strict=True)
-                for both in [[_entries(kind, value) for value in pair]]
-            ]
+            choose = lambda a, b: sympy.Piecewise((a, taken), (b, True))
+            results = zip(node.item_types, *arms, strict=True)
+            return [_each(choose, _entries(kind, a), _entries(kind, b)) for kind, a, b in results]
         if node.is_constant and isinstance(node.type, TensorType):
             return np.asarray(evaluate([node])[0])
         whole = as_matrix_expression(node, values, _number)
@@ -210,7 +199,7 @@ class _Writer:
             arrays[count:] = [values[x] for x in node.operands[count:]]
             if any(getattr(x, "dtype", object) == object for x in arrays[count:]):  # noqa: E721
                 raise _refuse(node, "the index is not a constant")
-        if op in (*_MOVES, index, assign_out_, add_at) or (op.built_in and op.name == "cumsum"):
+        if op.moves or op in (assign_out_, add_at, cumsum):
             assert op.function is not None
             return np.asarray(op.function(*arrays, **attrs), dtype=object)
         if op is contract:
@@ -226,19 +215,17 @@ class _Writer:
             total = np.sum(powers, attrs["axes"], keepdims=op is not logsumexp)
             if op is softmax:
                 return powers / total
-            return (
-                _each(sympy.log, total) if op is logsumexp else arrays[0] - _each(sympy.log, total)
-            )
+            logarithm = _each(sympy.log, total)
+            return logarithm if op is logsumexp else arrays[0] - logarithm
         if op.decompositions:
-            return self.run(
-                [op.decompositions[0].expand(node)], {x: values[x] for x in node.inputs}
-            )[0]
+            expanded = op.decompositions[0].expand(node)
+            return self.run([expanded], {x: values[x] for x in node.inputs})[0]
         if isinstance(op, Elementwise):
             return _each(sympy.Function(op.name), *arrays)
         raise _refuse(node, "it has no formula")
 
 
-def _entries(kind: TensorType, value: Any) -> Array:
+def _entries(kind: TensorType, value: Any) -> np.ndarray:
     if not is_static(kind.shape):
         raise TraceError("to_sympy needs sizes that are ints to write an array entry by entry")
     if isinstance(value, np.ndarray):

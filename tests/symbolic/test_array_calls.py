@@ -115,7 +115,8 @@ def test_every_overload_has_a_row():
         """Whether it comes from one of the modules that are built on `arguments`."""
         module = function.__globals__ if "_api." in function.__module__ else {}
         return (
-            module.get("computes") is arguments.computes or module.get("shows") is arguments.shows
+            module.get("computes") is arguments.computes
+            or module.get("may_alias") is arguments.may_alias
         )
 
     patterns = [

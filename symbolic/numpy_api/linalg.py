@@ -1,31 +1,189 @@
-"""The factorisations of `numpy.linalg`, and what is built on them."""
+"""`numpy.linalg`: solves, norms, factorisations, and what is built on them."""
 
 from __future__ import annotations
 
 import functools
 import operator
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from gradsmith.symbolic.errors import ShapeError
-from gradsmith.symbolic.ir.dims import canonical, dim_max, is_static, may_equal
-from gradsmith.symbolic.numpy_api.arguments import as_array, refuse_unless
-from gradsmith.symbolic.numpy_api.linalg_solves import (
-    float_dtype,
-    in_double,
-    inv,
-    matrices,
-    narrowed,
-)
+from gradsmith.symbolic.ir.dims import canonical, dim_max, is_static, may_equal, product
+from gradsmith.symbolic.numpy_api import matrix_products
+from gradsmith.symbolic.numpy_api.arguments import as_array, inexact, refuse_unless
+from gradsmith.symbolic.numpy_api.axes import kept_shape, some_axes
+from gradsmith.symbolic.ops import elementwise as ew
 from gradsmith.symbolic.ops import factorising as ops
 from gradsmith.symbolic.ops import library_kernels, solving
-from gradsmith.symbolic.ops.elementwise import where
 from gradsmith.symbolic.ops.indexing import Span, along
-from gradsmith.symbolic.ops.shape import broadcast_to, cast_to, conform, filled, join, stop_gradient
-from gradsmith.symbolic.ops.solving import adjoint, flipped, identity_like
+from gradsmith.symbolic.ops.library_kernels import with_value
+from gradsmith.symbolic.ops.reductions import reduce_max, reduce_min, reduce_sum
+from gradsmith.symbolic.ops.shape import (
+    Axes,
+    broadcast_shapes,
+    broadcast_to,
+    cast_to,
+    conform,
+    filled,
+    inverse,
+    join,
+    permute,
+    reshape_to,
+    stop_gradient,
+    without,
+)
+from gradsmith.symbolic.ops.solving import adjoint, flipped, identity_like, norm_root
 from gradsmith.symbolic.tracer.registry import OVERLOADS, overloads
 from gradsmith.symbolic.tracer.tensor import Form, Tensor, as_tensor, snapshot
+
+
+class SlogdetResult(NamedTuple):
+    sign: Tensor
+    logabsdet: Tensor
+
+
+def _float_dtype(*arrays: Any) -> np.dtype[Any]:
+    """The dtype of a `numpy.linalg` result."""
+    dtypes = [as_tensor(array).dtype for array in arrays]
+    for dtype in dtypes:
+        if dtype.kind in "fc" and dtype.char not in "fdFD":
+            raise TypeError(f"array type {dtype.name} is unsupported in linalg")
+    return np.result_type(*[dtype if dtype.kind in "fc" else float for dtype in dtypes])
+
+
+def matrices(a: Any, dtype: Any = None, *, square: bool = True) -> Tensor:
+    """`a` as a stack of matrices of a float dtype, with NumPy's errors."""
+    a = as_tensor(a)
+    shape = a._type.shape
+    if a.ndim < 2:
+        raise np.linalg.LinAlgError(
+            f"{a.ndim}-dimensional array given. Array must be at least two-dimensional"
+        )
+    if square and not may_equal(*shape[-2:]):
+        raise np.linalg.LinAlgError("Last 2 dimensions of the array must be square")
+    a = cast_to(a, dtype or _float_dtype(a))
+    return conform(a, (*shape[:-1], shape[-2])) if square else a
+
+
+def _in_double(*arrays: Any, square: bool = True) -> Tensor:
+    """The first array, as matrices in the double precision that NumPy works in."""
+    return matrices(arrays[0], np.result_type(_float_dtype(*arrays), float), square=square)
+
+
+def _narrowed(x: Tensor, dtype: Any) -> Tensor:
+    """`x` at the precision of `dtype`, still real if it was."""
+    return cast_to(x, dtype if x.dtype.kind == "c" else np.finfo(dtype).dtype)
+
+
+def solved(solver: Callable[[Tensor, Tensor], Tensor], a: Tensor, b: Any) -> Tensor:
+    """`solver(a, b)` with batch axes broadcast. Only a `b` of one axis is a vector."""
+    b = cast_to(b, a.dtype)
+    *batch, n, _ = a._type.shape
+    core = b._type.shape[-2:]
+    if not core or not may_equal(core[0], n):
+        raise ShapeError(f"cannot solve with shapes {a._type.shape} and {b._type.shape}")
+    b = conform(b, (*b._type.shape[:-2], n, *core[1:]))
+    if not batch and b.ndim > 2:  # one factorisation serves the whole stack
+        axes = (b.ndim - 2, *range(b.ndim - 2), b.ndim - 1)
+        b = permute(b, axes)
+        x = solver(a, reshape_to(b, (n, product(b._type.shape[1:]))))
+        return permute(reshape_to(x, b._type.shape), inverse(axes))
+    both = broadcast_shapes(tuple(batch), b._type.shape[:-2])
+    return solver(broadcast_to(a, (*both, n, n)), broadcast_to(b, (*both, n, *core[1:])))
+
+
+@overloads("numpy.linalg.solve")
+def solve(a: Any, b: Any) -> Tensor:
+    x = solved(lambda a, b: solving.solve(a, b, transposed=False), _in_double(a, b), b)
+    return cast_to(x, _float_dtype(a, b))
+
+
+@overloads("numpy.linalg.inv")
+def inv(a: Any) -> Tensor:
+    return cast_to(solving.inv(_in_double(a), checked=True), _float_dtype(a))
+
+
+@overloads("numpy.linalg.slogdet")
+def slogdet(a: Any) -> SlogdetResult:
+    return SlogdetResult(*[_narrowed(x, _float_dtype(a)) for x in solving.slogdet(_in_double(a))])
+
+
+@overloads("numpy.linalg.det")
+def det(a: Any) -> Tensor:
+    return cast_to(solving.det(_in_double(a)), _float_dtype(a))
+
+
+def sum_of_squares(x: Tensor, axes: Axes) -> Tensor:
+    return reduce_sum.over(ew.real(x * ew.conjugate(x)) if x.dtype.kind == "c" else x * x, axes)
+
+
+def _largest(sizes: Any, axes: Axes) -> Tensor:
+    shape = sizes._type.shape
+    if any(shape[axis] == 0 for axis in axes):
+        return filled(0, sizes._type.with_shape(without(shape, axes)))
+    return reduce_max.over(sizes, axes)
+
+
+def _vector_norm(x: Tensor, order: Any, axes: Axes) -> Tensor:
+    """Any norm but the Euclidean."""
+    if isinstance(order, str):
+        raise ValueError(f"Invalid norm order '{order}' for vectors")
+    sizes = abs(x)
+    if order in (np.inf, -np.inf):
+        return _largest(sizes, axes) if order > 0 else reduce_min.over(sizes, axes)
+    if order in (0, 1):
+        return reduce_sum.over(sizes if order else cast_to(sizes != 0, sizes.dtype), axes)
+    total = reduce_sum.over(sizes ** float(order), axes)
+    vanishes = ew.equal(total, 0) & (order > 0)
+    return ew.where(vanishes, 0, ew.where(vanishes, 1, total) ** (1 / float(order)))
+
+
+def _matrix_norm(x: Tensor, order: Any, axes: Axes) -> Tensor:
+    """Any norm but Frobenius'."""
+    x = permute(x, (*without(range(x.ndim), axes), *axes))
+    last = (x.ndim - 2,)
+    if order in (2, -2, "nuc"):
+        parts = np.linalg.svd(x, compute_uv=False)
+    elif order in (1, -1, np.inf, -np.inf):
+        parts = reduce_sum.over(abs(x), last if abs(order) == 1 else (x.ndim - 1,))
+    else:
+        raise ValueError("Invalid norm order for matrices.")
+    if order == "nuc":
+        return reduce_sum.over(parts, last)
+    return _largest(parts, last) if order > 0 else reduce_min.over(parts, last)
+
+
+def _norm(x: Tensor, order: Any, axes: Axes, keepdims: bool, *, of_matrices: bool) -> Tensor:
+    if isinstance(order, Tensor):
+        order = order._concrete("a norm's order", "pass a Python int").item()
+    x = inexact(x)
+    shape = kept_shape(x, axes) if keepdims else without(x._type.shape, axes)
+    if order in ((None, "fro", "f") if of_matrices else (None, 2)):
+        return norm_root(reshape_to(sum_of_squares(x, axes), shape))
+    result = (_matrix_norm if of_matrices else _vector_norm)(x, order, axes)
+    return snapshot(reshape_to(result, shape), Form.SCALAR)
+
+
+@overloads("numpy.linalg.norm")
+def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Tensor:
+    x = as_tensor(x)
+    axes = some_axes(axis, x.ndim)
+    if len(axes) not in (1, 2) and not (axis is None and ord is None):
+        raise ValueError("Improper number of dimensions to norm.")
+    return _norm(x, ord, axes, keepdims, of_matrices=len(axes) == 2)
+
+
+@overloads("numpy.linalg.vector_norm")
+def vector_norm(x: Any, *, axis: Any = None, keepdims: bool = False, ord: Any = 2) -> Tensor:
+    x = as_tensor(x)
+    return _norm(x, ord, some_axes(axis, x.ndim), keepdims, of_matrices=False)
+
+
+@overloads("numpy.linalg.matrix_norm")
+def matrix_norm(x: Any, *, keepdims: bool = False, ord: Any = "fro") -> Tensor:
+    return norm(x, ord, (-2, -1), keepdims)
 
 
 class EighResult(NamedTuple):
@@ -123,7 +281,7 @@ def svd(
     return SVDResult(u, s, vh)
 
 
-def usual_cutoff(a: Tensor) -> Tensor:
+def _usual_cutoff(a: Tensor) -> Tensor:
     """The share of the largest singular value below which one counts as zero."""
     return as_tensor(dim_max(*a._type.shape[-2:])) * float(np.finfo(a.dtype).eps)
 
@@ -136,11 +294,11 @@ def pinv(a: Any, rcond: Any = None, hermitian: bool = False, *, rtol: Any = _NOT
     refuse_unless(not hermitian, "pinv with hermitian=True")
     a = matrices(a, square=False)
     is_usual = rcond is None and (rtol is _NOT_GIVEN or rtol is None)
-    if rcond is None:
-        rcond = 1e-15 if rtol is _NOT_GIVEN else usual_cutoff(a) if rtol is None else rtol
-    elif rtol is not _NOT_GIVEN:
-        raise ValueError("`rtol` and `rcond` can't be both set.")
-    return _pseudoinverse(a, rcond, is_usual)
+    if rtol is not _NOT_GIVEN:
+        if rcond is not None:
+            raise ValueError("`rtol` and `rcond` can't be both set.")
+        rcond = _usual_cutoff(a) if rtol is None else rtol
+    return _pseudoinverse(a, 1e-15 if rcond is None else rcond, is_usual)
 
 
 def _pseudoinverse(a: Tensor, cutoff: Any, is_usual: bool) -> Tensor:
@@ -148,7 +306,7 @@ def _pseudoinverse(a: Tensor, cutoff: Any, is_usual: bool) -> Tensor:
     return op(a, broadcast_to(cast_to(cutoff, float), a._type.shape[:-2]))
 
 
-class Fit(NamedTuple):
+class LeastSquares(NamedTuple):
     solution: Tensor
     squares: Tensor  # of the residuals, for each right-hand side; NaN unless `is_determined`
     rank: Tensor
@@ -161,7 +319,7 @@ class Fit(NamedTuple):
         return self.squares[broadcast_to(self.is_determined, self.squares._type.shape)]
 
 
-def least_squares(a: Tensor, b: Any, cutoff: Any, *, is_usual: bool, by: str) -> Fit:
+def least_squares(a: Tensor, b: Any, cutoff: Any, *, is_usual: bool, by: str) -> LeastSquares:
     """The values are LAPACK's: a product with the pseudoinverse leaves larger residuals."""
     b, cutoff = cast_to(b, a.dtype), cast_to(cutoff, float)
     if a.ndim != 2 or b.ndim not in (1, 2):
@@ -173,25 +331,25 @@ def least_squares(a: Tensor, b: Any, cutoff: Any, *, is_usual: bool, by: str) ->
     targets = targets if b.ndim == 2 else targets[:, None]
     x, squares, rank, s = library_kernels.lstsq(a, targets, cutoff, library=by)
     # LAPACK takes any cutoff that is no proper fraction for the rounding error.
-    cutoff = where((cutoff <= 0) | (cutoff >= 1), float(np.finfo(a.dtype).eps / 2), cutoff)
-    x = library_kernels.with_value(x, _pseudoinverse(a, cutoff, is_usual) @ targets)
+    cutoff = ew.where((cutoff <= 0) | (cutoff >= 1), float(np.finfo(a.dtype).eps / 2), cutoff)
+    x = with_value(x, _pseudoinverse(a, cutoff, is_usual) @ targets)
     misfit = targets - a @ x
-    return Fit(
+    return LeastSquares(
         solution=x if b.ndim == 2 else x[:, 0].copy(),
-        squares=library_kernels.with_value(squares, (misfit * misfit.conj()).real.sum(0)),
+        squares=with_value(squares, (misfit * misfit.conj()).real.sum(0)),
         rank=rank,
-        singular_values=library_kernels.with_value(s, ops.svdvals(a)),
+        singular_values=with_value(s, ops.svdvals(a)),
         is_determined=(rank == columns) & (as_tensor(rows) > columns),
     )
 
 
 @overloads("numpy.linalg.lstsq")
 def lstsq(a: Any, b: Any, rcond: Any = None) -> tuple[Any, ...]:
-    double = in_double(a, b, square=False)
-    cutoff = usual_cutoff(double) if rcond is None else rcond
+    double = _in_double(a, b, square=False)
+    cutoff = _usual_cutoff(double) if rcond is None else rcond
     fit = least_squares(double, b, cutoff, is_usual=rcond is None, by="numpy")
     parts = fit.solution, fit.residuals, fit.singular_values
-    x, residuals, s = (narrowed(part, float_dtype(a, b)) for part in parts)
+    x, residuals, s = (_narrowed(part, _float_dtype(a, b)) for part in parts)
     return x, residuals, cast_to(fit.rank, np.int32), s
 
 
@@ -204,7 +362,7 @@ def matrix_rank(A: Any, tol: Any = None, *, rtol: Any = None) -> Tensor:
     a = matrices(A, square=False)
     s = ops.svdvals(a)
     if tol is None:
-        tol = s.max(-1, initial=0) * (usual_cutoff(a) if rtol is None else rtol)
+        tol = s.max(-1, initial=0) * (_usual_cutoff(a) if rtol is None else rtol)
     return (s > as_array(tol)[..., None]).sum(-1)
 
 
@@ -216,12 +374,12 @@ def cond(x: Any, p: Any = None) -> Any:
     if p in (None, 2, -2):
         s = svdvals(a)
         top, bottom = (s[..., -1], s[..., 0]) if p == -2 else (s[..., 0], s[..., -1])
-        ratio = top / (bottom * where(bottom == 0, np.nan, np.ones((), s.dtype)))
+        ratio = top / (bottom * ew.where(bottom == 0, np.nan, np.ones((), s.dtype)))
     else:
-        norm = functools.partial(OVERLOADS["numpy.linalg.matrix_norm"], ord=p)
-        ratio = narrowed(norm(a) * norm(solving.inv(in_double(a), checked=False)), a.dtype)
+        inverted = solving.inv(_in_double(a), checked=False)
+        ratio = _narrowed(matrix_norm(a, ord=p) * matrix_norm(inverted, ord=p), a.dtype)
     is_singular = np.isnan(ratio) & ~np.isnan(a).any((-2, -1))
-    return library_kernels.with_value(where(is_singular, np.inf, ratio), ratio)
+    return with_value(ew.where(is_singular, np.inf, ratio), ratio)
 
 
 @overloads("numpy.linalg.matrix_power")
@@ -241,23 +399,23 @@ def multi_dot(arrays: Any) -> Any:
     arrays = [as_array(array) for array in arrays]
     if len(arrays) < 2:
         raise ValueError("Expecting at least two arrays.")
-    if arrays[2:] and any(x.ndim != 2 for x in arrays[1:-1]):
+    if any(x.ndim != 2 for x in arrays[1:-1]):
         raise np.linalg.LinAlgError("the inner arrays of multi_dot must be two-dimensional")
-    return functools.reduce(OVERLOADS["numpy.dot"], arrays)
+    return functools.reduce(matrix_products.dot, arrays)
 
 
 @overloads("numpy.linalg.outer")
 def outer(x1: Any, x2: Any) -> Tensor:
     if as_tensor(x1).ndim != 1 or as_tensor(x2).ndim != 1:
         raise ShapeError("Input arrays must be one-dimensional")
-    return OVERLOADS["numpy.outer"](x1, x2)
+    return matrix_products.outer(x1, x2)
 
 
 @overloads("numpy.linalg.cross")
 def cross(x1: Any, x2: Any, *, axis: int = -1) -> Tensor:
     if not all(may_equal(as_tensor(x)._type.shape[axis], 3) for x in (x1, x2)):
         raise ShapeError("Both input arrays must be (arrays of) 3-dimensional vectors")
-    return OVERLOADS["numpy.cross"](x1, x2, axis=axis)
+    return matrix_products.cross(x1, x2, axis=axis)
 
 
 def _same_as(name: str, **fixed: Any) -> None:
