@@ -42,6 +42,8 @@ _MODULES = {
 # The names that changed, or that went elsewhere than the rest of their module.
 _NAMES: dict[str, str] = {
     "compiled.RecompileWarning": "compiler.dispatch.RecompileWarning",
+    "symbolic.formulas.program.Program": "symbolic.sympy_bridge.call_list.CallList",
+    "symbolic.formulas.program.Step": "symbolic.sympy_bridge.call_list.Call",
 }
 
 

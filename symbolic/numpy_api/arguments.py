@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 
@@ -15,7 +15,7 @@ from gradsmith.symbolic.ops.shape import cast_to
 from gradsmith.symbolic.tracer.bodies import repeat, require
 from gradsmith.symbolic.tracer.registry import not_supported
 from gradsmith.symbolic.tracer.scope import current_scope
-from gradsmith.symbolic.tracer.tensor import Form, Tensor, as_tensor
+from gradsmith.symbolic.tracer.tensor import Form, Operand, Tensor, as_tensor
 from gradsmith.symbolic.tracer.traced_ints import compile_ints_in
 
 ShapeLike: TypeAlias = "Dim | Tensor | Sequence[Dim | Tensor]"
@@ -24,13 +24,13 @@ DTypeArg: TypeAlias = DTypeLike | None
 _LONGEST_UNROLLED = 8
 
 
-def as_array(value: Any) -> Tensor:
+def as_array(value: Operand) -> Tensor:
     """`value` as a tensor that promotes as an array does, even if it is a Python number."""
     x = as_tensor(value)
     return Tensor(x._node, Form.SCALAR) if x._form is Form.PYTHON else x
 
 
-def refuse_unless(supported: Any, what: str) -> None:
+def refuse_unless(supported: object, what: str) -> None:
     if not supported:
         raise TraceError(not_supported(what))
 
@@ -41,7 +41,9 @@ def static(dim: Dim, call: str) -> int:
     return dim
 
 
-def in_common(values: Iterable[Any], dtype: Any = None, casting: Any = "unsafe") -> list[Tensor]:
+def in_common(
+    values: Iterable[Operand], dtype: DTypeArg = None, casting: str = "unsafe"
+) -> list[Tensor]:
     """The values as tensors of one dtype, by default the one that NumPy promotes them to."""
     tensors = [as_tensor(value) for value in values]
     dtype = np.result_type(*{x.dtype for x in tensors}) if dtype is None else np.dtype(dtype)
@@ -63,14 +65,14 @@ def numpy_is_at_least(version: str) -> bool:
     return bool(np.lib.NumpyVersion(np.__version__) >= version)
 
 
-def in_float64(value: Any, call: str) -> Tensor:
+def in_float64(value: Operand, call: str) -> Tensor:
     """An argument of a call that works on real numbers, in double precision."""
     x = as_tensor(value)
     refuse_unless(x.dtype.kind != "c", f"{call} of complex numbers")
     return cast_to(x, np.float64)
 
 
-def writable(target: Any) -> Tensor:
+def writable(target: Tensor | np.ndarray) -> Tensor:
     """The array that a call writes into, which must be traced for the write to be seen."""
     if not isinstance(target, Tensor):
         raise TraceError(
@@ -80,7 +82,7 @@ def writable(target: Any) -> Tensor:
     return target
 
 
-def checked(x: Tensor, holds: Any, error: type[Exception], message: str) -> Tensor:
+def checked(x: Tensor, holds: Operand, error: type[Exception], message: str) -> Tensor:
     """`x`, which NumPy refuses with this error unless `holds` everywhere."""
     holds = as_tensor(holds).all()
     if holds._node.is_constant:
@@ -98,7 +100,7 @@ def checked_finite(x: Tensor) -> Tensor:
     return checked(x, np.isfinite(x), ValueError, "array must not contain infs or NaNs")
 
 
-def for_each(count: Dim, step: Callable[[Any], object]) -> None:
+def for_each(count: Dim, step: Callable[[int | Tensor], object]) -> None:
     """Run `step(i)`, which writes into arrays, for each i below `count`; many make a loop."""
     if type(count) is int and count <= _LONGEST_UNROLLED:
         for i in range(count):
@@ -107,7 +109,7 @@ def for_each(count: Dim, step: Callable[[Any], object]) -> None:
         repeat(lambda i, _: (step(i), True), None, iterations=as_tensor(dim_max(count, 0)))
 
 
-def positions(indices: Any) -> Tensor:
+def positions(indices: Operand) -> Tensor:
     """An argument that holds indices, as int64."""
     is_empty = isinstance(indices, list | tuple) and not indices
     return in_common([np.zeros(0, int) if is_empty else indices], np.int64, "same_kind")[0]

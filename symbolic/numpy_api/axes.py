@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Sequence
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
@@ -15,11 +15,11 @@ from gradsmith.symbolic.tracer.tensor import Operand, Tensor
 AxisLike: TypeAlias = int | Sequence[int] | None
 
 
-def one_axis(axis: Any, ndim: int) -> int:
+def one_axis(axis: int, ndim: int) -> int:
     return normalize_axis_index(operator.index(axis), ndim)
 
 
-def some_axes(axis: Any, ndim: int) -> tuple[int, ...]:
+def some_axes(axis: AxisLike, ndim: int) -> tuple[int, ...]:
     """The axes that an `axis` argument names: all of them for None."""
     return tuple(range(ndim)) if axis is None else normalize_axis_tuple(axis, ndim)
 
@@ -28,7 +28,7 @@ def flattened(x: Tensor) -> Tensor:
     return reshape_to(x, [x._type.size])
 
 
-def axis_or_flat(x: Tensor, axis: Any) -> tuple[Tensor, int]:
+def axis_or_flat(x: Tensor, axis: int | None) -> tuple[Tensor, int]:
     """The operand and axis of a call for which `axis=None` means the flattened array."""
     if axis is None or not x.ndim:
         return flattened(x), one_axis(axis or 0, 1)
@@ -45,7 +45,7 @@ def with_rank(x: Tensor, ndim: int) -> Tensor:
     return reshape_to(x, (1,) * (ndim - x.ndim) + x._type.shape)
 
 
-def on_axis(axis: int, entry: Any) -> tuple[Any, ...]:
+def on_axis(axis: int, entry: object) -> tuple[object, ...]:
     """The index expression that applies `entry` to one axis."""
     return (*[slice(None)] * axis, entry)
 

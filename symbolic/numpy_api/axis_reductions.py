@@ -4,28 +4,38 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
 from gradsmith.symbolic.ir.dims import product
 from gradsmith.symbolic.ir.op import Op
-from gradsmith.symbolic.numpy_api.arguments import checked, refuse_unless
-from gradsmith.symbolic.numpy_api.axes import axis_or_flat, kept_shape, some_axes, with_first
+from gradsmith.symbolic.numpy_api.arguments import DTypeArg, checked, refuse_unless
+from gradsmith.symbolic.numpy_api.axes import (
+    AxisLike,
+    axis_or_flat,
+    kept_shape,
+    some_axes,
+    with_first,
+)
 from gradsmith.symbolic.numpy_api.registration import computes
 from gradsmith.symbolic.ops import elementwise, ordering, sequences
 from gradsmith.symbolic.ops import reductions as ops
 from gradsmith.symbolic.ops.shape import broadcast_to, cast_to, filled, join, replaced, reshape_to
-from gradsmith.symbolic.tracer.tensor import Tensor, as_tensor
+from gradsmith.symbolic.tracer.tensor import Operand, Tensor, as_tensor
 
 
-def _summed_dtype(a: Tensor, dtype: Any = None) -> np.dtype[Any]:
+def _summed_dtype(a: Tensor, dtype: DTypeArg = None) -> np.dtype:
     """The dtype in which NumPy adds or multiplies the elements: short integers are widened."""
     return np.zeros(0, a.dtype).sum(dtype=dtype).dtype
 
 
 def reduced(
-    op: ops.Reduction, a: Tensor, axis: Any, keepdims: Any, initial: Any = None, where: Any = True
+    op: ops.Reduction,
+    a: Tensor,
+    axis: AxisLike,
+    keepdims: bool,
+    initial: Operand | None = None,
+    where: Operand = True,
 ) -> Tensor:
     """A ufunc's `reduce`, in the dtype of `a`."""
     axes = () if not a.ndim and axis in (0, -1) else some_axes(axis, a.ndim)
@@ -49,7 +59,7 @@ def reduced(
     return reshape_to(result, shape) if keepdims else result
 
 
-def _mask(where: Any, a: Tensor) -> Tensor:
+def _mask(where: Operand, a: Tensor) -> Tensor:
     mask = as_tensor(where)
     if mask.dtype != bool:
         raise TypeError(f"Cannot cast array data from {mask.dtype!r} to dtype('bool')")
@@ -60,12 +70,12 @@ def _arithmetic(name: str, op: ops.Reduction) -> Callable[..., Tensor]:
     @computes(name, method=name)
     def reduce(
         a: Tensor,
-        axis: Any = None,
-        dtype: Any = None,
+        axis: AxisLike = None,
+        dtype: DTypeArg = None,
         *,
         keepdims: bool = False,
-        initial: Any = None,
-        where: Any = True,
+        initial: Operand | None = None,
+        where: Operand = True,
     ) -> Tensor:
         return reduced(op, cast_to(a, _summed_dtype(a, dtype)), axis, keepdims, initial, where)
 
@@ -76,11 +86,11 @@ def _extreme(name: str, op: ops.Reduction) -> Callable[..., Tensor]:
     @computes(f"{name} a{name}", method=name)
     def reduce(
         a: Tensor,
-        axis: Any = None,
+        axis: AxisLike = None,
         *,
         keepdims: bool = False,
-        initial: Any = None,
-        where: Any = True,
+        initial: Operand | None = None,
+        where: Operand = True,
     ) -> Tensor:
         refuse_unless(a.dtype.kind != "c", f"the {name} of complex numbers")
         return reduced(op, a, axis, keepdims, initial, where)
@@ -90,7 +100,9 @@ def _extreme(name: str, op: ops.Reduction) -> Callable[..., Tensor]:
 
 def _logical(name: str, op: ops.Reduction) -> Callable[..., Tensor]:
     @computes(name, method=name)
-    def reduce(a: Tensor, axis: Any = None, *, keepdims: bool = False, where: Any = True) -> Tensor:
+    def reduce(
+        a: Tensor, axis: AxisLike = None, *, keepdims: bool = False, where: Operand = True
+    ) -> Tensor:
         return reduced(op, cast_to(a, bool), axis, keepdims, None, where)
 
     return reduce
@@ -98,7 +110,7 @@ def _logical(name: str, op: ops.Reduction) -> Callable[..., Tensor]:
 
 def _position(op: Op) -> Callable[..., Tensor]:
     @computes(op.name, method=op.name)
-    def find(a: Tensor, axis: Any = None, *, keepdims: bool = False) -> Tensor:
+    def find(a: Tensor, axis: int | None = None, *, keepdims: bool = False) -> Tensor:
         x, along = axis_or_flat(a, axis)
         found, axes = op(x, axis=along), range(a.ndim) if axis is None else [along]
         return reshape_to(found, kept_shape(a, axes)) if keepdims else found
@@ -108,13 +120,13 @@ def _position(op: Op) -> Callable[..., Tensor]:
 
 def _running(op: sequences.Accumulation, standard_name: str) -> Callable[..., Tensor]:
     @computes(op.name, method=op.name)
-    def accumulate(a: Tensor, axis: Any = None, dtype: Any = None) -> Tensor:
+    def accumulate(a: Tensor, axis: int | None = None, dtype: DTypeArg = None) -> Tensor:
         a, axis = axis_or_flat(cast_to(a, _summed_dtype(a, dtype)), axis)
         return op(a, axis=axis)
 
     @computes(standard_name)
     def cumulative(
-        x: Tensor, *, axis: Any = None, dtype: Any = None, include_initial: bool = False
+        x: Tensor, *, axis: int | None = None, dtype: DTypeArg = None, include_initial: bool = False
     ) -> Tensor:
         if axis is None and x.ndim > 1:
             raise ValueError("For arrays which have more than one dimension `axis` is required.")
@@ -134,7 +146,7 @@ cumsum = _running(sequences.cumsum, "cumulative_sum")
 cumprod = _running(sequences.cumprod, "cumulative_prod")
 
 
-def count_of(a: Tensor, axis: Any, keepdims: Any, where: Any) -> Tensor:
+def count_of(a: Tensor, axis: AxisLike, keepdims: bool, where: Operand) -> Tensor:
     """How many elements a reduction takes in."""
     if where is True:
         return as_tensor(product(a._type.shape[i] for i in some_axes(axis, a.ndim)))
@@ -149,7 +161,12 @@ def divided_by_count(total: Tensor, count: Tensor) -> Tensor:
 
 @computes("mean", method="mean")
 def mean(
-    a: Tensor, axis: Any = None, dtype: Any = None, *, keepdims: bool = False, where: Any = True
+    a: Tensor,
+    axis: AxisLike = None,
+    dtype: DTypeArg = None,
+    *,
+    keepdims: bool = False,
+    where: Operand = True,
 ) -> Tensor:
     result = np.ones(1, a.dtype).mean(dtype=dtype).dtype
     working = np.float32 if dtype is None and result == np.float16 else result
@@ -158,16 +175,16 @@ def mean(
 
 
 @computes("ptp")
-def ptp(a: Tensor, axis: Any = None, *, keepdims: bool = False) -> Tensor:
+def ptp(a: Tensor, axis: AxisLike = None, *, keepdims: bool = False) -> Tensor:
     return max_(a, axis, keepdims=keepdims) - min_(a, axis, keepdims=keepdims)
 
 
 @computes("count_nonzero")
-def count_nonzero(a: Tensor, axis: Any = None, *, keepdims: bool = False) -> Tensor:
+def count_nonzero(a: Tensor, axis: AxisLike = None, *, keepdims: bool = False) -> Tensor:
     return sum_(cast_to(a, bool), axis, keepdims=keepdims)
 
 
-def is_present(a: Tensor, where: Any = True) -> Any:
+def is_present(a: Tensor, where: Operand = True) -> Operand:
     """`where`, without the NaNs of `a`."""
     if a.dtype.kind not in "fc":
         return where
@@ -193,32 +210,39 @@ _with_nan_as("nancumprod", cumprod, 1)
 
 @computes("nanmean")
 def nanmean(
-    a: Tensor, axis: Any = None, dtype: Any = None, *, keepdims: bool = False, where: Any = True
+    a: Tensor,
+    axis: AxisLike = None,
+    dtype: DTypeArg = None,
+    *,
+    keepdims: bool = False,
+    where: Operand = True,
 ) -> Tensor:
     return mean(a, axis, dtype, keepdims=keepdims, where=is_present(a, where))
 
 
-def _nan_extreme(name: str, extreme: Any, position: Any, loser: float) -> Callable[..., Tensor]:
+def _nan_extreme(
+    name: str, extreme: Callable[..., Tensor], position: Callable[..., Tensor], loser: float
+) -> Callable[..., Tensor]:
     @computes(f"nanarg{name}")
-    def find(a: Tensor, axis: Any = None, *, keepdims: bool = False) -> Tensor:
+    def find(a: Tensor, axis: int | None = None, *, keepdims: bool = False) -> Tensor:
         found = position(_nan_as(a, loser), axis, keepdims=keepdims)
         if a.dtype.kind != "f":
             return found
-        return checked(found, is_present(a).any(axis), ValueError, "All-NaN slice encountered")
+        return checked(found, (a == a).any(axis), ValueError, "All-NaN slice encountered")
 
     @computes(f"nan{name}")
     def reduce(
         a: Tensor,
-        axis: Any = None,
+        axis: AxisLike = None,
         *,
         keepdims: bool = False,
-        initial: Any = None,
-        where: Any = True,
+        initial: Operand | None = None,
+        where: Operand = True,
     ) -> Tensor:
         result = extreme(_nan_as(a, loser), axis, keepdims=keepdims, initial=initial, where=where)
         if a.dtype.kind != "f" or initial is not None:
             return result
-        return elementwise.where(is_present(a).any(axis, keepdims=keepdims), result, np.nan)
+        return elementwise.where((a == a).any(axis, keepdims=keepdims), result, np.nan)
 
     return reduce
 

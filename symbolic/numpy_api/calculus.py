@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import operator
-from typing import Any
 
 import numpy as np
 
@@ -18,6 +17,7 @@ from gradsmith.symbolic.numpy_api.arguments import (
     refuse_unless,
 )
 from gradsmith.symbolic.numpy_api.axes import (
+    AxisLike,
     flattened,
     laid_along,
     on_axis,
@@ -32,21 +32,21 @@ from gradsmith.symbolic.ops.indexing import Span, along
 from gradsmith.symbolic.ops.library_kernels import with_value
 from gradsmith.symbolic.ops.shape import broadcast_to, cast_to, conform, join, replaced
 from gradsmith.symbolic.ops.solving import conjugated
-from gradsmith.symbolic.tracer.tensor import Tensor, as_tensor
+from gradsmith.symbolic.tracer.tensor import Operand, Tensor, as_tensor
 
 # A convolution with up to this many weights is a sum of slices, which fuses with its neighbours.
 _MOST_SLICED_WEIGHTS = 4
 
 
-def _part(x: Tensor, axis: int, start: int | None, stop: int | None) -> Any:
+def _part(x: Tensor, axis: int, start: int | None, stop: int | None) -> Tensor:
     return x[on_axis(axis, slice(start, stop))]
 
 
 @may_alias("diff")
 def diff(
     a: Tensor,
-    n: Any = 1,
-    axis: Any = -1,
+    n: int = 1,
+    axis: int = -1,
     prepend: Tensor | None = None,
     append: Tensor | None = None,
 ) -> Tensor:
@@ -71,7 +71,7 @@ def ediff1d(ary: Tensor, to_end: Tensor | None = None, to_begin: Tensor | None =
     return join(in_common(parts, ary.dtype, "same_kind"), 0)
 
 
-def _slope(f: Tensor, axis: int, spacing: Any, edge_order: int) -> Tensor:
+def _slope(f: Tensor, axis: int, spacing: Tensor | float, edge_order: int) -> Tensor:
     """Second-order differences inside, and one-sided ones at the two ends."""
     length = f._type.shape[axis]
     message = f"a numerical gradient needs at least {edge_order + 1} elements along each axis"
@@ -98,7 +98,9 @@ def _slope(f: Tensor, axis: int, spacing: Any, edge_order: int) -> Tensor:
 
 
 @computes("gradient")
-def gradient(f: Tensor, *varargs: Any, axis: Any = None, edge_order: int = 1) -> Any:
+def gradient(
+    f: Tensor, *varargs: Tensor | float, axis: AxisLike = None, edge_order: int = 1
+) -> Tensor | tuple[Tensor, ...]:
     if f.dtype == bool:
         raise TypeError("a numerical gradient cannot subtract booleans")
     axes = some_axes(axis, f.ndim)
@@ -113,7 +115,7 @@ def gradient(f: Tensor, *varargs: Any, axis: Any = None, edge_order: int = 1) ->
     return slopes[0] if len(axes) == 1 else tuple(slopes)
 
 
-def trapezia(y: Tensor, x: Tensor | None, dx: Any, axis: Any) -> Tensor:
+def trapezia(y: Tensor, x: Tensor | None, dx: Operand, axis: int) -> Tensor:
     """The area between each pair of neighbouring samples."""
     which = one_axis(axis, y.ndim)
     if x is not None:
@@ -122,12 +124,14 @@ def trapezia(y: Tensor, x: Tensor | None, dx: Any, axis: Any) -> Tensor:
 
 
 @computes("trapezoid trapz")
-def trapezoid(y: Tensor, x: Tensor | None = None, dx: Any = 1.0, axis: Any = -1) -> Tensor:
+def trapezoid(y: Tensor, x: Tensor | None = None, dx: Operand = 1.0, axis: int = -1) -> Tensor:
     return trapezia(y, x, dx, axis).sum(axis)
 
 
 @computes("unwrap")
-def unwrap(p: Tensor, discont: Any = None, axis: Any = -1, *, period: Any = 2 * np.pi) -> Tensor:
+def unwrap(
+    p: Tensor, discont: Operand | None = None, axis: int = -1, *, period: Tensor | float = 2 * np.pi
+) -> Tensor:
     if p.dtype.kind == "c":
         raise TypeError("unwrap takes real numbers, not complex ones")
     refuse_unless(p.dtype != bool, "unwrap of booleans")
@@ -141,7 +145,12 @@ def unwrap(p: Tensor, discont: Any = None, axis: Any = -1, *, period: Any = 2 * 
 
 @computes("interp")
 def interp(
-    x: Tensor, xp: Tensor, fp: Tensor, left: Any = None, right: Any = None, period: Any = None
+    x: Tensor,
+    xp: Tensor,
+    fp: Tensor,
+    left: Operand | None = None,
+    right: Operand | None = None,
+    period: Tensor | float | None = None,
 ) -> Tensor:
     is_empty = x._type.size == 0 and xp._type.shape == fp._type.shape == (0,)
     if is_empty and period is None and numpy_is_at_least("2.5.0"):

@@ -2,26 +2,31 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 
-from gradsmith.symbolic.ir.dims import product
-from gradsmith.symbolic.numpy_api.arguments import in_common, refuse_unless, static, writable
-from gradsmith.symbolic.numpy_api.axes import flattened, some_axes
+from gradsmith.symbolic.ir.dims import Dim, product
+from gradsmith.symbolic.ir.types import DTypeLike
+from gradsmith.symbolic.numpy_api.arguments import (
+    DTypeArg,
+    in_common,
+    refuse_unless,
+    static,
+    writable,
+)
+from gradsmith.symbolic.numpy_api.axes import AxisLike, flattened, some_axes
 from gradsmith.symbolic.numpy_api.creation import holds_numbers, laid_out
 from gradsmith.symbolic.numpy_api.registration import may_alias
 from gradsmith.symbolic.ops.elementwise import promoted, promotion_dtype
 from gradsmith.symbolic.ops.shape import cast_to
 from gradsmith.symbolic.tracer.registry import overloads, overloads_property
-from gradsmith.symbolic.tracer.tensor import Form, Tensor, as_tensor, snapshot
+from gradsmith.symbolic.tracer.tensor import Form, Operand, Tensor, as_tensor, snapshot
 from gradsmith.symbolic.tracer.views import fit, write
 
 
 @may_alias("astype", method="astype")
 def astype(
     x: Tensor,
-    dtype: Any,
+    dtype: DTypeLike,
     order: str = "K",
     casting: str = "unsafe",
     subok: bool = True,
@@ -50,13 +55,13 @@ def copy(a: Tensor, order: str = "C") -> Tensor:
 
 
 @overloads(method="view")
-def view(a: Tensor, dtype: Any = None) -> Tensor:
+def view(a: Tensor, dtype: DTypeArg = None) -> Tensor:
     refuse_unless(dtype is None or a.dtype == dtype, "a view with another dtype")
     return a[...] if a._form is Form.ARRAY else a
 
 
 @overloads(method="item")
-def item(a: Tensor, *position: Any) -> Tensor:
+def item(a: Tensor, *position: Operand) -> Tensor:
     if not position and static(a._type.size, "item") != 1:
         raise ValueError("can only convert an array of size 1 to a Python scalar")
     key = position[0] if len(position) == 1 else position or 0
@@ -66,19 +71,19 @@ def item(a: Tensor, *position: Any) -> Tensor:
 
 
 @overloads(method="tolist")
-def tolist(a: Tensor) -> Any:
+def tolist(a: Tensor) -> object:
     if a._node.is_constant:
         return np.asarray(a).tolist()
     return [tolist(row) for row in a] if a.ndim else item(a)
 
 
-def destination_array(target: Any) -> Tensor:
+def destination_array(target: Tensor | np.ndarray) -> Tensor:
     if writable(target)._form is not Form.ARRAY:
         raise TypeError("the destination must be an array, not a scalar")
     return target
 
 
-def cast_for(destination: Tensor, value: Any, casting: Any = "same_kind") -> Tensor:
+def cast_for(destination: Tensor, value: Operand, casting: str = "same_kind") -> Tensor:
     x = as_tensor(value)
     if x._form is Form.PYTHON:
         x = cast_to(x, promoted(promotion_dtype(x), destination.dtype))
@@ -86,13 +91,15 @@ def cast_for(destination: Tensor, value: Any, casting: Any = "same_kind") -> Ten
 
 
 @overloads("numpy.copyto")
-def copyto(dst: Any, src: Any, casting: Any = "same_kind", where: Any = True) -> None:
+def copyto(
+    dst: Tensor | np.ndarray, src: Operand, casting: str = "same_kind", where: Operand = True
+) -> None:
     value = fit(cast_for(destination_array(dst), src, casting), dst._type)
     write(dst, value if where is True else np.where(where, value, dst))
 
 
 @overloads(method="fill")
-def fill(a: Tensor, value: Any) -> None:
+def fill(a: Tensor, value: Operand) -> None:
     if np.ndim(value):
         raise ValueError("setting an array element with a sequence.")
     write(destination_array(a), value)
@@ -104,12 +111,12 @@ def ndim(a: Tensor) -> int:
 
 
 @may_alias("shape")
-def shape(a: Tensor) -> tuple[Any, ...]:
+def shape(a: Tensor) -> tuple[Dim | Tensor, ...]:
     return a.shape
 
 
 @may_alias("size")
-def size(a: Tensor, axis: Any = None) -> Any:
+def size(a: Tensor, axis: AxisLike = None) -> Dim | Tensor:
     return a._shown(product(a._type.shape[i] for i in some_axes(axis, a.ndim)))
 
 
@@ -119,7 +126,7 @@ def itemsize(a: Tensor) -> int:
 
 
 @overloads_property("nbytes")
-def nbytes(a: Tensor) -> Any:
+def nbytes(a: Tensor) -> Operand:
     return a.size * a.itemsize
 
 
@@ -134,13 +141,13 @@ def isrealobj(x: Tensor) -> bool:
 
 
 @may_alias("can_cast")
-def can_cast(from_: Tensor, to: Any, casting: Any = "safe") -> bool:
+def can_cast(from_: Tensor, to: DTypeLike, casting: str = "safe") -> bool:
     return np.can_cast(from_.dtype, to, casting)
 
 
 @may_alias("result_type")
-def result_type(*arrays_and_dtypes: Any) -> np.dtype[Any]:
-    def stand_in(x: Tensor) -> Any:
+def result_type(*arrays_and_dtypes: object) -> np.dtype:
+    def stand_in(x: Tensor) -> object:
         dtype = promotion_dtype(x)
         return dtype(0) if isinstance(dtype, type) else dtype
 

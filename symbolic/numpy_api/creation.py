@@ -8,14 +8,16 @@ it does not hold numbers.
 from __future__ import annotations
 
 import operator
-from typing import Any
+from collections.abc import Iterable
 
 import numpy as np
 
-from gradsmith.symbolic.ir.dims import Shape, canonical, dim_max, is_expression, is_whole
+from gradsmith.symbolic.ir.dims import Dim, Shape, canonical, dim_max, is_expression, is_whole
 from gradsmith.symbolic.ir.leaves import size_value
-from gradsmith.symbolic.ir.types import TensorType
+from gradsmith.symbolic.ir.types import DTypeLike, TensorType
 from gradsmith.symbolic.numpy_api.arguments import (
+    DTypeArg,
+    ShapeLike,
     as_array,
     checked,
     checked_finite,
@@ -27,40 +29,51 @@ from gradsmith.symbolic.numpy_api.axes import laid_along, with_rank
 from gradsmith.symbolic.numpy_api.registration import computes, may_alias
 from gradsmith.symbolic.ops import elementwise
 from gradsmith.symbolic.ops import shape as ops
-from gradsmith.symbolic.tracer.tensor import Form, Tensor, as_dim, as_shape, as_tensor, snapshot
+from gradsmith.symbolic.tracer.tensor import (
+    Form,
+    Operand,
+    Tensor,
+    as_dim,
+    as_shape,
+    as_tensor,
+    snapshot,
+)
 from gradsmith.symbolic.tracer.views import fit
 
 
-def laid_out(x: Tensor, order: Any, like: Tensor | None = None) -> Tensor:
+def laid_out(x: Tensor, order: str | None, like: Tensor | None = None) -> Tensor:
     """The new tensor `x`, marked as `order` leaves it; "K" and "A" follow `like`."""
     order = memory_order(order, "K")
     x._storage.row_major = order == "C" or (order != "F" and (like is None or like._row_major))
     return x
 
 
-def holds_numbers(dtype: Any) -> bool:
+def holds_numbers(dtype: DTypeLike) -> bool:
     return np.dtype(dtype).kind in "biufc" and np.dtype(dtype).isnative
 
 
-def is_traced(value: Any) -> bool:
+def is_traced(value: object) -> bool:
     """Whether `value` is, or nested lists and tuples hold, a tensor or a named size."""
     if isinstance(value, list | tuple):
         return any(map(is_traced, value))
-    return isinstance(value, Tensor) or (is_expression(value) and not value.is_number)
+    return isinstance(value, Tensor) or (
+        is_expression(value) and not getattr(value, "is_number", False)
+    )
 
 
-def adopted(array: Any) -> Any:
+def adopted(array: np.ndarray) -> Tensor | np.ndarray:
     """A new array of NumPy's as a constant tensor, if it holds numbers."""
     return as_tensor(array) if type(array) is np.ndarray and holds_numbers(array.dtype) else array
 
 
-def sizes(shape: Any) -> Shape:
+def sizes(shape: ShapeLike) -> Shape:
     """A shape argument, whose entries must not be negative."""
     message = "negative dimensions are not allowed"
 
-    def guarded(size: Any) -> Any:
-        is_data = isinstance(size, Tensor) and size._node.op is not size_value
-        return checked(size, size >= 0, ValueError, message) if is_data else size
+    def guarded(size: Dim | Tensor) -> Dim | Tensor:
+        if isinstance(size, Tensor) and size._node.op is not size_value:
+            return checked(size, size >= 0, ValueError, message)
+        return size
 
     dims = as_shape([*map(guarded, shape)] if isinstance(shape, list | tuple) else guarded(shape))
     if any(type(dim) is int and dim < 0 for dim in dims):
@@ -69,7 +82,9 @@ def sizes(shape: Any) -> Shape:
 
 
 @may_alias("full")
-def full(shape: Any, fill_value: Any, dtype: Any = None, order: str = "C") -> Any:
+def full(
+    shape: ShapeLike, fill_value: Operand, dtype: DTypeArg = None, order: str = "C"
+) -> Tensor | np.ndarray:
     dims = sizes(shape)
     if not is_traced(fill_value):
         value = np.full(np.shape(fill_value), fill_value, dtype)
@@ -85,8 +100,13 @@ def full(shape: Any, fill_value: Any, dtype: Any = None, order: str = "C") -> An
 
 @may_alias("full_like")
 def full_like(
-    a: Any, fill_value: Any, dtype: Any = None, order: str = "K", *, shape: Any = None
-) -> Any:
+    a: Operand,
+    fill_value: Operand,
+    dtype: DTypeArg = None,
+    order: str = "K",
+    *,
+    shape: ShapeLike | None = None,
+) -> Tensor | np.ndarray:
     if not is_traced([a, fill_value, shape]):
         return adopted(np.full_like(a, fill_value, dtype, order, shape=shape))
     like = as_tensor(a)
@@ -97,13 +117,15 @@ def full_like(
 
 def _filled_with(name: str, value: int) -> None:
     @may_alias(name)
-    def new(shape: Any, dtype: Any = None, order: str = "C") -> Any:
+    def new(shape: ShapeLike, dtype: DTypeArg = None, order: str = "C") -> Tensor | np.ndarray:
         if not holds_numbers(dtype):
             return getattr(np, name)(sizes(shape), dtype, order)
         return full(shape, value, np.dtype(dtype), order)
 
     @may_alias(f"{name}_like")
-    def new_like(a: Any, dtype: Any = None, order: str = "K", *, shape: Any = None) -> Any:
+    def new_like(
+        a: Operand, dtype: DTypeArg = None, order: str = "K", *, shape: ShapeLike | None = None
+    ) -> Tensor | np.ndarray:
         if not is_traced([a, shape]):
             return adopted(getattr(np, f"{name}_like")(a, dtype, order, shape=shape))
         if not holds_numbers(dtype):
@@ -117,7 +139,12 @@ _filled_with("empty", 0)
 
 
 @may_alias("arange")
-def arange(start: Any = None, stop: Any = None, step: Any = None, dtype: Any = None) -> Any:
+def arange(
+    start: Operand | None = None,
+    stop: Operand | None = None,
+    step: Operand | None = None,
+    dtype: DTypeArg = None,
+) -> Tensor | np.ndarray:
     if stop is None:
         start, stop = None, start
     bounds = [0 if start is None else start, stop, 1 if step is None else step]
@@ -144,7 +171,7 @@ def arange(start: Any = None, stop: Any = None, step: Any = None, dtype: Any = N
     return first + ops.cast_to(steps, first.dtype) * (second - first)
 
 
-def _plain(bound: Any) -> Any:
+def _plain(bound: object) -> Operand:
     """A bound of `arange` as a Python or NumPy number where it is known, or as a size."""
     if is_expression(bound) and not is_whole(as_dim(bound)):
         return as_tensor(bound)
@@ -157,14 +184,14 @@ def _plain(bound: Any) -> Any:
 
 @computes("linspace")
 def linspace(
-    start: Any,
-    stop: Any,
-    num: Any = 50,
+    start: Operand,
+    stop: Operand,
+    num: Dim | Tensor = 50,
     endpoint: bool = True,
     retstep: bool = False,
-    dtype: Any = None,
-    axis: Any = 0,
-) -> Any:
+    dtype: DTypeArg = None,
+    axis: int = 0,
+) -> Tensor | tuple[Tensor, ...]:
     (count,) = sizes([num])
     ends = [as_tensor(start), as_tensor(stop)]
     start, stop = in_common(ends, np.result_type(*ends, 1.0))
@@ -187,14 +214,14 @@ def linspace(
 
 @computes("logspace")
 def logspace(
-    start: Any,
-    stop: Any,
-    num: Any = 50,
+    start: Operand,
+    stop: Operand,
+    num: Dim | Tensor = 50,
     endpoint: bool = True,
-    base: Any = 10.0,
-    dtype: Any = None,
-    axis: Any = 0,
-) -> Any:
+    base: Operand = 10.0,
+    dtype: DTypeArg = None,
+    axis: int = 0,
+) -> Tensor:
     if np.ndim(base):
         start = with_rank(as_tensor(start), np.ndim(base))
     result = np.moveaxis(np.power(base, linspace(start, stop, num, endpoint)), 0, axis)
@@ -205,11 +232,11 @@ def logspace(
 def geomspace(
     start: Tensor,
     stop: Tensor,
-    num: Any = 50,
+    num: Dim | Tensor = 50,
     endpoint: bool = True,
-    dtype: Any = None,
-    axis: Any = 0,
-) -> Any:
+    dtype: DTypeArg = None,
+    axis: int = 0,
+) -> Tensor:
     working = np.result_type(start.dtype, stop.dtype, np.dtype(dtype), 1.0)
     start, stop = in_common([start, stop], working)
     message = "Geometric sequence cannot include zero"
@@ -228,14 +255,14 @@ def geomspace(
 
 @may_alias("array")
 def array(
-    object: Any,
-    dtype: Any = None,
+    object: object,
+    dtype: DTypeArg = None,
     *,
-    copy: Any = True,
-    order: Any = "K",
+    copy: bool | None = True,
+    order: str | None = "K",
     subok: bool = False,
     ndmin: int = 0,
-) -> Any:
+) -> Tensor | np.ndarray:
     if not is_traced(object) or not holds_numbers(dtype):
         if is_traced(object):
             constant = isinstance(object, Tensor) and object._node.is_constant
@@ -262,32 +289,36 @@ def _is_contiguous(x: Tensor) -> bool:
 
 
 @may_alias("asarray")
-def asarray(a: Any, dtype: Any = None, order: Any = None, *, copy: Any = None) -> Any:
+def asarray(
+    a: Operand, dtype: DTypeArg = None, order: str | None = None, *, copy: bool | None = None
+) -> Tensor | np.ndarray:
     return array(a, dtype, copy=copy, order=order)
 
 
 @may_alias("asanyarray")
-def asanyarray(a: Any, dtype: Any = None, order: Any = None, *, copy: Any = None) -> Any:
+def asanyarray(
+    a: Operand, dtype: DTypeArg = None, order: str | None = None, *, copy: bool | None = None
+) -> Tensor | np.ndarray:
     return array(a, dtype, copy=copy, order=order, subok=True)
 
 
 @may_alias("asarray_chkfinite")
-def asarray_chkfinite(a: Tensor, dtype: Any = None) -> Any:
+def asarray_chkfinite(a: Tensor, dtype: DTypeArg = None) -> Tensor | np.ndarray:
     return asarray(checked_finite(a), dtype)
 
 
 @may_alias("ascontiguousarray")
-def ascontiguousarray(a: Any, dtype: Any = None) -> Any:
+def ascontiguousarray(a: Operand, dtype: DTypeArg = None) -> Tensor | np.ndarray:
     return array(a, dtype, copy=None, order="C", ndmin=1)
 
 
 @may_alias("asfortranarray")
-def asfortranarray(a: Any, dtype: Any = None) -> Any:
+def asfortranarray(a: Operand, dtype: DTypeArg = None) -> Tensor | np.ndarray:
     return array(a, dtype, copy=None, order="F", ndmin=1)
 
 
 @may_alias("fromiter")
-def fromiter(iter: Any, dtype: Any, count: int = -1) -> Any:
+def fromiter(iter: Iterable[Operand], dtype: DTypeLike, count: int = -1) -> Tensor | np.ndarray:
     items = list(iter) if count < 0 else [x for _, x in zip(range(count), iter, strict=False)]
     if len(items) < count:
         raise ValueError(f"iterator too short: Expected {count} but it had {len(items)} items")

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import operator
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
 from gradsmith.symbolic.errors import ShapeError
 from gradsmith.symbolic.ir.dims import Dim, dim_max, dim_min
+from gradsmith.symbolic.ir.types import DTypeLike
 from gradsmith.symbolic.numpy_api import creation
-from gradsmith.symbolic.numpy_api.arguments import writable
+from gradsmith.symbolic.numpy_api.arguments import DTypeArg, writable
 from gradsmith.symbolic.numpy_api.axes import flattened, some_axes
 from gradsmith.symbolic.numpy_api.creation import holds_numbers, laid_out, sizes
 from gradsmith.symbolic.numpy_api.registration import computes, may_alias
@@ -35,7 +37,7 @@ class DiagonalView(NamedTuple):
         key = (*whole(base._type.shape[:-2]), OPERAND, OPERAND)
         return assign_out_(base, value, steps, steps, key=key)
 
-    def lay_out(self, base: np.ndarray[Any, Any]) -> np.ndarray[Any, Any]:
+    def lay_out(self, base: np.ndarray) -> np.ndarray:
         return np.diagonal(base, 0, -2, -1)
 
 
@@ -50,7 +52,7 @@ def _diagonal_of(a: Tensor, offset: int, axes: tuple[int, ...]) -> Tensor:
 
 
 @may_alias("diagonal", method="diagonal")
-def diagonal(a: Tensor, offset: Any = 0, axis1: Any = 0, axis2: Any = 1) -> Tensor:
+def diagonal(a: Tensor, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Tensor:
     if a.ndim < 2:
         raise ShapeError("diag requires an array of at least two dimensions")
     offset, axes = operator.index(offset), some_axes((axis1, axis2), a.ndim)
@@ -58,26 +60,28 @@ def diagonal(a: Tensor, offset: Any = 0, axis1: Any = 0, axis2: Any = 1) -> Tens
 
 
 @computes("trace", method="trace")
-def trace(a: Tensor, offset: Any = 0, axis1: Any = 0, axis2: Any = 1, dtype: Any = None) -> Tensor:
+def trace(
+    a: Tensor, offset: int = 0, axis1: int = 0, axis2: int = 1, dtype: DTypeArg = None
+) -> Tensor:
     return diagonal(a, offset, axis1, axis2).sum(-1, dtype)
 
 
 @computes("diagflat")
-def diagflat(v: Tensor, k: Any = 0) -> Tensor:
+def diagflat(v: Tensor, k: int = 0) -> Tensor:
     k = operator.index(k)
     above, below = max(k, 0), max(-k, 0)
     return padded(padded(ops.embed_diagonal(flattened(v)), 0, below, above), 1, above, below)
 
 
 @may_alias("diag")
-def diag(v: Tensor, k: Any = 0) -> Tensor:
+def diag(v: Tensor, k: int = 0) -> Tensor:
     if v.ndim not in (1, 2):
         raise ShapeError("Input must be 1- or 2-d.")
     return diagflat(v, k) if v.ndim == 1 else diagonal(v, k)
 
 
 @may_alias("fill_diagonal")
-def fill_diagonal(a: Any, val: Tensor) -> None:
+def fill_diagonal(a: Tensor | np.ndarray, val: Tensor) -> None:
     if a.ndim < 2 or (a.ndim > 2 and len(set(a.shape)) > 1):
         raise ShapeError("array must be 2-d, or have more dimensions of equal length")
     a = writable(a)
@@ -88,14 +92,14 @@ def fill_diagonal(a: Any, val: Tensor) -> None:
     a[(ops.arange(length=length),) * a.ndim] = values
 
 
-def band(compare: Any, rows: Dim, columns: Dim, k: Any) -> Tensor:
+def band(compare: Callable[..., Tensor], rows: Dim, columns: Dim, k: int | Tensor) -> Tensor:
     """Whether `compare(row + k, column)` holds, for each element of a matrix."""
     row = ops.arange(length=rows)
     row = row if type(k) is int and k == 0 else row + k
     return compare(ops.reshape_to(row, (rows, 1)), ops.arange(length=columns))
 
 
-def _triangle(compare: Any, m: Tensor, k: Any) -> Tensor:
+def _triangle(compare: Callable[..., Tensor], m: Tensor, k: int | Tensor) -> Tensor:
     if not m.ndim:
         raise ShapeError("a triangle needs an array of at least one dimension")
     rows, columns = (m._type.shape * 2)[-2:]
@@ -103,41 +107,55 @@ def _triangle(compare: Any, m: Tensor, k: Any) -> Tensor:
 
 
 @computes("tril")
-def tril(m: Tensor, k: Any = 0) -> Tensor:
+def tril(m: Tensor, k: int | Tensor = 0) -> Tensor:
     return _triangle(elementwise.greater_equal, m, k)
 
 
 @computes("triu")
-def triu(m: Tensor, k: Any = 0) -> Tensor:
+def triu(m: Tensor, k: int | Tensor = 0) -> Tensor:
     return _triangle(elementwise.less_equal, m, k)
 
 
-def _banded(compare: Any, rows: Any, columns: Any, k: Any, dtype: Any) -> Any:
+def _banded(
+    compare: Callable[..., Tensor],
+    rows: Dim | Tensor,
+    columns: Dim | Tensor,
+    k: int | Tensor,
+    dtype: DTypeLike,
+) -> Tensor:
     rows, columns = sizes((rows, rows if columns is None else columns))
     return ops.cast_to(band(compare, rows, columns, k), np.dtype(dtype))
 
 
 @may_alias("eye")
-def eye(N: Any, M: Any = None, k: Any = 0, dtype: Any = float, order: str = "C") -> Any:
+def eye(
+    N: Dim | Tensor,
+    M: Dim | Tensor | None = None,
+    k: int | Tensor = 0,
+    dtype: DTypeLike = float,
+    order: str = "C",
+) -> Tensor | np.ndarray:
     if not holds_numbers(dtype):
         return np.eye(N, M, k, dtype)
     return laid_out(_banded(elementwise.equal, N, M, k, dtype), order)
 
 
 @may_alias("identity")
-def identity(n: Any, dtype: Any = None) -> Any:
+def identity(n: Dim | Tensor, dtype: DTypeArg = None) -> Tensor | np.ndarray:
     return eye(n, dtype=dtype)
 
 
 @may_alias("tri")
-def tri(N: Any, M: Any = None, k: Any = 0, dtype: Any = float) -> Any:
+def tri(
+    N: Dim | Tensor, M: Dim | Tensor | None = None, k: int | Tensor = 0, dtype: DTypeLike = float
+) -> Tensor | np.ndarray:
     if not holds_numbers(dtype):
         return np.tri(N, M, k, dtype)
     return _banded(elementwise.greater_equal, N, M, k, dtype)
 
 
 @computes("diag_indices")
-def diag_indices(n: Any, ndim: int = 2) -> tuple[Tensor, ...]:
+def diag_indices(n: Dim | Tensor, ndim: int = 2) -> tuple[Tensor, ...]:
     return tuple(creation.arange(n) for _ in range(ndim))
 
 
@@ -150,12 +168,14 @@ def diag_indices_from(arr: Tensor) -> tuple[Tensor, ...]:
 
 def _triangle_indices(name: str, *, upper: bool) -> None:
     @computes(f"{name}_indices")
-    def indices(n: Any, k: Any = 0, m: Any = None) -> tuple[Tensor, ...]:
+    def indices(
+        n: Dim | Tensor, k: int | Tensor = 0, m: Dim | Tensor | None = None
+    ) -> tuple[Tensor, ...]:
         mask = ~tri(n, m, k - 1, bool) if upper else tri(n, m, k, bool)
         return mask.nonzero()
 
     @computes(f"{name}_indices_from")
-    def indices_from(arr: Tensor, k: Any = 0) -> tuple[Tensor, ...]:
+    def indices_from(arr: Tensor, k: int | Tensor = 0) -> tuple[Tensor, ...]:
         if arr.ndim != 2:
             raise ShapeError("input array must be 2-d")
         return indices(arr.shape[0], k, arr.shape[1])

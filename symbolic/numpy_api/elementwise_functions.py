@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -18,7 +18,7 @@ from gradsmith.symbolic.ops.elementwise import promoted, promotion_dtype, spells
 from gradsmith.symbolic.ops.shape import broadcast_shapes, broadcast_to, cast_to, filled
 from gradsmith.symbolic.ops.solving import conjugated
 from gradsmith.symbolic.tracer.registry import overloads, overloads_property
-from gradsmith.symbolic.tracer.tensor import Form, Tensor, as_tensor, snapshot
+from gradsmith.symbolic.tracer.tensor import Form, Operand, Tensor, View, as_tensor, snapshot
 from gradsmith.symbolic.tracer.views import ReadOnlyView, view_of, write
 
 spells_ufunc("numpy.radians")(uf.deg2rad)
@@ -32,14 +32,14 @@ def _fresh(x: Tensor) -> Tensor:
     return result
 
 
-def _in_floats(x: Any) -> Tensor:
+def _in_floats(x: Operand) -> Tensor:
     """`x` in the dtype that a ufunc on real floats would use."""
     x = as_tensor(x)
     return cast_to(x, np.fabs.resolve_dtypes((x.dtype, None))[0])
 
 
 @spells_ufunc("numpy.power")
-def power(x: Any, y: Any) -> Tensor:
+def power(x: Operand, y: Operand) -> Tensor:
     base, exponent = as_tensor(x), as_tensor(y)
     dtype = uf.power.resolve(promotion_dtype(base), promotion_dtype(exponent))[0]
     value = fill_value(cast_to(y, dtype)._node)
@@ -53,7 +53,7 @@ def power(x: Any, y: Any) -> Tensor:
 
 
 @spells_ufunc("numpy.float_power")
-def float_power(x: Any, y: Any) -> Tensor:
+def float_power(x: Operand, y: Operand) -> Tensor:
     dtype = np.result_type(as_tensor(x).dtype, as_tensor(y).dtype, np.float64)
     return power(cast_to(x, dtype), cast_to(y, dtype))
 
@@ -64,30 +64,30 @@ def positive(x: Tensor) -> Tensor:
 
 
 @spells_ufunc("numpy.fabs")
-def fabs(x: Any) -> Tensor:
+def fabs(x: Operand) -> Tensor:
     return uf.absolute(_in_floats(x))
 
 
 @spells_ufunc("numpy.divmod")
-def divmod_(x: Any, y: Any) -> tuple[Tensor, Tensor]:
+def divmod_(x: Operand, y: Operand) -> tuple[Tensor, Tensor]:
     return ew.floor_divide(x, y), uf.remainder(x, y)
 
 
 @spells_ufunc("numpy.modf")
-def modf(x: Any) -> tuple[Tensor, Tensor]:
+def modf(x: Operand) -> tuple[Tensor, Tensor]:
     x = _in_floats(x)
     return uf.fraction(x), uf.trunc(x)
 
 
 @spells_ufunc("numpy.frexp")
-def frexp(x: Any) -> tuple[Tensor, Tensor]:
+def frexp(x: Operand) -> tuple[Tensor, Tensor]:
     x = _in_floats(x)
     exponent = uf.binary_exponent(x)
     return uf.ldexp(x, -exponent), exponent
 
 
 @overloads(method="clip")
-def clip_method(a: Any, min: Any = None, max: Any = None) -> Tensor:
+def clip_method(a: Operand, min: Operand | None = None, max: Operand | None = None) -> Tensor:
     a = as_tensor(a)
     if a.dtype.kind in "iu":  # NumPy ignores a Python bound that the dtype cannot hold
         limits = np.iinfo(a.dtype)
@@ -101,7 +101,14 @@ def clip_method(a: Any, min: Any = None, max: Any = None) -> Tensor:
 
 
 @overloads("numpy.clip")
-def clip(a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: Any = None) -> Any:
+def clip(
+    a: Operand,
+    a_min: Operand | None = None,
+    a_max: Operand | None = None,
+    *,
+    min: Operand | None = None,
+    max: Operand | None = None,
+) -> Tensor:
     if a_min is None and a_max is None:
         return clip_method(a, min, max)
     if min is not None or max is not None:
@@ -118,17 +125,17 @@ def round_(a: Tensor, decimals: int = 0) -> Tensor:
 
 
 @overloads("numpy.fix")
-def fix(x: Any) -> Tensor:
+def fix(x: Operand) -> Tensor:
     return uf.trunc(x)
 
 
 @overloads("numpy.sinc")
-def sinc(x: Any) -> Tensor:
+def sinc(x: Operand) -> Tensor:
     return uf.sinc(x)
 
 
 @overloads("numpy.i0")
-def i0(x: Any) -> Tensor:
+def i0(x: Operand) -> Tensor:
     x = inexact(as_tensor(x))
     return cast_to(special.i0(x), x.dtype)
 
@@ -145,11 +152,11 @@ class PartView(NamedTuple):
         parts = (ew.real(base), value) if self.imaginary else (value, uf.imag(base))
         return uf.complex_(*parts)
 
-    def lay_out(self, base: Any) -> None:
+    def lay_out(self, base: np.ndarray) -> None:
         return None
 
 
-def _part(z: Tensor, view: Any) -> Tensor:
+def _part(z: Tensor, view: View) -> Tensor:
     return view_of(z, view) if z._form is Form.ARRAY else snapshot(view.read(z), z._form)
 
 
@@ -207,7 +214,11 @@ def isneginf(x: Tensor) -> Tensor:
 
 @overloads("numpy.nan_to_num")
 def nan_to_num(
-    x: Any, copy: bool = True, nan: Any = 0.0, posinf: Any = None, neginf: Any = None
+    x: Operand,
+    copy: bool = True,
+    nan: Operand = 0.0,
+    posinf: Operand | None = None,
+    neginf: Operand | None = None,
 ) -> Tensor:
     def replaced(part: Tensor) -> Tensor:
         limits = np.finfo(part.dtype)
@@ -232,7 +243,9 @@ def nan_to_num(
 
 
 @overloads("numpy.isclose")
-def isclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool = False) -> Tensor:
+def isclose(
+    a: Operand, b: Operand, rtol: Operand = 1e-5, atol: Operand = 1e-8, equal_nan: bool = False
+) -> Tensor:
     a, b = as_tensor(a), as_tensor(b)
     b = b if b.dtype.kind in "fc" else b * 1.0
     is_finite = uf.isfinite(b)
@@ -242,7 +255,9 @@ def isclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool 
 
 
 @computes("allclose", form=Form.PYTHON)
-def allclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool = False) -> Any:
+def allclose(
+    a: Operand, b: Operand, rtol: Operand = 1e-5, atol: Operand = 1e-8, equal_nan: bool = False
+) -> Tensor:
     return np.isclose(as_tensor(a), b, rtol, atol, equal_nan).all()
 
 

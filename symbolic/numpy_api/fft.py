@@ -1,21 +1,22 @@
-"""`numpy.fft`."""
+"""`numpy.fft`. The same overloads serve `scipy.fft`."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from gradsmith.symbolic.ir.dims import Dim, canonical, dim_max, dim_min
+from gradsmith.symbolic.ir.op import Op
+from gradsmith.symbolic.ir.types import Function
 from gradsmith.symbolic.numpy_api.arguments import as_array, inexact
-from gradsmith.symbolic.numpy_api.axes import one_axis, some_axes
+from gradsmith.symbolic.numpy_api.axes import AxisLike, one_axis, some_axes
 from gradsmith.symbolic.ops import fourier as ops
 from gradsmith.symbolic.ops.indexing import Span, along
 from gradsmith.symbolic.ops.sequences import padded
 from gradsmith.symbolic.ops.shape import cast_to, conform, replaced
 from gradsmith.symbolic.tracer.registry import overloads
-from gradsmith.symbolic.tracer.tensor import Tensor, as_dim, snapshot
+from gradsmith.symbolic.tracer.tensor import Operand, Tensor, as_dim, snapshot
 
 Transform = Callable[..., Tensor]
 
@@ -29,14 +30,16 @@ def _resized(x: Tensor, length: Dim, axis: int) -> Tensor:
     )
 
 
-def _norm_name(norm: Any) -> str:
+def _norm_name(norm: str | None) -> str:
     if norm is not None and norm not in ops.OPPOSITE_NORM:
         raise ValueError(f'Invalid norm value {norm}; should be "backward", "ortho" or "forward".')
     return norm or "backward"
 
 
-def _transform(op: Any) -> Transform:
-    def transform(a: Any, n: Any = None, axis: int = -1, norm: Any = None) -> Tensor:
+def _transform(op: Op) -> Transform:
+    def transform(
+        a: Operand, n: Dim | Tensor | None = None, axis: int = -1, norm: str | None = None
+    ) -> Tensor:
         x = inexact(as_array(a))
         if op is ops.rfft and x.dtype.kind == "c":
             raise TypeError("rfft needs real input")
@@ -58,16 +61,27 @@ def _transform(op: Any) -> Transform:
 fft, ifft, rfft, irfft = map(_transform, (ops.fft, ops.ifft, ops.rfft, ops.irfft))
 
 
-def hfft(a: Any, n: Any = None, axis: int = -1, norm: Any = None) -> Tensor:
+def hfft(
+    a: Operand, n: Dim | Tensor | None = None, axis: int = -1, norm: str | None = None
+) -> Tensor:
     return irfft(as_array(a).conj(), n, axis, ops.OPPOSITE_NORM[_norm_name(norm)])
 
 
-def ihfft(a: Any, n: Any = None, axis: int = -1, norm: Any = None) -> Tensor:
+def ihfft(
+    a: Operand, n: Dim | Tensor | None = None, axis: int = -1, norm: str | None = None
+) -> Tensor:
     return rfft(a, n, axis, ops.OPPOSITE_NORM[_norm_name(norm)]).conj()
 
 
-def _over_axes(on_last: Transform, on_others: Transform, usual_axes: Any) -> Transform:
-    def transform(a: Any, s: Any = None, axes: Any = usual_axes, norm: Any = None) -> Tensor:
+def _over_axes(
+    on_last: Transform, on_others: Transform, usual_axes: Sequence[int] | None
+) -> Transform:
+    def transform(
+        a: Operand,
+        s: Sequence[int] | None = None,
+        axes: Sequence[int] | None = usual_axes,
+        norm: str | None = None,
+    ) -> Tensor:
         x = snapshot(as_array(a))
         axes = list(range(-(x.ndim if s is None else len(s)), 0) if axes is None else axes)
         if s is not None and len(s) != len(axes):
@@ -83,22 +97,25 @@ def _over_axes(on_last: Transform, on_others: Transform, usual_axes: Any) -> Tra
     return transform
 
 
-TRANSFORMS: dict[str, Transform] = {"hfft": hfft, "ihfft": ihfft}
+def _register(name: str, transform: Transform) -> None:
+    overloads(f"numpy.fft.{name}", f"scipy.fft.{name}")(transform)
+
+
+_register("hfft", hfft)
+_register("ihfft", ihfft)
 for _name, _last, _others in (
     ("fft", fft, fft),
     ("ifft", ifft, ifft),
     ("rfft", rfft, fft),
     ("irfft", irfft, ifft),
 ):
-    TRANSFORMS[_name] = _last
-    TRANSFORMS[f"{_name}2"] = _over_axes(_last, _others, (-2, -1))
-    TRANSFORMS[f"{_name}n"] = _over_axes(_last, _others, None)
-for _name, _function in TRANSFORMS.items():
-    overloads(f"numpy.fft.{_name}")(_function)
+    _register(_name, _last)
+    _register(f"{_name}2", _over_axes(_last, _others, (-2, -1)))
+    _register(f"{_name}n", _over_axes(_last, _others, None))
 
 
-def _shift(sign: int) -> Callable[..., Any]:
-    def shift(x: Any, axes: Any = None) -> Any:
+def _shift(sign: int) -> Function:
+    def shift(x: Operand, axes: AxisLike = None) -> Tensor:
         x = as_array(x)
         axes = some_axes(axes, x.ndim)
         return np.roll(x, [sign * (x.shape[axis] // 2) for axis in axes], axes)
@@ -106,5 +123,5 @@ def _shift(sign: int) -> Callable[..., Any]:
     return shift
 
 
-fftshift = overloads("numpy.fft.fftshift")(_shift(1))
-ifftshift = overloads("numpy.fft.ifftshift")(_shift(-1))
+overloads("numpy.fft.fftshift", "scipy.fft.fftshift")(_shift(1))
+overloads("numpy.fft.ifftshift", "scipy.fft.ifftshift")(_shift(-1))

@@ -3,22 +3,23 @@
 from __future__ import annotations
 
 import itertools
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
 from gradsmith.symbolic.errors import ShapeError
-from gradsmith.symbolic.ir.dims import canonical, dim_min, exact_quotient, may_equal
+from gradsmith.symbolic.ir.dims import Dim, canonical, dim_min, exact_quotient, may_equal
 from gradsmith.symbolic.numpy_api import creation
-from gradsmith.symbolic.numpy_api.arguments import as_array, in_common, refuse_unless
+from gradsmith.symbolic.numpy_api.arguments import DTypeArg, as_array, in_common, refuse_unless
 from gradsmith.symbolic.numpy_api.axes import flattened, laid_along, on_axis, one_axis, with_rank
 from gradsmith.symbolic.numpy_api.registration import computes, may_alias
 from gradsmith.symbolic.ops.shape import conform, join, replaced, reshape_to
-from gradsmith.symbolic.tracer.tensor import Form, Tensor, as_tensor
+from gradsmith.symbolic.tracer.tensor import Form, Operand, Tensor, as_tensor
 from gradsmith.symbolic.tracer.views import ReadOnlyView, view_of
 
 
-def _parts(arrays: Any) -> list[Any]:
+def _parts(arrays: Iterable[Operand]) -> list[Tensor]:
     parts = [as_array(part) for part in arrays]
     if not parts:
         raise ValueError("need at least one array to concatenate")
@@ -27,7 +28,11 @@ def _parts(arrays: Any) -> list[Any]:
 
 @computes("concatenate")
 def concatenate(
-    arrays: Any, axis: Any = 0, *, dtype: Any = None, casting: str = "same_kind"
+    arrays: Iterable[Operand],
+    axis: int | None = 0,
+    *,
+    dtype: DTypeArg = None,
+    casting: str = "same_kind",
 ) -> Tensor:
     if axis is None:  # only here do Python numbers stay weak
         dtype = dtype or np.result_type(*map(as_tensor, arrays))
@@ -39,25 +44,27 @@ def concatenate(
 
 
 @computes("stack")
-def stack(arrays: Any, axis: Any = 0, *, dtype: Any = None, casting: str = "same_kind") -> Tensor:
+def stack(
+    arrays: Iterable[Operand], axis: int = 0, *, dtype: DTypeArg = None, casting: str = "same_kind"
+) -> Tensor:
     parts = in_common(_parts(arrays), dtype, casting)
     at = one_axis(axis, parts[0].ndim + 1)
     return join([reshape_to(x, (*x._type.shape[:at], 1, *x._type.shape[at:])) for x in parts], at)
 
 
 @computes("hstack")
-def hstack(tup: Any, *, dtype: Any = None, casting: str = "same_kind") -> Tensor:
+def hstack(tup: Iterable[Operand], *, dtype: DTypeArg = None, casting: str = "same_kind") -> Tensor:
     parts = [with_rank(part, 1) for part in _parts(tup)]
     return concatenate(parts, min(parts[0].ndim - 1, 1), dtype=dtype, casting=casting)
 
 
 @computes("vstack")
-def vstack(tup: Any, *, dtype: Any = None, casting: str = "same_kind") -> Tensor:
+def vstack(tup: Iterable[Operand], *, dtype: DTypeArg = None, casting: str = "same_kind") -> Tensor:
     return concatenate([with_rank(part, 2) for part in _parts(tup)], dtype=dtype, casting=casting)
 
 
 @computes("dstack")
-def dstack(tup: Any) -> Tensor:
+def dstack(tup: Iterable[Operand]) -> Tensor:
     return concatenate([np.atleast_3d(part) for part in _parts(tup)], 2)
 
 
@@ -66,18 +73,18 @@ def _as_columns(x: Tensor) -> Tensor:
 
 
 @computes("column_stack")
-def column_stack(tup: Any) -> Tensor:
+def column_stack(tup: Iterable[Operand]) -> Tensor:
     return concatenate(map(_as_columns, _parts(tup)), 1)
 
 
 @computes("append")
-def append(arr: Tensor, values: Tensor, axis: Any = None) -> Tensor:
+def append(arr: Tensor, values: Tensor, axis: int | None = None) -> Tensor:
     return concatenate([arr, values], axis)
 
 
 @computes("block", form=Form.ARRAY)
-def block(arrays: Any) -> Tensor:
-    def assembled(item: Any) -> tuple[Tensor, int]:
+def block(arrays: object) -> Tensor:
+    def assembled(item: object) -> tuple[Tensor, int]:
         """The item as one array, and how deeply its lists nest."""
         if isinstance(item, tuple):
             raise TypeError("only lists can be used to arrange blocks, not tuples")
@@ -93,16 +100,16 @@ def block(arrays: Any) -> Tensor:
     return assembled(arrays)[0]
 
 
-def _listed(key: Any) -> list[Tensor]:
+def _listed(key: object) -> list[Tensor]:
     """The entries of `np.r_[key]`, in their common dtype."""
 
-    def entry(item: Any) -> Tensor:
+    def entry(item: object) -> Tensor:
         refuse_unless(not isinstance(item, str), f"the directive {item!r} of np.r_ or np.c_")
         if not isinstance(item, slice):
             return as_tensor(item)
         start = 0 if item.start is None else item.start
         if isinstance(item.step, complex):
-            return creation.linspace(start, item.stop, int(abs(item.step)))
+            return as_tensor(creation.linspace(start, item.stop, int(abs(item.step))))
         return creation.arange(start, item.stop, item.step)
 
     entries = [entry(item) for item in (key if isinstance(key, tuple) else (key,))]
@@ -110,16 +117,16 @@ def _listed(key: Any) -> list[Tensor]:
 
 
 @computes("r_")
-def r_(key: Any) -> Tensor:
+def r_(key: object) -> Tensor:
     return join([with_rank(x, 1) for x in _listed(key)], 0)
 
 
 @computes("c_")
-def c_(key: Any) -> Any:
+def c_(key: object) -> Tensor:
     return concatenate(map(_as_columns, _listed(key)), -1)
 
 
-def _pieces(ary: Tensor, bounds: Any, axis: int) -> list[Tensor]:
+def _pieces(ary: Tensor, bounds: Sequence[Dim | Tensor | None], axis: int) -> list[Tensor]:
     return [ary[on_axis(axis, slice(*pair))] for pair in itertools.pairwise(bounds)]
 
 
@@ -133,7 +140,7 @@ def _count(sections: Any) -> int | None:
 
 
 @may_alias("array_split")
-def array_split(ary: Tensor, indices_or_sections: Any, axis: Any = 0) -> list[Tensor]:
+def array_split(ary: Tensor, indices_or_sections: Any, axis: int = 0) -> list[Tensor]:
     axis, count = one_axis(axis, ary.ndim), _count(indices_or_sections)
     if count is None:
         return _pieces(ary, [0, *indices_or_sections, None], axis)
@@ -144,7 +151,7 @@ def array_split(ary: Tensor, indices_or_sections: Any, axis: Any = 0) -> list[Te
 
 
 @may_alias("split")
-def split(ary: Tensor, indices_or_sections: Any, axis: Any = 0) -> list[Tensor]:
+def split(ary: Tensor, indices_or_sections: Any, axis: int = 0) -> list[Tensor]:
     axis, count = one_axis(axis, ary.ndim), _count(indices_or_sections)
     if count is not None:
         length = ary._type.shape[axis]
@@ -171,5 +178,5 @@ _split_along("dsplit", axis=2, ndim=3)
 
 
 @may_alias("unstack")
-def unstack(x: Tensor, *, axis: Any = 0) -> tuple[Any, ...]:
+def unstack(x: Tensor, *, axis: int = 0) -> tuple[Tensor, ...]:
     return tuple(np.moveaxis(x, axis, 0))

@@ -4,16 +4,17 @@ from __future__ import annotations
 
 import functools
 import operator
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from gradsmith.symbolic.errors import ShapeError
 from gradsmith.symbolic.ir.dims import canonical, dim_max, is_static, may_equal, product
+from gradsmith.symbolic.ir.types import DTypeLike
 from gradsmith.symbolic.numpy_api import matrix_products
-from gradsmith.symbolic.numpy_api.arguments import as_array, inexact, refuse_unless
-from gradsmith.symbolic.numpy_api.axes import kept_shape, some_axes
+from gradsmith.symbolic.numpy_api.arguments import DTypeArg, as_array, inexact, refuse_unless
+from gradsmith.symbolic.numpy_api.axes import AxisLike, kept_shape, some_axes
 from gradsmith.symbolic.ops import elementwise as ew
 from gradsmith.symbolic.ops import factorising as ops
 from gradsmith.symbolic.ops import library_kernels, solving
@@ -36,7 +37,9 @@ from gradsmith.symbolic.ops.shape import (
 )
 from gradsmith.symbolic.ops.solving import adjoint, flipped, identity_like, norm_root
 from gradsmith.symbolic.tracer.registry import OVERLOADS, overloads
-from gradsmith.symbolic.tracer.tensor import Form, Tensor, as_tensor, snapshot
+from gradsmith.symbolic.tracer.tensor import Form, Operand, Tensor, as_tensor, snapshot
+
+NormOrder: TypeAlias = float | str | Tensor | None
 
 
 class SlogdetResult(NamedTuple):
@@ -44,7 +47,7 @@ class SlogdetResult(NamedTuple):
     logabsdet: Tensor
 
 
-def _float_dtype(*arrays: Any) -> np.dtype[Any]:
+def _float_dtype(*arrays: Operand) -> np.dtype:
     """The dtype of a `numpy.linalg` result."""
     dtypes = [as_tensor(array).dtype for array in arrays]
     for dtype in dtypes:
@@ -53,7 +56,7 @@ def _float_dtype(*arrays: Any) -> np.dtype[Any]:
     return np.result_type(*[dtype if dtype.kind in "fc" else float for dtype in dtypes])
 
 
-def matrices(a: Any, dtype: Any = None, *, square: bool = True) -> Tensor:
+def matrices(a: Operand, dtype: DTypeArg = None, *, square: bool = True) -> Tensor:
     """`a` as a stack of matrices of a float dtype, with NumPy's errors."""
     a = as_tensor(a)
     shape = a._type.shape
@@ -67,17 +70,17 @@ def matrices(a: Any, dtype: Any = None, *, square: bool = True) -> Tensor:
     return conform(a, (*shape[:-1], shape[-2])) if square else a
 
 
-def _in_double(*arrays: Any, square: bool = True) -> Tensor:
+def _in_double(*arrays: Operand, square: bool = True) -> Tensor:
     """The first array, as matrices in the double precision that NumPy works in."""
     return matrices(arrays[0], np.result_type(_float_dtype(*arrays), float), square=square)
 
 
-def _narrowed(x: Tensor, dtype: Any) -> Tensor:
+def _narrowed(x: Tensor, dtype: DTypeLike) -> Tensor:
     """`x` at the precision of `dtype`, still real if it was."""
     return cast_to(x, dtype if x.dtype.kind == "c" else np.finfo(dtype).dtype)
 
 
-def solved(solver: Callable[[Tensor, Tensor], Tensor], a: Tensor, b: Any) -> Tensor:
+def solved(solver: Callable[[Tensor, Tensor], Tensor], a: Tensor, b: Operand) -> Tensor:
     """`solver(a, b)` with batch axes broadcast. Only a `b` of one axis is a vector."""
     b = cast_to(b, a.dtype)
     *batch, n, _ = a._type.shape
@@ -95,23 +98,23 @@ def solved(solver: Callable[[Tensor, Tensor], Tensor], a: Tensor, b: Any) -> Ten
 
 
 @overloads("numpy.linalg.solve")
-def solve(a: Any, b: Any) -> Tensor:
+def solve(a: Operand, b: Operand) -> Tensor:
     x = solved(lambda a, b: solving.solve(a, b, transposed=False), _in_double(a, b), b)
     return cast_to(x, _float_dtype(a, b))
 
 
 @overloads("numpy.linalg.inv")
-def inv(a: Any) -> Tensor:
+def inv(a: Operand) -> Tensor:
     return cast_to(solving.inv(_in_double(a), checked=True), _float_dtype(a))
 
 
 @overloads("numpy.linalg.slogdet")
-def slogdet(a: Any) -> SlogdetResult:
+def slogdet(a: Operand) -> SlogdetResult:
     return SlogdetResult(*[_narrowed(x, _float_dtype(a)) for x in solving.slogdet(_in_double(a))])
 
 
 @overloads("numpy.linalg.det")
-def det(a: Any) -> Tensor:
+def det(a: Operand) -> Tensor:
     return cast_to(solving.det(_in_double(a)), _float_dtype(a))
 
 
@@ -119,7 +122,7 @@ def sum_of_squares(x: Tensor, axes: Axes) -> Tensor:
     return reduce_sum.over(ew.real(x * ew.conjugate(x)) if x.dtype.kind == "c" else x * x, axes)
 
 
-def _largest(sizes: Any, axes: Axes) -> Tensor:
+def _largest(sizes: Tensor, axes: Axes) -> Tensor:
     shape = sizes._type.shape
     if any(shape[axis] == 0 for axis in axes):
         return filled(0, sizes._type.with_shape(without(shape, axes)))
@@ -155,7 +158,7 @@ def _matrix_norm(x: Tensor, order: Any, axes: Axes) -> Tensor:
     return _largest(parts, last) if order > 0 else reduce_min.over(parts, last)
 
 
-def _norm(x: Tensor, order: Any, axes: Axes, keepdims: bool, *, of_matrices: bool) -> Tensor:
+def _norm(x: Tensor, order: NormOrder, axes: Axes, keepdims: bool, *, of_matrices: bool) -> Tensor:
     if isinstance(order, Tensor):
         order = order._concrete("a norm's order", "pass a Python int").item()
     x = inexact(x)
@@ -167,7 +170,9 @@ def _norm(x: Tensor, order: Any, axes: Axes, keepdims: bool, *, of_matrices: boo
 
 
 @overloads("numpy.linalg.norm")
-def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Tensor:
+def norm(
+    x: Operand, ord: NormOrder = None, axis: AxisLike = None, keepdims: bool = False
+) -> Tensor:
     x = as_tensor(x)
     axes = some_axes(axis, x.ndim)
     if len(axes) not in (1, 2) and not (axis is None and ord is None):
@@ -176,13 +181,15 @@ def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> T
 
 
 @overloads("numpy.linalg.vector_norm")
-def vector_norm(x: Any, *, axis: Any = None, keepdims: bool = False, ord: Any = 2) -> Tensor:
+def vector_norm(
+    x: Operand, *, axis: AxisLike = None, keepdims: bool = False, ord: NormOrder = 2
+) -> Tensor:
     x = as_tensor(x)
     return _norm(x, ord, some_axes(axis, x.ndim), keepdims, of_matrices=False)
 
 
 @overloads("numpy.linalg.matrix_norm")
-def matrix_norm(x: Any, *, keepdims: bool = False, ord: Any = "fro") -> Tensor:
+def matrix_norm(x: Operand, *, keepdims: bool = False, ord: NormOrder = "fro") -> Tensor:
     return norm(x, ord, (-2, -1), keepdims)
 
 
@@ -207,7 +214,7 @@ def cholesky_factor(a: Tensor, *, lower: bool) -> Tensor:
 
 
 @overloads("numpy.linalg.cholesky")
-def cholesky(a: Any, *, upper: bool = False) -> Tensor:
+def cholesky(a: Operand, *, upper: bool = False) -> Tensor:
     return cholesky_factor(matrices(a), lower=not upper)
 
 
@@ -218,12 +225,12 @@ def _is_lower(uplo: str) -> bool:
 
 
 @overloads("numpy.linalg.eigh")
-def eigh(a: Any, UPLO: str = "L") -> EighResult:
+def eigh(a: Operand, UPLO: str = "L") -> EighResult:
     return EighResult(*ops.eigh(matrices(a), lower=_is_lower(UPLO), driver="evd"))
 
 
 @overloads("numpy.linalg.eigvalsh")
-def eigvalsh(a: Any, UPLO: str = "L") -> Tensor:
+def eigvalsh(a: Operand, UPLO: str = "L") -> Tensor:
     return ops.eigvalsh(matrices(a), lower=_is_lower(UPLO))
 
 
@@ -242,7 +249,7 @@ def _is_wide(a: Tensor) -> bool:
 
 
 @overloads("numpy.linalg.qr")
-def qr(a: Any, mode: str = "reduced") -> Any:
+def qr(a: Operand, mode: str = "reduced") -> Tensor | tuple[Tensor, ...]:
     refuse_unless(mode in ("reduced", "complete", "r"), f"qr with mode={mode!r}")
     a = matrices(a, square=False)
     *batch, rows, columns = a._type.shape
@@ -258,14 +265,14 @@ def qr(a: Any, mode: str = "reduced") -> Any:
 
 
 @overloads("numpy.linalg.svdvals")
-def svdvals(x: Any) -> Tensor:
+def svdvals(x: Operand) -> Tensor:
     return ops.svdvals(matrices(x, square=False))
 
 
 @overloads("numpy.linalg.svd")
 def svd(
-    a: Any, full_matrices: bool = True, compute_uv: bool = True, hermitian: bool = False
-) -> Any:
+    a: Operand, full_matrices: bool = True, compute_uv: bool = True, hermitian: bool = False
+) -> Tensor | tuple[Tensor, ...]:
     refuse_unless(not hermitian, "svd with hermitian=True")
     a = matrices(a, square=False)
     if not compute_uv:
@@ -290,7 +297,9 @@ _NOT_GIVEN: Any = object()
 
 
 @overloads("numpy.linalg.pinv")
-def pinv(a: Any, rcond: Any = None, hermitian: bool = False, *, rtol: Any = _NOT_GIVEN) -> Tensor:
+def pinv(
+    a: Operand, rcond: Operand | None = None, hermitian: bool = False, *, rtol: Operand = _NOT_GIVEN
+) -> Tensor:
     refuse_unless(not hermitian, "pinv with hermitian=True")
     a = matrices(a, square=False)
     is_usual = rcond is None and (rtol is _NOT_GIVEN or rtol is None)
@@ -301,7 +310,7 @@ def pinv(a: Any, rcond: Any = None, hermitian: bool = False, *, rtol: Any = _NOT
     return _pseudoinverse(a, 1e-15 if rcond is None else rcond, is_usual)
 
 
-def _pseudoinverse(a: Tensor, cutoff: Any, is_usual: bool) -> Tensor:
+def _pseudoinverse(a: Tensor, cutoff: Operand, is_usual: bool) -> Tensor:
     op = ops.pinv if is_usual else ops.truncated_pinv
     return op(a, broadcast_to(cast_to(cutoff, float), a._type.shape[:-2]))
 
@@ -319,7 +328,9 @@ class LeastSquares(NamedTuple):
         return self.squares[broadcast_to(self.is_determined, self.squares._type.shape)]
 
 
-def least_squares(a: Tensor, b: Any, cutoff: Any, *, is_usual: bool, by: str) -> LeastSquares:
+def least_squares(
+    a: Tensor, b: Operand, cutoff: Operand, *, is_usual: bool, by: str
+) -> LeastSquares:
     """The values are LAPACK's: a product with the pseudoinverse leaves larger residuals."""
     b, cutoff = cast_to(b, a.dtype), cast_to(cutoff, float)
     if a.ndim != 2 or b.ndim not in (1, 2):
@@ -344,7 +355,7 @@ def least_squares(a: Tensor, b: Any, cutoff: Any, *, is_usual: bool, by: str) ->
 
 
 @overloads("numpy.linalg.lstsq")
-def lstsq(a: Any, b: Any, rcond: Any = None) -> tuple[Any, ...]:
+def lstsq(a: Operand, b: Operand, rcond: Operand | None = None) -> tuple[Tensor, ...]:
     double = _in_double(a, b, square=False)
     cutoff = _usual_cutoff(double) if rcond is None else rcond
     fit = least_squares(double, b, cutoff, is_usual=rcond is None, by="numpy")
@@ -354,7 +365,7 @@ def lstsq(a: Any, b: Any, rcond: Any = None) -> tuple[Any, ...]:
 
 
 @overloads("numpy.linalg.matrix_rank")
-def matrix_rank(A: Any, tol: Any = None, *, rtol: Any = None) -> Tensor:
+def matrix_rank(A: Operand, tol: Operand | None = None, *, rtol: Operand | None = None) -> Tensor:
     if tol is not None and rtol is not None:
         raise ValueError("`tol` and `rtol` can't be both set.")
     if as_tensor(A).ndim < 2:
@@ -367,7 +378,7 @@ def matrix_rank(A: Any, tol: Any = None, *, rtol: Any = None) -> Tensor:
 
 
 @overloads("numpy.linalg.cond")
-def cond(x: Any, p: Any = None) -> Any:
+def cond(x: Operand, p: NormOrder = None) -> Tensor:
     a = matrices(x, square=p not in (None, 2, -2))
     if 0 in a._type.shape[-2:]:
         raise np.linalg.LinAlgError("cond is not defined on empty arrays")
@@ -383,7 +394,7 @@ def cond(x: Any, p: Any = None) -> Any:
 
 
 @overloads("numpy.linalg.matrix_power")
-def matrix_power(a: Any, n: Any) -> Tensor:
+def matrix_power(a: Operand, n: int) -> Tensor:
     a, n = matrices(a, as_tensor(a).dtype), operator.index(n)
     if n == 0:
         return snapshot(broadcast_to(identity_like(a), a._type.shape))
@@ -394,7 +405,7 @@ def matrix_power(a: Any, n: Any) -> Tensor:
 
 
 @overloads("numpy.linalg.multi_dot")
-def multi_dot(arrays: Any) -> Any:
+def multi_dot(arrays: Iterable[Operand]) -> Tensor:
     """The optimiser picks the order of the products."""
     arrays = [as_array(array) for array in arrays]
     if len(arrays) < 2:
@@ -405,20 +416,22 @@ def multi_dot(arrays: Any) -> Any:
 
 
 @overloads("numpy.linalg.outer")
-def outer(x1: Any, x2: Any) -> Tensor:
-    if as_tensor(x1).ndim != 1 or as_tensor(x2).ndim != 1:
+def outer(x1: Operand, x2: Operand) -> Tensor:
+    x1, x2 = as_array(x1), as_array(x2)
+    if x1.ndim != 1 or x2.ndim != 1:
         raise ShapeError("Input arrays must be one-dimensional")
     return matrix_products.outer(x1, x2)
 
 
 @overloads("numpy.linalg.cross")
-def cross(x1: Any, x2: Any, *, axis: int = -1) -> Tensor:
-    if not all(may_equal(as_tensor(x)._type.shape[axis], 3) for x in (x1, x2)):
+def cross(x1: Operand, x2: Operand, *, axis: int = -1) -> Tensor:
+    x1, x2 = as_array(x1), as_array(x2)
+    if not all(may_equal(x._type.shape[axis], 3) for x in (x1, x2)):
         raise ShapeError("Both input arrays must be (arrays of) 3-dimensional vectors")
     return matrix_products.cross(x1, x2, axis=axis)
 
 
-def _same_as(name: str, **fixed: Any) -> None:
+def _same_as(name: str, **fixed: object) -> None:
     """`numpy.linalg` repeats some of NumPy's names, with the matrices on the last two axes."""
     overloads(f"numpy.linalg.{name}")(
         lambda *arrays, **options: OVERLOADS[f"numpy.{name}"](*arrays, **fixed, **options)

@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 
 from gradsmith.symbolic.errors import ShapeError
-from gradsmith.symbolic.ir.dims import product
-from gradsmith.symbolic.numpy_api.arguments import as_array, in_common, numpy_is_at_least
+from gradsmith.symbolic.ir.dims import Shape, product
+from gradsmith.symbolic.numpy_api.arguments import DTypeArg, as_array, in_common, numpy_is_at_least
 from gradsmith.symbolic.numpy_api.axes import flattened, some_axes, with_rank
 from gradsmith.symbolic.numpy_api.diagonals import DiagonalView
 from gradsmith.symbolic.numpy_api.registration import computes, may_alias
@@ -30,7 +30,7 @@ from gradsmith.symbolic.ops.shape import (
 )
 from gradsmith.symbolic.ops.solving import conjugated
 from gradsmith.symbolic.tracer.registry import OVERLOADS, overloads
-from gradsmith.symbolic.tracer.tensor import Form, Tensor, snapshot
+from gradsmith.symbolic.tracer.tensor import Form, Operand, Tensor, snapshot
 from gradsmith.symbolic.tracer.views import transposed, view_of
 
 Names = Sequence[Hashable]
@@ -49,7 +49,7 @@ def _batched(name: str, a: Tensor, left: str, b: Tensor, right: str, out: str) -
     batches = a._type.shape[: -len(left)], b._type.shape[: -len(right)]
     batch = broadcast_shapes(*batches)
 
-    def term(x: Tensor, own: Sequence[Any], letters: str) -> Term:
+    def term(x: Tensor, own: Shape, letters: str) -> Term:
         names = [*range(-len(own), 0), *letters]
         stretched = [i for i, dim in enumerate(own) if dim == 1 and batch[i - len(own)] != 1]
         return reshape_to(x, without(x._type.shape, stretched)), without(names, stretched)
@@ -59,7 +59,7 @@ def _batched(name: str, a: Tensor, left: str, b: Tensor, right: str, out: str) -
 
 
 @overloads("numpy.matmul")
-def matmul(x1: Any, x2: Any, *, dtype: Any = None) -> Tensor:
+def matmul(x1: Operand, x2: Operand, *, dtype: DTypeArg = None) -> Tensor:
     if hasattr(x1, "tocsr") or hasattr(x2, "tocsr"):
         return OVERLOADS["scipy.sparse.matmul"](x1, x2)
     a, b = in_common([x1, x2], dtype, "same_kind")
@@ -127,8 +127,8 @@ def kron(a: Tensor, b: Tensor) -> Tensor:
 
 @computes("cross", form=Form.ARRAY)
 def cross(
-    a: Tensor, b: Tensor, axisa: int = -1, axisb: int = -1, axisc: int = -1, axis: Any = None
-) -> Any:
+    a: Tensor, b: Tensor, axisa: int = -1, axisb: int = -1, axisc: int = -1, axis: int | None = None
+) -> Tensor:
     if axis is not None:
         axisa = axisb = axisc = axis
     first, second = in_common([a, b])
@@ -140,7 +140,7 @@ def cross(
     if len(u) == len(v) == 2:
         return u[0] * v[1] - u[1] * v[0]
 
-    def term(i: int, j: int) -> Any:
+    def term(i: int, j: int) -> Tensor | int:
         return u[i] * v[j] if i < len(u) and j < len(v) else 0
 
     return np.stack([term(i, j) - term(j, i) for i, j in ((1, 2), (2, 0), (0, 1))], axisc)
@@ -153,7 +153,7 @@ def _parsed(arguments: Sequence[Any]) -> tuple[list[Any], list[list[Any]], list[
         out = list(arguments[-1]) if len(arguments) % 2 else None
         return list(arguments[: 2 * len(lists) : 2]), lists, out
 
-    def split(text: str) -> list[Any]:
+    def split(text: str) -> list[Hashable]:
         if not re.fullmatch(r"[a-zA-Z]*(\.\.\.)?[a-zA-Z]*", text):
             raise ValueError(f"invalid subscripts {text!r} in einstein sum subscripts string")
         return [... if name == "." else name for name in text.replace("...", ".")]
@@ -212,7 +212,7 @@ def _contract_all(terms: list[Term], out: Names) -> Tensor:
 
 @may_alias("einsum")
 def einsum(
-    *arguments: Any, dtype: Any = None, casting: str = "safe", optimize: Any = False
+    *arguments: object, dtype: DTypeArg = None, casting: str = "safe", optimize: object = False
 ) -> Tensor:
     """`optimize` only picks an order of summation, which the optimiser does here."""
     operands, subscripts, out = _parsed(arguments)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from typing import Any
+from collections.abc import Callable
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from gradsmith.symbolic.numpy_api.axes import with_rank
 from gradsmith.symbolic.numpy_api.registration import computes
 from gradsmith.symbolic.ops.sequences import padded
 from gradsmith.symbolic.ops.shape import cast_to, filled, reshape_to
-from gradsmith.symbolic.tracer.tensor import Tensor, as_tensor
+from gradsmith.symbolic.tracer.tensor import Operand, Tensor, as_tensor
 
 
 @computes("polyval")
@@ -32,7 +32,7 @@ def _rows(c: Tensor, x: Tensor, tensor: bool) -> list[Tensor]:
 
 
 @computes("polynomial.polynomial.polyval")
-def power_series(x: Any, c: Tensor, tensor: bool = True) -> Tensor:
+def power_series(x: Operand, c: Tensor, tensor: bool = True) -> Tensor:
     x = as_tensor(x)
     *lower, highest = _rows(c, x, tensor)
     result = highest + x * 0
@@ -41,11 +41,11 @@ def power_series(x: Any, c: Tensor, tensor: bool = True) -> Tensor:
     return result
 
 
-def _orthogonal_series(name: str, recurrence: Any) -> None:
+def _orthogonal_series(name: str, recurrence: Callable[[int], tuple[float, float]]) -> None:
     """`recurrence(k)` gives the a and b of `P[k + 1] = a * x * P[k] - b * P[k - 1]`."""
 
     @computes(f"polynomial.{name}")
-    def series(x: Any, c: Tensor, tensor: bool = True) -> Tensor:
+    def series(x: Operand, c: Tensor, tensor: bool = True) -> Tensor:
         x = as_tensor(x)
         *lower, highest = _rows(c, x, tensor)
         current, later = highest + x * 0, 0  # Clenshaw's sums, from the highest degree down
@@ -62,7 +62,7 @@ _orthogonal_series("hermite_e.hermeval", lambda k: (1, k))
 
 
 @computes("vander")
-def vander(x: Tensor, N: Any = None, increasing: bool = False) -> Any:
+def vander(x: Tensor, N: int | None = None, increasing: bool = False) -> Tensor:
     if x.ndim != 1:
         raise ShapeError("x must be a one-dimensional array or sequence.")
     x = cast_to(x, np.promote_types(x.dtype, int))
@@ -117,7 +117,7 @@ def polyint(p: Tensor) -> Tensor:
 
 
 @computes("polyfit")
-def polyfit(x: Tensor, y: Tensor, deg: Any, *, w: Tensor | None = None) -> Any:
+def polyfit(x: Tensor, y: Tensor, deg: int, *, w: Tensor | None = None) -> Tensor:
     if x._type.size == 0:
         raise TypeError("expected non-empty vector for x")
     design, target = vander(inexact(x), operator.index(deg) + 1), inexact(y)

@@ -5,14 +5,14 @@ from __future__ import annotations
 import functools
 import inspect
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
 
+from gradsmith.symbolic.ir.types import Function
 from gradsmith.symbolic.numpy_api.arguments import as_array
 from gradsmith.symbolic.tracer.registry import Overload, overloads
 from gradsmith.symbolic.tracer.tensor import Form, Tensor, snapshot
 
 
-def _tensors_in(value: Any) -> Iterator[Tensor]:
+def _tensors_in(value: object) -> Iterator[Tensor]:
     if isinstance(value, Tensor):
         yield value
     elif isinstance(value, list | tuple):
@@ -20,14 +20,14 @@ def _tensors_in(value: Any) -> Iterator[Tensor]:
             yield from _tensors_in(item)
 
 
-def _converting(function: Callable[..., Any]) -> Callable[..., Any]:
+def _converting(function: Function) -> Function:
     """`function`, with `as_array` applied to the arguments that it annotates as tensors."""
     hints = {name: p.annotation for name, p in inspect.signature(function).parameters.items()}
     names = {name for name, hint in hints.items() if hint in ("Tensor", "Tensor | None")}
     places = {position for position, name in enumerate(hints) if name in names}
 
     @functools.wraps(function)
-    def convert(*args: Any, **kwargs: Any) -> Any:
+    def convert(*args: object, **kwargs: object) -> object:
         return function(
             *[as_array(x) if i in places and x is not None else x for i, x in enumerate(args)],
             **{k: as_array(x) if k in names and x is not None else x for k, x in kwargs.items()},
@@ -58,7 +58,7 @@ def computes(
         convert = _converting(function)
 
         @functools.wraps(function)
-        def compute(*args: Any, **kwargs: Any) -> Any:
+        def compute(*args: object, **kwargs: object) -> object:
             result = convert(*args, **kwargs)
             given = list(_tensors_in([args, list(kwargs.values())]))
             if isinstance(result, tuple):

@@ -8,8 +8,21 @@ import numpy as np
 
 from gradsmith.symbolic.errors import ShapeError
 from gradsmith.symbolic.ir.dims import Dim, canonical, dim_max, is_static, product
-from gradsmith.symbolic.numpy_api.arguments import as_array, checked, positions, refuse_unless
-from gradsmith.symbolic.numpy_api.axes import axis_or_flat, flattened, on_axis, one_axis, with_rank
+from gradsmith.symbolic.numpy_api.arguments import (
+    ShapeLike,
+    as_array,
+    checked,
+    positions,
+    refuse_unless,
+)
+from gradsmith.symbolic.numpy_api.axes import (
+    AxisLike,
+    axis_or_flat,
+    flattened,
+    on_axis,
+    one_axis,
+    with_rank,
+)
 from gradsmith.symbolic.numpy_api.creation import is_traced, sizes
 from gradsmith.symbolic.numpy_api.registration import computes, may_alias
 from gradsmith.symbolic.ops.indexing import Span, along
@@ -24,7 +37,7 @@ from gradsmith.symbolic.ops.shape import (
     reshape_to,
     spread,
 )
-from gradsmith.symbolic.tracer.tensor import Form, Tensor, as_dim, as_shape
+from gradsmith.symbolic.tracer.tensor import Form, Operand, Tensor, as_dim, as_shape
 from gradsmith.symbolic.tracer.views import ReadOnlyView, reshaped, view_of
 
 # Windows up to this width are slices, which fuse; wider ones are one gather.
@@ -42,7 +55,7 @@ def _repeated(x: Tensor, axis: int, count: Dim, *, each: bool) -> Tensor:
 
 
 @computes("tile", form=Form.ARRAY)
-def tile(A: Tensor, reps: Any) -> Tensor:
+def tile(A: Tensor, reps: ShapeLike) -> Tensor:
     counts = sizes(reps)
     result = with_rank(A, len(counts))
     for axis, count in enumerate(counts, result.ndim - len(counts)):
@@ -51,7 +64,7 @@ def tile(A: Tensor, reps: Any) -> Tensor:
 
 
 @computes("repeat", method="repeat")
-def repeat(a: Tensor, repeats: Any, axis: Any = None) -> Tensor:
+def repeat(a: Tensor, repeats: Operand, axis: int | None = None) -> Tensor:
     a, axis = axis_or_flat(a, axis)
     counts = positions(repeats)
     counts = checked(counts, counts >= 0, ValueError, "repeats may not contain negative values.")
@@ -63,7 +76,7 @@ def repeat(a: Tensor, repeats: Any, axis: Any = None) -> Tensor:
 
 
 @computes("resize", form=Form.ARRAY)
-def resize(a: Tensor, new_shape: Any) -> Tensor:
+def resize(a: Tensor, new_shape: ShapeLike) -> Tensor:
     shape, size = sizes(new_shape), a._type.size
     if size == 0:
         return filled(0, a._type.with_shape(shape))
@@ -72,7 +85,7 @@ def resize(a: Tensor, new_shape: Any) -> Tensor:
     return reshape_to(a, shape)
 
 
-def _paired(first: Any, second: Any) -> list[tuple[Any, Any]]:
+def _paired(first: Any, second: Any) -> list[tuple[Operand, int]]:
     """Two arguments, each one value or a sequence of them, broadcast against each other."""
     a, b = (list(x) if isinstance(x, list | tuple) or np.ndim(x) else [x] for x in (first, second))
     a = a * len(b) if len(a) == 1 else a
@@ -81,7 +94,7 @@ def _paired(first: Any, second: Any) -> list[tuple[Any, Any]]:
 
 
 @computes("roll", form=Form.ARRAY)
-def roll(a: Tensor, shift: Any, axis: Any = None) -> Tensor:
+def roll(a: Tensor, shift: Operand, axis: AxisLike = None) -> Tensor:
     if axis is None:
         return reshape_to(roll(flattened(a), shift, 0), a._type.shape)
     for step, which in _paired(shift, axis):
@@ -95,7 +108,7 @@ def roll(a: Tensor, shift: Any, axis: Any = None) -> Tensor:
     return a
 
 
-def _pairs(value: Any, ndim: int) -> list[Any]:
+def _pairs(value: Operand, ndim: int) -> list[Any]:
     """An argument of `pad` as (before, after) for each axis."""
     if is_traced(value):
         return list(broadcast_to(as_array(value), (ndim, 2)))
@@ -120,7 +133,7 @@ def _copied_border(x: Tensor, axis: int, width: Dim, mode: str) -> Tensor:
     return x[on_axis(axis, np.minimum(at, period - (1 - skipped) - at))]
 
 
-def _border(x: Tensor, axis: int, width: Dim, mode: str, setting: Any) -> Tensor:
+def _border(x: Tensor, axis: int, width: Dim, mode: str, setting: Operand) -> Tensor:
     """What `mode` puts before `x`; what it puts after is the same for `x` reversed."""
     shape = replaced(x._type.shape, axis, width)
     if mode in ("constant", "empty"):
@@ -148,7 +161,7 @@ _PAD_SETTINGS = {
 
 
 @computes("pad", form=Form.ARRAY)
-def pad(array: Tensor, pad_width: Any, mode: Any = "constant", **kwargs: Any) -> Tensor:
+def pad(array: Tensor, pad_width: Operand, mode: str = "constant", **kwargs: object) -> Tensor:
     refuse_unless(mode in _PAD_SETTINGS, f"pad with mode={mode!r}")
     keyword, default = _PAD_SETTINGS[mode]
     setting = kwargs.pop(keyword, default)
@@ -172,7 +185,7 @@ def pad(array: Tensor, pad_width: Any, mode: Any = "constant", **kwargs: Any) ->
     return array
 
 
-def _windows(x: Tensor, axis: int, width: Dim) -> Any:
+def _windows(x: Tensor, axis: int, width: Dim) -> Tensor:
     count = canonical(x._type.shape[axis] - width + 1)
     if is_static((count, width)):
         if count < 1 or width < 0:
@@ -185,7 +198,7 @@ def _windows(x: Tensor, axis: int, width: Dim) -> Any:
 
 
 @may_alias("lib.stride_tricks.sliding_window_view")
-def sliding_window_view(x: Tensor, window_shape: Any, axis: Any = None) -> Tensor:
+def sliding_window_view(x: Tensor, window_shape: ShapeLike, axis: AxisLike = None) -> Tensor:
     widths = as_shape(window_shape)
     axes = range(x.ndim) if axis is None else [one_axis(i, x.ndim) for i in np.ravel(axis)]
     if len(widths) != len(axes):
@@ -201,8 +214,8 @@ def sliding_window_view(x: Tensor, window_shape: Any, axis: Any = None) -> Tenso
 
 @may_alias("meshgrid")
 def meshgrid(
-    *xi: Any, copy: bool = True, sparse: bool = False, indexing: str = "xy"
-) -> tuple[Any, ...]:
+    *xi: Operand, copy: bool = True, sparse: bool = False, indexing: str = "xy"
+) -> tuple[Tensor, ...]:
     if indexing not in ("xy", "ij"):
         raise ValueError("Valid values for `indexing` are 'xy' and 'ij'.")
     swapped = {0: 1, 1: 0} if indexing == "xy" and xi[1:] else {}

@@ -2,25 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from gradsmith.symbolic.errors import ShapeError
 from gradsmith.symbolic.ir.dims import Shape, exact_quotient, may_equal, product
-from gradsmith.symbolic.numpy_api.arguments import as_array, memory_order, refuse_unless
-from gradsmith.symbolic.numpy_api.axes import flattened, one_axis, some_axes
+from gradsmith.symbolic.ir.types import Function
+from gradsmith.symbolic.numpy_api.arguments import ShapeLike, as_array, memory_order, refuse_unless
+from gradsmith.symbolic.numpy_api.axes import AxisLike, flattened, one_axis, some_axes
 from gradsmith.symbolic.numpy_api.registration import computes, may_alias
 from gradsmith.symbolic.ops import shape as ops
 from gradsmith.symbolic.tracer.registry import overloads, overloads_property
-from gradsmith.symbolic.tracer.tensor import Form, Tensor, as_shape, snapshot
+from gradsmith.symbolic.tracer.tensor import Form, Operand, Tensor, as_shape, snapshot
 from gradsmith.symbolic.tracer.traced_ints import is_one
 from gradsmith.symbolic.tracer.views import ReadOnlyView, reshaped, transposed, view_of
 
 
-def _is_fortran(a: Tensor, order: Any) -> bool:
+def _is_fortran(a: Tensor, order: str) -> bool:
     order = memory_order(order, "C")
     follows_strides = order in "AK" and a.ndim > 1
     refuse_unless(not follows_strides, f"order={order!r}, which depends on the memory layout,")
@@ -28,7 +28,7 @@ def _is_fortran(a: Tensor, order: Any) -> bool:
 
 
 @may_alias("reshape")
-def reshape(a: Tensor, shape: Any, order: Any = "C", *, copy: bool | None = None) -> Tensor:
+def reshape(a: Tensor, shape: ShapeLike, order: str = "C", *, copy: bool | None = None) -> Tensor:
     refuse_unless(copy is not False, "reshape(copy=False)")
     dims = as_shape(shape)
     free = [axis for axis, dim in enumerate(dims) if type(dim) is int and dim < 0]
@@ -45,17 +45,19 @@ def reshape(a: Tensor, shape: Any, order: Any = "C", *, copy: bool | None = None
 
 
 @overloads(method="reshape")
-def reshape_method(a: Tensor, shape: Any, *more: Any, order: Any = "C", copy: Any = None) -> Tensor:
+def reshape_method(
+    a: Tensor, shape: ShapeLike, *more: ShapeLike, order: str = "C", copy: bool | None = None
+) -> Tensor:
     return reshape(a, (shape, *more) if more else shape, order, copy=copy)
 
 
 @may_alias("ravel", method="ravel")
-def ravel(a: Tensor, order: Any = "C") -> Tensor:
+def ravel(a: Tensor, order: str = "C") -> Tensor:
     return reshaped(a.T if _is_fortran(a, order) else a, [a._type.size], only_if_contiguous=True)
 
 
 @computes("", method="flatten")
-def flatten(a: Tensor, order: Any = "C") -> Tensor:
+def flatten(a: Tensor, order: str = "C") -> Tensor:
     return flattened(a.T if _is_fortran(a, order) else a)
 
 
@@ -68,13 +70,13 @@ class _FlatIterator:
     def __len__(self) -> int:
         return len(flattened(self.base))
 
-    def __iter__(self) -> Any:
+    def __iter__(self) -> Iterator[Tensor]:
         return (self[i] for i in range(len(self)))
 
-    def __getitem__(self, key: Any) -> Tensor:
+    def __getitem__(self, key: object) -> Tensor:
         return snapshot(flattened(self.base)[key])
 
-    def __setitem__(self, key: Any, value: Any) -> None:
+    def __setitem__(self, key: object, value: Operand) -> None:
         elements = flatten(self.base)
         elements[key] = value
         self.base[...] = ops.reshape_to(elements, self.base._type.shape)
@@ -85,7 +87,7 @@ overloads_property("flat")(_FlatIterator)
 
 @overloads_property("T")
 @may_alias("transpose")
-def transpose(a: Tensor, axes: Any = None) -> Tensor:
+def transpose(a: Tensor, axes: AxisLike = None) -> Tensor:
     order = range(a.ndim)[::-1] if axes is None else normalize_axis_tuple(axes, a.ndim)
     if len(order) != a.ndim:
         raise ValueError("axes don't match array")
@@ -93,12 +95,13 @@ def transpose(a: Tensor, axes: Any = None) -> Tensor:
 
 
 @overloads(method="transpose")
-def transpose_method(a: Tensor, *axes: Any) -> Tensor:
+def transpose_method(a: Tensor, *axes: int) -> Tensor:
+    """Takes the axes one by one, or as one sequence."""
     return transpose(a, axes[0] if len(axes) == 1 else axes or None)
 
 
 @may_alias("swapaxes", method="swapaxes")
-def swapaxes(a: Tensor, axis1: Any, axis2: Any) -> Tensor:
+def swapaxes(a: Tensor, axis1: int, axis2: int) -> Tensor:
     i, j = one_axis(axis1, a.ndim), one_axis(axis2, a.ndim)
     return transposed(a, [{i: j, j: i}.get(axis, axis) for axis in range(a.ndim)])
 
@@ -111,23 +114,23 @@ def matrix_transpose(x: Tensor) -> Tensor:
     return swapaxes(x, -1, -2)
 
 
-def _moved_by(move: Callable[..., Any], a: Tensor, *arguments: Any) -> Tensor:
+def _moved_by(move: Function, a: Tensor, *arguments: object) -> Tensor:
     # Where each axis has its own number as its length, NumPy's result spells out the order.
     return transposed(a, move(np.empty(range(a.ndim), bool), *arguments).shape)
 
 
 @may_alias("moveaxis")
-def moveaxis(a: Tensor, source: Any, destination: Any) -> Tensor:
+def moveaxis(a: Tensor, source: AxisLike, destination: AxisLike) -> Tensor:
     return _moved_by(np.moveaxis, a, source, destination)
 
 
 @may_alias("rollaxis")
-def rollaxis(a: Tensor, axis: Any, start: Any = 0) -> Tensor:
+def rollaxis(a: Tensor, axis: int, start: int = 0) -> Tensor:
     return _moved_by(np.rollaxis, a, axis, start)
 
 
 @may_alias("squeeze", method="squeeze")
-def squeeze(a: Tensor, axis: Any = None) -> Tensor:
+def squeeze(a: Tensor, axis: AxisLike = None) -> Tensor:
     """A size that is not known while tracing goes only if `axis` names it."""
     shape = a._type.shape
     axes = [i for i in some_axes(axis, a.ndim) if axis is not None or is_one(shape[i])]
@@ -137,7 +140,7 @@ def squeeze(a: Tensor, axis: Any = None) -> Tensor:
 
 
 @may_alias("expand_dims")
-def expand_dims(a: Tensor, axis: Any) -> Tensor:
+def expand_dims(a: Tensor, axis: AxisLike) -> Tensor:
     added = axis if isinstance(axis, tuple | list) else (axis,)
     ndim = a.ndim + len(added)
     axes, dims = some_axes(added, ndim), iter(a._type.shape)
@@ -146,7 +149,7 @@ def expand_dims(a: Tensor, axis: Any) -> Tensor:
 
 def _at_least(name: str, widen: Callable[[Shape], Shape]) -> None:
     @may_alias(name)
-    def at_least(*arys: Any) -> Any:
+    def at_least(*arys: Operand) -> Tensor | tuple[Tensor, ...]:
         pairs = [(a, widen(a._type.shape)) for a in map(as_array, arys)]
         results = tuple(a if shape == a._type.shape else reshaped(a, shape) for a, shape in pairs)
         return results[0] if len(results) == 1 else results
@@ -158,7 +161,7 @@ _at_least("atleast_3d", lambda shape: shape if shape[2:] else (1, 1, *shape, 1)[
 
 
 @may_alias("broadcast_to")
-def broadcast_to(array: Tensor, shape: Any) -> Tensor:
+def broadcast_to(array: Tensor, shape: ShapeLike) -> Tensor:
     dims = as_shape(shape)
     if any(type(dim) is int and dim < 0 for dim in dims):
         raise ValueError("all elements of broadcast shape must be non-negative")
@@ -166,14 +169,14 @@ def broadcast_to(array: Tensor, shape: Any) -> Tensor:
 
 
 @may_alias("broadcast_arrays")
-def broadcast_arrays(*args: Any) -> tuple[Tensor, ...]:
+def broadcast_arrays(*args: Operand) -> tuple[Tensor, ...]:
     arrays = [as_array(x) for x in args]
     shape = ops.broadcast_shapes(*[x._type.shape for x in arrays])
     return tuple(x if x._type.shape == shape else broadcast_to(x, shape) for x in arrays)
 
 
 @may_alias("flip")
-def flip(m: Tensor, axis: Any = None) -> Tensor:
+def flip(m: Tensor, axis: AxisLike = None) -> Tensor:
     axes = some_axes(axis, m.ndim)
     return m[tuple(slice(None, None, -1 if i in axes else 1) for i in range(m.ndim))]
 
@@ -189,8 +192,8 @@ def fliplr(m: Tensor) -> Tensor:
 
 
 @may_alias("rot90")
-def rot90(m: Tensor, k: int = 1, axes: Any = (0, 1)) -> Tensor:
+def rot90(m: Tensor, k: int = 1, axes: Sequence[int] | None = (0, 1)) -> Tensor:
     first, second = some_axes(axes, m.ndim)
     turns = int(k) % 4
-    m = flip(m, [(), second, (first, second), first][turns])
+    m = flip(m, [[], [second], [first, second], [first]][turns])
     return swapaxes(m, first, second) if turns % 2 else m

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
 from gradsmith.symbolic.errors import ShapeError
-from gradsmith.symbolic.ir.dims import Shape, product
+from gradsmith.symbolic.ir.dims import Dim, Shape, product
+from gradsmith.symbolic.ir.types import Function
 from gradsmith.symbolic.numpy_api.arguments import (
+    ShapeLike,
     as_array,
     checked,
     positions,
@@ -33,7 +35,7 @@ from gradsmith.symbolic.ops.shape import (
     replaced,
     reshape_to,
 )
-from gradsmith.symbolic.tracer.tensor import Form, Tensor, as_dim, as_shape, as_tensor
+from gradsmith.symbolic.tracer.tensor import Form, Operand, Tensor, as_dim, as_shape, as_tensor
 from gradsmith.symbolic.tracer.traced_ints import is_one
 
 
@@ -60,18 +62,18 @@ def nonzero(a: Tensor) -> tuple[Tensor, ...]:
 
 
 @computes("argwhere")
-def argwhere(a: Tensor) -> Any:
+def argwhere(a: Tensor) -> Tensor:
     return np.stack(nonzero(with_rank(a, 1)), 1)[:, : a.ndim]
 
 
 @computes("unravel_index")
-def unravel_index(indices: Any, shape: Any) -> tuple[Tensor, ...]:
+def unravel_index(indices: Operand, shape: ShapeLike) -> tuple[Tensor, ...]:
     flat, dims = positions(indices), as_shape(shape)
     inside = (flat >= 0) & (flat < product(dims))
     return _unravelled(checked(flat, inside, ValueError, "an index is out of bounds"), dims)
 
 
-def _brought_within(indices: Any, length: Any, mode: str) -> Any:
+def _brought_within(indices: Operand, length: Dim | Tensor, mode: str) -> Tensor:
     if mode not in ("raise", "wrap", "clip"):
         raise ValueError(f"clipmode must be one of 'clip', 'raise', or 'wrap' (got {mode!r})")
     at = positions(indices)
@@ -81,7 +83,9 @@ def _brought_within(indices: Any, length: Any, mode: str) -> Any:
 
 
 @computes("ravel_multi_index")
-def ravel_multi_index(multi_index: Any, dims: Any, mode: str = "raise") -> Tensor:
+def ravel_multi_index(
+    multi_index: Iterable[Operand], dims: ShapeLike, mode: str = "raise"
+) -> Tensor:
     flat = as_array(0)
     for indices, dim in zip(multi_index, as_shape(dims), strict=True):
         at = _brought_within(indices, dim, mode)
@@ -91,14 +95,16 @@ def ravel_multi_index(multi_index: Any, dims: Any, mode: str = "raise") -> Tenso
 
 
 @computes("where", form=Form.ARRAY)
-def where(condition: Tensor, *choices: Any) -> Any:
+def where(condition: Tensor, *choices: Operand) -> Tensor | tuple[Tensor, ...]:
     if len(choices) not in (0, 2):
         raise ValueError("either both or neither of x and y should be given")
     return elementwise.where(condition, *choices) if choices else nonzero(condition)
 
 
 @computes("select", form=Form.ARRAY)
-def select(condlist: Any, choicelist: Any, default: Any = 0) -> Tensor:
+def select(
+    condlist: Iterable[Operand], choicelist: Iterable[Operand], default: Operand = 0
+) -> Tensor:
     conditions, choices = [as_tensor(c) for c in condlist], [as_tensor(c) for c in choicelist]
     if not conditions or len(conditions) != len(choices):
         raise ValueError("select needs as many cases as conditions, and at least one")
@@ -112,7 +118,13 @@ def select(condlist: Any, choicelist: Any, default: Any = 0) -> Tensor:
 
 
 @computes("piecewise", form=Form.ARRAY)
-def piecewise(x: Tensor, condlist: Any, funclist: Any, *args: Any, **kw: Any) -> Tensor:
+def piecewise(
+    x: Tensor,
+    condlist: Iterable[Operand],
+    funclist: Sequence[Operand | Function],
+    *args: object,
+    **kw: object,
+) -> Tensor:
     is_list = isinstance(condlist, list | tuple) or np.ndim(condlist) > x.ndim
     conditions = [cast_to(c, bool) for c in (condlist if is_list else [condlist])]
     if len(funclist) == len(conditions) + 1:
@@ -126,7 +138,7 @@ def piecewise(x: Tensor, condlist: Any, funclist: Any, *args: Any, **kw: Any) ->
 
 
 @computes("choose", method="choose")
-def choose(a: Any, choices: Any, *, mode: str = "raise") -> Tensor:
+def choose(a: Operand, choices: Iterable[Operand], *, mode: str = "raise") -> Tensor:
     options = [as_tensor(choice) for choice in choices]
     at = _brought_within(a, len(options), mode)
     at = checked(at, (at >= 0) & (at < len(options)), ValueError, "invalid entry in choice array")
@@ -135,7 +147,7 @@ def choose(a: Any, choices: Any, *, mode: str = "raise") -> Tensor:
 
 
 @computes("take", method="take")
-def take(a: Tensor, indices: Any, axis: Any = None, *, mode: str = "raise") -> Tensor:
+def take(a: Tensor, indices: Operand, axis: int | None = None, *, mode: str = "raise") -> Tensor:
     a, axis = axis_or_flat(a, axis)
     return a[on_axis(axis, _brought_within(indices, a._type.shape[axis], mode))]
 
@@ -153,48 +165,50 @@ def _grid_with(arr: Tensor, indices: Tensor, axis: int) -> tuple[Tensor, ...]:
 
 
 @computes("take_along_axis")
-def take_along_axis(arr: Tensor, indices: Tensor, axis: Any = -1) -> Tensor:
+def take_along_axis(arr: Tensor, indices: Tensor, axis: int | None = -1) -> Tensor:
     arr, axis = axis_or_flat(arr, axis)
     return arr[_grid_with(arr, indices, axis)]
 
 
 @may_alias("put_along_axis")
-def put_along_axis(arr: Any, indices: Tensor, values: Any, axis: Any) -> None:
+def put_along_axis(
+    arr: Tensor | np.ndarray, indices: Tensor, values: Operand, axis: int | None
+) -> None:
     refuse_unless(axis is not None, "put_along_axis(axis=None)")
     arr, axis = axis_or_flat(writable(arr), axis)
     arr[_grid_with(arr, indices, axis)] = values
 
 
-def _cycled(values: Tensor, length: Any) -> Any:
+def _cycled(values: Tensor, length: Dim | Tensor) -> Tensor:
     return np.resize(values, length) if values.ndim else values
 
 
 @may_alias("put", method="put")
-def put(a: Any, ind: Any, v: Tensor, mode: str = "raise") -> None:
+def put(a: Tensor | np.ndarray, ind: Operand, v: Tensor, mode: str = "raise") -> None:
     at = flattened(_brought_within(ind, writable(a)._type.size, mode))
     a.flat[at] = _cycled(v, at._type.size)
 
 
 @may_alias("putmask")
-def putmask(a: Any, mask: Tensor, values: Tensor) -> None:
+def putmask(a: Tensor | np.ndarray, mask: Tensor, values: Tensor) -> None:
     shape = writable(a)._type.shape
     a[...] = np.where(reshape_to(mask, shape), cast_to(_cycled(values, shape), a.dtype), a)
 
 
 @may_alias("place")
-def place(arr: Any, mask: Tensor, vals: Tensor) -> None:
+def place(arr: Tensor | np.ndarray, mask: Tensor, vals: Tensor) -> None:
     put(arr, flatnonzero(reshape_to(mask, writable(arr)._type.shape)), vals)
 
 
 @computes("compress")
-def compress(condition: Tensor, a: Tensor, axis: Any = None) -> Tensor:
+def compress(condition: Tensor, a: Tensor, axis: int | None = None) -> Tensor:
     if condition.ndim != 1:
         raise ShapeError("condition must be a 1-d array")
     return take(a, flatnonzero(condition), axis)
 
 
 @computes("", method="compress")
-def compress_method(a: Tensor, condition: Tensor, axis: Any = None) -> Tensor:
+def compress_method(a: Tensor, condition: Tensor, axis: int | None = None) -> Tensor:
     return compress(condition, a, axis)
 
 
@@ -204,7 +218,7 @@ def extract(condition: Tensor, arr: Tensor) -> Tensor:
 
 
 @computes("delete")
-def delete(arr: Tensor, obj: Any, axis: Any = None) -> Tensor:
+def delete(arr: Tensor, obj: object, axis: int | None = None) -> Tensor:
     arr, axis = axis_or_flat(arr, axis)
     length = arr._type.shape[axis]
     if type(obj) is int or (isinstance(obj, Tensor | np.integer) and not obj.ndim):
@@ -216,14 +230,14 @@ def delete(arr: Tensor, obj: Any, axis: Any = None) -> Tensor:
     return compress(kept, arr, axis)
 
 
-def _position(index: Any, length: Any, end: Any) -> Any:
+def _position(index: Operand, length: Dim | Tensor, end: Dim | Tensor) -> Tensor:
     at = positions(index)
     at = checked(at, (at >= -length) & (at < end), IndexError, "an index is out of bounds")
     return np.where(at < 0, at + length, at)
 
 
 @computes("insert")
-def insert(arr: Tensor, obj: Any, values: Tensor, axis: Any = None) -> Tensor:
+def insert(arr: Tensor, obj: object, values: Tensor, axis: int | None = None) -> Tensor:
     arr, axis = axis_or_flat(arr, axis)
     shape, values = arr._type.shape, cast_to(values, arr.dtype)
     length = shape[axis]
@@ -242,7 +256,7 @@ def insert(arr: Tensor, obj: Any, values: Tensor, axis: Any = None) -> Tensor:
 
 
 @computes("ix_")
-def ix_(*args: Any) -> tuple[Tensor, ...]:
+def ix_(*args: Operand) -> tuple[Tensor, ...]:
     grids = []
     for axis, item in enumerate(args):
         x = as_array(item)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from typing import Any
+from collections.abc import Iterable
 
 import numpy as np
 
@@ -15,54 +15,60 @@ from gradsmith.symbolic.numpy_api.selection import flatnonzero, take_along_axis
 from gradsmith.symbolic.ops import elementwise, ordering
 from gradsmith.symbolic.ops.sequences import previous
 from gradsmith.symbolic.ops.shape import arange, reshape_to
-from gradsmith.symbolic.tracer.tensor import Form, Tensor
+from gradsmith.symbolic.tracer.tensor import Form, Operand, Tensor
 
 
 @computes("argsort", method="argsort")
-def argsort(a: Tensor, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> Tensor:
+def argsort(
+    a: Tensor, axis: int | None = -1, kind: str | None = None, *, stable: bool | None = None
+) -> Tensor:
     np.argsort([0], kind=kind, stable=stable)  # NumPy's own check of the two
     a, axis = axis_or_flat(a, axis)
     return ordering.argsort(a, axis=axis, kind="stable" if stable else kind or "quicksort")
 
 
 @computes("sort")
-def sort(a: Tensor, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> Tensor:
+def sort(
+    a: Tensor, axis: int | None = -1, kind: str | None = None, *, stable: bool | None = None
+) -> Tensor:
     return take_along_axis(a, argsort(a, axis, kind, stable=stable), axis)
 
 
 @may_alias("", method="sort")
-def sort_in_place(a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> None:
+def sort_in_place(
+    a: Tensor | np.ndarray, axis: int = -1, kind: str | None = None, *, stable: bool | None = None
+) -> None:
     writable(a)[...] = sort(a, one_axis(axis, a.ndim), kind, stable=stable)
 
 
-def _pivots(a: Tensor, kth: Any, axis: Any) -> tuple[Tensor, dict[str, object]]:
-    a, axis = axis_or_flat(a, axis)
+def _pivots(a: Tensor, kth: Operand, axis: int) -> tuple[int, ...]:
     pivots, length = tuple(map(operator.index, np.ravel(kth))), a._type.shape[axis]
-    if type(length) is int and length and not all(-length <= k < length for k in pivots):
+    if isinstance(length, int) and length and not all(-length <= k < length for k in pivots):
         raise ValueError(f"kth({kth}) out of bounds ({length})")
-    return a, {"kth": pivots, "axis": axis}
+    return pivots
 
 
 @computes("argpartition", method="argpartition")
-def argpartition(a: Tensor, kth: Any, axis: Any = -1) -> Tensor:
-    a, attrs = _pivots(a, kth, axis)
-    return ordering.argpartition(a, **attrs)
+def argpartition(a: Tensor, kth: Operand, axis: int | None = -1) -> Tensor:
+    a, axis = axis_or_flat(a, axis)
+    return ordering.argpartition(a, kth=_pivots(a, kth, axis), axis=axis)
 
 
 @computes("partition")
-def partition(a: Tensor, kth: Any, axis: Any = -1) -> Tensor:
-    a, attrs = _pivots(a, kth, axis)
-    return take_along_axis(a, ordering.partition_order(a, **attrs), attrs["axis"])
+def partition(a: Tensor, kth: Operand, axis: int | None = -1) -> Tensor:
+    a, axis = axis_or_flat(a, axis)
+    order = ordering.partition_order(a, kth=_pivots(a, kth, axis), axis=axis)
+    return take_along_axis(a, order, axis)
 
 
 @may_alias("", method="partition")
-def partition_in_place(a: Any, kth: Any, axis: Any = -1) -> None:
+def partition_in_place(a: Tensor | np.ndarray, kth: Operand, axis: int = -1) -> None:
     writable(a)[...] = partition(a, kth, one_axis(axis, a.ndim))
 
 
 @computes("lexsort")
-def lexsort(keys: Any, axis: Any = -1) -> Tensor:
-    first, *others = keys
+def lexsort(keys: Iterable[Operand], axis: int | None = -1) -> Tensor:
+    first, *others = map(as_array, keys)
     order = argsort(first, axis, stable=True)
     for key in others:
         then = argsort(take_along_axis(key, order, axis), axis, stable=True)
@@ -71,7 +77,7 @@ def lexsort(keys: Any, axis: Any = -1) -> Tensor:
 
 
 @computes("searchsorted", method="searchsorted")
-def searchsorted(a: Tensor, v: Tensor, side: str = "left", sorter: Any = None) -> Tensor:
+def searchsorted(a: Tensor, v: Tensor, side: str = "left", sorter: Operand | None = None) -> Tensor:
     if side not in ("left", "right"):
         raise ValueError(f"search side must be 'left' or 'right' (got {side!r})")
     if a.ndim != 1:
@@ -97,7 +103,7 @@ def unique(
     return_index: bool = False,
     return_inverse: bool = False,
     return_counts: bool = False,
-) -> Any:
+) -> Tensor | tuple[Tensor, ...]:
     order = argsort(ar, None, stable=True)
     values = flattened(ar)[order]
     before = previous(values, 0, 0)
@@ -126,16 +132,16 @@ def isin(
 
 @computes("union1d")
 def union1d(ar1: Tensor, ar2: Tensor) -> Tensor:
-    return unique(np.concatenate([ar1, ar2], None))
+    return np.unique(np.concatenate([ar1, ar2], None))
 
 
 @computes("intersect1d")
 def intersect1d(ar1: Tensor, ar2: Tensor) -> Tensor:
-    values = unique(in_common([ar1, ar2])[0])
+    values = np.unique(in_common([ar1, ar2])[0])
     return values[isin(values, ar2)]
 
 
 @computes("setdiff1d")
 def setdiff1d(ar1: Tensor, ar2: Tensor) -> Tensor:
-    values = unique(ar1)
+    values = np.unique(ar1)
     return values[isin(values, ar2, invert=True)]

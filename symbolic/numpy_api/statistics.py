@@ -8,9 +8,11 @@ from typing import Any
 import numpy as np
 
 from gradsmith.symbolic.errors import ShapeError
-from gradsmith.symbolic.ir.dims import canonical, may_equal, product
+from gradsmith.symbolic.ir.dims import Dim, canonical, may_equal, product
+from gradsmith.symbolic.ir.types import DTypeLike
 from gradsmith.symbolic.numpy_api import axis_reductions
 from gradsmith.symbolic.numpy_api.arguments import (
+    DTypeArg,
     as_array,
     checked,
     in_common,
@@ -18,7 +20,7 @@ from gradsmith.symbolic.numpy_api.arguments import (
     positions,
     refuse_unless,
 )
-from gradsmith.symbolic.numpy_api.axes import flattened, kept_shape, some_axes, with_rank
+from gradsmith.symbolic.numpy_api.axes import AxisLike, flattened, kept_shape, some_axes, with_rank
 from gradsmith.symbolic.numpy_api.axis_reductions import (
     count_of,
     divided_by_count,
@@ -40,12 +42,18 @@ from gradsmith.symbolic.ops.shape import (
     reshape_to,
 )
 from gradsmith.symbolic.ops.solving import conjugated, norm_root
-from gradsmith.symbolic.tracer.tensor import Form, Tensor, as_dim, as_tensor
+from gradsmith.symbolic.tracer.tensor import Form, Operand, Tensor, as_dim, as_tensor
 
 
 def _variance(
-    a: Tensor, axis: Any, dtype: Any, ddof: Any, keepdims: bool, where: Any, mean: Any
-) -> tuple[Tensor, Any]:
+    a: Tensor,
+    axis: AxisLike,
+    dtype: DTypeLike,
+    ddof: Operand,
+    keepdims: bool,
+    where: Operand,
+    mean: Operand,
+) -> tuple[Tensor, Tensor]:
     """The variance, and its degrees of freedom."""
     a = inexact(a)
     if mean is None:
@@ -66,14 +74,14 @@ def _spread(name: str, *, root: bool, skips_nan: bool) -> None:
     @computes(name, method=None if skips_nan else name)
     def spread(
         a: Tensor,
-        axis: Any = None,
-        dtype: Any = None,
+        axis: AxisLike = None,
+        dtype: DTypeArg = None,
         *,
-        ddof: Any = 0,
+        ddof: Operand = 0,
         keepdims: bool = False,
-        where: Any = True,
-        mean: Any = None,
-        correction: Any = None,
+        where: Operand = True,
+        mean: Operand | None = None,
+        correction: Operand | None = None,
     ) -> Tensor:
         if correction is not None and ddof != 0:
             raise ValueError("ddof and correction can't be provided simultaneously.")
@@ -94,12 +102,12 @@ _spread("nanstd", root=True, skips_nan=True)
 @computes("average")
 def average(
     a: Tensor,
-    axis: Any = None,
+    axis: AxisLike = None,
     weights: Tensor | None = None,
     returned: bool = False,
     *,
     keepdims: bool = False,
-) -> Any:
+) -> Tensor | tuple[Tensor, ...]:
     if weights is None:
         result = a.mean(axis, keepdims=keepdims)
         total = cast_to(count_of(a, axis, keepdims, True), result.dtype)
@@ -113,7 +121,7 @@ def average(
     return (result, broadcast_to(total, result._type.shape)) if returned else result
 
 
-def _aligned(weights: Tensor, a: Tensor, axis: Any) -> Tensor:
+def _aligned(weights: Tensor, a: Tensor, axis: AxisLike) -> Tensor:
     """Weights for all of `a` or for its `axis`, with the rank of `a`."""
     shape = a._type.shape
     if weights.ndim == a.ndim and all(map(may_equal, weights._type.shape, shape)):
@@ -132,11 +140,11 @@ def cov(
     y: Tensor | None = None,
     rowvar: bool = True,
     bias: bool = False,
-    ddof: Any = None,
+    ddof: Operand | None = None,
     fweights: Tensor | None = None,
     aweights: Tensor | None = None,
     *,
-    dtype: Any = None,
+    dtype: DTypeArg = None,
 ) -> Tensor:
     given = [m] if y is None else [m, y]
     if any(x.ndim > 2 for x in given):
@@ -165,7 +173,9 @@ def cov(
 
 
 @computes("corrcoef")
-def corrcoef(x: Tensor, y: Tensor | None = None, rowvar: bool = True, *, dtype: Any = None) -> Any:
+def corrcoef(
+    x: Tensor, y: Tensor | None = None, rowvar: bool = True, *, dtype: DTypeArg = None
+) -> Tensor:
     c = cov(x, y, rowvar, dtype=dtype)
     if not c.ndim:
         return c / c
@@ -179,7 +189,7 @@ def corrcoef(x: Tensor, y: Tensor | None = None, rowvar: bool = True, *, dtype: 
 class _Sample:
     """The elements that one of the quantiles is taken over, along a last axis."""
 
-    def __init__(self, a: Tensor, axis: Any, skips_nan: bool) -> None:
+    def __init__(self, a: Tensor, axis: AxisLike, skips_nan: bool) -> None:
         refuse_unless(a.dtype.kind != "c", "a quantile of complex numbers")
         self.axes = some_axes(axis, a.ndim)
         self.values = merged_last(a, self.axes)
@@ -195,7 +205,7 @@ class _Sample:
             if type(length) is not int or not length:  # NaN sorts last, and answers for no data
                 self.values = padded(self.values, self.values.ndim - 1, 0, 1, np.nan)
 
-    def at(self, *ranks: Any) -> list[Tensor]:
+    def at(self, *ranks: Operand) -> list[Tensor]:
         """The elements at each array of ranks, from one sort."""
         count = max(np.shape(rank)[-1:] for rank in ranks) or (1,)
         shape = (*self.values._type.shape[:-1], *count)
@@ -208,9 +218,7 @@ class _Sample:
 
 def _median(name: str, skips_nan: bool) -> None:
     @computes(name)
-    def median(
-        a: Tensor, axis: Any = None, *, overwrite_input: bool = False, keepdims: bool = False
-    ) -> Tensor:
+    def median(a: Tensor, axis: AxisLike = None, *, keepdims: bool = False) -> Tensor:
         sample = _Sample(inexact(a), axis, skips_nan)
         if sample.count._node.is_constant and int(sample.count) % 2:
             (middle,) = sample.at(sample.count // 2)
@@ -241,7 +249,7 @@ _WHOLE_RANKS = {
 }
 
 
-def _rank(method: str, n: Any, q: Any) -> Any:
+def _rank(method: str, n: Tensor, q: Tensor) -> Tensor:
     if method in _PLOTTING_POSITIONS:
         alpha, beta = _PLOTTING_POSITIONS[method]
         return n * q + (alpha + q * (1 - alpha - beta)) - 1
@@ -254,10 +262,9 @@ def _quantile(name: str, whole: int, skips_nan: bool) -> None:
     @computes(name)
     def quantile(
         a: Tensor,
-        q: Any,
-        axis: Any = None,
+        q: Operand,
+        axis: AxisLike = None,
         *,
-        overwrite_input: bool = False,
         method: str = "linear",
         keepdims: bool = False,
     ) -> Tensor:
@@ -289,14 +296,14 @@ _quantile("nanquantile", 1, skips_nan=True)
 _quantile("nanpercentile", 100, skips_nan=True)
 
 
-def _counted(at: Tensor, weights: Tensor | None, length: Any) -> Tensor:
+def _counted(at: Tensor, weights: Tensor | None, length: Dim | Tensor) -> Tensor:
     shape = at._type.shape
     weights = broadcast_to(as_array(1), shape) if weights is None else conform(weights, shape)
     return add_at(filled(0, weights._type.with_shape([length])), weights, at, key=(OPERAND,))
 
 
 @computes("bincount")
-def bincount(x: Any, weights: Tensor | None = None, minlength: Any = 0) -> Tensor:
+def bincount(x: Operand, weights: Tensor | None = None, minlength: Dim | Tensor = 0) -> Tensor:
     at = positions(x)
     if at.ndim != 1:
         raise ShapeError("bincount takes an array of one dimension")
@@ -307,7 +314,9 @@ def bincount(x: Any, weights: Tensor | None = None, minlength: Any = 0) -> Tenso
 
 
 @computes("histogram_bin_edges")
-def histogram_bin_edges(a: Tensor, bins: Any = 10, range: Any = None) -> Any:
+def histogram_bin_edges(
+    a: Tensor, bins: Any = 10, range: Sequence[Operand] | None = None
+) -> Tensor:
     refuse_unless(not isinstance(bins, str), f"a histogram with bins={bins!r}")
     refuse_unless(a.dtype.kind != "c", "a histogram of complex numbers")
     if isinstance(bins, list | tuple) or np.ndim(bins):
@@ -326,13 +335,13 @@ def histogram_bin_edges(a: Tensor, bins: Any = 10, range: Any = None) -> Any:
     return np.linspace(low - margin, high + margin, bins + 1, dtype=dtype)
 
 
-def _slots(x: Tensor, edges: Tensor) -> Any:
+def _slots(x: Tensor, edges: Tensor) -> Tensor:
     """Each element's bin, counted from 1: the first and the last slot take what lies outside."""
     return np.where(x == edges[-1], edges.size - 1, np.searchsorted(edges, x, "right"))
 
 
 def _binned(
-    columns: Sequence[Tensor], edges: Sequence[Tensor], density: Any, weights: Tensor | None
+    columns: Sequence[Tensor], edges: Sequence[Tensor], density: bool | None, weights: Tensor | None
 ) -> Tensor:
     shape = [canonical(e._type.size + 1) for e in edges]
     slot = _slots(columns[0], edges[0])
@@ -350,7 +359,11 @@ def _binned(
 
 @computes("histogram")
 def histogram(
-    a: Tensor, bins: Any = 10, range: Any = None, density: Any = None, weights: Tensor | None = None
+    a: Tensor,
+    bins: Any = 10,
+    range: Sequence[Operand] | None = None,
+    density: bool | None = None,
+    weights: Tensor | None = None,
 ) -> tuple[Tensor, Tensor]:
     edges = histogram_bin_edges(a, bins, range)
     weights = None if weights is None else flattened(conform(weights, a._type.shape))
@@ -362,8 +375,8 @@ def histogram2d(
     x: Tensor,
     y: Tensor,
     bins: Any = 10,
-    range: Any = None,
-    density: Any = None,
+    range: Sequence[Sequence[Operand] | None] | None = None,
+    density: bool | None = None,
     weights: Tensor | None = None,
 ) -> tuple[Tensor, ...]:
     is_pair = (isinstance(bins, list | tuple) or np.ndim(bins)) and len(bins) == 2

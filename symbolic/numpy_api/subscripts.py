@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Sequence
+from types import EllipsisType
+from typing import Any, NamedTuple, TypeAlias, TypeGuard
 
 import numpy as np
 
 from gradsmith.symbolic.errors import TraceError
-from gradsmith.symbolic.ir.dims import Dim, Shape, canonical, dim_max, dim_min, is_expression
+from gradsmith.symbolic.ir.dims import Dim, Shape, canonical, dim_max, dim_min
 from gradsmith.symbolic.ir.types import TensorType
 from gradsmith.symbolic.ops.indexing import (
     OPERAND,
@@ -32,9 +33,11 @@ from gradsmith.symbolic.ops.shape import (
 from gradsmith.symbolic.tracer.registry import overloads
 from gradsmith.symbolic.tracer.scope import current_scope
 from gradsmith.symbolic.tracer.size_checks import require_in_bounds
-from gradsmith.symbolic.tracer.tensor import Form, Tensor, as_dim, as_tensor, snapshot
+from gradsmith.symbolic.tracer.tensor import Form, Operand, Tensor, as_dim, as_tensor, snapshot
 from gradsmith.symbolic.tracer.traced_ints import compile_ints_in
 from gradsmith.symbolic.tracer.views import IndexView, ReshapeView, fit, view_of, write
+
+Entry: TypeAlias = int | slice | Tensor | EllipsisType | None  # of an index expression
 
 
 class Selection(NamedTuple):
@@ -47,7 +50,7 @@ class Selection(NamedTuple):
     copies: bool  # advanced indexing
     is_element: bool
 
-    def fit(self, x: Tensor, value: Any) -> Tensor:
+    def fit(self, x: Tensor, value: Operand) -> Tensor:
         """`value` as the source of a write through the key."""
         slot = selected(x._type, *[i._type for i in self.indices], key=self.key)
         value = fit(value, TensorType(self.shape, x.dtype))
@@ -58,7 +61,7 @@ def _items(expression: object) -> tuple[object, ...]:
     return expression if isinstance(expression, tuple) else (expression,)
 
 
-def _as_entry(item: Any) -> Any:
+def _as_entry(item: object) -> Entry:
     if item is None or item is Ellipsis or isinstance(item, slice) or type(item) is int:
         return item
     if isinstance(item, list | tuple) and not item:
@@ -71,14 +74,15 @@ def _as_entry(item: Any) -> Any:
     return int(entry) if not entry.ndim and entry._node.is_constant else entry
 
 
-def _is_mask(entry: Any) -> bool:
+def _is_mask(entry: object) -> TypeGuard[Tensor]:
     return isinstance(entry, Tensor) and entry.dtype == bool
 
 
-def _entries(shape: Shape, expression: Any) -> Iterator[Any]:
+def _entries(shape: Shape, expression: object) -> Iterator[Any]:
     """The expression with one entry an axis, besides None and an `...` left to separate them."""
     items = [_as_entry(item) for item in _items(expression)]
-    used = sum(i.ndim if _is_mask(i) else 1 for i in items if i is not None and i is not Ellipsis)
+    picking = [item for item in items if item is not None and item is not Ellipsis]
+    used = sum([item.ndim if _is_mask(item) else 1 for item in picking])
     ellipses = sum(item is Ellipsis for item in items)
     if used > len(shape):
         raise IndexError(
@@ -105,12 +109,12 @@ def _entries(shape: Shape, expression: Any) -> Iterator[Any]:
     yield from [slice(None)] * (len(shape) - axis)
 
 
-def _known(bound: Any) -> Any:
+def _known(bound: Dim | Tensor | None) -> Dim | Tensor | None:
     """A slice bound as None, an int, a SymPy expression or, if it depends on data, a tensor."""
     if bound is None or (isinstance(bound, Tensor) and not bound._node.is_constant):
         return bound
     dim = as_dim(bound)
-    return as_tensor(dim) if is_expression(dim) and not dim.is_nonnegative else dim
+    return as_tensor(dim) if not isinstance(dim, int) and not dim.is_nonnegative else dim
 
 
 def _span(part: slice, size: Dim) -> Span:
@@ -121,7 +125,7 @@ def _span(part: slice, size: Dim) -> Span:
     if step == 0:
         raise ValueError("slice step cannot be zero")
     if all(value is None or type(value) is int for value in (start, stop, size)):
-        positions = range(size)[start:stop:step]
+        positions = range(size)[slice(start, stop, step)]
         length = len(positions)
         return Span(positions[0] if length else 0, length, step if length > 1 else 1)
     if step < 0:
@@ -140,8 +144,8 @@ def _negative(bound: Dim) -> bool:
     return type(bound) is int and bound < 0
 
 
-def _run_time_span(start: Any, stop: Any, step: int, size: Tensor) -> Span:
-    def position(bound: Any) -> Any:
+def _run_time_span(start: Operand, stop: Operand, step: int, size: Tensor) -> Span:
+    def position(bound: Operand) -> Operand:
         if isinstance(bound, Tensor):
             if bound.ndim or bound.dtype.kind not in "iu":
                 raise TypeError("slice indices must be integers or None")
@@ -155,7 +159,7 @@ def _run_time_span(start: Any, stop: Any, step: int, size: Tensor) -> Span:
     return Span(as_dim(first), as_dim(length if step == 1 else (length + step - 1) // step), step)
 
 
-def _check_single_positions(key: list[Any], indices: list[Tensor], shape: Shape) -> None:
+def _check_single_positions(key: Sequence[object], indices: list[Tensor], shape: Shape) -> None:
     """NumPy checks a single position even beside an empty index array, which broadcasts it away."""
     axes = [axis for axis, entry in enumerate(key) if entry is OPERAND]
     for axis, position in zip(axes, indices, strict=True):
@@ -163,7 +167,7 @@ def _check_single_positions(key: list[Any], indices: list[Tensor], shape: Shape)
             require_in_bounds(position, axis, shape[axis])
 
 
-def select(x: Tensor, expression: Any) -> Selection:
+def select(x: Tensor, expression: object) -> Selection:
     """What an index expression selects from `x`."""
     entries = list(_entries(x._type.shape, expression))
     key: list[Any] = []
@@ -212,7 +216,7 @@ def select(x: Tensor, expression: Any) -> Selection:
     )
 
 
-def _holds_scalar_array(expression: Any) -> bool:
+def _holds_scalar_array(expression: object) -> bool:
     """Whether an index is a 0-d array, for which NumPy copies; in a symbolic graph none is."""
     scope = current_scope()
     return bool(scope and scope.root.isolated) and any(
@@ -222,7 +226,7 @@ def _holds_scalar_array(expression: Any) -> bool:
 
 
 @overloads("operator.getitem")
-def getitem(x: Tensor, expression: Any) -> Tensor:
+def getitem(x: Tensor, expression: object) -> Tensor:
     part = select(x, expression)
     if part.is_element:
         return index(x, *part.indices, key=part.key) if part.key else snapshot(x, Form.SCALAR)
@@ -238,20 +242,20 @@ def getitem(x: Tensor, expression: Any) -> Tensor:
 
 
 @overloads("operator.setitem")
-def setitem(x: Tensor, expression: Any, value: Any) -> None:
+def setitem(x: Tensor, expression: object, value: Operand) -> None:
     if x._form is not Form.ARRAY:
         raise TypeError(f"a {x.dtype} scalar does not support item assignment")
     if type(value) not in (bool, int, float):
         value = as_tensor(value)
-    is_traced_mask = _is_mask(expression) and not expression._node.is_constant
-    if is_traced_mask and expression._type.shape == x._type.shape and not np.ndim(value):
-        write(x, np.where(expression, cast_to(value, x.dtype), x))  # no size depends on data
+    mask = expression if _is_mask(expression) and not expression._node.is_constant else None
+    if mask is not None and mask._type.shape == x._type.shape and not np.ndim(value):
+        write(x, np.where(mask, cast_to(value, x.dtype), x))  # no size depends on data
     else:
         part = select(x, expression)
         write(x, part.fit(x, value), part.key, *part.indices)
 
 
-def add_into(x: Tensor, expression: Any, value: Any) -> None:
+def add_into(x: Tensor, expression: object, value: Operand) -> None:
     """`np.add.at`: repeated indices add up."""
     part = select(x, expression)
     x._store(add_at(x, part.fit(x, value), *part.indices, key=part.key))

@@ -3,22 +3,30 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
 from gradsmith.symbolic.errors import ShapeError
 from gradsmith.symbolic.ir.dims import product
 from gradsmith.symbolic.ir.op import BUILT_IN_OPS
+from gradsmith.symbolic.ir.types import DTypeLike, Function
 from gradsmith.symbolic.numpy_api import creation
 from gradsmith.symbolic.numpy_api.arguments import (
+    DTypeArg,
     as_array,
     checked,
     for_each,
     positions,
     refuse_unless,
 )
-from gradsmith.symbolic.numpy_api.axes import kept_shape, on_axis, one_axis, some_axes, with_first
+from gradsmith.symbolic.numpy_api.axes import (
+    AxisLike,
+    kept_shape,
+    on_axis,
+    one_axis,
+    some_axes,
+    with_first,
+)
 from gradsmith.symbolic.numpy_api.axis_reductions import nanmax, nanmin, reduced
 from gradsmith.symbolic.numpy_api.copies_and_casts import cast_for, destination_array
 from gradsmith.symbolic.numpy_api.registration import computes
@@ -30,7 +38,7 @@ from gradsmith.symbolic.ops.indexing import OPERAND, add_at, whole
 from gradsmith.symbolic.ops.sequences import Accumulation, merged_last
 from gradsmith.symbolic.ops.shape import arange, cast_to, filled, replaced, reshape_to, without
 from gradsmith.symbolic.tracer.registry import UFUNC_METHODS
-from gradsmith.symbolic.tracer.tensor import Form, Tensor
+from gradsmith.symbolic.tracer.tensor import Form, Operand, Tensor
 
 _REDUCTIONS = {op.ufunc: op for op in BUILT_IN_OPS.values() if isinstance(op, ops.Reduction)}
 _ACCUMULATIONS = {op.ufunc: op for op in BUILT_IN_OPS.values() if isinstance(op, Accumulation)}
@@ -44,18 +52,18 @@ def _method(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
     return UFUNC_METHODS[function.__name__]
 
 
-def _operand(ufunc: Any, array: Tensor, dtype: Any) -> tuple[Any, Tensor]:
+def _operand(ufunc: np.ufunc, array: Tensor, dtype: DTypeLike) -> tuple[np.ufunc, Tensor]:
     """The ufunc to run, and the array in the dtype that NumPy runs it in."""
     dtype = ufunc.reduce(np.ones(1, array.dtype), dtype=dtype).dtype
     ufunc = _ON_BOOLEANS.get(ufunc, ufunc) if dtype.kind == "b" else ufunc
     return ufunc, cast_to(array, dtype)
 
 
-def _folded(ufunc: Any, x: Tensor, axis: int) -> Tensor:
+def _folded(ufunc: np.ufunc, x: Tensor, axis: int) -> Tensor:
     """The accumulation of a ufunc that has no op for it, slice by slice."""
     result = x.copy()
 
-    def step(i: Any) -> None:
+    def step(i: int | Tensor) -> None:
         result[on_axis(axis, i + 1)] = ufunc(result[on_axis(axis, i)], x[on_axis(axis, i + 1)])
 
     for_each(x._type.shape[axis] - 1, step)
@@ -64,14 +72,14 @@ def _folded(ufunc: Any, x: Tensor, axis: int) -> Tensor:
 
 @_method
 def reduce(
-    ufunc: Any,
+    ufunc: np.ufunc,
     array: Tensor,
-    axis: Any = 0,
-    dtype: Any = None,
+    axis: AxisLike = 0,
+    dtype: DTypeArg = None,
     *,
     keepdims: bool = False,
-    initial: Any = None,
-    where: Any = True,
+    initial: Operand | None = None,
+    where: Operand = True,
 ) -> Tensor:
     ufunc, x = _operand(ufunc, array, dtype)
     if ufunc in _REDUCTIONS:
@@ -97,7 +105,7 @@ def reduce(
 
 
 @_method
-def accumulate(ufunc: Any, array: Tensor, axis: Any = 0, dtype: Any = None) -> Any:
+def accumulate(ufunc: np.ufunc, array: Tensor, axis: int = 0, dtype: DTypeArg = None) -> Tensor:
     ufunc, x = _operand(ufunc, array, dtype)
     axis = one_axis(axis, x.ndim)
     ufunc = {np.logical_or: np.maximum, np.logical_and: np.minimum}.get(ufunc, ufunc)
@@ -107,7 +115,9 @@ def accumulate(ufunc: Any, array: Tensor, axis: Any = 0, dtype: Any = None) -> A
 
 
 @_method
-def reduceat(ufunc: Any, array: Tensor, indices: Any, axis: Any = 0, dtype: Any = None) -> Any:
+def reduceat(
+    ufunc: np.ufunc, array: Tensor, indices: Operand, axis: int = 0, dtype: DTypeArg = None
+) -> Tensor:
     ufunc, x = _operand(ufunc, array, dtype)
     axis = one_axis(axis, x.ndim)
     length, starts = x._type.shape[axis], positions(indices)
@@ -127,11 +137,11 @@ def reduceat(ufunc: Any, array: Tensor, indices: Any, axis: Any = 0, dtype: Any 
 
 
 @_method
-def outer(ufunc: Any, A: Tensor, B: Tensor) -> Tensor:
+def outer(ufunc: np.ufunc, A: Tensor, B: Tensor) -> Tensor:
     return ufunc(reshape_to(A, A._type.shape + (1,) * B.ndim), B)
 
 
-def at(ufunc: np.ufunc, a: Any, indices: Any, b: Any = None) -> None:
+def at(ufunc: np.ufunc, a: Tensor | np.ndarray, indices: Operand, b: Operand | None = None) -> None:
     refuse_unless(ufunc in (np.add, np.subtract), f"{ufunc.__name__}.at")
     refuse_unless(destination_array(a).dtype != bool, "adding into a boolean array")
     value = cast_for(a, b)
@@ -142,7 +152,9 @@ UFUNC_METHODS["at"] = at
 
 
 @computes("apply_along_axis", form=Form.ARRAY)
-def apply_along_axis(func1d: Any, axis: Any, arr: Tensor, *args: Any, **kwargs: Any) -> Any:
+def apply_along_axis(
+    func1d: Function, axis: int, arr: Tensor, *args: object, **kwargs: object
+) -> Tensor:
     axis = one_axis(axis, arr.ndim)
     outer = without(arr._type.shape, [axis])
     if 0 in outer:
@@ -152,7 +164,7 @@ def apply_along_axis(func1d: Any, axis: Any, arr: Tensor, *args: Any, **kwargs: 
     inner = first._type.shape
     results = creation.full((product(outer), *inner), first)
 
-    def step(i: Any) -> None:
+    def step(i: int | Tensor) -> None:
         results[i + 1] = func1d(rows[i + 1], *args, **kwargs)
 
     for_each(product(outer) - 1, step)

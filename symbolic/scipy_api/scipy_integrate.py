@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from gradsmith.symbolic.numpy_api.axes import one_axis
 from gradsmith.symbolic.numpy_api.calculus import trapezia, trapezoid
 from gradsmith.symbolic.numpy_api.registration import computes
 from gradsmith.symbolic.ops import sequences
 from gradsmith.symbolic.tracer.registry import overloads
-from gradsmith.symbolic.tracer.tensor import Tensor
+from gradsmith.symbolic.tracer.tensor import Operand, Tensor
 
 
 @computes("scipy.integrate.cumulative_trapezoid")
 def cumulative_trapezoid(
-    y: Tensor, x: Tensor | None = None, dx: Any = 1.0, axis: Any = -1, initial: Any = None
+    y: Tensor,
+    x: Tensor | None = None,
+    dx: Operand = 1.0,
+    axis: int = -1,
+    initial: int | None = None,
 ) -> Tensor:
     if initial not in (None, 0):
         raise ValueError("`initial` must be `None` or `0`.")

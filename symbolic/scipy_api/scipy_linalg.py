@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -19,7 +18,8 @@ from gradsmith.symbolic.numpy_api.arguments import (
     inexact,
     refuse_unless,
 )
-from gradsmith.symbolic.numpy_api.linalg import matrices, solved, sum_of_squares
+from gradsmith.symbolic.numpy_api.axes import AxisLike
+from gradsmith.symbolic.numpy_api.linalg import NormOrder, matrices, solved, sum_of_squares
 from gradsmith.symbolic.ops import elementwise as ew
 from gradsmith.symbolic.ops import factorising as ops
 from gradsmith.symbolic.ops import solving
@@ -33,7 +33,7 @@ from gradsmith.symbolic.ops.solving import (
     triangle,
 )
 from gradsmith.symbolic.tracer.registry import Overload, overloads
-from gradsmith.symbolic.tracer.tensor import Form, Tensor, snapshot
+from gradsmith.symbolic.tracer.tensor import Form, Operand, Tensor, snapshot
 
 
 def _overload(function: Overload) -> Overload:
@@ -46,7 +46,7 @@ def _scipy_is_at_least(major: int, minor: int) -> bool:
     return tuple(map(int, scipy.__version__.split(".")[:2])) >= (major, minor)
 
 
-def _operands(check_finite: bool, *arrays: Any, square: bool = True) -> list[Tensor]:
+def _operands(check_finite: bool, *arrays: Operand, square: bool = True) -> list[Tensor]:
     """The arrays in LAPACK's dtype; the first is a stack of matrices."""
     tensors = [as_array(array) for array in arrays]
     dtype = np.result_type(np.float32, *[x.dtype for x in tensors])
@@ -64,8 +64,10 @@ def _scaled_norm(x: Tensor) -> Tensor:
     return scale * norm_root(sum_of_squares(x / scale, (0,)))
 
 
-def _substituted(a: Tensor, b: Any, *, lower: bool, trans: Any = 0, unit: bool = False) -> Tensor:
-    trans = {"N": 0, "T": 1, "C": 2}.get(trans, trans)
+def _substituted(
+    a: Tensor, b: Operand, *, lower: bool, trans: int | str = 0, unit: bool = False
+) -> Tensor:
+    trans = "NTC".index(str(trans)) if trans in ("N", "T", "C") else trans
     if trans not in (0, 1, 2):
         raise ValueError(f"trans must be 0, 1, 2, 'N', 'T' or 'C', not {trans!r}")
     attrs = {"lower": bool(lower), "transposed": trans > 0, "unit": bool(unit)}
@@ -78,19 +80,21 @@ def _as_factor(a: Tensor) -> Tensor:
     return ew.where(identity_like(a, bool) & (a == 0), np.nan, a)
 
 
-def _in_turn(first: Callable[[Any], Tensor], second: Callable[[Any], Tensor], b: Tensor) -> Tensor:
+def _in_turn(
+    first: Callable[[Tensor], Tensor], second: Callable[[Tensor], Tensor], b: Tensor
+) -> Tensor:
     """Two solves. A vector goes as a column, since a stack of them would pass for a matrix."""
     return second(first(b[:, None]))[..., 0] if b.ndim == 1 else second(first(b))
 
 
 @_overload
 def solve_triangular(
-    a: Any,
-    b: Any,
-    trans: Any = 0,
+    a: Operand,
+    b: Operand,
+    trans: int | str = 0,
     lower: bool = False,
     unit_diagonal: bool = False,
-    overwrite_b: bool = False,
+    *,
     check_finite: bool = True,
 ) -> Tensor:
     a, b = _operands(check_finite, a, b)
@@ -98,16 +102,14 @@ def solve_triangular(
 
 
 @_overload
-def cholesky(
-    a: Any, lower: bool = False, overwrite_a: bool = False, check_finite: bool = True
-) -> Tensor:
+def cholesky(a: Operand, lower: bool = False, *, check_finite: bool = True) -> Tensor:
     return in_numpy.cholesky_factor(*_operands(check_finite, a), lower=lower)
 
 
 @_overload
 def cho_factor(
-    a: Any, lower: bool = False, overwrite_a: bool = False, check_finite: bool = True
-) -> tuple[Tensor, Any]:
+    a: Operand, lower: bool = False, *, check_finite: bool = True
+) -> tuple[Tensor, bool | np.ndarray]:
     (a,) = _operands(check_finite, a)
     factor = in_numpy.cholesky_factor(a, lower=lower)
     if not _scipy_is_at_least(1, 18):  # until then the other triangle keeps what it held
@@ -126,7 +128,7 @@ def _solved_by_cholesky(factor: Tensor, b: Tensor, *, lower: bool) -> Tensor:
 
 @_overload
 def cho_solve(
-    c_and_lower: Any, b: Any, overwrite_b: bool = False, check_finite: bool = True
+    c_and_lower: tuple[Operand, Operand], b: Operand, *, check_finite: bool = True
 ) -> Tensor:
     factor, b = _operands(check_finite, c_and_lower[0], b)
     sides = np.asarray(c_and_lower[1], bool)
@@ -135,13 +137,13 @@ def cho_solve(
 
 
 @_overload
-def lu_factor(a: Any, overwrite_a: bool = False, check_finite: bool = True) -> Any:
+def lu_factor(a: Operand, *, check_finite: bool = True) -> tuple[Tensor, Tensor]:
     return ops.lu(*_operands(check_finite, a))
 
 
 @_overload
 def lu_solve(
-    lu_and_piv: Any, b: Any, trans: int = 0, overwrite_b: bool = False, check_finite: bool = True
+    lu_and_piv: tuple[Operand, Operand], b: Operand, trans: int = 0, *, check_finite: bool = True
 ) -> Tensor:
     both, b = _operands(check_finite, lu_and_piv[0], b)
     swaps = ops.permutation(lu_and_piv[1], dtype=both.dtype)
@@ -153,9 +155,7 @@ def lu_solve(
 
 
 @_overload
-def lu(
-    a: Any, permute_l: bool = False, overwrite_a: bool = False, check_finite: bool = True
-) -> tuple[Tensor, ...]:
+def lu(a: Operand, permute_l: bool = False, *, check_finite: bool = True) -> tuple[Tensor, ...]:
     refuse_unless(may_equal(*as_array(a)._type.shape[-2:]), "lu of a matrix that is not square")
     both, pivots = lu_factor(a, check_finite=check_finite)
     swaps = flipped(ops.permutation(pivots, dtype=np.finfo(both.dtype).dtype))
@@ -164,11 +164,11 @@ def lu(
     return (swaps @ lower, upper) if permute_l else (swaps, lower, upper)
 
 
-def _as_assumed(a: Tensor, assume_a: Any, *, lower: bool) -> Tensor:
+def _as_assumed(a: Tensor, assume_a: str | None, *, lower: bool) -> Tensor:
     """The matrix that SciPy takes `a` for, when it reads only a part."""
     short_names = {"symmetric": "sym", "hermitian": "her", "positive definite": "pos"}
-    kind = short_names.get(assume_a, assume_a)
-    if kind in (None, "gen", "general"):
+    kind = "gen" if assume_a is None else short_names.get(assume_a, assume_a)
+    if kind in ("gen", "general"):
         return a
     if kind in ("upper triangular", "lower triangular"):
         return triangle(a, lower=kind.startswith("lower"))
@@ -186,7 +186,7 @@ def _divided_by_diagonal(a: Tensor, b: Tensor) -> Tensor:
     return b / (diagonal[..., None] if b.ndim == a.ndim else diagonal)
 
 
-def _for_solver(name: str, *arrays: Any, leading: tuple[Any, ...] = ()) -> list[Tensor]:
+def _for_solver(name: str, *arrays: Operand, leading: tuple[object, ...] = ()) -> list[Tensor]:
     """The matrix and the right-hand side. Short integers widen as the installed solver has it."""
     import scipy.linalg
 
@@ -200,13 +200,12 @@ def _for_solver(name: str, *arrays: Any, leading: tuple[Any, ...] = ()) -> list[
 
 @_overload
 def solve(
-    a: Any,
-    b: Any,
+    a: Operand,
+    b: Operand,
     lower: bool = False,
-    overwrite_a: bool = False,
-    overwrite_b: bool = False,
+    *,
     check_finite: bool = True,
-    assume_a: Any = None,
+    assume_a: str | None = None,
     transposed: bool = False,
 ) -> Tensor:
     a, b = _operands(check_finite, *_for_solver("solve", a, b))
@@ -221,12 +220,7 @@ def solve(
 
 @_overload
 def solve_banded(
-    l_and_u: Any,
-    ab: Any,
-    b: Any,
-    overwrite_ab: bool = False,
-    overwrite_b: bool = False,
-    check_finite: bool = True,
+    l_and_u: Sequence[int], ab: Operand, b: Operand, *, check_finite: bool = True
 ) -> Tensor:
     ab, b = _for_solver("solve_banded", ab, b, leading=((0, 1),))
     bands, b = _operands(check_finite, ab, b, square=False)
@@ -238,19 +232,23 @@ def solve_banded(
 
 
 @_overload
-def inv(a: Any, overwrite_a: bool = False, check_finite: bool = True) -> Tensor:
+def inv(a: Operand, *, check_finite: bool = True) -> Tensor:
     return solving.inv(*_operands(check_finite, a), checked=True)
 
 
 @_overload
-def det(a: Any, overwrite_a: bool = False, check_finite: bool = True) -> Tensor:
+def det(a: Operand, *, check_finite: bool = True) -> Tensor:
     (a,) = _operands(check_finite, a)
     return solving.det(cast_to(a, np.result_type(a.dtype, float)))
 
 
 @_overload
 def norm(
-    a: Any, ord: Any = None, axis: Any = None, keepdims: bool = False, check_finite: bool = True
+    a: Operand,
+    ord: NormOrder = None,
+    axis: AxisLike = None,
+    keepdims: bool = False,
+    check_finite: bool = True,
 ) -> Tensor:
     a = as_array(a)
     if check_finite:
@@ -267,17 +265,15 @@ def norm(
 
 @_overload
 def eigh(
-    a: Any,
-    b: Any = None,
+    a: Operand,
+    b: Operand | None = None,
     *,
     lower: bool = True,
     eigvals_only: bool = False,
-    overwrite_a: bool = False,
-    overwrite_b: bool = False,
-    subset_by_index: Any = None,
-    driver: Any = None,
+    subset_by_index: Sequence[int] | None = None,
+    driver: str | None = None,
     check_finite: bool = True,
-) -> Any:
+) -> Tensor | tuple[Tensor, ...]:
     lower = bool(lower)
     a, *metric = _operands(check_finite, a, *[] if b is None else [b])
     refuse_unless(driver in (None, *(["gvd"] if metric else ["evd", "evr"])), f"driver={driver!r}")
@@ -306,12 +302,7 @@ overloads("scipy.linalg.eigvalsh")(functools.partial(eigh, eigvals_only=True))
 
 @_overload
 def qr(
-    a: Any,
-    overwrite_a: bool = False,
-    lwork: Any = None,
-    mode: str = "full",
-    *,
-    check_finite: bool = True,
+    a: Operand, *, lwork: int | None = None, mode: str = "full", check_finite: bool = True
 ) -> Tensor | tuple[Tensor, ...]:
     refuse_unless(mode in ("full", "r", "economic"), f"qr with mode={mode!r}")
     (a,) = _operands(check_finite, a, square=False)
@@ -323,23 +314,19 @@ def qr(
 
 @_overload
 def svd(
-    a: Any,
-    full_matrices: bool = True,
-    compute_uv: bool = True,
-    overwrite_a: bool = False,
-    check_finite: bool = True,
-) -> Any:
+    a: Operand, full_matrices: bool = True, compute_uv: bool = True, *, check_finite: bool = True
+) -> Tensor | tuple[Tensor, ...]:
     result = in_numpy.svd(_operands(check_finite, a, square=False)[0], full_matrices, compute_uv)
     return tuple(result) if compute_uv else result
 
 
 @_overload
-def svdvals(a: Any, overwrite_a: bool = False, check_finite: bool = True) -> Tensor:
-    return svd(a, compute_uv=False, check_finite=check_finite)
+def svdvals(a: Operand, *, check_finite: bool = True) -> Tensor:
+    return in_numpy.svdvals(*_operands(check_finite, a, square=False))
 
 
 @_overload
-def pinv(a: Any, *, rtol: Any = None, check_finite: bool = True) -> Tensor:
+def pinv(a: Operand, *, rtol: Operand | None = None, check_finite: bool = True) -> Tensor:
     (a,) = _operands(check_finite, a, square=False)
     if rtol is not None:
         a = checked(a, ~(as_array(rtol) < 0), ValueError, "rtol must not be negative")
@@ -348,13 +335,8 @@ def pinv(a: Any, *, rtol: Any = None, check_finite: bool = True) -> Tensor:
 
 @_overload
 def lstsq(
-    a: Any,
-    b: Any,
-    cond: Any = None,
-    overwrite_a: bool = False,
-    overwrite_b: bool = False,
-    check_finite: bool = True,
-) -> tuple[Any, ...]:
+    a: Operand, b: Operand, cond: Operand | None = None, *, check_finite: bool = True
+) -> tuple[Tensor, ...]:
     a, b = _operands(check_finite, *_for_solver("lstsq", a, b), square=False)
     refuse_unless(a.ndim == 2 and b.ndim <= 2, "lstsq on a stack")
     cutoff = np.finfo(a.dtype).eps if cond is None else cond
@@ -374,12 +356,12 @@ def lstsq(
 
 
 @_overload
-def expm(A: Any) -> Tensor:
+def expm(A: Operand) -> Tensor:
     return ops.expm(*_operands(False, inexact(as_array(A))))
 
 
 @_overload
-def block_diag(*arrs: Any) -> Tensor:
+def block_diag(*arrs: Operand) -> Tensor:
     blocks = in_common(np.atleast_2d(as_array(block)) for block in arrs)
     refuse_unless(all(block.ndim == 2 for block in blocks), "block_diag on stacks")
 

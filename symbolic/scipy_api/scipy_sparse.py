@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
@@ -14,10 +14,13 @@ from gradsmith.symbolic.numpy_api.arguments import in_common, refuse_unless
 from gradsmith.symbolic.ops.shape import conform, reshape_to
 from gradsmith.symbolic.ops.sparse import sparse_matmul
 from gradsmith.symbolic.tracer.registry import OVERLOADS
-from gradsmith.symbolic.tracer.tensor import Tensor, as_tensor
+from gradsmith.symbolic.tracer.tensor import Operand, Tensor, as_tensor
+
+if TYPE_CHECKING:
+    import scipy.sparse
 
 
-def compressed_arrays(matrix: Any) -> tuple[Any, Any, Any]:
+def compressed_arrays(matrix: scipy.sparse.sparray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The data, indices and indptr of a SciPy matrix: its own, unless it must be converted."""
     matrix = matrix if matrix.format == "csc" else matrix.tocsr()
     return matrix.data, matrix.indices, matrix.indptr
@@ -35,7 +38,7 @@ class SparseOperator:
     def times(self, dense: Tensor) -> Tensor:
         raise NotImplementedError
 
-    def scaled(self, factor: Any) -> SparseOperator:
+    def scaled(self, factor: Operand) -> SparseOperator:
         raise NotImplementedError
 
     def transpose(self) -> SparseOperator:
@@ -50,59 +53,64 @@ class SparseOperator:
 
     tocsc = tocsr
 
-    def empty_like(self) -> Any:
+    def empty_like(self) -> scipy.sparse.sparray:
         """A SciPy matrix without entries, of the class that this one stands for."""
         from scipy import sparse
 
         layout = "csc" if isinstance(self, SparseMatrix) and self.by_columns else "csr"
         return getattr(sparse, f"{layout}_{'matrix' if self.star_is_matmul else 'array'}")((1, 1))
 
-    def toarray(self) -> Any:
+    def toarray(self) -> Tensor:
         return self.times(as_tensor(np.eye(self.shape[1], dtype=bool)))
 
-    def __matmul__(self, other: Any) -> Any:
+    def __matmul__(self, other: Operand | SparseOperator) -> Tensor | SparseOperator:
         return matmul(self, other)
 
     dot = __matmul__
 
-    def __rmatmul__(self, other: Any) -> Any:
+    def __rmatmul__(self, other: Operand | SparseOperator) -> Tensor | SparseOperator:
         return matmul(other, self)
 
-    def _starred(self, other: Any, left: Any, right: Any) -> Any:
+    def _starred(
+        self,
+        other: Operand | SparseOperator,
+        left: Operand | SparseOperator,
+        right: Operand | SparseOperator,
+    ) -> Tensor | SparseOperator:
         if not _is_sparse(other) and np.ndim(other) == 0:
             return self.scaled(other)
         refuse_unless(self.star_is_matmul, "an elementwise product with a sparse matrix")
         return matmul(left, right)
 
-    def __mul__(self, other: Any) -> Any:
+    def __mul__(self, other: Operand | SparseOperator) -> Tensor | SparseOperator:
         return self._starred(other, self, other)
 
-    def __rmul__(self, other: Any) -> Any:
+    def __rmul__(self, other: Operand | SparseOperator) -> Tensor | SparseOperator:
         return self._starred(other, other, self)
 
-    def __truediv__(self, other: Any) -> SparseOperator:
+    def __truediv__(self, other: Tensor | float) -> SparseOperator:
         refuse_unless(np.ndim(other) == 0, "an elementwise quotient of a sparse matrix")
         return self.scaled(1 / other)
 
     def __neg__(self) -> SparseOperator:
         return self.scaled(-1)
 
-    def __add__(self, other: Any) -> SparseOperator:
+    def __add__(self, other: SparseOperator | scipy.sparse.sparray) -> SparseOperator:
         refuse_unless(_is_sparse(other), "the sum of a sparse matrix and a dense one")
         if other.shape != self.shape:
             raise ShapeError(f"cannot add sparse matrices of shapes {self.shape} and {other.shape}")
         return _Sum(self, SparseMatrix.of(other))
 
-    def __radd__(self, other: Any) -> SparseOperator:
+    def __radd__(self, other: SparseOperator | scipy.sparse.sparray) -> SparseOperator:
         return SparseMatrix.of(other) + self if _is_sparse(other) else self + other
 
-    def __sub__(self, other: Any) -> SparseOperator:
+    def __sub__(self, other: SparseOperator | scipy.sparse.sparray) -> SparseOperator:
         return self + -other
 
-    def __rsub__(self, other: Any) -> SparseOperator:
+    def __rsub__(self, other: SparseOperator | scipy.sparse.sparray) -> SparseOperator:
         return (-self).__radd__(other)
 
-    def __getattr__(self, name: str) -> Any:
+    def __getattr__(self, name: str) -> NoReturn:
         if name.startswith("_"):
             raise AttributeError(name)
         raise TraceError(
@@ -123,7 +131,9 @@ class SparseMatrix(SparseOperator):
     star_is_matmul: bool
 
     @classmethod
-    def of(cls, matrix: Any, read: Callable[[Any], Any] = as_tensor) -> Any:
+    def of(
+        cls, matrix: scipy.sparse.sparray, read: Callable[[np.ndarray], Tensor] = as_tensor
+    ) -> SparseOperator:
         """`read` turns each of the matrix's `compressed_arrays` into a tensor."""
         if isinstance(matrix, SparseOperator):
             return matrix
@@ -133,7 +143,7 @@ class SparseMatrix(SparseOperator):
         return cls(data, indices, indptr, matrix.shape, matrix.format == "csc", is_legacy)
 
     @property
-    def dtype(self) -> Any:
+    def dtype(self) -> np.dtype:
         return self.data.dtype
 
     def times(self, dense: Tensor) -> Tensor:
@@ -149,7 +159,7 @@ class SparseMatrix(SparseOperator):
         )
         return reshape_to(result, (rows, *have[1:]))
 
-    def scaled(self, factor: Any) -> SparseMatrix:
+    def scaled(self, factor: Operand) -> SparseMatrix:
         return dataclasses.replace(self, data=self.data * factor)
 
     def transpose(self) -> SparseMatrix:
@@ -164,7 +174,7 @@ class _Sum(SparseOperator):
     def times(self, dense: Tensor) -> Tensor:
         return self.left.times(dense) + self.right.times(dense)
 
-    def scaled(self, factor: Any) -> SparseOperator:
+    def scaled(self, factor: Operand) -> SparseOperator:
         return _Sum(self.left.scaled(factor), self.right.scaled(factor))
 
     def transpose(self) -> SparseOperator:
@@ -181,18 +191,18 @@ class _Product(SparseOperator):
     def times(self, dense: Tensor) -> Tensor:
         return self.left.times(self.right.times(dense))
 
-    def scaled(self, factor: Any) -> SparseOperator:
+    def scaled(self, factor: Operand) -> SparseOperator:
         return _Product(self.left.scaled(factor), self.right)
 
     def transpose(self) -> SparseOperator:
         return _Product(self.right.T, self.left.T)
 
 
-def _is_sparse(value: Any) -> bool:
+def _is_sparse(value: object) -> bool:
     return hasattr(value, "tocsr")
 
 
-def matmul(a: Any, b: Any) -> Any:
+def matmul(a: Operand | SparseOperator, b: Operand | SparseOperator) -> Tensor | SparseOperator:
     if _is_sparse(a) and _is_sparse(b):
         return _Product(SparseMatrix.of(a), SparseMatrix.of(b))
     if _is_sparse(b):

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 
 from gradsmith.symbolic.errors import ShapeError, TraceError
@@ -14,7 +12,7 @@ from gradsmith.symbolic.ops import library_kernels
 from gradsmith.symbolic.ops.library_kernels import with_value
 from gradsmith.symbolic.ops.shape import conform
 from gradsmith.symbolic.tracer.registry import overloads
-from gradsmith.symbolic.tracer.tensor import Tensor, as_tensor
+from gradsmith.symbolic.tracer.tensor import Operand, Tensor, as_tensor
 
 
 def _unit_rows(x: Tensor, *, centred: bool) -> Tensor:
@@ -26,7 +24,9 @@ _ORDERS = {"euclidean": 2, "cityblock": 1, "chebyshev": np.inf}
 
 
 @overloads("scipy.spatial.distance.cdist")
-def cdist(XA: Any, XB: Any, metric: Any = "euclidean", *, p: Any = None) -> Any:
+def cdist(
+    XA: Operand, XB: Operand, metric: str = "euclidean", *, p: Operand | None = None
+) -> Tensor:
     a, b = in_float64(XA, "cdist"), in_float64(XB, "cdist")
     if a.ndim != 2 or b.ndim != 2 or not may_equal(a._type.shape[1], b._type.shape[1]):
         raise ShapeError(
@@ -53,6 +53,6 @@ def cdist(XA: Any, XB: Any, metric: Any = "euclidean", *, p: Any = None) -> Any:
 
 
 @overloads("scipy.spatial.distance.pdist")
-def pdist(X: Any, metric: Any = "euclidean", *, p: Any = None) -> Tensor:
+def pdist(X: Operand, metric: str = "euclidean", *, p: Operand | None = None) -> Tensor:
     x = as_tensor(X)
     return cdist(x, x, metric, p=p)[np.triu_indices(len(x), 1)]

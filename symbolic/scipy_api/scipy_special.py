@@ -5,13 +5,12 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
 from gradsmith.symbolic.ir.op import Op
 from gradsmith.symbolic.numpy_api.arguments import checked, in_float64, inexact, refuse_unless
-from gradsmith.symbolic.numpy_api.axes import kept_shape, some_axes
+from gradsmith.symbolic.numpy_api.axes import AxisLike, kept_shape, some_axes
 from gradsmith.symbolic.ops import activations as act
 from gradsmith.symbolic.ops import elementwise as ew
 from gradsmith.symbolic.ops import special as sp
@@ -20,7 +19,7 @@ from gradsmith.symbolic.ops.elementwise import promotion_dtype, spells_ufunc
 from gradsmith.symbolic.ops.library_kernels import with_value
 from gradsmith.symbolic.ops.shape import cast_to, reshape_to, stop_gradient
 from gradsmith.symbolic.tracer.registry import overloads
-from gradsmith.symbolic.tracer.tensor import Tensor, as_tensor
+from gradsmith.symbolic.tracer.tensor import Operand, Tensor, as_tensor
 
 
 def _stands_for(name: str, function: Callable[..., Tensor]) -> None:
@@ -28,7 +27,7 @@ def _stands_for(name: str, function: Callable[..., Tensor]) -> None:
     resolve = sp.like_ufunc(name)
 
     @spells_ufunc(f"scipy.special.{name}")
-    def call(*operands: Any) -> Tensor:
+    def call(*operands: Operand) -> Tensor:
         dtype = resolve(*[promotion_dtype(as_tensor(x)) for x in operands])[-1]
         return function(*[cast_to(x, dtype) for x in operands])
 
@@ -47,7 +46,7 @@ def kl_div(x: Tensor, y: Tensor) -> Tensor:
     return with_value(ew.where(is_outside, np.inf, divergence), divergence)
 
 
-def _for_exp(value: Any, call: str) -> Tensor:
+def _for_exp(value: Operand, call: str) -> Tensor:
     """The operand in the dtype of its exponential."""
     x = as_tensor(value)
     refuse_unless(x.dtype.kind != "c", f"scipy.special.{call} of complex numbers")
@@ -67,13 +66,13 @@ _stands_for("kn", lambda n, x: sp.kv(uf.trunc(n), x))
 
 
 @overloads("scipy.special.softplus")
-def softplus(x: Any) -> Tensor:
+def softplus(x: Operand) -> Tensor:
     x = as_tensor(x)
     return act.softplus(_for_exp(inexact(x) if x.dtype == bool else x, "softplus"))
 
 
 @overloads("scipy.special.polygamma")
-def polygamma(n: Any, x: Any) -> Tensor:
+def polygamma(n: Operand, x: Operand) -> Tensor:
     n, x = as_tensor(n), in_float64(x, "scipy.special.polygamma")
     refuse_unless(n.dtype.kind in "iu", "polygamma of an order that is not an integer")
     scale = ew.where(n < 0, np.nan, 2 * (n % 2) - 1.0) * sp.gamma(n + 1.0)
@@ -81,7 +80,7 @@ def polygamma(n: Any, x: Any) -> Tensor:
 
 
 @overloads("scipy.special.multigammaln")
-def multigammaln(a: Any, d: int) -> Tensor:
+def multigammaln(a: Operand, d: int) -> Tensor:
     a, d = as_tensor(a), operator.index(d)
     message = f"multigammaln needs a > 0.5 * (d - 1), which is {(d - 1) / 2}"
     a = checked(a, ~(a <= (d - 1) / 2), ValueError, message)
@@ -90,20 +89,20 @@ def multigammaln(a: Any, d: int) -> Tensor:
 
 
 @overloads("scipy.special.factorial")
-def factorial(n: Any, exact: bool = False) -> Tensor:
+def factorial(n: Operand, exact: bool = False) -> Tensor:
     refuse_unless(not exact, "factorial with exact=True")
     n = in_float64(n, "scipy.special.factorial")
     return ew.where(n < 0, 0, sp.gamma(n + 1))
 
 
 @overloads("scipy.special.comb")
-def comb(N: Any, k: Any, *, exact: bool = False) -> Tensor:
+def comb(N: Operand, k: Operand, *, exact: bool = False) -> Tensor:
     refuse_unless(not exact, "comb with exact=True")
     n, k = as_tensor(N), as_tensor(k)
     return ew.where((k <= n) & (k >= 0), sp.binom(n, k), 0)
 
 
-def over_axes(op: Op, x: Any, axis: Any, *rest: Tensor) -> Tensor:
+def over_axes(op: Op, x: Operand, axis: AxisLike, *rest: Tensor) -> Tensor:
     """An op of the softmax kind, on any real operand and for any `axis` argument."""
     x = inexact(as_tensor(x))
     axes = () if not x.ndim and axis in (0, -1) else tuple(sorted(some_axes(axis, x.ndim)))
@@ -114,19 +113,23 @@ def over_axes(op: Op, x: Any, axis: Any, *rest: Tensor) -> Tensor:
 
 
 @overloads("scipy.special.softmax")
-def softmax(x: Any, axis: Any = None) -> Tensor:
+def softmax(x: Operand, axis: AxisLike = None) -> Tensor:
     return over_axes(act.softmax, _for_exp(x, "softmax"), axis)
 
 
 @overloads("scipy.special.log_softmax")
-def log_softmax(x: Any, axis: Any = None) -> Tensor:
+def log_softmax(x: Operand, axis: AxisLike = None) -> Tensor:
     return over_axes(act.log_softmax, _for_exp(x, "log_softmax"), axis)
 
 
 @overloads("scipy.special.logsumexp")
 def logsumexp(
-    a: Any, axis: Any = None, b: Any = None, keepdims: bool = False, return_sign: bool = False
-) -> Any:
+    a: Operand,
+    axis: AxisLike = None,
+    b: Operand | None = None,
+    keepdims: bool = False,
+    return_sign: bool = False,
+) -> Tensor | tuple[Tensor, ...]:
     a = _for_exp(inexact(as_tensor(a)), "logsumexp")
     a = a if a.ndim else reshape_to(a, (1,))
     if b is None and not return_sign:

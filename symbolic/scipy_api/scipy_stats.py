@@ -20,7 +20,7 @@ from gradsmith.symbolic.ops.shape import embed_diagonal, filled, reshape_to
 from gradsmith.symbolic.ops.ufuncs import exp, floor, log, log1p
 from gradsmith.symbolic.scipy_api.scipy_linalg import solve_triangular
 from gradsmith.symbolic.tracer.registry import OVERLOADS, overloads
-from gradsmith.symbolic.tracer.tensor import Tensor
+from gradsmith.symbolic.tracer.tensor import Operand, Tensor
 from gradsmith.symbolic.tracer.traced_ints import is_one
 
 Method = Callable[..., Tensor]
@@ -28,17 +28,17 @@ _LARGEST_LOG = 700.0  # of a density, so that 0 times it is 0
 _LOG_TWO_PI = math.log(2 * math.pi)
 
 
-def _real(value: Any) -> Tensor:
+def _real(value: Operand) -> Tensor:
     return in_float64(value, "a distribution of scipy.stats")
 
 
-def _valid(value: Any, test: Callable[[Tensor], Tensor] = lambda x: x > 0) -> Tensor:
+def _valid(value: Operand, test: Callable[[Tensor], Tensor] = lambda x: x > 0) -> Tensor:
     """A parameter that is NaN where it fails the test, and so is its gradient."""
     value = _real(value)
     return value * where(test(value), 1, np.nan)
 
 
-def _standard(x: Any, loc: Any, scale: Any) -> Tensor:
+def _standard(x: Operand, loc: Operand, scale: Operand) -> Tensor:
     return (_real(x) - _real(loc)) / _valid(scale)
 
 
@@ -94,7 +94,7 @@ def _on_support(z: Tensor, is_outside: Tensor, *parameters: Tensor) -> tuple[Ten
 class Frozen:
     """A distribution whose parameters may be traced."""
 
-    def __init__(self, name: str, *args: Any, **kwargs: Any) -> None:
+    def __init__(self, name: str, *args: object, **kwargs: object) -> None:
         self._name, self._args, self._kwargs = name, args, kwargs
 
     def __getattr__(self, method: str) -> Method:
@@ -112,12 +112,12 @@ def _distribution(
 
     def register(function: Callable[..., Tensor | _Density]) -> Method:
         @functools.wraps(function)
-        def log_density(*args: Any, **kwargs: Any) -> Tensor:
+        def log_density(*args: object, **kwargs: object) -> Tensor:
             found = function(*args, **kwargs)
             return found.logarithm() if isinstance(found, _Density) else found
 
         @functools.wraps(function)
-        def density(*args: Any, **kwargs: Any) -> Tensor:
+        def density(*args: object, **kwargs: object) -> Tensor:
             found = function(*args, **kwargs)
             return found.value() if isinstance(found, _Density) else exp(found)
 
@@ -131,7 +131,7 @@ def _distribution(
 def _method_of_frozen(method: str) -> Method:
     """The method of one of SciPy's own frozen distributions, whose parameters are plain."""
 
-    def call(frozen: Any, x: Any) -> Tensor:
+    def call(frozen: Any, x: Operand) -> Tensor:
         if not hasattr(frozen, "dist"):
             refuse_unless(not frozen.allow_singular, "multivariate_normal with allow_singular")
             # SciPy uses the factor that it made at first, even if `cov` was since written to.
@@ -155,7 +155,7 @@ for _kind, _methods in {
 
 
 @_distribution("norm")
-def norm_logpdf(x: Any, loc: Any = 0, scale: Any = 1) -> Tensor:
+def norm_logpdf(x: Operand, loc: Operand = 0, scale: Operand = 1) -> Tensor:
     return -0.5 * _standard(x, loc, scale) ** 2 - (0.5 * _LOG_TWO_PI + log(_valid(scale)))
 
 
@@ -170,12 +170,12 @@ overloads("scipy.stats.norm.logsf")(_normal_tail(sp.log_ndtr, -1))
 
 
 @overloads("scipy.stats.norm.ppf")
-def norm_ppf(q: Any, loc: Any = 0, scale: Any = 1) -> Tensor:
+def norm_ppf(q: Operand, loc: Operand = 0, scale: Operand = 1) -> Tensor:
     return sp.ndtri(_real(q)) * _valid(scale) + _real(loc)
 
 
 @_distribution("t")
-def t_logpdf(x: Any, df: Any, loc: Any = 0, scale: Any = 1) -> Tensor:
+def t_logpdf(x: Operand, df: Operand, loc: Operand = 0, scale: Operand = 1) -> Tensor:
     df = _valid(df)
     is_normal = df == np.inf
     df = where(is_normal, 1, df)
@@ -185,21 +185,23 @@ def t_logpdf(x: Any, df: Any, loc: Any = 0, scale: Any = 1) -> Tensor:
 
 
 @_distribution("expon")
-def expon_density(x: Any, loc: Any = 0, scale: Any = 1) -> _Density:
+def expon_density(x: Operand, loc: Operand = 0, scale: Operand = 1) -> _Density:
     z = _standard(x, loc, scale)
     z, is_outside = _on_support(z, z < 0)
     return _Density(is_outside, -z - log(_valid(scale)))
 
 
 @_distribution("gamma")
-def gamma_density(x: Any, a: Any, loc: Any = 0, scale: Any = 1) -> _Density:
+def gamma_density(x: Operand, a: Operand, loc: Operand = 0, scale: Operand = 1) -> _Density:
     z, a = _standard(x, loc, scale), _valid(a)
     z, is_outside = _on_support(z, z < 0, a)
     return _Density(is_outside, -z - (sp.gammaln(a) + log(_valid(scale))), (a - 1, z))
 
 
 @_distribution("beta")
-def beta_density(x: Any, a: Any, b: Any, loc: Any = 0, scale: Any = 1) -> _Density:
+def beta_density(
+    x: Operand, a: Operand, b: Operand, loc: Operand = 0, scale: Operand = 1
+) -> _Density:
     z, a, b = _standard(x, loc, scale), _valid(a), _valid(b)
     accurate = _by_scipy("beta.pdf", z, a, b) / _valid(scale)
     z, is_outside = _on_support(z, (z < 0) | (z > 1), a, b)
@@ -212,14 +214,14 @@ def _is_no_count(k: Tensor) -> Tensor:
 
 
 @_distribution("poisson", "pmf")
-def poisson_density(k: Any, mu: Any, loc: Any = 0) -> _Density:
+def poisson_density(k: Operand, mu: Operand, loc: Operand = 0) -> _Density:
     k, mu = _real(k) - _real(loc), _valid(mu, lambda mu: mu >= 0)
     k, is_outside = _on_support(k, _is_no_count(k), mu)
     return _Density(is_outside, -sp.gammaln(k + 1) - mu, (k, mu))
 
 
 @_distribution("binom", "pmf")
-def binom_density(k: Any, n: Any, p: Any, loc: Any = 0) -> _Density:
+def binom_density(k: Operand, n: Operand, p: Operand, loc: Operand = 0) -> _Density:
     k = _real(k) - _real(loc)
     n, p = _valid(n, lambda n: ~_is_no_count(n)), _valid(p, lambda p: (p >= 0) & (p <= 1))
     accurate = _by_scipy("binom.pmf", k, n, p)
@@ -230,7 +232,7 @@ def binom_density(k: Any, n: Any, p: Any, loc: Any = 0) -> _Density:
 
 @_distribution("multivariate_normal")
 def multivariate_normal_logpdf(
-    x: Any, mean: Any = None, cov: Any = 1, allow_singular: bool = False
+    x: Operand, mean: Operand | None = None, cov: Operand = 1, allow_singular: bool = False
 ) -> Tensor:
     refuse_unless(not allow_singular, "multivariate_normal with allow_singular")
     x, cov = _real(x), checked_finite(_real(cov))

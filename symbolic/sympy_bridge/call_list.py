@@ -8,15 +8,17 @@ from __future__ import annotations
 
 import functools
 import operator
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from gradsmith.symbolic.ir.types import FLOAT, INT
+from gradsmith.symbolic.ir.types import FLOAT, INT, Array, Function, Number
 from gradsmith.symbolic.ops.indexing import OPERAND, add_at, index
 from gradsmith.symbolic.ops.shape import cast_to, filled
 from gradsmith.symbolic.tracer.tensor import Form, Tensor, as_tensor
+
+Value: TypeAlias = Tensor | Array | Number  # of a subexpression while a formula runs
 
 _FEWEST_CALLS = 200  # a smaller formula stays as written, which reads better
 _SMALLEST_GROUP = 8  # one call on arrays costs about as much as this many on scalars
@@ -26,27 +28,28 @@ _SHORT_SUM = 3
 class Call(NamedTuple):
     """`function` of the values of earlier calls; without a function, the number `operands[0]`."""
 
-    function: Callable[..., Any] | None
+    function: Function | None
     operands: tuple[Any, ...]
 
 
-def total(*terms: Any) -> Any:
+def total(*terms: Value) -> Value:
     return functools.reduce(operator.add, terms)
 
 
-def scaled_product(coefficient: Any, *factors: Any) -> Any:
+def scaled_product(coefficient: Value, *factors: Value) -> Value:
     if isinstance(coefficient, int) and abs(coefficient) == 1:
         product = functools.reduce(operator.mul, factors)
         return product if coefficient == 1 else -product
     return functools.reduce(operator.mul, factors, coefficient)
 
 
-def _is_known_python_int(value: Any) -> bool:
-    is_python = isinstance(value, Tensor) and value._form is Form.PYTHON
-    return is_python and value.dtype.kind == "i" and value._node.is_constant
+def _is_known_python_int(value: object) -> bool:
+    if not isinstance(value, Tensor) or value._form is not Form.PYTHON:
+        return False
+    return value.dtype.kind == "i" and value._node.is_constant
 
 
-def _evaluate(function: Callable[..., Any], operands: Sequence[Any]) -> Any:
+def _evaluate(function: Function, operands: Sequence[Value]) -> Value:
     result = function(*operands)
     if _is_known_python_int(result):  # it must not wrap, as Python's would not
         estimate = function(*[x * 1.0 if _is_known_python_int(x) else x for x in operands])
@@ -61,14 +64,16 @@ class CallList(NamedTuple):
     calls: tuple[Call, ...]
     on_scalars: bool  # every call works number by number
 
-    def run(self, inputs: Sequence[Tensor], wanted: Sequence[Sequence[int]]) -> list[list[Any]]:
+    def run(
+        self, inputs: Sequence[Tensor], wanted: Sequence[Sequence[int]]
+    ) -> list[list[Value] | Tensor]:
         """The values with these numbers. A list of scalars may come back as one vector."""
         is_large = self.on_scalars and len(self.calls) >= _FEWEST_CALLS
         types = {x._type for x in inputs}
         if is_large and FLOAT in types and types <= {FLOAT, INT}:
             grouped = _Grouped(self.calls, [cast_to(x, FLOAT.dtype) for x in inputs])
             return [grouped.collect(numbers) for numbers in wanted]
-        values: list[Any] = list(inputs)
+        values: list[Value] = list(inputs)
         for function, operands in self.calls:
             value = _evaluate(function, [values[i] for i in operands]) if function else operands[0]
             values.append(value)
@@ -143,19 +148,19 @@ class _Grouped:
         else:
             self._store(long_sums, self._sums(list(long_sums.values())))
 
-    def _one_by_one(self, function: Callable[..., Any], members: dict[int, list[_Place]]) -> None:
+    def _one_by_one(self, function: Function, members: dict[int, list[_Place]]) -> None:
         for number, places in members.items():
             value = _evaluate(function, [self._scalar(place) for place in places])
             self.places[number] = _Place(_SCALAR if isinstance(value, Tensor) else _NUMBER, value)
 
-    def _store(self, numbers: dict[int, Any], vector: Tensor) -> None:
+    def _store(self, numbers: Iterable[int], vector: Tensor) -> None:
         self.places.update({n: _Place(len(self.vectors), i) for i, n in enumerate(numbers)})
         self.vectors.append(vector)
 
-    def _scalar(self, place: _Place) -> Any:
+    def _scalar(self, place: _Place) -> Value:
         return place.item if place.source < 0 else self.vectors[place.source][place.item]
 
-    def _gathered(self, places: Sequence[_Place]) -> Any:
+    def _gathered(self, places: Sequence[_Place]) -> Value:
         """The values, which have one source, as a vector or as the one number that they all are."""
         source, items = places[0].source, [place.item for place in places]
         if source == _NUMBER:
@@ -184,7 +189,7 @@ class _Grouped:
             result = add_at(result, terms, np.array(positions, np.int64), key=(OPERAND,))
         return result
 
-    def collect(self, numbers: Sequence[int]) -> Any:
+    def collect(self, numbers: Sequence[int]) -> list[Value] | Tensor:
         places = [self.places[i] for i in numbers]
         scalars = [place.item for place in places if place.source < 0]
         kinds = {as_tensor(x).dtype.kind for x in [*self.vectors, *scalars]}

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import weakref
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from itertools import zip_longest
 from typing import Any, NamedTuple
 
@@ -12,9 +12,10 @@ import numpy as np
 import sympy
 
 from gradsmith.symbolic.errors import ShapeError, TraceError
-from gradsmith.symbolic.ir.dims import may_equal
+from gradsmith.symbolic.ir.dims import Shape, may_equal
 from gradsmith.symbolic.ir.leaves import variable
 from gradsmith.symbolic.ir.node import Node
+from gradsmith.symbolic.ir.types import Function
 from gradsmith.symbolic.ops.shape import (
     broadcast_shapes,
     broadcast_to,
@@ -23,8 +24,8 @@ from gradsmith.symbolic.ops.shape import (
     reshape_to,
 )
 from gradsmith.symbolic.sympy_bridge.from_sympy import ExpressionReader, is_matrix
-from gradsmith.symbolic.tracer.tensor import Tensor, as_tensor, snapshot
-from gradsmith.symbolic.trees import flatten_tree
+from gradsmith.symbolic.tracer.tensor import Operand, Tensor, as_tensor, snapshot
+from gradsmith.symbolic.trees import Tree, flatten_tree
 
 # The symbol that an input of the same name stood for, so that `to_sympy` gives it back as it was.
 SYMBOLS: weakref.WeakKeyDictionary[Node, Any] = weakref.WeakKeyDictionary()
@@ -42,7 +43,7 @@ class _Input(NamedTuple):
     is_scalar: bool
 
 
-def _input(symbol: Any) -> _Input:
+def _input(symbol: sympy.Expr) -> _Input:
     if not isinstance(symbol, sympy.Basic) or symbol.is_number:
         raise TraceError(f"{symbol!r} cannot stand for an argument; use a SymPy symbol")
     name = getattr(symbol, "name", None) or str(symbol)
@@ -60,9 +61,9 @@ class Formula:
 
     def __init__(
         self,
-        symbols: Sequence[Any],
-        expression: Any,
-        functions: Mapping[str, Callable[..., Any]] | None = None,
+        symbols: Sequence[sympy.Expr],
+        expression: Tree,
+        functions: Mapping[str, Function] | None = None,
     ) -> None:
         self.inputs = list(map(_input, symbols))
         reader = ExpressionReader(symbols, functions)
@@ -71,7 +72,7 @@ class Formula:
         self._program = reader.call_list()
 
     @staticmethod
-    def _read(reader: ExpressionReader, leaf: Any) -> _Result:
+    def _read(reader: ExpressionReader, leaf: sympy.Expr) -> _Result:
         if isinstance(leaf, sympy.MatrixBase | sympy.NDimArray | np.ndarray):
             shape = tuple(map(int, leaf.shape))
             entries = [sympy.sympify(leaf[position], strict=True) for position in np.ndindex(shape)]
@@ -85,14 +86,14 @@ class Formula:
         piece = leaf.args[0].expr if isinstance(leaf, sympy.Piecewise) else leaf
         return _Result([reader.read(leaf)], None, is_matrix(piece))
 
-    def __call__(self, values: Sequence[Any]) -> Any:
+    def __call__(self, values: Sequence[Operand]) -> Tree:
         tensors = [_fitted(*pair) for pair in zip(self.inputs, map(as_tensor, values), strict=True)]
         batches = [
             x._type.shape[:-2] if given.shape else x._type.shape
             for given, x in zip(self.inputs, tensors, strict=True)
             if given.shape or given.is_scalar
         ]
-        batch: tuple[Any, ...] = ()
+        batch: Shape = ()
         with contextlib.suppress(ShapeError):  # arguments that never meet need not fit
             batch = broadcast_shapes((), *batches)
         dtype = np.result_type(*[x.dtype for x in tensors if x.dtype.kind == "f"] or [float])
@@ -117,7 +118,9 @@ def _fitted(given: _Input, x: Tensor) -> Tensor:
     return permute(x, (*range(2, x.ndim), 0, 1))
 
 
-def _assembled(result: _Result, values: Any, batch: tuple[Any, ...], dtype: Any) -> Tensor:
+def _assembled(
+    result: _Result, values: Tensor | Sequence[Operand], batch: Shape, dtype: np.dtype
+) -> Tensor:
     if isinstance(values, Tensor):
         return snapshot(reshape_to(values, result.shape or ()))
     if result.is_matrix:
@@ -135,7 +138,7 @@ def _assembled(result: _Result, values: Any, batch: tuple[Any, ...], dtype: Any)
     return reshape_to(flat, (*result.shape, *batch))
 
 
-def from_sympy(expression: Any, values: Mapping[Any, Any]) -> Any:
+def from_sympy(expression: Tree, values: Mapping[sympy.Expr, Operand]) -> Tree:
     for symbol, value in values.items():
         node = value._node if isinstance(value, Tensor) else None
         if node and node.op is variable and node.attrs.name == _input(symbol).name:

@@ -6,7 +6,7 @@ While a call list runs, a matrix has its two axes last, after any batch axes.
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,18 +14,19 @@ import sympy
 from sympy.core.function import AppliedUndef
 
 from gradsmith.symbolic.errors import TraceError
+from gradsmith.symbolic.ir.types import Function
 from gradsmith.symbolic.sympy_bridge import function_table
 from gradsmith.symbolic.sympy_bridge.call_list import Call, CallList, scaled_product, total
 
 # A function, and the expressions that give its operands.
-Plan = tuple[Callable[..., Any], Sequence[Any]]
+Plan = tuple[Function, Sequence[sympy.Expr]]
 
 
-def is_matrix(expression: Any) -> bool:
+def is_matrix(expression: sympy.Expr) -> bool:
     return isinstance(expression, sympy.MatrixExpr | sympy.MatrixBase)
 
 
-def _number(expression: Any) -> Any:
+def _number(expression: sympy.Expr) -> complex | None:
     """The Python number that an atom stands for, or None."""
     if isinstance(expression, sympy.logic.boolalg.BooleanAtom):
         return bool(expression)
@@ -38,7 +39,7 @@ def _number(expression: Any) -> Any:
     return complex(expression) if expression in (sympy.I, sympy.zoo) else float(expression)
 
 
-def _power(base: Any, exponent: Any) -> Plan:
+def _power(base: sympy.Expr, exponent: sympy.Expr) -> Plan:
     if exponent is sympy.S.Half:
         return np.sqrt, [base]
     if exponent.is_Rational and exponent.p < 0:
@@ -51,15 +52,15 @@ def _power(base: Any, exponent: Any) -> Plan:
 class _Intermediate:
     """A call that has no SymPy expression of its own."""
 
-    def __init__(self, function: Callable[..., Any], operands: Sequence[Any]) -> None:
+    def __init__(self, function: Function, operands: Sequence[sympy.Expr]) -> None:
         self.plan = function, operands
 
 
-def _raised(base: Any, exponent: Any) -> Any:
+def _raised(base: sympy.Expr, exponent: sympy.Expr) -> sympy.Expr | _Intermediate:
     return base if exponent is sympy.S.One else _Intermediate(*_power(base, exponent))
 
 
-def _product(factors: Sequence[Any]) -> Plan:
+def _product(factors: Sequence[sympy.Expr]) -> Plan:
     coefficient, above, below = sympy.S.One, [], []
     for factor in factors:
         if factor.is_Pow and factor.exp.is_Rational and factor.exp.p < 0:
@@ -80,7 +81,7 @@ def _product(factors: Sequence[Any]) -> Plan:
     return operator.truediv, [numerator, denominator]
 
 
-def _piecewise(expression: Any) -> Plan:
+def _piecewise(expression: sympy.Expr) -> Plan:
     """The first piece whose condition holds, and NaN where none does."""
     choose = function_table.choose_matrix if is_matrix(expression.args[0].expr) else np.where
     rest = sympy.nan
@@ -89,7 +90,7 @@ def _piecewise(expression: Any) -> Plan:
     return total, [rest]
 
 
-def _matrix_product(factors: Sequence[Any]) -> Plan:
+def _matrix_product(factors: Sequence[sympy.Expr]) -> Plan:
     scalars = [factor for factor in factors if not is_matrix(factor)]
     *earlier, result = [factor for factor in factors if is_matrix(factor)]
     for matrix in reversed(earlier):
@@ -100,14 +101,14 @@ def _matrix_product(factors: Sequence[Any]) -> Plan:
     return function_table.scaled_matrix, [result, *scalars]
 
 
-_PLANS: dict[str, Callable[[Any], Plan]] = {
+_PLANS: dict[str, Callable[[sympy.Expr], Plan]] = {
     "Add": lambda e: (total, e.args),
     "Mul": lambda e: _product(e.args),
     "Pow": lambda e: _power(*e.args),
     "Piecewise": _piecewise,
     "UnevaluatedExpr": lambda e: (total, e.args),
 }
-_ARRAY_PLANS: dict[str, Callable[[Any], Plan]] = {
+_ARRAY_PLANS: dict[str, Callable[[sympy.Expr], Plan]] = {
     "Indexed": lambda e: (function_table.element, [e.base, *e.indices]),
     "MatAdd": lambda e: (total, e.args),
     "MatMul": lambda e: _matrix_product(e.args),
@@ -126,7 +127,7 @@ class ExpressionReader:
     """
 
     def __init__(
-        self, symbols: Sequence[Any], functions: Mapping[str, Callable[..., Any]] | None = None
+        self, symbols: Sequence[sympy.Expr], functions: Mapping[str, Function] | None = None
     ) -> None:
         self._inputs = {symbol: i for i, symbol in enumerate(symbols)}
         if len(self._inputs) < len(symbols):
@@ -136,13 +137,13 @@ class ExpressionReader:
         self._functions = functions or {}
         self._calls: dict[Any, tuple[int, Call]] = {}
         # By identity, since hashing or comparing a deep expression recurses.
-        self._seen: dict[int, tuple[Any, int]] = {}
+        self._seen: dict[int, tuple[sympy.Expr, int]] = {}
         self._on_scalars = True
 
     def call_list(self) -> CallList:
         return CallList(tuple(call for _, call in self._calls.values()), self._on_scalars)
 
-    def read(self, root: Any) -> int:
+    def read(self, root: sympy.Expr) -> int:
         """The number of the value of an expression."""
         seen = self._seen
         stack: list[tuple[Any, Plan | None]] = [(root, None)]
@@ -161,16 +162,16 @@ class ExpressionReader:
                     seen[id(expression)] = expression, number
         return seen[id(root)][1]
 
-    def _numbered(self, key: Any, call: Call) -> int:
+    def _numbered(self, key: Hashable, call: Call) -> int:
         return self._calls.setdefault(key, (len(self._inputs) + len(self._calls), call))[0]
 
-    def _leaf(self, expression: Any) -> int | None:
+    def _leaf(self, expression: sympy.Expr) -> int | None:
         if type(expression) in self._input_types and expression in self._inputs:
             return self._inputs[expression]
         value = _number(expression)
         return None if value is None else self._numbered(repr(value), Call(None, (value,)))
 
-    def _plan(self, expression: Any) -> Plan:
+    def _plan(self, expression: sympy.Expr) -> Plan:
         if isinstance(expression, _Intermediate):
             return expression.plan
         name, operands = type(expression).__name__, expression.args
@@ -184,7 +185,7 @@ class ExpressionReader:
                 return found
         return total, [self._rewritten(expression)]
 
-    def _known(self, name: str, expression: Any) -> Plan | None:
+    def _known(self, name: str, expression: sympy.Expr) -> Plan | None:
         if name in _PLANS:
             return _PLANS[name](expression)
         if name in function_table.ON_NUMBERS and (name, len(expression.args)) != ("log", 2):
@@ -196,7 +197,7 @@ class ExpressionReader:
             return _ARRAY_PLANS[name](expression)
         return function_table.ON_MATRICES[name], expression.args
 
-    def _rewritten(self, expression: Any) -> Any:
+    def _rewritten(self, expression: sympy.Expr) -> sympy.Expr | _Intermediate:
         """An equal expression that may be one we know."""
         for matrix in filter(is_matrix, self._inputs):
             if expression.is_Symbol and expression in matrix.shape:

@@ -7,20 +7,20 @@ from __future__ import annotations
 
 import functools
 import operator
-from typing import Any
 
 import numpy as np
 import scipy.special
 
 from gradsmith.symbolic.errors import TraceError
+from gradsmith.symbolic.ir.dims import Dim
 from gradsmith.symbolic.ir.types import FLOAT, Function
 from gradsmith.symbolic.ops.shape import embed_diagonal, filled
 from gradsmith.symbolic.scipy_api.scipy_special import polygamma
-from gradsmith.symbolic.sympy_bridge.call_list import scaled_product
-from gradsmith.symbolic.tracer.tensor import as_shape, as_tensor
+from gradsmith.symbolic.sympy_bridge.call_list import Value, scaled_product
+from gradsmith.symbolic.tracer.tensor import Tensor, as_shape, as_tensor
 
 
-def _raise_to(exponent: int, base: Any) -> Any:
+def _raise_to(exponent: int, base: Value) -> Value:
     return base**exponent
 
 
@@ -29,60 +29,62 @@ def integer_power(exponent: int) -> Function:
     return functools.partial(_raise_to, exponent)
 
 
-def power(base: Any, exponent: Any) -> Any:
+def power(base: Value, exponent: Value) -> Value:
     return np.power(1.0 * base if as_tensor(base).dtype.kind in "iu" else base, exponent)
 
 
-def _folded(function: Function, *operands: Any) -> Any:
+def _folded(function: Function, *operands: Value) -> Value:
     return functools.reduce(function, operands)
 
 
-def _one_over(function: Function, x: Any) -> Any:
+def _one_over(function: Function, x: Value) -> Value:
     return 1 / function(x)
 
 
-def _of_reciprocal(function: Function, x: Any) -> Any:
+def _of_reciprocal(function: Function, x: Value) -> Value:
     return function(np.divide(1, x))
 
 
-def _heaviside(x: Any, at_zero: Any = 0.5) -> Any:
+def _heaviside(x: Value, at_zero: Value = 0.5) -> Value:
     return np.heaviside(x, at_zero)
 
 
-def _sinc(x: Any) -> Any:
+def _sinc(x: Value) -> Value:
     return np.sinc(x / np.pi)
 
 
-def _factorial(x: Any) -> Any:
+def _factorial(x: Value) -> Value:
     return scipy.special.gamma(x + 1)
 
 
-def _beta(a: Any, b: Any = None) -> Any:
+def _beta(a: Value, b: Value | None = None) -> Value:
     return scipy.special.beta(a, a if b is None else b)
 
 
-def _lower_gamma(a: Any, x: Any) -> Any:
+def _lower_gamma(a: Value, x: Value) -> Value:
     return scipy.special.gamma(a) * scipy.special.gammainc(a, x)
 
 
-def _upper_gamma(a: Any, x: Any) -> Any:
+def _upper_gamma(a: Value, x: Value) -> Value:
     return scipy.special.gamma(a) * scipy.special.gammaincc(a, x)
 
 
-def _polygamma(order: Any, x: Any) -> Any:
+def _polygamma(order: Value, x: Value) -> Value:
     is_first = isinstance(order, int) and order == 0
     return scipy.special.digamma(x) if is_first else polygamma(order, x)
 
 
-def _bessel(family: Function, first_two: tuple[Function, Function], order: Any, x: Any) -> Any:
+def _bessel(
+    family: Function, first_two: tuple[Function, Function], order: Value, x: Value
+) -> Value:
     return first_two[order](x) if isinstance(order, int) and order in (0, 1) else family(order, x)
 
 
-def _implies(premise: Any, conclusion: Any) -> Any:
+def _implies(premise: Value, conclusion: Value) -> Value:
     return np.logical_or(np.logical_not(premise), conclusion)
 
 
-def _fraction(x: Any) -> Any:
+def _fraction(x: Value) -> Value:
     return x - np.floor(x)
 
 
@@ -143,71 +145,71 @@ ON_NUMBERS: dict[str, Function] = {
 }
 
 
-def element(array: Any, *position: Any) -> Any:
+def element(array: Tensor | np.ndarray, *position: Value) -> Value:
     return array[position]
 
 
-def _entry(a: Any, row: Any, column: Any) -> Any:
+def _entry(a: Value, row: Value, column: Value) -> Value:
     return as_tensor(a)[..., row, column].copy()
 
 
-def _for_each_entry(x: Any) -> Any:
+def _for_each_entry(x: Tensor | np.ndarray) -> Value:
     return x[..., None, None] if np.ndim(x) else x
 
 
-def scaled_matrix(a: Any, *scalars: Any) -> Any:
+def scaled_matrix(a: Value, *scalars: Value) -> Value:
     return scaled_product(1, *map(_for_each_entry, scalars), a)
 
 
-def choose_matrix(condition: Any, a: Any, b: Any) -> Any:
+def choose_matrix(condition: Value, a: Value, b: Value) -> Value:
     return np.where(_for_each_entry(condition), a, b)
 
 
-def matrix(rows: int, columns: int, *entries: Any) -> Any:
+def matrix(rows: int, columns: int, *entries: Value) -> Value:
     if not entries:
         return np.zeros((rows, columns))
     flat = np.stack(np.broadcast_arrays(*entries), -1)
     return flat.reshape(*flat.shape[:-1], rows, columns)
 
 
-def blocks(columns: int, *parts: Any) -> Any:
+def blocks(columns: int, *parts: Tensor | np.ndarray) -> Value:
     batch = np.broadcast_shapes(*[part.shape[:-2] for part in parts])
     full = [np.broadcast_to(part, batch + part.shape[-2:]) for part in parts]
     rows = [np.concatenate(full[i : i + columns], -1) for i in range(0, len(full), columns)]
     return np.concatenate(rows, -2)
 
 
-def matrix_slice(a: Any, *bounds: int) -> Any:
+def matrix_slice(a: Tensor | np.ndarray, *bounds: int) -> Value:
     return a[..., slice(*bounds[:3]), slice(*bounds[3:])]
 
 
-def _transposed(a: Any) -> Any:
+def _transposed(a: Value) -> Value:
     return np.swapaxes(a, -1, -2)
 
 
-def _adjoint(a: Any) -> Any:
+def _adjoint(a: Value) -> Value:
     return np.conjugate(_transposed(a))
 
 
-def _inverse(a: Any, exponent: int = -1) -> Any:
+def _inverse(a: Value, exponent: int = -1) -> Value:
     return np.linalg.inv(a)
 
 
-def _trace(a: Any) -> Any:
+def _trace(a: Value) -> Value:
     return np.trace(a, axis1=-2, axis2=-1)
 
 
-def _matrix_power(a: Any, exponent: Any) -> Any:
+def _matrix_power(a: Value, exponent: Value) -> Value:
     if as_tensor(exponent).dtype.kind not in "iu":
         raise TraceError("a matrix power needs a whole exponent; write it with np.linalg.eigh")
     return np.linalg.matrix_power(a, exponent)
 
 
-def _filled(value: float, *shape: Any) -> Any:
+def _filled(value: float, *shape: Dim | Tensor) -> Value:
     return filled(value, FLOAT.with_shape(as_shape(shape)))
 
 
-def _identity(size: Any) -> Any:
+def _identity(size: Dim | Tensor) -> Value:
     return embed_diagonal(_filled(1.0, size))
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import TypeAlias
 
 import numpy as np
 import sympy
@@ -11,10 +11,14 @@ import sympy
 from gradsmith.symbolic.ir.dims import is_static
 from gradsmith.symbolic.ir.leaves import fill_value
 from gradsmith.symbolic.ir.node import Node
+from gradsmith.symbolic.ir.types import Function
 from gradsmith.symbolic.ops import shape as ops
 from gradsmith.symbolic.ops.contraction import Subscripts
 
-_ON_MATRICES: dict[str, Callable[..., Any]] = {
+# A node's value: an array of numbers or expressions, a matrix expression, or a list of values.
+Written: TypeAlias = "np.ndarray | sympy.Expr | list[Written] | None"
+
+_ON_MATRICES: dict[str, Function] = {
     "add": lambda a, b: a + b,
     "accumulate": lambda a, b: a + b,
     "subtract": lambda a, b: a - b,
@@ -26,7 +30,7 @@ _ON_MATRICES: dict[str, Callable[..., Any]] = {
 }
 
 
-def _product(a: Any, b: Any, subscripts: Subscripts) -> Any:
+def _product(a: sympy.Expr, b: sympy.Expr, subscripts: Subscripts) -> sympy.Expr:
     left, right, out = subscripts
     summed = [letter for letter in left if letter in right]
     if any(letter in out for letter in summed):
@@ -43,15 +47,15 @@ def _product(a: Any, b: Any, subscripts: Subscripts) -> Any:
 
 
 def as_matrix_expression(
-    node: Node, values: Mapping[Node, Any], number: Callable[[Any], Any]
-) -> Any:
+    node: Node, values: Mapping[Node, Written], number: Callable[[object], sympy.Expr]
+) -> sympy.Expr:
     """The node's value if it is matrix algebra on matrix expressions, else None."""
     if not node.op.built_in or not node.operands:
         return None
     name, operands = node.op.name, [values[x] for x in node.operands]
     whole = [isinstance(value, sympy.MatrixExpr) for value in operands]
 
-    def scalar_in(x: Node) -> Any:
+    def scalar_in(x: Node) -> sympy.Expr:
         """The one value in all entries of `x`, or None."""
         if x.op is ops.broadcast and not x.operands[0].type.shape and x.operands[0] in values:
             return number(np.asarray(values[x.operands[0]]).item())
@@ -81,7 +85,7 @@ def as_matrix_expression(
     return None if is_static(node.operands[0].type.shape) else _on_any_size(node, *operands)
 
 
-def _on_any_size(node: Node, a: Any, *others: Any) -> Any:
+def _on_any_size(node: Node, a: sympy.Expr, *others: sympy.Expr) -> sympy.Expr:
     if node.op.name == "multiply":
         return sympy.HadamardProduct(a, *others)
     if node.op.name == "sum":
@@ -97,7 +101,7 @@ def _on_any_size(node: Node, a: Any, *others: Any) -> Any:
     return a.applyfunc(sympy.Lambda(x, formula(sympy, x, **dict(node.attrs))))
 
 
-def _as_matrix(value: Any, number: Callable[[Any], Any]) -> Any:
+def _as_matrix(value: Written, number: Callable[[object], sympy.Expr]) -> sympy.Expr:
     if not isinstance(value, np.ndarray):
         return value
     rows, columns = (*value.shape, 1)[:2]

@@ -23,7 +23,7 @@ from gradsmith.symbolic.ir.leaves import constant, known_zeros, size_value, vari
 from gradsmith.symbolic.ir.node import Node
 from gradsmith.symbolic.ir.op import Moves
 from gradsmith.symbolic.ir.tuples import get
-from gradsmith.symbolic.ir.types import BOOL, TensorType
+from gradsmith.symbolic.ir.types import BOOL, Function, TensorType
 from gradsmith.symbolic.ops import control
 from gradsmith.symbolic.ops import shape as ops
 from gradsmith.symbolic.ops.activations import log_softmax, logsumexp, softmax
@@ -33,7 +33,7 @@ from gradsmith.symbolic.ops.indexing import add_at, assign_out_, index
 from gradsmith.symbolic.ops.library_kernels import anchored
 from gradsmith.symbolic.ops.sequences import cumsum
 from gradsmith.symbolic.sympy_bridge.formula import SYMBOLS
-from gradsmith.symbolic.sympy_bridge.matrix_expressions import as_matrix_expression
+from gradsmith.symbolic.sympy_bridge.matrix_expressions import Written, as_matrix_expression
 
 # SymPy walks an expression as a tree, and by recursion, whenever it builds on it. So one that
 # grows past these hides behind a placeholder, and is put back unevaluated at the end.
@@ -52,7 +52,7 @@ _REDUCTIONS = {
 }
 
 
-def _number(value: Any) -> Any:
+def _number(value: object) -> sympy.Expr:
     """A number as SymPy has it: a short fraction, or one of pi, if that rounds to it."""
     if isinstance(value, sympy.Basic):
         return value
@@ -68,7 +68,7 @@ def _number(value: Any) -> Any:
     return sympy.sympify(value)
 
 
-def _each(function: Any, *arrays: Any) -> np.ndarray:
+def _each(function: Function, *arrays: np.ndarray) -> np.ndarray:
     return np.asarray(np.frompyfunc(function, len(arrays), 1)(*arrays), dtype=object)
 
 
@@ -76,7 +76,7 @@ def _refuse(node: Node, why: str) -> TraceError:
     return TraceError(f"to_sympy cannot express {node.op.name}: {why}", node.origin)
 
 
-def _cast(x: Any, source: Any, target: Any) -> Any:
+def _cast(x: sympy.Expr, source: np.dtype, target: np.dtype) -> sympy.Expr:
     if source.kind == "b":
         return sympy.Piecewise((1, x), (0, True))
     if target.kind == "b":
@@ -87,14 +87,16 @@ def _cast(x: Any, source: Any, target: Any) -> Any:
 
 
 class _Writer:
-    """A value is an array of numbers or expressions, a matrix expression, or a list of values."""
+    """Runs a graph on SymPy expressions."""
 
     def __init__(self) -> None:
         self.hidden: dict[Any, Any] = {}
         self.symbols: dict[Any, Node] = {}
-        self.measures: dict[int, tuple[Any, int, int]] = {}  # by id: expression, depth, tree size
+        self.measures: dict[
+            int, tuple[sympy.Expr, int, int]
+        ] = {}  # by id: expression, depth, tree size
 
-    def run(self, outputs: Sequence[Node], given: Mapping[Node, Any]) -> list[Any]:
+    def run(self, outputs: Sequence[Node], given: Mapping[Node, Written]) -> list[Written]:
         values = dict(given)
         for node in topological_order(outputs, stop=given):
             if node not in values:
@@ -103,17 +105,17 @@ class _Writer:
                 values[node] = _each(self._bounded, value) if is_symbolic else value
         return [values[node] for node in outputs]
 
-    def _call(self, body: Body, operands: Sequence[Any]) -> list[Any]:
+    def _call(self, body: Body, operands: Sequence[Written]) -> list[Written]:
         return self.run(body.outputs, dict(zip(body.parameters, operands, strict=True)))
 
-    def _measured(self, x: Any) -> tuple[Any, int, int]:
+    def _measured(self, x: sympy.Expr) -> tuple[sympy.Expr, int, int]:
         if id(x) not in self.measures:
             parts = [self._measured(part) for part in x.args]
             depth = max((part[1] for part in parts), default=0)
             self.measures[id(x)] = x, 1 + depth, 1 + sum(part[2] for part in parts)
         return self.measures[id(x)]
 
-    def _bounded(self, x: Any) -> Any:
+    def _bounded(self, x: sympy.Expr) -> sympy.Expr:
         x, depth, size = self._measured(_number(x))
         if depth <= (_DEEPEST_LATER if self.hidden else _DEEPEST) and size <= _LARGEST:
             return x
@@ -124,7 +126,7 @@ class _Writer:
     def revealed(self, entries: np.ndarray) -> np.ndarray:
         done: dict[Any, Any] = {}
 
-        def rebuilt(x: Any) -> Any:
+        def rebuilt(x: sympy.Expr) -> sympy.Expr:
             if x not in done:
                 parts = [rebuilt(part) for part in x.args]
                 same = all(new is old for new, old in zip(parts, x.args, strict=True))
@@ -139,7 +141,7 @@ class _Writer:
                 done[placeholder] = rebuilt(x)
             return _each(rebuilt, entries)
 
-    def _input(self, node: Node) -> Any:
+    def _input(self, node: Node) -> sympy.Expr:
         name, shape = node.attrs.name, node.type.shape
         if not shape:
             symbol = SYMBOLS.get(node, sympy.Symbol(name))
@@ -151,8 +153,9 @@ class _Writer:
             raise TraceError(f"two inputs are named {name!r}, and SymPy would take them for one")
         return symbol
 
-    def _value_of(self, node: Node, values: Mapping[Node, Any]) -> Any:
-        op, operands = node.op, [values[x] for x in node.operands]
+    def _value_of(self, node: Node, values: Mapping[Node, Written]) -> Written:
+        op = node.op
+        operands: list[Any] = [values[x] for x in node.operands]  # of the kind that `op` takes
         if op is variable:
             return self._input(node)
         if op is size_value:
@@ -185,9 +188,9 @@ class _Writer:
             raise _refuse(node, "on arrays of symbolic size, it has no form as a matrix expression")
         return self._by_entry(node, values)
 
-    def _by_entry(self, node: Node, values: Mapping[Node, Any]) -> Any:
+    def _by_entry(self, node: Node, values: Mapping[Node, Written]) -> Written:
         op, attrs = node.op, dict(node.attrs)
-        arrays = [_entries(x.type, values[x]) for x in node.operands]
+        arrays = [_entries(x.tensor_type, values[x]) for x in node.operands]
         if isinstance(op, Elementwise) and node.type.dtype == bool and op.name in _LOGIC:
             return _each(_LOGIC[op.name], *arrays)
         if isinstance(op, Elementwise) and op.formula is not None:
@@ -225,7 +228,7 @@ class _Writer:
         raise _refuse(node, "it has no formula")
 
 
-def _entries(kind: TensorType, value: Any) -> np.ndarray:
+def _entries(kind: TensorType, value: sympy.Expr) -> np.ndarray:
     if not is_static(kind.shape):
         raise TraceError("to_sympy needs sizes that are ints to write an array entry by entry")
     if isinstance(value, np.ndarray):
@@ -237,13 +240,13 @@ def _entries(kind: TensorType, value: Any) -> np.ndarray:
     return np.fromiter(value if kind.shape else [value], object).reshape(kind.shape)
 
 
-def to_sympy(node: Node) -> Any:
+def to_sympy(node: Node) -> sympy.Expr:
     """An expression for a scalar, a matrix for one or two axes, and an `Array` for more."""
     writer = _Writer()
     (value,) = writer.run([node], {})
     if isinstance(value, sympy.MatrixExpr) and not writer.hidden:
         return value
-    entries = writer.revealed(_entries(node.type, value))
+    entries = writer.revealed(_entries(node.tensor_type, value))
     if entries.ndim in (1, 2):
         return sympy.Matrix(*(*entries.shape, 1)[:2], list(entries.flat))
     return sympy.Array(list(entries.flat), entries.shape) if entries.ndim else entries[()]

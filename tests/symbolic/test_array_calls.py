@@ -108,16 +108,13 @@ def test_values_dtypes_aliasing_and_gradients(family, tmp_path):
 
 def test_every_overload_has_a_row():
     import gradsmith.symbolic.scipy_api  # noqa: F401
-    from gradsmith.symbolic.numpy_api import arguments
+    from gradsmith.symbolic.numpy_api import registration
     from gradsmith.symbolic.tracer import registry
 
     def is_array_function(function):
-        """Whether it comes from one of the modules that are built on `arguments`."""
-        module = function.__globals__ if "_api." in function.__module__ else {}
-        return (
-            module.get("computes") is arguments.computes
-            or module.get("may_alias") is arguments.may_alias
-        )
+        """Whether it comes from one of the modules that are built on `registration`."""
+        names = getattr(function, "__globals__", {}).values()
+        return any(x is registration.computes or x is registration.may_alias for x in names)
 
     patterns = [
         *[

@@ -356,7 +356,7 @@ def test_norms_and_distances_at_zero():
     assert gs.grad(gs.grad(smooth))(0.0) == pytest.approx(50 + 2 + 25 - 50)
 
 
-SPELLINGS_OF_A_ROOT = [
+FORMS_OF_A_ROOT = [
     lambda w, v: (v * np.sqrt(w)) @ v.conj().T,
     lambda w, v: v @ np.diag(w**0.5) @ v.conj().T,
     lambda w, v: v @ (np.exp(0.5 * np.log(w[:, None])) * v.T.conj()),
@@ -366,10 +366,10 @@ SPELLINGS_OF_A_ROOT = [
 
 
 @pytest.mark.parametrize("dtype", [float, complex])
-@pytest.mark.parametrize("spelling", SPELLINGS_OF_A_ROOT)
-def test_matrix_functions_at_repeated_eigenvalues(spelling, dtype):
+@pytest.mark.parametrize("form", FORMS_OF_A_ROOT)
+def test_matrix_functions_at_repeated_eigenvalues(form, dtype):
     probe, direction, turn = sample(M, M, M, dtype=dtype)
-    loss = lambda a: np.sum(probe * spelling(*nl.eigh(a))).real
+    loss = lambda a: np.sum(probe * form(*nl.eigh(a))).real
     q = nl.qr(turn)[0]
     for a in (4 * np.eye(3, dtype=dtype), (q * [2, 2, 5]) @ q.conj().T, heavy(turn)):
         found = along([gs.grad(loss)(a)], [direction])
