@@ -8,13 +8,23 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from gradsmith.symbolic.errors import ShapeError
-from gradsmith.symbolic.ir.dims import Shape, exact_quotient, may_equal, product
+from gradsmith.symbolic.ir.dims import (
+    Dim,
+    Shape,
+    dim_max,
+    dim_min,
+    exact_quotient,
+    may_equal,
+    product,
+    symbols_of,
+)
 from gradsmith.symbolic.ir.types import Function
 from gradsmith.symbolic.numpy_api.arguments import ShapeLike, as_array, memory_order, refuse_unless
 from gradsmith.symbolic.numpy_api.axes import AxisLike, flattened, one_axis, some_axes
 from gradsmith.symbolic.numpy_api.registration import computes, may_alias
 from gradsmith.symbolic.ops import shape as ops
 from gradsmith.symbolic.tracer.registry import overloads, overloads_property
+from gradsmith.symbolic.tracer.size_checks import require_equal_sizes
 from gradsmith.symbolic.tracer.tensor import Form, Operand, Tensor, as_shape, snapshot
 from gradsmith.symbolic.tracer.traced_ints import is_one
 from gradsmith.symbolic.tracer.views import ReadOnlyView, reshaped, transposed, view_of
@@ -27,6 +37,18 @@ def _is_fortran(a: Tensor, order: str) -> bool:
     return order == "F"
 
 
+def _free_length(size: Dim, known: Dim) -> Dim:
+    """The length that -1 stands for, beside others whose product is `known`."""
+    length = exact_quotient(size, known)
+    if isinstance(known, int):
+        return length
+    message = "cannot reshape with -1 beside a length of 0"
+    require_equal_sizes((dim_min(known, 1),), (1,), message, ShapeError)
+    divides = set(symbols_of(length)) & set(symbols_of(known)) and product((length, known)) != size
+    # The length may be computed before the check runs.
+    return exact_quotient(size, dim_max(known, 1)) if divides else length
+
+
 @may_alias("reshape")
 def reshape(a: Tensor, shape: ShapeLike, order: str = "C", *, copy: bool | None = None) -> Tensor:
     refuse_unless(copy is not False, "reshape(copy=False)")
@@ -37,7 +59,7 @@ def reshape(a: Tensor, shape: ShapeLike, order: str = "C", *, copy: bool | None 
         raise ShapeError("can only specify one unknown dimension")
     filled = dims
     if free and known != 0:
-        filled = ops.replaced(dims, free[0], exact_quotient(a._type.size, known))
+        filled = ops.replaced(dims, free[0], _free_length(a._type.size, known))
     if (free and known == 0) or not may_equal(product(filled), a._type.size):
         raise ShapeError(f"cannot reshape an array of shape {a._type.shape} into {dims}")
     result = reshaped(a.T, filled[::-1]).T if _is_fortran(a, order) else reshaped(a, filled)

@@ -88,3 +88,21 @@ def test_a_batch_gives_what_each_example_does(name):
     function, x = SMOOTH[name]
     batch = np.stack([x, 0.9 * x + 0.05])
     assert_allclose(gs.vmap(function)(batch), [function(x) for x in batch], 1e-9, 1e-12)
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda x, n: x.reshape(n, -1),
+        lambda x, n: x.reshape(-1, 2, n).sum(0),
+        lambda x, n: x[: 2 * n].reshape(n, -1),
+        lambda x, n: x[:n].sum() + x.reshape(n, -1).shape[1],
+    ],
+)
+def test_a_free_length_beside_a_run_time_zero_is_numpys_error(call):
+    compiled, x = gs.jit(call), np.arange(12.0)
+    for n in np.array([2, 3]):
+        assert_allclose(compiled(x, n), call(x, n), strict=True)
+    for function in (call, compiled):
+        with pytest.raises(ValueError, match="cannot reshape"):
+            function(x, np.int64(0))
