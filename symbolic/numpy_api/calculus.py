@@ -30,8 +30,16 @@ from gradsmith.symbolic.ops import elementwise, library_kernels, sequences
 from gradsmith.symbolic.ops.contraction import UNMASKED
 from gradsmith.symbolic.ops.indexing import Span, along
 from gradsmith.symbolic.ops.library_kernels import with_value
-from gradsmith.symbolic.ops.shape import broadcast_to, cast_to, conform, join, replaced
+from gradsmith.symbolic.ops.shape import (
+    broadcast_to,
+    cast_to,
+    conform,
+    join,
+    replaced,
+    stop_gradient,
+)
 from gradsmith.symbolic.ops.solving import conjugated
+from gradsmith.symbolic.tracer.bodies import branch
 from gradsmith.symbolic.tracer.tensor import Operand, Tensor, as_tensor
 
 # A convolution with up to this many weights is a sum of slices, which fuses with its neighbours.
@@ -203,12 +211,33 @@ def _convolved(a: Tensor, v: Tensor, mode: str, *, rounds_up: Dim = 0) -> Tensor
         a, v, n, m = v, a, m, n
     trimmed: Dim = {"full": 0, "same": 1, "valid": 2}[mode] * dim_max(dim_min(n, m) - 1, 0)
     skipped = canonical((trimmed + rounds_up) // 2)
-    signal = sequences.padded(a, 0, m - 1 - skipped, m - 1 - (trimmed - skipped))
-    if type(m) is not int or m > _MOST_SLICED_WEIGHTS:
-        return sequences.correlate(signal, sequences.flipped(v, 0), masks=UNMASKED)
-    length = canonical(n + m - 1 - trimmed)
-    first, *others = [along(signal, 0, Span(i, length)) * v[m - 1 - i] for i in range(m)]
-    return sum(others, first)
+    border = (m - 1 - skipped, m - 1 - (trimmed - skipped))
+    signal = sequences.padded(a, 0, *border)
+    if isinstance(m, int) and m <= _MOST_SLICED_WEIGHTS:
+        length = canonical(n + m - 1 - trimmed)
+        first, *others = [along(signal, 0, Span(i, length)) * v[m - 1 - i] for i in range(m)]
+        result = sum(others, first)
+    else:
+        result = sequences.correlate(signal, sequences.flipped(v, 0), masks=UNMASKED)
+    # The zeros of the border stand for no element, so they must not meet an infinity or a NaN.
+    if border == (0, 0) or a.dtype.kind not in "fc":
+        return result
+    if v._node.is_constant and np.isfinite(np.asarray(v)).all():
+        return result
+    a, v, found = map(stop_gradient, (a, v, result))
+    value = branch(np.isfinite(v).all(), lambda: found, lambda: _without_border(a, v, border))
+    return with_value(value, result)
+
+
+def _without_border(a: Tensor, v: Tensor, border: tuple[Dim, Dim]) -> Tensor:
+    """A convolution that skips every zero, plus the NaNs that the zeros of `a` itself give."""
+
+    def skipping_zeros(x: Tensor, weights: Tensor) -> Tensor:
+        signal = sequences.padded(x, 0, *border)
+        return sequences.correlate(signal, sequences.flipped(weights, 0), masks=(True, False))
+
+    nans = elementwise.where(np.isfinite(v), np.zeros((), a.dtype), np.nan)
+    return skipping_zeros(a, v) + skipping_zeros(cast_to(a == 0, a.dtype), nans)
 
 
 @computes("convolve")

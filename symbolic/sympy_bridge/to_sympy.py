@@ -99,6 +99,9 @@ class _Writer:
     def run(self, outputs: Sequence[Node], given: Mapping[Node, Written]) -> list[Written]:
         values = dict(given)
         for node in topological_order(outputs, stop=given):
+            if node.op is anchored:  # its formula is written, and its value may have no form here
+                values.setdefault(node.operands[0], None)
+        for node in topological_order(outputs, stop=set(values)):
             if node not in values:
                 value = self._value_of(node, values)
                 is_symbolic = isinstance(value, np.ndarray) and value.dtype == object

@@ -227,7 +227,6 @@ NOT_COMPARED = [
     (r"x.dot\(s\)|gradient.* in c", "infinite nan"),
     (r"subset_by_index.* 0x4|scipy.fft.irfft2.* 1x1", ALL),
     # The differences that docs/numerics.md lists.
-    (r"(convolve|correlate)\((a=)?[uv], (v=)?v", "infinite nan"),
     (r"scipy.linalg.lstsq\((a=)?T, (b=)?t", "whole equal"),
     (r"scipy.linalg.lstsq\((a=)?T, ((b=)?t.* in [?iu]|.* in c)", ALL),
     (r"(softmax|logsumexp|cov.*weights|histogram|bincount|geomspace).* (0x4|3x0)", ALL),

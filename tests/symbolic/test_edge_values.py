@@ -62,6 +62,7 @@ SMOOTH = {
     "cond": (lambda a: np.linalg.cond(a, "fro"), POSITIVE),
     "binom": (lambda p: scipy.stats.binom.pmf(np.arange(4), 5, p / 3), X),
     "beta": (lambda x: scipy.stats.beta.pdf(x / 3, x[0], x[1]), X),
+    "convolve": (lambda x: np.convolve(np.tile(x, 2), np.append(x, 1.0), "same") / 9, X),
     "kl_div": (lambda x: scipy.special.kl_div(x, x[::-1]), X),
 }
 
@@ -106,3 +107,19 @@ def test_a_free_length_beside_a_run_time_zero_is_numpys_error(call):
     for function in (call, compiled):
         with pytest.raises(ValueError, match="cannot reshape"):
             function(x, np.int64(0))
+
+
+@pytest.mark.parametrize("width", [3, 6, 11])
+@pytest.mark.parametrize("call", [np.convolve, np.correlate])
+def test_a_weight_that_is_not_finite_affects_only_the_elements_it_meets(call, width):
+    def in_each_mode(a, v):
+        return [call(a, v, mode) for mode in ("full", "same", "valid")]
+
+    compiled, signal = gs.jit(in_each_mode), np.arange(-3.0, 5.0)
+    for position, value in [(0, np.inf), (-1, np.nan), (1, -np.inf), (0, 2.0)]:
+        weights = np.arange(1.0, width + 1)
+        weights[position] = value
+        with np.errstate(invalid="ignore"):
+            pairs = zip(compiled(signal, weights), in_each_mode(signal, weights), strict=True)
+        for found, expected in pairs:
+            assert_allclose(found, expected)

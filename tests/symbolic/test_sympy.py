@@ -220,3 +220,9 @@ def test_python_ints_do_not_wrap():
     for n in (1, 2, 3, 4, 299792458):
         assert f(1.0, n) == pytest.approx(n**3 + 10**12 * n)
         assert gs.grad(f)(1.0, n) == pytest.approx(n**3)
+
+
+def test_a_convolution_is_written_as_its_sums_of_products():
+    a, b = sp.symbols("a b")
+    x = np.stack([gs.tensor("a", ()), gs.tensor("b", ())])
+    assert list(gs.to_sympy(np.convolve(x, x))) == [a**2, 2 * a * b, b**2]
