@@ -22,10 +22,10 @@ returns an array also takes `out=` as a keyword, and a ufunc takes `where=` and 
 operators and every kind of subscript work too, as do `@` with a constant `scipy.sparse` matrix
 and the frozen forms of the distributions.
 
-`overwrite_*` and `workers` change no result, and may have any value. Any other argument may be given
-at its default. Otherwise it raises a `gs.TraceError` that names it, as does any other call, and
-`gs.define_op` adds a new one. A call whose arguments are all constants needs no support: it runs as
-usual.
+`overwrite_*` and `workers` change no result, and may have any value. Any other argument may be
+given at its default. Otherwise it raises a `gs.TraceError` that names it, as does any other call,
+and `gs.define_op` adds a new one. A call whose arguments are all constants needs no support: it
+runs as usual.
 
 - A length may depend on data (`nonzero`, `unique`, `bincount`, `x[mask]`). It is then a traced
   integer. Like a named size, it never broadcasts as 1, and `squeeze` drops it only by `axis`.

@@ -153,6 +153,7 @@ CALLS = {
         np.put_along_axis(x, np.argmax(y, 1, keepdims=True), s, 1); x
         np.put(x, k, u); y.put([1, 5, 7], u[:2]); x, y
         np.putmask(x, y > 0, u); np.place(y, y > 0, u); x, y
+        np.copyto(x, y, where=y > 0); m.fill(s); np.add.at(u, k, v[:4]); x, m, u
         np.delete(v, 2), np.delete(x, k[0], 1), np.delete(x, [0, -1], 0), np.delete(v, k)
         np.delete(v, slice(1, None, 2)), np.delete(u, u > 0)
         np.insert(v, 0, s), np.insert(x, 1, u, 0), np.insert(x, -1, m[0], 1), np.insert(v, k, u)

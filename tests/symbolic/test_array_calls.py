@@ -113,7 +113,10 @@ def test_every_overload_has_a_row():
 
     def is_array_function(function):
         """Whether it comes from one of the modules that are built on `registration`."""
-        names = getattr(function, "__globals__", {}).values()
+        module = getattr(function, "__globals__", {})
+        if module.get("__name__", "").endswith("elementwise_functions"):
+            return False  # test_ufuncs.py has those
+        names = module.values()
         return any(x is registration.computes or x is registration.may_alias for x in names)
 
     patterns = [

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import scipy.fft
 import scipy.linalg
 import scipy.special
 import scipy.stats
@@ -34,6 +35,8 @@ VALUES = {
     "a default by position": (lambda a: np.linalg.svd(a, True, False, False), TALL),
     "a default by keyword": (lambda a: np.linalg.pinv(a=a, hermitian=False), TALL),
     "out by position": (lambda x: np.cumsum(x, 0, None, x.copy()), X),
+    "a flag after overwrite_a": (lambda a: scipy.linalg.cholesky(+a, True, True, False), POSITIVE),
+    "workers by position": (lambda x: scipy.fft.fft(+x, 4, 0, None, True, 2), X),
 }
 
 
