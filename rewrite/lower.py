@@ -28,8 +28,7 @@ from gradsmith.rewrite.stabilise.stable_forms import stabilise
 from gradsmith.symbolic.ir.graph import bodies_of, topological_order
 from gradsmith.symbolic.ir.node import Node
 from gradsmith.symbolic.ir.op import Op, OpDecomposition
-from gradsmith.symbolic.ir.tuples import pack
-from gradsmith.symbolic.tracer.tensor import get
+from gradsmith.symbolic.ir.tuples import get, pack
 
 
 def is_composite(op: Op) -> bool:

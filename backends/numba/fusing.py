@@ -39,8 +39,8 @@ from gradsmith.symbolic.ir.graph import (
     users_of,
 )
 from gradsmith.symbolic.ir.node import Node
+from gradsmith.symbolic.ir.tuples import get
 from gradsmith.symbolic.ir.types import INT, TapeType
-from gradsmith.symbolic.tracer.tensor import get
 
 # With larger work in its body, a loop or branch is left to Python, whose kernels use threads.
 _LARGEST_NATIVE_BODY = 400_000

@@ -14,11 +14,11 @@ from typing import NamedTuple
 from gradsmith.symbolic.errors import Location
 from gradsmith.symbolic.ir.graph import Body, bodies_of, topological_order
 from gradsmith.symbolic.ir.node import Node
+from gradsmith.symbolic.ir.tuples import get
 from gradsmith.symbolic.ir.types import TensorType, carries_gradient
 from gradsmith.symbolic.ops.control import LOOPS, cond, region
 from gradsmith.symbolic.ops.indexing import index
 from gradsmith.symbolic.ops.shape import stop_gradient
-from gradsmith.symbolic.tracer.tensor import get
 
 _SEARCH = 3  # rounds of feedback through one line's comparison that make a search
 _STEPS = ("sign", "heaviside")  # comparisons whose results are floats

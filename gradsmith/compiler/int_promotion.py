@@ -24,7 +24,7 @@ from gradsmith.symbolic.tracer.int_guard import IntGuard
 from gradsmith.symbolic.tracer.scope import Scope
 from gradsmith.symbolic.tracer.tensor import Form, Tensor
 from gradsmith.symbolic.tracer.traced_ints import (
-    Input,
+    InputKind,
     IntKey,
     RealIntNeeded,
     TracedInts,
@@ -57,23 +57,23 @@ class IntTracer:
 
     def __init__(self, promotion: Promotion) -> None:
         self._promotion = promotion
-        self._arguments: dict[Node, Input] = {}
+        self._arguments: dict[Node, InputKind] = {}
         self._traced = TracedInts(self._describe, unread=promotion.unread)
 
     def add_argument(self, variable: Node, position: int, value: int) -> None:
         is_promoted = position in self._promotion.ints
-        self._arguments[variable] = Input(position, value) if is_promoted else Input()
+        self._arguments[variable] = InputKind(position, value) if is_promoted else InputKind()
 
     def watching(self, scope: Scope, recording: Recording) -> contextlib.AbstractContextManager:
         self._recording = recording
         return self._traced.watching(scope) if self._promotion.ints else contextlib.nullcontext()
 
-    def _describe(self, variable: Node) -> Input | None:
+    def _describe(self, variable: Node) -> InputKind | None:
         for item in self._recording.inputs:
             if item.variable is variable:
                 if item.name in self._promotion.ints and isinstance(item.value, int | np.integer):
-                    return Input(item.name, item.value)
-                return Input(is_outside=True)
+                    return InputKind(item.name, item.value)
+                return InputKind(is_outside=True)
         return self._arguments.get(variable)
 
     def as_if_compiled_in(self, leaf: object) -> object:

@@ -7,9 +7,9 @@ from collections.abc import Collection, Sequence
 from gradsmith.rewrite.session import current_session
 from gradsmith.symbolic.ir.graph import Body, bodies_of, topological_order
 from gradsmith.symbolic.ir.node import Node
+from gradsmith.symbolic.ir.tuples import get
 from gradsmith.symbolic.ops.control import LOOPS, cond, region
 from gradsmith.symbolic.ops.shape import boundary
-from gradsmith.symbolic.tracer.tensor import get
 
 Flags = tuple[bool, ...]
 

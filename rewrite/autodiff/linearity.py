@@ -18,11 +18,11 @@ from gradsmith.symbolic.errors import MissingGradientError
 from gradsmith.symbolic.ir.graph import Body, bodies_of, topological_order
 from gradsmith.symbolic.ir.leaves import fill_value, new_variable
 from gradsmith.symbolic.ir.node import Node
+from gradsmith.symbolic.ir.tuples import get
 from gradsmith.symbolic.ir.types import TupleType, carries_gradient
 from gradsmith.symbolic.ops.control import LOOPS, cond, region
 from gradsmith.symbolic.ops.library_kernels import anchored
 from gradsmith.symbolic.ops.shape import stop_gradient
-from gradsmith.symbolic.tracer.tensor import get
 
 
 class Kind(enum.Flag):

@@ -20,8 +20,8 @@ from gradsmith.symbolic.ir.graph import Body, topological_order
 from gradsmith.symbolic.ir.leaves import known_zeros, new_variable
 from gradsmith.symbolic.ir.node import Node
 from gradsmith.symbolic.ir.op import Op
+from gradsmith.symbolic.ir.tuples import get
 from gradsmith.symbolic.ir.types import TupleType, Type
-from gradsmith.symbolic.tracer.tensor import get
 
 # The cotangent of one operand of the signature `of`. It takes (*operands, result, *cotangents).
 vjp = Op("vjp", lambda *types, of, operand, request: types[operand])

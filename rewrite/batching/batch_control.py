@@ -17,6 +17,7 @@ from gradsmith.symbolic.ir.graph import Body
 from gradsmith.symbolic.ir.leaves import constant_node, new_variable
 from gradsmith.symbolic.ir.node import Node
 from gradsmith.symbolic.ir.op import Op
+from gradsmith.symbolic.ir.tuples import get
 from gradsmith.symbolic.ir.types import BOOL, INT, TapeType, Type
 from gradsmith.symbolic.ops import control as ops
 from gradsmith.symbolic.ops import elementwise as ew
@@ -29,7 +30,7 @@ from gradsmith.symbolic.ops.shape import (
     stop_gradient,
     zero_cotangent,
 )
-from gradsmith.symbolic.tracer.tensor import Tensor, get
+from gradsmith.symbolic.tracer.tensor import Tensor
 
 # Gives the batched outputs of a body from the values of its parameters.
 Run = Callable[[Lanes, Body, Sequence[Value]], list[Value]]

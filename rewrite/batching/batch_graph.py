@@ -16,14 +16,14 @@ from gradsmith.symbolic.ir.dims import Dim, definers_in
 from gradsmith.symbolic.ir.graph import Body, move_sizes, rebuild, topological_order
 from gradsmith.symbolic.ir.leaves import constant, constant_node, new_variable, node_of
 from gradsmith.symbolic.ir.node import Node
-from gradsmith.symbolic.ir.tuples import pack, results_of
+from gradsmith.symbolic.ir.tuples import get, pack, results_of
 from gradsmith.symbolic.ir.types import INT, TensorType, TupleType
 from gradsmith.symbolic.ops.control import scan
 from gradsmith.symbolic.ops.elementwise import Elementwise
 from gradsmith.symbolic.ops.indexing import OPERAND, assign_out_, whole
 from gradsmith.symbolic.ops.shape import filled
 from gradsmith.symbolic.tracer.scope import Scope
-from gradsmith.symbolic.tracer.tensor import Tensor, get
+from gradsmith.symbolic.tracer.tensor import Tensor
 
 
 def batch(outputs: Sequence[Node], batches: Mapping[Node, Node], size: Dim) -> list[Value]:

@@ -12,14 +12,14 @@ from gradsmith.symbolic.ir.graph import Body, all_nodes, bodies_of, topological_
 from gradsmith.symbolic.ir.leaves import constant, known_zeros, new_variable, parameter
 from gradsmith.symbolic.ir.node import Node
 from gradsmith.symbolic.ir.op import Op
-from gradsmith.symbolic.ir.tuples import results_of
+from gradsmith.symbolic.ir.tuples import get, results_of
 from gradsmith.symbolic.ir.types import TensorType
 from gradsmith.symbolic.ops.assumed_sizes import assumed_size
 from gradsmith.symbolic.ops.control import LOOPS, split_operands
 from gradsmith.symbolic.ops.elementwise import accumulate, where
 from gradsmith.symbolic.ops.indexing import add_at, along, assign_out_
 from gradsmith.symbolic.ops.shape import concatenate, join, reshape_to
-from gradsmith.symbolic.tracer.tensor import Tensor, get
+from gradsmith.symbolic.tracer.tensor import Tensor
 
 # ---- lanes that part ways inside a loop are computed in turn
 #

@@ -14,11 +14,12 @@ from gradsmith.symbolic.ir.graph import substitute
 from gradsmith.symbolic.ir.leaves import known_zeros, variable
 from gradsmith.symbolic.ir.node import Node
 from gradsmith.symbolic.ir.op import OpVjp
+from gradsmith.symbolic.ir.tuples import get
 from gradsmith.symbolic.ir.types import TupleType, carries_gradient
 from gradsmith.symbolic.ops import elementwise as ew
 from gradsmith.symbolic.ops.contraction import UNMASKED, contract
 from gradsmith.symbolic.tracer.scope import Scope
-from gradsmith.symbolic.tracer.tensor import Tensor, get
+from gradsmith.symbolic.tracer.tensor import Tensor
 
 
 class Template(NamedTuple):

@@ -10,9 +10,8 @@ from gradsmith.rewrite.session import current_session, in_bodies
 from gradsmith.symbolic.ir.graph import Body, bodies_of, rebuild, topological_order
 from gradsmith.symbolic.ir.leaves import constant, known_zeros
 from gradsmith.symbolic.ir.node import Node
-from gradsmith.symbolic.ir.tuples import pack
+from gradsmith.symbolic.ir.tuples import get, pack
 from gradsmith.symbolic.ops.control import LOOPS, cond, region
-from gradsmith.symbolic.tracer.tensor import get
 
 _PRUNED = (cond, region, *LOOPS)  # a custom VJP's backward reads all its operands and results
 

@@ -11,13 +11,12 @@ from gradsmith.rewrite.session import in_bodies
 from gradsmith.symbolic.ir.graph import map_bodies, topological_order, transform, users_of
 from gradsmith.symbolic.ir.leaves import new_variable
 from gradsmith.symbolic.ir.node import Node
-from gradsmith.symbolic.ir.tuples import pack
+from gradsmith.symbolic.ir.tuples import get, pack
 from gradsmith.symbolic.ops.assumed_sizes import assumed_size
 from gradsmith.symbolic.ops.control import LOOPS, cond
 from gradsmith.symbolic.ops.elementwise import accumulate
 from gradsmith.symbolic.ops.indexing import add_at, index
 from gradsmith.symbolic.ops.shape import reshape, transpose
-from gradsmith.symbolic.tracer.tensor import get
 
 _SMALL_PART = 16  # a part this many times smaller than its array may be computed more than once
 _MOST_SHARED_PARTS = 8

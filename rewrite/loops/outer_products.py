@@ -11,13 +11,13 @@ from gradsmith.symbolic.ir.dims import is_static
 from gradsmith.symbolic.ir.graph import transform
 from gradsmith.symbolic.ir.leaves import fill_value, filled_node, new_variable
 from gradsmith.symbolic.ir.node import Node
-from gradsmith.symbolic.ir.tuples import pack, unpacked
+from gradsmith.symbolic.ir.tuples import get, pack, unpacked
 from gradsmith.symbolic.ops.contraction import contract, contract_by
 from gradsmith.symbolic.ops.control import scan
 from gradsmith.symbolic.ops.elementwise import negative
 from gradsmith.symbolic.ops.indexing import OPERAND, assign_out_, whole
 from gradsmith.symbolic.tracer.scope import Scope
-from gradsmith.symbolic.tracer.tensor import Tensor, get
+from gradsmith.symbolic.tracer.tensor import Tensor
 
 _FEWEST_ITERATIONS, _SMALLEST = 4, 2048  # elements of the sum
 _MOST_KEPT = 1 << 22  # elements of factors, or else as many as a few of the sums have

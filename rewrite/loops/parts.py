@@ -10,10 +10,9 @@ from gradsmith.symbolic.ir.graph import Body, bodies_of, rebuild, substitute
 from gradsmith.symbolic.ir.leaves import constant, fill_value, known_zeros
 from gradsmith.symbolic.ir.node import Node
 from gradsmith.symbolic.ir.op import Op
-from gradsmith.symbolic.ir.tuples import pack, results_of, unpacked
+from gradsmith.symbolic.ir.tuples import get, pack, results_of, unpacked
 from gradsmith.symbolic.ir.types import INT, Type
 from gradsmith.symbolic.ops.control import LOOPS, scan, split_operands
-from gradsmith.symbolic.tracer.tensor import get
 
 ASSUMED_ITERATIONS = 10  # of a loop whose count is not known
 

@@ -33,12 +33,12 @@ from gradsmith.symbolic.ir.graph import (
 )
 from gradsmith.symbolic.ir.leaves import parameter
 from gradsmith.symbolic.ir.node import Node, make_node
-from gradsmith.symbolic.ir.tuples import pack, unpacked
+from gradsmith.symbolic.ir.tuples import get, pack, unpacked
 from gradsmith.symbolic.ir.types import FLOAT, TapeType, TensorType, TupleType, Type
 from gradsmith.symbolic.ops.assumed_sizes import assumed_size
 from gradsmith.symbolic.ops.control import LOOPS, check, cond, split_operands
 from gradsmith.symbolic.ops.elementwise import add
-from gradsmith.symbolic.tracer.tensor import get, identity
+from gradsmith.symbolic.tracer.tensor import identity
 
 _NANOSECONDS_AN_ELEMENT = 2  # to write, keep and read back
 _LARGEST_CUT = 2000  # nodes; the cut takes quadratic time

@@ -27,7 +27,7 @@ from gradsmith.symbolic.ir.interpreter import evaluate
 from gradsmith.symbolic.ir.leaves import parameter, variable
 from gradsmith.symbolic.ir.node import Node
 from gradsmith.symbolic.ir.op import Moves
-from gradsmith.symbolic.ir.tuples import pack
+from gradsmith.symbolic.ir.tuples import get, pack
 from gradsmith.symbolic.ir.types import Array, TapeType, TensorType, TupleType
 from gradsmith.symbolic.ops import control
 from gradsmith.symbolic.ops import elementwise as ew
@@ -36,7 +36,6 @@ from gradsmith.symbolic.ops.contraction import contract
 from gradsmith.symbolic.ops.indexing import add_at, assign_out_, index, numpy_key
 from gradsmith.symbolic.ops.reductions import Reduction
 from gradsmith.symbolic.ops.sparse import rows_of_entries, sparse_matmul
-from gradsmith.symbolic.tracer.tensor import get
 
 Sparsity: TypeAlias = scipy.sparse.csr_array
 

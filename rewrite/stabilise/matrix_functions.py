@@ -20,13 +20,14 @@ from gradsmith.rewrite.session import in_bodies
 from gradsmith.symbolic.ir.graph import all_nodes, substitute, transform
 from gradsmith.symbolic.ir.leaves import fill_value, filled_node, new_variable
 from gradsmith.symbolic.ir.node import Node
+from gradsmith.symbolic.ir.tuples import get
 from gradsmith.symbolic.ops import elementwise as ew
 from gradsmith.symbolic.ops import shape as layout
 from gradsmith.symbolic.ops.contraction import contract
 from gradsmith.symbolic.ops.factorising import eigh, matrix_function
 from gradsmith.symbolic.tracer.registry import OVERLOADS
 from gradsmith.symbolic.tracer.scope import Scope
-from gradsmith.symbolic.tracer.tensor import Tensor, get, identity
+from gradsmith.symbolic.tracer.tensor import Tensor, identity
 
 _LONGEST_PRODUCT = 4  # products nested between the eigenvectors and the sum over them
 _DEEPEST_FUNCTION = 100

@@ -41,7 +41,7 @@ class RealIntNeeded(BaseException):
         super().__init__(self.ints)
 
 
-class Input(NamedTuple):
+class InputKind(NamedTuple):
     """What a variable is. `key` is None unless it is a traced int."""
 
     key: IntKey | None = None
@@ -75,7 +75,9 @@ class TracedInts:
     With `unread`, an int is traced only to see that nothing reads it.
     """
 
-    def __init__(self, describe: Callable[[Node], Input | None], *, unread: bool = False) -> None:
+    def __init__(
+        self, describe: Callable[[Node], InputKind | None], *, unread: bool = False
+    ) -> None:
         self.guard = GuardWriter()
         self.decided: list[frozenset[IntKey]] = []  # the ints behind each decision so far
         self.loops: list[_Loop] = []

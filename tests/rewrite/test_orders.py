@@ -16,9 +16,10 @@ from gradsmith.symbolic.ir.graph import substitute
 from gradsmith.symbolic.ir.interpreter import evaluate
 from gradsmith.symbolic.ir.leaves import constant_node
 from gradsmith.symbolic.ir.op import BUILT_IN_OPS
+from gradsmith.symbolic.ir.tuples import get
 from gradsmith.symbolic.ir.types import TupleType
 from gradsmith.symbolic.ops.library_kernels import with_value
-from gradsmith.symbolic.tracer.tensor import Tensor, get
+from gradsmith.symbolic.tracer.tensor import Tensor
 
 gs.rules()
 DEFINING = {

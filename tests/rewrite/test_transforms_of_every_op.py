@@ -14,9 +14,9 @@ from gradsmith.rewrite.verify.trials import ORDINARY
 from gradsmith.symbolic.ir.graph import substitute
 from gradsmith.symbolic.ir.interpreter import evaluate
 from gradsmith.symbolic.ir.leaves import constant_node
+from gradsmith.symbolic.ir.tuples import get
 from gradsmith.symbolic.ir.types import TupleType
 from gradsmith.symbolic.ops.elementwise import Elementwise
-from gradsmith.symbolic.tracer.tensor import get
 
 RULES = [r for r in gs.rules() if r.kind == "vjp" and not isinstance(r._op, Elementwise)]
 RULES = [r for r in RULES if r.name not in ("cast_vjp", "custom_vjp_vjp")]  # have other tests
