@@ -26,7 +26,7 @@ from gradsmith.symbolic.ir.dims import (
 from gradsmith.symbolic.ir.leaves import constant_node, dim_of, new_serial, node_of
 from gradsmith.symbolic.ir.node import Node, make_node
 from gradsmith.symbolic.ir.op import Moves, Op
-from gradsmith.symbolic.ir.tuples import get, results_of  # noqa: F401
+from gradsmith.symbolic.ir.tuples import results_of
 from gradsmith.symbolic.ir.types import Array, DTypeLike, Function, Number, TensorType, TupleType
 from gradsmith.symbolic.tracer import registry
 from gradsmith.symbolic.tracer.registry import Arguments, Keywords
