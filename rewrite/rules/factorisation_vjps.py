@@ -24,7 +24,13 @@ from gradsmith.symbolic.ops.shape import (
     stop_gradient,
     zero_cotangent,
 )
-from gradsmith.symbolic.ops.solving import adjoint, conjugated, flipped, identity_like, triangle
+from gradsmith.symbolic.ops.solving import (
+    adjoint,
+    conjugated,
+    each_transposed,
+    identity_like,
+    triangle,
+)
 from gradsmith.symbolic.tracer.tensor import Tensor
 
 Tensors = tuple[Tensor, ...]
@@ -112,18 +118,20 @@ def solve_banded_vjp(g: Tensor, out: Tensor, bands: Tensor, b: Tensor, *, below:
 def lu_vjp(g: Tensors, out: Tensors, a: Tensor) -> Tensor:
     both, pivots = out
     lower = triangle(both, lower=True, strict=True) + identity_like(a)
-    from_lower = flipped(lower) @ triangle(g[0], lower=True, strict=True)
-    from_upper = triangle(g[0], lower=False) @ flipped(triangle(both, lower=False))
+    from_lower = each_transposed(lower) @ triangle(g[0], lower=True, strict=True)
+    from_upper = triangle(g[0], lower=False) @ each_transposed(triangle(both, lower=False))
     inner = triangle(from_lower, lower=True, strict=True) + triangle(from_upper, lower=False)
     left = _divided(both, inner, lower=True, unit=True)
-    right = ops.solve_triangular(both, flipped(left), lower=False, transposed=False, unit=False)
-    return flipped(right @ ops.permutation(pivots, dtype=a.dtype))
+    right = ops.solve_triangular(
+        both, each_transposed(left), lower=False, transposed=False, unit=False
+    )
+    return each_transposed(right @ ops.permutation(pivots, dtype=a.dtype))
 
 
 @tried_on_each(_over_stacks(lambda a: ops.cholesky(_positive(a))))
 @vjp_rule(ops.cholesky, discards=True)
 def cholesky_vjp(g: Tensor, out: Tensor, a: Tensor) -> Tensor:
-    inner = flipped(out) @ triangle(g, lower=True)
+    inner = each_transposed(out) @ triangle(g, lower=True)
     inner = triangle(inner, lower=True, strict=True) + embed_diagonal(diagonal(inner).real / 2)
     half = _divided(out, inner, lower=True)
     return _to_triangle_read(conjugated(_divided(out, adjoint(half), lower=True)), lower=True)
@@ -145,7 +153,7 @@ def _with_fixed_phases(ascent: Tensor, vectors: Tensor, turn: Tensor, row: int) 
     size = vectors[..., row, :].real
     is_fixed = abs(size) > np.finfo(size.dtype).eps ** 0.5
     pull = -1j * turn / ew.where(is_fixed, size, np.inf)
-    return ascent + _column(identity_like(flipped(vectors))[row]) * _row(pull)
+    return ascent + _column(identity_like(each_transposed(vectors))[row]) * _row(pull)
 
 
 def _eigen_examples(function: Function) -> list[Example]:
@@ -184,7 +192,7 @@ def matrix_function_vjp(
 ) -> Cotangents:
     """By divided differences of f, which become its slope where eigenvalues meet."""
     w, v = ops.eigh(a, lower=lower, driver=driver)
-    rotated = flipped(v) @ g @ conjugated(v)
+    rotated = each_transposed(v) @ g @ conjugated(v)
     gaps, rises = _gaps(w), _row(values) - _column(values)
     mean_slope = (_row(slopes) + _column(slopes)) / 2
     # The quotient is lost in rounding where it divides too small a rise, and the slopes agree.
@@ -211,7 +219,7 @@ def qr_vjp(g: Tensors, out: Tensors, a: Tensor) -> Tensor:
     inner = r @ adjoint(for_r) - adjoint(for_q) @ q
     below = triangle(inner, lower=True, strict=True)
     total = for_q + q @ (below + adjoint(below) + embed_diagonal(diagonal(inner).real))
-    return flipped(
+    return each_transposed(
         ops.solve_triangular(r, adjoint(total), lower=False, transposed=False, unit=False)
     )
 
@@ -221,7 +229,7 @@ def qr_vjp(g: Tensors, out: Tensors, a: Tensor) -> Tensor:
 @vjp_rule(ops.svd)
 def svd_vjp(g: Tensors, out: Tensors, a: Tensor) -> Tensor:
     u, s, v = out[0], out[1], adjoint(out[2])
-    for_u, for_v = conjugated(g[0]), flipped(g[2])
+    for_u, for_v = conjugated(g[0]), each_transposed(g[2])
     if a.dtype.kind == "c":
         turn = _imaginary((conjugated(u) * for_u).sum(-2) + (conjugated(v) * for_v).sum(-2))
         for_v = _with_fixed_phases(for_v, v, turn, 0)
@@ -289,8 +297,8 @@ def _pinv(a: Tensor) -> Tensor:
 
 def _pinv_ascent(g: Tensor, out: Tensor, a: Tensor) -> Tensor:
     back, ascent = adjoint(out), conjugated(g)
-    tall = flipped(g) @ (out @ back)
-    wide = back @ (out @ flipped(g))
+    tall = each_transposed(g) @ (out @ back)
+    wide = back @ (out @ each_transposed(g))
     return tall - a @ (out @ tall) + wide - (wide @ out) @ a - back @ (ascent @ back)
 
 
@@ -320,7 +328,7 @@ def truncated_pinv_vjp(g: Tensor, out: Tensor, a: Tensor, cutoff: Tensor) -> Cot
     u, s, vh = ops.svd(ew.where(is_dropped.any(-1)[..., None, None], a, stop_gradient(a)))
     turns = _row(is_kept) & _column(is_dropped)
     ratio = ew.where(turns, _column(s), 0) / ew.where(turns, _row(s), 1)
-    ratio = ratio + flipped(ratio)
+    ratio = ratio + each_transposed(ratio)
     inner = adjoint(u) @ total @ adjoint(vh)
     turned = ratio * (adjoint(inner) + ratio * inner) / (1 - ratio**2)
     return conjugated(total + u @ turned @ vh), None
@@ -338,4 +346,6 @@ def truncated_pinv_is_pinv(a: Tensor, cutoff: Tensor) -> Tensor:
 def expm_vjp(g: Tensor, out: Tensor, a: Tensor, *directions: Tensor) -> list[Tensor]:
     """These are derivatives of trace(expm(a)), so they are symmetric in their directions."""
     others = [(*directions[:i], *directions[i + 1 :]) for i in range(len(directions))]
-    return [flipped(ops.expm(a, *rest, flipped(g))) for rest in (directions, *others)]
+    return [
+        each_transposed(ops.expm(a, *rest, each_transposed(g))) for rest in (directions, *others)
+    ]

@@ -15,7 +15,15 @@ from gradsmith.symbolic.ops.contraction import contract_by
 from gradsmith.symbolic.ops.elementwise import square
 from gradsmith.symbolic.ops.indexing import index
 from gradsmith.symbolic.ops.shape import cast_to, spread
-from gradsmith.symbolic.ops.solving import cofactor, det, flipped, inv, norm_root, slogdet, solve
+from gradsmith.symbolic.ops.solving import (
+    cofactor,
+    det,
+    each_transposed,
+    inv,
+    norm_root,
+    slogdet,
+    solve,
+)
 from gradsmith.symbolic.ops.ufuncs import sqrt
 from gradsmith.symbolic.tracer.tensor import Tensor
 
@@ -75,7 +83,7 @@ def solve_vjp(
 @tried_on_each(_INVERSES)
 @vjp_rule(inv)
 def inv_vjp(g: Tensor, out: Tensor, a: Tensor, *, checked: bool) -> Tensor:
-    return -(flipped(out) @ g @ flipped(out))
+    return -(each_transposed(out) @ g @ each_transposed(out))
 
 
 @tried_on_each(_square(slogdet))
@@ -84,7 +92,7 @@ def slogdet_vjp(g: Pair, out: Pair, a: Tensor) -> Tensor:
     weight = g[1]
     if a.dtype.kind == "c":  # the sign is a phase, which turns with the matrix
         weight = weight + 1j * np.imag(g[0] * out[0])
-    return _over_matrix(weight, a) * flipped(inv(a, checked=False))
+    return _over_matrix(weight, a) * each_transposed(inv(a, checked=False))
 
 
 @tried_on_each(_square(det))

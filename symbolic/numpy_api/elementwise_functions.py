@@ -14,15 +14,15 @@ from gradsmith.symbolic.numpy_api.registration import computes
 from gradsmith.symbolic.ops import elementwise as ew
 from gradsmith.symbolic.ops import special
 from gradsmith.symbolic.ops import ufuncs as uf
-from gradsmith.symbolic.ops.elementwise import promoted, promotion_dtype, spells_ufunc
+from gradsmith.symbolic.ops.elementwise import overloads_ufunc, promoted, promotion_dtype
 from gradsmith.symbolic.ops.shape import broadcast_shapes, broadcast_to, cast_to, filled
 from gradsmith.symbolic.ops.solving import conjugated
 from gradsmith.symbolic.tracer.registry import overloads, overloads_property
 from gradsmith.symbolic.tracer.tensor import Form, Operand, Tensor, View, as_tensor, snapshot
 from gradsmith.symbolic.tracer.views import ReadOnlyView, view_of, write
 
-spells_ufunc("numpy.radians")(uf.deg2rad)
-spells_ufunc("numpy.degrees")(uf.rad2deg)
+overloads_ufunc("numpy.radians")(uf.deg2rad)
+overloads_ufunc("numpy.degrees")(uf.rad2deg)
 
 
 def _fresh(x: Tensor) -> Tensor:
@@ -38,7 +38,7 @@ def _in_floats(x: Operand) -> Tensor:
     return cast_to(x, np.fabs.resolve_dtypes((x.dtype, None))[0])
 
 
-@spells_ufunc("numpy.power")
+@overloads_ufunc("numpy.power")
 def power(x: Operand, y: Operand) -> Tensor:
     base, exponent = as_tensor(x), as_tensor(y)
     dtype = uf.power.resolve(promotion_dtype(base), promotion_dtype(exponent))[0]
@@ -52,34 +52,34 @@ def power(x: Operand, y: Operand) -> Tensor:
     return _fresh(base) if value == 1 else uf.raised(base, float(value.real))
 
 
-@spells_ufunc("numpy.float_power")
+@overloads_ufunc("numpy.float_power")
 def float_power(x: Operand, y: Operand) -> Tensor:
     dtype = np.result_type(as_tensor(x).dtype, as_tensor(y).dtype, np.float64)
     return power(cast_to(x, dtype), cast_to(y, dtype))
 
 
-@spells_ufunc("numpy.positive")
+@overloads_ufunc("numpy.positive")
 def positive(x: Tensor) -> Tensor:
     return _fresh(cast_to(x, np.positive.resolve_dtypes((x.dtype, None))[0]))
 
 
-@spells_ufunc("numpy.fabs")
+@overloads_ufunc("numpy.fabs")
 def fabs(x: Operand) -> Tensor:
     return uf.absolute(_in_floats(x))
 
 
-@spells_ufunc("numpy.divmod")
+@overloads_ufunc("numpy.divmod")
 def divmod_(x: Operand, y: Operand) -> tuple[Tensor, Tensor]:
     return ew.floor_divide(x, y), uf.remainder(x, y)
 
 
-@spells_ufunc("numpy.modf")
+@overloads_ufunc("numpy.modf")
 def modf(x: Operand) -> tuple[Tensor, Tensor]:
     x = _in_floats(x)
     return uf.fraction(x), uf.trunc(x)
 
 
-@spells_ufunc("numpy.frexp")
+@overloads_ufunc("numpy.frexp")
 def frexp(x: Operand) -> tuple[Tensor, Tensor]:
     x = _in_floats(x)
     exponent = uf.binary_exponent(x)

@@ -35,7 +35,7 @@ from gradsmith.symbolic.ops.shape import (
     stop_gradient,
     without,
 )
-from gradsmith.symbolic.ops.solving import adjoint, flipped, identity_like, norm_root
+from gradsmith.symbolic.ops.solving import adjoint, each_transposed, identity_like, norm_root
 from gradsmith.symbolic.tracer.registry import OVERLOADS, overloads
 from gradsmith.symbolic.tracer.tensor import Form, Operand, Tensor, as_tensor, snapshot
 
@@ -210,7 +210,7 @@ class SVDResult(NamedTuple):
 
 
 def cholesky_factor(a: Tensor, *, lower: bool) -> Tensor:
-    return ops.cholesky(a) if lower else flipped(ops.cholesky(flipped(a)))
+    return ops.cholesky(a) if lower else each_transposed(ops.cholesky(each_transposed(a)))
 
 
 @overloads("numpy.linalg.cholesky")
@@ -278,8 +278,8 @@ def svd(
     if not compute_uv:
         return ops.svdvals(a)
     if _is_wide(a) and a.dtype.kind == "c":  # the VJP knows the phases chosen for tall matrices
-        u, s, vh = svd(flipped(a), full_matrices)
-        return SVDResult(flipped(vh), s, flipped(u))
+        u, s, vh = svd(each_transposed(a), full_matrices)
+        return SVDResult(each_transposed(vh), s, each_transposed(u))
     u, s, vh = ops.svd(a)
     if full_matrices and u._type.shape[-2] != s._type.shape[-1]:
         u = _completed(u, ops.basis(a, part="u"))

@@ -111,7 +111,7 @@ class Elementwise(Op):
         return apply(self, [broadcast_to(x, shape) for x in tensors], attrs)
 
 
-def spells_ufunc(*names: str) -> Callable[[Function], Function]:
+def overloads_ufunc(*names: str) -> Callable[[Function], Function]:
     """Register a function of the operands as the named ufuncs, whose keywords are handled here."""
 
     def register(function: Function) -> Function:
@@ -169,7 +169,7 @@ def ufunc_op(
 ) -> Elementwise:
     """The op for a NumPy or SciPy ufunc, registered as that ufunc's overload."""
     op = Elementwise(kernel.rpartition(".")[2], kernel, formula, **options)
-    spells_ufunc(kernel)(op)
+    overloads_ufunc(kernel)(op)
     return op
 
 

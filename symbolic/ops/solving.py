@@ -32,7 +32,7 @@ def real_type(kind: TensorType) -> TensorType:
     return kind.with_dtype(np.finfo(kind.dtype).dtype)
 
 
-def flipped(x: Tensor) -> Tensor:
+def each_transposed(x: Tensor) -> Tensor:
     """Each matrix of the stack transposed, as a value and not a view."""
     return permute(x, (*range(x.ndim - 2), x.ndim - 1, x.ndim - 2))
 
@@ -42,7 +42,7 @@ def conjugated(x: Tensor) -> Tensor:
 
 
 def adjoint(x: Tensor) -> Tensor:
-    return flipped(conjugated(x))
+    return each_transposed(conjugated(x))
 
 
 def identity_like(x: Tensor, dtype: DTypeLike | None = None) -> Tensor:
@@ -53,7 +53,7 @@ def identity_like(x: Tensor, dtype: DTypeLike | None = None) -> Tensor:
 def in_triangle(x: Tensor, *, lower: bool, strict: bool = False) -> Tensor:
     """Which elements of a square matrix lie in one triangle; `strict` leaves out the diagonal."""
     mask = as_tensor(OVERLOADS["numpy.tri"](x._type.shape[-1], k=-strict, dtype=bool))
-    return mask if lower else flipped(mask)
+    return mask if lower else each_transposed(mask)
 
 
 def triangle(x: Tensor, *, lower: bool, strict: bool = False) -> Tensor:

@@ -27,7 +27,7 @@ from gradsmith.symbolic.ops.shape import cast_to, embed_diagonal, filled, join
 from gradsmith.symbolic.ops.solving import (
     adjoint,
     conjugated,
-    flipped,
+    each_transposed,
     identity_like,
     norm_root,
     triangle,
@@ -150,7 +150,7 @@ def lu_solve(
     by_lower = functools.partial(_substituted, both, lower=True, trans=trans, unit=True)
     by_upper = functools.partial(_substituted, _as_factor(both), lower=False, trans=trans)
     if trans:
-        return _in_turn(by_upper, lambda y: flipped(swaps) @ by_lower(y), b)
+        return _in_turn(by_upper, lambda y: each_transposed(swaps) @ by_lower(y), b)
     return _in_turn(lambda y: by_lower(swaps @ y), by_upper, b)
 
 
@@ -158,7 +158,7 @@ def lu_solve(
 def lu(a: Operand, permute_l: bool = False, *, check_finite: bool = True) -> tuple[Tensor, ...]:
     refuse_unless(may_equal(*as_array(a)._type.shape[-2:]), "lu of a matrix that is not square")
     both, pivots = lu_factor(a, check_finite=check_finite)
-    swaps = flipped(ops.permutation(pivots, dtype=np.finfo(both.dtype).dtype))
+    swaps = each_transposed(ops.permutation(pivots, dtype=np.finfo(both.dtype).dtype))
     lower = triangle(both, lower=True, strict=True) + identity_like(both)
     upper = triangle(both, lower=False)
     return (swaps @ lower, upper) if permute_l else (swaps, lower, upper)
@@ -176,7 +176,7 @@ def _as_assumed(a: Tensor, assume_a: str | None, *, lower: bool) -> Tensor:
     diagonal = a.diagonal(0, -2, -1)
     half = triangle(a, lower=lower, strict=True)
     if kind == "sym":
-        return half + flipped(half) + embed_diagonal(diagonal)
+        return half + each_transposed(half) + embed_diagonal(diagonal)
     return half + adjoint(half) + embed_diagonal(diagonal.real)
 
 

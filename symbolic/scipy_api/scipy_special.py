@@ -15,7 +15,7 @@ from gradsmith.symbolic.ops import activations as act
 from gradsmith.symbolic.ops import elementwise as ew
 from gradsmith.symbolic.ops import special as sp
 from gradsmith.symbolic.ops import ufuncs as uf
-from gradsmith.symbolic.ops.elementwise import promotion_dtype, spells_ufunc
+from gradsmith.symbolic.ops.elementwise import overloads_ufunc, promotion_dtype
 from gradsmith.symbolic.ops.library_kernels import with_value
 from gradsmith.symbolic.ops.shape import cast_to, reshape_to, stop_gradient
 from gradsmith.symbolic.tracer.registry import overloads
@@ -26,7 +26,7 @@ def _stands_for(name: str, function: Callable[..., Tensor]) -> None:
     """Register `function` as a ufunc of scipy.special, with that ufunc's dtypes."""
     resolve = sp.like_ufunc(name)
 
-    @spells_ufunc(f"scipy.special.{name}")
+    @overloads_ufunc(f"scipy.special.{name}")
     def call(*operands: Operand) -> Tensor:
         dtype = resolve(*[promotion_dtype(as_tensor(x)) for x in operands])[-1]
         return function(*[cast_to(x, dtype) for x in operands])
