@@ -33,6 +33,7 @@ _EXPORTS = {
     "api.symbolic_graphs": ["decompose", "gradients", "graph", "tensor"],
     "api.data_parallel": ["data_parallel"],
     "api.jacobians": ["hessian", "hvp", "jacobian", "jvp"],
+    "api.defaults": ["set_defaults"],
     "api.vmap": ["vmap"],
     "rewrite.verify": ["verify"],
     "symbolic.errors": [

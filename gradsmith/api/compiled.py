@@ -14,7 +14,7 @@ from gradsmith.compiler.cache import CacheInfo, Family, family_for
 from gradsmith.compiler.dispatch import Dispatcher
 from gradsmith.compiler.entry import MISS
 from gradsmith.compiler.loading import add_users_line
-from gradsmith.compiler.options import Keywords, Options
+from gradsmith.compiler.options import Keywords, Options, checked_backend
 from gradsmith.compiler.signature import take_apart
 from gradsmith.compiler.transformed import Transformation, Transformed
 from gradsmith.symbolic.errors import LimitError, TraceError
@@ -85,7 +85,7 @@ class Compiled:
 
     def _call_slowly(self, args: tuple[Tree, ...], kwargs: dict[str, Tree]) -> Tree:
         for variant in self._family.variants[1:_QUICK_TRIES]:
-            result = variant.entry(self._function, args, kwargs)
+            result = variant.entry(self._function, args, kwargs) if variant.is_current() else MISS
             if result is not MISS:
                 self._family.hits += 1
                 self._family.use(variant)
@@ -178,6 +178,7 @@ def restore_blank(kind: type[Compiled]) -> Compiled:
 def restore_compiled(compiled: Compiled, state: tuple[Function, list, dict]) -> None:
     function, pairs, options = state
     transformations = tuple(map(Transformation._make, pairs))
+    options["backend"] = options["backend"] and checked_backend(options["backend"])
     Compiled.__init__(compiled, Transformed(function, transformations, Options(**options)))
 
 

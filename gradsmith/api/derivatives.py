@@ -39,8 +39,8 @@ def jit(f: Function, **keywords: Unpack[Keywords]) -> Compiled:
     ----------
     f : callable
         NumPy code. Its arguments and result may nest in tuples, lists, dicts and dataclasses.
-    backend : {"numpy", "numba"}
-        What runs the code. Every transformation takes this keyword and the next three.
+    backend : {"numpy", "native"}
+        What runs the code; see `set_defaults`. Every transformation takes these four keywords.
     optimize : {"default", "none", "optimal"}
         "none" keeps the arithmetic as written; "optimal" extracts with an exact solver.
     rules : iterable of rules

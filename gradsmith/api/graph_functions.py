@@ -11,7 +11,7 @@ from gradsmith.api.compiled import Compiled
 from gradsmith.api.symbolic_graphs import as_input, listed
 from gradsmith.capture.tracebacks import hides_our_frames
 from gradsmith.capture.tracing import result_tensor
-from gradsmith.compiler.cache import SHARED, Family, Variant
+from gradsmith.compiler.cache import SHARED, Family, Variant, unshared_family
 from gradsmith.compiler.call_tracing import result_leaf
 from gradsmith.compiler.naming import Namer, signature_of
 from gradsmith.compiler.options import Keywords, Options
@@ -182,12 +182,12 @@ def _converted(value: object, name: str, kind: TensorType) -> Array:
 
 
 class _CompiledGraph(Compiled):
-    """Has one compilation, whose signature the inputs state."""
+    """Has one compilation for a back end, whose signature the inputs state."""
 
     _function: _Graph
 
     def _new_family(self) -> Family:
-        return Family()  # not shared with gs.jit of it, which compiles for each shape
+        return unshared_family()  # gs.jit of the same graph compiles for each shape
 
     def _call_slowly(self, args: tuple[Tree, ...], kwargs: dict[str, Tree]) -> Tree:
         graph = self._function
@@ -205,10 +205,14 @@ class _CompiledGraph(Compiled):
 
     def _only_variant(self) -> Variant:
         family = self._family
-        if not family.variants:
+        found = family.current()
+        if not found:
             with family.lock, SHARED.turn():
-                if not family.variants:
-                    family.add(compile_call(self._target, self._function.as_traced_call))
-                    return family.variants[0]
+                found = family.current()
+                if not found:
+                    variant = compile_call(self._target, self._function.as_traced_call)
+                    family.add(variant)
+                    return variant
         family.hits += 1
-        return family.variants[0]
+        family.use(found[0])
+        return found[0]

@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 from gradsmith.compiler.entry import Entry, make_entry
 from gradsmith.compiler.int_promotion import IntHistory
+from gradsmith.compiler.options import DEFAULTS
 from gradsmith.compiler.program import Program
 from gradsmith.compiler.signature import UNREAD_INT, Signature
 from gradsmith.symbolic.ir.types import Function
@@ -35,6 +36,10 @@ class Variant(NamedTuple):
     program: Program
     code: Function  # takes the value of each input
     entry: Entry
+    follows_default: bool  # no keyword chose its back end
+
+    def is_current(self) -> bool:
+        return not self.follows_default or self.program.backend == DEFAULTS.backend
 
     @property
     def signature(self) -> Signature:
@@ -45,7 +50,7 @@ class Variant(NamedTuple):
         signature = self.signature.with_leaf(UNREAD_INT, ints)
         call = dataclasses.replace(self.program.call, signature=signature)
         program = dataclasses.replace(self.program, call=call)
-        return Variant(program, self.code, make_entry(call, self.code))
+        return self._replace(program=program, entry=make_entry(call, self.code))
 
 
 class Family:
@@ -73,6 +78,12 @@ class Family:
         others = [other for other in self.variants if other is not variant]
         self.variants = (variant, *others[: MOST_VARIANTS - 1])
         self.entry = variant.entry
+        if not variant.is_current():  # tested last, since any thread may change the default
+            self.entry = None
+
+    def current(self) -> list[Variant]:
+        """The variants that the default back end allows. The others wait for it to change back."""
+        return [variant for variant in self.variants if variant.is_current()]
 
     def replace(self, old: Variant, new: Variant) -> None:
         self.variants = tuple(other for other in self.variants if other is not old)
@@ -125,6 +136,18 @@ def forget_all() -> None:
     with SHARED.lock:
         for family in list(SHARED.families.values()):
             family.clear()
+
+
+def forget_entries() -> None:
+    """Make each function's next call choose among its compilations again."""
+    with SHARED.lock:
+        for family in list(SHARED.families.values()):
+            family.entry = None
+
+
+def unshared_family() -> Family:
+    with SHARED.lock:
+        return SHARED.families.setdefault(object(), Family())
 
 
 def family_for(key: Hashable) -> Family:

@@ -77,7 +77,7 @@ class Dispatcher(NamedTuple):
         return found
 
     def _find(self, arguments: Arguments) -> Match | None:
-        for variant in self.family.variants:
+        for variant in self.family.current():
             if serves(variant.signature, arguments.signature):
                 found = self._try(variant, arguments)
                 if found is not None:
@@ -102,7 +102,7 @@ class Dispatcher(NamedTuple):
                 return trace_call(self.target, arguments, promotion)
 
         family = self.family
-        for variant in family.variants:
+        for variant in family.current():
             ints = family.ints.maybe_unread(variant.program.call, arguments.signature)
             if ints and self._try(variant, arguments) and family.ints.are_unread(ints, trace):
                 family.replace(variant, variant.ignoring(ints))
@@ -111,7 +111,7 @@ class Dispatcher(NamedTuple):
 
     def _compile(self, arguments: Arguments) -> Match:
         family = self.family
-        earlier = [variant.program.call for variant in family.variants]
+        earlier = [variant.program.call for variant in family.current()]
         variant = family.ints.compile(
             arguments.signature,
             earlier,

@@ -2,13 +2,37 @@
 
 from __future__ import annotations
 
+import dataclasses
+import os
 from collections.abc import Iterable
 from typing import Any, NamedTuple, TypedDict
 
 from gradsmith.rewrite.rule import Identity, Rule
 from gradsmith.rewrite.session import Session, current_session
 
-_CHOICES = {"backend": ("numpy", "numba"), "optimize": ("default", "none", "optimal")}
+NATIVE = "numba"  # the folder in `backends` that both of its names stand for
+_BACKENDS = {"numpy": "numpy", "native": NATIVE, "numba": NATIVE}
+_LEVELS = ("default", "none", "optimal")
+
+
+def _require_one_of(choices: tuple[str, ...], value: object, name: str) -> None:
+    if value not in choices:
+        raise ValueError(f"{name} must be one of {choices}, not {value!r}")
+
+
+def checked_backend(value: str, name: str = "backend") -> str:
+    _require_one_of(tuple(_BACKENDS), value, name)
+    return _BACKENDS[value]
+
+
+@dataclasses.dataclass
+class Defaults:
+    backend: str
+
+
+DEFAULTS = Defaults(
+    checked_backend(os.environ.get("GRADSMITH_BACKEND") or "numpy", "GRADSMITH_BACKEND")
+)
 
 
 class Keywords(TypedDict, total=False):
@@ -28,11 +52,13 @@ class Options(NamedTuple):
 
     @classmethod
     def checked(cls, **keywords: Any) -> Options:
-        for name, value in keywords.items():
+        for name in keywords:
             if name not in cls._fields:
                 raise TypeError(f"unexpected keyword {name!r}; the options are {cls._fields}")
-            if name in _CHOICES and value is not None and value not in _CHOICES[name]:
-                raise ValueError(f"{name} must be one of {_CHOICES[name]}, not {value!r}")
+        if keywords.get("backend") is not None:
+            keywords["backend"] = checked_backend(keywords["backend"])
+        if keywords.get("optimize") is not None:
+            _require_one_of(_LEVELS, keywords["optimize"], "optimize")
         rules = keywords.pop("rules", None) or ()
         rules = tuple(rules) if isinstance(rules, Iterable) else (rules,)
         for rule in rules:

@@ -13,6 +13,7 @@ from gradsmith.compiler.entry import make_entry
 from gradsmith.compiler.interrupts import finishing_imports
 from gradsmith.compiler.loading import load
 from gradsmith.compiler.naming import Namer, identifier
+from gradsmith.compiler.options import DEFAULTS
 from gradsmith.compiler.program import Program, TracedCall, require_inputs
 from gradsmith.compiler.transformed import Transformed
 from gradsmith.symbolic.ir.node import Node
@@ -31,7 +32,8 @@ def compile_call(target: Transformed, trace: Callable[[], TracedCall]) -> Varian
         with session.stage("trace"):
             call = trace()
         require_inputs(call.outputs(), call.inputs.values())
-        backend_name = options.backend or call.backend or "numpy"
+        chosen = options.backend or call.backend
+        backend_name = chosen or DEFAULTS.backend
         backend = backend_named(backend_name)
 
         # Stabilise the whole. Saturate an e-graph with every equal form that the rules give, and
@@ -50,7 +52,7 @@ def compile_call(target: Transformed, trace: Callable[[], TracedCall]) -> Varian
 
     # Load the lines as a function, behind an entry that tests whether it suits a later call.
     code = load(program)
-    return Variant(program, code, make_entry(call, code))
+    return Variant(program, code, make_entry(call, code), follows_default=chosen is None)
 
 
 def _emit(
