@@ -20,18 +20,18 @@ from gradsmith.backends.numba.expanding import expanded
 from gradsmith.backends.numpy import emitter
 from gradsmith.symbolic.ir.node import Node
 
-if importlib.util.find_spec("numba") is None:
-    raise ModuleNotFoundError(
-        'backend="numba" needs Numba; in a clone of gradsmith, run: pip install ".[numba]"',
-        name="numba",
-    )
-
 __all__ = ["cost", "emit"]
 
 
 def emit(
     inputs: Mapping[str, Node], outputs: Sequence[tuple[str, Node]], taken: Sequence[str]
 ) -> Routine:
+    # Not on import, since explain() reads the costs where Numba is missing too.
+    if importlib.util.find_spec("numba") is None:
+        raise ModuleNotFoundError(
+            'backend="numba" needs Numba; in a clone of gradsmith, run: pip install ".[numba]"',
+            name="numba",
+        )
     from gradsmith.backends.numba.fusing import Fuser  # imports Numba, so only after the check
 
     module = Module([*inputs, *taken])

@@ -6,16 +6,19 @@ from collections import Counter
 from collections.abc import Callable
 
 from gradsmith.backends.common.routine import backend_named
+from gradsmith.compiler.options import NATIVE
 from gradsmith.compiler.program import Program
 from gradsmith.explain import html_page
 from gradsmith.explain.egraph_view import EGraphView
 from gradsmith.explain.picture import graph_html
-from gradsmith.rewrite.lower import lower
+from gradsmith.rewrite.lower import GraphCosts, lower
 from gradsmith.rewrite.session import Session
 from gradsmith.symbolic.ir.graph import Graph
 from gradsmith.symbolic.ir.node import Node
 
 _MOST_SATURATIONS = 12
+_MANY_TIMES = 5
+_CALL = 2000.0  # nanoseconds that a call takes on any back end, beyond its ops
 
 
 class Report:
@@ -36,6 +39,7 @@ class Report:
         if len(saturations) > _MOST_SATURATIONS:
             saturations[_MOST_SATURATIONS:] = [f"and {len(saturations) - _MOST_SATURATIONS} more"]
         sections = {
+            "Advice": self._advice(),
             "Modelled cost": [
                 f"before: {lowering.cost_before:,.0f} ns",
                 f"after:  {lowering.cost:,.0f} ns{self._proof}",
@@ -86,7 +90,20 @@ class Report:
             html_page.section(title, markup, is_open=title == "Graph after")
             for title, markup in sections.items()
         ]
-        return f"<p><b>{html_page.escaped(program.name)}</b>: {cost}</p>{''.join(shown)}"
+        advice = "".join(f"<p>{html_page.escaped(line)}</p>" for line in self._advice())
+        return f"<p><b>{html_page.escaped(program.name)}</b>: {cost}</p>{advice}{''.join(shown)}"
+
+    def _advice(self) -> list[str]:
+        """A word on the native back end, if its cost model prices this graph far lower."""
+        if self._program.backend == NATIVE:
+            return []
+        lowering = self._program.lowering
+        with Session():
+            native = GraphCosts(backend_named(NATIVE).cost).of_graph(lowering.outputs)
+        gain = (lowering.cost + _CALL) / (native + _CALL)
+        if gain < _MANY_TIMES:
+            return []
+        return [f'the cost model expects backend="native" to be about {gain:.0f} times as fast']
 
     def _passes(self) -> list[tuple[str, str]]:
         """Each pass outside the e-graph, in the order of first running, and what it did."""

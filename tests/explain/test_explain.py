@@ -3,6 +3,7 @@
 import io
 import json
 import re
+import subprocess
 import sys
 import threading
 from html.parser import HTMLParser
@@ -195,3 +196,28 @@ def test_the_report_lists_the_passes_and_which_of_them_acted():
     plain, stopped = report(np.sin), report(lambda x: np.sin(gs.stop_gradient(x)))
     assert plain and not acted(plain)
     assert len(acted(stopped)) == 1
+
+
+def test_the_report_advises_native_code_for_a_loop_alone():
+    def relaxed(u):
+        for _ in range(500):
+            u = u + 0.01 * np.tanh(u)
+        return u.sum()
+
+    report = gs.grad(relaxed).lower(np.ones(4)).explain()
+    assert re.search(r'backend="native" to be about \d+ times', str(report))
+    assert any('backend="native"' in text for text in Page(report._repr_html_()).texts)
+    for f, x in [(lambda a: a @ a, np.ones((300, 300))), (lambda x: np.sin(x) * x, np.ones(3))]:
+        assert "native" not in str(gs.jit(f).lower(x).explain())
+
+
+def test_the_advice_needs_no_native_compiler():
+    script = """
+import sys
+sys.modules["numba"] = sys.modules["llvmlite"] = None  # as if they were not installed
+import numpy as np
+import gradsmith as gs
+f = gs.jit(lambda u: gs.scan(lambda u, _: (u + np.tanh(u), None), u, length=500)[0])
+print(f.lower(np.ones(4)).explain())
+"""
+    assert 'backend="native"' in subprocess.check_output([sys.executable, "-c", script], text=True)
