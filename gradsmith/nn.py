@@ -297,7 +297,9 @@ def logsumexp(x: Tensor, axis: Axis = -1, keepdims: bool = False) -> Tensor:
     >>> gs.nn.logsumexp([0.0, 800.0])
     np.float64(800.0)
     """
-    return scipy_special.logsumexp(x, axis, keepdims=keepdims)
+    result = scipy_special.logsumexp(x, axis, keepdims=keepdims)
+    assert isinstance(result, Tensor)  # no sign was asked for
+    return result
 
 
 # ---- normalisation

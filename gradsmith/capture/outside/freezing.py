@@ -8,7 +8,6 @@ import enum
 import functools
 import gc
 import inspect
-import logging
 import operator
 import os
 import re
@@ -28,6 +27,7 @@ from gradsmith.capture.outside.libraries import (
     holds_data,
     impurity,
     is_cached_function,
+    is_logger,
     is_namespace,
     is_read_by_attribute,
     is_sparse,
@@ -327,7 +327,7 @@ class Freezer:
                 query = "getEffectiveLevel" if name == "isEnabledFor" else name
                 self._visit(getattr(value, query)(), self._guards.step(f"{path}.{query}()"))
             elif isinstance(member, types.FunctionType):
-                if not isinstance(value, logging.Logger):
+                if not is_logger(value):
                     self._visit_state(value, path)
             elif not name.startswith("_") and is_constant(getattr(value, name, self)):
                 self._visit_attributes(value, path, name)

@@ -173,6 +173,11 @@ def is_sparse(value: object) -> bool:
     return sparse is not None and sparse.issparse(value)
 
 
+def is_logger(value: object) -> bool:
+    logging = sys.modules.get("logging")
+    return logging is not None and isinstance(value, logging.Logger)
+
+
 def is_our_function(value: object) -> bool:
     module = value.__globals__.get("__name__", "") if isinstance(value, types.FunctionType) else ""
     return module.startswith("gradsmith.")

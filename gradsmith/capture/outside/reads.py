@@ -9,7 +9,6 @@ import collections
 import contextlib
 import contextvars
 import functools
-import logging
 import sys
 import types
 import weakref
@@ -24,6 +23,7 @@ from gradsmith.capture.outside.libraries import (
     holds_data,
     is_cached_function,
     is_library,
+    is_logger,
     is_read_by_attribute,
     is_standard,
     is_users_class,
@@ -74,7 +74,7 @@ def read_by_call(
 def _query(method: Function, args: Sequence[object]) -> object:
     recording = current_recording()
     owner, guards = bound_instance(method), recording.guards
-    if isinstance(owner, logging.Logger):
+    if is_logger(owner):
         recording.fixed_origin(owner)  # even one that was looked up by name outlives the call
     call = f".{method.__name__}({', '.join(map(guards.constant, args))})"
     origin, answer = recording.origin(owner), method(*args)

@@ -434,7 +434,7 @@ class Recording:
         path = self.guards.step(f"{{}}({origin.path})", compressed_arrays)
         parts = iter(enumerate(("data", "indices", "indptr")))
 
-        def read(array: object) -> object:
+        def read(array: object) -> Tensor:
             i, name = next(parts)
             return self._input(array, Origin(self.guards.item(path, i), f"{origin.label}.{name}"))
 
