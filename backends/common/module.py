@@ -20,6 +20,7 @@ from gradsmith.symbolic.errors import ShapeError
 from gradsmith.symbolic.ir.dims import Dim, is_expression
 from gradsmith.symbolic.ir.leaves import Literal
 from gradsmith.symbolic.ir.types import Array, Function
+from gradsmith.symbolic.tracer.paths import PathChanged
 
 DType: TypeAlias = np.dtype  # in `Module`, `np` is the name that the generated code has for NumPy
 # An array with more elements is supplied by the caller instead of being written out.
@@ -215,6 +216,8 @@ class Module:
         """A function or class: imported if a library's, copied if ours, or else supplied."""
         if value is ShapeError:
             return self.shape_error
+        if value is PathChanged:  # the caller must be able to catch it
+            return self.supplied(value, hint)
         name = getattr(value, "__name__", "")
         home = getattr(value, "__module__", None) or ""
         if home.partition(".")[0] == "gradsmith" and name:

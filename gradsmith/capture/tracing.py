@@ -44,8 +44,8 @@ class Compilation:
     assignments: dict[tuple[int, str], Location | None] = dataclasses.field(default_factory=dict)
     differentiated: list[Node] = dataclasses.field(default_factory=list)  # where, so far
 
-    def value_of(self, node: Node) -> object:
-        return next((x for storage, x in self.given().items() if storage.initial is node), None)
+    def input_values(self) -> dict[Node, object]:
+        return {storage.initial: value for storage, value in self.given().items()}
 
     def are_same_objects(self, pairs: Pairs) -> bool | None:
         """None unless all are floats or inputs. A call with another answer compiles again."""
@@ -64,7 +64,7 @@ COMPILATION: contextvars.ContextVar[Compilation | None] = contextvars.ContextVar
 def frozen_value(node: Node) -> np.ndarray | None:
     """This call's value of `node`, if it is an input. A call with another value compiles again."""
     compilation = COMPILATION.get()
-    value = compilation.value_of(node) if compilation else None
+    value = compilation.input_values().get(node) if compilation else None
     if compilation is None or value is None:
         return None
     return compilation.frozen.setdefault(node, np.array(value))
@@ -142,9 +142,11 @@ class Trace:
     ) -> None:
         tensors = [as_tensor(operand) for operand in operands]
         self.operands = [tensor._node for tensor in tensors]
-        types = types or [node.type for node in self.operands]
-        self.variables = [new_variable("x", kind) for kind in types]
-        with Scope() as self.scope:
+        kinds = types or [node.type for node in self.operands]
+        self.variables = [new_variable("x", kind) for kind in kinds]
+        with Scope(runs_once=True) as self.scope:
+            if types is None:
+                self.scope.bound = dict(zip(self.variables, self.operands, strict=True))
             stand_ins = list(map(private_copy, tensors, self.variables))
             self.leaves, self.structure = flatten_tree(function(stand_ins))
             self.results = {i: as_tensor(x) for i, x in enumerate(self.leaves) if is_numeric(x)}

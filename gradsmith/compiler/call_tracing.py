@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -18,13 +18,19 @@ from gradsmith.symbolic.errors import TraceError
 from gradsmith.symbolic.ir.leaves import new_variable
 from gradsmith.symbolic.tracer.lengths import with_fixed_lengths_as_fallback
 from gradsmith.symbolic.tracer.path_joins import is_numeric
+from gradsmith.symbolic.tracer.paths import CallFails, Path
 from gradsmith.symbolic.tracer.scope import Scope
 from gradsmith.symbolic.tracer.tensor import Form, Tensor, as_tensor
 from gradsmith.symbolic.trees import Structure, Tree, flatten_tree
 
 
 @with_fixed_lengths_as_fallback
-def trace_call(target: Transformed, arguments: Arguments, promotion: Promotion) -> TracedCall:
+def trace_call(
+    target: Transformed,
+    arguments: Arguments,
+    promotion: Promotion,
+    corrections: Mapping[int, int] | None = None,
+) -> TracedCall:
     """Call `target` with a variable in place of each array, float and promoted int."""
     arguments = arguments._replace(signature=promotion.applied_to(arguments.signature))
     signature = arguments.signature
@@ -33,8 +39,10 @@ def trace_call(target: Transformed, arguments: Arguments, promotion: Promotion) 
     compilation, ints = Compilation(), IntTracer(promotion)
     token = COMPILATION.set(compilation)
     try:
-        with Scope(isolated=True) as scope:
+        with Scope(isolated=True, runs_once=True) as scope:
             scope.checks_sizes = True
+            path = Path(compilation.input_values, corrections or {})
+            scope.follow_value = path.follow
             inputs: dict[str, Tensor] = {}
             given = list(arguments.values)
             for i, (name, leaf) in enumerate(zip(names, signature.leaves, strict=True)):
@@ -69,7 +77,10 @@ def trace_call(target: Transformed, arguments: Arguments, promotion: Promotion) 
             _note_inputs(call, list(inputs.values()), compilation)
             call.int_guard = ints.guard(call)
             call.backend, call.concerns = compilation.backend, tuple(compilation.concerns)
+            call.followed = tuple(path.followed)
             return call
+    except CallFails as failure:
+        raise failure.error from None
     finally:
         COMPILATION.reset(token)
 

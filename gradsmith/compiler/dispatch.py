@@ -14,6 +14,7 @@ from gradsmith.compiler.call_tracing import trace_call
 from gradsmith.compiler.entry import MISS
 from gradsmith.compiler.int_promotion import Promotion, serves
 from gradsmith.compiler.naming import Namer, argument_names, positional_names
+from gradsmith.compiler.path_guards import departure
 from gradsmith.compiler.pipeline import compile_call
 from gradsmith.compiler.program import TracedCall
 from gradsmith.compiler.signature import Arguments, Signature, take_apart
@@ -22,6 +23,11 @@ from gradsmith.symbolic.errors import TraceError, user_location
 from gradsmith.symbolic.trees import Tree
 
 _WARN_AT = 10
+_MOST_CORRECTIONS = 8
+_WAVERING = (
+    "this test has another outcome each time that it is computed, so no path can be followed; "
+    "give it a tolerance, or let its branches differ only in numbers and arrays"
+)
 _UNSTEADY = (
     "the function changes a value that it reads from outside its arguments; pass that value in, "
     "and return the new one"
@@ -80,7 +86,7 @@ class Dispatcher(NamedTuple):
         for variant in self.family.current():
             if serves(variant.signature, arguments.signature):
                 found = self._try(variant, arguments)
-                if found is not None:
+                if found is not None and departure(*found) is None:
                     return found
         return None
 
@@ -112,21 +118,40 @@ class Dispatcher(NamedTuple):
     def _compile(self, arguments: Arguments) -> Match:
         family = self.family
         earlier = [variant.program.call for variant in family.current()]
-        variant = family.ints.compile(
-            arguments.signature,
-            earlier,
-            trace=functools.partial(trace_call, self.target, arguments),
-            build=functools.partial(compile_call, self.target),
-        )
-        family.add(variant)
+        found = self._compile_path(arguments, earlier)
+        family.add(found.variant)
         if family.misses == _WARN_AT and earlier:
-            self._warn(earlier[0].signature, variant.signature)
-        found = self._try(variant, arguments)
-        if found is None:
-            raise TraceError(_UNSTEADY)
+            self._warn(earlier[0].signature, found.variant.program.call)
         return found
 
-    def _warn(self, old: Signature, new: Signature) -> None:
+    def _compile_path(self, arguments: Arguments, earlier: list[TracedCall]) -> Match:
+        """Code whose guards this call passes. Where it rounds a test otherwise, it has the say."""
+        corrections: dict[int, int] = {}
+        for _ in range(_MOST_CORRECTIONS):
+            variant = self.family.ints.compile(
+                arguments.signature,
+                earlier,
+                trace=functools.partial(
+                    trace_call, self.target, arguments, corrections=corrections
+                ),
+                build=functools.partial(compile_call, self.target),
+            )
+            found = self._try(variant, arguments)
+            if found is None:
+                raise TraceError(_UNSTEADY)
+            changed = departure(*found)
+            if changed is None:
+                return found
+            number, value = changed.outcome()
+            corrections = {i: x for i, x in corrections.items() if i < number} | {number: value}
+        raise TraceError(_WAVERING, variant.program.call.followed[number])
+
+    def _warn(self, old: Signature, call: TracedCall) -> None:
+        new = call.signature
+        advice = (
+            "Pad arrays to a few shapes, or use named sizes with gs.function, and pass numbers as "
+            "floats or arrays"
+        )
         if old.structure != new.structure:
             change = "the number or nesting of its arguments changed"
         else:
@@ -134,12 +159,14 @@ class Dispatcher(NamedTuple):
             _, names = argument_names(known, new.structure, Namer())
             changes = zip(names, old.leaves, new.leaves, strict=True)
             change = "; ".join(f"{n} changed from {a} to {b}" for n, a, b in changes if a != b)
+        if call.followed and not change:
+            lines = ", ".join(map(str, dict.fromkeys(call.followed)))
+            change = f"it took a new path at {lines}, or a value from outside changed"
+            advice = "Paths share a compilation where they differ only in numbers and arrays"
         change = change or "a global, closure variable or attribute that it reads changed"
         file, line = user_location() or ("<unknown>", 0)
         warnings.warn_explicit(
-            f"{self.target} has been compiled {_WARN_AT} times; this time {change}. Pad arrays to "
-            "a few shapes, or use named sizes with gs.function, and pass numbers as floats or "
-            "arrays",
+            f"{self.target} has been compiled {_WARN_AT} times; this time {change}. {advice}",
             RecompileWarning,
             file,
             line,

@@ -15,6 +15,7 @@ from gradsmith.compiler.signature import Leaf, Opaque, Static, Traced, Unread
 from gradsmith.symbolic.errors import TraceError
 from gradsmith.symbolic.ir.dims import is_static
 from gradsmith.symbolic.ir.types import Function, TensorType
+from gradsmith.symbolic.tracer.paths import PathChanged
 from gradsmith.symbolic.tracer.tensor import Form
 from gradsmith.symbolic.trees import Structure, Tree, flatten_tree
 
@@ -150,7 +151,12 @@ def make_entry(call: TracedCall, code: Function) -> Entry:
         out.lines.append(f"{check}([{', '.join(names)}], {overwritten}, {written})")
     running = f"{out.constant(code)}({', '.join(out.value(*pair) for pair in inputs)})"
     targets = "".join(f", {names[i]}[...]" for i in written)
-    out.lines += [f"result{targets} = {running}", "return result"]
+    running = f"result{targets} = {running}"
+    if call.followed:
+        out.lines += [f"try: {running}", f"except {out.constant(PathChanged)}: return MISS"]
+    else:
+        out.lines.append(running)
+    out.lines.append("return result")
     exec("\n    ".join(["def entry(function, args, kwargs):", *out.lines]), out.globals)
     return out.globals.pop("entry")
 

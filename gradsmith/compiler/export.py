@@ -18,6 +18,7 @@ from gradsmith.compiler.naming import identifier
 from gradsmith.compiler.program import Program
 from gradsmith.compiler.signature import Leaf, Static, Traced
 from gradsmith.symbolic.scipy_api.scipy_sparse import SparseMatrix
+from gradsmith.symbolic.tracer.paths import PathChanged
 from gradsmith.symbolic.trees import Structure
 
 FORMAT_VERSION = 1
@@ -149,6 +150,8 @@ class StandaloneWriter(ModuleWriter):
                 return ascii(value)
         except (ValueError, SyntaxError):
             pass
+        if value is PathChanged:
+            return "ValueError"
         if isinstance(value, np.dtype):
             return f"{self.imported('numpy.dtype')}({value.str!a})"
         dotted = _importable_name(value)

@@ -118,8 +118,9 @@ class IntHistory:
     def maybe_unread(self, known: TracedCall, signature: Signature) -> set[int]:
         """The ints in which alone a call differs from a known one, unless one of them is read."""
         differing = _differing_ints(known.signature, signature) or set()
-        # Code for traced ints has paths that one trace with this call's values might not show.
-        return differing if known.int_guard is None and self._read.isdisjoint(differing) else set()
+        # Guarded code is for paths that one trace with this call's values might not show.
+        is_guarded = known.int_guard is not None or bool(known.followed)
+        return differing if not is_guarded and self._read.isdisjoint(differing) else set()
 
     def are_unread(self, positions: set[int], trace: Callable[[Promotion], TracedCall]) -> bool:
         """Whether the function reads none of these arguments, as a trace shows."""

@@ -12,7 +12,7 @@ import numpy as np
 from gradsmith.capture.outside.guards import same_numbers
 from gradsmith.capture.tracing import Pairs
 from gradsmith.compiler.signature import Signature
-from gradsmith.symbolic.errors import Concern, TraceError
+from gradsmith.symbolic.errors import Concern, Location, TraceError
 from gradsmith.symbolic.ir.graph import topological_order
 from gradsmith.symbolic.ir.leaves import variable
 from gradsmith.symbolic.ir.node import Node
@@ -47,6 +47,7 @@ class TracedCall:
     identities: list[tuple[Pairs, bool]] = dataclasses.field(default_factory=list)
     int_guard: IntGuard | None = None
     concerns: tuple[Concern, ...] = ()
+    followed: tuple[Location | None, ...] = ()  # the line behind each guard on its path
 
     def suits(self, inputs: Sequence[object]) -> bool:
         """Whether what tracing relied on, beyond their types, holds for these inputs too."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextvars
 import weakref
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 
 from gradsmith.symbolic.errors import LimitError, Location, TraceError, user_location
 from gradsmith.symbolic.ir.dims import definers_in
@@ -37,11 +37,16 @@ class Scope:
     `captured` lists the outer values that it read. Its writes to outer storage are undone when it
     ends and left in `writes` and `invalidated`, for its opener to turn into results. Entering it
     again carries on where it ended. An `isolated` scope knows nothing of those around it.
+
+    One that `runs_once` is no branch or loop, so a path can be followed in it. `bound` then has the
+    outer value that each of its own variables stands for.
     """
 
-    def __init__(self, *, isolated: bool = False) -> None:
+    def __init__(self, *, isolated: bool = False, runs_once: bool = False) -> None:
         self.parent = parent = None if isolated else current_scope()
         self.isolated = isolated
+        self.runs_once = runs_once
+        self.bound: dict[Node, Node] = {}
         self.root: Scope = parent.root if parent else self
         self.depth: int = parent.depth + 1 if parent else 0
         if self.depth > MOST_NESTING:
@@ -65,6 +70,7 @@ class Scope:
         self.operations = 0  # grows whenever a tensor is made for a computed value
         self._op_count = 0
         self.find_value: Callable[[Node], Array | None] = _constant_value
+        self.follow_value: Callable[[Node], int | None] = lambda _: None  # see `paths`
 
     def __enter__(self) -> Scope:
         self._token = _CURRENT.set(self)
@@ -92,6 +98,13 @@ class Scope:
             storage.rebind(node)
         for storage, where in list(invalidated):
             storage.invalidate(where)
+
+    def outwards(self) -> Iterator[Scope]:
+        """This scope and those around it."""
+        scope: Scope | None = self
+        while scope is not None:
+            yield scope
+            scope = scope.parent
 
     def owns(self, storage: Storage) -> bool:
         """Whether `storage` was made inside this scope, which must be the current one."""

@@ -44,19 +44,6 @@ def a_dict_aliased_by_a_branch(x):
     return first["w"]
 
 
-def grows_a_list_in_a_branch(x):
-    found = []
-    if x[0] > 0:
-        found.append(x[1])
-    return sum(found) + x[0]
-
-
-def changes_shape(x):
-    if x[0] > 0:
-        x = x[1:]
-    return np.sum(x)
-
-
 def catches_a_later_error(x):
     try:
         return np.sum(np.linalg.cholesky(np.diag(x)))
@@ -66,7 +53,7 @@ def catches_a_later_error(x):
 
 def swallows_a_refusal(x):
     try:
-        return changes_to_text(x)
+        return len(globals())
     except Exception:
         return 0.0
 
@@ -82,21 +69,15 @@ def counts_inside_a_scan(x):
     return gs.scan(body, 0.0, x)[0]
 
 
-def changes_to_text(x):
-    return len("up" if x[0] > 0 else "down")
-
-
 @pytest.mark.parametrize(
     ("f", "error", "words"),
     [
         (aliased_by_a_branch, gs.TraceError, "may share memory"),
         (aliased_by_a_loop, gs.TraceError, "may share memory"),
-        (grows_a_list_in_a_branch, gs.TraceError, "array made beforehand"),
         (counts_inside_a_scan, gs.TraceError, "changes `count`"),
         (a_dict_aliased_by_a_branch, gs.TraceError, "may be the one that was changed"),
-        (changes_shape, gs.ShapeError, "`x` has shape"),
         (catches_a_later_error, gs.TraceError, "`try`"),
-        (swallows_a_refusal, gs.TraceError, "only numbers and arrays"),
+        (swallows_a_refusal, gs.TraceError, "globals"),
     ],
 )
 def test_what_cannot_be_traced_is_refused_on_the_users_line(f, error, words):

@@ -29,7 +29,8 @@ from gradsmith.capture.runtime.values import Block, Truth, as_number, is_capturi
 from gradsmith.symbolic.errors import ShapeError, TraceError
 from gradsmith.symbolic.tracer.bodies import as_predicate, join, require
 from gradsmith.symbolic.tracer.path_joins import ABSENT, Sharing, Slot, differ, matching_leaves
-from gradsmith.symbolic.tracer.scope import Scope, current_scope, known_value
+from gradsmith.symbolic.tracer.paths import followed_value
+from gradsmith.symbolic.tracer.scope import Scope, current_scope
 from gradsmith.symbolic.tracer.tensor import Form, Tensor
 from gradsmith.symbolic.tracer.traced_ints import decided_by_ints
 from gradsmith.symbolic.trees import Structure, flatten_tree
@@ -73,17 +74,27 @@ def is_none(contents: object) -> Truth:
     return negation(contents.is_bound) if type(contents) is MaybeNone else local(contents) is None
 
 
+class _OneArmError(Exception):
+    """One arm raises, which is now a run-time check. The other needs no branch."""
+
+    def __init__(self, *, outcome: bool) -> None:
+        self.outcome = outcome
+
+
 def run_if(test: Truth, if_true: Block, if_false: Block, variables: Variables) -> object:
+    """Merge both arms into a branch op, or failing that follow the one that this call takes."""
     if not isinstance(test, Tensor):
         return if_true() if test else if_false()
     state = Snapshot([if_true, if_false], variables)
     try:
         return _traced_if(test, (if_true, if_false), state)
-    except (TraceError, ShapeError):
-        # A test of outside values alone can be decided now, at the price of guarding them.
-        outcome = known_value(test._node)
-        if outcome is None:
+    except _OneArmError as only:
+        outcome = only.outcome
+    except Exception:  # if it is the program's own, the arm that is taken raises it again
+        followed = followed_value(test)
+        if followed is None:
             raise
+        outcome = bool(followed)
     state.restore()
     return if_true() if outcome else if_false()
 
@@ -142,8 +153,8 @@ def _traced_if(test: Tensor, blocks: Sequence[Block], state: Snapshot) -> object
         finally:
             state.restore()
         arms.append(arm)
-    if len(arms) < 2:  # only the other arm can go on, so it needs no branch
-        return blocks[0]() if arms else blocks[1]()
+    if len(arms) < 2:
+        raise _OneArmError(outcome=bool(arms))
     places = list({**changes[0], **changes[1]})
     sides: list[list[Any]] = [[], []]
     ends = []
