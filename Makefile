@@ -9,6 +9,7 @@ LOWEST_PYTHON ?= 3.11
 NEWEST_PYTHON ?= 3.14
 LOWEST_VENV ?= .venv-lowest
 NEWEST_VENV ?= .venv-newest
+CORPUS_VENV ?= .venv-corpus
 UV := .venv-uv/bin/uv
 # Packages are installed uncompiled, so without a cache each process would compile SymPy again.
 unexport PYTHONDONTWRITEBYTECODE
@@ -18,7 +19,7 @@ extra = .venv/installed-$(1)
 endif
 
 .PHONY: help demo test test-lowest test-newest fuzz lint format types supported bench scaling \
-	wheel-check install-lowest install-newest
+	corpus wheel-check install-lowest install-newest
 
 help: ## list the targets
 	@sed -n 's/^\([a-z-]*\):.*## /\1: /p' Makefile
@@ -69,6 +70,15 @@ bench: $(call extra,bench) ## time the workloads beside other tools
 
 scaling: $(call extra,bench) ## measure how compile time and memory grow
 	"$(BIN)/python" -m benchmarks.scaling $(ARGS)
+
+corpus: $(CORPUS_VENV)/installed ## check unchanged functions of published packages
+	"$(CORPUS_VENV)/bin/python" -m benchmarks.corpus $(ARGS)
+
+$(CORPUS_VENV)/installed: pyproject.toml benchmarks/corpus/requirements.txt
+	$(PYTHON) -m venv "$(CORPUS_VENV)"
+	"$(CORPUS_VENV)/bin/python" -m pip install --quiet --no-compile --editable . \
+		--requirement benchmarks/corpus/requirements.txt
+	touch $@
 
 wheel-check: ## build a wheel, install it elsewhere and compute a gradient
 	PYTHON="$(PYTHON)" .ci/check-wheel

@@ -1,0 +1,1 @@
+"""Unchanged functions of published packages, checked against central differences."""
