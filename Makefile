@@ -39,7 +39,7 @@ test-newest: install-newest ## run the tests on the newest Python and packages
 # The floors of what users install become constraints; the test tools are the newest that fit them.
 install-lowest: | $(UV)
 	$(UV) venv --quiet --allow-existing --python "$(LOWEST_PYTHON)" "$(LOWEST_VENV)"
-	$(UV) pip compile pyproject.toml --extra numba --extra dask --extra notebook --quiet --no-deps \
+	$(UV) pip compile pyproject.toml --extra native --extra dask --extra notebook --quiet --no-deps \
 		--resolution lowest-direct --python "$(LOWEST_VENV)" --upgrade -o "$(LOWEST_VENV)/floors.txt"
 	$(UV) pip install --quiet --python "$(LOWEST_VENV)" -c "$(LOWEST_VENV)/floors.txt" -e ".[dev]"
 

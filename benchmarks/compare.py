@@ -130,7 +130,7 @@ def report(results, options):
     if VALUE_ONLY in seconds:
         print(f"`{VALUE_ONLY}` is the plain NumPy function alone, with no gradient.")
     print_figures("Time of value and gradient", seconds, names, duration)
-    for tool in ("gradsmith", "gradsmith-numba"):
+    for tool in ("gradsmith", "gradsmith-native"):
         if tool in seconds and len(seconds) > 1:
             title = f"Speed of {tool} relative to each tool (above 1 is faster)"
             print_figures(title, speed_ups(tool, seconds, names), names, digits)

@@ -82,7 +82,7 @@ def main() -> None:
     cases = {"pendulum": pendulum, "hessian": hessian}
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("-c", "--cases", nargs="+", choices=cases, default=list(cases))
-    parser.add_argument("--backend", default="numpy", choices=["numpy", "numba"])
+    parser.add_argument("--backend", default="numpy", choices=["numpy", "native"])
     options = parser.parse_args()
     for name in options.cases:
         cases[name](options.backend)

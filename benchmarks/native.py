@@ -1,4 +1,4 @@
-"""Measure the Numba back end's start-up time, its memory on 8,000 atoms, and when threads pay.
+"""Measure the native back end's start-up time, its memory on 8,000 atoms, and when threads pay.
 
 Each figure comes from a fresh process that has compiled one other function, so imports are left
 out. The exit status is 1 if a result was wrong.
@@ -19,7 +19,7 @@ from benchmarks.report import describe_machine, digits, duration, megabytes, pri
 from benchmarks.worker import ToolError, worker
 from benchmarks.workloads import WORKLOADS, lattice, lennard_jones
 
-TOOL = "gradsmith-numba"
+TOOL = "gradsmith-native"
 
 
 def start_up():
@@ -64,12 +64,12 @@ def atoms():
 def threads():
     """The same chunks on one thread and on all, to place the size at which threads start."""
     import gradsmith as gs
-    from gradsmith.backends.numba import nests
+    from gradsmith.backends.native.planning import tiles
 
     def seconds(x, count):
         settings = mock.patch.dict(os.environ, GRADSMITH_NUM_THREADS=str(count))
-        with settings, mock.patch.multiple(nests, _THREAD_CYCLES=0, _CHUNK_CYCLES=5000):
-            run = gs.jit(lambda x: np.sum(np.exp(x)), backend="numba")
+        with settings, mock.patch.multiple(tiles, _THREAD_CYCLES=0, _CHUNK_CYCLES=5000):
+            run = gs.jit(lambda x: np.sum(np.exp(x)), backend="native")
             run.cache_clear()
             run(x)
             return np.median(timeit.repeat(lambda: run(x), number=1, repeat=500))

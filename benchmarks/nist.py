@@ -55,7 +55,7 @@ def errors_of(problem: Any, backend: str) -> dict[str, float]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("folder", type=Path, help="the folder of nist_problems.py")
-    parser.add_argument("--backend", default="numpy", choices=["numpy", "numba"])
+    parser.add_argument("--backend", default="numpy", choices=["numpy", "native"])
     options = parser.parse_args()
     problems = list(runpy.run_path(str(options.folder / "nist_problems.py"))["problems"]())
     print(f"{'':10}", *[f"{name:>11}" for name in TOLERANCES])

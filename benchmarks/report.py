@@ -8,7 +8,7 @@ from importlib import metadata
 from pathlib import Path
 
 MISSING = "n/a"
-PACKAGES = ("gradsmith", "numpy", "scipy", "numba", "jax", "torch", "autograd", "pytensor")
+PACKAGES = ("gradsmith", "numpy", "scipy", "llvmlite", "jax", "torch", "autograd", "pytensor")
 
 
 def digits(number):

@@ -175,7 +175,7 @@ def pytensor_function(objective, args):
 
 OURS = {
     "gradsmith": gradsmith,
-    "gradsmith-numba": functools.partial(gradsmith, backend="numba"),
+    "gradsmith-native": functools.partial(gradsmith, backend="native"),
     "gradsmith-none": functools.partial(gradsmith, optimize="none"),
 }
 PEERS = {

@@ -141,7 +141,7 @@ def test_a_long_sum_in_a_thread_with_a_small_stack(tmp_path):
     [
         ("numpy", "gradsmith.symbolic.ops.shape"),
         ("numpy", "gradsmith.backends.numpy.blocking"),
-        pytest.param("numba", "llvmlite.binding", marks=pytest.mark.numba),
+        pytest.param("native", "llvmlite.binding", marks=pytest.mark.native),
     ],
 )
 def test_ctrl_c_during_a_first_import_does_no_harm(backend, module, tmp_path):

@@ -25,7 +25,7 @@ from gradsmith.symbolic.tracer.paths import PathChanged
 DType: TypeAlias = np.dtype  # in `Module`, `np` is the name that the generated code has for NumPy
 # An array with more elements is supplied by the caller instead of being written out.
 _LARGEST_LITERAL = 64
-_LIBRARIES = frozenset({"numpy", "scipy", "numba", *sys.stdlib_module_names})
+_LIBRARIES = frozenset({"numpy", "scipy", "llvmlite", *sys.stdlib_module_names})
 
 
 class Module:

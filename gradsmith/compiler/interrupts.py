@@ -1,7 +1,7 @@
 """Letting an import finish before Ctrl-C takes effect.
 
 Much is imported only by the first compilation. Python runs an interrupted module again from the
-top, which neither our registries of ops and rules nor libraries such as Numba survive.
+top, which neither our registries of ops and rules nor libraries such as llvmlite survive.
 """
 
 from __future__ import annotations

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, TypedDict
 from gradsmith.rewrite.rule import Identity, Rule
 from gradsmith.rewrite.session import Session, current_session
 
-NATIVE = "numba"  # the folder in `backends` that both of its names stand for
+NATIVE = "native"  # the folder in `backends` that both of its names stand for
 _BACKENDS = {"numpy": "numpy", "native": NATIVE, "numba": NATIVE}
 _LEVELS = ("default", "none", "optimal")
 

@@ -113,7 +113,7 @@ def test_a_bad_back_end_is_refused_and_changes_nothing(ran, bad):
     assert ran == ["numpy"]
 
 
-@pytest.mark.numba
+@pytest.mark.native
 def test_the_default_gives_real_native_code():
     f = lambda x: np.sum(np.exp(x) * x)
     with gs.set_defaults(backend="native"):

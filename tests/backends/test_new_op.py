@@ -26,7 +26,7 @@ for declared in (hard_swish, float_abs, nested):
 NEW = [(hard_swish, plain_hard_swish), (float_abs, np.fabs)]
 
 
-@pytest.fixture(params=["numpy", "numba"])
+@pytest.fixture(params=["numpy", "native"])
 def backend(request):
     if request.param != "numpy":
         pytest.importorskip("llvmlite")
@@ -60,7 +60,7 @@ def test_native_fuses_it_in_and_out_of_loops():
         return plain_hard_swish(x * scale) + np.fabs(y)
 
     x, steps = np.linspace(-9, 9, 1000), np.int64(3)
-    f = gs.jit(lambda x, steps: run(x, steps, nested), backend="numba")
+    f = gs.jit(lambda x, steps: run(x, steps, nested), backend="native")
     np.testing.assert_allclose(f(x, steps), run(x, steps, plain), rtol=1e-12)
     assert "Run by NumPy" not in str(f.lower(x, steps).explain())
 

@@ -126,7 +126,7 @@ def test_a_join_has_the_length_of_the_path_taken(f):
     ("f", "expected"),
     [(mean_after_a_branch, [0.5] * 4), (squares_after_a_loop, [0, 2.6, 0, 4.2])],
 )
-@pytest.mark.parametrize("backend", ["numpy", pytest.param("numba", marks=pytest.mark.numba)])
+@pytest.mark.parametrize("backend", ["numpy", pytest.param("native", marks=pytest.mark.native)])
 def test_the_gradient_alone(f, expected, backend):
     assert_allclose(gs.grad(f, backend=backend)(X), expected)
 

@@ -188,7 +188,7 @@ def test_dropped_functions_are_forgotten(monkeypatch):
 def test_heavy_libraries_load_late_and_no_file_is_left(tmp_path):
     code = (
         "import sys, gradsmith as gs\n"
-        "heavy = {'sympy', 'scipy', 'egglog', 'numba', 'dask', 'pandas'}\n"
+        "heavy = {'sympy', 'scipy', 'egglog', 'llvmlite', 'dask', 'pandas'}\n"
         "assert not heavy & set(sys.modules)\n"
         "assert gs.grad(lambda x: x * x)(3.0) == 6\n"
         "assert not heavy & set(sys.modules), heavy & set(sys.modules)\n"

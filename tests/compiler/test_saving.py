@@ -92,7 +92,8 @@ def test_a_saved_module_needs_only_numpy_and_scipy(tmp_path):
     gs.jit(lambda w: dawson(TABLE @ w).sum()).lower(V).save(tmp_path / "model.py")
     assert sorted(path.name for path in tmp_path.iterdir()) == ["model.npz", "model.py"]
     printed = run_python(
-        "import sys; sys.modules.update(dict.fromkeys(['gradsmith', 'sympy', 'egglog', 'numba']))\n"
+        "import sys\n"
+        "sys.modules.update(dict.fromkeys(['gradsmith', 'sympy', 'egglog', 'llvmlite']))\n"
         f"import model; print(model.__format_version__, model.lambda_({V.tolist()}))",
         cwd=tmp_path,
     )

@@ -214,7 +214,7 @@ def test_the_report_advises_native_code_for_a_loop_alone():
 def test_the_advice_needs_no_native_compiler():
     script = """
 import sys
-sys.modules["numba"] = sys.modules["llvmlite"] = None  # as if they were not installed
+sys.modules["llvmlite"] = None  # as if it were not installed
 import numpy as np
 import gradsmith as gs
 f = gs.jit(lambda u: gs.scan(lambda u, _: (u + np.tanh(u), None), u, length=500)[0])

@@ -67,7 +67,7 @@ def check_program(seed, backend, folder):
         except DeprecationWarning:
             continue  # older NumPy only warns of a bad position if the selection is empty
         except ERRORS as error:
-            if backend == "numba" and is_from_an_empty_selection(error):
+            if backend == "native" and is_from_an_empty_selection(error):
                 continue  # a kernel checks a position only where it reads or writes an element
             if not with_value and "_like(" in program.source and OUT_OF_BOUNDS.search(str(error)):
                 continue  # no gradient needs to read an array of constants
@@ -87,7 +87,7 @@ def test_numpy_back_end(seed, tmp_path):
     check_program(seed, "numpy", tmp_path)
 
 
-@pytest.mark.numba
+@pytest.mark.native
 @pytest.mark.seeds(quick=3, long=250)
 def test_native_back_end(seed, tmp_path):
-    check_program(seed, "numba", tmp_path)
+    check_program(seed, "native", tmp_path)

@@ -144,7 +144,7 @@ def test_nested_transformations(seed):
     check_stack(seed, "numpy")
 
 
-@pytest.mark.numba
+@pytest.mark.native
 @pytest.mark.seeds(quick=1, long=50)
 def test_native_nested_transformations(seed):
-    check_stack(seed, "numba")
+    check_stack(seed, "native")

@@ -33,10 +33,10 @@ def test_values_and_gradients(seed):
     check_against_numpy(seed, "numpy")
 
 
-@pytest.mark.numba
+@pytest.mark.native
 @pytest.mark.seeds(quick=2, long=200)
 def test_native_values_and_gradients(seed):
-    check_against_numpy(seed, "numba")
+    check_against_numpy(seed, "native")
 
 
 def check_optimiser_keeps_finite(seed, special):

@@ -5,7 +5,7 @@ import gradsmith as gs
 from tests.rewrite.hard_cases import CASES
 
 
-@pytest.mark.parametrize("backend", ["numpy", pytest.param("numba", marks=pytest.mark.numba)])
+@pytest.mark.parametrize("backend", ["numpy", pytest.param("native", marks=pytest.mark.native)])
 @pytest.mark.parametrize("case", CASES, ids=lambda case: f"{case[0]}-{case[1].__name__}")
 def test_hard_case(case, backend):
     _, derivative, args, order, expected = case

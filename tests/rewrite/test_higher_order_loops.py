@@ -247,10 +247,10 @@ def test_second_order_copies_no_array_in_a_loop(f):
     assert not any("copy" in line for line in lines_in_loops(gs.hvp(f).lower(X, V)))
 
 
-@pytest.mark.numba
+@pytest.mark.native
 @pytest.mark.parametrize("f", [window, through_views])
 def test_native_second_order(f):
-    product = gs.hvp(f, backend="numba")
+    product = gs.hvp(f, backend="native")
     assert whole_array_work(product.lower(X, V)) == []
     np.testing.assert_allclose(product(X, V), slope(gs.grad(f)), rtol=1e-4, atol=1e-5)
 

@@ -1,0 +1,1 @@
+"""Elementwise ops in terms of the few that a processor has."""

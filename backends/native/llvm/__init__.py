@@ -1,0 +1,1 @@
+"""Rendering the loop IR as LLVM IR, with explicit vectors."""
