@@ -4,8 +4,6 @@ Each op moves along a line of its own. Its value is checked against its referenc
 derivative against finite differences of the one before.
 """
 
-import os
-
 import numpy as np
 import pytest
 
@@ -31,7 +29,7 @@ DEFINING = {
 }
 GROUPS = [sorted(DEFINING)[start : start + 8] for start in range(0, len(DEFINING), 8)]
 SAMPLE = [["silu", "tanh", "erf", "log1p"], ["solve", "det", "index"]]
-BACKENDS = ["numpy", pytest.param("numba", marks=pytest.mark.numba)]
+BACKENDS = ["numpy", pytest.param("native", marks=pytest.mark.native)]
 
 
 def results_of(node):
@@ -85,8 +83,6 @@ def check_orders(names, order, backend):
 @pytest.mark.parametrize("backend", BACKENDS)
 @pytest.mark.parametrize("names", GROUPS, ids="-".join)
 def test_every_op_to_order_three(names, backend):
-    if backend == "numba" and not os.environ.get("GRADSMITH_COMPILE_ALL"):
-        pytest.skip("takes minutes; set GRADSMITH_COMPILE_ALL=1")
     check_orders(names, 3, backend)
 
 
