@@ -62,6 +62,7 @@ def place(name):
         library, short = "scipy.stats", name.removeprefix("scipy.stats.")
     elif name.startswith("numpy.polynomial."):
         library, short = "numpy.polynomial", name.removeprefix("numpy.polynomial.")
+    library = library.replace("numpy.lib.scimath", "numpy.emath")
     try:
         is_ufunc = isinstance(pkgutil.resolve_name(name), np.ufunc)
     except AttributeError:  # not in every version of the library

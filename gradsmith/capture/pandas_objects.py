@@ -1,4 +1,4 @@
-"""pandas arguments: their numbers are traced, and their labels are checked while tracing.
+"""pandas objects: their numbers are traced, and their labels are checked while tracing.
 
 A value keeps its labels through arithmetic, so that it goes on behaving as pandas would. Whatever
 would need pandas to align or look up labels is refused.
@@ -7,6 +7,8 @@ would need pandas to align or look up labels is refused.
 from __future__ import annotations
 
 import functools
+import inspect
+import operator
 import sys
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, TypeGuard, TypeVar
@@ -15,7 +17,8 @@ import numpy as np
 
 from gradsmith.symbolic.errors import TraceError
 from gradsmith.symbolic.ir.types import DTypeLike, Function
-from gradsmith.symbolic.tracer.tensor import Tensor
+from gradsmith.symbolic.tracer.path_joins import is_numeric
+from gradsmith.symbolic.tracer.tensor import Operand, Tensor
 from gradsmith.symbolic.trees import flatten_tree
 
 if TYPE_CHECKING:
@@ -30,8 +33,10 @@ _DELEGATED = {
     "cumsum", "cumprod", "argmax", "argmin", "argsort", "take", "repeat", "squeeze", "transpose",
     "swapaxes", "searchsorted",
 }  # fmt: skip
-_BINARY = ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "and", "or", "xor")
-_OTHERS = ("lt", "le", "gt", "ge", "eq", "ne", "neg", "pos", "abs", "invert")
+_ARITHMETIC = ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow")
+_COMPARISONS = ("lt", "le", "gt", "ge", "eq", "ne")
+_BINARY = (*_ARITHMETIC, "and", "or", "xor")
+_OTHERS = (*_COMPARISONS, "neg", "pos", "abs", "invert")
 
 SomeTensor = TypeVar("SomeTensor", bound=Tensor)
 
@@ -59,7 +64,7 @@ class Labelled:
                 indexes.append(index)
         if value.ndim == 1:
             if not _holds_numbers(value.dtype):
-                _refuse(f"a Series of dtype {value.dtype}")
+                refuse(f"a Series of dtype {value.dtype}")
             self.array, self.labels = value.to_numpy(), Labels(tuple(axes))
         else:
             self._take_columns(value, tuple(axes))
@@ -75,7 +80,7 @@ class Labelled:
         mixed = tuple(dtypes) if len(set(dtypes)) > 1 else ()
         integers = [i for i, dtype in enumerate(mixed) if dtype.kind in "iu"]
         if self.array.dtype.kind == "f" and (np.abs(self.array[:, integers]) >= 2**53).any():
-            _refuse("a DataFrame that mixes floats with integers above 2**53")
+            refuse("a DataFrame that mixes floats with integers above 2**53")
         self.labels = Labels(axes, tuple(frame.columns), mixed, partial)
 
 
@@ -84,11 +89,15 @@ def is_pandas(value: object) -> TypeGuard[pd.DataFrame]:
     return pandas is not None and isinstance(value, pandas.Series | pandas.DataFrame)
 
 
+def is_old_pandas() -> bool:
+    return int(sys.modules["pandas"].__version__.partition(".")[0]) < 3
+
+
 def _holds_numbers(dtype: object) -> bool:
     return isinstance(dtype, np.dtype) and dtype.kind in "biufc"
 
 
-def _refuse(what: str) -> NoReturn:
+def refuse(what: str) -> NoReturn:
     raise TraceError(f"{what} cannot be traced as pandas computes it; call .to_numpy() first")
 
 
@@ -117,7 +126,7 @@ def _elementwise(function: Function, /, *operands: object, **keywords: object) -
     found = [x._labels for x in (*operands, *keywords.values()) if isinstance(x, PandasTensor)]
     widest = max(found, key=lambda labels: len(labels.axes))
     if any(labels.axes != widest.axes[-len(labels.axes) :] for labels in found):
-        _refuse("arithmetic on pandas objects with different labels, which pandas would align,")
+        refuse("arithmetic on pandas objects with different labels, which pandas would align,")
     result = function(*bare(operands), **bare(keywords))
     if not isinstance(result, Tensor) or result.ndim != len(widest.axes):
         return result
@@ -127,7 +136,7 @@ def _elementwise(function: Function, /, *operands: object, **keywords: object) -
 def _product(a: object, b: object) -> object:
     left, right = (x._labels if isinstance(x, PandasTensor) else None for x in (a, b))
     if left and right and left.axes[-1] != right.axes[0]:
-        _refuse("a product of pandas objects with different labels, which pandas would align,")
+        refuse("a product of pandas objects with different labels, which pandas would align,")
     result: Any = np.matmul(*bare((a, b)))
     axes = (
         *(left.axes[:-1] if left else [object()] * (np.ndim(a) - 1)),
@@ -161,8 +170,8 @@ class PandasTensor(Tensor):
     def _reduce(self, name: str, axis: Any = 0, *, skipna: bool = True, **keywords: object) -> Any:
         axis = {"index": 0, "columns": 1}.get(axis, axis)
         if set(keywords) - {"ddof"} or axis not in (None, *range(self.ndim)):
-            _refuse(f"{name} with these arguments")
-        is_old = int(sys.modules["pandas"].__version__.partition(".")[0]) < 3
+            refuse(f"{name} with these arguments")
+        is_old = is_old_pandas()
         if axis is None and self.ndim == 2 and is_old and name in ("sum", "prod", "std", "var"):
             axis = 0
         function: Any = _SKIPPING[name] if skipna and self.dtype.kind in "fc" else getattr(np, name)
@@ -176,7 +185,7 @@ class PandasTensor(Tensor):
         if ufunc is np.matmul and not kwargs:
             return _product(*inputs)
         if method != "__call__" or ufunc.signature or kwargs:
-            _refuse(f"this use of {ufunc.__name__}")
+            refuse(f"this use of {ufunc.__name__}")
         return _elementwise(ufunc, *inputs)
 
     def __array_function__(self, function: Function, types: object, args: Any, kwargs: Any) -> Any:
@@ -189,7 +198,7 @@ class PandasTensor(Tensor):
         if name in ("clip", "round", "around"):
             return _elementwise(function, *args, **kwargs)
         if name in _DELEGATED or (name in ("any", "all") and self.dtype != bool):
-            _refuse(f"np.{name} of a pandas object")
+            refuse(f"np.{name} of a pandas object")
         return function(*bare(args), **bare(kwargs))
 
     def __getattr__(self, name: str) -> Any:
@@ -198,9 +207,8 @@ class PandasTensor(Tensor):
         labels = self._labels
         if name in _SKIPPING:
             return functools.partial(self._reduce, name)
-        if name in ("abs", "astype", "clip", "copy", "round"):
-            method = np.abs if name == "abs" else lambda x, *a, **k: getattr(x, name)(*a, **k)
-            return functools.partial(_elementwise, method, self)
+        if name in _METHODS:
+            return functools.partial(_call_method, name, self)
         if name == "values":
             return bare(self)
         if name == "T":
@@ -211,7 +219,7 @@ class PandasTensor(Tensor):
             return getattr(bare(self), name)
         if name in labels.columns and not hasattr(sys.modules["pandas"].DataFrame, name):
             return self[name]
-        return _refuse(f".{name} of a pandas object")
+        return refuse(f".{name} of a pandas object")
 
     def __getitem__(self, key: object) -> Any:
         labels = self._labels
@@ -219,7 +227,7 @@ class PandasTensor(Tensor):
             columns = np.stack([bare(self[name]) for name in key], axis=1)
             return labelled(columns, Labels((labels.axes[0], tuple(key)), tuple(key)))
         if not labels.columns or isinstance(key, Tensor | np.ndarray | slice | list):
-            _refuse("indexing by label")
+            refuse("indexing by label")
         if labels.columns.count(key) != 1:
             raise KeyError(f"{key!r} is not the name of exactly one column of numbers")
         position = labels.columns.index(key)
@@ -228,10 +236,10 @@ class PandasTensor(Tensor):
         return labelled(column, Labels(labels.axes[:1]))
 
     def __setitem__(self, key: object, value: object) -> None:
-        _refuse("writing into a pandas object")
+        refuse("writing into a pandas object")
 
     def __contains__(self, label: object) -> bool:
-        return label in self.columns if self.ndim == 2 else _refuse("`in`, which looks at labels,")
+        return label in self.columns if self.ndim == 2 else refuse("`in`, which looks at labels,")
 
     def __iter__(self) -> Iterator[Any]:
         return iter(bare(self) if self.ndim == 1 else self.columns)
@@ -243,6 +251,95 @@ def _keeping_labels(name: str) -> Function:
 
 for _name in (*_OTHERS, *[f"{mode}{name}" for mode in ("", "r", "i") for name in _BINARY]):
     setattr(PandasTensor, f"__{_name}__", _keeping_labels(f"__{_name}__"))
+
+
+def _missing(x: Tensor) -> Tensor:
+    return x != x
+
+
+def _where(x: Tensor, cond: Operand, other: Operand = np.nan) -> Tensor:
+    # pandas picks the dtype of other cases by the values, and calls functions.
+    fits = is_numeric(other) and np.result_type(x, other) == x.dtype == np.float64
+    if not (fits and is_numeric(cond) and cond.dtype == bool and cond.shape == x.shape):
+        refuse("replacing values, unless they are float64 and the mask has their shape,")
+    if np.shape(other) not in ((), x.shape):
+        refuse("replacing values by others of another shape")
+    return np.where(cond, x, other)
+
+
+def _clip(x: Tensor, lower: Operand | None = None, upper: Operand | None = None) -> Tensor:
+    """A bound that is NaN is ignored."""
+    if not all(bound is None or not np.ndim(bound) for bound in (lower, upper)):
+        refuse("clip with arrays for bounds")
+    if lower is not None and upper is not None:
+        is_reversed = lower > upper
+        if isinstance(is_reversed, Tensor) or is_reversed:
+            lower, upper = np.where(is_reversed, upper, lower), np.where(is_reversed, lower, upper)
+    result = x.copy() if lower is None else np.where(x < lower, lower, x)
+    return result if upper is None else np.where(x > upper, upper, result)
+
+
+def _accumulating(function: Function, neutral: int) -> Function:
+    def skipping_nan(x: Tensor) -> Tensor:
+        return np.where(_missing(x), x, function(np.where(_missing(x), neutral, x), axis=0))
+
+    return skipping_nan
+
+
+def _shift(x: Tensor, periods: int = 1) -> Tensor:
+    if x.dtype.kind != "f":
+        refuse("shifting values that are not floats")
+    periods = operator.index(periods)
+    result = np.full_like(x, np.nan)
+    if periods > 0:
+        result[periods:] = x[:-periods]
+    else:
+        result[: periods or None] = x[-periods:]
+    return result
+
+
+def _by_operator(name: str) -> Function:
+    return lambda x, other: getattr(x, f"__{name}__")(other)
+
+
+# These take bare tensors and keep the labels. Parameters have pandas' names.
+_METHODS: dict[str, Function] = {
+    **{name: _by_operator(name) for name in (*_ARITHMETIC, *_COMPARISONS)},
+    **{f"r{name}": _by_operator(f"r{name}") for name in _ARITHMETIC},
+    "subtract": _by_operator("sub"),
+    "multiply": _by_operator("mul"),
+    "div": _by_operator("truediv"),
+    "divide": _by_operator("truediv"),
+    "rdiv": _by_operator("rtruediv"),
+    "abs": abs,
+    "astype": lambda x, dtype, copy=True: x.astype(dtype, copy=copy),
+    "copy": lambda x, deep=True: x.copy() if deep else refuse("a shallow copy"),
+    "round": lambda x, decimals=0: x.round(decimals),
+    "clip": _clip,
+    "isna": _missing,
+    "isnull": _missing,
+    "notna": lambda x: ~_missing(x),
+    "notnull": lambda x: ~_missing(x),
+    "where": _where,
+    "mask": lambda x, cond, other=np.nan: _where(x, ~cond, other),
+    "fillna": lambda x, value: _where(x, ~_missing(x), value),
+    "cumsum": _accumulating(np.cumsum, 0),
+    "cumprod": _accumulating(np.cumprod, 1),
+    "shift": _shift,
+    "diff": lambda x, periods=1: x - _shift(x, periods),
+}
+
+
+def _call_method(name: str, x: PandasTensor, /, *args: object, **kwargs: object) -> object:
+    try:
+        inspect.signature(_METHODS[name]).bind(x, *args, **kwargs)
+    except TypeError:
+        refuse(f"{name} with these arguments")
+    if any(is_pandas(given) or isinstance(given, dict) for given in (*args, *kwargs.values())):
+        refuse(f"{name} with labelled values from outside")
+    if x._labels.dtypes and name not in ("abs", "astype", "copy", "round", "clip"):
+        refuse(f"{name} of a DataFrame whose columns differ in dtype")
+    return _elementwise(_METHODS[name], x, *args, **kwargs)
 
 
 class _Columns:
@@ -263,4 +360,4 @@ class _Columns:
         return self._numbers[name] if name in self._numbers._labels.columns else self.__array__()
 
     def __array__(self, *_: object, **__: object) -> NoReturn:
-        _refuse("a DataFrame that has columns without numbers")
+        refuse("a DataFrame that has columns without numbers")

@@ -14,7 +14,7 @@ from gradsmith.symbolic.numpy_api.arguments import (
     writable,
 )
 from gradsmith.symbolic.numpy_api.axes import AxisLike, flattened, some_axes
-from gradsmith.symbolic.numpy_api.creation import holds_numbers, laid_out
+from gradsmith.symbolic.numpy_api.creation import asarray, holds_numbers, laid_out
 from gradsmith.symbolic.numpy_api.registration import may_alias
 from gradsmith.symbolic.ops.elementwise import promoted, promotion_dtype
 from gradsmith.symbolic.ops.shape import cast_to
@@ -152,3 +152,23 @@ def result_type(*arrays_and_dtypes: object) -> np.dtype:
         return dtype(0) if isinstance(dtype, type) else dtype
 
     return np.result_type(*[stand_in(x) if isinstance(x, Tensor) else x for x in arrays_and_dtypes])
+
+
+@may_alias("ma.isMaskedArray ma.is_masked")
+def is_masked(x: Tensor) -> bool:
+    return False
+
+
+@may_alias("ma.getmask")
+def getmask(a: Tensor) -> np.bool:
+    return np.ma.nomask
+
+
+@may_alias("ma.getmaskarray")
+def getmaskarray(arr: Tensor) -> Tensor:
+    return np.zeros_like(arr, bool)
+
+
+@may_alias("ma.getdata ma.filled")
+def unmasked(a: Tensor, fill_value: object = None) -> Tensor:
+    return asarray(a)

@@ -40,6 +40,8 @@ from gradsmith.symbolic.tracer.tensor import (
 )
 from gradsmith.symbolic.tracer.views import fit
 
+_COPY_MODES = {np._CopyMode.ALWAYS: True, np._CopyMode.NEVER: False, np._CopyMode.IF_NEEDED: None}
+
 
 def laid_out(x: Tensor, order: str | None, like: Tensor | None = None) -> Tensor:
     """The new tensor `x`, marked as `order` leaves it; "K" and "A" follow `like`."""
@@ -263,6 +265,7 @@ def array(
     subok: bool = False,
     ndmin: int = 0,
 ) -> Tensor | np.ndarray:
+    copy = _COPY_MODES.get(copy, copy)
     if not is_traced(object) or not holds_numbers(dtype):
         if is_traced(object):
             constant = isinstance(object, Tensor) and object._node.is_constant
@@ -315,6 +318,23 @@ def ascontiguousarray(a: Operand, dtype: DTypeArg = None) -> Tensor | np.ndarray
 @may_alias("asfortranarray")
 def asfortranarray(a: Operand, dtype: DTypeArg = None) -> Tensor | np.ndarray:
     return array(a, dtype, copy=None, order="F", ndmin=1)
+
+
+@may_alias("require")
+def require(
+    a: Operand, dtype: DTypeArg = None, requirements: Iterable[str] | None = None
+) -> Tensor | np.ndarray:
+    wanted = [flag.upper() for flag in requirements or ()]
+    np.require(np.empty(0), None, wanted)  # NumPy's own errors
+    letters = {flag[0] for flag in wanted}
+    order = next(iter(letters & {"C", "F"}), None)
+    result = array(a, dtype, copy=None, order=order)
+    if not (isinstance(a, Tensor) and result is a):
+        return result
+    if letters & {"W", "O"} or (order and a.ndim == 1):  # whether NumPy copies is not known
+        result = laid_out(snapshot(a), order or "A", a)
+        result._storage.share_with(a._storage)
+    return result
 
 
 @may_alias("fromiter")

@@ -58,7 +58,7 @@ def hstack(tup: Iterable[Operand], *, dtype: DTypeArg = None, casting: str = "sa
     return concatenate(parts, min(parts[0].ndim - 1, 1), dtype=dtype, casting=casting)
 
 
-@computes("vstack")
+@computes("vstack row_stack")
 def vstack(tup: Iterable[Operand], *, dtype: DTypeArg = None, casting: str = "same_kind") -> Tensor:
     return concatenate([with_rank(part, 2) for part in _parts(tup)], dtype=dtype, casting=casting)
 

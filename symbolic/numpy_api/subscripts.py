@@ -70,7 +70,9 @@ def _as_entry(item: object) -> Entry:
     if entry.dtype.kind not in "biu":
         raise IndexError("only integers, slices, `...`, None and integer or boolean arrays index")
     if entry.dtype == bool and not entry.ndim:
-        raise TraceError("a single boolean as an index is not supported; use `if` or np.where")
+        raise TraceError(
+            "a single boolean beside other indices is not supported; use `if` or np.where"
+        )
     return int(entry) if not entry.ndim and entry._node.is_constant else entry
 
 
@@ -225,8 +227,15 @@ def _holds_scalar_array(expression: object) -> bool:
     )
 
 
+def _is_single_boolean(expression: object) -> bool:
+    """Such an index is a mask for a new axis of length 1."""
+    return isinstance(expression, bool | np.bool) or (_is_mask(expression) and not expression.ndim)
+
+
 @overloads("operator.getitem")
 def getitem(x: Tensor, expression: object) -> Tensor:
+    if _is_single_boolean(expression):
+        return x[None][as_tensor(expression)[None]]
     part = select(x, expression)
     if part.is_element:
         return index(x, *part.indices, key=part.key) if part.key else snapshot(x, Form.SCALAR)
@@ -238,7 +247,9 @@ def getitem(x: Tensor, expression: object) -> Tensor:
         return snapshot(reshape_to(index(x, *part.indices, key=part.key), part.shape), Form.ARRAY)
     if part.key != whole(x._type.shape):
         x = view_of(x, IndexView(part.key, part.indices))
-    return x if x._views and x._type.shape == part.shape else view_of(x, ReshapeView(part.shape))
+        if x._type.shape == part.shape:
+            return x
+    return view_of(x, ReshapeView(part.shape))
 
 
 @overloads("operator.setitem")
@@ -250,6 +261,8 @@ def setitem(x: Tensor, expression: object, value: Operand) -> None:
     mask = expression if _is_mask(expression) and not expression._node.is_constant else None
     if mask is not None and mask._type.shape == x._type.shape and not np.ndim(value):
         write(x, np.where(mask, cast_to(value, x.dtype), x))  # no size depends on data
+    elif _is_single_boolean(expression):
+        x[None][as_tensor(expression)[None]] = value
     else:
         part = select(x, expression)
         write(x, part.fit(x, value), part.key, *part.indices)

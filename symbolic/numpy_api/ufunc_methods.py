@@ -142,10 +142,20 @@ def outer(ufunc: np.ufunc, A: Tensor, B: Tensor) -> Tensor:
 
 
 def at(ufunc: np.ufunc, a: Tensor | np.ndarray, indices: Operand, b: Operand | None = None) -> None:
-    refuse_unless(ufunc in (np.add, np.subtract), f"{ufunc.__name__}.at")
-    refuse_unless(destination_array(a).dtype != bool, "adding into a boolean array")
-    value = cast_for(a, b)
-    add_into(a, indices, value if ufunc is np.add else -value)
+    if destination_array(a).dtype != bool and ufunc in (np.add, np.subtract):
+        value = cast_for(a, b)
+        add_into(a, indices, value if ufunc is np.add else -value)
+        return
+    # Places may repeat, so the updates are made one after another.
+    places = reshape_to(arange(length=a._type.size), a._type.shape)[indices]
+    operands = [] if b is None else [np.broadcast_to(as_array(b), places.shape).flatten()]
+    places, flat = places.flatten(), a.flatten()
+
+    def step(i: int | Tensor) -> None:
+        flat[places[i]] = ufunc(flat[places[i]], *[operand[i] for operand in operands])
+
+    for_each(places._type.size, step)
+    a[...] = reshape_to(flat, a._type.shape)
 
 
 UFUNC_METHODS["at"] = at

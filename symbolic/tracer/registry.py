@@ -133,7 +133,7 @@ def _without_defaults(
             optional |= value
         elif parameter.default is parameter.empty:
             required.append(value)
-        elif name.startswith("overwrite_") or name == "workers":
+        elif name.startswith("overwrite_") or name in ("workers", "subok"):
             continue  # these only permit something, and change no result
         elif type(value) is not type(parameter.default) or value != parameter.default:
             optional[name] = value

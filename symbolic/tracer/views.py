@@ -123,7 +123,7 @@ def reshaped(x: Tensor, shape: Sequence[Dim], *, only_if_contiguous: bool = Fals
     if contiguous or (same_axes and not only_if_contiguous):
         return view_of(x, view)
     result = snapshot(view.read(x), Form.ARRAY)
-    layout = _layout(x)
+    layout = layout_of(x)
     if layout is None or not is_static(view.shape):
         result._storage.share_with(x._storage)
         return result
@@ -138,7 +138,7 @@ def _has_dense_base(x: Tensor) -> bool:
     return x._storage.row_major or x._storage.node.type.ndim < 2
 
 
-def _layout(x: Tensor) -> np.ndarray | None:
+def layout_of(x: Tensor) -> np.ndarray | None:
     """An array with the strides that `x` has, and no memory behind it: it must never be read."""
     shape = x._storage.node.type.shape
     if not _has_dense_base(x) or not is_static(shape):
@@ -185,7 +185,7 @@ def _as_copied_in_place(destination: Tensor, source: Tensor) -> Tensor:
     vectors = (destination, source)
     if any(getattr(view, "indices", ()) for x in vectors for view in x._views):
         return source
-    into, out_of = map(_layout, vectors)
+    into, out_of = map(layout_of, vectors)
     if into is None or out_of is None or into.strides == out_of.strides:
         return source
     base = Tensor(source._storage.read())

@@ -38,6 +38,13 @@ CALLS = {
         np.{add|maximum|fmin|subtract|hypot|logaddexp|logical_or}.{reduce|accumulate}(x, 1)
         np.{add|minimum}.reduceat(v, [0, 4, 2]), np.subtract.outer(u, v), after(np.add.at, u, k, w)
     """,
+    "what libraries ask": """
+        np.lib.scimath.{sqrt|log|log2|log10|arccos|arcsin|arctanh}(g), np.real_if_close(g)
+        np.lib.scimath.{logn|power}(g, h), np.require(x, {None|complex}, {"C"|"FW"})
+        np.row_stack([x, u])
+        np.ma.{isMaskedArray|is_masked|getmask|getmaskarray|getdata|filled}(x)
+        after(np.{maximum|minimum|multiply}.at, u, k, w)
+    """,
     "statistics": """
         np.{var|std|nanvar|nanstd}(x, 1, ddof={1|4}, keepdims=True), x.{var|std}()
         np.var(x, where=z, correction=1), np.std(u, mean=s), np.average(x, 1, {None|u}, True)

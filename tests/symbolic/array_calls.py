@@ -153,6 +153,11 @@ CALLS = {
         np.put_along_axis(x, np.argmax(y, 1, keepdims=True), s, 1); x
         np.put(x, k, u); y.put([1, 5, 7], u[:2]); x, y
         np.putmask(x, y > 0, u); np.place(y, y > 0, u); x, y
+        np.maximum.at(u, k, v[:4]); np.minimum.at(x, (k, k), s); np.multiply.at(y, k, u); u, x, y
+        np.multiply.at(u, np.tile(k, (3, 1)), x); np.negative.at(v, k); u, v
+        np.maximum.at(x, np.s_[1:, ::2], s); j = +k; np.multiply.at(j, k, 1.5); x, j
+        x[True], x[False], x[s > 0], u[0][s > 0], x[s < 0]
+        x[s > 0] = u; y[s < 0] = u; m[True] = s; x, y, m
         np.copyto(x, y, where=y > 0); m.fill(s); np.add.at(u, k, v[:4]); x, m, u
         np.delete(v, 2), np.delete(x, k[0], 1), np.delete(x, [0, -1], 0), np.delete(v, k)
         np.delete(v, slice(1, None, 2)), np.delete(u, u > 0)
@@ -177,6 +182,12 @@ CALLS = {
         [np.convolve(c.ravel(), v[1:], mode) for mode in ("full", "same", "valid")]
         np.correlate(x.ravel(), v + 1j * v[::-1]), np.convolve(k, [1, 2])
     """,
+    "domains": """
+        np.lib.scimath.sqrt(-abs(x)), np.lib.scimath.log(abs(x)), np.lib.scimath.log2(k + 1)
+        np.lib.scimath.log10(-abs(s)), np.lib.scimath.logn(2, -abs(u)), np.lib.scimath.power(-2, u)
+        np.lib.scimath.arcsin(np.sin(u) / 2), np.lib.scimath.arccos(2 + u**2)
+        np.lib.scimath.arctanh(np.sin(u) / 2)
+    """,
     "polynomials": """
         np.polyval(u, x), np.polyval([1, 2], s), np.vander(u), np.vander(k, 3, increasing=True)
         np.polyadd(u, v), np.polysub(u, v), np.polyder(v, 2), np.polyint(u), np.poly(u)
@@ -198,6 +209,10 @@ CALLS = {
         np.asarray(x), np.asarray(h, float), np.asanyarray([s]), np.array([1, 2])
         np.asarray(k, bool)
         np.ascontiguousarray(x), np.ascontiguousarray(s), np.fromiter((t * t for t in u), float)
+        np.require(x, "f4", "CW"), np.require(x.T, None, "C") * 2, np.require([s], None, "O")
+        [np.array(x, copy=mode) for mode in np._CopyMode], np.zeros_like(x, subok=False)
+        np.ma.isMaskedArray(x), np.ma.is_masked(s), np.ma.getmask(x), np.ma.getmaskarray(x)
+        np.ma.getdata(x), np.ma.filled(x, 0.0), np.real_if_close(x)
         np.asfortranarray(x * 2), len(np.array(["a", "bc"])), len(np.zeros(3, object))
     """,
 }

@@ -123,7 +123,7 @@ def test_every_overload_has_a_row():
         *[
             (re.escape(name.replace("numpy.", "np.")) + r"\b", f)
             for name, f in registry.OVERLOADS.items()
-            if name != "numpy.trapz"
+            if name not in ("numpy.trapz", "numpy.row_stack")  # NumPy is removing them
         ],
         *[(rf"(?<!np)\.{name}\(", f) for name, f in registry.METHODS.items()],
         *[(rf"\.{name}\b", f) for name, f in registry.PROPERTIES.items()],

@@ -28,7 +28,7 @@ from gradsmith.capture.outside.objects import (
 from gradsmith.capture.outside.reads import exposed, read_layout, read_library_attribute
 from gradsmith.capture.outside.recording import current_recording
 from gradsmith.capture.pandas_objects import is_pandas
-from gradsmith.capture.runtime import integers
+from gradsmith.capture.runtime import array_flags, integers
 from gradsmith.capture.runtime.calls import callee, dispatched, iterated, special_method
 from gradsmith.capture.runtime.library_calls import call_on_values
 from gradsmith.capture.runtime.state import about_to_change, local
@@ -127,11 +127,18 @@ def _tensor_attribute(x: Tensor, name: str) -> object:
     layout = read_layout(x, name)
     if layout is not NotImplemented:
         return layout
+    if name in array_flags.ATTRIBUTES and hasattr(real_type(x), name) and not x._dressing:
+        return array_flags.ATTRIBUTES[name](x)
     try:
         return getattr(x, name)
     except AttributeError as error:
-        if not isinstance(error, TraceError) or known_value(x._node) is None:
-            raise
+        if not isinstance(error, TraceError) or not hasattr(real_type(x), name):
+            kind = real_type(x)
+            prefix = "numpy." if kind.__module__ == "numpy" else ""
+            message = f"'{prefix}{kind.__name__}' object has no attribute {name!r}"
+            raise AttributeError(message) from None
+        if known_value(x._node) is None:
+            raise TraceError(error.message) from None  # no handler may take it for a missing one
     member = getattr(np.ndarray, name)
     if not callable(member):
         return call_on_values(getattr, (x, name), {}, f"ndarray.{name}")
@@ -267,12 +274,8 @@ class Target:
         note_assignment(owner, name)
         member = class_member(type(owner), name)
         method = special_method(owner, "__setattr__")
-        if isinstance(owner, Tensor) and name != "flat":
-            raise TraceError(
-                f"setting .{name} of a traced array is not supported; make a new array"
-            )
         if isinstance(owner, Tensor):
-            owner.flat[:] = coerced(value)
+            array_flags.set_attribute(owner, name, coerced(value))
         elif method:
             method(name, value)
         elif isinstance(member, property) and member.fset:

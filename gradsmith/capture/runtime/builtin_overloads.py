@@ -160,6 +160,8 @@ def _abs(value: object) -> object:
 
 @overloads(getattr, only_traced=False)
 def _getattr(owner: object, name: str, *default: object) -> object:
+    if default and type(owner) is Tensor and not hasattr(real_type(owner), name):
+        return default[0]
     try:
         return attribute(owner, name)
     except AttributeError:

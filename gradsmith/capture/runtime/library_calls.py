@@ -14,6 +14,8 @@ from gradsmith.capture.convert.conversion import lacks_source
 from gradsmith.capture.outside.libraries import is_library, is_sparse
 from gradsmith.capture.outside.objects import is_traced, same_objects
 from gradsmith.capture.pandas_objects import PandasTensor, bare, is_pandas
+from gradsmith.capture.runtime.array_flags import ALLOCATING, allocated
+from gradsmith.capture.runtime.pandas_constructors import construct, is_constructor, varies
 from gradsmith.capture.runtime.values import Int, as_frame, as_held, real_value
 from gradsmith.capture.tracebacks import causes, entries
 from gradsmith.symbolic.errors import GradsmithError, TraceError
@@ -43,6 +45,18 @@ _GENERIC = ("operator", "itertools", "functools", "collections")
 
 
 def call_numerical(
+    function: Function, args: Sequence[object], kwargs: Mapping[str, object]
+) -> object:
+    if is_constructor(function) and varies(args[0] if args else kwargs.get("data")):
+        return construct(function, args, kwargs)
+    result = _call_numerical(function, args, kwargs)
+    name = (registry.name_of(function) or "").removeprefix("numpy.")
+    if isinstance(function, np.ufunc) or name in ALLOCATING:
+        allocated(result, [*args, *kwargs.values()])
+    return result
+
+
+def _call_numerical(
     function: Function, args: Sequence[object], kwargs: Mapping[str, object]
 ) -> object:
     name, owner = registry.name_of(function), getattr(function, "__self__", None)

@@ -16,6 +16,7 @@ from gradsmith.capture.outside.reads import exposed
 from gradsmith.capture.outside.recording import current_recording
 from gradsmith.capture.pandas_objects import PandasTensor, is_pandas
 from gradsmith.capture.runtime import failures, integers
+from gradsmith.capture.runtime.array_flags import allocated
 from gradsmith.capture.runtime.branches import negation, short_circuit, truth
 from gradsmith.capture.runtime.calls import iterated, special_method
 from gradsmith.capture.runtime.state import about_to_change
@@ -58,7 +59,7 @@ def binary(name: str, left: object, right: object, in_place: bool = False) -> ob
     if isinstance(left, str) and name == "mod" and is_traced(right):
         return failures.percent_formatted(left, right)
     if isinstance(left, Tensor) or isinstance(right, Tensor):
-        return as_held(_traced_binary(name, operate, left, right))
+        return allocated(as_held(_traced_binary(name, operate, left, right)), (left, right))
     if is_container(left) and name not in _MIRRORED:  # joining and repeating look at no item
         if in_place and not isinstance(left, tuple):
             about_to_change(left)
@@ -91,7 +92,9 @@ def in_place(name: str, left: object, right: object) -> object:
 
 def unary(name: str, value: object) -> object:
     method = special_method(value, f"__{name}__")
-    return method() if method else as_held(getattr(operator, name)(exposed(value)))
+    if method:
+        return method()
+    return allocated(as_held(getattr(operator, name)(exposed(value))), [value])
 
 
 def compare(
