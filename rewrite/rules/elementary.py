@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
+from collections.abc import Callable
 
 import numpy as np
 
@@ -198,14 +199,24 @@ def one_minus_square_factors(x: Tensor) -> Tensor:
     return (1 - x) * (1 + x)
 
 
+def _on_side_of(out: Tensor, function: Callable[[Tensor], Tensor], root: Tensor) -> Tensor:
+    """A square root that equals `function(out)`, but is more accurate.
+
+    On a branch cut its sign would hang on that of a zero, which the arithmetic does not keep.
+    """
+    if not uf.is_complex(root):
+        return root
+    return ew.where(ew.real(root / function(out)) < 0, -root, root)
+
+
 @vjp_rule(uf.arcsin)
 def arcsin_vjp(g: Tensor, out: Tensor, x: Tensor) -> Tensor:
-    return g / uf.sqrt(uf.one_minus_square(x))
+    return g / _on_side_of(out, uf.cos, uf.sqrt(uf.one_minus_square(x)))
 
 
 @vjp_rule(uf.arccos)
 def arccos_vjp(g: Tensor, out: Tensor, x: Tensor) -> Tensor:
-    return -g / uf.sqrt(uf.one_minus_square(x))
+    return -g / _on_side_of(out, uf.sin, uf.sqrt(uf.one_minus_square(x)))
 
 
 @vjp_rule(uf.arctanh)
@@ -229,12 +240,14 @@ def arctan2_vjp(g: Tensor, out: Tensor, y: Tensor, x: Tensor) -> Pair:
 
 @vjp_rule(uf.arcsinh)
 def arcsinh_vjp(g: Tensor, out: Tensor, x: Tensor) -> Tensor:
-    return g / (uf.sqrt(1 + x**2) if uf.is_complex(x) else uf.hypot(x, 1))
+    return g / (
+        _on_side_of(out, uf.cosh, uf.sqrt(1 + x**2)) if uf.is_complex(x) else uf.hypot(x, 1)
+    )
 
 
 @vjp_rule(uf.arccosh)
 def arccosh_vjp(g: Tensor, out: Tensor, x: Tensor) -> Tensor:
-    return g / (uf.sqrt(x - 1) * uf.sqrt(x + 1))
+    return g / _on_side_of(out, uf.sinh, uf.sqrt(x - 1) * uf.sqrt(x + 1))
 
 
 @vjp_rule(uf.deg2rad)

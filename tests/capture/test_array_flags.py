@@ -110,3 +110,15 @@ def test_the_values_choose_between_real_and_complex(f):
     assert_agrees(loss, (X / 3,), (-X,), compilations=2)
     with pytest.raises(gs.TraceError, match="depends on values"):
         gs.vmap(f)(np.stack([X, -X]))
+
+
+@pytest.mark.parametrize("conjugated", [False, True])
+@pytest.mark.parametrize(
+    "f", [np.arcsin, np.arccos, np.arccosh, np.arctanh, lambda z: np.arcsinh(z * 1j), np.sqrt]
+)
+def test_a_gradient_along_a_branch_cut_stays_on_its_side(f, conjugated):
+    def loss(x):
+        y = f(np.conj(x + 0j) if conjugated else x + 0j)
+        return np.sum(y.real + 2 * y.imag)
+
+    assert_agrees(loss, (X,), (-X,))
