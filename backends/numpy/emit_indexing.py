@@ -171,14 +171,19 @@ def write(b: Builder, node: Node, x: Placed, source: Placed, *indices: Placed) -
     return Placed(result, x.shape, tuple(order))
 
 
+def _has_many_indices(b: Builder, x: Placed, source: Placed) -> bool:
+    if is_static(source.shape):
+        return assumed_size(source.shape) >= _MANY_INDICES
+    return not b.in_loop and len(x.shape) > 1 and is_static(x.shape) and x.size >= _MANY_INDICES
+
+
 def _scatter(
     b: Builder, node: Node, x: Placed, source: Placed, indices: Sequence[Placed]
 ) -> Placed:
     entries, axes = _array_key(b, node, x, indices), range(len(x.shape))
     is_fast = (
         node.op is add_at
-        and is_static(source.shape)
-        and assumed_size(source.shape) >= _MANY_INDICES
+        and _has_many_indices(b, x, source)
         and all(entry is OPERAND for entry in node.attrs.key[: len(indices)])
         and set(entries[len(indices) :]) <= {":"}
     )

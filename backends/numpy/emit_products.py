@@ -23,8 +23,8 @@ from gradsmith.symbolic.ir.node import Node
 from gradsmith.symbolic.ir.types import INT
 from gradsmith.symbolic.ops.assumed_sizes import assumed_size
 from gradsmith.symbolic.ops.contraction import UNMASKED, contract
-from gradsmith.symbolic.ops.reductions import Reduction
-from gradsmith.symbolic.ops.shape import Axes, without
+from gradsmith.symbolic.ops.reductions import Reduction, reduce_sum
+from gradsmith.symbolic.ops.shape import Axes, cast, without
 
 # A BLAS call for each matrix of a batch pays only from this many multiplications on.
 TINY_MATRIX = 128
@@ -219,6 +219,9 @@ def _reduced(b: Builder, ufunc: np.ufunc, x: Placed, axes: Axes) -> Placed:
             x = b.packed(x, (*kept, *axes))
         elif is_extreme and has_short_rows and axes == x.axes[-1:] and x.size >= 64 * length:
             return _reduced_in_segments(b, ufunc, x)
+    is_short_vector = len(x.axes) == 1 and is_static(x.shape) and length <= LONGEST_SHORT_ROW
+    if is_short_vector and b.in_loop and ufunc is np.add and dtype.char in "fd":
+        return _dotted_with_ones(b, x, axes, kept)  # a call that takes half as long
     positions = tuple(x.axes.index(axis) for axis in axes)
     given: list[object] = [x.value]
     if x.axes[1:]:
@@ -228,10 +231,19 @@ def _reduced(b: Builder, ufunc: np.ufunc, x: Placed, axes: Axes) -> Placed:
     return Placed(b.call(f"{b.module.value(ufunc)}.reduce", given, dtype, lengths), x.shape, kept)
 
 
+def _counts_flags(node: Node) -> bool:
+    (terms,) = node.operands
+    is_of_flags = terms.op is cast and terms.operands[0].type.dtype == bool
+    return node.op is reduce_sum and node.type == INT and is_of_flags
+
+
 @handles(Reduction)
 def reduction(b: Builder, node: Node, x: Placed) -> Placed:
     assert isinstance(node.op, Reduction)
     axes = [axis for axis in node.attrs.axes if x.shape[axis] != 1]
+    if axes and _counts_flags(node) and (flags := b.placed.get(node.operands[0].operands[0])):
+        text = f"{b.np}.count_nonzero({b.dense(flags, axes).value})"
+        return Placed(b.compute(f"{b.module.builtin('int')}({text})", INT.dtype, weak=True), (), ())
     if axes:
         x = b.dense(x, axes)
         x = _reduced(b, node.op.ufunc, x, _among(x.axes, axes))

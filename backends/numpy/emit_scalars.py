@@ -151,6 +151,11 @@ def apply(b: Builder, name: str, values: Sequence[Value]) -> Value | None:
         (x,) = _operands(b, values)
         forms = {"negative": f"-{x}", "square": f"{x} * {x}"}
         return _result(b, forms.get(name) or f"{b.module.builtin('abs')}({x})", [x])
+    if name == "sqrt" and uses_python_floats(b, dtype):
+        x = b.plain(values[0])
+        return _result(
+            b, f"{b.module.library('math')}.sqrt({x}) if {x} >= 0.0 else {b.np}.sqrt({x})", [x]
+        )
     return None
 
 

@@ -107,7 +107,8 @@ def scatter_add(target: Array, indices: tuple[np.ndarray, ...], values: Array) -
     target, values = target.view(target.dtype.type), values.view(values.dtype.type)
     rows: Any = 0
     for index, length in zip(indices, target.shape, strict=False):
-        if not (target.flags.c_contiguous and 0 <= index.min() <= index.max() < length):
+        is_inside = index.size and 0 <= index.min() <= index.max() < length
+        if not (target.flags.c_contiguous and is_inside):
             return np.add.at(target, indices, values)
         rows = rows * length + index
     width = math.prod(target.shape[len(indices) :])
