@@ -21,7 +21,7 @@ from gradsmith.symbolic.ir.types import TensorType
 from gradsmith.symbolic.ops import elementwise as ew
 from gradsmith.symbolic.ops.control import custom_vjp
 from gradsmith.symbolic.ops.indexing import add_at
-from gradsmith.symbolic.ops.shape import stop_gradient
+from gradsmith.symbolic.ops.shape import arange, stop_gradient
 from gradsmith.symbolic.tracer.tensor import identity
 
 # A larger constant stays as the code that makes it, which reads better than its digits.
@@ -57,7 +57,7 @@ def fold(node: Node) -> Node:
     node = drop_zeros(unpacked(node))
     if not (node.op.foldable and node.operands and isinstance(node.type, TensorType)):
         return node
-    if any(operand.op is not constant for operand in node.operands):
+    if any(operand.op not in (constant, arange) for operand in node.operands):
         return node
     fills = [fill_value(operand) for operand in node.operands]
     uniform = all(fill is not None for fill in fills)

@@ -20,7 +20,7 @@ from gradsmith.rewrite.egraph.extraction import (
 from gradsmith.rewrite.egraph.saturation import left_sides, saturate
 from gradsmith.rewrite.folding import erase
 from gradsmith.rewrite.loops.parts import assumed_iterations
-from gradsmith.rewrite.passes.pass_list import Phase, run_passes
+from gradsmith.rewrite.passes.pass_list import Phase, run_passes, shrink
 from gradsmith.rewrite.patterns import op_signature, pattern_nodes
 from gradsmith.rewrite.rule import Rule, identities
 from gradsmith.rewrite.session import current_session, in_bodies
@@ -86,6 +86,7 @@ class Lowering:
         with self._session.stage("lower"):
             self._run_passes(Phase.BEFORE_STABILISING)
             self.outputs = stabilise(self.outputs)
+            self.outputs = shrink(self.outputs)
             self._run_passes(Phase.AFTER_STABILISING)
             self.cost_before = self._costs.of_graph(self.outputs)
 

@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 
 import gradsmith.rewrite.rules  # noqa: F401  (declares the built-in rules)
+from gradsmith.rewrite.autodiff.roles import roles_in_sweep
 from gradsmith.rewrite.autodiff.sweep import Cotangent, apply_vjp_rules, sweep
 from gradsmith.rewrite.decompose import with_vjp_rules
 from gradsmith.rewrite.loops.tape_sums import expand_tape_sums
 from gradsmith.rewrite.loops.tapes import narrow_tapes_to_differentiate
+from gradsmith.rewrite.passes.indices import erase_picks
+from gradsmith.rewrite.passes.pass_list import shrink
 from gradsmith.rewrite.session import current_session
 from gradsmith.rewrite.stabilise.matrix_functions import with_matrix_functions
 from gradsmith.rewrite.stabilise.stable_forms import stabilise
@@ -74,20 +78,23 @@ def _backpropagate(
                 return node
             return boundary.node(node, number=named[key], stops=key in stopped)
 
+        def is_source(node: Node) -> bool:
+            if node.op is boundary:
+                return not node.attrs.stops
+            return node.op is variable and node in named and node not in stopped
+
         fenced = transform([*targets, *also], fence)
         recognised = session.run_pass("matrix-function recognition", with_matrix_functions, fenced)
         values = stabilise(recognised)
         if not linear:  # or else the forward pass's tapes get no cotangents
             values = session.run_pass("tape narrowing", narrow_tapes_to_differentiate, values)
         values = with_vjp_rules(values)
-        order = topological_order(values)
+        given = [Cotangent(conjugated_node(seed), masked_seeds) for seed in seeds]
+        values = shrink(values, functools.partial(roles_in_sweep, seeds=given, is_source=is_source))
         stand_ins = [
             (named[node] if node.op is variable else node.attrs.number, node)
-            for node in order
-            if (node.op is boundary and not node.attrs.stops)
-            or (node.op is variable and node in named and node not in stopped)
+            for node in filter(is_source, topological_order(values))
         ]
-        given = [Cotangent(conjugated_node(seed), masked_seeds) for seed in seeds]
         found = sweep(zip(values, given, strict=False), [node for _, node in stand_ins])
         totals: dict[int, Node] = {}
         for (number, _), cotangent in zip(stand_ins, found, strict=True):
@@ -96,6 +103,7 @@ def _backpropagate(
                 totals[number] = accumulate.node(totals[number], term) if number in totals else term
         results = apply_vjp_rules([*values, *totals.values()])
         results = session.run_pass("tape-sum expansion", expand_tape_sums, results)
+        results = erase_picks(results)
         results = transform(results, lambda x: x.operands[0] if x.op is boundary else x)
         totals = dict(zip(totals, results[len(values) :], strict=True))
         values = results[: len(values)]

@@ -27,6 +27,7 @@ from gradsmith.symbolic.ops.ordering import searchsorted
 from gradsmith.symbolic.ops.shape import Axes, inverse, permute, spread
 from gradsmith.symbolic.ops.solving import solve
 from gradsmith.symbolic.ops.sparse import sparse_matmul
+from gradsmith.symbolic.ops.stacking import pick
 from gradsmith.symbolic.tracer.tensor import Tensor
 
 
@@ -85,12 +86,15 @@ def _selection(
     return [Tensor(i.node) for i in indices], key, order
 
 
-def _index(lanes: Lanes, x: Value, *indices: Value, key: Key) -> Tensor:
-    if not x.batched:
-        picked = index(Tensor(x.node), *map(lanes.full, indices), key=key)
-        return permute(picked, batch_first(picked, index_axes_start(key)))
-    arrays, key, order = _selection(lanes, indices, key)
-    return permute(index(Tensor(x.node), *arrays, key=key), order)
+def _reading(op: Op) -> Callable[..., Tensor]:
+    def read(lanes: Lanes, x: Value, *indices: Value, key: Key) -> Tensor:
+        if not x.batched:
+            picked = op(Tensor(x.node), *map(lanes.full, indices), key=key)
+            return permute(picked, batch_first(picked, index_axes_start(key)))
+        arrays, key, order = _selection(lanes, indices, key)
+        return permute(op(Tensor(x.node), *arrays, key=key), order)
+
+    return read
 
 
 def _writing(op: Op) -> Callable[..., Tensor]:
@@ -132,7 +136,8 @@ ARRAY_RULES: dict[Op, Callable[..., Tensor | None]] = {
     ops.transpose: _transpose,
     ops.broadcast: _broadcast,
     contract: _contract,
-    index: _index,
+    index: _reading(index),
+    pick: _reading(pick),
     assign_out_: _writing(assign_out_),
     add_at: _writing(add_at),
 }

@@ -11,6 +11,7 @@ from collections import defaultdict, deque
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
+from gradsmith.rewrite.loops.checkpoint import is_too_long_to_keep
 from gradsmith.rewrite.loops.dead_code import demand, needed_inputs
 from gradsmith.rewrite.loops.loop_fusion import merge_twins
 from gradsmith.rewrite.loops.parts import (
@@ -159,7 +160,7 @@ class _Narrowing:
                     self.storing(inner) // ASSUMED_ITERATIONS if outer in varying else 0
                 )
         outputs = self.split_branches(node.attrs.body.outputs, holding)
-        stored = self.cut(outputs, holding, lambda _: True)
+        stored = self.cut(outputs, holding, lambda x: not is_too_long_to_keep(x))
         if not stored:
             return node
         recorded = substitute(stored, renaming)
@@ -240,7 +241,7 @@ def _is_tape_of_arrays(node: Node) -> bool:
     return isinstance(node.type, TapeType) and getattr(node.type.element, "shape", ()) != ()
 
 
-def _with_label_apart(node: Node) -> Node:
+def with_label_apart(node: Node) -> Node:
     """The results of a rebuilt loop are new nodes, so their labels need nodes of their own."""
     if node.op is not get or not node.label:
         return node
@@ -255,7 +256,7 @@ def narrow_tapes_to_differentiate(outputs: Sequence[Node]) -> list[Node]:
     """
     if not any(map(_is_tape_of_arrays, all_nodes(outputs))):
         return list(outputs)
-    return _Narrowing(lambda _: 0).run(merge_twins(transform(outputs, _with_label_apart)))
+    return _Narrowing(lambda _: 0).run(merge_twins(transform(outputs, with_label_apart)))
 
 
 # ---- the minimum cut

@@ -29,6 +29,7 @@ from gradsmith.symbolic.ops.library_kernels import anchored, with_value
 from gradsmith.symbolic.ops.reductions import reduce_max, reduce_min, reduce_sum
 from gradsmith.symbolic.ops.shape import Axes, arange, cast_to, spread, without, zero_cotangent
 from gradsmith.symbolic.ops.sparse import entry_rows, sparse_matmul
+from gradsmith.symbolic.ops.stacking import pick
 from gradsmith.symbolic.tracer.tensor import Tensor, as_tensor, identity, snapshot
 
 
@@ -140,6 +141,12 @@ def _write_example(write: Function, key: tuple) -> Example:
 @tried_on_each([Example(lambda x, k=key: x[k], (3, 4)) for key in _KEYS])
 @vjp_rule(index, discards=True)
 def index_vjp(g: Tensor, out: Tensor, x: Tensor, *indices: Tensor, key: Key) -> Cotangents:
+    return [add_at(zero_cotangent(x._type), g, *indices, key=key), *[None for _ in indices]]
+
+
+@tried_on(lambda x: pick(x, key=(1, Span(0, 4))), (3, 4))
+@vjp_rule(pick)
+def pick_vjp(g: Tensor, out: Tensor, x: Tensor, *indices: Tensor, key: Key) -> Cotangents:
     return [add_at(zero_cotangent(x._type), g, *indices, key=key), *[None for _ in indices]]
 
 

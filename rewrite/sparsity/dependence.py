@@ -21,10 +21,10 @@ import scipy.sparse
 from gradsmith.rewrite.autodiff.forward_mode import LinearMap
 from gradsmith.rewrite.sparsity.entries import numbered, origins
 from gradsmith.symbolic.errors import LimitError
-from gradsmith.symbolic.ir.dims import is_static
-from gradsmith.symbolic.ir.graph import Body, topological_order
+from gradsmith.symbolic.ir.dims import definers_in, is_static
+from gradsmith.symbolic.ir.graph import Body, rebuild, topological_order
 from gradsmith.symbolic.ir.interpreter import evaluate
-from gradsmith.symbolic.ir.leaves import parameter, variable
+from gradsmith.symbolic.ir.leaves import constant_node, parameter, variable
 from gradsmith.symbolic.ir.node import Node
 from gradsmith.symbolic.ir.op import Moves
 from gradsmith.symbolic.ir.tuples import get, pack
@@ -235,6 +235,8 @@ def pattern_of(node: Node, facts: Sequence[Fact]) -> Sparsity:
     types = [x.type for x in (node, *node.operands)]
     if not all(isinstance(kind, TensorType) and is_static(kind.shape) for kind in types):
         return mixed(fact.pattern for fact in facts)
+    if node.inputs[len(node.operands) :]:  # a slice from a position that is not known
+        return mixed(fact.pattern for fact in facts)
     if node.type.size == 0:
         return None
     if op.moves >= Moves.RESHAPE or op is ops.cast:
@@ -343,7 +345,7 @@ class _Analysis:
             if isinstance(node.type, TupleType):
                 return [Fact(value=x) for x in value or [None] * len(node.item_types)]
             return Fact(value=value)
-        pattern = pattern_of(node, operands)
+        pattern = pattern_of(_with_known_starts(node, inputs), operands)
         if pattern is NotImplemented and op.kernel is None and op.decompositions:
             given = dict(zip(node.inputs, inputs, strict=True))
             return self.run([op.decompositions[0].expand(node)], given)[0]
@@ -394,6 +396,17 @@ class _Analysis:
                 break
             state = wider
         return [Fact(), *state, *[_either([fact]) for fact in results[carries:]]]
+
+
+def _with_known_starts(node: Node, inputs: Sequence[Fact]) -> Node:
+    """A slice of fixed length, at the position that it has in this iteration if that is known."""
+    starts = dict(list(zip(node.inputs, inputs, strict=True))[len(node.operands) :])
+    if not starts or any(fact.value is None for fact in starts.values()):
+        return node
+    if definers_in(tuple(x.type for x in (node, *node.operands))):
+        return node
+    known = {start: constant_node(fact.value) for start, fact in starts.items()}
+    return rebuild(node, {x: x for x in node.operands} | known)
 
 
 def _value_of(node: Node, inputs: Sequence[Fact]) -> Any:

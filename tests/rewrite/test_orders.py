@@ -24,8 +24,8 @@ DEFINING = {
     name: rule
     for name, op in BUILT_IN_OPS.items()
     for rule in [op.vjp_rule or next((d for d in op.decompositions if d._keeps_derivatives), None)]
-    # A boundary exists only while one gradient is built.
-    if rule is not None and op.differentiable and name != "boundary"
+    # A boundary or a pick exists only while one gradient is built.
+    if rule is not None and op.differentiable and name not in ("boundary", "pick")
 }
 GROUPS = [sorted(DEFINING)[start : start + 8] for start in range(0, len(DEFINING), 8)]
 SAMPLE = [["silu", "tanh", "erf", "log1p"], ["solve", "det", "index"]]
