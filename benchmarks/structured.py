@@ -19,7 +19,7 @@ from benchmarks.report import describe_machine, digits, duration, print_table
 from benchmarks.structured_workloads import WORKLOADS
 
 WORKER = Path(__file__).with_name("structured_worker.py")
-BACKENDS = ("numpy", "numba")
+BACKENDS = ("numpy", "native")
 
 
 class Timing(NamedTuple):

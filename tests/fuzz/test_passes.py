@@ -108,3 +108,12 @@ def check_until_it_applies(name, seed, backend):
 @pytest.mark.seeds(quick=1, long=100)
 def test_a_pass_keeps_values_and_derivatives(name, seed):
     check_until_it_applies(name, seed, "numpy")
+
+
+@pytest.mark.native
+@pytest.mark.filterwarnings("ignore::gradsmith.RecompileWarning")
+@pytest.mark.seeds(quick=4, long=220)
+def test_native_code_runs_what_a_pass_makes(seed):
+    # Native kernels unroll small arrays themselves, so their costs never call for scalars.
+    names = sorted(PROGRAMS.keys() - {"scalar replacement"})
+    check_until_it_applies(names[seed % len(names)], seed, "native")
