@@ -11,6 +11,7 @@ from gradsmith.symbolic.ir.graph import Body, bodies_of, rebuild, topological_or
 from gradsmith.symbolic.ir.leaves import constant, known_zeros
 from gradsmith.symbolic.ir.node import Node
 from gradsmith.symbolic.ir.tuples import get, pack
+from gradsmith.symbolic.ir.types import Type
 from gradsmith.symbolic.ops.control import LOOPS, cond, region
 
 _PRUNED = (cond, region, *LOOPS)  # a custom VJP's backward reads all its operands and results
@@ -56,13 +57,15 @@ def _needed_operands(node: Node, results: set[int]) -> set[int]:
 
 def _distinct(inputs: Sequence[Input], replacing: dict[Node, Node], *, inline: bool) -> list[Input]:
     """Each operand once. With `inline`, constants are left for the body to hold itself."""
-    kept: dict[Node, Node] = {}
-    for outer, inner in inputs:
+    kept: dict[tuple[Node, Type], Input] = {}
+    for pair in inputs:
+        outer, inner = pair
         if inline and outer.op in (constant, known_zeros) and outer.is_constant:
             replacing[inner] = outer
-        elif kept.setdefault(outer, inner) is not inner:
-            replacing[inner] = kept[outer]
-    return list(map(Input._make, kept.items()))
+        # A body may know one operand under two run-time lengths, which must stay apart.
+        elif (first := kept.setdefault((outer, inner.type), pair)) is not pair:
+            replacing[inner] = first.inner
+    return list(kept.values())
 
 
 def _pruned_loop(old: Node, operands: dict[int, Node], results: set[int]) -> Node:

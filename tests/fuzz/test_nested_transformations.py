@@ -144,6 +144,10 @@ def test_nested_transformations(seed):
     check_stack(seed, "numpy")
 
 
+def test_a_tape_that_a_loop_reads_under_two_run_time_lengths():
+    check_stack(300, "numpy")
+
+
 @pytest.mark.native
 @pytest.mark.seeds(quick=1, long=50)
 def test_native_nested_transformations(seed):
