@@ -8,6 +8,8 @@ import pkgutil
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar, Literal, Protocol, TypeAlias
 
+from numpy.linalg import LinAlgError
+
 from gradsmith.symbolic.ir.node import Attrs, Node, make_node
 from gradsmith.symbolic.ir.types import Function, Type
 
@@ -73,6 +75,9 @@ class Op:
       weighted by how well LAPACK does them.
     - `is_elementwise`: each element of the result comes from those at the same position.
     - `foldable`: it may be computed early when its operands are known.
+    - `raises`: the error by which it may fail at run time, for a `try` to look out for. That is
+      `LinAlgError` by default for a factorisation or substitution, and anything for a user's op.
+      `ValueError` stands for a size that turns out to be 0.
     """
 
     # What calling an op does. The tracer sets it, since the IR knows nothing of tensors.
@@ -94,6 +99,7 @@ class Op:
         cubic: float = 0,
         is_elementwise: bool = False,
         foldable: bool = True,
+        raises: type[Exception] | None = None,
     ) -> None:
         self.name = name
         self.infer = infer
@@ -108,6 +114,9 @@ class Op:
         self.cubic = cubic
         self.is_elementwise = is_elementwise
         self.foldable = foldable and built_in
+        if raises is None and self.cost in ("cubic", "substitution"):
+            raises = LinAlgError
+        self.raises = raises if built_in else Exception
         # Filled by the rule decorators. They live here so that they die with a user's op.
         self.vjp_rule: OpVjp | None = None
         self.decompositions: list[OpDecomposition] = []

@@ -23,10 +23,10 @@ from gradsmith.symbolic.numpy_api.arguments import ShapeLike, as_array, memory_o
 from gradsmith.symbolic.numpy_api.axes import AxisLike, flattened, one_axis, some_axes
 from gradsmith.symbolic.numpy_api.registration import computes, may_alias
 from gradsmith.symbolic.ops import shape as ops
+from gradsmith.symbolic.tracer.paths import has_length_one
 from gradsmith.symbolic.tracer.registry import overloads, overloads_property
 from gradsmith.symbolic.tracer.size_checks import require_equal_sizes
 from gradsmith.symbolic.tracer.tensor import Form, Operand, Tensor, as_shape, snapshot
-from gradsmith.symbolic.tracer.traced_ints import is_one
 from gradsmith.symbolic.tracer.views import ReadOnlyView, reshaped, transposed, view_of
 
 
@@ -153,9 +153,8 @@ def rollaxis(a: Tensor, axis: int, start: int = 0) -> Tensor:
 
 @may_alias("squeeze", method="squeeze")
 def squeeze(a: Tensor, axis: AxisLike = None) -> Tensor:
-    """A size that is not known while tracing goes only if `axis` names it."""
     shape = a._type.shape
-    axes = [i for i in some_axes(axis, a.ndim) if axis is not None or is_one(shape[i])]
+    axes = [i for i in some_axes(axis, a.ndim) if axis is not None or has_length_one(shape[i])]
     if not all(may_equal(shape[i], 1) for i in axes):
         raise ShapeError("cannot select an axis to squeeze out which has size not equal to one")
     return reshaped(a, ops.without(shape, axes)) if axes else a

@@ -35,8 +35,8 @@ from gradsmith.symbolic.ops.shape import (
     replaced,
     reshape_to,
 )
+from gradsmith.symbolic.tracer.paths import has_length_one
 from gradsmith.symbolic.tracer.tensor import Form, Operand, Tensor, as_dim, as_shape, as_tensor
-from gradsmith.symbolic.tracer.traced_ints import is_one
 
 
 @computes("flatnonzero")
@@ -245,7 +245,7 @@ def insert(arr: Tensor, obj: object, values: Tensor, axis: int | None = None) ->
     refuse_unless(as_tensor(obj).dtype != bool, "insert with a mask")
     at = _position(obj, length, end=length + 1)
     entries: Shape = ()
-    if is_one(at._type.size):  # the one position takes as many entries as `values` has
+    if has_length_one(at._type.size):  # the one position takes as many entries as `values` has
         values = with_rank(values, arr.ndim)
         values = values if at.ndim else np.moveaxis(values, 0, axis)
         entries = values._type.shape[axis : axis + 1]

@@ -165,7 +165,7 @@ def _stacked(
 
 
 solve_triangular = _stacked("solve_triangular", like_last, triangular_solve, cost="substitution")
-solve_banded = Op("solve_banded", like_last, banded_solve)
+solve_banded = Op("solve_banded", like_last, banded_solve, raises=np.linalg.LinAlgError)
 lu = _stacked("lu", factor_types, lu_factors, cubic=1.5)
 permutation = _stacked(
     "permutation", lambda p, *, dtype: TensorType((*p.shape, p.shape[-1]), dtype), pivot_matrix
@@ -186,8 +186,16 @@ pinv = _stacked(
     "pinv", lambda a, cutoff: _with_matrices(a, *a.shape[:-3:-1]), pseudoinverse, cubic=75
 )
 # The same, for a cutoff that may drop more than rounding errors. Its VJP costs a further SVD.
-truncated_pinv = Op("truncated_pinv", pinv.infer, reference=pseudoinverse, batches=True)
+truncated_pinv = Op(
+    "truncated_pinv",
+    pinv.infer,
+    reference=pseudoinverse,
+    batches=True,
+    raises=np.linalg.LinAlgError,
+)
 # Further operands are directions to differentiate it along.
 expm = _stacked("expm", like_first, exponential_derivative, cubic=20)
 # The product of the singular vectors, u @ vh: the nearest matrix with orthonormal columns or rows.
-polar_factor = Op("polar_factor", like_first, reference=_polar_factor, batches=True)
+polar_factor = Op(
+    "polar_factor", like_first, reference=_polar_factor, batches=True, raises=np.linalg.LinAlgError
+)

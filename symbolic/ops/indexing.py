@@ -83,10 +83,16 @@ def _add_at(destination: Array, source: Array, *indices: Array, key: Key) -> Arr
     return result[()]
 
 
-index = Op("index", selected, lambda x, *indices, key: x[numpy_key(key, indices)], moves=Moves.VIEW)
+index = Op(
+    "index",
+    selected,
+    lambda x, *indices, key: x[numpy_key(key, indices)],
+    moves=Moves.VIEW,
+    raises=IndexError,
+)
 # Both take (destination, source, *indices) and give the destination's new contents.
-assign_out_ = Op("assign_out_", _written, _assign, linear_in=FIRST_TWO)
-add_at = Op("add_at", _written, _add_at, linear_in=FIRST_TWO)
+assign_out_ = Op("assign_out_", _written, _assign, linear_in=FIRST_TWO, raises=IndexError)
+add_at = Op("add_at", _written, _add_at, linear_in=FIRST_TWO, raises=IndexError)
 
 
 def along(x: Tensor, axis: int, entry: Span | int) -> Tensor:

@@ -103,5 +103,12 @@ interp = _kernel("interp", lambda x, knots, values: x.with_dtype(values.dtype), 
 cdist = _kernel(
     "cdist", lambda a, b, *, metric: a.with_shape((*a.shape[:-1], b.shape[-2])), row_distances
 )
-lstsq = _kernel("lstsq", _fit_types, least_squares_fit)
+lstsq = Op(
+    "lstsq",
+    _fit_types,
+    least_squares_fit,
+    differentiable=False,
+    batches=True,
+    raises=np.linalg.LinAlgError,
+)
 density = _kernel("density", like_first, standard_density)

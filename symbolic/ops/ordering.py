@@ -16,7 +16,7 @@ def _extreme_position(name: str) -> Op:
             raise ValueError(f"attempt to get {name} of an empty sequence")
         return INT.with_shape(without(x.shape, [axis]))
 
-    return Op(name, infer, f"numpy.{name}", batches=True, cost="pass")
+    return Op(name, infer, f"numpy.{name}", batches=True, cost="pass", raises=ValueError)
 
 
 def _ranking(name: str, kernel: str | Function) -> Op:

@@ -17,7 +17,10 @@ class Reduction(Op):
 
     def __init__(self, name: str, ufunc: np.ufunc) -> None:
         linear_in = FIRST if ufunc is np.add else ()
-        super().__init__(name, self._infer, self._reduce, linear_in=linear_in, batches=True)
+        raises = ValueError if ufunc.identity is None else None
+        super().__init__(
+            name, self._infer, self._reduce, linear_in=linear_in, batches=True, raises=raises
+        )
         self.ufunc = ufunc
 
     def _infer(self, x: TensorType, *, axes: Axes) -> TensorType:

@@ -72,9 +72,13 @@ def factor_types(a: TensorType, **_: object) -> TupleType:
     return TupleType((a, TensorType(a.shape[:-1], np.dtype(np.int32))))
 
 
-solve = Op("solve", like_last, reference=lapack.stack_solve, batches=True)
+solve = Op(
+    "solve", like_last, reference=lapack.stack_solve, batches=True, raises=np.linalg.LinAlgError
+)
 # Unless `checked`, a singular matrix gives NaN: `slogdet` does not raise, so its VJP must not.
-inv = Op("inv", like_first, reference=lapack.stack_inverse, batches=True)
+inv = Op(
+    "inv", like_first, reference=lapack.stack_inverse, batches=True, raises=np.linalg.LinAlgError
+)
 slogdet = Op("slogdet", _sign_and_log, reference=np.linalg.slogdet, batches=True)
 det = Op("det", _one_each, reference=np.linalg.det, batches=True)
 # The gradient of `det`. Further operands are directions to differentiate it along.

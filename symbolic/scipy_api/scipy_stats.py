@@ -19,9 +19,9 @@ from gradsmith.symbolic.ops.library_kernels import with_value
 from gradsmith.symbolic.ops.shape import embed_diagonal, filled, reshape_to
 from gradsmith.symbolic.ops.ufuncs import exp, floor, log, log1p
 from gradsmith.symbolic.scipy_api.scipy_linalg import solve_triangular
+from gradsmith.symbolic.tracer.paths import has_length_one
 from gradsmith.symbolic.tracer.registry import OVERLOADS, overloads
 from gradsmith.symbolic.tracer.tensor import Operand, Tensor
-from gradsmith.symbolic.tracer.traced_ints import is_one
 
 Method = Callable[..., Tensor]
 _LARGEST_LOG = 700.0  # of a density, so that 0 times it is 0
@@ -250,4 +250,6 @@ def multivariate_normal_logpdf(
     whitened = solve_triangular(factor, rows.T, lower=True, check_finite=False)
     norm = (log(factor.diagonal()) + 0.5 * _LOG_TWO_PI).sum()
     result = -0.5 * (whitened**2).sum(axis=0) - norm
-    return reshape_to(result, [dim for dim in deviations._type.shape[:-1] if not is_one(dim)])
+    return reshape_to(
+        result, [dim for dim in deviations._type.shape[:-1] if not has_length_one(dim)]
+    )

@@ -191,6 +191,7 @@ def run_apart(function: Callable[[], Result], errstate: tuple[tuple[str, str], .
     A region runs exactly once, so the arrays made in it move out with their aliasing intact.
     """
     with Scope(runs_once=True) as scope:
+        scope.errstate = errstate
         result = function()
         made = [s for s in dict.fromkeys(_storages(flatten_tree(result)[0])) if scope.owns(s)]
         leaving = [s for s in made if not s.node.is_constant]

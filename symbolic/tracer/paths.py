@@ -15,14 +15,16 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from gradsmith.symbolic.errors import Location, TraceError, user_location
+from gradsmith.symbolic.ir.dims import Dim
 from gradsmith.symbolic.ir.graph import topological_order
 from gradsmith.symbolic.ir.interpreter import evaluate
-from gradsmith.symbolic.ir.leaves import variable
+from gradsmith.symbolic.ir.leaves import node_of, variable
 from gradsmith.symbolic.ir.node import Node
 from gradsmith.symbolic.ops.control import Failure
 from gradsmith.symbolic.tracer.scope import current_scope, known_value
 from gradsmith.symbolic.tracer.size_checks import add_check
 from gradsmith.symbolic.tracer.tensor import Tensor
+from gradsmith.symbolic.tracer.traced_ints import is_one, traced_ints
 
 if TYPE_CHECKING:
     import sympy
@@ -143,3 +145,18 @@ def followed_value(x: Tensor) -> int | None:
         return known.item()
     scope = current_scope()
     return scope.root.follow_value(x._node) if scope else None
+
+
+def has_length_one(dim: Dim) -> bool:
+    """Whether a length is 1, for calls that then drop its axis. A symbolic graph keeps the axis."""
+    scope, watcher = current_scope(), traced_ints()
+    is_guarded = watcher is not None and watcher.guard.size_text(dim)
+    if type(dim) is int or is_guarded or not (scope and scope.root.runs_once):
+        return is_one(dim)
+    answer = followed_value(Tensor(node_of(dim)) == 1)
+    if answer is None:
+        raise TraceError(
+            "the number of axes here depends on whether a length is 1, which differs between "
+            "iterations or examples; name the axis, as in squeeze(axis=0), or use reshape"
+        )
+    return bool(answer)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextvars
+import warnings
 import weakref
 from collections.abc import Callable, Iterable, Iterator
 
@@ -47,6 +48,7 @@ class Scope:
         self.isolated = isolated
         self.runs_once = runs_once
         self.bound: dict[Node, Node] = {}
+        self.errstate: tuple[tuple[str, str], ...] = ()  # of the region that it is the body of
         self.root: Scope = parent.root if parent else self
         self.depth: int = parent.depth + 1 if parent else 0
         if self.depth > MOST_NESTING:
@@ -67,10 +69,13 @@ class Scope:
         self.checks_sizes: bool = parent.checks_sizes if parent else False
         # These are kept by the root alone.
         self.may_raise = True  # false for a rule's body, which has no place for a check
-        self.operations = 0  # grows whenever a tensor is made for a computed value
         self._op_count = 0
         self.find_value: Callable[[Node], Array | None] = _constant_value
         self.follow_value: Callable[[Node], int | None] = lambda _: None  # see `paths`
+        self.before_op: Callable[[Node], None] | None = None  # may raise the op's error at once
+        # The last error to leave a scope that may not run, or whose effects went with it.
+        self.uncertain_error: BaseException | None = None
+        self.warning_filters = list(warnings.filters) if runs_once and not parent else []
 
     def __enter__(self) -> Scope:
         self._token = _CURRENT.set(self)
@@ -79,7 +84,9 @@ class Scope:
         self.take_effects(self.writes.items(), self.invalidated.items())
         return self
 
-    def __exit__(self, *exception: object) -> None:
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if error is not None and self.parent and (self._undo or not self.runs_once):
+            self.root.uncertain_error = error
         for storage, before in self._undo.items():
             self.writes[storage] = storage.node
             storage.node, storage.writer = before
@@ -139,8 +146,6 @@ class Storage:
         self.row_major = row_major  # known to be C-contiguous
         self.links: weakref.WeakSet[Storage] | None = None
         self.invalidated_at: Location | str | None = None
-        if self.writer is not None and node.operands and not node.is_constant:
-            self.writer.root.operations += 1
 
     @property
     def has_ended(self) -> bool:

@@ -5,14 +5,17 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from gradsmith.symbolic.ir.dims import Dim, Shape
-from gradsmith.symbolic.ir.leaves import node_of
+from gradsmith.symbolic.ir.leaves import constant_node, node_of
 from gradsmith.symbolic.ops.control import Failure, check
 from gradsmith.symbolic.tracer.scope import Scope, current_scope
-from gradsmith.symbolic.tracer.tensor import Tensor
+from gradsmith.symbolic.tracer.tensor import Tensor, as_tensor
 
 
 def add_check(scope: Scope, holds: Tensor, failure: Failure, shown: Sequence[object]) -> None:
     """Fail at run time unless `holds`. The check joins a chain that is never dropped."""
+    if scope.root.before_op is not None:  # first, since it may add to the chain
+        operands = [as_tensor(x)._node for x in (holds, *shown)]
+        scope.root.before_op(check.node(constant_node(True), *operands, failure=failure))
     effects = check(Tensor(scope.effects.read()), holds, *shown, failure=failure)
     scope.effects.write(effects._node)
 

@@ -28,6 +28,7 @@ from gradsmith.symbolic.ir.node import Node, make_node
 from gradsmith.symbolic.ir.op import Moves, Op
 from gradsmith.symbolic.ir.tuples import results_of
 from gradsmith.symbolic.ir.types import Array, DTypeLike, Function, Number, TensorType, TupleType
+from gradsmith.symbolic.ops.control import check
 from gradsmith.symbolic.tracer import registry
 from gradsmith.symbolic.tracer.registry import Arguments, Keywords
 from gradsmith.symbolic.tracer.scope import Storage, current_scope, known_value
@@ -187,14 +188,19 @@ class Tensor:
         return (self[i] for i in range(len(self)))
 
     def _concrete(self, use: str, way_out: str) -> np.ndarray:
-        """The value itself, which can be had only if it does not depend on the arguments."""
-        value = known_value(self._node)
+        """The value itself. If it depends on the arguments, only a bool or int can be followed."""
+        value, scope = known_value(self._node), current_scope()
+        if value is None and scope and not self.ndim and self.dtype.kind in "biu":
+            followed = scope.root.follow_value(self._node)
+            value = None if followed is None else self.dtype.type(followed)
         if value is None:
             raise TraceError(f"{use} needs the value of a traced {self._type}; {way_out}")
         return np.array(value)
 
     def __bool__(self) -> bool:
-        return bool(self._concrete("`if` or bool()", "use gs.cond, gs.while_loop or np.where"))
+        is_test = self._type.size == 1 and not self._node.is_constant
+        test = self.astype(bool).reshape(()) if is_test else self
+        return bool(test._concrete("`if` or bool()", "use gs.cond, gs.while_loop or np.where"))
 
     def __float__(self) -> float:
         return float(self._concrete("float()", "use NumPy's functions on it instead"))
@@ -385,6 +391,9 @@ def apply(op: Op, values: Sequence[object], attrs: Mapping[str, object]) -> Any:
     """The result of an op, or a tuple of them, on values of exactly the types that it takes."""
     operands = [as_tensor(value) for value in values]
     node = op.node(*[operand._node for operand in operands], **attrs)
+    scope = current_scope()
+    if scope is not None and scope.root.before_op is not None and op is not check:
+        scope.root.before_op(node)
     row_major = all(operand._row_major for operand in operands)
     if isinstance(node.type, TupleType):
         node.origin = node.origin or user_location()

@@ -44,13 +44,6 @@ def a_dict_aliased_by_a_branch(x):
     return first["w"]
 
 
-def catches_a_later_error(x):
-    try:
-        return np.sum(np.linalg.cholesky(np.diag(x)))
-    except np.linalg.LinAlgError:
-        return 0.0
-
-
 def swallows_a_refusal(x):
     try:
         return len(globals())
@@ -76,7 +69,6 @@ def counts_inside_a_scan(x):
         (aliased_by_a_loop, gs.TraceError, "may share memory"),
         (counts_inside_a_scan, gs.TraceError, "changes `count`"),
         (a_dict_aliased_by_a_branch, gs.TraceError, "may be the one that was changed"),
-        (catches_a_later_error, gs.TraceError, "`try`"),
         (swallows_a_refusal, gs.TraceError, "globals"),
     ],
 )

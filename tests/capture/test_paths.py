@@ -1,6 +1,7 @@
 """Branches whose arms cannot be merged: the path is followed, and guarded."""
 
 import importlib.util
+import pickle
 
 import numpy as np
 import pytest
@@ -84,7 +85,33 @@ def writes_then_follows(x):
     return np.sum(y**2) * (1 + len(names))
 
 
+def matches(x):
+    match int(np.argmax(x)):
+        case 0:
+            return x[0] ** 2
+        case 3 if x[1] > 0:
+            return x[3] ** 3
+    return x.sum()
+
+
+def looks_up_a_function(x):
+    return {0: np.sin, 3: np.exp}[np.argmax(x)](x[1])
+
+
+def filters_a_comprehension(x):
+    return np.prod([value for value in x if value > 1])
+
+
+def squeezes(x):
+    part = x[: 1 + np.argmax(x)].squeeze()
+    return np.sum(part**2) * (1 + part.ndim)
+
+
 TWO_PATHS = [
+    matches,
+    looks_up_a_function,
+    filters_a_comprehension,
+    squeezes,
     attribute_first_set_in_a_branch,
     branch_appends,
     branch_chooses_a_string,
@@ -97,9 +124,24 @@ TWO_PATHS = [
 ]
 
 
+@pytest.mark.parametrize("backend", ["numpy", pytest.param("native", marks=pytest.mark.native)])
 @pytest.mark.parametrize("f", TWO_PATHS)
-def test_each_path_compiles_once(f):
-    assert_agrees(f, *CALLS, compilations=2)
+def test_each_path_compiles_once(f, backend):
+    assert_agrees(f, *CALLS, compilations=2, backend=backend)
+
+
+def test_recursion_as_deep_as_the_data_says():
+    def halved(x):
+        return halved(x / 2) if x > 1 else x**2
+
+    assert_agrees(halved, (1000.0,), (3.0,), (900.0,), compilations=2)
+
+
+def test_a_pickle_serves_every_path():
+    compiled = gs.jit(branch_appends)
+    compiled(LOW)
+    restored = pickle.loads(pickle.dumps(compiled))
+    assert_allclose([restored(HIGH), restored(LOW)], [branch_appends(HIGH), branch_appends(LOW)])
 
 
 def test_a_refusal_stops_only_the_calls_that_reach_it():

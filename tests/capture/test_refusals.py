@@ -97,7 +97,6 @@ def without_source(body):
 @pytest.mark.parametrize(
     "body",
     [
-        "return x if x > 0 else -x",
         "return math.sin(x)",
         "return np.array([x, x]).sum()",
         "y = np.zeros(2); y[0] = x; return y.sum()",
@@ -108,6 +107,11 @@ def test_missing_source_is_named_as_the_cause(body):
     with pytest.raises(gs.TraceError) as caught:
         gs.grad(lambda x: gs.grad(model)(x))(1.0)
     assert str(caught.value).count("source of model was not found") == 1
+
+
+def test_a_branch_without_source_is_followed():
+    slope = gs.grad(without_source("return x**2 if x > 0 else -x"))
+    assert [slope(x) for x in (2.0, -1.0, 3.0)] == [4.0, -1.0, 6.0]
 
 
 def test_missing_source_is_not_blamed_for_an_unsupported_call():

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import contextlib
+import types
+import weakref
 from collections.abc import Callable, Sequence, Sized
 from typing import Any
 
@@ -10,6 +12,7 @@ import numpy as np
 
 from gradsmith.capture.outside.recording import current_recording
 from gradsmith.capture.runtime import failures
+from gradsmith.capture.runtime.attempts import trying
 from gradsmith.capture.runtime.calls import special_method
 from gradsmith.capture.runtime.failures import under_errstate
 from gradsmith.capture.runtime.state import (
@@ -26,7 +29,7 @@ from gradsmith.capture.runtime.state import (
     split,
 )
 from gradsmith.capture.runtime.values import Block, Truth, as_number, is_capturing, with_stand_ins
-from gradsmith.symbolic.errors import ShapeError, TraceError
+from gradsmith.symbolic.errors import LimitError, ShapeError, TraceError
 from gradsmith.symbolic.tracer.bodies import as_predicate, join, require
 from gradsmith.symbolic.tracer.path_joins import ABSENT, Sharing, Slot, differ, matching_leaves
 from gradsmith.symbolic.tracer.paths import followed_value
@@ -34,6 +37,9 @@ from gradsmith.symbolic.tracer.scope import Scope, current_scope
 from gradsmith.symbolic.tracer.tensor import Form, Tensor
 from gradsmith.symbolic.tracer.traced_ints import decided_by_ints
 from gradsmith.symbolic.trees import Structure, flatten_tree
+
+# For each trace, the branches whose merging nested without end. Finding that out again is slow.
+_RECURSIVE: weakref.WeakKeyDictionary[Scope, set[types.CodeType]] = weakref.WeakKeyDictionary()
 
 
 def truth(value: object) -> Truth:
@@ -85,16 +91,22 @@ def run_if(test: Truth, if_true: Block, if_false: Block, variables: Variables) -
     """Merge both arms into a branch op, or failing that follow the one that this call takes."""
     if not isinstance(test, Tensor):
         return if_true() if test else if_false()
+    scope, site = current_scope(), getattr(if_true, "__code__", None)
+    recursive = _RECURSIVE.setdefault(scope.root, set()) if scope else set()
+    if site in recursive and (followed := followed_value(test)) is not None:
+        return if_true() if followed else if_false()
     state = Snapshot([if_true, if_false], variables)
     try:
         return _traced_if(test, (if_true, if_false), state)
     except _OneArmError as only:
         outcome = only.outcome
-    except Exception:  # if it is the program's own, the arm that is taken raises it again
+    except Exception as error:  # if it is the program's own, the arm taken raises it again
         followed = followed_value(test)
         if followed is None:
             raise
         outcome = bool(followed)
+        if site and isinstance(error, LimitError | RecursionError):
+            recursive.add(site)
     state.restore()
     return if_true() if outcome else if_false()
 
@@ -221,15 +233,16 @@ def check_joinable(ones: Sequence[object], others: Sequence[object], what: str) 
 
 def run_with(manager: Any, body: Callable[[object], None], variables: Variables) -> None:
     if isinstance(manager, np.errstate) and is_capturing():
-        state = Snapshot([body], variables)
-
-        def block() -> list[Tensor]:
-            body(None)
-            return state.held()
-
-        under_errstate(manager, block)
+        under_errstate(manager, lambda: body(None), Snapshot([body], variables).held)
         return
-    caught = vars(manager)["_exceptions"] if isinstance(manager, contextlib.suppress) else ()
+    if isinstance(manager, contextlib.suppress):
+        caught = vars(manager)["_exceptions"]
+        try:
+            with trying(lambda: caught):
+                body(None)
+        except caught:
+            failures.pass_on_refusal()
+        return
     enter, leave = (special_method(manager, name) for name in ("__enter__", "__exit__"))
     with contextlib.ExitStack() as stack:
         if enter and leave:
@@ -237,8 +250,6 @@ def run_with(manager: Any, body: Callable[[object], None], variables: Variables)
             stack.push(leave)
         else:
             entered = stack.enter_context(manager)
-        if caught:
-            stack.enter_context(failures.trying(lambda: caught))
         body(entered)
 
 

@@ -19,6 +19,7 @@ from gradsmith.capture.outside.reads import exposed
 from gradsmith.capture.outside.recording import current_recording
 from gradsmith.capture.runtime import failures, integers
 from gradsmith.capture.runtime.access import Target, attribute, item
+from gradsmith.capture.runtime.attempts import attempt_on_numbers
 from gradsmith.capture.runtime.branches import truth
 from gradsmith.capture.runtime.calls import (
     BUILTIN_OVERLOADS,
@@ -87,6 +88,8 @@ def _whole(value: Operand) -> Int:
     known = known_value(as_tensor(value)._node) if as_tensor(value).dtype.kind == "f" else None
     if known is not None:
         return int(known.item())
+    if as_tensor(value).dtype.kind == "f":
+        attempt_on_numbers(int, [_python_number(value, np.float64)], (ValueError, OverflowError))
     integers.check_conversion(as_tensor(value))
     return result
 
@@ -368,15 +371,19 @@ _SAME_NAME = (
 )
 
 
-def _on_numbers(function: Function, dtype: DTypeLike, *args: Operand) -> Tensor:
-    return Tensor(function(*[_python_number(x, dtype) for x in args])._node, Form.PYTHON)
+def _on_numbers(real: Function, function: Function, dtype: DTypeLike, *args: Operand) -> Tensor:
+    numbers = [_python_number(x, dtype) for x in args]
+    if not real.__name__.startswith("is"):
+        attempt_on_numbers(real, numbers, (ValueError, OverflowError, ZeroDivisionError))
+    return Tensor(function(*numbers)._node, Form.PYTHON)
 
 
 for _module, _dtype in ((math, np.float64), (cmath, np.complex128)):
     for _name in (*_RENAMED, *_SAME_NAME.split()):
         if hasattr(_module, _name):
             _function = _RENAMED.get(_name) or getattr(np, _name)
-            overloads(getattr(_module, _name))(functools.partial(_on_numbers, _function, _dtype))
+            _real = getattr(_module, _name)
+            overloads(_real)(functools.partial(_on_numbers, _real, _function, _dtype))
 
 
 @overloads(math.fsum, only_traced=False)

@@ -1,13 +1,12 @@
-"""`raise`, `assert`, `try` and `np.errstate` on traced values, and messages that show them."""
+"""`raise`, `assert` and `np.errstate` on traced values, and messages that show them."""
 
 from __future__ import annotations
 
-import contextlib
 import contextvars
 import re
 import sys
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -15,12 +14,11 @@ import numpy as np
 from gradsmith.capture.outside.libraries import is_users_function
 from gradsmith.capture.outside.objects import is_traced
 from gradsmith.capture.outside.reads import exposed
+from gradsmith.capture.runtime.attempts import is_handled
 from gradsmith.capture.runtime.values import Block, Truth, real_value, setting
-from gradsmith.symbolic.errors import LimitError, ShapeError, TraceError
-from gradsmith.symbolic.ir.graph import all_nodes
+from gradsmith.symbolic.errors import LimitError, TraceError
 from gradsmith.symbolic.ir.leaves import new_serial
 from gradsmith.symbolic.ir.node import Node
-from gradsmith.symbolic.ops.control import check
 from gradsmith.symbolic.tracer.bodies import require, run_apart
 from gradsmith.symbolic.tracer.scope import Scope, current_scope, known_value
 from gradsmith.symbolic.tracer.tensor import Tensor
@@ -31,9 +29,6 @@ _IN_MESSAGE = contextvars.ContextVar("in message", default=False)
 _SHOWN: weakref.WeakKeyDictionary[Scope, dict[str, Node]] = weakref.WeakKeyDictionary()
 _PERCENT_FIELD = re.compile(r"%%|%(\(\w+\))?[-+ #0-9.]*[a-zA-Z]")
 _PLACEHOLDER = re.compile(r"<traced [^<>#]*#(\d+)(:[^<>{}]*)?>")
-# What NumPy raises while the compiled code runs, when no handler is there any more.
-_RUN_TIME_ERRORS = (np.linalg.LinAlgError, IndexError, FloatingPointError, ZeroDivisionError,
-                    OverflowError, RuntimeWarning)  # fmt: skip
 
 
 def _shown_so_far() -> dict[str, Node]:
@@ -105,6 +100,9 @@ def can_be_deferred(error: BaseException) -> bool:
 
 
 def require_or_raise(holds: Truth, error: BaseException) -> None:
+    scope = current_scope()
+    if scope is not None and error is scope.root.uncertain_error and is_handled(error):
+        raise error  # its handler needs the state that it was raised in, so the path is followed
     values: list[Tensor] = []
 
     def field(match: re.Match[str]) -> str:
@@ -117,7 +115,6 @@ def require_or_raise(holds: Truth, error: BaseException) -> None:
     with setting(_IN_MESSAGE, True):
         text = " ".join(str(shown(part)) for part in error.args)
     message = _PLACEHOLDER.sub(field, text.replace("{", "{{").replace("}", "}}"))
-    scope = current_scope()
     if scope is not None and not scope.root.may_raise:
         raise TraceError("a VJP rule cannot assert or raise on traced values; check in the op's fn")
     require(holds, _made_from_message(error), message, *values)
@@ -139,38 +136,28 @@ def pass_on_refusal() -> None:
         raise  # noqa: PLE0704
 
 
-def _has_new_raise(before: Node, after: Node) -> bool:
-    """Whether the chain of checks grew by more than the comparisons of sizes that any op makes."""
-    added = set(all_nodes([after])) - set(all_nodes([before])) if after is not before else ()
-    errors = {node.attrs.failure.error for node in added if node.op is check}
-    return bool(errors - {ShapeError, IndexError})
+def under_errstate(manager: np.errstate, block: Block, held: Block = list) -> object:
+    """The result of `block`, whose traced work will run under these settings too.
 
-
-@contextlib.contextmanager
-def trying(handled: Callable[[], list[object]]) -> Iterator[None]:
-    """Refuse a block whose traced work may later raise something that it was meant to catch."""
-    scope = current_scope()
-    if scope is None:
-        yield
-        return
-    operations, effects = scope.root.operations, scope.effects.node
-    yield
-    if scope.root.operations == operations:
-        return
-    kinds = tuple(flatten_tree(handled())[0])
-    may_catch = any(issubclass(error, kinds) for error in _RUN_TIME_ERRORS)
-    if may_catch or _has_new_raise(effects, scope.effects.node):
-        raise TraceError(
-            "a `try` cannot catch what traced operations raise, since they run later; test for "
-            "the condition with `if`, or put the `try` around the call of the compiled function"
-        )
-
-
-def under_errstate(manager: np.errstate, block: Block) -> object:
-    """The result of `block`, whose traced work will run under these settings too."""
+    `held` gives the other tensors that outlive the block.
+    """
     given = {k: getattr(manager, f"_{k}") for k in ("all", "divide", "invalid", "over", "under")}
     settings = tuple((kind, action) for kind, action in given.items() if action is not None)
     if any(action in ("call", "log") for _, action in settings):
         raise TraceError("np.errstate cannot call back from compiled code; use 'raise' or 'warn'")
+    failed: list[Exception] = []
+
+    def run() -> tuple[object, object]:
+        try:
+            return block(), held()
+        except Exception as error:
+            if isinstance(error, TraceError | LimitError) or not is_handled(error):
+                raise
+            failed.append(error)  # what the block has done so far stands
+            return None, held()
+
     with np.errstate(**dict(settings)):
-        return run_apart(block, settings)
+        result, _ = run_apart(run, settings)
+    if failed:
+        raise failed.pop()
+    return result

@@ -6,6 +6,7 @@ import numpy as np
 from gradsmith.capture.outside.reads import exposed
 from gradsmith.capture.outside.recording import refuse_change
 from gradsmith.capture.runtime.access import Target, attribute, item, unpacked, unpacked_items
+from gradsmith.capture.runtime.attempts import trying
 from gradsmith.capture.runtime.branches import (
     Exits,
     choose,
@@ -20,7 +21,7 @@ from gradsmith.capture.runtime.branches import (
     truth,
 )
 from gradsmith.capture.runtime.calls import callee, iterated
-from gradsmith.capture.runtime.failures import in_message, pass_on_refusal, raised, shown, trying
+from gradsmith.capture.runtime.failures import in_message, pass_on_refusal, raised, shown
 from gradsmith.capture.runtime.iterables import iterations
 from gradsmith.capture.runtime.loops import loop_callee, run_for, run_while
 from gradsmith.capture.runtime.operators import binary, compare, in_place, unary

@@ -17,6 +17,7 @@ from gradsmith.capture.outside.recording import current_recording
 from gradsmith.capture.pandas_objects import PandasTensor, is_pandas
 from gradsmith.capture.runtime import failures, integers
 from gradsmith.capture.runtime.array_flags import allocated
+from gradsmith.capture.runtime.attempts import attempt_on_numbers
 from gradsmith.capture.runtime.branches import negation, short_circuit, truth
 from gradsmith.capture.runtime.calls import iterated, special_method
 from gradsmith.capture.runtime.state import about_to_change
@@ -35,11 +36,12 @@ from gradsmith.symbolic.errors import TraceError
 from gradsmith.symbolic.ir.types import Function
 from gradsmith.symbolic.scipy_api.scipy_sparse import SparseMatrix
 from gradsmith.symbolic.tracer.path_joins import is_numeric
-from gradsmith.symbolic.tracer.tensor import Form, Tensor
+from gradsmith.symbolic.tracer.tensor import Form, Tensor, is_python_number
 from gradsmith.symbolic.trees import LEAF, flatten_tree
 
 _NUMBERS = (int, float, bool)
 _KEEP_SIZES = ("add", "sub", "mul", "floordiv", "mod")
+_MAY_FAIL = ("truediv", "floordiv", "mod", "pow")
 _MIRRORED = {"lt": "gt", "gt": "lt", "le": "ge", "ge": "le", "eq": "eq", "ne": "ne"}
 
 
@@ -80,6 +82,8 @@ def _traced_binary(name: str, operate: Function, left: Any, right: Any) -> objec
         left, right = (SparseMatrix.of(x) if is_sparse(x) else x for x in (left, right))
     elif is_pandas(left) or is_pandas(right):
         left, right = (as_frame(x) if is_pandas(x) else x for x in (left, right))
+    if name in _MAY_FAIL and is_python_number(left) and is_python_number(right):
+        attempt_on_numbers(operate, (left, right), (ZeroDivisionError, OverflowError))
     integers.check_range(name, left, right)
     return operate(exposed(left), exposed(right))
 
