@@ -66,7 +66,7 @@ def place(name):
     library = library.replace("numpy.lib.scimath", "numpy.emath")
     try:
         is_ufunc = isinstance(pkgutil.resolve_name(name), np.ufunc)
-    except AttributeError:  # not in every version of the library
+    except (AttributeError, ImportError):  # not in every version or installation
         is_ufunc = False
     # Which of SciPy's functions are ufuncs changes between versions, and this page must not.
     if library == "numpy" and (is_ufunc or short in ("matvec", "vecmat")):

@@ -349,3 +349,12 @@ def expm_vjp(g: Tensor, out: Tensor, a: Tensor, *directions: Tensor) -> list[Ten
     return [
         each_transposed(ops.expm(a, *rest, each_transposed(g))) for rest in (directions, *others)
     ]
+
+
+@tried_on(lambda p: ops.roots(np.tanh(p) / 10 + np.array([1, -1, 4, -9], p.dtype)), (4,))
+@vjp_rule(ops.roots)
+def roots_vjp(g: Tensor, out: Tensor, p: Tensor) -> Tensor:
+    """A change dp of the polynomial moves a simple root r by -dp(r) / p'(r)."""
+    slopes = np.polyval(np.polyder(p), out)
+    total = -(g / slopes) @ np.vander(out, p.size)
+    return total if p.dtype.kind == "c" else total.real

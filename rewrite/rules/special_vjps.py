@@ -156,8 +156,9 @@ def erfi_vjp(g: Tensor, out: Tensor, x: Tensor) -> Tensor:
 
 def _erfcx_slope(x: Tensor) -> Tensor:
     """2 x erfcx(x) - 2 / sqrt(pi), which cancels for large x."""
-    x = cast_to(x, float)
-    is_far = x > 50  # where the asymptotic series is exact to rounding
+    x = cast_to(x, np.result_type(x.dtype, float))
+    # Where the asymptotic series is exact to rounding.
+    is_far = (abs(x) > 50) & (ew.real(x) >= 0) if x.dtype.kind == "c" else x > 50
     near, small = ew.where(is_far, 0, x), 0.5 * (1 / ew.where(is_far, x, 1)) ** 2
     series: Tensor | int = 1
     for factor in (13, 11, 9, 7, 5, 3):

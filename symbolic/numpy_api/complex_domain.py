@@ -1,4 +1,4 @@
-"""Calls whose result is real or complex according to the values: `np.emath` and `real_if_close`.
+"""Calls whose result is real or complex according to the values, such as those of `np.emath`.
 
 The dtype must be known while tracing, so they follow the present call, and guard its outcome.
 """
@@ -10,8 +10,10 @@ from collections.abc import Callable
 import numpy as np
 
 from gradsmith.symbolic.errors import TraceError
+from gradsmith.symbolic.numpy_api.arguments import inexact, refuse_unless, static
 from gradsmith.symbolic.numpy_api.creation import asarray
 from gradsmith.symbolic.numpy_api.registration import computes, may_alias
+from gradsmith.symbolic.ops import factorising
 from gradsmith.symbolic.ops.shape import cast_to
 from gradsmith.symbolic.tracer.paths import followed_value
 from gradsmith.symbolic.tracer.tensor import Tensor
@@ -74,3 +76,16 @@ def real_if_close(a: Tensor, tol: float = 100) -> Tensor:
         return a
     limit = np.finfo(a.dtype).eps * tol if tol > 1 else tol
     return a.real if _holds_now((abs(a.imag) < limit).all(), "np.real_if_close") else a
+
+
+@computes("roots")
+def roots(p: Tensor) -> Tensor:
+    if p.ndim > 1:
+        raise ValueError("Input must be a rank-1 array.")
+    refuse_unless(static(p._type.size, "np.roots") > 1, "np.roots of a constant")
+    # NumPy drops zeros at both ends, which changes the result's length or dtype.
+    has_zero_end = (p[0] == 0) | ~p[1:].any()
+    refuse_unless(not _holds_now(has_zero_end, "np.roots"), "np.roots with zeros at an end")
+    found = factorising.roots(inexact(p))
+    is_real = p.dtype.kind != "c" and _holds_now((found.imag == 0).all(), "np.roots")
+    return found.real if is_real else found

@@ -137,6 +137,14 @@ def exponential_derivative(a: Array, *directions: Array) -> Array:
     return whole[..., :n, a.shape[-1] - n :] * scale
 
 
+def complex_roots(p: Array) -> Array:
+    return np.roots(p).astype(np.result_type(p.dtype, np.complex64))
+
+
+def _roots_type(p: TensorType) -> TensorType:
+    return TensorType((p.shape[0] - 1,), np.result_type(p.dtype, np.complex64))
+
+
 def _rank_bound(a: TensorType) -> Dim:
     return dim_min(*a.shape[-2:])
 
@@ -199,3 +207,5 @@ expm = _stacked("expm", like_first, exponential_derivative, cubic=20)
 polar_factor = Op(
     "polar_factor", like_first, reference=_polar_factor, batches=True, raises=np.linalg.LinAlgError
 )
+# The eigenvalues of a polynomial's companion matrix. Its leading coefficient must not be zero.
+roots = Op("roots", _roots_type, complex_roots, raises=np.linalg.LinAlgError)

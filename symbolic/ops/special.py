@@ -121,7 +121,7 @@ psi_difference = Elementwise(
 erf = _special("erf", lambda s, x: s.erf(x), takes_complex=True, cost="logaddexp")
 erfc = _special("erfc", lambda s, x: s.erfc(x), takes_complex=True, cost="logaddexp")
 erfi = _special("erfi", lambda s, x: s.erfi(x), takes_complex=True)
-erfcx = _special("erfcx", lambda s, x: s.exp(x**2) * s.erfc(x))
+erfcx = _special("erfcx", lambda s, x: s.exp(x**2) * s.erfc(x), takes_complex=True)
 erfinv = _special("erfinv", lambda s, x: s.erfinv(x))
 erfcinv = _special("erfcinv", lambda s, x: s.erfinv(1 - x))
 ndtr = _special("ndtr", _ndtr, cost="logaddexp")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import operator
+import pkgutil
 from collections.abc import Callable
 
 import numpy as np
@@ -63,6 +64,14 @@ _stands_for("huber", huber)
 _stands_for("kl_div", kl_div)
 _stands_for("yn", lambda n, x: sp.yv(uf.trunc(n), x))
 _stands_for("kn", lambda n, x: sp.kv(uf.trunc(n), x))
+
+
+@overloads_ufunc("scipy.special.wofz")
+def wofz(z: Operand) -> Tensor:
+    """Faddeeva's function is erfcx(-iz)."""
+    z = as_tensor(z)
+    z = cast_to(z, pkgutil.resolve_name("scipy.special:wofz").resolve_dtypes((z.dtype, None))[-1])
+    return sp.erfcx(uf.complex_(uf.imag(z), -ew.real(z)))
 
 
 @overloads("scipy.special.softplus")

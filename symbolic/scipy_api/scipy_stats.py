@@ -19,7 +19,7 @@ from gradsmith.symbolic.ops.library_kernels import with_value
 from gradsmith.symbolic.ops.shape import embed_diagonal, filled, reshape_to
 from gradsmith.symbolic.ops.ufuncs import exp, floor, log, log1p
 from gradsmith.symbolic.scipy_api.scipy_linalg import solve_triangular
-from gradsmith.symbolic.tracer.paths import has_length_one
+from gradsmith.symbolic.tracer.paths import followed_value, has_length_one
 from gradsmith.symbolic.tracer.registry import OVERLOADS, overloads
 from gradsmith.symbolic.tracer.tensor import Operand, Tensor
 
@@ -234,7 +234,6 @@ def binom_density(k: Operand, n: Operand, p: Operand, loc: Operand = 0) -> _Dens
 def multivariate_normal_logpdf(
     x: Operand, mean: Operand | None = None, cov: Operand = 1, allow_singular: bool = False
 ) -> Tensor:
-    refuse_unless(not allow_singular, "multivariate_normal with allow_singular")
     x, cov = _real(x), checked_finite(_real(cov))
     rows_of_cov = cov._type.shape[0] if cov.ndim else 1
     size = rows_of_cov if mean is None else _real(mean)._type.size
@@ -244,6 +243,11 @@ def multivariate_normal_logpdf(
         x = x[..., None]
     if cov._type.shape != (size, size) or (mean is not None and _real(mean).ndim > 1):
         raise ShapeError(f"multivariate_normal needs a mean vector and a {size} by {size} cov")
+    if allow_singular:
+        # The density is the usual one unless SciPy finds an eigenvalue negligible.
+        spectrum = np.linalg.eigvalsh(cov)
+        is_regular = followed_value(spectrum[0] > 1e6 * np.finfo(float).eps * spectrum[-1])
+        refuse_unless(is_regular, "multivariate_normal with a cov that may be singular")
     deviations = x - (filled(0, cov._type.with_shape([size])) if mean is None else _real(mean))
     rows = reshape_to(deviations, (deviations[..., 0]._type.size, size))
     factor = cholesky(cov)

@@ -41,7 +41,10 @@ CALLS = {
     "what libraries ask": """
         np.lib.scimath.{sqrt|log|log2|log10|arccos|arcsin|arctanh}(g), np.real_if_close(g)
         np.lib.scimath.{logn|power}(g, h), np.require(x, {None|complex}, {"C"|"FW"})
-        np.row_stack([x, u])
+        np.row_stack([x, u]), np.roots([1, 3, *np.tanh(u.real)])
+        scipy.linalg.{toeplitz|hankel}(u, {None|v}), scipy.linalg.circulant(u)
+        scipy.spatial.distance.squareform({v[1:]|v|P})
+        scipy.spatial.distance.squareform(P, checks=False)
         np.ma.{isMaskedArray|is_masked|getmask|getmaskarray|getdata|filled}(x)
         after(np.{maximum|minimum|multiply}.at, u, k, w)
     """,
@@ -183,7 +186,7 @@ CALLS = {
     "scipy.special": """
         scipy.special.{cbrt|entr|erf|erfc|erfcinv|erfcx|erfi|erfinv|exp2|expit|expm1|gamma}(g)
         scipy.special.{gammaln|gammasgn|i0|i0e|i1|i1e|j0|j1|k0|k0e|k1|k1e|log1p|log_expit}(g)
-        scipy.special.{log_ndtr|loggamma|ndtr|psi|rgamma|softplus|y0|y1|factorial}(g)
+        scipy.special.{log_ndtr|loggamma|ndtr|psi|rgamma|softplus|y0|y1|factorial|wofz}(g)
         scipy.special.{logit|ndtri}(p), scipy.special.betainc(g, h, p)
         scipy.special.{beta|betaln|binom|comb|gammainc|gammaincc|huber|kl_div|poch}(g, h)
         scipy.special.{rel_entr|xlog1py|xlogy}(g, h), scipy.special.multigammaln(u + 4, 3)
@@ -191,6 +194,10 @@ CALLS = {
         scipy.special.polygamma(n % 9 - 2, np.maximum(g, -99.5))
         scipy.special.{softmax|log_softmax|logsumexp}(x, {None|1})
         scipy.special.logsumexp(x, 0, y, True, {True|False})
+    """,
+    "scipy.ndimage": """
+        scipy.ndimage.correlate1d(x, {u|v}, 0, mode={"reflect"|"mirror"|"nearest"|"wrap"}, origin=1)
+        scipy.ndimage.uniform_filter1d(x, {1|2|5}, 1, {None|float}, "constant", 0.5)
     """,
     "scipy.stats": """
         scipy.stats.norm.{pdf|logpdf|cdf|logcdf|sf|logsf}(g, h, j), scipy.stats.norm.ppf(p, g, h)
@@ -202,6 +209,7 @@ CALLS = {
         scipy.stats.poisson(g).pmf(n), scipy.stats.binom(n, p).logpmf(g)
         scipy.stats.multivariate_normal.{pdf|logpdf}(x.T, b, {P|2.0})
         scipy.stats.multivariate_normal(b, P).logpdf(x.T)
+        scipy.stats.multivariate_normal.logpdf(x.T, b, 2 * np.eye(len(b)), True)
     """,
 }
 
@@ -209,7 +217,7 @@ CALLS = {
 # overflow gives is not promised.
 REGROUPS = (
     r"dot|einsum|matmul|vec|inner|trap|conv|corr|cov|average|gradient|val\(|polyfit|linalg|fft"
-    r"|softmax|logsumexp|multivariate"
+    r"|softmax|logsumexp|multivariate|ndimage"
 )
 # The library factorises by the structure or triangle that it finds, so pivots round differently.
 PICKS_A_FACTORISATION = r"scipy.linalg.(inv|solve|cho_factor)\(|.*cholesky"
@@ -233,6 +241,7 @@ NOT_COMPARED = [
     (r"(quantile|average).* (0x4|3x0)|pinv.*rtol=None.* in [?iu]|\*\* 2 in \?", ALL),
     (r"x.dot\(s\)|gradient.* in c", "infinite nan"),
     (r"subset_by_index.* 0x4|scipy.fft.irfft2.* 1x1", ALL),
+    (r"ndimage.correlate", "tiny nan"),  # it takes weights within 2e-16 for symmetric
     # The differences that docs/numerics.md lists.
     (r"scipy.linalg.lstsq\((a=)?T, (b=)?t", "whole equal"),
     (r"scipy.linalg.lstsq\((a=)?T, ((b=)?t.* in [?iu]|.* in c)", ALL),

@@ -19,6 +19,7 @@ import pytest
 import scipy.fft
 import scipy.integrate
 import scipy.linalg
+import scipy.ndimage
 import scipy.spatial.distance
 import scipy.special
 import scipy.stats
@@ -223,6 +224,7 @@ def test_results_are_the_librarys(family, seed, tmp_path):
 def test_every_supported_call_has_an_entry():
     text = " ".join(call for family in CALLS for call in calls_of(family))
     hidden = ("operator.", "scipy.sparse.", "scipy.stats._")  # operators and frozen distributions
+    hidden += ("bottleneck.",)  # only `make corpus` installs it
     public = [name for name in registry.OVERLOADS if not name.startswith(hidden)]
     patterns = [
         *[re.escape(name.replace("numpy.", "np.")) + r"[(\[,]" for name in public],

@@ -17,6 +17,7 @@ MAKERS = [
     lambda x: np.where(x > 1, x, 0), lambda x: np.tensordot(x, x, (0, 0)), lambda x: x[:, [0, 1]],
     lambda x: np.full_like(x.T, 2), lambda x: np.arange(6), lambda x: np.tile(x, 2),
     lambda x: np.add(x, 1, out=np.zeros((3, 3))[1:]), lambda x: np.copy(x[:, ::-1]),
+    np.asarray, lambda x: np.asarray(x, "f4"), lambda x: np.asarray(x.T, order="C"),
 ]  # fmt: skip
 VIEWS = [
     lambda y: y, lambda y: y[1:], lambda y: y[..., ::2], lambda y: y.T, lambda y: y.T.ravel(),
@@ -26,7 +27,8 @@ VIEWS = [
 QUESTIONS = [
     lambda y, v: v.base is None, lambda y, v: v.base is y, lambda y, v: v.flags.owndata,
     lambda y, v: v.flags["C"], lambda y, v: v.flags.f_contiguous, lambda y, v: v.flags.writeable,
-    lambda y, v: getattr(v, "base", None) is None,
+    lambda y, v: getattr(v, "base", None) is None, np.shares_memory, np.may_share_memory,
+    lambda y, v: np.shares_memory(X, v),
 ]  # fmt: skip
 
 
@@ -50,6 +52,6 @@ def test_every_answer_is_numpys(seed):
             answer = gs.jit(f)(X)
         except gs.TraceError:
             continue
-        assert answer == f(X.copy()), choices.index(choice)
+        assert answer == f(X), choices.index(choice)
         answered += 1
     assert answered > 40

@@ -182,11 +182,16 @@ CALLS = {
         [np.convolve(c.ravel(), v[1:], mode) for mode in ("full", "same", "valid")]
         np.correlate(x.ravel(), v + 1j * v[::-1]), np.convolve(k, [1, 2])
     """,
+    "arranging": """
+        scipy.linalg.toeplitz(u), scipy.linalg.toeplitz(u + 1j * k, v), scipy.linalg.hankel(k, v)
+        scipy.linalg.circulant(u), scipy.spatial.distance.squareform(v[1:])
+        scipy.spatial.distance.squareform((m - m.T) ** 2)
+    """,
     "domains": """
         np.lib.scimath.sqrt(-abs(x)), np.lib.scimath.log(abs(x)), np.lib.scimath.log2(k + 1)
         np.lib.scimath.log10(-abs(s)), np.lib.scimath.logn(2, -abs(u)), np.lib.scimath.power(-2, u)
         np.lib.scimath.arcsin(np.sin(u) / 2), np.lib.scimath.arccos(2 + u**2)
-        np.lib.scimath.arctanh(np.sin(u) / 2)
+        np.lib.scimath.arctanh(np.sin(u) / 2), np.roots(v), np.roots([1, s, -2]), np.roots(u + 1j)
     """,
     "polynomials": """
         np.polyval(u, x), np.polyval([1, 2], s), np.vander(u), np.vander(k, 3, increasing=True)

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from scipy import special, stats
+from scipy import ndimage, special, stats
 
 import gradsmith as gs
 
@@ -149,7 +149,6 @@ def test_outside_the_support_and_with_invalid_parameters():
     [
         (lambda x: stats.norm(x).entropy(), "norm.entropy"),
         (lambda x: stats.weibull_min.logpdf(x, 2), "logpdf"),
-        (lambda x: stats.multivariate_normal.logpdf(x, allow_singular=True), "allow_singular"),
         (lambda x: special.gammaln(x * 1j), "complex"),
     ],
 )
@@ -162,3 +161,27 @@ def test_a_missing_row_has_a_density_of_nan():
     rows = np.array([[1.0, 2.0], [np.nan, 1.0]])
     f = lambda mean: stats.multivariate_normal.logpdf(rows, mean, np.eye(2))
     np.testing.assert_allclose(gs.jit(f)(np.zeros(2)), f(np.zeros(2)))
+
+
+@pytest.mark.parametrize("scale", [1, -1, 30, 1e4])
+def test_the_faddeeva_function(scale):
+    check(lambda x: [special.wofz(scale * (x + 0.3j)).real, special.wofz(scale * x).imag], X)
+
+
+@pytest.mark.parametrize("mode", ["reflect", "mirror", "nearest", "wrap", "constant"])
+def test_filters(mode):
+    def f(x):
+        image = np.outer(x, x**2)
+        ndimage.uniform_filter1d(image, 4, 0, image, mode, origin=-1)
+        return [image, ndimage.correlate1d(x[:2], np.tile(x, 2), mode=mode, cval=1.5)]
+
+    check(f, X)
+
+
+def test_a_normal_density_that_may_be_singular_is_refused_only_where_it_is():
+    def f(x):
+        return [stats.multivariate_normal.logpdf([1, 2], x[:2], np.diag(x[1:3]), True)]
+
+    check(f, X)
+    with pytest.raises(gs.TraceError, match="singular"):
+        gs.jit(f)(np.eye(len(X))[1].reshape(X.shape))

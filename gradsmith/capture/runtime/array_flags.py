@@ -7,9 +7,11 @@ call which surely allocates, and for plain views of those. Any other is refused.
 from __future__ import annotations
 
 import dataclasses
+import enum
 import functools
 import weakref
 from collections.abc import Callable, Iterable
+from types import NoneType
 from typing import NamedTuple, NoReturn, TypeVar
 
 import numpy as np
@@ -18,16 +20,17 @@ from gradsmith.capture.runtime.values import real_value
 from gradsmith.symbolic.errors import TraceError
 from gradsmith.symbolic.ir.types import Function, TensorType
 from gradsmith.symbolic.tracer.scope import Storage, current_scope
-from gradsmith.symbolic.tracer.tensor import Form, Tensor, View
+from gradsmith.symbolic.tracer.tensor import Form, Tensor, View, as_tensor
 from gradsmith.symbolic.tracer.views import IndexView, ReshapeView, TransposeView, layout_of
 
 T = TypeVar("T")
 
 # Besides ufuncs and operators. Many other calls give a view of a temporary.
 ALLOCATING = frozenset({
-    "array", "astype", "copy", "zeros", "ones", "empty", "full", "eye", "arange",
+    "array", "asarray", "astype", "copy", "zeros", "ones", "empty", "full", "eye", "arange",
     "zeros_like", "ones_like", "empty_like", "full_like", "concatenate", "stack", "where",
 })  # fmt: skip
+_WITHOUT_MEMORY = (int, float, complex, np.generic, list, str, type, np.dtype, enum.Enum, NoneType)
 _LONG_NAMES = {
     "C": "C_CONTIGUOUS", "CONTIGUOUS": "C_CONTIGUOUS", "F": "F_CONTIGUOUS",
     "FORTRAN": "F_CONTIGUOUS", "W": "WRITEABLE", "O": "OWNDATA", "A": "ALIGNED",
@@ -65,7 +68,10 @@ def allocated(result: T, operands: Iterable[object]) -> T:
         return result
     storage = result._storage
     given = [x for item in operands for x in (item if type(item) is tuple else [item])]
-    is_given = any(isinstance(x, Tensor) and x._storage is storage for x in given)
+    is_given = any(
+        x._storage is storage if isinstance(x, Tensor) else not isinstance(x, _WITHOUT_MEMORY)
+        for x in given
+    )
     if not (is_given or storage.links):
         _OWNERS[storage] = _Owner(weakref.ref(result), result._type)
     return result
@@ -102,6 +108,24 @@ def base(x: Tensor) -> Tensor | None:
         found._storage, found._type, found._views = x._storage, owner.type, owner.views
         owner.tensor = weakref.ref(found)
     return found
+
+
+def shares_memory(a: object, b: object) -> bool:
+    """`np.shares_memory` and `np.may_share_memory`, where the two agree."""
+    if any(isinstance(x, Tensor) and x._form is not Form.ARRAY for x in (a, b)):
+        return False
+    one, other = as_tensor(a), as_tensor(b)
+    if one._storage is other._storage:
+        views = (*one._views, *other._views)
+        are_whole = all(isinstance(view, ReshapeView | TransposeView | Locked) for view in views)
+        if (a is b or are_whole) and type(one._type.size) is int:
+            return one._type.size > 0
+    elif other._storage not in one._storage.may_be():
+        # An older array might be what a loop's variable holds in some later iteration.
+        scope = current_scope()
+        if scope and any(x._storage in _OWNERS and scope.owns(x._storage) for x in (one, other)):
+            return False
+    _refuse("whether it shares memory")
 
 
 def _change(x: Tensor, what: str, kind: TensorType, views: tuple[View, ...]) -> None:

@@ -14,7 +14,7 @@ from gradsmith.capture.convert.conversion import lacks_source
 from gradsmith.capture.outside.libraries import is_library, is_sparse
 from gradsmith.capture.outside.objects import is_traced, same_objects
 from gradsmith.capture.pandas_objects import PandasTensor, bare, is_pandas
-from gradsmith.capture.runtime.array_flags import ALLOCATING, allocated
+from gradsmith.capture.runtime.array_flags import ALLOCATING, allocated, shares_memory
 from gradsmith.capture.runtime.pandas_constructors import construct, is_constructor, varies
 from gradsmith.capture.runtime.values import Int, as_frame, as_held, real_value
 from gradsmith.capture.tracebacks import causes, entries
@@ -31,7 +31,7 @@ from gradsmith.symbolic.tracer.tensor import Tensor, as_tensor
 from gradsmith.symbolic.tracer.views import write
 from gradsmith.symbolic.trees import flatten_tree
 
-NUMERICAL_PACKAGES = frozenset({"numpy", "scipy", "pandas", "sklearn", "uarray"})
+NUMERICAL_PACKAGES = frozenset({"numpy", "scipy", "pandas", "sklearn", "uarray", "bottleneck"})
 # These become ops even on plain arguments, so that they can fuse and cost no stored constant.
 _MADE_AS_OPS = frozenset(
     f"numpy.{name}"
@@ -49,6 +49,8 @@ def call_numerical(
 ) -> object:
     if is_constructor(function) and varies(args[0] if args else kwargs.get("data")):
         return construct(function, args, kwargs)
+    if (function is np.shares_memory or function is np.may_share_memory) and is_traced(args[:2]):
+        return shares_memory(*args[:2])
     result = _call_numerical(function, args, kwargs)
     name = (registry.name_of(function) or "").removeprefix("numpy.")
     if isinstance(function, np.ufunc) or name in ALLOCATING:
