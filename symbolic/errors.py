@@ -7,7 +7,9 @@ import warnings
 from types import FrameType
 from typing import Any, NamedTuple
 
-_LIBRARIES = frozenset({"gradsmith", "numpy", "scipy", "sympy", "contextlib", "functools"})
+_LIBRARIES = frozenset(
+    {"gradsmith", "numpy", "scipy", "sklearn", "sympy", "contextlib", "functools"}
+)
 
 
 class Location(NamedTuple):
@@ -63,9 +65,9 @@ class TraceError(GradsmithError):
 
     Examples
     --------
-    >>> gs.jit(lambda x: np.packbits(x > 0))(np.ones(2))
+    >>> gs.grad(lambda x: np.frexp(x)[0])(3.0)
     Traceback (most recent call last):
-    gradsmith.symbolic.errors.TraceError: numpy.packbits is not supported ...
+    gradsmith.symbolic.errors.TraceError: numpy.frexp is not supported ...
     """
 
 
@@ -90,6 +92,8 @@ class MissingGradientError(GradsmithError):
     gradsmith.symbolic.errors.MissingGradientError: ...cube...
     """
 
+    op: object = None  # the one that lacks a rule
+
 
 class LimitError(GradsmithError):
     """A documented size limit is passed.
@@ -97,7 +101,7 @@ class LimitError(GradsmithError):
     Examples
     --------
     >>> def halve(x):
-    ...     return halve(x / 2) if x > 1 else x
+    ...     return halve(x / 2)
     >>> gs.jit(halve)(8.0)
     Traceback (most recent call last):
     gradsmith.symbolic.errors.LimitError: ...

@@ -36,6 +36,7 @@ class Compilation:
     # Arrays of which a private copy was written, so that no other argument may overlap them.
     overwritten: set[Storage] = dataclasses.field(default_factory=set)
     given: Callable[[], dict[Storage, Any]] = dict  # this call's value of each input so far
+    present_value: Callable[[Node], np.ndarray | None] = lambda _: None  # see `Path.value`
     frozen: dict[Node, Any] = dataclasses.field(default_factory=dict)
     # By id: each private copy that a transformation made, and the tensor that it stands for.
     copies: dict[int, tuple[Tensor, Tensor]] = dataclasses.field(default_factory=dict)

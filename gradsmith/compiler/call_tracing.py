@@ -8,6 +8,7 @@ import numpy as np
 
 from gradsmith.capture import Recording
 from gradsmith.capture.pandas_objects import labelled
+from gradsmith.capture.runtime.run_time_calls import with_run_time_calls
 from gradsmith.capture.tracing import COMPILATION, Compilation, is_written
 from gradsmith.compiler.int_promotion import IntTracer, Promotion
 from gradsmith.compiler.naming import Namer, argument_names
@@ -25,6 +26,7 @@ from gradsmith.symbolic.trees import Structure, Tree, flatten_tree
 
 
 @with_fixed_lengths_as_fallback
+@with_run_time_calls
 def trace_call(
     target: Transformed,
     arguments: Arguments,
@@ -42,7 +44,7 @@ def trace_call(
         with Scope(isolated=True, runs_once=True) as scope:
             scope.checks_sizes = True
             path = Path(compilation.input_values, corrections or {})
-            scope.follow_value = path.follow
+            scope.follow_value, compilation.present_value = path.follow, path.value
             inputs: dict[str, Tensor] = {}
             given = list(arguments.values)
             for i, (name, leaf) in enumerate(zip(names, signature.leaves, strict=True)):

@@ -104,11 +104,13 @@ def _backward(node: Node) -> Location | None:
 
 
 def _missing_rule(op: Op, origin: Location | None) -> MissingGradientError:
-    return MissingGradientError(
+    error = MissingGradientError(
         f"the gradient must pass through {op.name}, which has no VJP rule; give it one with "
         "@gs.vjp_rule, or put it behind gs.stop_gradient",
         origin,
     )
+    error.op = op
+    return error
 
 
 def _total(terms: Sequence[Cotangent], kind: Type) -> Cotangent:

@@ -1,0 +1,198 @@
+"""Tracing into the Python code of NumPy, SciPy and scikit-learn, where a call has no overload.
+
+Their functions are converted like the user's, but only when they get values that depend on the
+call's arguments, and what they read from their own modules is not guarded.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import types
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from gradsmith.capture.convert.conversion import converted, is_converted
+from gradsmith.capture.outside.libraries import is_users_function
+from gradsmith.capture.outside.objects import bound_instance, class_member, is_size
+from gradsmith.capture.outside.recording import current_recording
+from gradsmith.capture.pandas_objects import PandasTensor, bare
+from gradsmith.capture.runtime.failures import can_be_deferred
+from gradsmith.capture.runtime.library_calls import call_numerical
+from gradsmith.capture.runtime.run_time_calls import (
+    GradientNeeded,
+    RunTimeObject,
+    call_at_run_time,
+)
+from gradsmith.capture.runtime.state import NO_VARIABLES, Snapshot
+from gradsmith.capture.runtime.values import as_held
+from gradsmith.symbolic.errors import GradsmithError, TraceError
+from gradsmith.symbolic.ir.leaves import variable
+from gradsmith.symbolic.ir.types import Function
+from gradsmith.symbolic.scipy_api.scipy_sparse import SparseOperator
+from gradsmith.symbolic.tracer import registry
+from gradsmith.symbolic.tracer.public_names import public_name
+from gradsmith.symbolic.tracer.tensor import Tensor
+from gradsmith.symbolic.trees import flatten_tree
+
+_TRACED_PACKAGES = ("numpy.", "scipy.", "sklearn.")
+# The derivative of a search or of a choice of steps is not that of the solution.
+_SOLVERS = (
+    "scipy.optimize", "scipy.differentiate", "scipy.sparse", "scipy.integrate._ivp",
+    "scipy.integrate._bvp", "scipy.integrate._ode", "scipy.integrate._quad_vec",
+    "scipy.integrate._quadpack", "scipy.integrate._tanhsinh", "scipy.integrate._cubature",
+)  # fmt: skip
+_NO_SOLVERS = ("rosen", "issparse", "isspmatrix")
+_REACHED = ". It is reached from "
+
+
+def call_library(
+    function: Function,
+    args: Sequence[object],
+    kwargs: Mapping[str, object],
+    hooks: types.ModuleType,
+) -> object:
+    """Call a numerical library: by an overload, on known values, through its source, or later."""
+    if _has_overload(function, args):
+        return call_numerical(function, args, kwargs)
+    leaves = flatten_tree((args, kwargs))[0]
+    tensors = Snapshot([function, args, dict(kwargs)], NO_VARIABLES).tensors
+    source = _source_of(function, hooks) if tensors else None
+    waits = any(type(leaf) is RunTimeObject for leaf in leaves)
+    if not waits and not _depend_on_arguments([*leaves, *tensors] if source else leaves):
+        return call_numerical(function, args, kwargs)
+    args, kwargs = bare((args, kwargs))
+    if source is None or waits:
+        return call_at_run_time(function, args, kwargs)
+    before = [x._storage.node for x in tensors]
+    try:
+        with _refusals_named_after(function):
+            return as_held(source(*args, **kwargs))
+    except GradientNeeded:
+        raise
+    except TraceError as refusal:
+        if before != [x._storage.node for x in tensors]:
+            raise  # it has written into an argument
+        return call_at_run_time(function, args, kwargs, refusal)
+
+
+def _has_overload(function: Function, args: Sequence[object]) -> bool:
+    """Whether `call_numerical` knows a traced form of the call, or a better refusal."""
+    if isinstance(bound_instance(function), np.ufunc | np.ndarray) or registry.name_of(function):
+        return True
+    dispatches = isinstance(function, np.ufunc) or hasattr(function, "_implementation")
+    if dispatches and any(isinstance(x, PandasTensor) for x in args):
+        return True
+    is_sparse_product = _module_of(function).startswith("scipy.sparse") and (
+        getattr(function, "__name__", "") == "dot"
+    )
+    return is_sparse_product or any(isinstance(x, SparseOperator) for x in args)
+
+
+def _depend_on_arguments(values: Sequence[object]) -> bool:
+    """Whether some value cannot be had while tracing. Unlike `known_value`, this guards nothing."""
+    if any(map(is_size, values)):
+        return True
+    seen = {item.variable for item in current_recording().inputs}
+    stack = [x._storage.node for x in values if isinstance(x, Tensor)]
+    stack += [x._node for x in values if isinstance(x, Tensor) and x._views and not _is_lost(x)]
+    while stack:
+        node = stack.pop()
+        if node.is_constant or node in seen:
+            continue
+        if node.op is variable:
+            return True
+        seen.add(node)
+        stack += node.inputs
+    return False
+
+
+def _is_lost(x: Tensor) -> bool:
+    """Whether reading it is refused. A closure may hold such a tensor, and never read it."""
+    return x._storage.has_ended or x._storage.invalidated_at is not None
+
+
+def _module_of(function: object) -> str:
+    return str(getattr(function, "__module__", ""))
+
+
+def _is_traceable(function: object) -> bool:
+    if not isinstance(function, types.FunctionType):
+        return False
+    home = str(function.__globals__.get("__name__"))
+    is_solver = home.startswith(_SOLVERS) or _module_of(function).startswith(_SOLVERS)
+    if is_solver and not function.__name__.startswith(_NO_SOLVERS):
+        return False
+    return home.startswith(_TRACED_PACKAGES)
+
+
+def _source_of(function: Any, hooks: types.ModuleType) -> Function | None:
+    """What runs the callable's Python code converted; None if it has none."""
+    function = getattr(function, "_implementation", function)  # behind NumPy's dispatcher
+    if isinstance(function, types.MethodType):
+        method = _source_of(function.__func__, hooks)
+        return method and types.MethodType(method, function.__self__)
+    if isinstance(function, type):
+        return _constructor(function, hooks)
+    if _is_traceable(function):
+        return functools.partial(_call_converted, function, hooks)
+    call = class_member(type(function), "__call__")
+    return _source_of(types.MethodType(call, function), hooks) if _is_traceable(call) else None
+
+
+def _call_converted(
+    function: types.FunctionType, hooks: types.ModuleType, /, *args: object, **kwargs: object
+) -> object:
+    if is_converted(function):
+        return function(*args, **kwargs)
+    result = converted(function, hooks, functools.partial(_read_name, function))
+    if result is None:
+        return function(*args, **kwargs)
+    result.__defaults__, result.__kwdefaults__ = function.__defaults__, function.__kwdefaults__
+    return result(*args, **kwargs)
+
+
+def _read_name(function: types.FunctionType, name: str, only_indexed: bool = False) -> object:
+    free = function.__code__.co_freevars
+    if function.__closure__ and name in free:
+        return function.__closure__[free.index(name)].cell_contents
+    for table in (function.__globals__, function.__builtins__):  # type: ignore[attr-defined]
+        if name in table:
+            return table[name]
+    raise NameError(f"name {name!r} is not defined", name=name)
+
+
+def _constructor(kind: Any, hooks: types.ModuleType) -> Function | None:
+    initialise = class_member(kind, "__init__")
+    is_generated = is_users_function(initialise) or hasattr(kind, "__dataclass_fields__")
+    if issubclass(kind, tuple) or is_generated or issubclass(kind, BaseException):
+        return kind  # a record, which only keeps what it is given
+    is_ordinary = kind.__new__ is object.__new__ and type(kind).__call__ is type.__call__
+    if not (is_ordinary and _is_traceable(initialise)):
+        return None
+
+    def construct(*args: object, **kwargs: object) -> object:
+        instance = object.__new__(kind)
+        current_recording().strangers.made.add(instance)
+        _call_converted(initialise, hooks, instance, *args, **kwargs)
+        return instance
+
+    return construct
+
+
+@contextlib.contextmanager
+def _refusals_named_after(function: Function) -> Iterator[None]:
+    """Let a refusal from deep in a library also name the outermost call, which the user knows."""
+    try:
+        yield
+    except TraceError as refusal:
+        cause = refusal.message.partition(_REACHED)[0]
+        refusal.message = f"{cause}{_REACHED}{public_name(function)}"
+        refusal.args = (refusal.message,)
+        raise
+    except (TypeError, AttributeError) as error:
+        if can_be_deferred(error) or isinstance(error, GradsmithError) or "Tensor" not in str(error):
+            raise
+        raise TraceError(f"{error}{_REACHED}{public_name(function)}") from error
