@@ -6,34 +6,38 @@ call's arguments, and what they read from their own modules is not guarded.
 
 from __future__ import annotations
 
+import bisect
 import contextlib
+import contextvars
 import functools
 import types
+import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from gradsmith.capture.convert.conversion import converted, is_converted
-from gradsmith.capture.outside.libraries import is_users_function
-from gradsmith.capture.outside.objects import bound_instance, class_member, is_size
+from gradsmith.capture.outside.libraries import is_users_function, package_of
+from gradsmith.capture.outside.objects import bound_instance, class_member, is_size, slots_of
 from gradsmith.capture.outside.recording import current_recording
 from gradsmith.capture.pandas_objects import PandasTensor, bare
 from gradsmith.capture.runtime.failures import can_be_deferred
-from gradsmith.capture.runtime.library_calls import call_numerical
+from gradsmith.capture.runtime.library_calls import call_numerical, call_opaque
 from gradsmith.capture.runtime.run_time_calls import (
     GradientNeeded,
     RunTimeObject,
     call_at_run_time,
 )
 from gradsmith.capture.runtime.state import NO_VARIABLES, Snapshot
-from gradsmith.capture.runtime.values import as_held
-from gradsmith.symbolic.errors import GradsmithError, TraceError
+from gradsmith.capture.runtime.values import as_held, setting
+from gradsmith.symbolic.errors import TraceError
 from gradsmith.symbolic.ir.leaves import variable
 from gradsmith.symbolic.ir.types import Function
 from gradsmith.symbolic.scipy_api.scipy_sparse import SparseOperator
 from gradsmith.symbolic.tracer import registry
 from gradsmith.symbolic.tracer.public_names import public_name
+from gradsmith.symbolic.tracer.scope import current_scope
 from gradsmith.symbolic.tracer.tensor import Tensor
 from gradsmith.symbolic.trees import flatten_tree
 
@@ -46,6 +50,7 @@ _SOLVERS = (
 )  # fmt: skip
 _NO_SOLVERS = ("rosen", "issparse", "isspmatrix")
 _REACHED = ". It is reached from "
+_IN_LIBRARY = contextvars.ContextVar("in library", default=False)
 
 
 def call_library(
@@ -58,24 +63,65 @@ def call_library(
     if _has_overload(function, args):
         return call_numerical(function, args, kwargs)
     leaves = flatten_tree((args, kwargs))[0]
-    tensors = Snapshot([function, args, dict(kwargs)], NO_VARIABLES).tensors
-    source = _source_of(function, hooks) if tensors else None
-    waits = any(type(leaf) is RunTimeObject for leaf in leaves)
-    if not waits and not _depend_on_arguments([*leaves, *tensors] if source else leaves):
+    if any(type(leaf) is RunTimeObject for leaf in leaves):
+        return call_at_run_time(function, *bare((args, kwargs)))
+    source = _source_of(function, hooks)
+    if source is None:
+        if _depend_on_arguments(leaves):
+            return call_at_run_time(function, *bare((args, kwargs)))
         return call_numerical(function, args, kwargs)
-    args, kwargs = bare((args, kwargs))
-    if source is None or waits:
-        return call_at_run_time(function, args, kwargs)
+    tensors = _tensors_behind([function, *leaves])
+    is_unknown = _depend_on_arguments([*leaves, *tensors])
+    # A library's helper object must keep even a constant array traced, as it may write into it.
+    is_kept = isinstance(function, type) or len(tensors) > sum(map(_is_tensor, leaves))
+    if not (is_unknown or (tensors and is_kept and _IN_LIBRARY.get())):
+        return call_numerical(function, args, kwargs)
     before = [x._storage.node for x in tensors]
+    given, keywords = bare((args, kwargs))
     try:
-        with _refusals_named_after(function):
-            return as_held(source(*args, **kwargs))
+        with _tracing_into(function):
+            return as_held(source(*given, **keywords))
     except GradientNeeded:
         raise
     except TraceError as refusal:
         if before != [x._storage.node for x in tensors]:
             raise  # it has written into an argument
-        return call_at_run_time(function, args, kwargs, refusal)
+        if is_unknown:
+            return call_at_run_time(function, given, keywords, refusal)
+    return call_numerical(function, args, kwargs)
+
+
+def call_other(function: Function, args: Sequence[object], kwargs: Mapping[str, object]) -> object:
+    """Call any other library: as it is, or at run time if it takes no tensors."""
+    if function is warnings.warn and _IN_LIBRARY.get() and not _surely_runs():
+        return None  # it would warn of a case that has not come up
+    leaves = flatten_tree((args, kwargs))[0]
+    is_search = function is bisect.bisect_left or function is bisect.bisect_right
+    if is_search and kwargs.get("key") is None and _depend_on_arguments(leaves):
+        return call_at_run_time(function, args, kwargs)  # or each comparison would be followed
+    try:
+        return call_opaque(function, args, kwargs)
+    except TraceError as refusal:
+        is_compiled = not isinstance(function, types.FunctionType | types.MethodType)
+        if (is_compiled or package_of(function) == "statistics") and _depend_on_arguments(leaves):
+            return call_at_run_time(function, args, kwargs, refusal)
+        raise
+
+
+def _surely_runs() -> bool:
+    scope = current_scope()
+    return scope is None or all(each.runs_once for each in scope.outwards())
+
+
+def _is_tensor(value: object) -> bool:
+    return isinstance(value, Tensor)
+
+
+def _tensors_behind(values: Sequence[object]) -> list[Tensor]:
+    """The tensors that can be reached from a callable and its arguments, by any way."""
+    owner = bound_instance(values[0])
+    slots = [getattr(owner, name, None) for name in slots_of(owner)]
+    return Snapshot([*values, *slots], NO_VARIABLES).tensors
 
 
 def _has_overload(function: Function, args: Sequence[object]) -> bool:
@@ -183,16 +229,18 @@ def _constructor(kind: Any, hooks: types.ModuleType) -> Function | None:
 
 
 @contextlib.contextmanager
-def _refusals_named_after(function: Function) -> Iterator[None]:
+def _tracing_into(function: Function) -> Iterator[None]:
     """Let a refusal from deep in a library also name the outermost call, which the user knows."""
     try:
-        yield
+        with setting(_IN_LIBRARY, True):
+            yield
     except TraceError as refusal:
         cause = refusal.message.partition(_REACHED)[0]
         refusal.message = f"{cause}{_REACHED}{public_name(function)}"
         refusal.args = (refusal.message,)
         raise
     except (TypeError, AttributeError) as error:
-        if can_be_deferred(error) or isinstance(error, GradsmithError) or "Tensor" not in str(error):
+        is_about_tensors = isinstance(error, AttributeError) or "Tensor" in str(error)
+        if can_be_deferred(error) or not is_about_tensors:
             raise
         raise TraceError(f"{error}{_REACHED}{public_name(function)}") from error

@@ -287,7 +287,7 @@ class RunTimeObject:
 
     def _ask(self, name: str, function: Function, /, *args: object, **kwargs: object) -> object:
         name = f"{self._call.name}{name}"
-        refusal = TraceError(registry.not_supported(name))
+        refusal = TraceError(self._refusal.message)
         return _results(name, function, exposed((self, *args)), exposed(kwargs), refusal)
 
     def __getattr__(self, name: str) -> object:
