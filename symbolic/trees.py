@@ -98,7 +98,7 @@ def _flatten(tree: Any, leaves: list[Any]) -> Structure:
     elif kind in _MAPPINGS:
         keys, items = tuple(tree), tree.values()
         keys = keys if all(type(key) is str for key in keys) else _ExactKeys(keys)
-    elif isinstance(tree, tuple) and hasattr(tree, "_fields"):
+    elif isinstance(tree, tuple) and hasattr(tree, "_make"):
         keys, items = tree._fields, tree
     elif hasattr(kind, "__dataclass_fields__"):
         fields = [field.name for field in dataclasses.fields(tree) if hasattr(tree, field.name)]

@@ -43,12 +43,8 @@ from gradsmith.capture.outside.reads import (
 from gradsmith.capture.outside.recording import Origin, current_recording
 from gradsmith.capture.runtime.failures import shown, under_errstate
 from gradsmith.capture.runtime.iterables import limited
-from gradsmith.capture.runtime.library_calls import (
-    NUMERICAL_PACKAGES,
-    call_numerical,
-    call_opaque,
-    call_vectorized,
-)
+from gradsmith.capture.runtime.library_calls import NUMERICAL_PACKAGES, call_vectorized
+from gradsmith.capture.runtime.library_tracing import call_library, call_other
 from gradsmith.capture.runtime.state import about_to_change
 from gradsmith.capture.runtime.values import (
     as_held,
@@ -89,8 +85,10 @@ def callee(function: Any) -> Function:
     """What to call in place of `function` while tracing."""
     if not is_capturing():
         return function
+    if type(function) is types.FunctionType and is_converted(function):
+        return function
     if is_users_function(function):
-        return function if is_converted(function) else _converted(function)
+        return _converted(function)
     if isinstance(function, types.MethodType) and _is_users(function.__func__):
         return types.MethodType(callee(function.__func__), function.__self__)
     if isinstance(function, functools.partial) and package_of(function.func) != "gradsmith":
@@ -135,13 +133,17 @@ def iterated(items: Any) -> Iterator[Any]:
     return iter(found)
 
 
-def _converted(function: types.FunctionType) -> Function:
+def _hooks() -> types.ModuleType:
     from gradsmith.capture.runtime import hooks  # which imports this module
 
+    return hooks
+
+
+def _converted(function: types.FunctionType) -> Function:
     recording = current_recording()
     if id(function) in recording.converted:
         return recording.converted[id(function)]
-    result = converted(function, hooks, functools.partial(read_outer, function))
+    result = converted(function, _hooks(), functools.partial(read_outer, function))
     if result is None:
         return functools.partial(_call_unconverted, function)
     guards, path = recording.guards, recording.fixed_origin(function).path
@@ -289,8 +291,8 @@ def _call_exposed(
     args = exposed(tuple(map(_as_callback, args)))
     kwargs = exposed({name: _as_callback(value) for name, value in kwargs.items()})
     if package in NUMERICAL_PACKAGES:
-        return call_numerical(function, args, kwargs)
-    answer = call_opaque(function, args, kwargs)
+        return call_library(function, args, kwargs, _hooks())
+    answer = call_other(function, args, kwargs)
     guard_answer(function, answer)
     return answer
 

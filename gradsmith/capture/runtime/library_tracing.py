@@ -191,9 +191,8 @@ def _source_of(function: Any, hooks: types.ModuleType) -> Function | None:
 def _call_converted(
     function: types.FunctionType, hooks: types.ModuleType, /, *args: object, **kwargs: object
 ) -> object:
-    if is_converted(function):
-        return function(*args, **kwargs)
-    result = converted(function, hooks, functools.partial(_read_name, function))
+    read = functools.partial(_read_name, function)
+    result = None if is_converted(function) else converted(function, hooks, read)
     if result is None:
         return function(*args, **kwargs)
     result.__defaults__, result.__kwdefaults__ = function.__defaults__, function.__kwdefaults__

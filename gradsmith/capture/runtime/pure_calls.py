@@ -58,7 +58,9 @@ class PureCall:
         owner = bound_instance(function)
         self._method = None if owner is None else function.__name__
         leaves, self._structure = flatten_tree((tuple(args), dict(kwargs)))
-        self._leaves = [self._kept(leaf) for leaf in (function if owner is None else owner, *leaves)]
+        self._leaves = [
+            self._kept(leaf) for leaf in (function if owner is None else owner, *leaves)
+        ]
 
     def _kept(self, leaf: object) -> object:
         if type(leaf) is PureCall:
@@ -77,13 +79,14 @@ class PureCall:
 
     def checked(self, values: Sequence[Any]) -> object:
         """The result, or a TraceError if the call proves to have effects or to be random."""
-        random_state = np.random.get_state(legacy=False)
+        generator = np.random.get_bit_generator()
+        state = generator.state
         try:
             with np.errstate(all="ignore"):
                 results = [self._run(values, is_checked=True) for _ in range(2)]
-            has_drawn = pickle.dumps(np.random.get_state(legacy=False)) != pickle.dumps(random_state)
+            has_drawn = _contents(generator.state) != _contents(state)
         finally:
-            np.random.set_state(random_state)
+            generator.state = state
         if has_drawn or _contents(results[0]) != _contents(results[1]):
             raise TraceError(f"{self.name} gives something else each time")
         return results[0]

@@ -195,8 +195,7 @@ class _Call(Op):
         self._types = [TensorType(x.shape, x.dtype) for x in arrays]
         result = TupleType((INT, *self._types))
         name = "call_" + "".join(c if c.isalnum() else "_" for c in call.name.rpartition(".")[2])
-        super().__init__(name, lambda *_: result, self._run, built_in=False)
-        self.raises = Exception
+        super().__init__(name, lambda *_: result, self._run, built_in=False, raises=Exception)
 
     def _run(self, *values: Array) -> tuple[object, ...]:
         result = self.call(*values)
