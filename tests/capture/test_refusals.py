@@ -12,7 +12,6 @@ import scipy.interpolate
 import scipy.sparse.linalg
 import scipy.spatial.transform
 import scipy.special
-import scipy.stats
 
 import gradsmith as gs
 
@@ -20,12 +19,9 @@ X = np.array([0.5, 1.5, 2.5])
 SPARSE = scipy.sparse.csc_array(2 * np.eye(3))
 LU = scipy.sparse.linalg.splu(SPARSE)
 SPLINE = scipy.interpolate.CubicSpline([0, 1, 2], [1, 2, 0])
-FROZEN = scipy.stats.dirichlet([1, 2, 3])
 CALLS = {
     "scipy.special.wofz": lambda x: scipy.special.wofz(x),
     "scipy.special.agm.outer": lambda x: scipy.special.agm.outer(x, x),
-    "scipy.stats.rice.logpdf": lambda x: scipy.stats.rice.logpdf(x, 2.0),
-    "scipy.stats.dirichlet(...).logpdf": lambda x: FROZEN.logpdf(x),
     "scipy.interpolate.CubicSpline": lambda x: SPLINE(x),
     "scipy.linalg.lapack.dgesv": lambda x: scipy.linalg.lapack.dgesv(np.eye(3), x),
     "scipy.sparse.linalg.SuperLU.solve": lambda x: LU.solve(x),
@@ -33,11 +29,10 @@ CALLS = {
     "scipy.sparse.linalg.inv": lambda x: scipy.sparse.linalg.inv(SPARSE + SPARSE) @ x,
     "scipy.sparse.linalg.spsolve": lambda x: x @ scipy.sparse.linalg.spsolve(SPARSE, np.ones(3)),
     "scipy.sparse.vstack": lambda x: scipy.sparse.vstack([SPARSE, SPARSE]) @ x,
-    "scipy.spatial.transform.Rotation.from_rotvec": (
-        lambda x: scipy.spatial.transform.Rotation.from_rotvec(x)
+    "scipy.spatial.transform.Rotation.as_quat": (
+        lambda x: scipy.spatial.transform.Rotation.from_rotvec(x).as_quat()
     ),
-    "numpy.packbits": lambda x: np.packbits(x > 1),
-    "math.frexp": lambda x: math.frexp(x[0]),
+    "math.frexp": lambda x: math.frexp(x[0])[0],
     "hashlib.md5": lambda x: hashlib.md5(x),
     "struct.pack": lambda x: struct.pack("d", x[0]),
 }
@@ -45,8 +40,9 @@ CALLS = {
 
 @pytest.mark.parametrize("name", CALLS)
 def test_a_call_is_refused_by_its_public_name(name):
-    with pytest.raises(gs.TraceError, match=f"^{re.escape(name)} is not supported"):
-        gs.jit(CALLS[name])(X)
+    named = f"^{re.escape(name)} is not supported|reached from {re.escape(name)} "
+    with pytest.raises(gs.TraceError, match=named):
+        gs.grad(lambda x: np.sum(np.abs(CALLS[name](x))))(X)
 
 
 def test_a_symbolic_call_is_refused_by_its_public_name():

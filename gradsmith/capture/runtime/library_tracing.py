@@ -128,6 +128,8 @@ def _has_overload(function: Function, args: Sequence[object]) -> bool:
     """Whether `call_numerical` knows a traced form of the call, or a better refusal."""
     if isinstance(bound_instance(function), np.ufunc | np.ndarray) or registry.name_of(function):
         return True
+    if package_of(function) == "pandas":
+        return True
     dispatches = isinstance(function, np.ufunc) or hasattr(function, "_implementation")
     if dispatches and any(isinstance(x, PandasTensor) for x in args):
         return True
