@@ -20,7 +20,7 @@ CALLS = {
     **dict.fromkeys(["masked_multiply", "correlate"], ([SQUARE] * 2, {"masks": (True, False)})),
     **dict.fromkeys(["fft", "ifft", "rfft", "irfft", "cumsum"], ([SQUARE], {"axis": 1})),
     **dict.fromkeys(["assign_out_", "add_at"], ([SQUARE, (2, 3)], {"key": ROWS})),
-    "index": ([SQUARE], {"key": ROWS}),
+    **dict.fromkeys(["index", "pick"], ([SQUARE], {"key": ROWS})),
     "where": ([SQUARE] * 3, {}),
     "contract": (
         [SQUARE] * 2,
@@ -87,7 +87,7 @@ def test_expansions_agree_with_kernels(name, dtype):
 
 
 def test_a_saved_module_can_hold_every_kernel_that_it_calls():
-    erased_by_lowering = {"identity", "boundary", "pack"}
+    erased_by_lowering = {"identity", "boundary", "pack", "pick"}
     for name, op in BUILT_IN_OPS.items():
         has_code = op in HANDLERS or isinstance(op, Reduction) or getattr(op, "expansion", None)
         if callable(op.kernel) and not has_code and name not in erased_by_lowering:
