@@ -19,6 +19,7 @@ from gradsmith.capture.tracing import (
     result_tensor,
 )
 from gradsmith.compiler.dispatch import Dispatcher
+from gradsmith.compiler.generator_states import same_draws
 from gradsmith.compiler.options import Keywords
 from gradsmith.compiler.program import TracedCall
 from gradsmith.compiler.signature import take_apart
@@ -47,6 +48,8 @@ def jit(f: Function, **keywords: Unpack[Keywords]) -> Compiled:
         More identities, made with `rule`, for this function alone.
     debug_nans : bool
         Raise FloatingPointError at the op where a NaN in the result began. It is slow.
+    dynamic : dict
+        From an argument's name to an axis or axes, of which one compilation serves every length.
 
     Examples
     --------
@@ -134,14 +137,15 @@ def vjp(f: Function, *args: Tree, **keywords: Unpack[Keywords]) -> tuple[Any, Fu
     """
     if is_tracing(args):
         return compile_with(f, _vjp, **keywords)(*args)
-    output = compile_with(f, _output, **keywords)(*args)
     backward = compile_with(f, _pullback, **keywords)
-    outputs, structure = flatten_tree(output)
-    types = {i: (x.shape, x.dtype) for i, x in enumerate(outputs) if hasattr(x, "dtype")}
-    # Copies of all that f read, so that the pullback belongs to this point whatever changes later.
-    dispatcher = Dispatcher(backward._target, backward._family)
-    variant, inputs = dispatcher.match(take_apart((output, *args), {}))
-    kept = [np.array(x, order="K") for x in inputs[len(types) :]]
+    with same_draws():
+        output = compile_with(f, _output, **keywords)(*args)
+        outputs, structure = flatten_tree(output)
+        types = {i: (x.shape, x.dtype) for i, x in enumerate(outputs) if hasattr(x, "dtype")}
+        # Copies of all that f read, so that the pullback belongs to this point whatever changes.
+        dispatcher = Dispatcher(backward._target, backward._family)
+        variant, inputs = dispatcher.match_surely(take_apart((output, *args), {}))
+        kept = [np.array(x, order="K") for x in inputs[len(types) :]]
 
     def pullback(g: Tree) -> Tree:
         leaves = _matching(structure, g)

@@ -54,6 +54,8 @@ def function(inputs: Tree, outputs: Tree, **keywords: Unpack[Keywords]) -> Compi
     np.float64(6.0)
     """
     options = Options.checked(**keywords)
+    if options.dynamic:
+        raise TypeError("gs.function takes no dynamic=; name the sizes in its inputs' shapes")
     graph = _Graph([as_input(x) for x in listed(inputs)], outputs)
     return _CompiledGraph(Transformed(graph, (), options))
 

@@ -82,6 +82,11 @@ class Lowered:
             raise GradsmithError(
                 "cannot save: the function tests an argument with `is`; pass a flag"
             )
+        if module.program.call.generators:
+            raise GradsmithError(
+                "cannot save: the function draws from a random generator that it does not make; "
+                "pass it a seed for np.random.default_rng, or the numbers"
+            )
         if module.missing:
             raise GradsmithError(
                 f"cannot save: the code needs {', '.join(module.missing)}, which cannot be "

@@ -145,8 +145,9 @@ class _Mapping:
         writes = trace.scope.writes
         if any(storage is not trace.scope.effects for storage in writes):
             raise TraceError(
-                "the function under vmap writes into an array that all examples share; write "
-                "into a .copy(), and return it"
+                "the function under vmap writes into an array, or draws from a random generator, "
+                "that all examples share; write into a .copy() and return it, or draw the whole "
+                "batch outside vmap and map over that"
             )
         nodes = [*writes.values(), *self.written.values(), *trace.outputs.values()]
         values = iter(

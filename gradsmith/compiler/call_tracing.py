@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from gradsmith.capture import Recording
+from gradsmith.capture.outside.generators import GeneratorState
 from gradsmith.capture.pandas_objects import labelled
 from gradsmith.capture.runtime.run_time_calls import with_run_time_calls
 from gradsmith.capture.tracing import COMPILATION, Compilation, is_written
@@ -89,12 +90,15 @@ def trace_call(
 
 def _note_inputs(call: TracedCall, inputs: Sequence[Tensor], compilation: Compilation) -> None:
     """Record which inputs the trace wrote into, took the value of, or compared with `is`."""
+    given = compilation.given()
     for i, tensor in enumerate(inputs):
         storage = tensor._storage
         if tensor._form is Form.ARRAY:
             if is_written(tensor):
                 call.written[i] = tensor._node
-            if is_written(tensor) or storage in compilation.overwritten:
+            if isinstance(given.get(storage), GeneratorState):
+                call.generators.append(i)
+            elif is_written(tensor) or storage in compilation.overwritten:
                 call.overwritten.append(i)
         if storage.initial in compilation.frozen:
             call.frozen[i] = compilation.frozen[storage.initial]

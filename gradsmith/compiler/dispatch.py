@@ -11,9 +11,15 @@ import numpy as np
 from gradsmith.capture.tracing import is_tracing
 from gradsmith.compiler.cache import SHARED, Family, Variant
 from gradsmith.compiler.call_tracing import trace_call
+from gradsmith.compiler.dynamic_axes import (
+    SIZE_ERRORS,
+    changed_axes,
+    dynamic_lengths,
+    with_dynamic_axes,
+)
 from gradsmith.compiler.entry import MISS
 from gradsmith.compiler.int_promotion import Promotion, serves
-from gradsmith.compiler.naming import Namer, argument_names, positional_names
+from gradsmith.compiler.naming import Namer, argument_names
 from gradsmith.compiler.path_guards import departure
 from gradsmith.compiler.pipeline import compile_call
 from gradsmith.compiler.program import TracedCall
@@ -62,6 +68,9 @@ class Dispatcher(NamedTuple):
         variant = self.match(arguments).variant
         plain = arguments.signature.structure.build(arguments.values)
         result = variant.entry(self.target.function, *plain)
+        if result is MISS and self.target.options.dynamic:  # it has declined a length of 1
+            variant = self.match_exactly(arguments).variant
+            result = variant.entry(self.target.function, *plain)
         if result is MISS:
             raise TraceError(_UNSTEADY)
         for position, i in enumerate(variant.signature.traced_positions()):
@@ -72,6 +81,27 @@ class Dispatcher(NamedTuple):
 
     def match(self, arguments: Arguments) -> Match:
         """The compilation for a call, made now if need be."""
+        if not self.target.options.dynamic:
+            return self.match_exactly(arguments)
+        general = with_dynamic_axes(self.target, arguments)
+        try:
+            return self.match_exactly(general)
+        except (TraceError, *SIZE_ERRORS) as error:
+            if 1 not in dynamic_lengths(general):
+                if isinstance(error, TraceError) and general is not arguments:
+                    error.add_note("The lengths that dynamic= names are not known while tracing.")
+                raise
+        return self.match_exactly(arguments)
+
+    def match_surely(self, arguments: Arguments) -> Match:
+        """`match`, for a caller that runs the code itself, and so cannot have it decline."""
+        is_short = self.target.options.dynamic and 1 in dynamic_lengths(
+            with_dynamic_axes(self.target, arguments)
+        )
+        return self.match_exactly(arguments) if is_short else self.match(arguments)
+
+    def match_exactly(self, arguments: Arguments) -> Match:
+        """`match` for just this signature, whatever `dynamic=` says."""
         found = self._find(arguments)
         if found is None:
             with self.family.lock, SHARED.turn():
@@ -149,16 +179,17 @@ class Dispatcher(NamedTuple):
     def _warn(self, old: Signature, call: TracedCall) -> None:
         new = call.signature
         advice = (
-            "Pad arrays to a few shapes, or use named sizes with gs.function, and pass numbers as "
-            "floats or arrays"
+            "Name the axes whose lengths change with dynamic=, and pass numbers as floats or arrays"
         )
         if old.structure != new.structure:
             change = "the number or nesting of its arguments changed"
         else:
-            known = positional_names(self.target.function)
-            _, names = argument_names(known, new.structure, Namer())
+            known = self.target.parameter_names()
+            parameters, names = argument_names(known, new.structure, Namer())
             changes = zip(names, old.leaves, new.leaves, strict=True)
             change = "; ".join(f"{n} changed from {a} to {b}" for n, a, b in changes if a != b)
+            if axes := changed_axes(parameters, old, new):
+                advice = f"With dynamic={axes}, one compilation serves every length"
         if call.followed and not change:
             lines = ", ".join(map(str, dict.fromkeys(call.followed)))
             change = f"it took a new path at {lines}, or a value from outside changed"

@@ -10,6 +10,8 @@ import numpy as np
 
 from gradsmith.capture import code_key
 from gradsmith.capture.pandas_objects import Labelled
+from gradsmith.compiler.dynamic_axes import declining_short_axes, dynamic_places
+from gradsmith.compiler.generator_states import advancing_generators
 from gradsmith.compiler.program import TracedCall
 from gradsmith.compiler.signature import Leaf, Opaque, Static, Traced, Unread
 from gradsmith.symbolic.errors import TraceError
@@ -123,7 +125,12 @@ def make_entry(call: TracedCall, code: Function) -> Entry:
     """
     out = _Writer()
     signature, reader = call.signature, call.reader
-    overwritten, written = call.overwritten, list(call.written)
+    overwritten, written = call.overwritten, [i for i in call.written if i not in call.generators]
+    dynamic = dynamic_places(signature)
+    if dynamic:
+        code = declining_short_axes(dynamic, code)
+    if call.generators:
+        code = advancing_generators(call, code)
     for structure, name in zip(signature.structure.children, ("args", "kwargs"), strict=True):
         out.unpack(structure, name, check_kind=False)
     inputs, objects = [], []
@@ -152,7 +159,7 @@ def make_entry(call: TracedCall, code: Function) -> Entry:
     running = f"{out.constant(code)}({', '.join(out.value(*pair) for pair in inputs)})"
     targets = "".join(f", {names[i]}[...]" for i in written)
     running = f"result{targets} = {running}"
-    if call.followed:
+    if call.followed or dynamic:
         out.lines += [f"try: {running}", f"except {out.constant(PathChanged)}: return MISS"]
     else:
         out.lines.append(running)

@@ -240,6 +240,8 @@ class StandaloneWriter(ModuleWriter):
                     before.append(self._constant_input(target, next(constants)))
         for name, value in zip(inputs, constants, strict=True):
             before.append(self._constant_input(name, value))
+        if call.generators:  # their states are constants here
+            before.append('raise RuntimeError("this code must be given a generator\'s state")')
         before += self._guards()
         result, written = self.results()
         after = [

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import dataclasses
+import operator
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, TypedDict
 
 from gradsmith.rewrite.rule import Identity, Rule
@@ -13,6 +14,8 @@ from gradsmith.rewrite.session import Session, current_session
 NATIVE = "native"  # the folder in `backends` that both of its names stand for
 _BACKENDS = {"numpy": "numpy", "native": NATIVE, "numba": NATIVE}
 _LEVELS = ("default", "none", "optimal")
+
+DynamicAxes = tuple[tuple[str, tuple[int, ...]], ...]  # arguments' names, each with its axes
 
 
 def _require_one_of(choices: tuple[str, ...], value: object, name: str) -> None:
@@ -23,6 +26,18 @@ def _require_one_of(choices: tuple[str, ...], value: object, name: str) -> None:
 def checked_backend(value: str, name: str = "backend") -> str:
     _require_one_of(tuple(_BACKENDS), value, name)
     return _BACKENDS[value]
+
+
+def _checked_axes(dynamic: Any) -> DynamicAxes:
+    try:
+        return tuple(
+            (str.__str__(name), tuple(map(operator.index, x if isinstance(x, Sequence) else [x])))
+            for name, x in sorted(dynamic.items())
+        )
+    except (AttributeError, TypeError):
+        raise TypeError(
+            f'dynamic= maps names of arguments to an axis or axes, as {{"X": 0}}, not {dynamic!r}'
+        ) from None
 
 
 @dataclasses.dataclass
@@ -40,6 +55,7 @@ class Keywords(TypedDict, total=False):
     optimize: str | None
     rules: Iterable[Rule]
     debug_nans: bool
+    dynamic: Mapping[str, int | Sequence[int]] | None
 
 
 class Options(NamedTuple):
@@ -49,6 +65,7 @@ class Options(NamedTuple):
     optimize: str | None = None
     rules: tuple[Identity, ...] = ()
     debug_nans: bool = False
+    dynamic: DynamicAxes = ()
 
     @classmethod
     def checked(cls, **keywords: Any) -> Options:
@@ -59,6 +76,8 @@ class Options(NamedTuple):
             keywords["backend"] = checked_backend(keywords["backend"])
         if keywords.get("optimize") is not None:
             _require_one_of(_LEVELS, keywords["optimize"], "optimize")
+        dynamic = keywords.get("dynamic")
+        keywords["dynamic"] = () if dynamic is None else _checked_axes(dynamic)
         rules = keywords.pop("rules", None) or ()
         rules = tuple(rules) if isinstance(rules, Iterable) else (rules,)
         for rule in rules:
@@ -70,7 +89,8 @@ class Options(NamedTuple):
         """The options when transformations nest: the outer choices win, and rules add up."""
         rules = tuple(dict.fromkeys(self.rules + inner.rules))
         backend, optimize = self.backend or inner.backend, self.optimize or inner.optimize
-        return Options(backend, optimize, rules, self.debug_nans or inner.debug_nans)
+        dynamic = tuple(sorted(dict(inner.dynamic + self.dynamic).items()))
+        return Options(backend, optimize, rules, self.debug_nans or inner.debug_nans, dynamic)
 
     def session(self) -> Session:
         return Session(self.optimize, self.rules, current_session().without)

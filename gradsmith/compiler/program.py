@@ -37,6 +37,7 @@ class TracedCall:
     effects: Node | None = None  # the run-time checks
     written: dict[int, Node] = dataclasses.field(default_factory=dict)  # inputs' new contents
     overwritten: list[int] = dataclasses.field(default_factory=list)  # may overlap no other
+    generators: list[int] = dataclasses.field(default_factory=list)  # their states are inputs
     captured: int = 0  # how many inputs come from outside
     # Gives their values for a later call, or None if something else outside has changed.
     reader: Callable[[object], Sequence[object] | None] | None = None

@@ -80,7 +80,10 @@ class Signature(NamedTuple):
     def ints(self) -> set[int]:
         """The positions of the Python ints that could be traced."""
         ints = {i for i, x in enumerate(self.leaves) if isinstance(x, Static) and x.kind is int}
-        return ints.difference(_sparse_leaves(self.structure, 0))
+        return ints - self.sparse_positions()
+
+    def sparse_positions(self) -> set[int]:
+        return set(_sparse_leaves(self.structure, 0))
 
     def traced_positions(self) -> list[int]:
         return [i for i, leaf in enumerate(self.leaves) if isinstance(leaf, Traced)]

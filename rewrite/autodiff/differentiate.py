@@ -6,6 +6,7 @@ import functools
 from collections.abc import Sequence
 
 import gradsmith.rewrite.rules  # noqa: F401  (declares the built-in rules)
+from gradsmith.rewrite.autodiff.draw_gradients import refuse_gradients_of_draws
 from gradsmith.rewrite.autodiff.roles import roles_in_sweep
 from gradsmith.rewrite.autodiff.sweep import Cotangent, apply_vjp_rules, sweep
 from gradsmith.rewrite.decompose import with_vjp_rules
@@ -89,6 +90,7 @@ def _backpropagate(
         if not linear:  # or else the forward pass's tapes get no cotangents
             values = session.run_pass("tape narrowing", narrow_tapes_to_differentiate, values)
         values = with_vjp_rules(values)
+        refuse_gradients_of_draws(values[: len(seeds)], is_source)
         given = [Cotangent(conjugated_node(seed), masked_seeds) for seed in seeds]
         values = shrink(values, functools.partial(roles_in_sweep, seeds=given, is_source=is_source))
         stand_ins = [

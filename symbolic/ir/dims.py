@@ -43,6 +43,15 @@ def named_size(name: str | sympy.Symbol) -> sympy.Symbol:
     return size
 
 
+def argument_size(argument: str, axis: int) -> sympy.Symbol:
+    """The size of an axis that `dynamic=` names."""
+    return named_size(f"{argument}.shape[{axis}]")
+
+
+def has_argument_size(dim: Dim) -> bool:
+    return any(".shape[" in symbol.name for symbol in symbols_of(dim))
+
+
 def is_size_symbol(symbol: sympy.Symbol) -> bool:
     """Whether a SymPy symbol stands for a size, as `.shape` shows it."""
     return symbol in _USERS_SYMBOLS or symbol in _USERS_SYMBOLS.values()

@@ -108,6 +108,8 @@ class Path:
 
     def _compute(self, node: Node, bound: Mapping[Node, Node]) -> bool:
         values = self._values
+        if not values:  # a named size is read from an input, without being computed from it
+            self._take_inputs(self._given().items())
         order = topological_order([node], stop=values)
         free = [each for each in order if each.op is variable and each not in values]
         if not all(map(functools.partial(self._bind, bound), free)):

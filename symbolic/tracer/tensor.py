@@ -17,6 +17,7 @@ from gradsmith.symbolic.ir.dims import (
     as_declared,
     canonical,
     definers_in,
+    has_argument_size,
     is_expression,
     is_static,
     is_whole,
@@ -141,7 +142,7 @@ class Tensor:
         return self._shown(product(self._type.shape))
 
     def _shown(self, dim: Dim) -> Dim | Tensor:
-        if not definers_in(dim):
+        if not (definers_in(dim) or has_argument_size(dim)):
             return as_declared(dim)
         _ = self._node  # the scope must see where the size comes from
         return Tensor(node_of(dim), Form.PYTHON)
@@ -174,6 +175,8 @@ class Tensor:
         if not self.ndim:
             raise TypeError("len() of unsized object")
         length = self._type.shape[0]
+        if has_argument_size(length):
+            return int(Tensor(node_of(length))._concrete("len()", "use a `for` statement"))
         known = known_value(node_of(length)) if definers_in(length) else length
         if not isinstance(known, int | np.integer | np.ndarray):
             raise TraceError(

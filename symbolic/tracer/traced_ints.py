@@ -119,7 +119,8 @@ class TracedInts:
             frozenset().union(*[part.ints for part in parts]),
             any(part.counters for part in parts),
             any(part.outside for part in parts),
-            any(part.arguments for part in parts),
+            # Random numbers are data, whatever their seed is.
+            any(part.arguments for part in parts) or node.op.name == "seeded_state",
         )
         if sources.ints and not (sources.data or sources.counters or self.guard.add_node(node)):
             self._refuse_values(node)

@@ -24,6 +24,7 @@ from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
+from gradsmith.capture.outside import generators
 from gradsmith.capture.outside.freezing import Freezer
 from gradsmith.capture.outside.guards import SUBJECT, Guards, Path, Reader
 from gradsmith.capture.outside.libraries import (
@@ -130,6 +131,7 @@ class Recording:
         self.ints: dict[str, int] = {}
         self._changing = changing
         self.inputs: list[Input] = []
+        self.generators: list[generators.TracedGenerator] = []
         self.guards = Guards()
         self.converted: dict[int, types.FunctionType] = {}
         self.indexes: list[Any] = []  # the distinct axes of the pandas objects met so far
@@ -165,6 +167,8 @@ class Recording:
         _CURRENT.reset(self._token)
         if kind is not None:
             return
+        for generator in self.generators:
+            generator.refuse_bypass()
         for container, before, label in self._copies.values():
             if not same_objects(_contents(container), before):
                 refuse_change(label)
@@ -377,6 +381,11 @@ class Recording:
             return self._input(value, origin._replace(path=plain))
         if is_container(value) or type(value) is set or type(value) is frozenset:
             return self._copy(value, origin)
+        if kind := generators.kind_of(value):
+            guards.require(f"{{}}({path}) == {{}}", generators.kind_of, kind)
+            make_state = functools.partial(self._generator_state, value, origin)
+            self.generators.append(generators.stand_in(kind, make_state))
+            return self.generators[-1]
         if is_stateful(value):
             return _Unusable(value, origin.label)
         if is_users_function(value):
@@ -386,6 +395,8 @@ class Recording:
             bound = self.adopt(value.__self__, Origin(guards.attribute(path, "__self__"), owner))
             if isinstance(bound, _Unusable):
                 return bound
+            if isinstance(bound, generators.TracedGenerator):
+                return getattr(bound, part("__name__"))
             return types.MethodType(part("__func__"), bound)
         elif bound_instance(value) is not None:
             found = origin._replace(path=guards.attribute(path, "__self__"))
@@ -403,6 +414,21 @@ class Recording:
         elif not is_read_by_attribute(value) and type(value) is not weakref.ref:
             self.freezer.freeze(value, path)
         return value
+
+    def _generator_state(self, generator: Any, origin: Origin) -> Tensor:
+        """An input that is never frozen, since each call moves it on."""
+        bits = generators.bit_generator_of
+        for other in self.inputs:
+            if isinstance(other.value, generators.GeneratorState):
+                if bits(other.value.generator) is bits(generator):
+                    raise TraceError("two random generators share a bit generator; use just one")
+                distinct = f"{{0}}({other.path}.generator) is not {{0}}({origin.path})"
+                self.guards.require(distinct, bits)
+        state = generators.GeneratorState(generator)
+        path = self.guards.step(f"{{}}({origin.path})", generators.GeneratorState)
+        tensor = self._input(state, Origin(path, f"{origin.label}_state"))
+        del self._unfrozen[self.inputs[-1].variable]
+        return tensor
 
     def _copy(self, value: Collection[object], origin: Origin) -> Collection[object]:
         result = value if isinstance(value, tuple) else copy.copy(value)

@@ -45,6 +45,7 @@ from gradsmith.capture.runtime.failures import shown, under_errstate
 from gradsmith.capture.runtime.iterables import limited
 from gradsmith.capture.runtime.library_calls import NUMERICAL_PACKAGES, call_vectorized
 from gradsmith.capture.runtime.library_tracing import call_library, call_other
+from gradsmith.capture.runtime.random_calls import call_random
 from gradsmith.capture.runtime.state import about_to_change
 from gradsmith.capture.runtime.values import (
     as_held,
@@ -230,6 +231,8 @@ def _call_library(function: Function, /, *args: Any, **kwargs: object) -> object
     result = overload(*args, **kwargs) if overload else NotImplemented
     if function is isinstance or function is issubclass:
         guard_membership(function, *args)
+    if result is NotImplemented:
+        result = call_random(function, args, kwargs)
     if result is NotImplemented:
         result = read_by_call(function, args, kwargs)
     if result is not NotImplemented:

@@ -122,8 +122,10 @@ def call_vectorized(
     def at(i: Int) -> Tensor:
         return as_tensor(scalar(*[as_held(x[i]) for x in flat]))
 
-    with Scope():
+    with Scope() as probe:
         dtype = wrapper.otypes[0] if wrapper.otypes else at(0).dtype
+    if not wrapper.cache:  # NumPy too makes this extra call, which may draw random numbers
+        Scope.take_effects([x for x in probe.writes.items() if x[0] is not probe.effects], ())
     result = filled(0, as_tensor(flat[0])._type.with_dtype(dtype))
 
     def step(i: Tensor, _: None) -> tuple[None, bool]:
