@@ -46,8 +46,8 @@ def test_the_prompt_has_source_wherever_inspect_finds_it(tmp_path):
         def f(x):
             return x if x > 0 else 3 * x
 
-        try: print(gs.grad(f)(-1.0))
-        except gs.TraceError as error: print("source of f was not found" in str(error))
+        slope = gs.grad(f)
+        print(slope(-1.0), slope(1.0), slope.cache_info().misses, sep=",")
 
         try: print(bool(inspect.getsource(f)))
         except OSError: print(False)
@@ -55,7 +55,8 @@ def test_the_prompt_has_source_wherever_inspect_finds_it(tmp_path):
         _ = open("slope.pickle", "wb", buffering=0).write(pickle.dumps(gs.grad(f)))
     """
     result, has_source = python("-i", input=PRELUDE + textwrap.dedent(typed), cwd=tmp_path)
-    assert result == ("3.0" if has_source == "True" else "True")
+    # Only with source can the two paths share a compilation.
+    assert result == ("3.0,1.0,1" if has_source == "True" else "3.0,1.0,2")
     if has_source == "True":
         assert pickle.loads((tmp_path / "slope.pickle").read_bytes())(-1.0) == 3
 

@@ -16,7 +16,7 @@ from gradsmith.symbolic.ir.dims import Dim
 from gradsmith.symbolic.ir.leaves import node_of
 from gradsmith.symbolic.ir.types import TensorType
 from gradsmith.symbolic.ops import shape as ops
-from gradsmith.symbolic.tracer.bodies import branch, repeat, run_apart
+from gradsmith.symbolic.tracer.bodies import branch, repeat
 from gradsmith.symbolic.tracer.path_joins import is_numeric
 from gradsmith.symbolic.tracer.scope import current_scope
 from gradsmith.symbolic.tracer.tensor import Form, Operand, Tensor, as_dim, as_tensor
@@ -248,6 +248,8 @@ def checkpoint(f: Function) -> Function:
     def run(*args: Tree, **kwargs: Tree) -> Tree:
         if not is_tracing(args, kwargs):
             return f(*args, **kwargs)
-        return run_apart(lambda: call_traced(f, args, kwargs))
+        from gradsmith.capture.runtime.failures import in_region
+
+        return in_region(lambda: call_traced(f, args, kwargs))
 
     return run

@@ -204,7 +204,7 @@ def test_a_function_without_source_does_not_go_stale():
 @pytest.mark.parametrize(
     ("text", "words"),
     [
-        ("f = lambda x: x if x[0] > 0 else -x", r"gs\.cond"),
+        ("import gradsmith as gs\nf = gs.vmap(lambda x: x if x > 0 else -x)", r"gs\.cond"),
         ("f = lambda x: x + np.random.normal()", "random"),
         ("import time\nf = lambda x: x + time.time()", "clock"),
         ("log = []\nf = lambda x: log.append(1) or x", "outlives"),

@@ -402,5 +402,12 @@ def test_max_over_tuples_whose_known_items_decide():
         return max([(1, "low", x), (3, "high", x**3), (2, "middle", x**2)])[2]
 
     assert_agrees(f, (1.5,))
+
+
+def test_max_over_tuples_whose_traced_items_decide():
+    def f(x):
+        return max([(x, "a"), (x**2, "b")])[0]
+
+    assert_agrees(f, (1.5,), (0.5,), (2.0,), compilations=2)
     with pytest.raises(gs.TraceError, match="argmax"):
-        gs.grad(lambda x: max([(x, "a"), (x**2, "b")])[0])(1.5)
+        gs.vmap(f)(np.array([1.5, 0.5]))

@@ -175,8 +175,22 @@ def fails_inside_a_branch(x):
         return x[1] ** 2
 
 
-def fails_before_a_checkpoint(x):
+def try_inside_a_checkpoint(x):
     return gs.checkpoint(jitter_if_needed)(x) * x[0]
+
+
+def checkpoint_inside_a_try(x):
+    try:
+        return np.trace(gs.checkpoint(np.linalg.cholesky)(np.diag(x - 0.5)))
+    except np.linalg.LinAlgError:
+        return x[1] ** 2
+
+
+def catches_a_divmod(x):
+    try:
+        return divmod(float(x[1]), max(float(x[0]) - 1, 0.0) * 1.3)[1]
+    except ZeroDivisionError:
+        return x[1] ** 2
 
 
 @pytest.mark.parametrize("backend", ["numpy", pytest.param("native", marks=pytest.mark.native)])
@@ -200,7 +214,9 @@ def fails_before_a_checkpoint(x):
         inner_handler_is_for_another_error,
         fails_inside_a_loop,
         fails_inside_a_branch,
-        fails_before_a_checkpoint,
+        try_inside_a_checkpoint,
+        checkpoint_inside_a_try,
+        catches_a_divmod,
     ],
 )
 def test_failing_and_succeeding_each_compile_once(f, backend):

@@ -46,7 +46,7 @@ from gradsmith.symbolic.ops.shape import cast_to, reshape_to
 from gradsmith.symbolic.scipy_api.scipy_sparse import SparseOperator
 from gradsmith.symbolic.tracer.path_joins import Slot, is_numeric
 from gradsmith.symbolic.tracer.scope import known_value
-from gradsmith.symbolic.tracer.tensor import Form, Operand, Tensor, as_tensor
+from gradsmith.symbolic.tracer.tensor import Form, Operand, Tensor, as_tensor, is_python_number
 from gradsmith.symbolic.tracer.traced_ints import compile_ints_in, is_computed_from_ints
 from gradsmith.symbolic.trees import flatten_tree
 
@@ -110,6 +110,13 @@ overloads(np.isscalar)(lambda x: isinstance(x, Tensor) and x._form is not Form.A
 overloads(np.iterable)(lambda x: not isinstance(x, Tensor) or x.ndim > 0)
 overloads(set)(lambda items: set(map(plain, iterated(items))))
 overloads(frozenset)(lambda items: frozenset(map(plain, iterated(items))))
+
+
+@overloads(divmod)
+def _divmod(x: object, y: object) -> object:
+    if is_python_number(x) and is_python_number(y):
+        attempt_on_numbers(divmod, (x, y), [ZeroDivisionError])
+    return NotImplemented
 
 
 @overloads(round)

@@ -145,6 +145,12 @@ def under_errstate(manager: np.errstate, block: Block, held: Block = list) -> ob
     settings = tuple((kind, action) for kind, action in given.items() if action is not None)
     if any(action in ("call", "log") for _, action in settings):
         raise TraceError("np.errstate cannot call back from compiled code; use 'raise' or 'warn'")
+    with np.errstate(**dict(settings)):
+        return in_region(block, held, settings)
+
+
+def in_region(block: Block, held: Block = list, errstate: tuple[tuple[str, str], ...] = ()) -> Any:
+    """`run_apart`, except that an error which a `try` awaits ends the region and then goes on."""
     failed: list[Exception] = []
 
     def run() -> tuple[object, object]:
@@ -156,8 +162,7 @@ def under_errstate(manager: np.errstate, block: Block, held: Block = list) -> ob
             failed.append(error)  # what the block has done so far stands
             return None, held()
 
-    with np.errstate(**dict(settings)):
-        result, _ = run_apart(run, settings)
+    result, _ = run_apart(run, errstate)
     if failed:
         raise failed.pop()
     return result
