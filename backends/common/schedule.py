@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Container, Iterator, Sequence
 
 from gradsmith.symbolic.ir.graph import topological_order, users_of
@@ -11,6 +12,7 @@ from gradsmith.symbolic.ir.op import Moves
 from gradsmith.symbolic.ir.types import TensorType
 from gradsmith.symbolic.ops.control import LOOPS, check, cond, region
 from gradsmith.symbolic.ops.indexing import add_at, assign_out_
+from gradsmith.symbolic.tracer.paths import PathChanged
 
 # The most nodes that may move ahead for the sake of one read, which keeps scheduling linear.
 _REACH = 100
@@ -32,12 +34,21 @@ def _is_array(node: Node) -> bool:
     return isinstance(node.type, TensorType) and bool(node.type.shape)
 
 
+def _guards_path(node: Node) -> bool:
+    if node.op is region:
+        return any(map(_guards_path, topological_order(node.attrs.body.outputs)))
+    return node.op is check and node.attrs.failure.error is PathChanged
+
+
 def schedule(outputs: Sequence[Node], known: Container[Node]) -> list[Node]:
     """The nodes to compute, with checks early and each array's reads before its update."""
     order = topological_order(outputs, known)
-    checks = [node for node in order if node.op is check]
+    checks = [node for node in order if node.op is check or _guards_path(node)]
     if checks:
         order = topological_order([*checks, *outputs], known)
+    # What follows a guard may fail, or never end, on another path. So nothing moves past one.
+    guards = itertools.accumulate(map(_guards_path, order), initial=0)
+    guards_before = dict(zip(order, guards, strict=False))
     users = users_of(order)
     done = {node: None for node in order if node in known}
     skipped = len(done)
@@ -67,7 +78,7 @@ def schedule(outputs: Sequence[Node], known: Container[Node]) -> list[Node]:
         if node not in done:
             for array in filter(_is_array, overwritten(node)):
                 for reader in readers(array):
-                    if reader not in done:
+                    if reader not in done and guards_before[reader] == guards_before[node]:
                         move_ahead(reader, node)
             done[node] = None
     return list(done)[skipped:]

@@ -330,3 +330,32 @@ def test_suppress_does_not_hide_a_refusal():
 def test_an_attempt_cannot_be_saved(tmp_path):
     with pytest.raises(gs.GradsmithError, match="the `try` around cholesky"):
         gs.jit(jitter_if_needed).lower(HIGH).save(tmp_path / "jitter.py")
+
+
+def factorises_what_is_then_overwritten(x):
+    K = np.diag(x - 0.5)
+    before = K.copy()
+    K[0, 0] = K[2, 2]
+    notes, total = [], np.sum(K @ K)
+    if K[0, 0] > 0:
+        notes.append("definite")
+        total += np.trace(np.linalg.cholesky(before))
+    return total
+
+
+def indexes_only_where_it_can(x):
+    y = np.exp(x)
+    position = np.argmax(y) + 1
+    before = y.copy()
+    y[0] += position
+    notes = []
+    if y[0] - before[0] < 3.5:
+        notes.append("inside")
+        return np.sum(before[position + np.arange(2)] * y[:2])
+    return y @ y
+
+
+@pytest.mark.parametrize("backend", ["numpy", pytest.param("native", marks=pytest.mark.native)])
+@pytest.mark.parametrize("f", [factorises_what_is_then_overwritten, indexes_only_where_it_can])
+def test_what_would_fail_on_another_path_waits_for_the_guard(f, backend):
+    assert_agrees(f, (HIGH,), (LOW,), (HIGH,), compilations=2, backend=backend)
