@@ -34,20 +34,21 @@ def _is_array(node: Node) -> bool:
     return isinstance(node.type, TensorType) and bool(node.type.shape)
 
 
-def _guards_path(node: Node) -> bool:
+def guards_path(node: Node) -> bool:
+    """Whether the node checks that a call takes the path that was traced."""
     if node.op is region:
-        return any(map(_guards_path, topological_order(node.attrs.body.outputs)))
+        return any(map(guards_path, topological_order(node.attrs.body.outputs)))
     return node.op is check and node.attrs.failure.error is PathChanged
 
 
 def schedule(outputs: Sequence[Node], known: Container[Node]) -> list[Node]:
     """The nodes to compute, with checks early and each array's reads before its update."""
     order = topological_order(outputs, known)
-    checks = [node for node in order if node.op is check or _guards_path(node)]
+    checks = [node for node in order if node.op is check or guards_path(node)]
     if checks:
         order = topological_order([*checks, *outputs], known)
     # What follows a guard may fail, or never end, on another path. So nothing moves past one.
-    guards = itertools.accumulate(map(_guards_path, order), initial=0)
+    guards = itertools.accumulate(map(guards_path, order), initial=0)
     guards_before = dict(zip(order, guards, strict=False))
     users = users_of(order)
     done = {node: None for node in order if node in known}
