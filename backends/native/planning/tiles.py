@@ -24,7 +24,7 @@ _PRODUCT_ROWS = 64  # over which a matrix product spreads the cost of reading it
 # Waking a thread pays from about 100 microseconds of work: see benchmarks/native.py.
 _THREAD_CYCLES = 250_000
 _CHUNK_CYCLES = 60_000
-_AWAKE_GAIN = 8  # in a loop, helpers are still awake from the last pass, so less work pays
+_AWAKE_GAIN = 5  # in a loop, helpers are still awake from the last pass, so less work pays
 _MOST_CHUNKS = 32  # as in support.ll
 
 
