@@ -32,7 +32,7 @@ from gradsmith.symbolic.ir.node import Node
 
 # The first row of the current tile, and the numbers of its chunk and thread, in an Index.
 START, CHUNK, THREAD = Axis(-2, 0), Axis(-3, 0), Axis(-4, 0)
-_LIGHT = 6.0  # cycles of arithmetic, beside which the work on a mask shows
+_LEAST_PEELED_WORK = 1024  # elements; for fewer, one masked loop is nearly as quick, and shorter
 _LEAST_SPLIT_VECTORS = 8
 _LONGEST_EXPRESSION = 7  # terms on one line
 
@@ -223,12 +223,12 @@ class NestWriter:
         vectors = 1 if is_strided else nest.vectors(extent)
         while vectors > 1 and extent < 8 * vectors * nest.lanes and self._usual_guards():
             vectors //= 2
+        is_long = extent > vectors * nest.lanes and nest.statements[0].work >= _LEAST_PEELED_WORK
         return {
             "lanes": nest.lanes,
             "vectors": nest.order.block.vectors if nest.order.block else vectors,
             "is_entered": is_tile,
-            "is_peeled": is_strided
-            or (nest.arithmetic < _LIGHT and extent >= 16 * nest.lanes and not nest.order.block),
+            "is_peeled": is_strided or (is_long and not nest.order.block),
         }
 
     def _is_strided(self, axis: Axis) -> bool:

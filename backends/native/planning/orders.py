@@ -22,7 +22,7 @@ from gradsmith.backends.native.planning.terms import (
 from gradsmith.symbolic.ir.dims import Dim, canonical
 from gradsmith.symbolic.ir.node import Node
 
-MOST_SCRATCH_BYTES = 300_000  # what a tile holds must fit the second cache
+MOST_SCRATCH_BYTES = 600_000  # what a tile holds must fit the second cache
 _LEAST_BLOCKED_WORK = 2048  # elements
 
 
@@ -201,7 +201,7 @@ class Layout:
         copy = Scratch(node, rows[0] if rows else None, order)
         is_reused = work >= volume(node.type.shape) * (3 if rows else 8)
         return (
-            copy if is_reused and copy.size_in_bytes(self.tile) < 4 * MOST_SCRATCH_BYTES else None
+            copy if is_reused and copy.size_in_bytes(self.tile) < 2 * MOST_SCRATCH_BYTES else None
         )
 
 

@@ -97,7 +97,7 @@ class Tiling:
         # Along a batch axis, each row is a whole product.
         if any(not all(self.row in x.axes for x in s.loads) or s in self.totals for s in products):
             rows = max(_other_rows(s, self.row) for s in products)
-            cached = 2 * MOST_SCRATCH_BYTES * nominal(self.row.extent) // max(touched, 1)
+            cached = MOST_SCRATCH_BYTES * nominal(self.row.extent) // max(touched, 1)
             fitting = max(fitting, _PRODUCT_ROWS // rows // 4, min(cached, _PRODUCT_ROWS // rows))
         turned = dict(self._turned_totals())
         for is_across in (False, True):
@@ -121,7 +121,7 @@ class Tiling:
             if shape and is_static(shape) and max(shape) > shape[-1] and is_busy:
                 longest = shape.index(max(shape))
                 total = Scratch(node, None, (*without(range(len(shape)), [longest]), longest))
-                if total.size_in_bytes(0) <= 4 * MOST_SCRATCH_BYTES:
+                if total.size_in_bytes(0) <= 2 * MOST_SCRATCH_BYTES:
                     yield node, total
 
     def _tile(self, wish: int) -> int:

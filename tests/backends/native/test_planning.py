@@ -27,6 +27,7 @@ def every_array_is_large(monkeypatch):
     monkeypatch.setattr(tiles, "_CHUNK_CYCLES", 20)
     monkeypatch.setattr(tiles, "_MOST_CHUNKS", 2)
     monkeypatch.setattr(orders, "_LEAST_BLOCKED_WORK", 0)
+    monkeypatch.setattr(nest_writer, "_LEAST_PEELED_WORK", 100)
     monkeypatch.setattr(nest_writer, "_LEAST_SPLIT_VECTORS", 0)
     monkeypatch.setattr(kernel_builder, "_STACK_BYTES", 500)
     monkeypatch.setattr(loop_writer, "_LARGEST_COPIED", 1)
