@@ -26,23 +26,28 @@ from gradsmith.symbolic.ir.interpreter import quiet_value
 from gradsmith.symbolic.ir.leaves import constant, constant_node, node_of, size_value
 from gradsmith.symbolic.ir.node import Node
 from gradsmith.symbolic.ops.control import check
-from gradsmith.symbolic.ops.elementwise import Elementwise
-from gradsmith.symbolic.ops.shape import arange, cast, require_shape
+from gradsmith.symbolic.ops.shape import arange, require_shape
 
 _MOST_ITERATIONS = 1 << 20
 
 
-def _steady(nodes: Sequence[Node], counter: Node, count: int) -> dict[Node, Node]:
-    """A constant for each scalar that the counter alone decides, and decides alike every time."""
+def for_all_iterations(nodes: Sequence[Node], counter: Node, count: int) -> dict[Node, Node]:
+    """Those of the scalars that the counter alone decides, each with the stack of its values."""
     decided = {counter}
     for node in topological_order(nodes):
-        is_arithmetic = node.op.built_in and (isinstance(node.op, Elementwise) or node.op is cast)
+        is_arithmetic = node.op.foldable and node.op.is_elementwise
         if node.op is constant or (is_arithmetic and decided.issuperset(node.inputs)):
             decided.add(node)
     nodes = [node for node in nodes if node in decided]
-    stacks = stacked(nodes, {counter: arange.node(length=count)}, count)
+    return dict(
+        zip(nodes, stacked(nodes, {counter: arange.node(length=count)}, count), strict=True)
+    )
+
+
+def _steady(nodes: Sequence[Node], counter: Node, count: int) -> dict[Node, Node]:
+    """A constant for each scalar that the counter decides alike every time."""
     found = {}
-    for node, stack in zip(nodes, stacks, strict=True):
+    for node, stack in for_all_iterations(nodes, counter, count).items():
         values = quiet_value(stack) if stack.is_constant else None
         if values is not None and len(distinct := np.unique(np.asarray(values))) == 1:
             found[node] = constant_node(distinct[0])

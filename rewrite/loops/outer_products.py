@@ -36,13 +36,22 @@ def _pays_to_keep(product: Node, iterations: int) -> bool:
     return iterations * sum(sizes[1:]) <= max(_MOST_KEPT, 4 * sizes[0])
 
 
-def _kept(loop: Loop, value: Node, iterations: int) -> int:
+def keep_rows(loop: Loop, value: Node, iterations: int) -> int:
     """The item of the loop's results that holds `value` for each iteration."""
     kind = value.type.with_shape((iterations, *value.type.shape))
     rows, key = new_variable("rows", kind), (OPERAND, *whole(value.type.shape))
     after = assign_out_.node(rows, value, loop.control.inner, key=key)
     loop.carries.append(Carry(filled_node(0, *kind), rows, after))
     return len(loop.carries)
+
+
+def results_like(loop: Loop, old: Node) -> tuple[Node, list[Node]]:
+    """The loop as a node, and those of its results that `old`, with fewer carries, had."""
+    new, count = loop.node(), 1 + old.attrs.carries
+    new.origin = old.origin
+    records = {value: i for i, value in enumerate(loop.records, 1 + len(loop.carries))}
+    items = [*range(count), *[records[x] for x in old.attrs.body.outputs[count:]]]
+    return new, [get.node(new, item=item) for item in items]
 
 
 def _over_all_iterations(term: Node, factors: Sequence[Node]) -> Node:
@@ -56,7 +65,7 @@ def _with_products_after(node: Node) -> Node:
     count = fill_value(node.operands[0]) if node.op is scan else None
     if count is None or count < _FEWEST_ITERATIONS:
         return unpacked(node)
-    loop, sums, carries = Loop.of(node), Sums(node.attrs.body.outputs), node.attrs.carries
+    loop, sums = Loop.of(node), Sums(node.attrs.body.outputs)
     moved: list[tuple[int, Node, list[int]]] = []
     for item, carry in enumerate(loop.carries[:], 1):
         terms = sums.terms(carry.next) if only_adds_to(node, item) else []
@@ -65,15 +74,11 @@ def _with_products_after(node: Node) -> Node:
             rest = sum_of([x for x in terms if x not in products])
             loop.carries[item - 1] = carry._replace(next=rest)
         for term in products:
-            kept = [_kept(loop, x, int(count)) for x in _product_in(term).operands]
+            kept = [keep_rows(loop, x, int(count)) for x in _product_in(term).operands]
             moved.append((item, term, kept))
     if not moved:
         return node
-    new = loop.node()
-    new.origin = node.origin
-    records = {value: i for i, value in enumerate(loop.records, 1 + len(loop.carries))}
-    items = [*range(1 + carries), *[records[x] for x in node.attrs.body.outputs[1 + carries :]]]
-    results = [get.node(new, item=item) for item in items]
+    new, results = results_like(loop, node)
     with Scope(isolated=True):
         for item, term, kept in moved:
             product = _over_all_iterations(term, [get.node(new, item=i) for i in kept])

@@ -15,6 +15,7 @@ from gradsmith.rewrite.loops.in_place_sums import add_in_place
 from gradsmith.rewrite.loops.layout import lay_out_swept_arrays
 from gradsmith.rewrite.loops.loop_fusion import merge_twins
 from gradsmith.rewrite.loops.outer_products import multiply_after_loops
+from gradsmith.rewrite.loops.row_sums import sum_after_loops
 from gradsmith.rewrite.loops.scalars import split_small_arrays
 from gradsmith.rewrite.loops.tapes import narrow_tapes
 from gradsmith.rewrite.loops.vectorise import vectorise_loops
@@ -73,6 +74,7 @@ PASSES = {
     Phase.BEFORE_SATURATION: [
         Pass("loop-invariant code motion", hoist, needs_bodies=True, optional=True),
         Pass("outer-product sinking", multiply_after_loops, needs_bodies=True, optional=True),
+        Pass("sum sinking", sum_after_loops, needs_bodies=True, optional=True, takes_cost=True),
         _DEAD_CODE._replace(optional=True),
         Pass("guard elimination", drop_needless_guards, optional=True),
     ],

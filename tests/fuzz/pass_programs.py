@@ -260,6 +260,19 @@ def extremes(draw):
     return _function(lines, *uses)
 
 
+def series(draw):
+    """Some coefficients are read by several iterations."""
+    coefficient = draw.pick("x[i]", "x[40 - i]", "x[(5 * i) % 48]", "x[i // 2]", "x[i] * x[0]")
+    rest = draw.pick("r * t", f"{draw.expression(['r', 't'], 1)} * r / 3")
+    lines = [
+        f"t = np.sin({draw.pick('M', 'M[:, 0]')})",
+        "r = 0 * t",
+        f"for i in range({draw.pick('20', '30, 0, -1')}):",
+        f"    r = {coefficient} + {rest}",
+    ]
+    return _function(lines, "r")
+
+
 def guarded_products(draw):
     factors = [
         "(x > 0)",
@@ -359,6 +372,7 @@ PROGRAMS = {
     "index folding": [constant_indices],
     "marker erasure": [independent_iterations],
     "extremum scattering": [extremes],
+    "sum sinking": [series],
     "guard elimination": [guarded_products],
     "scalar replacement": [small_arrays],
     "array layout": [swept_columns],

@@ -114,6 +114,6 @@ def test_a_pass_keeps_values_and_derivatives(name, seed):
 @pytest.mark.filterwarnings("ignore::gradsmith.RecompileWarning")
 @pytest.mark.seeds(quick=4, long=220)
 def test_native_code_runs_what_a_pass_makes(seed):
-    # Native kernels unroll small arrays themselves, so their costs never call for scalars.
-    names = sorted(PROGRAMS.keys() - {"scalar replacement"})
+    # These two save calls of NumPy, so the native costs never ask for them.
+    names = sorted(PROGRAMS.keys() - {"scalar replacement", "sum sinking"})
     check_until_it_applies(names[seed % len(names)], seed, "native")
