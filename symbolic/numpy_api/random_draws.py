@@ -122,7 +122,8 @@ class Stream:
     def _standard(self, name: str, /, size: object = None, **given: Any) -> Tensor:
         """A draw that NumPy's own method makes from all of its parameters."""
         broadcasting = _SIGNATURES[name][: _SIGNATURES[name].index("size")]
-        shapes, event = [], ()
+        shapes: list[Shape] = []
+        event: Shape = ()
         for key in broadcasting:
             shape = as_tensor(given.get(key, 0))._type.shape
             if key in _EVENT_AXES:

@@ -2,21 +2,23 @@
 
 from __future__ import annotations
 
+import contextlib
 import contextvars
 import functools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NoReturn
 
 import numpy as np
 
 from gradsmith.symbolic.errors import TraceError
 from gradsmith.symbolic.ir.leaves import constant_node
+from gradsmith.symbolic.ir.node import Node
 from gradsmith.symbolic.ir.types import Function
 from gradsmith.symbolic.numpy_api.random_draws import TRACED_METHODS, Stream
 from gradsmith.symbolic.ops import drawing
 from gradsmith.symbolic.ops.drawing import Kind, RandomSource
-from gradsmith.symbolic.tracer.scope import current_scope, known_value
-from gradsmith.symbolic.tracer.tensor import Tensor, contains_tensor, snapshot
+from gradsmith.symbolic.tracer.scope import Storage, current_scope, known_value
+from gradsmith.symbolic.tracer.tensor import Tensor, as_tensor, contains_tensor, snapshot
 
 _BIT_GENERATORS = ("PCG64", "PCG64DXSM", "MT19937", "Philox", "SFC64")
 _SEED_INSIDE = "do that outside, or with a generator that the function makes from a fixed seed"
@@ -49,13 +51,19 @@ class TracedGenerator:
         getattr(np.random, kind[0]).__init__(self, bit_generator_of(self._real))
         self._kind, self._make_state = kind, make_state
         self._scope = current_scope() if seeded else None
+        self._offspring: list[TracedGenerator] = []  # its copies, and what it has spawned
         self._first_words = drawing.state_words(self._real).tobytes()
 
     @functools.cached_property
     def _stream(self) -> Stream:
         return Stream(self._kind, self._make_state())
 
+    def family(self) -> list[TracedGenerator]:
+        return [self, *(x for child in self._offspring for x in child.family())]
+
     def refuse_bypass(self) -> None:
+        for child in self._offspring:
+            child.refuse_bypass()
         if drawing.state_words(self._real).tobytes() != self._first_words:
             raise TraceError(
                 "the function draws random numbers from the bit generator underneath a generator, "
@@ -63,15 +71,18 @@ class TracedGenerator:
             )
 
     def _call(self, method: str, args: Sequence[object], kwargs: Mapping[str, object]) -> object:
+        if current_scope() is None:
+            raise TraceError(
+                "a random generator from a traced function was used after its trace ended, or by "
+                "a library call that runs later; draw the numbers in the function and pass those"
+            )
         state, given = self._stream.state, [*args, *kwargs.values()]
         has_tensors = contains_tensor(given)
-        if method == "seed" and has_tensors and self._kind[1] == "MT19937":
-            return state._store(drawing.seeded_state(*given, maker="RandomState"))
-        if method == "seed" and all(seed is None for seed in given):
-            raise TraceError("seed() needs a seed, or the random numbers would repeat")
         if method == "seed" and self._kind[1] == "MT19937":
-            seeded = np.random.RandomState(*args, **kwargs)  # type: ignore[arg-type]
-            return state._store(Tensor(constant_node(drawing.state_words(seeded))))
+            state._store(_seeded_again(*args, **kwargs))
+            return None
+        if method == "seed":
+            raise TraceError("seed() of this random generator cannot be traced; call it outside")
         is_traceable = method in TRACED_METHODS and _takes_arrays(method, given)
         if is_traceable and (has_tensors or not state._node.is_constant):
             return self._stream.call(method, args, kwargs)
@@ -82,12 +93,13 @@ class TracedGenerator:
                 f"a random generator's {what if method in TRACED_METHODS else method + '()'} "
                 f"cannot be traced; {_SEED_INSIDE}"
             )
+        out = kwargs.get("out")
         args, kwargs = list(map(_plain, args)), {name: _plain(x) for name, x in kwargs.items()}
         words, result = drawing.run_from_state(
             np.asarray(words), self._kind, lambda rng: getattr(rng, method)(*args, **kwargs)
         )
         state._store(Tensor(constant_node(words)))
-        if isinstance(out := dict(zip(kwargs, given[len(args) :], strict=True)).get("out"), Tensor):
+        if isinstance(out, Tensor):
             out[...] = result
             return out
         return result
@@ -110,7 +122,8 @@ class TracedGenerator:
         raise TraceError("a random generator's bit_generator cannot be traced; use it outside")
 
     def __deepcopy__(self, memo: object) -> TracedGenerator:
-        return with_state(self._kind, snapshot(self._stream.state))
+        self._offspring.append(with_state(self._kind, snapshot(self._stream.state)))
+        return self._offspring[-1]
 
     def __reduce__(self) -> NoReturn:
         raise TraceError("a traced random generator can only be copied by copy.deepcopy")
@@ -119,6 +132,41 @@ class TracedGenerator:
         return f"{self._kind[0]}({self._kind[1]})"
 
     __str__ = __repr__
+
+
+def state_from_seed(seed: object, maker: str) -> Tensor:
+    """The state of `np.random.<maker>(seed)`, for a seed that holds tensors."""
+    words = as_tensor(seed)
+    if words is seed and words._type.size == 1:
+        words = words.reshape(())  # RandomState takes such an array, but no list, as a number
+    if words.dtype.kind not in "biu":
+        raise TypeError(f"a seed must be an integer, not {words._type}")
+    return drawing.seeded_state(words, maker=maker)
+
+
+def _seeded_again(seed: object = None) -> Tensor:
+    if seed is None:
+        raise TraceError("seed() needs a seed, or the random numbers would repeat once compiled")
+    if contains_tensor(seed):
+        return state_from_seed(seed, "RandomState")
+    return Tensor(constant_node(drawing.state_words(np.random.RandomState(seed))))
+
+
+@contextlib.contextmanager
+def drawing_unless(skipped: Tensor | bool, generators: Sequence[TracedGenerator]) -> Iterator[None]:
+    """Take back the draws of a block that is traced although Python may have `skipped` it."""
+    before = dict(_states(generators))
+    yield
+    for storage, node in _states(generators) if skipped is not False else ():
+        old = before.get(storage, storage.initial)
+        if node is not old and not storage.has_ended:
+            storage.write(np.where(skipped, Tensor(old), Tensor(node))._node)
+
+
+def _states(generators: Sequence[TracedGenerator]) -> list[tuple[Storage, Node]]:
+    everyone = [x for generator in generators for x in generator.family()]
+    storages = [x._stream.state._storage for x in everyone if "_stream" in vars(x)]
+    return [(storage, storage.node) for storage in storages]
 
 
 def _plain(value: object) -> object:
@@ -143,8 +191,9 @@ def _method(name: str) -> Function:
 
 
 def _spawn(self: TracedGenerator, n_children: int) -> list[TracedGenerator]:
-    children = self._bit_generator.spawn(n_children)
-    return [from_seeded(np.random.Generator(child)) for child in children]
+    children = [from_seeded(np.random.Generator(x)) for x in self._bit_generator.spawn(n_children)]
+    self._offspring += children
+    return children
 
 
 @functools.cache

@@ -13,9 +13,8 @@ from gradsmith.capture.outside.libraries import is_global_generator
 from gradsmith.capture.outside.recording import Origin, current_recording
 from gradsmith.capture.runtime.values import as_held
 from gradsmith.symbolic.ir.types import Function
-from gradsmith.symbolic.ops.drawing import seeded_state
 from gradsmith.symbolic.tracer.scope import current_scope
-from gradsmith.symbolic.tracer.tensor import as_tensor, contains_tensor
+from gradsmith.symbolic.tracer.tensor import Tensor, as_tensor, contains_tensor
 
 _MADE_BY = {"default_rng": ("Generator", "PCG64"), "RandomState": ("RandomState", "MT19937")}
 # The functions of `np.random` that are not bound methods of its generator.
@@ -44,7 +43,7 @@ def call_random(function: Function, args: Sequence[object], kwargs: Mapping[str,
     if name in _MADE_BY and len(args) + len(kwargs) <= 1 and set(kwargs) <= {"seed"}:
         return _new_generator(function, name, next(iter((*args, *kwargs.values())), None))
     if name in _GLOBAL_METHODS and function is getattr(np.random, name):
-        owner, name = np.random.normal.__self__, _GLOBAL_METHODS[name]  # type: ignore[attr-defined]
+        owner, name = np.random.normal.__self__, _GLOBAL_METHODS[name]
     if is_global_generator(owner):
         owner = recording.adopt(owner, Origin(recording.guards.constant(owner), "np.random"))
     elif generators.kind_of(owner) and (origin := recording.origin(owner)):
@@ -59,11 +58,10 @@ def _new_generator(maker: Function, name: str, seed: object) -> object:
     if seed is None and name == "default_rng":
         return recording.adopt(_entropy(), Origin(recording.guards.step("{}()", _entropy), "rng"))
     if contains_tensor(seed) and not as_tensor(seed)._node.is_constant:
-        if as_tensor(seed).dtype.kind not in "biu":
-            raise TypeError(f"a seed must be an integer, not {as_tensor(seed)._type}")
-        made = generators.with_state(_MADE_BY[name], seeded_state(seed, maker=name))
+        made = generators.with_state(_MADE_BY[name], generators.state_from_seed(seed, name))
     elif contains_tensor(seed):
-        made = generators.from_seeded(maker(np.asarray(as_tensor(seed)).tolist()))
+        known = np.asarray(as_tensor(seed))
+        made = generators.from_seeded(maker(known if isinstance(seed, Tensor) else known.tolist()))
     elif isinstance(seed, int | np.integer | list | tuple):
         made = generators.from_seeded(maker(seed))
     elif isinstance(seed, np.random.Generator) and name == "default_rng":
