@@ -26,7 +26,7 @@ from gradsmith.symbolic.ir.leaves import (
 )
 from gradsmith.symbolic.ir.node import Node
 from gradsmith.symbolic.ir.op import Op
-from gradsmith.symbolic.ir.types import BOOL, INT
+from gradsmith.symbolic.ir.types import BOOL, INT, TapeType
 from gradsmith.symbolic.ops import control as ops
 from gradsmith.symbolic.ops.elementwise import where
 from gradsmith.symbolic.ops.shape import cast_to, require_shape, reshape_to
@@ -314,11 +314,18 @@ class Loop:
         sharing.apply(leaves)
         return leaves
 
-    def run(self, *, iterations: Operand | None = None, start: Operand = True) -> list[Any]:
+    def run(
+        self,
+        *,
+        iterations: Operand | None = None,
+        start: Operand = True,
+        recorded: Sequence[Node] = (),
+    ) -> list[Any]:
         """The leaves after the loop.
 
         With `iterations` and a body that always goes on, it runs that often. Otherwise it starts
-        if `start` holds and runs until an iteration says to stop.
+        if `start` holds and runs until an iteration says to stop. Afterwards `tapes` has what each
+        `recorded` value of the body was in each of the `count` iterations.
         """
         if not self._stand_ins and not self.carried:
             return self._leaves
@@ -333,18 +340,22 @@ class Loop:
         first_lengths = self._lengths_of(values)
         initial = [*written, *self._padded(values).values(), *first_lengths]
         outputs = [go, *self._outputs, *self.next.values(), *self._next_lengths]
+        if recorded and lengths:
+            raise TraceError("a loop cannot both append to a list and change an array's length")
         own = [self.iteration, *self._stand_ins, *self.carried.values(), *lengths]
-        inputs = outer_inputs([self._scope], outputs, own)
+        inputs = outer_inputs([self._scope], [*outputs, *recorded], own)
         operands = [control, *initial, *inputs]
-        types = (INT, *result_types(outputs[1:], inputs))
+        types = (INT, *result_types(outputs[1:], inputs), *[TapeType(x.tensor_type) for x in recorded])
         layout = {"carries": len(initial), "tapes": 0, "reverse": False}
-        body = Body.of([*own, *inputs], outputs)
+        body = Body.of([*own, *inputs], [*outputs, *recorded])
         if lengths:
             capacities = [node for padding in paddings for node in padding.capacities.values()]
             outer = [control, *written, *values.values(), *inputs]
             trial = Trial(operands, body, types, capacities, self._position_of_checks())
             operands, types = trial.with_sufficient_capacities(outer)
-        _, *results = _run(op, operands, body=body, types=types, **layout)
+        count, *results = _run(op, operands, body=body, types=types, **layout)
+        self.count = count if iterations is None else control
+        results, self.tapes = results[: len(initial)], results[len(initial) :]
         last_lengths = dict(zip(lengths, results[len(results) - len(lengths) :], strict=True))
         for inner, last in last_lengths.items():
             note_join(last, [dim_of(inner)])
@@ -366,6 +377,13 @@ class Loop:
         """Which of the body's outputs is the chain of run-time checks, if it has any."""
         storages, effects = list(self._written), self._scope.effects
         return 1 + storages.index(effects) if effects in storages else None
+
+    def changes(self, memory: Iterable[Storage]) -> bool:
+        """Whether an iteration may write into any of these outer arrays."""
+        return any(storage in self._written or storage in self._invalidated for storage in memory)
+
+    def reads_outer_values(self) -> bool:
+        return bool(self._scope.captured)
 
     def may_write_an_input(self) -> bool:
         """Whether only some iterations may write to an input, which leaves it unreadable."""

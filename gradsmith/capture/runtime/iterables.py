@@ -26,6 +26,8 @@ class Counted:
     `live` is what Python itself would run over, which sees a list change on the way.
     """
 
+    kind: type = range  # what the user's code takes it for
+
     def __init__(
         self, length: Any, at: Callable[[Int], object], live: Iterable[object] | None = None
     ) -> None:

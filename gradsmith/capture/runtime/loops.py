@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from gradsmith.capture.runtime import failures, integers
+from gradsmith.capture.runtime.appends import Appends
 from gradsmith.capture.runtime.branches import (
     check_joinable,
     negation,
@@ -27,8 +28,10 @@ from gradsmith.capture.runtime.iterables import (
     limited,
     never_ends,
 )
+from gradsmith.capture.runtime.recorded_lists import counted_rows
 from gradsmith.capture.runtime.state import (
     UNBOUND,
+    GrowthError,
     MaybeNone,
     Place,
     Snapshot,
@@ -49,6 +52,7 @@ from gradsmith.symbolic.errors import LimitError, ShapeError, TraceError
 from gradsmith.symbolic.ir.types import INT, Function
 from gradsmith.symbolic.tracer.bodies import Loop, require
 from gradsmith.symbolic.tracer.path_joins import ABSENT, DIFFERS, matching_leaves
+from gradsmith.symbolic.tracer.paths import followed_value
 from gradsmith.symbolic.tracer.scope import known_value
 from gradsmith.symbolic.tracer.tensor import Form, Tensor
 from gradsmith.symbolic.tracer.traced_ints import (
@@ -79,24 +83,26 @@ class _NewStateError(Exception):
 class _LoopTrace:
     """One attempt to trace a loop's body into an op. If it fails, nothing has changed."""
 
-    def __init__(self, iteration: Iteration, state: Snapshot, first: int = 0) -> None:
+    def __init__(self, iteration: Iteration, state: Snapshot, appends: Appends, first: int) -> None:
         """`first` is the number of iterations that were peeled off before this loop."""
         self._iteration, self._state, self._first = iteration, state, first
+        self._appends = appends
         self._initial = {place: split(with_stand_ins(place.get())) for place in self._state.needed}
         self._sources = {place: [x.value] for place, x in self._initial.items()}
         bound = {place: x.value for place, x in self._initial.items() if x.value is not UNBOUND}
         self._layouts = {place: flatten_tree(value) for place, value in bound.items()}
 
-    def run(
-        self, iterations: Int | None, start: Truth, can_unroll: bool = False, can_peel: bool = False
-    ) -> None:
+    def run(self, iterations: Int | None, start: Truth, can_unroll: bool, can_peel: bool) -> None:
         refuse_irreversible(self._state)
         loop = integers.trace_exactly(self._trace, iterations if can_unroll else None)
         if can_peel and loop.may_write_an_input():
             raise TraceError("its first iteration may write into an argument")
         if iterations is None and start is True and can_unroll:
             iterations = count_iterations(loop, self._initial_leaves())
-        leaves = loop.run(iterations=iterations, start=start)
+        if self._appends.lists:
+            leaves, lists = self._appends.run(loop, self._initial_leaves(), iterations, start)
+        else:
+            leaves, lists = loop.run(iterations=iterations, start=start), []
         if type(iterations) is int and iterations > 0:
             for i, value in final_counts(loop, self._initial_leaves(), iterations).items():
                 leaves[i] = value
@@ -104,6 +110,7 @@ class _LoopTrace:
             for i, slot in loop.slots.items():
                 if slot.form is Form.PYTHON and slot.type == INT and type(leaves[i]) is Tensor:
                     watcher.mark_counted(leaves[i]._node)
+        self._appends.put_back(lists)
         self._state.commit(self._contents(leaves))
 
     def _trace(self) -> Loop:
@@ -133,7 +140,8 @@ class _LoopTrace:
     def _step(self, number: Tensor, entering: list[object]) -> tuple[list[object], Truth]:
         try:
             self._state.commit(self._contents(entering))
-            go = self._iteration(number + self._first if self._first else number)
+            with self._appends.iteration(number):
+                go = self._iteration(number + self._first if self._first else number)
             self._notice_new_state()
             leaving: list[Any] = []
             for place, (found, structure) in self._layouts.items():
@@ -168,6 +176,33 @@ class _LoopTrace:
         return [is_bound, *leaves]
 
 
+def _run_as_op(
+    iteration: Iteration,
+    snapshot: Callable[[], Snapshot],
+    iterations: Int | None,
+    start: Truth,
+    first: int = 0,
+    *,
+    can_unroll: bool = False,
+    can_peel: bool = False,
+) -> None:
+    """Trace a loop into an op, and again with a stand-in for each list that it is seen to grow."""
+    appends = Appends(snapshot, is_exact=can_unroll)
+    try:
+        while True:
+            try:
+                _LoopTrace(iteration, snapshot(), appends, first).run(
+                    iterations, start, can_unroll, can_peel
+                )
+                return
+            except GrowthError as error:
+                if not appends.add(error.container, iterations):
+                    raise
+                error.about(None).with_traceback(None)  # the list must have no other holder
+    finally:
+        appends.put_back()
+
+
 def _attempt(
     iteration: Iteration,
     snapshot: Callable[[], Snapshot],
@@ -178,12 +213,11 @@ def _attempt(
 ) -> Exception | None:
     """Trace as a loop op what could also be unrolled; the reason if that fails."""
     try:
-        rest = _LoopTrace(iteration, snapshot(), first)
-        rest.run(iterations, start, can_unroll=True, can_peel=can_peel)
+        _run_as_op(iteration, snapshot, iterations, start, first, can_unroll=True, can_peel=can_peel)
     except (LimitError, RecursionError):
         raise
     except Exception as error:  # if it is the program's own, unrolling will raise it again
-        return error
+        return error.with_traceback(None)
     return None
 
 
@@ -197,7 +231,7 @@ def _trace_loop(
     """Trace a loop whose count depends on traced values; false if it can and must be unrolled."""
     iterations = length if is_counted else None
     try:
-        _LoopTrace(iteration, snapshot()).run(iterations, start)
+        _run_as_op(iteration, snapshot, iterations, start)
         return True
     except IndexError as error:  # a fixed position is out of range, so the loop must not start
         failures.require_or_raise(negation(start), error)
@@ -207,19 +241,24 @@ def _trace_loop(
         if not can_peel and known_value((start if length is None else length)._node) is not None:
             return False
         if DIFFERS not in error.message:
-            raise
+            if followed_value(start if length is None else length) is None:
+                raise
+            return False
+        error.with_traceback(None)
         reason = error.message.replace("{", "{{").replace("}", "}}")
     # A first iteration may settle a variable's type, as `total = 0.0` then `total + x` does.
     require(start, ShapeError, f"this loop must run at least once, since {reason}")
     go = iteration(0)
     if go is not False:
         iterations = None if iterations is None else iterations - 1
-        _LoopTrace(iteration, snapshot(), first=1).run(iterations, go)
+        _run_as_op(iteration, snapshot, iterations, go, first=1)
     return True
 
 
 def run_for(items: object, body: Body, goes_on: Block, variables: Variables) -> None:
     sequence = as_counted(items) if is_capturing() else None
+    if sequence is None:
+        sequence = counted_rows(items)
     if sequence is None:
         _unroll(iterated(items), body, goes_on, variables)
         return

@@ -249,6 +249,16 @@ class Snapshot:
         values = [place.get() for place in self._cells if place not in self._unneeded]
         return Snapshot([*values, *[found for found, _ in self._containers]], NO_VARIABLES).tensors
 
+    def holds(self, container: object) -> bool:
+        return any(found is container for found, _ in self._containers)
+
+    def replace(self, old: object, new: object) -> None:
+        """Put `new` in each variable, item and attribute that holds `old`."""
+        items = [Place(found, key) for found, _ in self._containers for key in _keys(found)]
+        for place in (*self._cells, *items):
+            if place.get() is old:
+                place.set(new)
+
     def restore(self) -> None:
         for place, before in self._cells.items():
             place.set(before)
@@ -324,13 +334,23 @@ def _same(value: Any, before: Any) -> bool:
     return same_numbers(value, before) if isinstance(value, np.ndarray) else value == before
 
 
+class GrowthError(TraceError):
+    """A traced branch or loop added to `container`, or changed it in a way that is not carried."""
+
+    container: object = None
+
+    def about(self, container: object) -> GrowthError:
+        self.container = container
+        return self
+
+
 def _refuse_growth(container: object) -> None:
-    raise TraceError(
+    raise GrowthError(
         f"a branch or loop that depends on traced values adds to, or changes, a Python "
         f"{'object' if isinstance(container, _Slots) else type(container).__name__}; write into an "
         "array made beforehand with room to spare and slice it afterwards, or set the item or "
         "attribute before the branch or loop"
-    )
+    ).about(container)
 
 
 class Invalidated:
