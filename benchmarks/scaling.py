@@ -43,6 +43,15 @@ def recurrence(x):
     return np.sum(y * y)
 
 
+def trajectory(rates, steps):
+    y = np.array([0.9, 0.1])
+    history = [y]
+    for _ in range(steps):
+        y = y + 0.01 * np.sin(rates * y[::-1] + 1)
+        history.append(y)
+    return np.mean(np.array(history) ** 2)
+
+
 def chain_args(rng, ops):
     return 0.5 * rng.normal(size=16), ops // OPS_PER_LINK
 
@@ -74,6 +83,13 @@ STUDIES = {
         recurrence,
         lambda rng, length: (rng.normal(size=length),),
         (1000, 10_000, 100_000),
+    ),
+    "appends": (
+        "A loop that appends each state to a list",
+        "Iterations",
+        trajectory,
+        lambda rng, steps: (rng.uniform(size=2), steps),
+        (50, 5000),
     ),
 }
 

@@ -338,7 +338,7 @@ def _vectorised(node: Node, around: int = 1) -> Node:
     loop = Loop.of(node)
     kinds = [x.type for x in node.attrs.body.parameters]
     is_static_data = all(isinstance(x, TensorType) and is_static(x.shape) for x in kinds)
-    if loop.records or loop.reverse or not is_static_data:
+    if loop.records or loop.tapes or loop.reverse or not is_static_data:
         return node
     inner = [iterations_of(x) or 1 for x in topological_order(loop.outputs)]
     if not _is_worth(loop, around * count * max(inner)):

@@ -345,7 +345,11 @@ class Loop:
         own = [self.iteration, *self._stand_ins, *self.carried.values(), *lengths]
         inputs = outer_inputs([self._scope], [*outputs, *recorded], own)
         operands = [control, *initial, *inputs]
-        types = (INT, *result_types(outputs[1:], inputs), *[TapeType(x.tensor_type) for x in recorded])
+        types = (
+            INT,
+            *result_types(outputs[1:], inputs),
+            *[TapeType(x.tensor_type) for x in recorded],
+        )
         layout = {"carries": len(initial), "tapes": 0, "reverse": False}
         body = Body.of([*own, *inputs], [*outputs, *recorded])
         if lengths:

@@ -91,7 +91,15 @@ def stops_early(p):
 @pytest.mark.parametrize("backend", BACKENDS)
 @pytest.mark.parametrize(
     "f",
-    [joins, iterates, looks_back, appends_pairs, appends_every_tenth, grows_until_large, stops_early],
+    [
+        joins,
+        iterates,
+        looks_back,
+        appends_pairs,
+        appends_every_tenth,
+        grows_until_large,
+        stops_early,
+    ],
 )
 def test_it_stays_a_loop(f, backend):
     assert_agrees(f, (P,), (1.7 * P,), backend=backend)

@@ -31,7 +31,7 @@ from gradsmith.capture.pandas_objects import is_pandas
 from gradsmith.capture.runtime import array_flags, integers
 from gradsmith.capture.runtime.calls import callee, dispatched, iterated, special_method
 from gradsmith.capture.runtime.library_calls import call_on_values
-from gradsmith.capture.runtime.state import about_to_change, local
+from gradsmith.capture.runtime.state import GrowthError, about_to_change, local
 from gradsmith.capture.runtime.values import (
     are_scalars,
     as_held,
@@ -206,7 +206,10 @@ def _pick(items: Sequence[object], index: Tensor) -> object:
     """An item of a Python sequence at a traced position, which works if all are numbers."""
     if not items or not are_scalars(items) or index.ndim:
         way_out = "keep the items in one array (np.stack) and index that"
-        return items[int(index._concrete(f"indexing a {type(items).__name__}", way_out))]
+        try:
+            return items[int(index._concrete(f"indexing a {type(items).__name__}", way_out))]
+        except TraceError as error:  # a loop that is about to append to the list can read its end
+            raise GrowthError(error.message).about(items) from None
     if len(set(map(real_type, items))) > 1:
         compile_ints_in([index])
     slot = Slot.holding(*items)

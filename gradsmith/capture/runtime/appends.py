@@ -84,6 +84,14 @@ class _Append(NamedTuple):
     leaves: list[Tensor]
 
 
+def _with_offset(node: Node) -> tuple[Node, int]:
+    """An int as another one plus a constant."""
+    if node.op.name in ("add", "subtract") and (step := fill_value(node.operands[1])) is not None:
+        base, offset = _with_offset(node.operands[0])
+        return base, offset + int(step) * (1 if node.op.name == "add" else -1)
+    return node, 0
+
+
 def _is_set_by_branches(node: Node) -> bool:
     """Whether only branches, and no loop or region, lie between a flag and its one write."""
     if node.op.name == "get" and node.operands[0].op is control.cond:
@@ -163,15 +171,18 @@ class GrowingList(ListStandIn):
 
     def _distance_from_end(self, position: Int) -> int:
         if not isinstance(position, Tensor):
-            return -position
-        distance = dim_of(self._length._node) - dim_of(position._node)
-        if getattr(distance, "free_symbols", None):  # as `states[i]`, with one append an iteration
+            # Until the loop carries it, the length is the constant that it starts as.
+            is_first_trace = position >= 0 and self._length._node.is_constant
+            return int(self._length) - position if is_first_trace else -position
+        base, offset = _with_offset(position._node)
+        end, end_offset = _with_offset(self._length._node)
+        if base is self._loop.number:  # as in `states[i]`, with one append an iteration
             self._is_read_by_number = True
-            length = len(self.real) + dim_of(self._loop.number) + len(self.appends)
-            distance = length - dim_of(position._node)
-        if getattr(distance, "free_symbols", None) or distance > len(self.real):
+            end, end_offset = base, len(self.real) + len(self.appends)
+        # A position that is negative at first would count from the end.
+        if base is not end or end_offset - offset > len(self.real):
             self.refuse()
-        return int(distance)
+        return end_offset - offset
 
     def __getitem__(self, key: Any) -> object:
         return self.refuse() if isinstance(key, slice) else self.at(python_int(key))

@@ -6,6 +6,7 @@ import contextlib
 import contextvars
 import functools
 import itertools
+import types
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -187,7 +188,7 @@ def _run_as_op(
     can_peel: bool = False,
 ) -> None:
     """Trace a loop into an op, and again with a stand-in for each list that it is seen to grow."""
-    appends = Appends(snapshot, is_exact=can_unroll)
+    appends, reason = Appends(snapshot, is_exact=can_unroll), ""
     try:
         while True:
             try:
@@ -198,7 +199,12 @@ def _run_as_op(
             except GrowthError as error:
                 if not appends.add(error.container, iterations):
                     raise
+                reason = reason or error.message
                 error.about(None).with_traceback(None)  # the list must have no other holder
+    except TraceError as error:
+        if reason and DIFFERS not in error.message:  # the stand-in was only worth a try
+            error.message = reason
+        raise
     finally:
         appends.put_back()
 
@@ -213,7 +219,9 @@ def _attempt(
 ) -> Exception | None:
     """Trace as a loop op what could also be unrolled; the reason if that fails."""
     try:
-        _run_as_op(iteration, snapshot, iterations, start, first, can_unroll=True, can_peel=can_peel)
+        _run_as_op(
+            iteration, snapshot, iterations, start, first, can_unroll=True, can_peel=can_peel
+        )
     except (LimitError, RecursionError):
         raise
     except Exception as error:  # if it is the program's own, unrolling will raise it again
@@ -309,6 +317,11 @@ def _unroll(
             return
 
 
+def _mentions(code: types.CodeType, name: str) -> bool:
+    blocks = [x for x in code.co_consts if isinstance(x, types.CodeType)]
+    return name in code.co_consts or any(_mentions(block, name) for block in blocks)
+
+
 def run_while(test: Block, body: Block, goes_on: Block, variables: Variables) -> None:
     watcher = traced_ints()
     steering: set[IntKey] = set()  # the traced ints that decided the test
@@ -326,6 +339,9 @@ def run_while(test: Block, body: Block, goes_on: Block, variables: Variables) ->
         return short_circuit(True, goes_on(), watched_test)
 
     snapshot = functools.partial(Snapshot, [test, body, goes_on], variables)
+    attempted_at = {min(SHORT_LOOP, _MOST_COPIES // _COPIES.get())}
+    if goes_on.__closure__ and _mentions(body.__code__, "append"):
+        attempted_at.add(0)  # unrolled, an append after a `break` would have its path followed
     go, cause = watched_test(), None
     for iterations in range(MOST_ITERATIONS):
         if go is False:
@@ -339,7 +355,7 @@ def run_while(test: Block, body: Block, goes_on: Block, variables: Variables) ->
                 if _attempt(iteration, snapshot) is None:
                     return
             raise RealIntNeeded(steering, always=True)
-        elif iterations == min(SHORT_LOOP, _MOST_COPIES // _COPIES.get()) and is_capturing():
+        elif iterations in attempted_at and is_capturing():
             cause = _attempt(iteration, snapshot)
             if cause is None:
                 return

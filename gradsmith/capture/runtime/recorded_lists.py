@@ -23,6 +23,7 @@ from gradsmith.capture.runtime.values import Int, as_held, setting
 from gradsmith.symbolic.errors import TraceError
 from gradsmith.symbolic.ir.dims import is_static
 from gradsmith.symbolic.ops.indexing import whole
+from gradsmith.symbolic.tracer import registry
 from gradsmith.symbolic.tracer.path_joins import Slot, is_numeric, memory_of
 from gradsmith.symbolic.tracer.scope import Storage, current_scope
 from gradsmith.symbolic.tracer.tensor import Form, Tensor, as_tensor
@@ -232,7 +233,7 @@ def call_on_rows(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) 
     if is_known and (type(items) is RecordedList or _has_rows(items)) and "copy" not in kwargs:
         rows = items.rows.copy() if type(items) is RecordedList else _stacked(items)
         if rows is not None and function in _ON_ARRAYS:
-            return as_held(function(rows, *args[1:], **kwargs))
+            return as_held(registry.call_function(function, (rows, *args[1:]), kwargs))
         if rows is not None and function is sum and len(args) == 1 and not kwargs:
             return _summed(items, rows)
         if rows is not None and function is not sum and kwargs.keys() <= {"axis"}:
