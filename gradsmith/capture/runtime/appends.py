@@ -143,6 +143,9 @@ class GrowingList(ListStandIn):
                 target._store(source)
 
     def at(self, position: Int) -> object:
+        if type(position) is int and 0 <= position < len(self.real):
+            _ItemType.of(self.real[position])  # no change to any other kind of item would be seen
+            return self.real[position]
         back = self._distance_from_end(position)
         if not 0 < back <= _MOST_LOOKBACK or not (self._read_as or self._kind or self.real):
             self.refuse()
@@ -171,9 +174,7 @@ class GrowingList(ListStandIn):
 
     def _distance_from_end(self, position: Int) -> int:
         if not isinstance(position, Tensor):
-            # Until the loop carries it, the length is the constant that it starts as.
-            is_first_trace = position >= 0 and self._length._node.is_constant
-            return int(self._length) - position if is_first_trace else -position
+            return -position
         base, offset = _with_offset(position._node)
         end, end_offset = _with_offset(self._length._node)
         if base is self._loop.number:  # as in `states[i]`, with one append an iteration
