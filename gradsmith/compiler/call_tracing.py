@@ -9,6 +9,7 @@ import numpy as np
 from gradsmith.capture import Recording
 from gradsmith.capture.outside.generators import GeneratorState
 from gradsmith.capture.pandas_objects import labelled
+from gradsmith.capture.runtime.recorded_lists import with_unrolling_as_fallback
 from gradsmith.capture.runtime.run_time_calls import with_run_time_calls
 from gradsmith.capture.tracing import COMPILATION, Compilation, is_written
 from gradsmith.compiler.int_promotion import IntTracer, Promotion
@@ -27,6 +28,7 @@ from gradsmith.symbolic.trees import Structure, Tree, flatten_tree
 
 
 @with_fixed_lengths_as_fallback
+@with_unrolling_as_fallback
 @with_run_time_calls
 def trace_call(
     target: Transformed,

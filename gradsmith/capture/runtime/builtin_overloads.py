@@ -142,12 +142,14 @@ def _isinstance(value: object, kinds: type | tuple[type, ...]) -> bool:
         return isinstance(value.empty_like(), kinds)
     if isinstance(value, Tensor) or is_size(value):
         return kinds is Tensor or issubclass(real_type(value), kinds)
-    return issubclass(range, kinds) if isinstance(value, Counted) else isinstance(value, kinds)
+    return issubclass(value.kind, kinds) if isinstance(value, Counted) else isinstance(value, kinds)
 
 
 @overloads(type, only_traced=False)
 def _type(*args: object) -> object:
-    return real_type(args[0]) if len(args) == 1 else NotImplemented
+    if len(args) != 1:
+        return NotImplemented
+    return args[0].kind if isinstance(args[0], Counted) else real_type(args[0])
 
 
 @overloads(len, only_traced=False)

@@ -46,6 +46,7 @@ from gradsmith.capture.runtime.iterables import limited
 from gradsmith.capture.runtime.library_calls import NUMERICAL_PACKAGES, call_vectorized
 from gradsmith.capture.runtime.library_tracing import call_library, call_other
 from gradsmith.capture.runtime.random_calls import call_random
+from gradsmith.capture.runtime.recorded_lists import call_on_rows
 from gradsmith.capture.runtime.state import about_to_change
 from gradsmith.capture.runtime.values import (
     as_held,
@@ -226,6 +227,8 @@ def _as_callback(value: object) -> object:
 
 def _call_library(function: Function, /, *args: Any, **kwargs: object) -> object:
     """Call anything that is not the user's: by its overload, as a read from outside, or as is."""
+    if (on_rows := call_on_rows(function, args, kwargs)) is not NotImplemented:
+        return on_rows
     is_hashable = isinstance(function, type | types.BuiltinFunctionType | types.FunctionType)
     overload = BUILTIN_OVERLOADS.get(function) if is_hashable else None
     result = overload(*args, **kwargs) if overload else NotImplemented
