@@ -24,6 +24,7 @@ from gradsmith.capture.outside.recording import current_recording
 from gradsmith.capture.pandas_objects import PandasTensor, bare
 from gradsmith.capture.runtime.failures import can_be_deferred
 from gradsmith.capture.runtime.library_calls import call_numerical, call_opaque
+from gradsmith.capture.runtime.pure_calls import is_for_effect
 from gradsmith.capture.runtime.run_time_calls import (
     GradientNeeded,
     RunTimeObject,
@@ -74,7 +75,9 @@ def call_library(
     is_unknown = _depend_on_arguments([*leaves, *tensors])
     # A library's helper object must keep even a constant array traced, as it may write into it.
     is_kept = isinstance(function, type) or len(tensors) > sum(map(_is_tensor, leaves))
-    if not (is_unknown or (tensors and is_kept and _IN_LIBRARY.get())):
+    # Nor should a validator get an outside array's value, which would then be compiled in.
+    has_input = not all(x._storage.node.is_constant for x in tensors)
+    if not (is_unknown or (_IN_LIBRARY.get() and tensors and (is_kept or has_input))):
         return call_numerical(function, args, kwargs)
     before = [x._storage.node for x in tensors]
     given, keywords = bare((args, kwargs))
@@ -125,7 +128,7 @@ def _tensors_behind(values: Sequence[object]) -> list[Tensor]:
 
 
 def _has_overload(function: Function, args: Sequence[object]) -> bool:
-    """Whether `call_numerical` knows a traced form of the call, or a better refusal."""
+    """Whether `call_numerical` knows a traced form of the call, or has a better refusal."""
     if isinstance(bound_instance(function), np.ufunc | np.ndarray) or registry.name_of(function):
         return True
     if package_of(function) == "pandas":
@@ -167,7 +170,7 @@ def _module_of(function: object) -> str:
 
 
 def _is_traceable(function: object) -> bool:
-    if not isinstance(function, types.FunctionType):
+    if not isinstance(function, types.FunctionType) or is_for_effect(function):
         return False
     home = str(function.__globals__.get("__name__"))
     is_solver = home.startswith(_SOLVERS) or _module_of(function).startswith(_SOLVERS)

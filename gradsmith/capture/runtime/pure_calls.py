@@ -24,24 +24,26 @@ from gradsmith.symbolic.trees import flatten_tree
 
 _COMPUTING = frozenset({"numpy", "scipy", "sklearn", "math", "cmath", "_bisect", "statistics"})
 _FOR_EFFECT = ("scipy.io", "scipy.datasets", "sklearn.datasets", "numpy.testing", "numpy.ctypeslib")
-# These write to files, or ask about memory, of which they would get a copy.
-_NAMES_LEFT_OUT = (
-    "save", "dump", "write", "tofile", "export", "plot", "memmap", "open", "insort",
-    "shares_memory", "may_share_memory", "byte_bounds", "isfortran", "nditer", "nested_iters",
-)  # fmt: skip
+_WRITING = ("save", "dump", "write", "tofile", "export", "plot", "memmap", "open")
+# These would be told about the memory of a copy.
+_ABOUT_MEMORY = ("shares_memory", "may_share_memory", "byte_bounds", "isfortran")
 _STATELESS = (type, types.ModuleType, types.BuiltinFunctionType, np.ufunc)
 
 
+def is_for_effect(function: object) -> bool:
+    """Whether it is one of the libraries' ways to files and screens, which must not be tried."""
+    module, name = (str(getattr(function, key, "")) for key in ("__module__", "__name__"))
+    return module.startswith(_FOR_EFFECT) or name.startswith(_WRITING)
+
+
 def may_be_pure(function: object) -> bool:
-    """Whether it is safe even to try the function, or to hold an instance of the class."""
-    owner = bound_instance(function)
-    home = function if owner is None else owner
-    package = package_of(home)
-    is_third_party = not is_library(package) and package not in sys.stdlib_module_names
-    if str(getattr(home, "__module__", "")).startswith(_FOR_EFFECT):
+    """Whether it is safe to try the function, or to hold an instance of the class."""
+    if is_for_effect(function) or getattr(function, "__name__", None) in _ABOUT_MEMORY:
         return False
-    is_left_out = str(getattr(function, "__name__", "")).startswith(_NAMES_LEFT_OUT)
-    return (package in _COMPUTING or is_third_party) and not is_left_out
+    owner = bound_instance(function)
+    package = package_of(function if owner is None else owner)
+    is_third_party = not is_library(package) and package not in sys.stdlib_module_names
+    return package in _COMPUTING or is_third_party
 
 
 class PureCall:

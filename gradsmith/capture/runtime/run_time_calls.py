@@ -119,15 +119,17 @@ def _results(
         raise needed.with_traceback(refusal.__traceback__) from None
     try:
         call = PureCall(name, function, *_with_calls_for_objects(args, kwargs))
-        examples = _try_out(call)
-    except Exception as error:
+    except Exception as error:  # an argument that cannot be kept
         raise refusal from error
+    examples = _try_out(call, site, refusal)
     if len(set(map(_description, examples))) > 1:
         raise refusal  # the shapes depend on values that are not known here
-    leaves, structure = flatten_tree(examples[0])
+    leaves, structure = _parts(examples[0])
     if examples[0] is not None and all(leaf is None or _is_numeric(leaf) for leaf in leaves):
-        return _as_tensors(_Call(call, examples[0], site), leaves, structure, sites)
+        result: Any = _as_tensors(_Call(call, examples[0], site), leaves, structure, sites)
+        return np.fromiter(result, object) if _is_ragged(examples[0]) else result
     if may_be_pure(type(examples[0])) and not isinstance(examples[0], np.ndarray | Iterator):
+        _show_to_handlers(call, site)
         return RunTimeObject(call, examples[0], refusal)
     raise refusal
 
@@ -139,14 +141,26 @@ def _with_calls_for_objects(
     return structure.build(x._call if type(x) is RunTimeObject else x for x in leaves)
 
 
-def _try_out(call: PureCall) -> list[object]:
+def _try_out(call: PureCall, site: Site, refusal: TraceError) -> list[object]:
     """Its result in the present call; or, as in a loop, its results on two made-up inputs."""
     compilation = COMPILATION.get() or Compilation()
     present = [compilation.present_value(operand._node) for operand in call.operands]
-    if all(value is not None for value in present):
-        return [call.checked(present)]
-    random = np.random.default_rng(0)
-    return [call.checked([_made_up(x, random) for x in call.operands]) for _ in range(2)]
+    is_present = all(value is not None for value in present)
+    try:
+        if is_present:
+            return [call.checked(present)]
+        random = np.random.default_rng(0)
+        return [call.checked([_made_up(x, random) for x in call.operands]) for _ in range(2)]
+    except Exception as error:
+        if isinstance(error, TraceError) or not is_present:
+            raise refusal from error
+        _show_to_handlers(call, site)
+        raise
+
+
+def _show_to_handlers(call: PureCall, site: Site) -> None:
+    """Apply an op that nothing reads, so that an open `try` guards whether the call fails."""
+    _Call(call, (), site)(*call.operands)
 
 
 def _made_up(operand: Tensor, random: np.random.Generator) -> np.ndarray:
@@ -158,6 +172,16 @@ def _made_up(operand: Tensor, random: np.random.Generator) -> np.ndarray:
     return np.array(random.integers(2, size=shape), dtype)
 
 
+def _is_ragged(result: Any) -> bool:
+    """Whether it is a vector of lists, as a k-d tree gives each point's neighbours."""
+    is_vector = type(result) is np.ndarray and result.ndim == 1 and result.dtype == object
+    return is_vector and all(type(row) is list for row in result)
+
+
+def _parts(result: Any) -> tuple[list[Any], Structure]:
+    return flatten_tree(list(result) if _is_ragged(result) else result)
+
+
 def _is_numeric(leaf: object) -> bool:
     is_plain = type(leaf) in (np.ndarray, bool, int, float, complex) or isinstance(leaf, np.generic)
     return is_plain and is_numeric_array(np.asarray(leaf))
@@ -165,7 +189,7 @@ def _is_numeric(leaf: object) -> bool:
 
 def _description(result: object) -> str:
     """All about a result that tracing takes as fixed."""
-    leaves, structure = flatten_tree(result)
+    leaves, structure = _parts(result)
     kinds = [
         f"{type(leaf).__name__} {np.asarray(leaf).dtype}{np.shape(leaf)}"
         if _is_numeric(leaf)
@@ -191,17 +215,19 @@ class _Call(Op):
 
     def __init__(self, call: PureCall, example: object, site: Site) -> None:
         self.call, self.site, self.checksum = call, site, _checksum(example)
-        arrays = [np.asarray(leaf) for leaf in flatten_tree(example)[0] if leaf is not None]
+        arrays = [np.asarray(leaf) for leaf in _parts(example)[0] if leaf is not None]
         self._types = [TensorType(x.shape, x.dtype) for x in arrays]
         result = TupleType((INT, *self._types))
         name = "call_" + "".join(c if c.isalnum() else "_" for c in call.name.rpartition(".")[2])
-        super().__init__(name, lambda *_: result, self._run, built_in=False, raises=Exception)
+        kernel: Any = functools.partial(self._run)
+        kernel.__name__ = f"a call of {call.name} at run time"
+        super().__init__(name, lambda *_: result, kernel, built_in=False, raises=Exception)
 
     def _run(self, *values: Array) -> tuple[object, ...]:
         result = self.call(*values)
         checksum = _checksum(result)
         if checksum == self.checksum:
-            arrays = [np.asarray(leaf) for leaf in flatten_tree(result)[0] if leaf is not None]
+            arrays = [np.asarray(leaf) for leaf in _parts(result)[0] if leaf is not None]
         else:
             arrays = [np.zeros(kind.shape, kind.dtype) for kind in self._types]
         return np.int64(checksum), *[array[()] for array in arrays]
@@ -286,7 +312,9 @@ class RunTimeObject:
 
     def _ask(self, name: str, function: Function, /, *args: object, **kwargs: object) -> object:
         name = f"{self._call.name}{name}"
-        refusal = TraceError(self._refusal.message)
+        has_deeper_cause = not self._refusal.message.startswith(self._call.name)
+        cause = self._refusal.message if has_deeper_cause else registry.not_supported(name)
+        refusal = TraceError(cause)
         return _results(name, function, exposed((self, *args)), exposed(kwargs), refusal)
 
     def __getattr__(self, name: str) -> object:
