@@ -8,7 +8,7 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy import integrate, interpolate, linalg, optimize, signal, stats
 from scipy.spatial import distance
-from sklearn import metrics, preprocessing
+from sklearn import metrics, preprocessing, utils
 from sklearn.metrics import pairwise
 
 import gradsmith as gs
@@ -69,6 +69,14 @@ def test_validators_act_on_every_call():
     with pytest.raises(ValueError, match="contains NaN"):
         error(with_nan)
     assert_allclose(skew(with_nan), stats.skew(X[1:]))
+
+
+def test_a_library_draws_on_every_call():
+    def sequence(f):
+        np.random.seed(0)  # noqa: NPY002
+        return [f(X) for _ in range(3)]
+
+    assert_allclose(sequence(gs.jit(lambda x: utils.resample(x))), sequence(utils.resample))
 
 
 def test_a_refusal_names_the_compiled_routine_and_the_users_call():

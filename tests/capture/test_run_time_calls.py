@@ -7,7 +7,7 @@ import pickle
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from scipy import cluster, spatial, special
+from scipy import spatial, special
 from sklearn.cluster import KMeans
 
 import gradsmith as gs
@@ -151,16 +151,11 @@ def test_a_file_is_not_written(tmp_path):
     assert not list(tmp_path.iterdir())
 
 
-@pytest.mark.parametrize(
-    "f",
-    [
-        lambda x: cluster.vq.kmeans2(x, 2, minit="points")[1],
-        lambda x: KMeans(2, random_state=0).fit_predict(x[:, None]),
-    ],
-)
-def test_a_call_with_effects_is_refused(f):
+def test_a_call_that_changes_its_object_is_refused():
+    model = KMeans(2, random_state=0)
     with pytest.raises(gs.TraceError):
-        gs.jit(f)(X)
+        gs.jit(lambda x: model.fit_predict(x[:, None]))(X)
+    assert not hasattr(model, "labels_")
 
 
 def test_pickles_work_and_saving_is_refused(tmp_path):

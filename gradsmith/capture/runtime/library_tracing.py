@@ -12,19 +12,19 @@ import contextvars
 import functools
 import types
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from gradsmith.capture.convert.conversion import converted, is_converted
-from gradsmith.capture.outside.libraries import is_users_function, package_of
+from gradsmith.capture.outside.libraries import is_random_generator, is_users_function, package_of
 from gradsmith.capture.outside.objects import bound_instance, class_member, is_size, slots_of
 from gradsmith.capture.outside.recording import current_recording
 from gradsmith.capture.pandas_objects import PandasTensor, bare
 from gradsmith.capture.runtime.failures import can_be_deferred
 from gradsmith.capture.runtime.library_calls import call_numerical, call_opaque
-from gradsmith.capture.runtime.pure_calls import is_for_effect
+from gradsmith.capture.runtime.pure_calls import global_draws, is_for_effect
 from gradsmith.capture.runtime.run_time_calls import (
     GradientNeeded,
     RunTimeObject,
@@ -72,26 +72,44 @@ def call_library(
             return call_at_run_time(function, *bare((args, kwargs)))
         return call_numerical(function, args, kwargs)
     tensors = _tensors_behind([function, *leaves])
-    is_unknown = _depend_on_arguments([*leaves, *tensors])
-    # A library's helper object must keep even a constant array traced, as it may write into it.
-    is_kept = isinstance(function, type) or len(tensors) > sum(map(_is_tensor, leaves))
-    # Nor should a validator get an outside array's value, which would then be compiled in.
-    has_input = not all(x._storage.node.is_constant for x in tensors)
-    if not (is_unknown or (_IN_LIBRARY.get() and tensors and (is_kept or has_input))):
+    through_source = functools.partial(_through_source, function, source, args, kwargs, tensors)
+    if _depend_on_arguments([*leaves, *tensors]):
+        return through_source(functools.partial(call_at_run_time, function, *bare((args, kwargs))))
+    if not _IN_LIBRARY.get():
         return call_numerical(function, args, kwargs)
+    if any(map(is_random_generator, leaves)):
+        return through_source(None)  # as is, its draws would be compiled in
+    # A helper object must keep even a constant array traced, as it may write into it. Nor should a
+    # validator get an outside array's value, which would then be compiled in.
+    is_kept = isinstance(function, type) or len(tensors) > sum(map(_is_tensor, leaves))
+    if tensors and (is_kept or not all(x._storage.node.is_constant for x in tensors)):
+        return through_source(lambda _: call_numerical(function, args, kwargs))
+    with global_draws() as has_drawn:
+        result = call_numerical(function, args, kwargs)
+        is_random = has_drawn() or is_random_generator(result)
+    return through_source(None) if is_random else result
+
+
+def _through_source(
+    function: Function,
+    source: Function,
+    args: Sequence[object],
+    kwargs: Mapping[str, object],
+    tensors: Sequence[Tensor],
+    otherwise: Callable[[TraceError], object] | None,
+) -> object:
+    """Call `source`; if that is refused before it has written into `tensors`, `otherwise`."""
     before = [x._storage.node for x in tensors]
-    given, keywords = bare((args, kwargs))
+    args, kwargs = bare((args, kwargs))
     try:
         with _tracing_into(function):
-            return as_held(source(*given, **keywords))
+            return as_held(source(*args, **kwargs))
     except GradientNeeded:
         raise
     except TraceError as refusal:
-        if before != [x._storage.node for x in tensors]:
-            raise  # it has written into an argument
-        if is_unknown:
-            return call_at_run_time(function, given, keywords, refusal)
-    return call_numerical(function, args, kwargs)
+        if otherwise is None or before != [x._storage.node for x in tensors]:
+            raise
+        return otherwise(refusal)
 
 
 def call_other(function: Function, args: Sequence[object], kwargs: Mapping[str, object]) -> object:
@@ -122,8 +140,8 @@ def _is_tensor(value: object) -> bool:
 
 def _tensors_behind(values: Sequence[object]) -> list[Tensor]:
     """The tensors that can be reached from a callable and its arguments, by any way."""
-    owner = bound_instance(values[0])
-    slots = [getattr(owner, name, None) for name in slots_of(owner)]
+    owners = [bound_instance(values[0]), *[x for x in values if not _is_tensor(x)]]
+    slots = [getattr(owner, name, None) for owner in owners for name in slots_of(owner)]
     return Snapshot([*values, *slots], NO_VARIABLES).tensors
 
 
@@ -131,7 +149,8 @@ def _has_overload(function: Function, args: Sequence[object]) -> bool:
     """Whether `call_numerical` knows a traced form of the call, or has a better refusal."""
     if isinstance(bound_instance(function), np.ufunc | np.ndarray) or registry.name_of(function):
         return True
-    if package_of(function) == "pandas":
+    asks_about_memory = function is np.shares_memory or function is np.may_share_memory
+    if asks_about_memory or package_of(function) == "pandas":
         return True
     dispatches = isinstance(function, np.ufunc) or hasattr(function, "_implementation")
     if dispatches and any(isinstance(x, PandasTensor) for x in args):

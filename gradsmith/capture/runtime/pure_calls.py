@@ -5,11 +5,12 @@ Compiled code may drop, repeat and reorder such a call, so it must have no effec
 
 from __future__ import annotations
 
+import contextlib
 import copy
 import pickle
 import sys
 import types
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -44,6 +45,17 @@ def may_be_pure(function: object) -> bool:
     package = package_of(function if owner is None else owner)
     is_third_party = not is_library(package) and package not in sys.stdlib_module_names
     return package in _COMPUTING or is_third_party
+
+
+@contextlib.contextmanager
+def global_draws() -> Iterator[Callable[[], bool]]:
+    """Gives a test of whether `np.random` has been drawn from, and undoes those draws."""
+    generator = np.random.get_bit_generator()
+    state = generator.state
+    try:
+        yield lambda: _contents(generator.state) != _contents(state)
+    finally:
+        generator.state = state
 
 
 class PureCall:
@@ -81,16 +93,10 @@ class PureCall:
 
     def checked(self, values: Sequence[Any]) -> object:
         """The result, or a TraceError if the call proves to have effects or to be random."""
-        generator = np.random.get_bit_generator()
-        state = generator.state
-        try:
-            with np.errstate(all="ignore"):
-                results = [self._run(values, is_checked=True) for _ in range(2)]
-            has_drawn = _contents(generator.state) != _contents(state)
-        finally:
-            generator.state = state
-        if has_drawn or _contents(results[0]) != _contents(results[1]):
-            raise TraceError(f"{self.name} gives something else each time")
+        with global_draws() as has_drawn, np.errstate(all="ignore"):
+            results = [self._run(values, is_checked=True) for _ in range(2)]
+            if has_drawn() or _contents(results[0]) != _contents(results[1]):
+                raise TraceError(f"{self.name} gives something else each time")
         return results[0]
 
     def _run(self, values: Sequence[Array], is_checked: bool) -> object:
