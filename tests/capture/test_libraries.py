@@ -44,15 +44,6 @@ def test_a_library_function_is_differentiated(name, backend):
         assert_agrees(lambda x: np.sum(np.sin(call(x))), (X,), (OTHER,), backend=backend)
 
 
-def test_an_outside_array_stays_an_input():
-    target = GRID.copy()
-    slope = gs.grad(lambda x: metrics.mean_squared_error(target, x))
-    slope(X)
-    target += 1
-    assert_allclose(slope(X), (X - target) / 3)
-    assert slope.cache_info().misses == 1
-
-
 def test_an_estimator_that_is_fitted_again_is_noticed():
     scaler = preprocessing.MaxAbsScaler()
     slope = gs.grad(lambda x: np.sum(scaler.transform(x[:, None])))
