@@ -64,7 +64,7 @@ def test_validators_act_on_every_call():
 
 def test_a_library_draws_on_every_call():
     def sequence(f):
-        np.random.seed(0)  # noqa: NPY002
+        np.random.seed(0)
         return [f(X) for _ in range(3)]
 
     assert_allclose(sequence(gs.jit(lambda x: utils.resample(x))), sequence(utils.resample))
