@@ -11,7 +11,7 @@ from collections.abc import Iterator, Sequence
 
 from benchmarks.corpus.case import REFUSED, RIGHT, WRONG, Case, judge
 
-SETS = ("chosen",)
+SETS = ("chosen", "unseen")
 
 
 def cases_in(set_name: str) -> list[Case]:
