@@ -77,8 +77,8 @@ def place(name):
 
 
 def page():
-    # These stand for operators, and for the methods of frozen distributions.
-    hidden = ("operator.", "scipy.sparse.", "scipy.stats._")
+    # These stand for operators, and for the methods of frozen distributions and splines.
+    hidden = ("operator.", "scipy.sparse.", "scipy.stats._", "scipy.interpolate._")
     placed = sorted(place(name) for name in registry.OVERLOADS if not name.startswith(hidden))
     sections = [
         section(title, [entry for _, entry in group])

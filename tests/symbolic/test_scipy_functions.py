@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from scipy import ndimage, special, stats
+from scipy import interpolate, ndimage, special, stats
 
 import gradsmith as gs
 
@@ -185,3 +185,16 @@ def test_a_normal_density_that_may_be_singular_is_refused_only_where_it_is():
     check(f, X)
     with pytest.raises(gs.TraceError, match="singular"):
         gs.jit(f)(np.eye(len(X))[1].reshape(X.shape))
+
+
+def test_splines_through_traced_points():
+    knots, at = np.arange(6.0), np.array([-0.5, 0.0, 1.0, 2.4, 5.0, 5.5])
+
+    def f(x):
+        y = np.sin(np.outer(x, [1, 4]).ravel())
+        spline = interpolate.CubicSpline(knots, y)
+        falling = interpolate.PPoly(y.reshape(3, 2), [2.0, 1.0, 0.0], extrapolate=False)
+        moved = interpolate.CubicSpline(knots + y / 4, y, bc_type="natural")
+        return [spline(at), spline(5 * x, 2), moved(at), np.nan_to_num(falling(at))]
+
+    check(f, X)

@@ -174,7 +174,7 @@ def _adopted(result: object, arguments: list[tuple[Any, np.ndarray]]) -> object:
     if isinstance(tensor, Tensor):
         for leaf, _ in sources:
             tensor._storage.share_with(leaf._storage)
-    return tensor
+    return allocated(tensor, ()) if result.flags.owndata and result.flags.writeable else tensor
 
 
 def _real(leaf: object, called: object) -> object:
