@@ -38,6 +38,7 @@ _COMPARISONS = ("lt", "le", "gt", "ge", "eq", "ne")
 _BINARY = (*_ARITHMETIC, "and", "or", "xor")
 _OTHERS = (*_COMPARISONS, "neg", "pos", "abs", "invert")
 
+Bound = Tensor | float | None
 SomeTensor = TypeVar("SomeTensor", bound=Tensor)
 
 
@@ -257,7 +258,7 @@ def _missing(x: Tensor) -> Tensor:
     return x != x
 
 
-def _where(x: Tensor, cond: Operand, other: Operand = np.nan) -> Tensor:
+def _where(x: Tensor, cond: Tensor, other: Operand = np.nan) -> Tensor:
     # pandas picks the dtype of other cases by the values, and calls functions.
     fits = is_numeric(other) and np.result_type(x, other) == x.dtype == np.float64
     if not (fits and is_numeric(cond) and cond.dtype == bool and cond.shape == x.shape):
@@ -267,7 +268,7 @@ def _where(x: Tensor, cond: Operand, other: Operand = np.nan) -> Tensor:
     return np.where(cond, x, other)
 
 
-def _clip(x: Tensor, lower: Operand | None = None, upper: Operand | None = None) -> Tensor:
+def _clip(x: Tensor, lower: Bound = None, upper: Bound = None) -> Tensor:
     """A bound that is NaN is ignored."""
     if not all(bound is None or not np.ndim(bound) for bound in (lower, upper)):
         refuse("clip with arrays for bounds")
@@ -276,7 +277,8 @@ def _clip(x: Tensor, lower: Operand | None = None, upper: Operand | None = None)
         if isinstance(is_reversed, Tensor) or is_reversed:
             lower, upper = np.where(is_reversed, upper, lower), np.where(is_reversed, lower, upper)
     result = x.copy() if lower is None else np.where(x < lower, lower, x)
-    return result if upper is None else np.where(x > upper, upper, result)
+    result = result if upper is None else np.where(x > upper, upper, result)
+    return result.astype(x.dtype) if x.dtype.kind == "f" else result
 
 
 def _accumulating(function: Function, neutral: int) -> Function:

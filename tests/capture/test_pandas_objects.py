@@ -119,6 +119,7 @@ def test_objects_made_of_traced_values(f):
         lambda w: pd.DataFrame({"a": w, "b": FRAME["a"]}),
         lambda w: pd.DataFrame({"a": w, "b": w * 2}, columns=["b", "a"]),
         lambda w: pd.DataFrame([{"a": w[0]}, {"b": w[1]}]),
+        lambda w: pd.Series(w, dtype=int),
         lambda w: pd.Series(w).add(1, fill_value=0),
         lambda w: pd.Series(w).add(FRAME["a"]),
     ],

@@ -64,7 +64,9 @@ _OWNERS: weakref.WeakKeyDictionary[Storage, _Owner] = weakref.WeakKeyDictionary(
 
 def allocated(result: T, operands: Iterable[object]) -> T:
     """The result of a ufunc, an operator or an `ALLOCATING` call, noted as owning its memory."""
-    if type(result) is not Tensor or result._form is not Form.ARRAY or result._views:
+    if not isinstance(result, Tensor) or result._dressing:
+        return result
+    if result._form is not Form.ARRAY or result._views:
         return result
     storage = result._storage
     given = [x for item in operands for x in (item if type(item) is tuple else [item])]

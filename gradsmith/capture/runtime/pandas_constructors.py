@@ -83,6 +83,9 @@ def construct(kind: Function, args: Sequence[object], kwargs: Mapping[str, objec
         if len(rows) > 1 or "index" in options or not are_columns or is_dict != (model.ndim == 2):
             refuse("making a pandas object from others, whose labels pandas would align,")
         labels = labels._replace(axes=(*rows.pop(), *labels.axes[1:]))
+    kinds = {x.dtype.kind for x in flatten_tree(data)[0] if isinstance(x, Tensor)}
+    if model.dtype.kind in "iu" and kinds - {"b"} and "dtype" in options:
+        refuse("making a pandas object with an integer dtype, which checks the values,")
     if labels.dtypes and any(map(_may_be_large_integer, flatten_tree(data)[0])):
         refuse("making a DataFrame that mixes floats with traced integers")
     if is_dict:
