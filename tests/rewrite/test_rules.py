@@ -234,6 +234,7 @@ WITHOUT_GRADIENT = {
     "constant between jumps": "spacing",
     "of integers alone": "permutation entry_rows",
     "an arbitrary choice": "basis",
+    "standard draws, which are shifted and scaled afterwards": "draw seeded_state",
     "values that `with_value` pairs with a formula": "cdist density interp lstsq",
 }
 

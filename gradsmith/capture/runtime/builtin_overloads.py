@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 
+from gradsmith.capture.outside.generators import drawing_unless
 from gradsmith.capture.outside.libraries import is_users_class
 from gradsmith.capture.outside.objects import class_member, getter_arguments, is_size, is_traced
 from gradsmith.capture.outside.reads import exposed
@@ -306,12 +307,16 @@ def _quantifier(real: Function, reduction: Function, combine: Function, decisive
         if type(items) is Tensor and items.ndim == 1:
             return truth(reduction(items))
         result: Any = not decisive
-        for test in map(truth, iterated(items)):
+        tests = map(truth, iterated(items))
+        while True:
+            with drawing_unless(result == decisive, current_recording().generators):
+                test = next(tests, None)
+            if test is None:
+                return truth(result)
             if test is decisive:
                 return decisive
             if isinstance(test, Tensor):
                 result = combine(result, test)
-        return truth(result)
 
 
 _quantifier(any, np.any, np.logical_or, True)
