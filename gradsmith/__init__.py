@@ -44,7 +44,7 @@ _EXPORTS = {
         "ShapeError",
         "TraceError",
     ],
-    "api.tree_functions": ["flatten", "tree_map"],
+    "api.tree_functions": ["flatten", "register_tree", "tree_map"],
 }
 _HOMES = {name: module for module, names in _EXPORTS.items() for name in names}
 __all__ = sorted([*_HOMES, "nn"])  # noqa: PLE0605

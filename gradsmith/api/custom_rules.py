@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from gradsmith.capture import call_traced
+from gradsmith.capture.outside.kept_values import refusing_writes
 from gradsmith.capture.outside.recording import current_recording
 from gradsmith.capture.tracing import Function, Trace, is_float, is_tracing, is_written, like
 from gradsmith.compiler.cache import forget_all
@@ -287,7 +288,8 @@ def _trace_custom(f: Function, backward: Function, args: Sequence[Tree]) -> Tree
         return structure.build(given.get(i, leaf) for i, leaf in enumerate(leaves))
 
     def forward(stand_ins: list[Tensor]) -> Tree:
-        result = call_traced(f, arguments(stand_ins), {})
+        with refusing_writes("a function with a custom VJP", "do that in its caller"):
+            result = call_traced(f, arguments(stand_ins), {})
         if any(map(is_written, stand_ins)):
             raise TraceError("a function with a custom VJP cannot write into its arguments")
         return result
@@ -300,7 +302,7 @@ def _trace_custom(f: Function, backward: Function, args: Sequence[Tree]) -> Tree
     writes = trace.scope.writes  # only the run-time checks may be among them
     results = [*trace.outputs.values(), *writes.values()]
     outs, seeds = ([new_variable(name, x.type) for x in results] for name in ("out", "g"))
-    with Scope() as scope:
+    with Scope() as scope, refusing_writes("a backward function", "compute only its result"):
         scope.checks_sizes = False  # a backward function has no place for a check
         stand_ins = [
             like(as_tensor(leaves[i]), x) for i, x in zip(floats, trace.variables, strict=True)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 
 from gradsmith.api.compiled import Compiled
+from gradsmith.capture.outside.write_back import postponing_writes
 from gradsmith.capture.tracing import Function, is_tracing, positions_of
 from gradsmith.symbolic.errors import TraceError
 from gradsmith.symbolic.trees import Tree, flatten_tree
@@ -68,4 +69,16 @@ class _OverChunks:
                     "a derivative for a Dask argument has a value for each row, and cannot be "
                     "added over chunks; differentiate for the parameters"
                 )
-        return reduce_over_rows(compiled, args, kwargs, mean=self._reduce == "mean")
+        task = functools.partial(_on_chunk, compiled)
+        return reduce_over_rows(task, args, kwargs, mean=self._reduce == "mean")
+
+
+def _on_chunk(compiled: Compiled, /, *args: Tree, **kwargs: Tree) -> Tree:
+    with postponing_writes() as writes:
+        result = compiled(*args, **kwargs)
+        if writes:
+            raise TraceError(
+                "the function under data_parallel changes an object that outlives the call, and "
+                "would do so once for each chunk; return the value instead"
+            )
+    return result

@@ -8,6 +8,8 @@ from typing import Any, Unpack
 import numpy as np
 
 from gradsmith.api.compiled import Compiled, compile_with
+from gradsmith.capture.outside.write_back import postponing_writes
+from gradsmith.capture.plain_objects import is_plain_object, with_objects_opened
 from gradsmith.capture.tracebacks import hides_our_frames
 from gradsmith.capture.tracing import (
     Argnums,
@@ -138,9 +140,11 @@ def vjp(f: Function, *args: Tree, **keywords: Unpack[Keywords]) -> tuple[Any, Fu
     if is_tracing(args):
         return compile_with(f, _vjp, **keywords)(*args)
     backward = compile_with(f, _pullback, **keywords)
-    with same_draws():
+    with same_draws(), postponing_writes():
         output = compile_with(f, _output, **keywords)(*args)
         outputs, structure = flatten_tree(output)
+        if any(map(is_plain_object, outputs)):
+            raise TypeError("vjp needs gs.register_tree for the class of an object that f returns")
         types = {i: (x.shape, x.dtype) for i, x in enumerate(outputs) if hasattr(x, "dtype")}
         # Copies of all that f read, so that the pullback belongs to this point whatever changes.
         dispatcher = Dispatcher(backward._target, backward._family)
@@ -154,13 +158,14 @@ def vjp(f: Function, *args: Tree, **keywords: Unpack[Keywords]) -> tuple[Any, Fu
             return _replay(variant.program.call, [*given, *kept])
         seeds = [_plain_cotangent(x, *kind) for x, kind in zip(given, types.values(), strict=True)]
         result = variant.code(*[x if x.ndim else x[()] for x in (*seeds, *kept)])
-        return result[0] if variant.program.call.written else result
+        call = variant.program.call
+        return result[0] if call.written or call.stored else result
 
     return output, pullback
 
 
 def _matching(structure: Structure, g: Tree) -> list[Any]:
-    leaves = leaves_like(structure, g)
+    leaves = leaves_like(structure, with_objects_opened(g) if is_tracing() else g)
     if structure == LEAF and isinstance(g, list):
         return [g]
     if leaves is None:
@@ -235,7 +240,8 @@ def _differentiated(
         else:
             values, found = [target, *aux], [known_zeros.node(type=x.type) for x in trace.sources]
         nodes = trace.finish([*values, *found])
-        gradients = trace.per_argument([result_tensor(node) for node in nodes[len(values) :]])
+        tensors = [result_tensor(node) for node in nodes[len(values) :]]
+        gradients = trace.per_argument(tensors, as_copies=True)
         gradient = tuple(gradients) if isinstance(argnums, tuple) else gradients[0]
         return trace.build(nodes[: len(values)]), gradient
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from gradsmith.api.compiled import Compiled, compile_with
 from gradsmith.api.derivatives import as_cotangent, checked_argnums, float_arguments, grad, vjp
+from gradsmith.capture.plain_objects import with_objects_opened
 from gradsmith.capture.tracebacks import hides_our_frames
 from gradsmith.capture.tracing import (
     Argnums,
@@ -141,6 +142,9 @@ def _jvp(f: Function) -> Function:
         from gradsmith.rewrite.autodiff.forward_mode import Derivative
 
         args, tangents = both[: len(both) // 2], both[len(both) // 2 :]
+        tangents = tuple(map(with_objects_opened, tangents))
+        moving = zip(args, tangents, strict=True)
+        args = tuple(x if v is None else with_objects_opened(x) for x, v in moving)
         trace = ArgumentTrace(f, args, {}, float_arguments(args))
         refuse_sparse(trace.structure)
         given = []

@@ -87,6 +87,11 @@ class Lowered:
                 "cannot save: the function draws from a random generator that it does not make; "
                 "pass it a seed for np.random.default_rng, or the numbers"
             )
+        if write_back := module.program.call.write_back:
+            raise GradsmithError(
+                f"cannot save: the function changes {', '.join(write_back.labels)}, which a "
+                "module by itself does not have; return the new values instead"
+            )
         if module.missing:
             raise GradsmithError(
                 f"cannot save: the code needs {', '.join(module.missing)}, which cannot be "

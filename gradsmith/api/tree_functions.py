@@ -9,9 +9,46 @@ import numpy as np
 
 from gradsmith.capture import call_traced
 from gradsmith.capture.tracing import Function, is_float, is_tracing
+from gradsmith.compiler.cache import forget_all
 from gradsmith.symbolic.errors import ShapeError
 from gradsmith.symbolic.tracer.tensor import Operand, Tensor, as_tensor
-from gradsmith.symbolic.trees import Tree, flatten_tree, leaves_like
+from gradsmith.symbolic.trees import (
+    Flatten,
+    Tree,
+    Unflatten,
+    flatten_tree,
+    leaves_like,
+    register_node,
+)
+
+
+def register_tree(cls: type, flatten: Flatten, unflatten: Unflatten) -> None:
+    """Let instances of a class be arguments and results, as lists and dicts are.
+
+    Parameters
+    ----------
+    cls : type
+        Its subclasses are not included.
+    flatten : callable
+        From an instance to `(children, aux_data)`. The second is compiled in, and holds no array.
+    unflatten : callable
+        From `(aux_data, children)` to an instance. The children may be gradients, or None.
+
+    Examples
+    --------
+    >>> class Spring:
+    ...     def __init__(self, stiffness, name):
+    ...         self.stiffness, self.name = stiffness, name
+    >>> gs.register_tree(Spring, lambda s: ([s.stiffness], s.name), lambda n, k: Spring(*k, n))
+    >>> gs.grad(lambda s: s.stiffness**2)(Spring(3.0, "front")).stiffness
+    np.float64(6.0)
+    """
+    if not isinstance(cls, type):
+        raise TypeError(f"register_tree needs a class, not a {type(cls).__name__}")
+    if not (callable(flatten) and callable(unflatten)):
+        raise TypeError("register_tree needs two functions: flatten and unflatten")
+    register_node(cls, flatten, unflatten)
+    forget_all()  # they took its instances for static arguments
 
 
 def tree_map(f: Function, tree: Tree, *others: Tree) -> Any:

@@ -9,6 +9,7 @@ import numpy as np
 
 from gradsmith.api.compiled import Compiled, compile_with
 from gradsmith.api.jacobians import refuse_sparse
+from gradsmith.capture.outside.kept_values import refusing_writes
 from gradsmith.capture.tracing import Function, Trace, is_written, result_tensor
 from gradsmith.compiler.options import Keywords
 from gradsmith.symbolic.errors import ShapeError, TraceError
@@ -128,7 +129,8 @@ class _Mapping:
             for example in stand_ins:
                 example._form = Form.ARRAY if example.ndim else Form.SCALAR
             args, kwargs = structure.build(examples.get(i, x) for i, x in enumerate(leaves))
-            result = f(*args, **kwargs)
+            with refusing_writes("the function under vmap", "return a value for each example"):
+                result = f(*args, **kwargs)
             self.written = {i: x._node for i, x in examples.items() if is_written(x)}
             return result
 

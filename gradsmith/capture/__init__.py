@@ -12,8 +12,10 @@ import types
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from gradsmith.capture.outside.kept_values import refusing_writes
 from gradsmith.capture.outside.libraries import is_users_class, is_users_function
 from gradsmith.capture.outside.objects import same_objects
+from gradsmith.capture.outside.reads import with_stand_ins
 from gradsmith.capture.outside.recording import Recording, current_recording
 from gradsmith.symbolic.errors import TraceError
 from gradsmith.symbolic.trees import flatten_tree
@@ -25,7 +27,7 @@ def call_traced(function: object, args: Sequence[object], kwargs: Mapping[str, o
     """Call a user's function so that its branches, loops and outside reads are traced too."""
     from gradsmith.capture.runtime.calls import callee
     from gradsmith.capture.runtime.library_calls import blame_missing_source
-    from gradsmith.capture.runtime.values import IN_TRACED_CALL, with_stand_ins
+    from gradsmith.capture.runtime.values import IN_TRACED_CALL
 
     recording = current_recording()
     leaves, structure = flatten_tree((tuple(args), dict(kwargs)))
@@ -47,7 +49,8 @@ def call_body(function: object, args: Sequence[object]) -> object:
     from gradsmith.capture.runtime.state import NO_VARIABLES, Snapshot
 
     state = Snapshot([function], NO_VARIABLES)
-    result = call_traced(function, args, {})
+    with refusing_writes("the body of a gs.cond, gs.scan or gs.while_loop", "return the new value"):
+        result = call_traced(function, args, {})
     for place in state.changes():
         raise TraceError(
             f"the body of a gs.cond, gs.scan or gs.while_loop changes {place} outside it; return "

@@ -12,10 +12,11 @@ from gradsmith.symbolic.errors import Concern, Location, user_location
 from gradsmith.symbolic.ir.node import Node
 from gradsmith.symbolic.ir.types import carries_gradient
 from gradsmith.symbolic.tracer.tensor import Tensor
-from gradsmith.symbolic.trees import Structure, flatten_tree
+from gradsmith.symbolic.trees import OPENED, Structure, flatten_tree, is_record
 
 # Where each attribute was last set, by its owner's id and its name.
 Assignments = Mapping[tuple[int, str], Location | None]
+Lengths = list[tuple[list[object], int]]
 
 
 class Source(NamedTuple):
@@ -30,9 +31,10 @@ def sources_in(structure: Structure, floats: Iterator[bool], label: str) -> list
     if structure.kind is None:
         return [Source(label, None)] if next(floats) else []
     keys = structure.keys or range(len(structure.children))
-    is_record = dataclasses.is_dataclass(structure.kind) or hasattr(structure.kind, "_fields")
+    has_fields = dataclasses.is_dataclass(structure.kind) or hasattr(structure.kind, "_fields")
+    is_named = has_fields or structure.static == OPENED
     found = {
-        key: sources_in(child, floats, f"{label}.{key}" if is_record else f"{label}[{key!r}]")
+        key: sources_in(child, floats, f"{label}.{key}" if is_named else f"{label}[{key!r}]")
         for key, child in zip(keys, structure.children, strict=True)
     }
     if dataclasses.is_dataclass(structure.kind) and hasattr(structure.kind, "__post_init__"):
@@ -84,18 +86,39 @@ def misplaced_gradients(
 
 
 def attributes_in(tree: object) -> dict[tuple[int, str], tuple[object, list[object]]]:
-    """For each attribute of the dataclasses in `tree`, its owner and its leaves."""
+    """For each attribute of the records in `tree`, its owner and its leaves."""
     found = {}
     waiting: list[Any] = [tree]
     while waiting:
         item = waiting.pop()
-        if dataclasses.is_dataclass(type(item)):
+        if is_record(item):
             for name in flatten_tree(item)[1].keys:
                 found[id(item), name] = item, flatten_tree(getattr(item, name))[0]
                 waiting.append(getattr(item, name))
         elif isinstance(item, tuple | list | dict):
             waiting += item.values() if isinstance(item, dict) else item
     return found
+
+
+def lists_in(tree: object) -> Lengths:
+    """The lists in `tree`, outside its records, each with its present length."""
+    if not isinstance(tree, tuple | list | dict):
+        return []
+    items = tree.values() if isinstance(tree, dict) else tree
+    own = [(tree, len(tree))] if isinstance(tree, list) else []
+    return own + [found for item in items for found in lists_in(item)]
+
+
+def dropped_appends(before: Lengths, result: object) -> Iterator[Concern]:
+    """Whether a function added to its copy of a list among the arguments, and did not return it."""
+    returned = {id(found) for found, _ in lists_in(result)}
+    if any(len(found) > length and id(found) not in returned for found, length in before):
+        yield Concern(
+            "the function adds to a list that it was passed, but a derivative works on a copy of "
+            "its arguments, so the caller's list stays as it was; keep the list in an object, a "
+            "closure or a global, or add to a .copy()",
+            user_location(),
+        )
 
 
 def dropped_updates(
@@ -116,7 +139,7 @@ def dropped_updates(
                 storage = value._storage if isinstance(value, Tensor) else None
                 if not (key in assignments and storage and storage.node is not storage.initial):
                     continue
-            elif key not in assignments and dataclasses.is_dataclass(value):
+            elif key not in assignments and is_record(value):
                 continue  # one of its own attributes changed
             if not kept.issuperset(map(_identity, new)):
                 yield Concern(

@@ -12,6 +12,9 @@ import numpy as np
 import gradsmith.rewrite.rules  # a constant composite has a value only by its rule
 import gradsmith.symbolic.scipy_api  # noqa: F401  (registers NumPy's calls)
 from gradsmith.capture import accuracy_warnings
+from gradsmith.capture.outside.kept_values import KeptValues
+from gradsmith.capture.outside.objects import is_constant, is_float
+from gradsmith.capture.plain_objects import with_objects_opened
 from gradsmith.symbolic.errors import Concern, Location, TraceError, user_location
 from gradsmith.symbolic.ir.graph import substitute
 from gradsmith.symbolic.ir.leaves import new_variable
@@ -21,7 +24,7 @@ from gradsmith.symbolic.scipy_api.scipy_sparse import SparseMatrix
 from gradsmith.symbolic.tracer.path_joins import is_numeric
 from gradsmith.symbolic.tracer.scope import Scope, Storage, current_scope
 from gradsmith.symbolic.tracer.tensor import Form, Tensor, as_tensor, snapshot
-from gradsmith.symbolic.trees import Structure, flatten_tree
+from gradsmith.symbolic.trees import OPENED, Structure, flatten_tree, is_record
 
 T = TypeVar("T")
 Argnums = int | tuple[int, ...]
@@ -74,7 +77,7 @@ def frozen_value(node: Node) -> np.ndarray | None:
 def note_assignment(owner: object, name: str) -> None:
     """Remember the line that sets an attribute, in case a derivative drops the new value."""
     compilation = COMPILATION.get()
-    if compilation is not None and dataclasses.is_dataclass(owner):
+    if compilation is not None and is_record(owner):
         compilation.assignments[id(owner), name] = user_location()
 
 
@@ -92,13 +95,6 @@ def is_tracing(*trees: object) -> bool:
     if current_scope() is not None:
         return True
     return any(isinstance(leaf, Tensor) for leaf in flatten_tree(trees)[0])
-
-
-def is_float(leaf: object) -> bool:
-    """Whether a leaf holds real or complex floating-point numbers."""
-    if isinstance(leaf, Tensor | np.ndarray | np.generic):
-        return leaf.dtype.kind in "fc"
-    return isinstance(leaf, float | complex)
 
 
 def like(model: Tensor, node: Node) -> Tensor:
@@ -152,6 +148,8 @@ class Trace:
             self.leaves, self.structure = flatten_tree(function(stand_ins))
             self.results = {i: as_tensor(x) for i, x in enumerate(self.leaves) if is_numeric(x)}
             self.outputs = {i: tensor._node for i, tensor in self.results.items()}
+            self._kept = KeptValues(self.scope)
+        self._copies = list(zip(tensors, stand_ins, strict=True))
         note_private_writes(tensors, stand_ins)
 
     def substitute(
@@ -169,6 +167,8 @@ class Trace:
                 "a function with run-time checks (assert, raise) cannot be applied to symbolic "
                 "tensors; compile it with gs.jit instead"
             )
+        originals = {copy._storage: x for x, copy in self._copies if not is_written(copy)}
+        self._kept.move_out(self.substitute(self._kept.nodes), originals)
         found = self.substitute([*writes.values(), *nodes])
         for storage, node in zip(writes, found, strict=False):
             storage.rebind(node)
@@ -231,6 +231,7 @@ class ArgumentTrace(Trace):
         kwargs: Mapping[str, object],
         positions: Sequence[int],
     ) -> None:
+        args = [with_objects_opened(x) if i in positions else x for i, x in enumerate(args)]
         trees = [flatten_tree(argument) for argument in (*args, dict(kwargs))]
         self.chosen: list[tuple[list[Any], Structure]] = [trees[i] for i in positions]
         self._described: list[accuracy_warnings.Source] = []
@@ -255,7 +256,9 @@ class ArgumentTrace(Trace):
                 positional.append(structure.build(own))
             keywords = positional.pop()
             before = accuracy_warnings.attributes_in((positional, keywords))
+            lists = accuracy_warnings.lists_in((positional, keywords))
             result = function(*positional, **keywords)
+            _report(accuracy_warnings.dropped_appends(lists, result))
             leaves, structure = flatten_tree(result)
             returned = leaves if structure.children else []  # not the value that is differentiated
             _report(accuracy_warnings.dropped_updates(before, compilation.assignments, returned))
@@ -273,6 +276,7 @@ class ArgumentTrace(Trace):
         earlier = len(compilation.differentiated)
         super().__init__(call, [trees[i][0][j] for i, j in places])
         note_private_writes([pair[0] for pair in copies], [pair[1] for pair in copies])
+        self._copies += copies
         variables = dict(zip(places, self.variables, strict=True))
         self.sources = [node for i in positions for (k, _), node in variables.items() if k == i]
         self._inner_points = compilation.differentiated[earlier:]
@@ -285,13 +289,29 @@ class ArgumentTrace(Trace):
         sources = {node: source for node, source in pairs if node not in fixed}
         _report(accuracy_warnings.misplaced_gradients(sources, targets, self._inner_points))
 
-    def per_argument(self, values: Sequence[object]) -> list[object]:
-        """One value for each source, nested as the arguments are, with None at other leaves."""
+    def per_argument(self, values: Sequence[object], *, as_copies: bool = False) -> list[object]:
+        """One value for each source, nested as the arguments are, with None at other leaves.
+
+        With `as_copies`, a plain object keeps its ints, strings and the like.
+        """
         remaining = iter(values)
-        return [
-            structure.build([next(remaining) if is_float(leaf) else None for leaf in leaves])
-            for leaves, structure in self.chosen
-        ]
+        trees = []
+        for leaves, structure in self.chosen:
+            filled: list[object] = []
+            for leaf, is_attribute in zip(leaves, _in_objects(structure), strict=True):
+                is_kept = as_copies and is_attribute and (is_constant(leaf) or type(leaf) is Tensor)
+                other = leaf if is_kept else None
+                filled.append(next(remaining) if is_float(leaf) else other)
+            trees.append(structure.build(filled))
+        return trees
+
+
+def _in_objects(structure: Structure, is_inside: bool = False) -> list[bool]:
+    """For each leaf, whether a plain object holds it."""
+    if structure.kind is None:
+        return [is_inside]
+    is_inside = is_inside or structure.static == OPENED
+    return [found for child in structure.children for found in _in_objects(child, is_inside)]
 
 
 def _holds_sparse(structure: Structure) -> bool:
@@ -312,5 +332,5 @@ def _check_differentiable(position: int, leaves: Sequence[object], structure: St
         raise TypeError(
             f"argument {position} holds no float, so it has no gradient; pass a float "
             "(1.0, not 1) or an array of floats (x.astype(float)), alone or in tuples, "
-            "lists, plain dicts or dataclasses; other objects are not taken apart"
+            "lists, dicts or the attributes of an object"
         )

@@ -8,6 +8,7 @@ import numpy as np
 
 from gradsmith.capture import Recording
 from gradsmith.capture.outside.generators import GeneratorState
+from gradsmith.capture.outside.write_back import plan_write_back
 from gradsmith.capture.pandas_objects import labelled
 from gradsmith.capture.runtime.recorded_lists import with_unrolling_as_fallback
 from gradsmith.capture.runtime.run_time_calls import with_run_time_calls
@@ -24,7 +25,7 @@ from gradsmith.symbolic.tracer.path_joins import is_numeric
 from gradsmith.symbolic.tracer.paths import CallFails, Path
 from gradsmith.symbolic.tracer.scope import Scope
 from gradsmith.symbolic.tracer.tensor import Form, Tensor, as_tensor
-from gradsmith.symbolic.trees import Structure, Tree, flatten_tree
+from gradsmith.symbolic.trees import OPEN_OBJECTS, Structure, Tree, flatten_tree
 
 
 @with_fixed_lengths_as_fallback
@@ -42,7 +43,7 @@ def trace_call(
     namer = Namer()
     parameters, names = argument_names(target.parameter_names(), signature.structure, namer)
     compilation, ints = Compilation(), IntTracer(promotion)
-    token = COMPILATION.set(compilation)
+    token, objects_token = COMPILATION.set(compilation), OPEN_OBJECTS.set({})
     try:
         with Scope(isolated=True, runs_once=True) as scope:
             scope.checks_sizes = True
@@ -69,6 +70,7 @@ def trace_call(
             ):
                 leaves, structure = flatten_tree(target.traceable()(*args, **kwargs))
                 leaves = list(map(ints.as_if_compiled_in, leaves))
+                write_back = plan_write_back(recording, inputs.values(), leaves)
 
             _refuse_changed_containers((args, kwargs), given, signature.structure)
             inputs.update({namer.fresh(item.name): item.tensor for item in recording.inputs})
@@ -78,7 +80,8 @@ def trace_call(
             if scope.effects.node is not scope.effects.initial:
                 call.effects = scope.effects.node
             call.captured, call.reader = len(recording.inputs), recording.reader()
-            call.outside_ints = recording.ints
+            call.outside_ints, call.write_back = recording.ints, write_back
+            call.changing = frozenset(recording.changing_labels())
             _note_inputs(call, list(inputs.values()), compilation)
             call.int_guard = ints.guard(call)
             call.backend, call.concerns = compilation.backend, tuple(compilation.concerns)
@@ -88,6 +91,7 @@ def trace_call(
         raise failure.error from None
     finally:
         COMPILATION.reset(token)
+        OPEN_OBJECTS.reset(objects_token)
 
 
 def _note_inputs(call: TracedCall, inputs: Sequence[Tensor], compilation: Compilation) -> None:
@@ -132,5 +136,5 @@ def result_leaf(leaf: object) -> object:
     what = type(leaf).__name__ + (f" of {leaf.dtype}" if isinstance(leaf, np.ndarray) else "")
     raise TraceError(
         f"a compiled function cannot return a {what}; return arrays and "
-        "numbers, in tuples, lists, dicts, named tuples or dataclasses"
+        "numbers, in tuples, lists, dicts, dataclasses or classes given to gs.register_tree"
     )

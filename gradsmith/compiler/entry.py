@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 import numpy as np
@@ -19,7 +20,7 @@ from gradsmith.symbolic.ir.dims import is_static
 from gradsmith.symbolic.ir.types import Function, TensorType
 from gradsmith.symbolic.tracer.paths import PathChanged
 from gradsmith.symbolic.tracer.tensor import Form
-from gradsmith.symbolic.trees import Structure, Tree, flatten_tree
+from gradsmith.symbolic.trees import Structure, Tree, split_node
 
 MISS = object()
 Entry = Callable[[Function, tuple[Tree, ...], dict[str, Tree]], Tree]
@@ -49,14 +50,18 @@ class _Writer:
             return
         tests = [f"type({name}) is not {self.constant(kind)}"] if check_kind else []
         keys = self.constant(structure.keys)
-        if issubclass(kind, dict):
+        if structure.static is not None or not issubclass(kind, dict | tuple | list):
+            items = f"v{next(self._numbers)}"
+            if tests:
+                self.miss_if(tests.pop())
+            split = self.constant(functools.partial(_items, structure))
+            self.lines.append(f"{items} = {split}({name})")
+            test = f"{items} is None"
+        elif issubclass(kind, dict):
             test = f"tuple({name}) != {keys}" if structure.keys else name
             items = f"{name}.values()"
-        elif issubclass(kind, tuple | list):
-            test, items = f"len({name}) != {len(structure.children)}", name
         else:
-            test = f"{self.constant(_fields_of)}({name}) != {keys}"
-            items = f"[getattr({name}, key) for key in {keys}]"
+            test, items = f"len({name}) != {len(structure.children)}", name
         self.miss_if(*tests, test)
         names = [f"v{next(self._numbers)}" for _ in structure.children]
         if names:
@@ -113,15 +118,20 @@ def _layout_tests(name: str, leaf: Traced) -> list[str]:
     return tests
 
 
-def _fields_of(instance: object) -> tuple[object, ...]:
-    return flatten_tree(instance)[1].keys
+def _items(structure: Structure, tree: Tree) -> Collection[Tree] | None:
+    """What a tree holds at its top level; None unless that is built as `structure` is."""
+    parts = split_node(tree)
+    if parts is None or parts.keys != structure.keys or parts.static != structure.static:
+        return None
+    return parts.items if len(parts.items) == len(structure.children) else None
 
 
 def make_entry(call: TracedCall, code: Function) -> Entry:
     """`entry(function, args, kwargs)`: the call's result, or MISS if it needs other code.
 
     `code` takes the traced leaves and then the captured values. It returns the result, and after
-    it the new contents of the `written` inputs, if any. No `overwritten` one may overlap another.
+    it the new contents of the `written` inputs and the `stored` values, if any. No `overwritten`
+    input may overlap another. Nothing outside changes unless `code` returns.
     """
     out = _Writer()
     signature, reader = call.signature, call.reader
@@ -140,8 +150,8 @@ def make_entry(call: TracedCall, code: Function) -> Entry:
             inputs.append((leaf.type, name))
         elif isinstance(leaf, Opaque):
             objects.append(name)
+    subject = f"(function, {', '.join(objects)})" if objects else "function"
     if reader is not None:
-        subject = f"(function, {', '.join(objects)})" if objects else "function"
         out.lines.append(f"captured = {out.constant(reader)}({subject})")
         out.miss_if("captured is None")
         captured = list(call.inputs.values())[len(inputs) :]
@@ -158,11 +168,15 @@ def make_entry(call: TracedCall, code: Function) -> Entry:
         out.lines.append(f"{check}([{', '.join(names)}], {overwritten}, {written})")
     running = f"{out.constant(code)}({', '.join(out.value(*pair) for pair in inputs)})"
     targets = "".join(f", {names[i]}[...]" for i in written)
+    targets += ", *stored" if call.stored else ""
     running = f"result{targets} = {running}"
     if call.followed or dynamic:
         out.lines += [f"try: {running}", f"except {out.constant(PathChanged)}: return MISS"]
     else:
         out.lines.append(running)
+    if call.write_back:
+        given = f"{subject}, [{', '.join(names)}], {'stored' if call.stored else ()}, result"
+        out.lines.append(f"{out.constant(call.write_back.apply)}({given})")
     out.lines.append("return result")
     exec("\n    ".join(["def entry(function, args, kwargs):", *out.lines]), out.globals)
     return out.globals.pop("entry")

@@ -19,7 +19,7 @@ from gradsmith.compiler.program import Program
 from gradsmith.compiler.signature import Leaf, Static, Traced
 from gradsmith.symbolic.scipy_api.scipy_sparse import SparseMatrix
 from gradsmith.symbolic.tracer.paths import PathChanged
-from gradsmith.symbolic.trees import Structure
+from gradsmith.symbolic.trees import Structure, is_registered
 
 FORMAT_VERSION = 1
 _LARGEST_LITERAL = 16
@@ -161,6 +161,11 @@ class StandaloneWriter(ModuleWriter):
         return self._global(f"None  # set this to {str(self.missing[-1])!a}, which has no import")
 
     def record(self, structure: Structure, items: Sequence[str]) -> str:
+        if issubclass(structure.kind, dict) and not is_registered(structure.kind):
+            pairs = zip(map(self.value, structure.keys), items, strict=True)
+            return f"{{{', '.join(f'{key}: {item}' for key, item in pairs)}}}"
+        if structure.static is not None:
+            self.missing.append(f"the class {structure.kind.__name__}")
         kind = self._kinds.get(structure.kind)
         keys = ascii(structure.keys)
         if kind is None:  # not among the arguments, so a look-alike is the best there is
@@ -203,6 +208,8 @@ class StandaloneWriter(ModuleWriter):
                 checked = self.helper("checked")
                 yield f"{target} = {checked}({name}, {label!a}, {shape}, {leaf.type.dtype.name!r})"
             return
+        if is_registered(structure.kind):
+            self.missing.append(f"the class {structure.kind.__name__}")
         if structure.kind is SparseMatrix:
             yield f"{name} = {self.helper('compressed')}({name})"
         elif structure.kind not in (tuple, list) and not issubclass(structure.kind, dict):
@@ -245,7 +252,7 @@ class StandaloneWriter(ModuleWriter):
         before += self._guards()
         result, written = self.results()
         after = [
-            f"{self._originals[i]}[...] = {x}" for i, x in zip(call.written, written, strict=True)
+            f"{self._originals[i]}[...] = {x}" for i, x in zip(call.written, written, strict=False)
         ]
         supplied = [f"{name} = {self._array(x)}" for name, x in program.routine.arrays.items()]
         supplied += [f"{name} = {self.value(x)}" for name, x in program.routine.functions.items()]

@@ -53,6 +53,7 @@ def advancing_generators(call: TracedCall, code: Function) -> Function:
     """`code`, which then sets the generators. Their states are no longer among its results."""
     slots = {position: 1 + i for i, position in enumerate(call.written)}
     others = [slot for position, slot in slots.items() if position not in call.generators]
+    others += range(1 + len(slots), 1 + len(slots) + len(call.stored))
 
     def run(*given: Any) -> object:
         generators = [given[i].generator for i in call.generators]

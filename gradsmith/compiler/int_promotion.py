@@ -2,14 +2,15 @@
 
 An int is compiled in at first, which gives the best code. From its third value it is traced, unless
 `RealIntNeeded` says that this would show. One that nothing reads never compiles again. This file
-decides all that; `tracer.traced_ints` follows the traced ones through a function's arithmetic.
+decides all that. An outside int that the function itself changes is traced from the start, and an
+outside list that it changes is tried as a `Log` in the same way; `tracer.traced_ints` follows the
+traced ints through a function's arithmetic.
 """
 
 from __future__ import annotations
 
 import collections
 import contextlib
-import functools
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple, TypeVar
 
@@ -108,6 +109,10 @@ def _differing_ints(known: Signature, signature: Signature) -> set[int] | None:
     return differing
 
 
+class _ChangingStateError(Exception):
+    """A trace has shown counters or logs, which the next call would find changed."""
+
+
 class IntHistory:
     """What compiling one function has shown about its ints."""
 
@@ -142,11 +147,22 @@ class IntHistory:
         changing = _changing_arguments(signature, earlier) | _changing_outside(signature, earlier)
         promotion = Promotion(frozenset(changing - self._real))
         real: set[IntKey] = set()
+        tried = changing | self._real
+
+        def traced() -> TracedCall:
+            call = _traced(trace, promotion)
+            if call.changing - tried:
+                raise _ChangingStateError(call.changing - tried)
+            return call
+
         while True:
             try:
                 # A later stage may refuse a run-time size. Its other errors are faults, and show.
                 with _blaming(promotion, GradsmithError):
-                    result = build(functools.partial(_traced, trace, promotion))
+                    result = build(traced)
+            except _ChangingStateError as found:
+                tried.update(*found.args)
+                promotion = Promotion(promotion.ints.union(*found.args))
             except RealIntNeeded as signal:
                 if signal.ints.isdisjoint(promotion.ints):
                     raise
@@ -189,8 +205,9 @@ def _changing_arguments(signature: Signature, earlier: Sequence[TracedCall]) -> 
 def _changing_outside(signature: Signature, earlier: Sequence[TracedCall]) -> set[IntKey]:
     """The labels of the outside ints that have had such a call compiled again."""
     values = collections.defaultdict(set)
+    changed: set[IntKey] = {label for call in earlier for label in call.changing}
     for call in earlier:
         if _differing_ints(call.signature, signature) is not None:
             for label, value in call.outside_ints.items():
                 values[label].add(value)
-    return {label for label, seen in values.items() if len(seen) >= _VALUES_COMPILED_IN}
+    return changed | {label for label, seen in values.items() if len(seen) >= _VALUES_COMPILED_IN}

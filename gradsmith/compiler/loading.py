@@ -68,7 +68,7 @@ class ModuleWriter:
         return name
 
     def record(self, structure: Structure, items: Sequence[str]) -> str:
-        """An expression for a named tuple or a dataclass."""
+        """An expression for a named tuple, a dataclass or another class that is a tree."""
         flat = structure._replace(children=(LEAF,) * len(items))
         return f"{self.value(flat.build)}([{', '.join(items)}])"
 
@@ -80,6 +80,8 @@ class ModuleWriter:
             function = self.imported(str(next(leaves)))
             return function + self.tree(structure.children[1], leaves, results)
         items = [self.tree(child, leaves, results) for child in structure.children]
+        if structure.static is not None:
+            return self.record(structure, items)
         if structure.kind is tuple:
             return f"({items[0]},)" if len(items) == 1 else f"({', '.join(items)})"
         if structure.kind is list:
@@ -92,7 +94,7 @@ class ModuleWriter:
         return f"{self.imported('collections.OrderedDict')}({text})" if is_ordered else text
 
     def results(self) -> tuple[str, list[str]]:
-        """Expressions for the result, and for the new contents of each written input."""
+        """Expressions for the result, each written input's new contents, and the stored values."""
         call = self.program.call
         results = iter(self.program.routine.results)
         if call.effects is not None:

@@ -68,5 +68,6 @@ def _emit(
     labels = ["checked"] if call.effects else []
     labels += [label for label, leaf in results if isinstance(leaf, Node)]
     labels += [f"new_{inputs[i]}" for i in call.written]
+    labels += ["stored"] * len(call.stored)
     named = list(zip(map(namer.fresh, labels), outputs, strict=True))
     return name, backend.emit(call.inputs, named, taken)

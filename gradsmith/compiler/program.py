@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from gradsmith.capture.outside.guards import same_numbers
+from gradsmith.capture.outside.write_back import WriteBack
 from gradsmith.capture.tracing import Pairs
 from gradsmith.compiler.signature import Signature
 from gradsmith.symbolic.errors import Concern, Location, TraceError
@@ -46,6 +47,8 @@ class TracedCall:
     outside_ints: dict[str, int] = dataclasses.field(default_factory=dict)
     # The answers that `is` gave, for pairs of inputs or floats.
     identities: list[tuple[Pairs, bool]] = dataclasses.field(default_factory=list)
+    write_back: WriteBack | None = None  # its changes to outside objects
+    changing: frozenset[str] = frozenset()  # the labels of the counters and logs among them
     int_guard: IntGuard | None = None
     concerns: tuple[Concern, ...] = ()
     followed: tuple[Location | None, ...] = ()  # the line behind each guard on its path
@@ -64,9 +67,14 @@ class TracedCall:
             for pairs, answer in self.identities
         )
 
+    @property
+    def stored(self) -> list[Node]:
+        """The values that it leaves in outside objects."""
+        return self.write_back.nodes if self.write_back else []
+
     def outputs(self) -> list[Node]:
-        """The run-time checks, the nodes of the result, and then what was written."""
-        candidates = (self.effects, *self.leaves, *self.written.values())
+        """The run-time checks, the nodes of the result, what was written, and what is stored."""
+        candidates = (self.effects, *self.leaves, *self.written.values(), *self.stored)
         return [node for node in candidates if isinstance(node, Node)]
 
 

@@ -246,7 +246,7 @@ def test_notebook_cells():
     assert_allclose(gs.grad(shell.user_ns["f"])(1.0), 2 * np.cos(2))
 
 
-RNG, ITEMS, LOG, MODEL = np.random.default_rng(0), iter(range(9)), [], Model()
+ITEMS, LOG, MODEL = iter(range(9)), [], Model()
 QUEUE, CACHE, COUNT = collections.deque([1.0]), {}, 0
 
 
@@ -269,30 +269,30 @@ def counts_on_an_object(x):
 @pytest.mark.parametrize(
     ("f", "words"),
     [
-        (lambda x: x + np.random.normal(), "pass them in"),
-        (lambda x: x + np.random.default_rng().normal(), "pass them in"),
-        (lambda x: x + RNG.normal(size=3), "pass them in"),
+        (lambda x: x + np.random.RandomState().normal(), "pass them in"),
         (lambda x: x + random.random(), "pass them in"),
         (lambda x: x + time.time(), "clock"),
         (lambda x: x + datetime.datetime.now().second, "clock"),
         (lambda x: x + next(ITEMS), "pass it in"),
         (lambda x: x + sum(ITEMS), "pass it in"),
-        (lambda x: LOG.append(x), "has_aux"),
-        (lambda x: x * QUEUE.pop(), "has_aux"),
-        (counts, "has_aux"),
-        (caches, "has_aux"),
-        (counts_on_an_object, "has_aux"),
     ],
 )
 def test_what_would_happen_only_once_is_refused(f, words):
     with pytest.raises(gs.TraceError, match=words):
         gs.jit(f)(X)
-    assert (LOG, CACHE, COUNT, MODEL.calls, len(QUEUE)) == ([], {}, 0, 0, 1)
 
 
-def test_a_generator_passed_in_is_refused_and_one_seeded_inside_is_not():
-    with pytest.raises(gs.TraceError, match="random"):
-        gs.jit(lambda x, rng: x + rng.normal())(X, np.random.default_rng(0))
+def test_changes_to_outside_objects_happen_on_every_call():
+    for f in (lambda x: LOG.append(x), counts, caches, counts_on_an_object):
+        gs.jit(f)(X), gs.jit(f)(X)
+    assert_allclose(gs.jit(lambda x: x * QUEUE.pop())(X), X)
+    assert LOG[0] is LOG[1] is CACHE["last"] is X
+    assert (COUNT, MODEL.calls, len(QUEUE)) == (2, 2, 0)
+
+
+def test_a_generator_may_be_passed_in_or_seeded_inside():
+    noisy = gs.jit(lambda x, rng: x + rng.normal())
+    assert_allclose(noisy(X, np.random.default_rng(0)), X + np.random.default_rng(0).normal())
 
     def f(x):
         rng = np.random.default_rng(3)

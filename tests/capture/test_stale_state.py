@@ -188,7 +188,7 @@ def test_objects_that_a_library_makes_for_the_call_can_be_changed():
     assert_sees(f, lambda: setattr(start, "steps", 4))
 
 
-def test_a_write_through_any_route_is_refused():
+def test_a_write_through_any_route_is_made():
     box = Box(0)
     reference, keys = weakref.ref(box), {box: 1}
 
@@ -202,9 +202,8 @@ def test_a_write_through_any_route_is_refused():
         return x
 
     for f in (through_a_reference, through_a_key):
-        with pytest.raises(gs.TraceError, match="outlives the call"):
-            gs.jit(f)(X)
-    assert box.content == 0
+        gs.jit(f)(X), gs.jit(f)(X)
+    assert box.content == 4
 
 
 def test_special_methods_that_a_class_gains():

@@ -13,10 +13,12 @@ from gradsmith.capture.convert.liveness import (
     bound_in,
     contains,
     declared_in,
+    own_nodes,
     parameters_of,
     read_by_closures,
 )
 from gradsmith.capture.convert.syntax_templates import (
+    OUTER,
     constant,
     expression,
     hook,
@@ -47,14 +49,40 @@ class Converter(ExpressionConverter):
     def block(self, body: list[ast.stmt]) -> list[ast.stmt]:
         result: list[ast.stmt] = []
         for node in body:
-            is_simple = not hasattr(node, "body") and not isinstance(node, ast.Match)
-            heads = [getattr(node, field, None) for field in ("target", "test", "iter")]
-            bound = bound_in([node] if is_simple else [head for head in heads if head])
-            for name in sorted(bound & self.outliving):
+            for name in sorted(self._cannot_be_set(node) & self.outliving):
                 result += statements(f"_gs.refuse_change({f'the variable {name}'!r})", node)
             converted = self.visit(node)
             result += converted if isinstance(converted, list) else [converted]
         return result
+
+    def _cannot_be_set(self, node: ast.stmt) -> set[str]:
+        """The names that a statement binds where no hook can stand in for the name."""
+        if not self.outliving:
+            return set()
+        parts = list(own_nodes([node]))
+        names = bound_in(part.target for part in parts if isinstance(part, ast.NamedExpr))
+        if isinstance(node, ast.Import | ast.ImportFrom | ast.FunctionDef | ast.ClassDef):
+            names |= bound_in([node])
+        if isinstance(node, ast.Match):
+            names |= bound_in(case.pattern for case in node.cases)
+        names |= {handler.name for handler in getattr(node, "handlers", ())}
+        return names | set(filter(self.is_local, bound_in([node])))
+
+    def visit_Name(self, node: ast.Name) -> ast.expr:
+        is_outer = node.id in self.outliving and not self.is_local(node.id)
+        if isinstance(node.ctx, ast.Load) or not is_outer:
+            return super().visit_Name(node)
+        target = expression(self._outer_variable(node.id), node)
+        assert isinstance(target, ast.Subscript)
+        target.ctx = node.ctx
+        return target
+
+    def _outer_variable(self, name: str) -> str:
+        return f"_gs.OuterVariables({OUTER})[{self.mangled(name)!r}]"
+
+    def visit_NamedExpr(self, node: ast.NamedExpr) -> ast.expr:
+        node.value = self.visit(node.value)
+        return node
 
     def visit_FunctionDef(self, node: ast.FunctionDef) -> Converted:
         node.decorator_list = [hook("callee", x, self.visit(x)) for x in node.decorator_list]
@@ -256,7 +284,10 @@ class Converter(ExpressionConverter):
     def visit_AugAssign(self, node: ast.AugAssign) -> Converted:
         target, name = node.target, OPERATORS[type(node.op)]
         fillings = {"VALUE": self.visit(node.value)}
-        if isinstance(target, ast.Name):
+        if isinstance(target, ast.Name) and target.id in self.outliving:
+            start, place = "", self._outer_variable(target.id)
+            old = f"{OUTER}({self.mangled(target.id)!r})"
+        elif isinstance(target, ast.Name):
             start, place, old = "", target.id, f"_gs.local({target.id})"
         elif isinstance(target, ast.Attribute):
             fillings["OWNER"] = self.visit(target.value)

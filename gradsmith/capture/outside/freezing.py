@@ -54,6 +54,7 @@ from gradsmith.capture.outside.objects import (
     public_attributes,
     slots_of,
 )
+from gradsmith.capture.outside.places import Originals, OutsidePlace
 from gradsmith.capture.pandas_objects import is_pandas
 from gradsmith.symbolic.errors import TraceError
 from gradsmith.symbolic.ir.types import Function
@@ -83,6 +84,7 @@ class Freezer:
         self._namespaces: list[tuple[Any, Path, set[str]]] = []
         self._postponed: list[Callable[[], None]] = []
         self._in_library = False
+        self.originals = Originals()
 
     def freeze(self, value: object, path: Path) -> None:
         """Have the function traced again if `value`, or anything it leads to, changes."""
@@ -107,6 +109,18 @@ class Freezer:
 
     def has_seen(self, value: object) -> bool:
         return id(value) in self._seen
+
+    def may_read(self, place: OutsidePlace, owner: object) -> bool:
+        """Whether frozen code may read a place of this class, module, function or instance."""
+        if isinstance(place.holder, types.CellType):
+            functions = [x for x, _ in self._seen.values() if isinstance(x, types.FunctionType)]
+            return any(cell is place.holder for x in functions for cell in x.__closure__ or ())
+        if isinstance(owner, type | types.ModuleType | types.FunctionType):
+            return place.name in self._names
+        return self.has_seen(owner)
+
+    def objects(self) -> Iterable[tuple[object, Path]]:
+        return self._seen.values()
 
     def path_of(self, value: object) -> Path:
         return self._seen[id(value)][1]
@@ -173,6 +187,7 @@ class Freezer:
             first = self._seen[id(value)][1]
             return None if first == path else guards.require(f"{path} is {first}")
         self._seen[id(value)] = value, path
+        self.originals.remember(value)
         guards.same_type(path, value)
         if is_pandas(value):
             self._visit_frame(value, path)

@@ -6,6 +6,7 @@ import copy
 import enum
 import keyword
 import operator
+import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, TypeAlias
 
@@ -75,6 +76,9 @@ class Guards:
         name = self._constants.setdefault(id(value), f"k{len(self._constants)}")
         self._namespace[name] = value
         return name
+
+    def is_constant(self, path: Path) -> bool:
+        return path in self._namespace
 
     def step(self, template: str, *values: object) -> Path:
         """The path to the result of an expression, with `values` at its `{}`."""
@@ -154,6 +158,17 @@ class Guards:
     def _text(self, template: str, values: Sequence[object]) -> str:
         return template.format(*map(self.constant, values))
 
+    def function(self, parameters: str, lines: Sequence[str]) -> Callable[..., None]:
+        """A function of the subject and `parameters`, which finds the paths that `lines` use."""
+        needed = set(re.findall(r"\w+", " ".join(lines)))
+        steps = []
+        for text, path in reversed(self._steps.items()):
+            if path in needed:
+                needed.update(re.findall(r"\w+", text))
+                steps.append(f"{path} = {text}")
+        body = "\n    ".join([*reversed(steps), *lines])
+        return self._defined("write", f"def write({SUBJECT}, {parameters}):\n    {body}")
+
     def reader(self, results: Sequence[Path]) -> Reader:
         body = "\n        ".join([*self._lines, f"return [{', '.join(results)}]"])
         # Whatever goes wrong here goes wrong again, with its proper message, when tracing anew.
@@ -161,6 +176,9 @@ class Guards:
             f"def read({SUBJECT}):\n    try:\n        {body}\n"
             "    except Exception:\n        return None"
         )
+        return self._defined("read", source)
+
+    def _defined(self, name: str, source: str) -> Callable[..., Any]:
         namespace = {**self._namespace, "__name__": __name__}
         exec(compile(source, "<gradsmith guards>", "exec"), namespace)
-        return namespace.pop("read")
+        return namespace.pop(name)

@@ -15,6 +15,7 @@ from gradsmith.capture.outside.libraries import is_users_class
 from gradsmith.symbolic.ir.dims import is_expression, is_size_symbol
 from gradsmith.symbolic.ir.types import Function
 from gradsmith.symbolic.tracer.tensor import Tensor
+from gradsmith.symbolic.trees import is_record, stored_attributes
 
 PLAIN = (bool, int, str, bytes, range, np.integer, np.bool_, np.dtype)
 NUMBERS = (float, complex, np.inexact)
@@ -33,6 +34,13 @@ def is_constant(value: object) -> bool:
         return value.names is None  # fields can be renamed in place
     is_plain = value is None or isinstance(value, PLAIN + NUMBERS)
     return is_plain and not is_users_class(type(value))
+
+
+def is_float(leaf: object) -> bool:
+    """Whether a leaf holds real or complex floating-point numbers."""
+    if isinstance(leaf, Tensor | np.ndarray | np.generic):
+        return leaf.dtype.kind in "fc"
+    return isinstance(leaf, float | complex)
 
 
 def is_numeric_array(value: object) -> TypeGuard[np.ndarray]:
@@ -60,11 +68,17 @@ def same_objects(ones: Collection[object], others: Collection[object]) -> bool:
     return len(ones) == len(others) and all(map(operator.is_, ones, others))
 
 
+def contents_of(container: Collection[object]) -> list[object]:
+    return [*container, *(container.values() if isinstance(container, dict) else ())]
+
+
 def parts_of(tree: object) -> dict[Any, object]:
     """The fields of a dataclass or the items of a list, tuple or dict, by name, position or key."""
     fields = getattr(type(tree), "__dataclass_fields__", None)
     if fields is not None:
         return {name: getattr(tree, name, None) for name in fields}
+    if is_record(tree):
+        return stored_attributes(tree)
     if isinstance(tree, list | tuple):
         return dict(enumerate(tree))
     return tree if isinstance(tree, dict) else {}

@@ -12,7 +12,7 @@ import functools
 import sys
 import types
 import weakref
-from collections.abc import ItemsView, KeysView, Mapping, Sequence, ValuesView
+from collections.abc import ItemsView, Iterable, KeysView, Mapping, Sequence, ValuesView
 from typing import Any, TypeVar
 
 import numpy as np
@@ -37,12 +37,17 @@ from gradsmith.capture.outside.objects import (
     instance_dict,
     is_constant,
     is_container,
+    is_dataclass_instance,
     is_traced,
+    same_objects,
     slots_of,
 )
-from gradsmith.capture.outside.recording import Origin, current_recording
+from gradsmith.capture.outside.places import ABSENT, OutsidePlace
+from gradsmith.capture.outside.recording import Origin, current_recording, refuse_change
+from gradsmith.capture.outside.writes import UNWRITTEN
 from gradsmith.symbolic.ir.types import Function
 from gradsmith.symbolic.tracer.tensor import Tensor
+from gradsmith.symbolic.trees import Parts, Tree, split_node
 
 T = TypeVar("T")
 
@@ -135,6 +140,8 @@ def _cached_result(
     functions = [x for x in values if isinstance(x, types.FunctionType)]
     if is_traced(values) or any(map(is_converted, functions)):
         return NotImplemented
+    if recording.writes:
+        return NotImplemented  # the guards would call it without the changes made so far
     origins = [None if is_constant(x) else recording.origin(x) for x in values]
     # Calls that do not fit in the cache together would be computed again by every check.
     calls = recording.cached_calls.setdefault(id(function), {})
@@ -193,6 +200,18 @@ def read_library_attribute(owner: object, origin: Origin, name: str) -> object:
 
 def read_outer(function: Any, name: str, only_indexed: bool = False) -> object:
     """A global, a built-in or a variable of the closure of an outside function."""
+    recording = current_recording()
+    place = OutsidePlace.of_variable(function, name, recording.fixed_origin(function).path)
+    value = recording.writes.read(place)
+    if value is ABSENT:
+        raise NameError(f"name {name!r} is not defined", name=name)
+    if value is UNWRITTEN:
+        value = _adopt_outer(function, name, only_indexed)
+        recording.writes.note_read(place, value)
+    return value
+
+
+def _adopt_outer(function: Any, name: str, only_indexed: bool) -> object:
     recording, free = current_recording(), function.__code__.co_freevars
     guards, path = recording.guards, recording.fixed_origin(function).path
     cells = {free[i]: contents for i, contents in filled_cells(function)} if name in free else {}
@@ -210,6 +229,43 @@ def read_outer(function: Any, name: str, only_indexed: bool = False) -> object:
     else:
         raise NameError(f"name {name!r} is not defined", name=name)
     return recording.adopt(value, Origin(path, name), only_indexed=only_indexed)
+
+
+def with_stand_ins(tree: Tree) -> Tree:
+    """`tree`, safe to take apart: outside objects in it become copies that hold stand-ins."""
+    recording = current_recording()
+    if not recording.is_watching or isinstance(tree, Tensor | type):
+        return tree
+    origin = recording.origin(tree)
+    parts = split_node(tree)
+    if parts is None:
+        return tree
+    read: Iterable[object] = parts.items
+    if origin is None:
+        recording.strangers.note_read(tree)
+    elif is_dataclass_instance(tree) and parts.static is None:
+        read = [recording.adopt_attribute(tree, name) for name in parts.keys]
+    elif not is_container(tree):
+        read = _adopt_items(tree, parts, origin)
+    new = [with_stand_ins(item) for item in read]
+    if same_objects(new, parts.items):
+        return tree
+    result = parts.replaced(type(tree), new)
+    if label := recording.label_if_outliving(tree):
+        recording.writes.detached[id(result)] = result, label
+    return result
+
+
+def _adopt_items(tree: Tree, parts: Parts, origin: Origin) -> Iterable[object]:
+    """Stand-ins for what an outside dict subclass or instance of a registered class holds."""
+    recording = current_recording()
+    if recording.writes.has_set_attribute_of(tree):
+        refuse_change(origin.label)  # the guards would take it apart as it was before
+    guards = recording.guards
+    path = guards.step(f"{{}}({origin.path})", split_node)
+    guards.require(f"{path}.keys == {{}} and {path}.static == {{}}", parts.keys, parts.static)
+    items = guards.step(f"tuple({path}.items)")
+    return recording.adopt(tuple(parts.items), origin._replace(path=items))
 
 
 def exposed(value: T) -> T:

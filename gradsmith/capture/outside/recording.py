@@ -1,7 +1,8 @@
 """What one compilation reads from outside its arguments, and the stand-ins that it gets for it.
 
 Arrays and floats become inputs. Containers are copied, with stand-ins inside. Objects are handed
-over as they are, and watched as their attributes are read. Everything else is guarded.
+over as they are, and watched as their attributes are read. Everything else is guarded. What the
+trace changes is in its `writes`.
 
 An object is outside unless the trace made it. Most have a path by which they were read, or by which
 frozen code can reach them; `strangers` finds the rest.
@@ -16,7 +17,6 @@ import dataclasses
 import enum
 import functools
 import math
-import sys
 import types
 import weakref
 from collections.abc import Callable, Collection
@@ -27,6 +27,7 @@ import numpy as np
 from gradsmith.capture.outside import generators
 from gradsmith.capture.outside.freezing import Freezer
 from gradsmith.capture.outside.guards import SUBJECT, Guards, Path, Reader
+from gradsmith.capture.outside.known_values import Input, KnownValues
 from gradsmith.capture.outside.libraries import (
     is_cached_function,
     is_our_function,
@@ -39,6 +40,7 @@ from gradsmith.capture.outside.libraries import (
     package_of,
     stateful_use,
 )
+from gradsmith.capture.outside.logs import Log
 from gradsmith.capture.outside.objects import (
     PLAIN,
     bound_instance,
@@ -50,19 +52,17 @@ from gradsmith.capture.outside.objects import (
     proxied,
     public_attributes,
     rebuilt,
-    same_objects,
 )
+from gradsmith.capture.outside.places import ABSENT, OutsidePlace
 from gradsmith.capture.outside.strangers import Strangers
+from gradsmith.capture.outside.writes import UNWRITTEN, Copy, Writes
 from gradsmith.symbolic.errors import TraceError
-from gradsmith.symbolic.ir.dims import expressions_in, symbols_of
-from gradsmith.symbolic.ir.graph import all_nodes, topological_order
-from gradsmith.symbolic.ir.interpreter import evaluate
-from gradsmith.symbolic.ir.leaves import new_variable, variable
-from gradsmith.symbolic.ir.node import Node
+from gradsmith.symbolic.ir.leaves import new_variable
 from gradsmith.symbolic.ir.types import Number, TensorType
 from gradsmith.symbolic.scipy_api.scipy_sparse import SparseMatrix, compressed_arrays
 from gradsmith.symbolic.tracer.scope import current_scope
 from gradsmith.symbolic.tracer.tensor import Form, Tensor
+from gradsmith.symbolic.trees import stored_attributes
 
 _KNOWN_BY_IDENTITY = (type, types.ModuleType, Tensor, contextvars.ContextVar)
 _PARTS_OF_CLASSES = (enum.Enum, dataclasses.Field)  # outside, as their classes are
@@ -78,14 +78,6 @@ def current_recording() -> Recording:
     return _CURRENT.get(None) or _Unwatched(None)
 
 
-class Input(NamedTuple):
-    name: str
-    variable: Node
-    tensor: Tensor
-    path: Path
-    value: Any
-
-
 class Origin(NamedTuple):
     path: Path
     label: str  # as the user wrote it
@@ -93,8 +85,8 @@ class Origin(NamedTuple):
 
 def refuse_change(what: str) -> NoReturn:
     raise TraceError(
-        f"the function changes {what}, which outlives the call, and a compiled function would do "
-        "that only once; return the new value (with has_aux=True beside a gradient) instead"
+        f"the function changes {what}, which outlives the call, in a way that a compiled function "
+        "cannot repeat; return the new value (with has_aux=True beside a gradient) instead"
     )
 
 
@@ -115,14 +107,11 @@ class _Unusable:
     __iter__ = __next__ = __getitem__ = __call__
 
 
-def _contents(container: Collection[object]) -> list[object]:
-    return [*container, *(container.values() if isinstance(container, dict) else ())]
-
-
 class Recording:
     """Open while the outermost compilation traces `subject`: a function, or it and some objects.
 
-    `ints` has the outside ints that were read, by label. Those in `changing` become inputs.
+    `ints` has the outside ints that were read, by label. Those in `changing` become inputs,
+    and the lists in it become logs.
     """
 
     is_watching = True
@@ -141,14 +130,12 @@ class Recording:
         self._subject = subject
         self._scope = current_scope()
         self.freezer = Freezer(self.guards)
+        self.writes = Writes(self.guards)
         self._kept: list[object] = []  # so that the ids below stay taken
         self._origins: dict[int, Origin] = {}
         self._stand_ins: dict[int, Any] = {}
         self._read: dict[Path, Any] = {}
-        self._copies: dict[int, tuple[Collection[object], list[object], str]] = {}
-        self._unfrozen: dict[Node, Input] = {}
-        self._values: dict[Node, Any] = {}
-        self._unknowable: set[Node] = set()
+        self._known = KnownValues(self.guards)
         self._waiting: list[tuple[object, Callable[[Path], None]]] = []
         self._reader: Reader | None = None
 
@@ -159,21 +146,26 @@ class Recording:
         else:
             self.adopt(self._subject, Origin(SUBJECT, "self"))
         if self._scope is not None:
-            self._scope.root.find_value = self._find_value
+            self._scope.root.find_value = self._known.find_value
         self._token = _CURRENT.set(self)
         return self
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
         _CURRENT.reset(self._token)
+        self.writes.undo()
+        is_changed_unseen = self.freezer.originals.restore()
         if kind is not None:
             return
         for generator in self.generators:
             generator.refuse_bypass()
-        for container, before, label in self._copies.values():
-            if not same_objects(_contents(container), before):
-                refuse_change(label)
+        if is_changed_unseen:
+            refuse_change("a Python object outside itself")
         self._freeze_strangers()
         self.freezer.finish()
+        if label := self.writes.unrepeatable(self.freezer):
+            refuse_change(label)
+        others = [(x, self._origins[id(x)].path) for x in self._kept]
+        self.writes.guard_aliasing([*others, *self.freezer.objects()])
         for item in self.written_inputs():
             if self.freezer.has_seen(item.value):
                 raise TraceError(
@@ -209,6 +201,19 @@ class Recording:
         for instance, guard in self._waiting:
             if freezer.has_seen(instance):
                 guard(freezer.path_of(instance))
+
+    def check_may_write(self, what: str) -> None:
+        """A symbolic graph and a rule's body have no call after which a write could be made."""
+        scope = current_scope()
+        if not (scope and self._scope and scope.root is self._scope.root and self.is_watching):
+            refuse_change(what)
+
+    def changing_labels(self) -> set[str]:
+        """The labels of the counters and logs: the ints and lists that each call changes."""
+        return self.writes.counters(self.ints) | self.writes.logs()
+
+    def paths_of_stand_ins(self) -> dict[int, Path]:
+        return {id(stand_in): path for path, stand_in in self._read.items()}
 
     def is_open_in(self, context: contextvars.Context) -> bool:
         return context.get(_CURRENT) is self
@@ -253,7 +258,10 @@ class Recording:
         origin = self.origin(value)
         if origin is not None:
             return origin.label
-        return self._copies[id(value)][2] if id(value) in self._copies else None
+        if type(value) is Log:
+            return value.label
+        found = self.writes.copies.get(id(value))
+        return found.label if found else None
 
     def freeze(self, value: object) -> None:
         """Guard all that unconverted code can get from `value`."""
@@ -324,6 +332,37 @@ class Recording:
     ) -> Any:
         """What traced code gets for an attribute of an object that is known to be outside."""
         origin = origin or self.fixed_origin(owner)
+        if not self.is_watched(owner):
+            return self._adopt_attribute(owner, name, origin, only_indexed)
+        place = OutsidePlace.of_attribute(owner, name, *origin)
+        attributes = self.stand_in(place.holder)
+        if isinstance(attributes, dict) and attributes is not place.holder:  # from `vars(owner)`
+            if name in attributes:
+                return attributes[name]
+            if name in place.holder:
+                raise AttributeError(f"{place.label} has been deleted")
+        value = self.writes.read_attribute(owner, place)
+        if value is ABSENT:
+            raise AttributeError(f"{place.label} has been deleted")
+        if value is UNWRITTEN:
+            if name == "__dict__" and self.writes.has_set_attribute_of(owner):
+                return self.writes.sealed(owner, self.adopt_attributes(owner), origin.label)
+            value = self._adopt_attribute(owner, name, origin, only_indexed)
+            self.writes.note_read(place, value)
+        return value
+
+    def adopt_attributes(self, owner: object, *, cached: bool = True) -> dict[str, object]:
+        """What traced code gets for each attribute that an outside instance stores."""
+        origin, attributes = self.fixed_origin(owner), stored_attributes(owner, cached=cached)
+        if hasattr(owner, "__dict__") and self.stand_in(vars(owner)) is not vars(owner):
+            attributes = {**attributes, **self.adopt_attribute(owner, "__dict__")}
+        else:
+            ignored = self.writes.names_set_on(owner)
+            template = f"{{}}({origin.path}, cached={cached}).keys() - {{}} == {{}}"
+            self.guards.require(template, stored_attributes, ignored, attributes.keys() - ignored)
+        return {name: self.adopt_attribute(owner, name, origin) for name in attributes}
+
+    def _adopt_attribute(self, owner: object, name: str, origin: Origin, only_indexed: bool) -> Any:
         try:
             value = getattr(owner, name)
         except AttributeError:
@@ -334,7 +373,7 @@ class Recording:
 
     def adopt_item(self, owner: Any, origin: Origin, key: object, **options: bool) -> object:
         if isinstance(owner, collections.defaultdict) and key not in owner:
-            refuse_change(origin.label)
+            refuse_change(origin.label)  # a subclass; `access.item` copies any other
         try:
             value = owner[key]
         except LookupError:
@@ -370,7 +409,7 @@ class Recording:
         tensor = Tensor(node, form, row_major=is_row_major)
         tensor._storage.writer = self._scope
         self.inputs.append(Input(origin.label, node, tensor, origin.path, value))
-        self._unfrozen[node] = self.inputs[-1]
+        self._known.unfrozen[node] = self.inputs[-1]
         return tensor
 
     def _new_stand_in(self, value: Any, origin: Origin) -> object:
@@ -379,6 +418,8 @@ class Recording:
         if type(value) in (np.ndarray, np.memmap) and is_numeric_array(value):
             plain = path if type(value) is np.ndarray else guards.step(f"{{}}({path})", np.asarray)
             return self._input(value, origin._replace(path=plain))
+        if type(value) in (list, collections.deque) and origin.label in self._changing:
+            return self._log(value, origin)
         if is_container(value) or type(value) is set or type(value) is frozenset:
             return self._copy(value, origin)
         if kind := generators.kind_of(value):
@@ -427,10 +468,11 @@ class Recording:
         state = generators.GeneratorState(generator)
         path = self.guards.step(f"{{}}({origin.path})", generators.GeneratorState)
         tensor = self._input(state, Origin(path, f"{origin.label}_state"))
-        del self._unfrozen[self.inputs[-1].variable]
+        del self._known.unfrozen[self.inputs[-1].variable]
         return tensor
 
     def _copy(self, value: Collection[object], origin: Origin) -> Collection[object]:
+        is_long = len(value) > _MOST_FLOATS_READ and {*map(type, value)} <= {int, float, str}
         result = value if isinstance(value, tuple) else copy.copy(value)
         if isinstance(value, dict | set | frozenset):
             # Keys are hashed, so they get no stand-ins, but objects among them are watched.
@@ -441,19 +483,33 @@ class Recording:
             if isinstance(result, dict):
                 for key in value:
                     result[key] = self.adopt_item(value, origin, key)
-        elif len(value) > _MOST_FLOATS_READ and {*map(type, value)} <= {int, float, str}:
+        elif is_long and isinstance(value, tuple):
             self.freezer.freeze(value, origin.path)
+        elif is_long:
+            listed = self.guards.step(f"list({origin.path})")
+            self.guards.same_items(listed, list(value))
         else:
             self.guards.require(f"len({origin.path}) == {len(value)}")
             items = [self.adopt_item(value, origin, i) for i in range(len(value))]
             if isinstance(value, collections.deque):
                 result = collections.deque(items, value.maxlen)
-                self.guards.require(f"{origin.path}.maxlen == {value.maxlen}")
             else:
                 result = rebuilt(value, items)
+        if isinstance(value, collections.deque):
+            self.guards.require(f"{origin.path}.maxlen == {value.maxlen}")
         if not isinstance(result, tuple | frozenset):
-            self._copies[id(result)] = result, _contents(result), origin.label
+            self.writes.copies[id(result)] = Copy(result, copy.copy(result), value, *origin)
         return result
+
+    def _log(self, value: list[object], origin: Origin) -> Log:
+        @functools.cache
+        def length() -> Tensor:
+            return self._input(len(value), origin._replace(path=self.guards.step(length_text)))
+
+        length_text = f"len({origin.path})"
+        log = Log(value, origin.label, length, functools.partial(self.adopt_item, value, origin))
+        self.writes.copies[id(log.added)] = Copy(log.added, [], value, *origin, is_log=True)
+        return log
 
     def _sparse(self, matrix: Any, origin: Origin) -> object:
         self.guards.require(f"{origin.path}.shape == {{}}", matrix.shape)
@@ -475,36 +531,6 @@ class Recording:
                     self.adopt(part, origin._replace(path=self.guards.cell(origin.path, i)))
         elif callable(part := instance_dict(wrapper).get("_function")):
             self.adopt(part, origin._replace(path=self.guards.attribute(origin.path, "_function")))
-
-    def _find_value(self, node: Node) -> object:
-        """The value of a node that depends on no argument. The outside values in it get frozen."""
-        if node in self._values or node in self._unknowable:
-            return self._values.get(node)
-        order = topological_order([node], stop=self._values)
-        if not node.is_constant:
-            free = [n for n in order if n.op is variable and n not in self._values]
-            if any(n not in self._unfrozen for n in free) or _has_named_size(node):
-                self._unknowable.add(node)
-                return None
-            for item in [self._unfrozen.pop(n) for n in free]:
-                self._values[item.variable] = np.array(item.value)
-                self.guards.same_value(item.path, copy.copy(item.value))
-                if np.ndim(item.value) > 1:  # a library may follow the layout, as order="K" does
-                    self.guards.require(f"{item.path}.strides == {item.value.strides}")
-        # Operands are kept too, so that reading elements does not compute their array each time.
-        wanted = [n for n in (*node.operands, node) if isinstance(n.type, TensorType)]
-        known = {n: self._values[n] for n in order if n in self._values}
-        self._values.update(zip(wanted, evaluate(wanted, known), strict=True))
-        return self._values[node]
-
-
-def _has_named_size(node: Node) -> bool:
-    return "sympy" in sys.modules and any(
-        not hasattr(symbol, "definer")
-        for inner in all_nodes([node])
-        for dim in expressions_in(inner.attrs)
-        for symbol in symbols_of(dim)
-    )
 
 
 class _Unwatched(Recording):

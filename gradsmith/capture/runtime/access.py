@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import collections
 import enum
 import functools
 import operator
 import types
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, TypeGuard
 
 import numpy as np
 
@@ -25,10 +26,12 @@ from gradsmith.capture.outside.objects import (
     is_container,
     is_traced,
 )
+from gradsmith.capture.outside.places import ABSENT
 from gradsmith.capture.outside.reads import exposed, read_layout, read_library_attribute
 from gradsmith.capture.outside.recording import current_recording
 from gradsmith.capture.pandas_objects import is_pandas
 from gradsmith.capture.runtime import array_flags, integers
+from gradsmith.capture.runtime.assignments import set_attribute
 from gradsmith.capture.runtime.calls import callee, dispatched, iterated, special_method
 from gradsmith.capture.runtime.library_calls import call_on_values
 from gradsmith.capture.runtime.state import GrowthError, about_to_change, local
@@ -42,6 +45,7 @@ from gradsmith.capture.runtime.values import (
 )
 from gradsmith.capture.tracing import note_assignment
 from gradsmith.symbolic.errors import TraceError
+from gradsmith.symbolic.ir.types import Function
 from gradsmith.symbolic.tracer import registry
 from gradsmith.symbolic.tracer.bodies import require
 from gradsmith.symbolic.tracer.path_joins import Slot
@@ -77,12 +81,53 @@ def attribute(owner: object, name: str, only_indexed: bool = False) -> object:
     elif not recording.is_watched(owner):
         return read_library_attribute(owner, origin, name)
     else:
-        if isinstance(member, property) and recording.written_inputs():
-            return callee(member.fget)(owner)  # run for real, it would miss those writes
+        # Run for real, by the guards too, the class's code would miss the changes made so far.
+        if isinstance(member, property) and (recording.writes or recording.written_inputs()):
+            return callee(member.fget)(owner)
+        if isinstance(member, functools.cached_property) and recording.writes:
+            return _cached_attribute(owner, name, member.func)
+        if recording.writes and _is_computed(owner, name, member):
+            return _class_attribute(owner, name)
         return recording.adopt_attribute(owner, name, origin, only_indexed=only_indexed)
     if is_users_class(type(owner)) and name not in instance_dict(owner):
         return local(_class_attribute(owner, name))
     return local(getattr(owner, name))
+
+
+def _is_computed(owner: object, name: str, member: object) -> bool:
+    """Whether reading the attribute runs a descriptor or a `__getattr__` of the user's."""
+    kind = type(owner)
+    if is_users_function(class_member(kind, "__getattribute__")):
+        exposed(owner)
+    if member is not None:
+        return is_users_class(type(member)) and hasattr(type(member), "__get__")
+    has_fallback = is_users_function(class_member(kind, "__getattr__"))
+    is_missing = has_fallback and not isinstance(owner, type) and name not in _held(owner)
+    if is_missing and not current_recording().writes.has_set_attribute_of(owner, name):
+        _guard_presence(owner, name)
+    return is_missing
+
+
+def _held(owner: object) -> dict[str, object]:
+    attributes = current_recording().stand_in(instance_dict(owner))
+    assert isinstance(attributes, dict)
+    return attributes
+
+
+def _guard_presence(owner: object, name: str) -> None:
+    recording = current_recording()
+    if hasattr(owner, "__dict__"):
+        path = recording.fixed_origin(owner).path
+        recording.guards.require(f"({{}} in {path}.__dict__) is {name in vars(owner)}", name)
+
+
+def _cached_attribute(owner: object, name: str, compute: Function) -> object:
+    recording = current_recording()
+    if not recording.writes.has_set_attribute_of(owner, name):
+        _guard_presence(owner, name)
+    if name not in _held(owner):
+        set_attribute(owner, name, callee(compute)(owner))
+    return recording.adopt_attribute(owner, name)
 
 
 def _is_stored_by_library(owner: object, name: str) -> bool:
@@ -178,13 +223,18 @@ def item(owner: Any, key: Any, only_indexed: bool = False) -> object:
     if method:
         return method(key)
     recording = current_recording()
+    if is_container(owner):
+        owner = recording.stand_in(owner)  # working out the key may have changed it
     origin = recording.origin(owner)
     if origin and isinstance(owner, list | tuple | dict):
-        if type(key) in (int, str):
+        if type(key) in (int, str) and not _adds_key(owner, key):
             return recording.adopt_item(owner, origin, key, only_indexed=only_indexed)
         owner = recording.adopt(owner, origin) if is_container(owner) else exposed(owner)
     if isinstance(owner, dict):
         key = plain(key)
+        if _adds_key(owner, key):
+            about_to_change(owner)
+            return owner.setdefault(key, callee(owner.default_factory)())
         fallback = special_method(owner, "__missing__") if key not in owner else None
         return fallback(key) if fallback else local(owner[key])
     if isinstance(owner, list | tuple | str | range):
@@ -200,6 +250,11 @@ def item(owner: Any, key: Any, only_indexed: bool = False) -> object:
     if type(owner) is np.ndarray and owner.dtype.kind in "biufc":
         return as_tensor(owner)[key]
     return call_on_values(operator.getitem, (owner, key), {}, f"indexing a {type(owner).__name__}")
+
+
+def _adds_key(owner: Any, key: object) -> TypeGuard[collections.defaultdict[object, object]]:
+    is_default = type(owner) is collections.defaultdict
+    return is_default and owner.default_factory is not None and key not in owner
 
 
 def _pick(items: Sequence[object], index: Tensor) -> object:
@@ -245,13 +300,13 @@ class Target:
     owner: Any
 
     def __init__(self, owner: object) -> None:
-        if not isinstance(owner, Tensor):
-            about_to_change(owner)
         vars(self)["owner"] = owner
 
     def __setitem__(self, key: Any, value: object) -> None:
         owner = self.owner
         method = special_method(owner, "__setitem__")
+        if not (method or isinstance(owner, Tensor)):
+            about_to_change(owner)
         if method:
             method(key, value)
         elif isinstance(owner, list) and isinstance(key, Tensor):
@@ -270,7 +325,12 @@ class Target:
             owner[key] = value
 
     def __delitem__(self, key: object) -> None:
-        del self.owner[key]
+        method = special_method(self.owner, "__delitem__")
+        if method:
+            method(key)
+        else:
+            about_to_change(self.owner)
+            del self.owner[plain(key) if isinstance(self.owner, dict) else key]
 
     def __setattr__(self, name: str, value: object) -> None:
         owner = self.owner
@@ -284,10 +344,18 @@ class Target:
         elif isinstance(member, property) and member.fset:
             callee(member.fset)(owner, value)
         else:
-            setattr(owner, name, value)
+            set_attribute(owner, name, value)
 
     def __delattr__(self, name: str) -> None:
-        delattr(self.owner, name)
+        owner = self.owner
+        member = class_member(type(owner), name)
+        method = special_method(owner, "__delattr__")
+        if method:
+            method(name)
+        elif isinstance(member, property) and member.fdel:
+            callee(member.fdel)(owner)
+        else:
+            set_attribute(owner, name, ABSENT, delattr)
 
 
 def unpacked(value: object, is_nested: bool = False) -> object:

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from gradsmith.capture.outside.reads import with_stand_ins
 from gradsmith.capture.outside.recording import current_recording
 from gradsmith.capture.runtime import failures
 from gradsmith.capture.runtime.attempts import trying
@@ -28,7 +29,7 @@ from gradsmith.capture.runtime.state import (
     local,
     split,
 )
-from gradsmith.capture.runtime.values import Block, Truth, as_number, is_capturing, with_stand_ins
+from gradsmith.capture.runtime.values import Block, Truth, as_number, is_capturing
 from gradsmith.symbolic.errors import LimitError, ShapeError, TraceError
 from gradsmith.symbolic.tracer.bodies import as_predicate, join, require
 from gradsmith.symbolic.tracer.path_joins import ABSENT, Sharing, Slot, differ, matching_leaves

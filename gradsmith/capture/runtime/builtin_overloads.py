@@ -15,6 +15,7 @@ import numpy as np
 
 from gradsmith.capture.outside.generators import drawing_unless
 from gradsmith.capture.outside.libraries import is_users_class
+from gradsmith.capture.outside.logs import Log
 from gradsmith.capture.outside.objects import class_member, getter_arguments, is_size, is_traced
 from gradsmith.capture.outside.reads import exposed
 from gradsmith.capture.outside.recording import current_recording
@@ -159,6 +160,8 @@ def _len(value: Any) -> object:
         return value.shape[0]
     if isinstance(value, Counted):
         return value.length
+    if type(value) is Log:
+        return value.length()
     method = special_method(value, "__len__")
     if method:
         return method()
@@ -426,7 +429,7 @@ def _attributes(value: object) -> dict[str, object] | None:
     if any(class_member(kind, name) is not class_member(object, name) for name in _CUSTOMISING):
         return None
     recording = current_recording()
-    return recording.adopt_attribute(value, "__dict__") if recording.origin(value) else vars(value)
+    return recording.adopt_attributes(value) if recording.origin(value) else vars(value)
 
 
 @overloads(copy.copy, only_traced=False)
@@ -435,6 +438,7 @@ def _shallow(x: object) -> object:
     if attributes is None:
         return NotImplemented
     result = object.__new__(type(x))
+    current_recording().strangers.made.add(result)
     vars(result).update(attributes)
     return result
 
@@ -447,6 +451,7 @@ def _deep(x: object, memo: dict[int, Any] | None = None) -> object:
     attributes = _attributes(x)
     if attributes is not None:
         memo[id(x)] = object.__new__(type(x))
+        current_recording().strangers.made.add(memo[id(x)])
         vars(memo[id(x)]).update({name: _deep(item, memo) for name, item in attributes.items()})
     elif type(x) is list:
         memo[id(x)] = []

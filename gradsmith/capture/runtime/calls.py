@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import contextvars
 import copy
 import dataclasses
@@ -39,8 +40,10 @@ from gradsmith.capture.outside.reads import (
     guard_membership,
     read_by_call,
     read_outer,
+    with_stand_ins,
 )
 from gradsmith.capture.outside.recording import Origin, current_recording
+from gradsmith.capture.runtime.assignments import inherited_assignment
 from gradsmith.capture.runtime.failures import shown, under_errstate
 from gradsmith.capture.runtime.iterables import limited
 from gradsmith.capture.runtime.library_calls import NUMERICAL_PACKAGES, call_vectorized
@@ -54,7 +57,6 @@ from gradsmith.capture.runtime.values import (
     is_capturing,
     plain,
     real_type,
-    with_stand_ins,
 )
 from gradsmith.symbolic.errors import TraceError
 from gradsmith.symbolic.ir.types import Function
@@ -74,6 +76,7 @@ _MUTATORS = frozenset({
     "__setitem__", "__delitem__",
 })  # fmt: skip
 _COMPARING = frozenset({"index", "count", "remove", "sort", "__contains__", "__eq__", "__ne__"})
+_CONTEXT_MANAGER = contextlib.contextmanager(iter).__code__  # shared by all that it decorates
 _PARALLEL = ("threading", "multiprocessing")
 _ITERATING = (list, tuple, zip, enumerate, iter)
 # These keep their arguments, or look only at their types.
@@ -237,6 +240,8 @@ def _call_library(function: Function, /, *args: Any, **kwargs: object) -> object
     if result is NotImplemented:
         result = call_random(function, args, kwargs)
     if result is NotImplemented:
+        result = inherited_assignment(function, args)
+    if result is NotImplemented:
         result = read_by_call(function, args, kwargs)
     if result is not NotImplemented:
         return result
@@ -347,6 +352,8 @@ def _call_wrapper(wrapper: Any, args: Sequence[object], kwargs: Mapping[str, obj
     managers = [value for _, value in cells if isinstance(value, np.errstate)]
     if managers:
         return under_errstate(managers[0], lambda: callee(inner)(*args, **kwargs))
+    if getattr(wrapper, "__code__", None) is _CONTEXT_MANAGER:
+        return contextlib.contextmanager(callee(inner))(*args, **kwargs)
     if hasattr(wrapper, "dispatch") and hasattr(wrapper, "registry") and args:  # singledispatch
         return callee(dispatched(wrapper, args[0]))(*args, **kwargs)
     only_speeds_up = hasattr(wrapper, "cache_info") or hasattr(wrapper, "py_func")  # Numba's

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from gradsmith.capture.outside.kept_values import kept_tensors
 from gradsmith.capture.outside.libraries import is_users_function
 from gradsmith.capture.outside.objects import is_traced
 from gradsmith.capture.outside.reads import exposed
@@ -155,12 +156,12 @@ def in_region(block: Block, held: Block = list, errstate: tuple[tuple[str, str],
 
     def run() -> tuple[object, object]:
         try:
-            return block(), held()
+            return block(), (held(), kept_tensors())
         except Exception as error:
             if isinstance(error, TraceError | LimitError) or not is_handled(error):
                 raise
             failed.append(error)  # what the block has done so far stands
-            return None, held()
+            return None, (held(), kept_tensors())
 
     result, _ = run_apart(run, errstate)
     if failed:

@@ -6,6 +6,7 @@ import numpy as np
 from gradsmith.capture.outside.reads import exposed
 from gradsmith.capture.outside.recording import refuse_change
 from gradsmith.capture.runtime.access import Target, attribute, item, unpacked, unpacked_items
+from gradsmith.capture.runtime.assignments import OuterVariables
 from gradsmith.capture.runtime.attempts import trying
 from gradsmith.capture.runtime.branches import (
     Exits,

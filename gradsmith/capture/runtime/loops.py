@@ -10,6 +10,7 @@ import types
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from gradsmith.capture.outside.reads import with_stand_ins
 from gradsmith.capture.runtime import failures, integers
 from gradsmith.capture.runtime.appends import Appends
 from gradsmith.capture.runtime.branches import (
@@ -47,7 +48,6 @@ from gradsmith.capture.runtime.values import (
     Truth,
     is_capturing,
     setting,
-    with_stand_ins,
 )
 from gradsmith.symbolic.errors import LimitError, ShapeError, TraceError
 from gradsmith.symbolic.ir.types import INT, Function

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from gradsmith.capture.outside.libraries import is_sparse
+from gradsmith.capture.outside.logs import Log
 from gradsmith.capture.outside.objects import is_container, is_size, is_traced
 from gradsmith.capture.outside.reads import exposed
 from gradsmith.capture.outside.recording import current_recording
@@ -89,6 +90,11 @@ def _traced_binary(name: str, operate: Function, left: Any, right: Any) -> objec
 
 
 def in_place(name: str, left: object, right: object) -> object:
+    if type(left) is Log and name == "add":
+        in_place(name, left.added, right)
+        return left
+    if type(left) is set:
+        about_to_change(left)
     if type(left) is np.ndarray and isinstance(right, Tensor):
         right = for_plain_array(right)
     return binary(name, left, right, in_place=True)

@@ -32,6 +32,7 @@ from gradsmith.capture.outside.libraries import (
     is_stateful,
     is_users_class,
 )
+from gradsmith.capture.outside.logs import Log
 from gradsmith.capture.outside.objects import instance_dict, parts_of, same_objects, slots_of
 from gradsmith.capture.outside.recording import current_recording, refuse_change
 from gradsmith.capture.pandas_objects import is_pandas
@@ -181,7 +182,9 @@ class Snapshot:
         self._others: list[tuple[Any, Any]] = []
         self.irreversible: Any = None
         self.tensors: list[Tensor] = []
-        self._collect([*functions, variables.closure])
+        self._writes = current_recording().writes
+        self._checkpoint = self._writes.checkpoint()
+        self._collect([*functions, variables.closure, *self._writes.held()])
 
     def _collect(self, stack: list[object]) -> None:
         recording = current_recording()
@@ -222,7 +225,7 @@ class Snapshot:
             elif is_stateful(value) or _has_more_to_read(value):
                 self.irreversible = value
             elif holds_data(value):
-                stack.append(getattr(value, "__dict__", None))
+                stack += [getattr(value, "__dict__", None), _Slots(value)]
             if is_users_class(type(value)):
                 stack += [getattr(value, "__dict__", None), _Slots(value)]
 
@@ -242,6 +245,8 @@ class Snapshot:
         for value, before in self._others:
             if not _same(value, before):
                 _refuse_growth(value)
+        for holder, key in self._writes.changed_items(self._checkpoint):
+            changed[Place(holder, key)] = holder[key]
         return changed
 
     def held(self) -> list[Tensor]:
@@ -260,6 +265,7 @@ class Snapshot:
                 place.set(new)
 
     def restore(self) -> None:
+        self._writes.roll_back(self._checkpoint)
         for place, before in self._cells.items():
             place.set(before)
         for value, before in (*self._containers, *self._others):
@@ -383,17 +389,33 @@ def link_twins(copy: object, source: object) -> object:
     return copy
 
 
-def about_to_change(container: object) -> None:
-    """Refuse to change a Python object from outside, and invalidate the twins of any other."""
+def about_to_change(container: object, *, is_journalled: bool = False) -> None:
+    """Note a change to the copy of an outside container, and invalidate the twins of any.
+
+    An outside object itself may change only through the journal of writes.
+    """
     recording, scope = current_recording(), current_scope()
-    if label := recording.label_if_outliving(container):
+    if type(container) is Log:
+        container.give_up()
+    if id(container) in recording.writes.detached:
+        refuse_change(recording.writes.detached[id(container)][1])
+    label = recording.label_if_outliving(container)
+    if label is None:
+        recording.strangers.note_changed(container)
+        if is_users_class(type(container)) and id(container) not in recording.strangers.made:
+            recording.freezer.originals.remember(container, may_be_new=True)
+    elif id(container) in recording.writes.copies:
+        recording.check_may_write(label)
+        recording.writes.touch(container)
+    elif not is_journalled:
         refuse_change(label)
-    recording.strangers.note_changed(container)
     twins = _TWINS.get(scope.root, {}) if scope else {}
     near = twins[id(container)][1] if id(container) in twins else []
     farther = [other for source in near for other in twins[id(source)][1]]
     for twin in (*near, *farther):
         if twin is not container and not isinstance(twin, tuple):
+            if label := recording.label_if_outliving(twin):
+                refuse_change(label)
             for key in parts_of(twin):
                 if isinstance(twin, list | dict):
                     twin[key] = Invalidated()

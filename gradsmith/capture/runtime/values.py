@@ -10,9 +10,9 @@ from typing import Any, TypeVar
 import numpy as np
 
 from gradsmith.capture.outside.libraries import is_users_class
+from gradsmith.capture.outside.logs import Log
 from gradsmith.capture.outside.objects import (
     is_container,
-    is_dataclass_instance,
     is_numeric_array,
     is_size,
     rebuilt,
@@ -25,7 +25,6 @@ from gradsmith.symbolic.scipy_api.scipy_sparse import SparseOperator
 from gradsmith.symbolic.tracer.path_joins import is_numeric
 from gradsmith.symbolic.tracer.scope import current_scope, known_value
 from gradsmith.symbolic.tracer.tensor import Form, Tensor, as_tensor
-from gradsmith.symbolic.trees import LEAF, Structure, Tree, flatten_tree
 
 _CONVERSIONS = (
     "__array__", "__array_interface__", "__buffer__", "__index__", "__int__", "__float__",
@@ -54,6 +53,8 @@ def real_type(value: object) -> type:
     """The type of the value that a tensor, named size or traced sparse matrix stands for."""
     if isinstance(value, SparseOperator):
         return type(value.empty_like())
+    if type(value) is Log:
+        return type(value.original)
     if not isinstance(value, Tensor):
         return int if is_size(value) else type(value)
     if value._dressing:
@@ -116,32 +117,6 @@ def coerced(value: T) -> T:
         for part in held_by(value):
             coerced(part)
     return value
-
-
-def with_stand_ins(tree: Tree) -> Tree:
-    """`tree`, safe to take apart: outside dataclasses become copies with stand-ins for fields."""
-    recording = current_recording()
-    if not recording.is_watching or isinstance(tree, Tensor | type):
-        return tree
-    origin = recording.origin(tree)
-    if is_dataclass_instance(tree):
-        if origin is None:
-            recording.strangers.note_read(tree)
-        names = flatten_tree(tree)[1].keys
-        old = [getattr(tree, name) for name in names]
-        read = [recording.adopt_attribute(tree, name) for name in names] if origin else old
-    elif is_container(tree):
-        read = old = list(tree.values() if isinstance(tree, dict) else tree)
-    else:
-        return tree
-    new = [with_stand_ins(item) for item in read]
-    if same_objects(new, old):
-        return tree
-    if isinstance(tree, dict):
-        return type(tree)(zip(tree, new, strict=True))
-    if is_container(tree):
-        return rebuilt(tree, new)
-    return Structure(type(tree), names, (LEAF,) * len(names)).build(new)
 
 
 def for_plain_array(value: object) -> object:
