@@ -243,6 +243,23 @@ def test_a_try_around_what_cannot_fail_costs_nothing():
         gs.jit(guarded)(np.ones(3))
 
 
+def test_a_handler_for_a_subclass_lets_the_check_be_merged():
+    class ParameterError(ValueError):
+        pass
+
+    def f(x):
+        try:
+            if x < 0:
+                raise ValueError("negative")
+            return np.sqrt(x)
+        except ParameterError:
+            return 0.0
+
+    assert_allclose(gs.vmap(f)(LOW), np.sqrt(LOW))
+    with pytest.raises(ValueError, match="negative"):
+        gs.vmap(f)(-LOW)
+
+
 def test_a_handler_that_raises_does_so_on_each_failing_call():
     def f(x):
         try:

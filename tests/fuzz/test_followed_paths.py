@@ -83,6 +83,7 @@ def check_calls(seed, wrap=lambda f: f, **options):
     rng = np.random.default_rng(seed)
     program = wrap(random_program(rng))
     compiled = gs.value_and_grad(program, **options)
+    compiled.cache_clear()
     points = list(rng.normal(size=(4, 4)))
     for x in [*points, *reversed(points)]:
         try:

@@ -45,12 +45,12 @@ class _Handlers:
         return [kind for kinds in self.open for kind in kinds()]
 
     def catching(self, errors: Errors) -> Errors:
-        """The part of `errors` that some handler catches."""
+        """Which of these exact classes some handler catches. `Exception` stands for any."""
         caught = [
             error if issubclass(error, kind) else kind
             for kind in self.named()
             for error in errors
-            if issubclass(error, kind) or issubclass(kind, error)
+            if issubclass(error, kind) or (error is Exception and issubclass(kind, error))
         ]
         return list(dict.fromkeys(caught))
 
@@ -142,7 +142,7 @@ class _Attempt:
 
     def __call__(self, *values: Array) -> int:
         try:
-            with np.errstate(**self._errstate):  # type: ignore[arg-type]
+            with np.errstate(**self._errstate):
                 self._run(*values)
         except self._caught as error:
             if current_scope() is not None:
