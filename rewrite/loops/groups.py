@@ -18,8 +18,9 @@ from gradsmith.symbolic.ops.control import (
     scan,
     split_operands,
 )
+from gradsmith.symbolic.ops.drawing import draw
 
-_STATEMENTS = (*LOOPS, cond, region, custom_vjp, check)
+_PURE = (*LOOPS, cond, region, custom_vjp, check, draw)  # although they are not folded
 
 
 def iterations_of(loop: Node) -> int | None:
@@ -31,7 +32,7 @@ def iterations_of(loop: Node) -> int | None:
 def can_repeat(node: Node) -> bool:
     """Whether a node, with all in its bodies, may be computed more or less often than written."""
     inside = [x for body in bodies_of(node).values() for x in all_nodes(body.outputs)]
-    return all(x.op.foldable or not x.op.built_in or x.op in _STATEMENTS for x in (node, *inside))
+    return all(x.op.foldable or not x.op.built_in or x.op in _PURE for x in (node, *inside))
 
 
 def source_of(tape: Node) -> Node | None:

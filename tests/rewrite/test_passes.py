@@ -266,3 +266,20 @@ def test_a_result_of_a_vectorised_loop_is_still_a_tensor_to_differentiate_for():
     values = RNG.random(40)
     expected = 12 * np.sum(values**2) * values.sum()
     np.testing.assert_allclose(gs.function([x], second)(values), expected)
+
+
+def test_a_segment_that_is_computed_again_draws_the_same_numbers(monkeypatch):
+    def noisy(x, rng):
+        y = x
+        for _ in range(600):
+            y = np.sin(y) * x + 0.1 * rng.normal(size=3)
+        return y @ y
+
+    monkeypatch.setattr(checkpoint, "TAPE_BUDGET", 4000)
+    x, step = np.array([0.3, 0.5, 0.7]), np.array([1e-6, 2e-6, 3e-6])
+    rng, *others = (np.random.default_rng(0) for _ in range(3))
+    gradient = gs.grad(noisy)
+    change = (noisy(x + step, others[0]) - noisy(x - step, others[1])) / 2
+    assert gradient(x, rng) @ step == pytest.approx(change, rel=1e-6)
+    assert rng.random() == others[0].random()
+    assert ops_of(gradient, x, rng)["scan"] > 2
