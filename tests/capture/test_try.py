@@ -352,9 +352,9 @@ def test_an_attempt_cannot_be_saved(tmp_path):
 def factorises_what_is_then_overwritten(x):
     K = np.diag(x - 0.5)
     before = K.copy()
-    K[0, 0] = K[2, 2]
+    K[np.argmax(x), 0] += 0.01
     notes, total = [], np.sum(K @ K)
-    if K[0, 0] > 0:
+    if np.min(np.sum(K, axis=1)) > 0:
         notes.append("definite")
         total += np.trace(np.linalg.cholesky(before))
     return total

@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Collection, Container, Sequence
 
+from gradsmith.backends.common.schedule import guards_path
 from gradsmith.backends.native.planning.native_ops import (
     UPDATES,
     consumed_by,
@@ -137,6 +138,7 @@ class Plan:
 
     def _schedule(self) -> None:
         self._urgency = self._urgencies()
+        self._follows_path = any(map(guards_path, self.order))
         self._done: set[Node] = set()
         self._waiting = {node: len(needs) for node, needs in self.needs.items()}
         self._unread = {node: len(readers) for node, readers in self.readers.items()}
@@ -168,10 +170,10 @@ class Plan:
             return all(term.detail is not array for term in self.terms.writes(node)[1].loads)
         return True
 
-    def _rank(self, node: Node) -> tuple[bool, int, int, int]:
+    def _rank(self, node: Node) -> tuple[bool, int, bool, int, int]:
         """Small work first, then NumPy's, so that most is ready when a large group forms."""
         if name_of(node) == "get":
-            return False, -1, 0, 0
+            return False, -1, False, 0, 0
         arrays = [node.operands[position] for position in self._consumed[node]]
         would_copy = any(self._unread.get(x, 0) > 1 and name_of(x) != "variable" for x in arrays)
         work = self.statements[node].work if node in self.statements else 0
@@ -180,7 +182,9 @@ class Plan:
             kind = 0 if follows or not self.needs[node] else 3
         else:
             kind = 1 if name_of(node) == "check" else 2 if work < _SMALL else 4
-        return would_copy, self._urgency[node], kind, work if kind == 4 else 0
+        # Sparing a copy is no reason to run, before a guard, what may fail on another path.
+        can_wait = would_copy and not self._follows_path
+        return can_wait, self._urgency[node], would_copy, kind, work if kind == 4 else 0
 
     def _group(self, seed: Statement) -> Group:
         if seed.work < _SMALL:
