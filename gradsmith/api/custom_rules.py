@@ -312,8 +312,8 @@ def _trace_custom(f: Function, backward: Function, args: Sequence[Tree]) -> Tree
         cotangents = [_fitted(found[i], x) for i, x in zip(floats, trace.variables, strict=True)]
     if scope.writes or set(writes) - {scope.effects}:
         raise TraceError(
-            "a custom VJP cannot write into outer arrays, and its backward function cannot assert "
-            "or raise; return the values instead"
+            "a custom VJP cannot write into outer arrays or draw from an outer generator, and its "
+            "backward function cannot assert or raise; pass the values in and return them instead"
         )
     own = [*trace.variables, *outs, *seeds]
     outer = outer_inputs([trace.scope, scope], [*results, *cotangents], own)

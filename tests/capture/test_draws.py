@@ -23,6 +23,7 @@ def assert_same_state(one, other):
 
 def assert_draws_alike(f, make=np.random.default_rng, points=(X, 2 * X, X), **options):
     ours, theirs, compiled = make(5), make(5), gs.jit(f, **options)
+    compiled.cache_clear()
     for x in points:
         for found, expected in zip(compiled(x, ours), f(x, theirs), strict=True):
             assert (found.shape, found.dtype) == (np.shape(expected), np.asarray(expected).dtype)
