@@ -104,8 +104,8 @@ def test_a_random_loop_gives_pythons_value(seed, tmp_path):
     for p in POINTS:
         try:
             value = compiled(p)
-        except gs.TraceError as refusal:
-            assert "share memory" in str(refusal), source
+        except gs.TraceError as refusal:  # as ever, after a write to what a branch may have chosen
+            assert "else buffer" in source and "share memory" in str(refusal), source
         else:
             assert_allclose(value, f(p), rtol=1e-9, err_msg=source)
 

@@ -230,6 +230,12 @@ class GrowingList(ListStandIn):
             for item in self.real:
                 joined_as(self.slots[0], item)
 
+    def has_another_holder(self) -> bool:
+        """Whether the list is held where the loop cannot reach, such as in a caller's variable."""
+        # Versions of Python count their own references differently, so compare with a new list.
+        self._unshared: list[object] = []
+        return sys.getrefcount(self.real) > sys.getrefcount(self._unshared)
+
     def extend_real(self, columns: Sequence[Tensor]) -> None:
         rows = [rows_of(x, slot.form) for x, slot in zip(columns, self.slots, strict=True)]
         is_tuple = self._kind is not None and self._kind.is_tuple
@@ -250,10 +256,10 @@ def _interleaved(arrays: Sequence[Tensor]) -> Tensor:
     return Tensor(np.stack(arrays, axis=1).reshape(count * len(arrays), *shape)._node)
 
 
-def _as_arrays(tapes: Sequence[Node], count: Node) -> list[Tensor]:
+def _as_arrays(tapes: Sequence[Node], recorded: Sequence[Node], count: Node) -> list[Tensor]:
     """Each tape's values as the rows of an array."""
     number = new_variable("i", INT)
-    values = [new_variable("item", tape.type.element) for tape in tapes]
+    values = [new_variable("item", node.type) for node in recorded]
     types = [x.type.with_shape((dim_of(count), *x.type.shape)) for x in values]
     arrays = [new_variable("items", kind) for kind in types]
     outputs = [
@@ -334,7 +340,7 @@ class Appends:
     def _results(
         self, loop: Loop, recorded: Sequence[Sequence[Node]], iterations: Int | None
     ) -> list[object]:
-        arrays = iter(_as_arrays(loop.tapes, loop.count))
+        arrays = iter(_as_arrays(loop.tapes, [x for group in recorded for x in group], loop.count))
         results: list[object] = []
         for growing, group in zip(self.lists, recorded, strict=True):
             columns = growing.columns([next(arrays) for _ in group])
@@ -362,9 +368,7 @@ class Appends:
                 growing.refuse()
             if not (growing.is_regular and type(iterations) is int):
                 growing.check_head()
-                # A stand-in stays in the list's place, so nothing else may know the list.
-                growing.unshared = []
-                if sys.getrefcount(growing.real) > sys.getrefcount(growing.unshared):
+                if growing.has_another_holder():  # a stand-in must take its place everywhere
                     raise TraceError("a traced loop appends to a list that has another name")
 
 

@@ -228,7 +228,7 @@ def counted_rows(items: object) -> Counted | None:
 
 def call_on_rows(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> object:
     """A library call on a recorded list as a whole; NotImplemented if it is not one."""
-    items = args[0] if args else None
+    items: Any = args[0] if args else None
     is_known = any(function is known for known in (*_ON_ARRAYS, *_JOINING))
     if is_known and (type(items) is RecordedList or _has_rows(items)) and "copy" not in kwargs:
         rows = items.rows.copy() if type(items) is RecordedList else _stacked(items)
