@@ -70,9 +70,9 @@ def trace_call(
             ):
                 leaves, structure = flatten_tree(target.traceable()(*args, **kwargs))
                 leaves = list(map(ints.as_if_compiled_in, leaves))
+                _refuse_changed_containers((args, kwargs), given, signature.structure)
                 write_back = plan_write_back(recording, inputs.values(), leaves)
 
-            _refuse_changed_containers((args, kwargs), given, signature.structure)
             inputs.update({namer.fresh(item.name): item.tensor for item in recording.inputs})
             variables = {name: x._storage.initial for name, x in inputs.items()}
             results = list(map(result_leaf, leaves))

@@ -437,6 +437,8 @@ def test_changes_to_copies_of_arguments_are_not_dropped_in_silence():
     record, inner = Record(), gs.jit(lambda owner, x: setattr(owner, "w", x))
     with pytest.raises(gs.TraceError, match="changes record"):
         gs.jit(lambda x: inner(record, x))(1.0)
+    with pytest.raises(gs.TraceError, match="that it was passed"):
+        inner(record, 1.0)
     with pytest.warns(gs.AccuracyWarning, match="adds to a list"):
         assert gs.grad(lambda x, log: log.append(x) or x * x)(3.0, []) == 6
 
