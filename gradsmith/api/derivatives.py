@@ -8,8 +8,8 @@ from typing import Any, Unpack
 import numpy as np
 
 from gradsmith.api.compiled import Compiled, compile_with
+from gradsmith.capture.outside.plain_objects import is_plain_object, with_objects_opened
 from gradsmith.capture.outside.write_back import postponing_writes
-from gradsmith.capture.plain_objects import is_plain_object, with_objects_opened
 from gradsmith.capture.tracebacks import hides_our_frames
 from gradsmith.capture.tracing import (
     Argnums,

@@ -9,7 +9,7 @@ import numpy as np
 
 from gradsmith.api.compiled import Compiled, compile_with
 from gradsmith.api.derivatives import as_cotangent, checked_argnums, float_arguments, grad, vjp
-from gradsmith.capture.plain_objects import with_objects_opened
+from gradsmith.capture.outside.plain_objects import with_objects_opened
 from gradsmith.capture.tracebacks import hides_our_frames
 from gradsmith.capture.tracing import (
     Argnums,

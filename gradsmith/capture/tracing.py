@@ -14,7 +14,7 @@ import gradsmith.symbolic.scipy_api  # noqa: F401  (registers NumPy's calls)
 from gradsmith.capture import accuracy_warnings
 from gradsmith.capture.outside.kept_values import KeptValues
 from gradsmith.capture.outside.objects import is_constant, is_float
-from gradsmith.capture.plain_objects import with_objects_opened
+from gradsmith.capture.outside.plain_objects import with_objects_opened
 from gradsmith.symbolic.errors import Concern, Location, TraceError, user_location
 from gradsmith.symbolic.ir.graph import substitute
 from gradsmith.symbolic.ir.leaves import new_variable
