@@ -25,7 +25,8 @@ def nodes_of(compiled, *args):
 def trajectory(rate, steps):
     states = [np.array([1.0, 0.5])]
     for step in range(steps):
-        states.append(states[-1] + 0.01 * np.sin(rate * states[-1][::-1] + 0.1 * step))
+        # With `append`, this would be traced as a loop and leave nothing to reroll.
+        states = [*states, states[-1] + 0.01 * np.sin(rate * states[-1][::-1] + 0.1 * step)]
     return np.sum(np.array(states) ** 2)
 
 
