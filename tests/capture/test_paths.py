@@ -130,6 +130,21 @@ def test_each_path_compiles_once(f, backend):
     assert_agrees(f, *CALLS, compilations=2, backend=backend)
 
 
+def test_a_loop_around_a_followed_branch_is_unrolled():
+    def until_large(x):
+        while x < 9:
+            x = x * x + len("a" if x > 2 else "bb")
+        return x
+
+    def counted(x):
+        for _ in range(int(x)):
+            x = x * x + len("a" if x > 2 else "bb")
+        return x
+
+    assert_agrees(until_large, (1.1,), (10.5,), (1.2,), (3.5,), compilations=3)
+    assert_agrees(counted, (1.1,), (0.5,), (1.2,), (2.5,), compilations=3)
+
+
 def test_recursion_as_deep_as_the_data_says():
     def halved(x):
         return halved(x / 2) if x > 1 else x**2

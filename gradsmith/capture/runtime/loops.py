@@ -54,7 +54,7 @@ from gradsmith.symbolic.ir.types import INT, Function
 from gradsmith.symbolic.tracer.bodies import Loop, require
 from gradsmith.symbolic.tracer.path_joins import ABSENT, DIFFERS, matching_leaves
 from gradsmith.symbolic.tracer.paths import followed_value
-from gradsmith.symbolic.tracer.scope import known_value
+from gradsmith.symbolic.tracer.scope import Scope, known_value
 from gradsmith.symbolic.tracer.tensor import Form, Tensor
 from gradsmith.symbolic.tracer.traced_ints import (
     SHORT_LOOP,
@@ -248,7 +248,7 @@ def _trace_loop(
         can_peel = DIFFERS in error.message and is_computed_from_ints(length)
         if not can_peel and known_value((start if length is None else length)._node) is not None:
             return False
-        if DIFFERS not in error.message:
+        if DIFFERS not in error.message or not _first_iteration_merges(iteration, snapshot()):
             if followed_value(start if length is None else length) is None:
                 raise
             return False
@@ -260,6 +260,20 @@ def _trace_loop(
     if go is not False:
         iterations = None if iterations is None else iterations - 1
         _run_as_op(iteration, snapshot, iterations, go, first=1)
+    return True
+
+
+def _first_iteration_merges(iteration: Iteration, state: Snapshot) -> bool:
+    """Whether peeling may help: it cannot if a branch inside the body must be followed."""
+    if state.irreversible is not None:
+        return False
+    try:
+        with Scope():
+            iteration(0)
+    except (TraceError, ShapeError):
+        return False
+    finally:
+        state.restore()
     return True
 
 
