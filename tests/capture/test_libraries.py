@@ -25,6 +25,9 @@ CALLS = {
     "helper object that writes": lambda x: stats.zscore(x),
     "result object": lambda x: stats.linregress(GRID, x).intercept_stderr,
     "distribution": lambda x: stats.weibull_min.logpdf(x, 1.5),
+    "frozen distribution": lambda x: stats.gennorm(1.5).logpdf(x),
+    "subscript of a helper": lambda x: stats.yeojohnson(x - 1, 0.5),
+    "property": lambda x: interpolate.CubicSpline(GRID, x).c,
     "quadrature": lambda x: integrate.simpson(x, x=GRID),
     "callback": lambda x: integrate.fixed_quad(lambda t: np.sin(x[0] * t), 0, 1)[0],
     "distance": lambda x: distance.cosine(x, GRID),
@@ -42,6 +45,15 @@ def test_a_library_function_is_differentiated(name, backend):
     call = CALLS[name]
     with warnings.catch_warnings(action="error"):  # none from branches that are not taken
         assert_agrees(lambda x: np.sum(np.sin(call(x))), (X,), (OTHER,), backend=backend)
+
+
+def test_an_outside_array_stays_an_input():
+    target = GRID.copy()
+    slope = gs.grad(lambda x: metrics.mean_squared_error(target, x))
+    slope(X)
+    target += 1
+    assert_allclose(slope(X), (X - target) / 3)
+    assert slope.cache_info().misses == 1
 
 
 def test_an_estimator_that_is_fitted_again_is_noticed():

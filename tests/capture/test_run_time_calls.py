@@ -7,7 +7,7 @@ import pickle
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from scipy import spatial, special
+from scipy import spatial, special, stats
 from sklearn.cluster import KMeans
 
 import gradsmith as gs
@@ -45,6 +45,10 @@ def through_a_sort(x):
     return x[np.argsort(special.airy(x)[0])] @ np.arange(4.0)
 
 
+def field_of_a_result(x):
+    return x[0] ** 2 * stats.spearmanr(gs.stop_gradient(x), X).statistic
+
+
 def in_a_loop(x):
     total = 0.0
     for i in range(20):
@@ -57,7 +61,7 @@ def in_a_loop(x):
     "f",
     [
         unused_result, nearest_point, nearest_in_an_outside_tree, bisected, python_number,
-        through_a_sort, in_a_loop,
+        through_a_sort, field_of_a_result, in_a_loop,
     ],
 )  # fmt: skip
 def test_a_call_that_needs_no_gradient_runs(f, backend):

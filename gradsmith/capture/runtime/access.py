@@ -34,6 +34,7 @@ from gradsmith.capture.runtime import array_flags, integers
 from gradsmith.capture.runtime.assignments import set_attribute
 from gradsmith.capture.runtime.calls import callee, dispatched, iterated, special_method
 from gradsmith.capture.runtime.library_calls import call_on_values
+from gradsmith.capture.runtime.library_tracing import is_traceable
 from gradsmith.capture.runtime.state import GrowthError, about_to_change, local
 from gradsmith.capture.runtime.values import (
     are_scalars,
@@ -91,6 +92,8 @@ def attribute(owner: object, name: str, only_indexed: bool = False) -> object:
         return recording.adopt_attribute(owner, name, origin, only_indexed=only_indexed)
     if is_users_class(type(owner)) and name not in instance_dict(owner):
         return local(_class_attribute(owner, name))
+    if isinstance(member, property) and is_traceable(member.fget) and origin is None:
+        return callee(types.MethodType(member.fget, owner))()
     return local(getattr(owner, name))
 
 
@@ -245,6 +248,9 @@ def item(owner: Any, key: Any, only_indexed: bool = False) -> object:
     makes_array = any(owner is maker for maker in (np.r_, np.c_, np.mgrid, np.ogrid))
     if package_of(owner) == "gradsmith" or (makes_array and not is_traced(key)):
         return as_held(owner[key])
+    subscript = class_member(type(owner), "__getitem__")
+    if is_traceable(subscript) and is_traced(key) and not isinstance(owner, np.ndarray):
+        return callee(types.MethodType(subscript, owner))(key)
     if owner is np.s_ or not is_traced(key):
         return exposed(owner)[key]
     if type(owner) is np.ndarray and owner.dtype.kind in "biufc":

@@ -13,13 +13,13 @@ import functools
 import types
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, TypeGuard
 
 import numpy as np
 
 from gradsmith.capture.convert.conversion import converted, is_converted
 from gradsmith.capture.outside.libraries import is_random_generator, is_users_function, package_of
-from gradsmith.capture.outside.objects import bound_instance, class_member, is_size, slots_of
+from gradsmith.capture.outside.objects import bound_instance, class_member, is_size
 from gradsmith.capture.outside.recording import current_recording
 from gradsmith.capture.pandas_objects import PandasTensor, bare
 from gradsmith.capture.runtime.failures import can_be_deferred
@@ -62,7 +62,13 @@ def call_library(
 ) -> object:
     """Call a numerical library: by an overload, on known values, through its source, or later."""
     if _has_overload(function, args):
-        return call_numerical(function, args, kwargs)
+        try:
+            return call_numerical(function, args, kwargs)
+        except TraceError as refusal:
+            # All of SciPy's frozen distributions share their methods, and only some are overloaded.
+            is_frozen = type(bound_instance(function)).__name__.endswith("_frozen")
+            if not (is_frozen and refusal.message.endswith(registry.not_supported(""))):
+                raise
     leaves = flatten_tree((args, kwargs))[0]
     if any(type(leaf) is RunTimeObject for leaf in leaves):
         return call_at_run_time(function, *bare((args, kwargs)))
@@ -71,7 +77,7 @@ def call_library(
         if _depend_on_arguments(leaves):
             return call_at_run_time(function, *bare((args, kwargs)))
         return call_numerical(function, args, kwargs)
-    tensors = _tensors_behind([function, *leaves])
+    tensors = Snapshot([function, *leaves], NO_VARIABLES).tensors
     through_source = functools.partial(_through_source, function, source, args, kwargs, tensors)
     if _depend_on_arguments([*leaves, *tensors]):
         return through_source(functools.partial(call_at_run_time, function, *bare((args, kwargs))))
@@ -138,13 +144,6 @@ def _is_tensor(value: object) -> bool:
     return isinstance(value, Tensor)
 
 
-def _tensors_behind(values: Sequence[object]) -> list[Tensor]:
-    """The tensors that can be reached from a callable and its arguments, by any way."""
-    owners = [bound_instance(values[0]), *[x for x in values if not _is_tensor(x)]]
-    slots = [getattr(owner, name, None) for owner in owners for name in slots_of(owner)]
-    return Snapshot([*values, *slots], NO_VARIABLES).tensors
-
-
 def _has_overload(function: Function, args: Sequence[object]) -> bool:
     """Whether `call_numerical` knows a traced form of the call, or has a better refusal."""
     if isinstance(bound_instance(function), np.ufunc | np.ndarray) or registry.name_of(function):
@@ -188,7 +187,8 @@ def _module_of(function: object) -> str:
     return str(getattr(function, "__module__", ""))
 
 
-def _is_traceable(function: object) -> bool:
+def is_traceable(function: object) -> TypeGuard[types.FunctionType]:
+    """Whether it is a library's function whose source may be traced."""
     if not isinstance(function, types.FunctionType) or is_for_effect(function):
         return False
     home = str(function.__globals__.get("__name__"))
@@ -206,10 +206,10 @@ def _source_of(function: Any, hooks: types.ModuleType) -> Function | None:
         return method and types.MethodType(method, function.__self__)
     if isinstance(function, type):
         return _constructor(function, hooks)
-    if _is_traceable(function):
+    if is_traceable(function):
         return functools.partial(_call_converted, function, hooks)
     call = class_member(type(function), "__call__")
-    return _source_of(types.MethodType(call, function), hooks) if _is_traceable(call) else None
+    return _source_of(types.MethodType(call, function), hooks) if is_traceable(call) else None
 
 
 def _call_converted(
@@ -239,7 +239,7 @@ def _constructor(kind: Any, hooks: types.ModuleType) -> Function | None:
     if issubclass(kind, tuple) or is_generated or issubclass(kind, BaseException):
         return kind  # a record, which only keeps what it is given
     is_ordinary = kind.__new__ is object.__new__ and type(kind).__call__ is type.__call__
-    if not (is_ordinary and _is_traceable(initialise)):
+    if not (is_ordinary and is_traceable(initialise)):
         return None
 
     def construct(*args: object, **kwargs: object) -> object:

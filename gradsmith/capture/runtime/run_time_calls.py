@@ -308,7 +308,9 @@ class RunTimeObject:
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
-        return type(self._example)
+        # Tracing would take apart what claims to be a container.
+        is_container = isinstance(self._example, tuple | list | dict)
+        return RunTimeObject if is_container else type(self._example)
 
     def _ask(self, name: str, function: Function, /, *args: object, **kwargs: object) -> object:
         name = f"{self._call.name}{name}"
