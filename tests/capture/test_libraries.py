@@ -74,6 +74,15 @@ def test_validators_act_on_every_call():
     assert_allclose(skew(with_nan), stats.skew(X[1:]))
 
 
+def test_a_validated_metric_can_be_batched():
+    slopes = gs.vmap(gs.grad(lambda x: metrics.mean_squared_error(GRID, x)))
+    points = np.stack([X, OTHER])
+    assert_allclose(slopes(points), (points - GRID) / 3)
+    points[1, 2] = np.inf
+    with pytest.raises(ValueError, match="contains infinity"):
+        slopes(points)
+
+
 def test_a_library_draws_on_every_call():
     def sequence(f):
         np.random.seed(0)

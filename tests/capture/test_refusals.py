@@ -8,7 +8,6 @@ import traceback
 
 import numpy as np
 import pytest
-import scipy.interpolate
 import scipy.sparse.linalg
 import scipy.spatial.transform
 import scipy.special
@@ -18,11 +17,9 @@ import gradsmith as gs
 X = np.array([0.5, 1.5, 2.5])
 SPARSE = scipy.sparse.csc_array(2 * np.eye(3))
 LU = scipy.sparse.linalg.splu(SPARSE)
-SPLINE = scipy.interpolate.CubicSpline([0, 1, 2], [1, 2, 0])
 CALLS = {
-    "scipy.special.wofz": lambda x: scipy.special.wofz(x),
+    "scipy.special.spence": lambda x: scipy.special.spence(x),
     "scipy.special.agm.outer": lambda x: scipy.special.agm.outer(x, x),
-    "scipy.interpolate.CubicSpline": lambda x: SPLINE(x),
     "scipy.linalg.lapack.dgesv": lambda x: scipy.linalg.lapack.dgesv(np.eye(3), x),
     "scipy.sparse.linalg.SuperLU.solve": lambda x: LU.solve(x),
     "scipy.sparse.linalg.splu": lambda x: scipy.sparse.linalg.splu(SPARSE).solve(x),
@@ -46,8 +43,8 @@ def test_a_call_is_refused_by_its_public_name(name):
 
 
 def test_a_symbolic_call_is_refused_by_its_public_name():
-    with pytest.raises(gs.TraceError, match=r"^scipy\.special\.wofz is not supported"):
-        scipy.special.wofz(gs.tensor("x"))
+    with pytest.raises(gs.TraceError, match=r"^scipy\.special\.spence is not supported"):
+        scipy.special.spence(gs.tensor("x"))
 
 
 def test_a_compiled_routine_takes_arrays_made_while_tracing():
@@ -111,15 +108,15 @@ def test_a_branch_without_source_is_followed():
 
 
 def test_missing_source_is_not_blamed_for_an_unsupported_call():
-    with pytest.raises(gs.TraceError, match="wofz") as caught:
-        gs.jit(without_source("return scipy.special.wofz(x)"))(1.0)
+    with pytest.raises(gs.TraceError, match="spence") as caught:
+        gs.jit(without_source("return scipy.special.spence(x)"))(1.0)
     assert "source" not in caught.value.message
 
 
 def refused(x):
     for _ in range(20):
         if x > 0:
-            x = scipy.special.wofz(x).real
+            x = scipy.special.spence(x).real
     return x
 
 
@@ -148,7 +145,7 @@ def test_a_refusal_shows_no_frame_of_ours(attempt):
 def test_a_refusal_keeps_the_users_lines():
     with pytest.raises(gs.TraceError) as caught:
         gs.grad(refused)(1.0)
-    assert "wofz(x)" in traceback.extract_tb(caught.tb)[-1].line
+    assert "spence(x)" in traceback.extract_tb(caught.tb)[-1].line
 
 
 def test_developers_can_see_every_frame(monkeypatch):

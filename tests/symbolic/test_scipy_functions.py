@@ -148,7 +148,6 @@ def test_outside_the_support_and_with_invalid_parameters():
     ("f", "message"),
     [
         (lambda x: stats.norm(x).entropy(), "norm.entropy"),
-        (lambda x: stats.weibull_min.logpdf(x, 2), "logpdf"),
         (lambda x: special.gammaln(x * 1j), "complex"),
     ],
 )

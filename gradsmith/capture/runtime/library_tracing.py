@@ -22,7 +22,7 @@ from gradsmith.capture.outside.libraries import is_random_generator, is_users_fu
 from gradsmith.capture.outside.objects import bound_instance, class_member, is_size
 from gradsmith.capture.outside.recording import current_recording
 from gradsmith.capture.pandas_objects import PandasTensor, bare
-from gradsmith.capture.runtime.failures import can_be_deferred
+from gradsmith.capture.runtime.failures import can_be_deferred, require_or_raise
 from gradsmith.capture.runtime.library_calls import call_numerical, call_opaque
 from gradsmith.capture.runtime.pure_calls import global_draws, is_for_effect
 from gradsmith.capture.runtime.run_time_calls import (
@@ -206,10 +206,21 @@ def _source_of(function: Any, hooks: types.ModuleType) -> Function | None:
         return method and types.MethodType(method, function.__self__)
     if isinstance(function, type):
         return _constructor(function, hooks)
+    if is_traceable(function) and function.__name__ == "_assert_all_finite_element_wise":
+        return functools.partial(_require_finite, function)
     if is_traceable(function):
         return functools.partial(_call_converted, function, hooks)
     call = class_member(type(function), "__call__")
     return _source_of(types.MethodType(call, function), hooks) if is_traceable(call) else None
+
+
+def _require_finite(validator: Function, x: Tensor, **options: object) -> None:
+    """scikit-learn's test of every input, whose branches choose words and so cannot be merged."""
+    for value, test in ((np.nan, np.isnan), (np.inf, np.isinf)):
+        try:
+            validator(np.array([value], x.dtype), **options)
+        except ValueError as error:
+            require_or_raise(~np.any(test(x)), error)
 
 
 def _call_converted(
