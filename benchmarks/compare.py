@@ -20,7 +20,7 @@ from benchmarks.reference import Reference
 from benchmarks.report import MISSING, describe_machine, digits, duration, megabytes, print_table
 from benchmarks.tools import OURS, PEERS, TOOLS, VALUE_ONLY
 from benchmarks.worker import ToolError, worker
-from benchmarks.workloads import OTHER_FIELDS, WITH_CONTROL_FLOW, WORKLOADS
+from benchmarks.workloads import OTHER_FIELDS, UNTUNED, WITH_CONTROL_FLOW, WORKLOADS
 
 MAIN = [name for name in WORKLOADS if name not in OTHER_FIELDS]
 STRAIGHT = [name for name in MAIN if name not in WITH_CONTROL_FLOW]
@@ -29,6 +29,7 @@ WORKLOAD_GROUPS = {
     "straight": STRAIGHT,
     "loops": list(WITH_CONTROL_FLOW),
     "other": list(OTHER_FIELDS),
+    "untuned": list(UNTUNED),
 }
 TOOL_GROUPS = {
     "all": list(TOOLS),

@@ -116,48 +116,49 @@ def item_response(params, answers, seen):
     return 0.5 * np.sum(ability**2) - np.sum(np.where(seen, likelihood, 0.0))
 
 
-def option_surface(params, moneyness, expiry, price):
-    level, skew, smile = params
-    spread = np.exp(level + skew * moneyness[:, None] + smile * moneyness[:, None] ** 2)
-    spread = spread * np.sqrt(expiry)
-    upper = -moneyness[:, None] / spread + 0.5 * spread
-
-    def normal(z):
-        return 0.5 + 0.5 * np.tanh(0.7978845608 * (z + 0.044715 * z**3))
-
-    value = normal(upper) - np.exp(moneyness)[:, None] * normal(upper - spread)
-    return np.sum((value - price) ** 2)
+def yield_curve(params, times, flows, prices):
+    """Finance: bond prices from a Nelson-Siegel curve for each issuer."""
+    level, slope, hump, log_decay = params
+    x = times / np.exp(log_decay)[:, None]
+    loading = (1.0 - np.exp(-x)) / x
+    rate = level[:, None] + slope[:, None] * loading + hump[:, None] * (loading - np.exp(-x))
+    return np.sum((np.sum(flows * np.exp(-rate * times), axis=1) - prices) ** 2)
 
 
-def image_restoration(image, noisy):
-    across, down = image[1:, 1:] - image[1:, :-1], image[1:, 1:] - image[:-1, 1:]
-    return 0.5 * np.sum((image - noisy) ** 2) + 0.1 * np.sum(np.sqrt(across**2 + down**2 + 1e-4))
+def cox_hazards(beta, X, event):
+    """Medicine: the partial likelihood of patients in order of falling survival time."""
+    risk = X @ beta
+    return -np.sum(event * (risk - np.log(np.cumsum(np.exp(risk), axis=0))))
 
 
-def neighbour_embedding(points, affinity):
-    closeness = 1.0 / (1.0 + np.sum((points[:, None, :] - points[None, :, :]) ** 2, axis=2))
-    return np.log(np.sum(closeness)) - np.sum(affinity * np.log(closeness))
-
-
-def antenna_array(params, directions, wanted):
-    position, gain, phase = params
-    angle = directions @ position.T + phase
-    power = np.sum(gain * np.cos(angle), axis=1) ** 2 + np.sum(gain * np.sin(angle), axis=1) ** 2
+def antenna_array(params, direction, wanted):
+    """Radio engineering: the power pattern of a line of antennas."""
+    position, amplitude, phase = params
+    angle = 6.283185307 * direction[:, None] * position + phase
+    power = np.sum(amplitude * np.cos(angle), axis=1) ** 2
+    power = power + np.sum(amplitude * np.sin(angle), axis=1) ** 2
     return np.mean((power - wanted) ** 2)
 
 
+def denoising(image, noisy):
+    """Imaging: smoothed total variation."""
+    down, across = image[1:, :-1] - image[:-1, :-1], image[:-1, 1:] - image[:-1, :-1]
+    return 0.5 * np.sum((image - noisy) ** 2) + 0.1 * np.sum(np.sqrt(down**2 + across**2 + 1e-4))
+
+
+def gravity_survey(params, stations, measured):
+    """Geophysics: the vertical pull of buried point masses."""
+    source, mass = params
+    offset = source - stations[:, None, :]
+    pull = np.sum(mass * offset[:, :, 2] / np.sum(offset**2, axis=2) ** 1.5, axis=1)
+    return np.sum((pull - measured) ** 2)
+
+
 def topic_model(params, counts):
-    documents, topics = params
-    rate = np.exp(documents) @ np.exp(topics)
+    """Linguistics: a Poisson factorisation of word counts."""
+    log_topics, log_words = params
+    rate = np.exp(log_topics) @ np.exp(log_words)
     return np.sum(rate - counts * np.log(rate))
-
-
-def drug_levels(params, times, measured):
-    log_absorption, log_clearance, log_volume = params
-    rise, fall = np.exp(log_absorption)[:, None], np.exp(log_clearance - log_volume)[:, None]
-    shape = (np.exp(-fall * times) - np.exp(-rise * times)) * rise / (rise - fall)
-    misfit = np.log(shape) - log_volume[:, None] - measured
-    return np.sum(misfit**2) + np.sum((log_clearance - np.mean(log_clearance)) ** 2)
 
 
 def weights(rng, *shapes):
@@ -255,56 +256,59 @@ WORKLOADS = {
             r.uniform(size=(1000 * k, 100)) < 0.8,
         ),
     ),
-    "option_surface": (
-        option_surface,
+    "yield_curve": (
+        yield_curve,
         lambda r, k=1: (
-            (r.uniform(-2, -1, 40), r.uniform(-0.5, 0, 40), r.uniform(size=40)),
-            np.linspace(-0.5, 0.5, 500 * k),
-            np.linspace(0.1, 4, 40),
-            r.uniform(0, 0.3, (500 * k, 40)),
+            tuple(0.02 * r.normal(size=2000 * k) for _ in range(4)),
+            r.uniform(0.25, 30, (2000 * k, 40)),
+            r.uniform(size=(2000 * k, 40)),
+            r.uniform(10, 20, 2000 * k),
         ),
     ),
-    "image_restoration": (
-        image_restoration,
-        lambda r, k=1: tuple(r.uniform(size=(widen(512, k),) * 2) for _ in range(2)),
-    ),
-    "neighbour_embedding": (
-        neighbour_embedding,
+    "cox_hazards": (
+        cox_hazards,
         lambda r, k=1: (
-            r.normal(size=(widen(600, k), 2)),
-            r.uniform(size=(widen(600, k),) * 2) / widen(600, k) ** 2,
+            r.normal(size=12) / 5,
+            r.normal(size=(30_000 * k, 12)),
+            r.integers(0, 2, 30_000 * k) * 1.0,
         ),
     ),
     "antenna_array": (
         antenna_array,
         lambda r, k=1: (
-            (r.normal(size=(64, 3)) * 5, r.uniform(size=64) / 8, r.uniform(0, 6, 64)),
-            r.normal(size=(2000 * k, 3)),
+            (np.arange(64) / 2, r.uniform(size=64) / 8, r.normal(size=64)),
+            np.linspace(-1, 1, 2000 * k),
             r.uniform(size=2000 * k),
+        ),
+    ),
+    "denoising": (
+        denoising,
+        lambda r, k=1: tuple(r.uniform(size=(widen(512, k),) * 2) for _ in range(2)),
+    ),
+    "gravity_survey": (
+        gravity_survey,
+        lambda r, k=1: (
+            (r.uniform(1, 5, (150, 3)), r.uniform(size=150)),
+            r.uniform(0, 6, (1000 * k, 3)) * [1, 1, 0],
+            r.uniform(size=1000 * k),
         ),
     ),
     "topic_model": (
         topic_model,
         lambda r, k=1: (
-            (r.normal(size=(500 * k, 20)) - 2, r.normal(size=(20, 800))),
-            r.poisson(5, (500 * k, 800)) * 1.0,
-        ),
-    ),
-    "drug_levels": (
-        drug_levels,
-        lambda r, k=1: (
-            tuple(r.normal(mean, 0.1, 3000 * k) for mean in (0.5, -1.0, 1.0)),
-            r.uniform(0.5, 24, (3000 * k, 12)),
-            r.normal(-2, 1, (3000 * k, 12)),
+            (r.normal(size=(300 * k, 10)) - 1, r.normal(size=(10, 800)) - 1),
+            r.poisson(2.0, (300 * k, 800)) * 1.0,
         ),
     ),
 }
 
 # From other fields, and written to see whether gains carry over. They count in no headline figure.
-OTHER_FIELDS = (
-    *("spectrum_fit", "truss_energy", "item_response", "option_surface", "image_restoration"),
-    *("neighbour_embedding", "antenna_array", "topic_model", "drug_levels"),
+# Nothing was tuned on the first six.
+UNTUNED = (
+    *("yield_curve", "cox_hazards", "antenna_array"),
+    *("denoising", "gravity_survey", "topic_model"),
 )
+OTHER_FIELDS = ("spectrum_fit", "truss_energy", "item_response", *UNTUNED)
 
 # These two write in place or branch on data; the others are straight-line code.
 WITH_CONTROL_FLOW = ("heat", "predator_prey")
