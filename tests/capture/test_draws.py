@@ -333,3 +333,20 @@ def test_a_variational_fit_that_draws_its_own_noise(backend):
     # The posterior of a normal mean under a standard normal prior.
     assert_allclose([q[0], np.exp(q[1])], [data.sum() / 25, 25**-0.5], atol=0.02)
     assert gradient.cache_info().misses == 1
+
+
+def test_a_seeded_generator_may_use_its_bit_generator():
+    def f(x):
+        rng = np.random.default_rng(3)
+        total = x * rng.normal()
+        bits = rng.bit_generator
+        saved = bits.state
+        for _ in range(40):
+            total = total + rng.normal(x) + int(bits.random_raw()) % 7
+        total = total + copy.deepcopy(rng).uniform()
+        bits.state = saved
+        return total * rng.uniform(size=3) + np.random.Generator(bits.jumped()).normal()
+
+    compiled = gs.jit(f)
+    for x in (X, 2 * X):
+        assert_allclose(compiled(x), f(x), rtol=1e-12)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import contextvars
+import copy
 import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NoReturn
@@ -41,7 +42,8 @@ class TracedGenerator:
     """A generator whose state is a tensor. Each subclass is also the real class, for libraries.
 
     `seeded` is the real one, if the function made it from a known seed. Its bit generator then lies
-    underneath, and else a dummy does; neither may be drawn from.
+    underneath, and else a dummy does. Neither may be drawn from, unless the function asks for the
+    former: from then on the real generator holds the state, and every draw is a constant.
     """
 
     def __init__(
@@ -52,6 +54,7 @@ class TracedGenerator:
         self._kind, self._make_state = kind, make_state
         self._scope = current_scope() if seeded else None
         self._offspring: list[TracedGenerator] = []  # its copies, and what it has spawned
+        self._is_handed_over = False
         self._first_words = drawing.state_words(self._real).tobytes()
 
     @functools.cached_property
@@ -64,7 +67,8 @@ class TracedGenerator:
     def refuse_bypass(self) -> None:
         for child in self._offspring:
             child.refuse_bypass()
-        if drawing.state_words(self._real).tobytes() != self._first_words:
+        has_moved = drawing.state_words(self._real).tobytes() != self._first_words
+        if has_moved and not self._is_handed_over:
             raise TraceError(
                 "the function draws random numbers from the bit generator underneath a generator, "
                 "which would repeat once compiled; call the generator's own methods"
@@ -76,6 +80,15 @@ class TracedGenerator:
                 "a random generator from a traced function was used after its trace ended, or by "
                 "a library call that runs later; draw the numbers in the function and pass those"
             )
+        if not self._is_handed_over:
+            return self._draw(method, args, kwargs)
+        self._require_own_scope("a draw beside its bit generator")
+        self._stream.state._store(Tensor(constant_node(drawing.state_words(self._real))))
+        result = self._draw(method, args, kwargs)
+        self._hand_over()
+        return result
+
+    def _draw(self, method: str, args: Sequence[object], kwargs: Mapping[str, object]) -> object:
         state, given = self._stream.state, [*args, *kwargs.values()]
         has_tensors = contains_tensor(given)
         if method == "seed" and self._kind[1] == "MT19937":
@@ -104,25 +117,42 @@ class TracedGenerator:
             return out
         return result
 
-    @property
-    def _bit_generator(self) -> np.random.BitGenerator:
-        """For its seed sequence, from which libraries spawn. That must happen once a call."""
+    def _require_own_scope(self, use: str) -> None:
+        """The real generator changes only while tracing, so that must stand for once a call."""
         scope = current_scope()
         while scope is not None and scope is not self._scope and scope.runs_once:
             scope = scope.parent
         if scope is None or scope is not self._scope:
+            raise TraceError(f"for this random generator, {use} cannot be traced; {_SEED_INSIDE}")
+
+    def _hand_over(self) -> None:
+        words = known_value(self._stream.state._node)
+        if words is None:
             raise TraceError(
-                "spawning from this random generator would happen only while tracing; "
-                + _SEED_INSIDE
+                "a random generator's bit_generator cannot be traced once its state depends on "
+                "traced values; call the generator's own methods"
             )
+        drawing.set_state_words(self._real, np.asarray(words))
+        self._is_handed_over = True
+
+    @property
+    def _bit_generator(self) -> np.random.BitGenerator:
+        """For its seed sequence, from which libraries spawn."""
+        self._require_own_scope("spawning")
         return bit_generator_of(self._real)
 
     @property
-    def bit_generator(self) -> NoReturn:
-        raise TraceError("a random generator's bit_generator cannot be traced; use it outside")
+    def bit_generator(self) -> np.random.BitGenerator:
+        self._require_own_scope("bit_generator")
+        if not self._is_handed_over:
+            self._hand_over()
+        return bit_generator_of(self._real)
 
     def __deepcopy__(self, memo: object) -> TracedGenerator:
-        self._offspring.append(with_state(self._kind, snapshot(self._stream.state)))
+        if self._is_handed_over:
+            self._offspring.append(from_seeded(copy.deepcopy(self._real)))
+        else:
+            self._offspring.append(with_state(self._kind, snapshot(self._stream.state)))
         return self._offspring[-1]
 
     def __reduce__(self) -> NoReturn:
