@@ -29,7 +29,7 @@ runs as usual.
 
 - A length may depend on data (`nonzero`, `unique`, `bincount`, `x[mask]`). It is then a traced
   integer. Like a named size, it never broadcasts as 1. `squeeze` compiles apart for a length of 1;
-  in a symbolic graph it drops such an axis only by `axis`.
+  in a symbolic graph, `gs.cond`, `gs.scan`, `gs.while_loop` or `vmap` it needs `axis` to drop one.
 - Equal elements share the gradient of `median`, `quantile` and `maximum.accumulate`. In `sort`
   each keeps its own.
 - A NaN that a `nan*` reduction skips has the gradient 0.

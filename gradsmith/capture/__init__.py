@@ -18,6 +18,7 @@ from gradsmith.capture.outside.objects import same_objects
 from gradsmith.capture.outside.reads import with_stand_ins
 from gradsmith.capture.outside.recording import Recording, current_recording
 from gradsmith.symbolic.errors import TraceError
+from gradsmith.symbolic.tracer.scope import current_scope
 from gradsmith.symbolic.trees import flatten_tree
 
 __all__ = ["Recording", "call_body", "call_traced", "code_key"]
@@ -48,6 +49,8 @@ def call_body(function: object, args: Sequence[object]) -> object:
     """`call_traced` for the body of a gs.cond or a loop, which must leave Python's state alone."""
     from gradsmith.capture.runtime.state import NO_VARIABLES, Snapshot
 
+    if (scope := current_scope()) is not None:
+        scope.is_explicit = True
     state = Snapshot([function], NO_VARIABLES)
     with refusing_writes("the body of a gs.cond, gs.scan or gs.while_loop", "return the new value"):
         result = call_traced(function, args, {})

@@ -150,13 +150,14 @@ def followed_value(x: Tensor) -> int | None:
 
 
 def has_length_one(dim: Dim) -> bool:
-    """Whether a length is 1, for calls that then drop its axis. A symbolic graph keeps the axis."""
+    """Whether a length is 1, for calls that then drop its axis. False if no path can tell."""
     scope, watcher = current_scope(), traced_ints()
     is_guarded = watcher is not None and watcher.guard.size_text(dim)
     if type(dim) is int or is_guarded or not (scope and scope.root.runs_once):
         return is_one(dim)
     answer = followed_value(Tensor(node_of(dim)) == 1)
-    if answer is None:
+    bodies = [each for each in scope.outwards() if not each.runs_once]
+    if answer is None and bodies and not any(body.is_explicit for body in bodies):
         raise TraceError(
             "the number of axes here depends on whether a length is 1, which differs between "
             "iterations or examples; name the axis, as in squeeze(axis=0), or use reshape"

@@ -260,3 +260,14 @@ def test_many_paths_warn_and_name_the_test():
         for bits in range(10):
             signs = np.array([bits >> i & 1 for i in range(4)]) - 0.5
             assert compiled(signs) == bits.bit_count()
+
+
+def test_squeeze_keeps_a_run_time_length_where_no_path_can_be_followed():
+    def head(x):
+        return np.sum(x[: 2 + np.argmax(x)].squeeze() ** 2)
+
+    rows = np.array([[3.0, 1.0, 2.0, 0.5], [1.0, 2.0, 4.0, 3.0]])
+    expected = [head(row) for row in rows]
+    scanned = gs.jit(lambda rows: gs.scan(lambda total, x: (total + head(x), None), 0.0, rows)[0])
+    np.testing.assert_allclose(gs.vmap(head)(rows), expected)
+    np.testing.assert_allclose(scanned(rows), sum(expected))
