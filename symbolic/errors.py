@@ -65,9 +65,9 @@ class TraceError(GradsmithError):
 
     Examples
     --------
-    >>> gs.grad(lambda x: np.frexp(x)[0])(3.0)
+    >>> gs.jit(lambda x: np.save("x.npy", x))(np.ones(2))
     Traceback (most recent call last):
-    gradsmith.symbolic.errors.TraceError: numpy.frexp is not supported ...
+    gradsmith.symbolic.errors.TraceError: numpy.save is not supported ...
     """
 
 

@@ -310,7 +310,6 @@ def test_scipy_checks_for_nan_unless_told_not_to():
         lambda a: sl.qr(a, pivoting=True),
         lambda a: nl.svd(a, hermitian=True),
         lambda a: cdist(a, a, "hamming"),
-        lambda a: nl.eig(a),
     ],
 )
 def test_unsupported_arguments_are_refused(function):

@@ -277,4 +277,4 @@ def _tracing_into(function: Function) -> Iterator[None]:
         is_about_tensors = isinstance(error, AttributeError) or "Tensor" in str(error)
         if can_be_deferred(error) or not is_about_tensors:
             raise
-        raise TraceError(f"{error}{_REACHED}{public_name(function)}") from error
+        raise TraceError(registry.not_supported(public_name(function))) from error
