@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from gradsmith.rewrite.passes.axes import axes_behind, has_static_shapes
+from gradsmith.rewrite.passes.axis_sources import axes_behind, has_static_shapes
 from gradsmith.rewrite.passes.building import (
     discarding,
     reshaped,

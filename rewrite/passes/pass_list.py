@@ -20,7 +20,7 @@ from gradsmith.rewrite.loops.scalars import split_small_arrays
 from gradsmith.rewrite.loops.tapes import narrow_tapes
 from gradsmith.rewrite.loops.vectorise import vectorise_loops
 from gradsmith.rewrite.passes.gathers import gather_early
-from gradsmith.rewrite.passes.guards import drop_needless_guards
+from gradsmith.rewrite.passes.guard_elimination import drop_needless_guards
 from gradsmith.rewrite.passes.indices import erase_markers, fold_indices
 from gradsmith.rewrite.passes.packing import Roles, pack_like_ops
 from gradsmith.rewrite.passes.repeats import roll_repeats

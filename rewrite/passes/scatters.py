@@ -14,7 +14,7 @@ import numpy as np
 
 from gradsmith.rewrite.folding import is_known_zero
 from gradsmith.rewrite.loops.parts import replace_nodes
-from gradsmith.rewrite.passes.axes import axes_behind, has_static_shapes
+from gradsmith.rewrite.passes.axis_sources import axes_behind, has_static_shapes
 from gradsmith.rewrite.passes.building import (
     permuted,
     reshaped,
