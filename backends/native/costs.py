@@ -14,6 +14,7 @@ from gradsmith.backends.native.planning.native_ops import (
     is_generated,
     is_native,
     name_of,
+    needs_library,
     volume,
 )
 from gradsmith.backends.native.planning.storing import cycles_of
@@ -38,9 +39,10 @@ def _cost(node: Node) -> float:
     kinds = [x.type for x in (node, *node.operands) if isinstance(x.type, TensorType)]
     if name in ("argmax", "argmin"):  # two reductions, once expanded
         return 4.0 + _CYCLE * 1.5 * volume(node.operands[0].type.shape)
-    if name in ROUTINES and is_native(node):
+    is_inline = is_native(node) and not needs_library(node)
+    if name in ROUTINES and is_inline:
         return _CYCLE * _ROUTINE * sum(volume(kind.shape) for kind in kinds)
-    if not is_native(node):
+    if not is_inline:
         size = sum(volume(kind.shape) * kind.dtype.itemsize for kind in kinds)
         return numpy_backend.cost(node) + _CALL + _CYCLE * _MEMORY * size / host.VECTOR_BYTES
     if is_view(node):

@@ -25,6 +25,7 @@ from gradsmith.backends.native.planning.native_ops import (
     is_update,
     largest_work,
     name_of,
+    needs_library,
     volume,
 )
 from gradsmith.backends.native.planning.plan import Group, Plan, nodes_of
@@ -76,7 +77,7 @@ def _is_outside(node: Node, outside: set[Node], in_body: bool) -> bool:
         return node.operands[0] in outside
     if name in ("variable", "parameter", "check", "require_shape") or not is_native(node):
         return True
-    if name in ONLY_IN_LOOPS:
+    if name in ONLY_IN_LOOPS or needs_library(node):
         return True
     if node.is_constant and (
         is_reduction(node) or name in ROUTINES or (name == "constant" and not is_generated(node))

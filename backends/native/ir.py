@@ -222,6 +222,14 @@ class Copy:
 
 
 @dataclasses.dataclass(eq=False)
+class Call:
+    """Of a function that a Cython module exports, which takes pointers and returns nothing."""
+
+    symbol: str
+    args: Sequence[Expr]
+
+
+@dataclasses.dataclass(eq=False)
 class Fail:
     failure: Failure
     values: Sequence[Expr] = ()
@@ -286,7 +294,7 @@ class Shared(Block):
     thread: Expr  # the number of the one that runs an iteration, which is below `count`
 
 
-Statement: TypeAlias = Assign | Accumulate | Copy | Fail | HeedSignals | Comment | Block
+Statement: TypeAlias = Assign | Accumulate | Copy | Call | Fail | HeedSignals | Comment | Block
 
 
 @dataclasses.dataclass

@@ -89,6 +89,8 @@ class _Writer:
                 args = [x.value(y) for y in (target, source, count * target.dtype.itemsize)]
                 if args[0].text != args[1].text:
                     f.line(f.call("llvm.memmove.p0.p0.i64", "void", *args, constant(False, BOOL)))
+            case ir.Call(symbol, pointers):
+                f.line(f.call(symbol, "void", *map(x.value, pointers)))
             case ir.Fail(failure, values):
                 self.report(values)
                 f.leave(f.status_of(failure, tuple(value.dtype for value in values)))

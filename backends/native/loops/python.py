@@ -13,6 +13,7 @@ from gradsmith.backends.native.ir import Expr
 # The names that the text uses beyond Python's own. docs/native.md says what they mean.
 VOCABULARY = (
     "np",
+    "scipy",
     "special",
     "allocate",
     "both_masked_multiply",
@@ -76,6 +77,8 @@ def _lines(body: Sequence[ir.Statement]) -> Iterator[str]:
                     yield f"{_text(target)} = {_text(ir.apply(combine, target, term))}"
             case ir.Copy(target, source, count):
                 yield _call("copy", target, source, count)
+            case ir.Call(symbol, args):
+                yield _call(symbol, *args)
             case ir.Fail(failure, values):
                 message = _call(f"{failure.message!r}.format", *values)
                 yield f"raise {failure.error.__name__}({message if values else repr(failure[1])})"

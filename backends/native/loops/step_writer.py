@@ -54,7 +54,7 @@ class StepWriter:
             self._cond(step)
         elif name in LOOPS:
             self.tuples[step] = LoopWriter(self.scope, self.plan, step).write(self.write_body)
-        elif name in ROUTINES:
+        elif name in ROUTINES:  # a contraction comes here only if it is for BLAS
             self._routine(step)
         else:
             self._update(step)

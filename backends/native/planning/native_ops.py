@@ -39,8 +39,9 @@ _ON_MATRICES = (
 ONLY_IN_LOOPS = ("argsort", "order_statistic", "interp")  # NumPy's are quicker, but for the call
 ROUTINES = (*_ON_MATRICES, *ONLY_IN_LOOPS, "searchsorted", "flatnonzero", "others_product")
 
-# LAPACK is quicker beyond this. It is below the size at which `factorise` may choose Cholesky.
-_LARGEST_MATRIX = 32
+# Rows of a matrix, beyond which LAPACK is quicker. With so few, no factors are Cholesky's.
+LARGEST_INLINE = 32
+_LARGEST_FOR_LAPACK = 10_000
 _LARGEST_WITH_MINORS = 8
 _SHORTEST_GATHERED = 16
 _SHORT_SUM = 4  # terms that are written out, not looped over
@@ -154,9 +155,24 @@ def suits_blas(node: Node) -> bool:
     return shortest > _NARROW and shortest * middle * node.type.dtype.itemsize > _CACHED_BYTES
 
 
-def is_small_matrix(kind: TensorType, most: int = _LARGEST_MATRIX) -> bool:
+def is_small_matrix(kind: TensorType, most: int = LARGEST_INLINE) -> bool:
     n = kind.shape[-1]
     return isinstance(n, int) and 0 < n <= most and kind.shape[-2] == n and kind.dtype.char in "fd"
+
+
+def _matrix_of(node: Node) -> TensorType:
+    return node.operands[-1 if name_of(node) == "unless_singular" else 0].tensor_type
+
+
+def is_routine(node: Node) -> bool:
+    return name_of(node) in ROUTINES or suits_blas(node)
+
+
+def needs_library(node: Node) -> bool:
+    """Whether BLAS or LAPACK does the work, so that a kernel gains nothing but the call."""
+    return suits_blas(node) or (
+        name_of(node) in _ON_MATRICES and not is_small_matrix(_matrix_of(node))
+    )
 
 
 def _has_routine(node: Node) -> bool:
@@ -164,7 +180,7 @@ def _has_routine(node: Node) -> bool:
     if name == "cofactor_from_inverse":
         return is_small_matrix(node.tensor_type, _LARGEST_WITH_MINORS)
     if name in _ON_MATRICES:
-        return is_small_matrix(node.operands[-1 if name == "unless_singular" else 0].tensor_type)
+        return is_small_matrix(_matrix_of(node), _LARGEST_FOR_LAPACK)
     if name == "interp":
         return all(x.type.dtype.char == "d" for x in node.operands)
     return name != "argsort" or is_array(node)
@@ -197,9 +213,10 @@ def is_native(node: Node) -> bool:
         return not any(map(is_array, node.operands))
     if name and node.op.is_elementwise:
         return formula_for(name, [x.type.dtype for x in node.operands], dtype) is not None
+    if suits_blas(node):
+        return all(x.type.ndim == 2 and is_static(x.type.shape) for x in (node, *node.operands))
     if name in COMBINERS:
-        is_left = name == "contract" and suits_blas(node)
-        return not is_left and formula_for(COMBINERS[name], [dtype], dtype) is not None
+        return formula_for(COMBINERS[name], [dtype], dtype) is not None
     if name in RUNNING:
         return formula_for(RUNNING[name], [dtype], dtype) is not None
     if name == "reshape":
@@ -212,7 +229,9 @@ def largest_work(node: Node) -> int:
     works = [0]
     for body in bodies_of(node).values():
         for inner in all_nodes(body.outputs):
-            if is_array(inner) and inner.operands and name_of(inner) != "get":
+            if suits_blas(inner):  # its memory counts, as BLAS has threads of its own
+                works.append(volume(inner.type.shape))
+            elif is_array(inner) and inner.operands and name_of(inner) != "get":
                 shape = inner.operands[1].type.shape if is_update(inner) else domain_of(inner)[0]
                 works.append(volume(shape))
             elif name_of(inner) in COMBINERS:

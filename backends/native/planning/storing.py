@@ -9,7 +9,6 @@ from gradsmith.backends.native.functions.formulas import formula_for
 from gradsmith.backends.native.planning.native_ops import (
     COMBINERS,
     CONTROL,
-    ROUTINES,
     RUNNING,
     UPDATES,
     consumed_by,
@@ -18,6 +17,7 @@ from gradsmith.backends.native.planning.native_ops import (
     is_gather,
     is_generated,
     is_reduction,
+    is_routine,
     is_update,
     name_of,
     summed_length,
@@ -34,10 +34,10 @@ _GUARD = 1.5
 
 def is_statement(node: Node) -> bool:
     """Whether each element of a native node can be written as one expression, or one reduction."""
-    others = (*CONTROL, *RUNNING, *ROUTINES, "get", "check")
+    others = (*CONTROL, *RUNNING, "get", "check")
     if name_of(node) == "concatenate":
         return is_gather(node)
-    return not is_update(node) and name_of(node) not in others
+    return not (is_update(node) or is_routine(node)) and name_of(node) not in others
 
 
 def cycles_of(node: Node) -> float:
@@ -79,8 +79,10 @@ def choose_stored(
         name = name_of(node)
         if not is_statement(node) or is_reduction(node):
             stored.add(node)
-        if name in (*CONTROL, *ROUTINES, "check") or (
-            name == "reshape" and split_axes(node) is None
+        if (
+            name in (*CONTROL, "check")
+            or is_routine(node)
+            or (name == "reshape" and split_axes(node) is None)
         ):
             stored.update(node.operands)
         passes_on = is_view(node) and node not in stored

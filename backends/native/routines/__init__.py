@@ -6,9 +6,10 @@ Each takes the scope, the node, and pointers to the C-ordered operands and then 
 
 from collections.abc import Callable
 
-from gradsmith.backends.native.routines import linear_algebra, searching
+from gradsmith.backends.native.routines import blas, linear_algebra, searching
 
 ROUTINES: dict[str, Callable[..., None]] = {
+    "contract": blas.product,
     "factorise": linear_algebra.factorise,
     "lu": linear_algebra.factorise,
     "unless_singular": linear_algebra.unless_singular,

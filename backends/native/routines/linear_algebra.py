@@ -1,4 +1,4 @@
-"""Factorisations and solves of small matrices, with the results of `symbolic.ops.lapack`."""
+"""Factorisations and solves, with the results of `symbolic.ops.lapack`: small ones written out."""
 
 from __future__ import annotations
 
@@ -12,10 +12,13 @@ import numpy as np
 from gradsmith.backends.native import host, ir
 from gradsmith.backends.native.ir import Expr, Operand
 from gradsmith.backends.native.loops.kernel_builder import Builder, Scope
+from gradsmith.backends.native.planning.native_ops import LARGEST_INLINE
+from gradsmith.backends.native.routines import blas
 from gradsmith.symbolic.ir.dims import product
 from gradsmith.symbolic.ir.node import Node
 from gradsmith.symbolic.ir.types import TensorType
 
+_INDEFINITE = "Matrix is not positive definite"
 _LONGEST_UNROLLED = 3
 _SHORTEST_VECTORISED = 8
 
@@ -94,8 +97,23 @@ def _subtract_row(
         code.assign(x.at(row, j), x.at(row, j) - factor * x.at(other, j))
 
 
-def _eliminate(code: Builder, a: Matrix, pivots: Expr, n: int) -> None:
+def _transpose(code: Builder, target: Matrix, source: Matrix, n: int) -> None:
+    with _over(code, n, 0, n) as i, _along(code, target) as j:
+        code.assign(target.at(i, j), source.at(j, i))
+
+
+def _eliminate(scope: Scope, a: Matrix, pivots: Expr, n: int) -> None:
     """LU with partial pivoting, in place."""
+    code = scope.code
+    if n > LARGEST_INLINE:
+        columns = Matrix(scope.scratch("columns", a.data.dtype, n * n), a.width)
+        _transpose(code, columns, a, n)
+        status = scope.scratch("status", ir.INT32, 1)
+        blas.call(scope, "lapack.getrf", n, n, columns.data, n, pivots, status)
+        _transpose(code, a, columns, n)
+        with _over(code, n, 0, n) as i:
+            code.assign(pivots[i], pivots[i] - 1)
+        return
     with _over(code, n, 0, n) as k:
         best, largest = code.let("best", k), code.let("largest", abs(a.at(k, k)))
         with _over(code, n, k + 1, n) as i:
@@ -111,8 +129,19 @@ def _eliminate(code: Builder, a: Matrix, pivots: Expr, n: int) -> None:
             _subtract_row(code, a, i, a.at(i, k), k, k + 1)
 
 
-def _substitute(code: Builder, a: Matrix, x: Matrix, n: int, *, lower: bool, unit: bool) -> None:
+def _substitute(scope: Scope, a: Matrix, x: Matrix, n: int, *, lower: bool, unit: bool) -> None:
     """Solve with one triangle of `a`, in place."""
+    code = scope.code
+    if n > LARGEST_INLINE:
+        side, diagonal = "U" if lower != a.is_transposed else "L", "U" if unit else "N"
+        if x.width.whole == 1:
+            flags = side, "N" if a.is_transposed else "T", diagonal
+            blas.call(scope, "blas.trsv", *flags, n, a.data, n, x.data, 1)
+            return
+        flags, width = (side, "T" if a.is_transposed else "N", diagonal), ir.cast(x.width, ir.INT32)
+        with code.block(ir.If(x.width > 0)):
+            blas.call(scope, "blas.trsm", "R", *flags, width, n, 1.0, a.data, n, x.data, width)
+        return
     with _over(code, n, 0, n, back=not lower) as i:
         with _over(code, n, *((0, i) if lower else (i + 1, n))) as k:
             _subtract_row(code, x, i, a.at(i, k), k)
@@ -122,9 +151,21 @@ def _substitute(code: Builder, a: Matrix, x: Matrix, n: int, *, lower: bool, uni
                 code.assign(x.at(i, j), x.at(i, j) / pivot)
 
 
-def _solve(code: Builder, factors: Matrix, pivots: Expr, x: Matrix, n: int) -> None:
+def _solve(scope: Scope, factors: Matrix, pivots: Expr, x: Matrix, n: int) -> None:
     """Solve in place with the factorised matrix, or with its transpose."""
-    is_transposed = factors.is_transposed
+    if n <= LARGEST_INLINE:
+        _solve_by_lu(scope, factors, pivots, x, n)
+        return
+    # Outside the kernel, `factorise` may have chosen the upper Cholesky factor.
+    with scope.code.block(branch := ir.If(pivots[0] < 0)):
+        for lower in (True, False):
+            _substitute(scope, factors._replace(is_transposed=lower), x, n, lower=lower, unit=False)
+    with scope.code.into(branch.otherwise):
+        _solve_by_lu(scope, factors, pivots, x, n)
+
+
+def _solve_by_lu(scope: Scope, factors: Matrix, pivots: Expr, x: Matrix, n: int) -> None:
+    code, is_transposed = scope.code, factors.is_transposed
 
     def permute() -> None:
         with _over(code, n, 0, n, back=is_transposed) as k:
@@ -134,8 +175,8 @@ def _solve(code: Builder, factors: Matrix, pivots: Expr, x: Matrix, n: int) -> N
 
     if not is_transposed:
         permute()
-    _substitute(code, factors, x, n, lower=True, unit=not is_transposed)
-    _substitute(code, factors, x, n, lower=False, unit=is_transposed)
+    _substitute(scope, factors, x, n, lower=True, unit=not is_transposed)
+    _substitute(scope, factors, x, n, lower=False, unit=is_transposed)
     if is_transposed:
         permute()
 
@@ -151,7 +192,7 @@ def factorise(scope: Scope, node: Node, a: Expr, factors: Expr, pivots: Expr) ->
     stack = Stack(scope, node.operands[0].tensor_type)
     scope.copy(factors, a, node.operands[0].tensor_type)
     with stack.each():
-        _eliminate(scope.code, stack.matrix(factors), stack.part(pivots, stack.n), stack.n)
+        _eliminate(scope, stack.matrix(factors), stack.part(pivots, stack.n), stack.n)
 
 
 def unless_singular(scope: Scope, node: Node, *arrays: Expr) -> None:
@@ -172,7 +213,7 @@ def factored_solve(scope: Scope, node: Node, factors: Expr, pivots: Expr, b: Exp
     with stack.each():
         matrix = stack.matrix(factors)._replace(is_transposed=node.attrs.transposed)
         _solve(
-            scope.code,
+            scope,
             matrix,
             stack.part(pivots, stack.n),
             stack.right_side(x, node.tensor_type),
@@ -189,7 +230,7 @@ def factored_inverse(scope: Scope, node: Node, factors: Expr, pivots: Expr, inve
             code.assign(
                 x.at(i, j), ir.where(is_singular, math.nan, ir.cast(i.equals(j), inverse.dtype))
             )
-        _solve(code, matrix, stack.part(pivots, n), x, n)
+        _solve(scope, matrix, stack.part(pivots, n), x, n)
 
 
 def factored_slogdet(
@@ -204,13 +245,13 @@ def factored_slogdet(
         )
         with _over(code, stack.n, 0, stack.n) as i:
             pivot = code.let("pivot", matrix.at(i, i))
-            is_flipped = (pivot < 0).differs(ir.cast(swaps[i], ir.INT).differs(i))
+            is_flipped = (pivot < 0).differs(ir.cast(swaps[i], ir.INT) > i)
             code.assign(
                 sign, ir.where(is_flipped, -sign, sign) * ir.cast(pivot.differs(0), logs.dtype)
             )
             code.assign(total, total + ir.apply("log", abs(pivot)))
         code.assign(signs[stack.number], sign + 0)
-        code.assign(logs[stack.number], total)
+        code.assign(logs[stack.number], ir.where(swaps[0] < 0, 2 * total, total))
 
 
 def cofactor_from_inverse(
@@ -240,7 +281,7 @@ def _minor(scope: Scope, a: Matrix, row: Expr, column: Expr, n: int) -> Expr:
         code.assign(
             rest.at(i, j), a.at(i + ir.cast(i >= row, ir.INT), j + ir.cast(j >= column, ir.INT))
         )
-    _eliminate(code, rest, pivots, n)
+    _eliminate(scope, rest, pivots, n)
     det = code.let("det", ir.as_expr(1, dtype))
     with _over(code, n, 0, n) as i:
         code.assign(det, ir.where(pivots[i].equals(i), det, -det) * rest.at(i, i))
@@ -252,6 +293,14 @@ def cholesky(scope: Scope, node: Node, a: Expr, result: Expr) -> None:
     with stack.each():
         n, matrix, lower = stack.n, stack.matrix(a), stack.matrix(result)
 
+        if n > LARGEST_INLINE:
+            with _over(code, n, 0, n) as i, _along(code, lower) as j:
+                code.assign(lower.at(i, j), ir.where(j <= i, matrix.at(i, j), 0))
+            status = scope.scratch("status", ir.INT32, 1)
+            blas.call(scope, "lapack.potrf", "U", n, lower.data, n, status)
+            code.fail_if(status[0].differs(0), np.linalg.LinAlgError, _INDEFINITE)
+            return
+
         def remainder(i: Expr, j: Expr) -> Expr:
             rest = code.let("rest", matrix.at(i, j))
             with _over(code, n, 0, j) as k:
@@ -260,7 +309,7 @@ def cholesky(scope: Scope, node: Node, a: Expr, result: Expr) -> None:
 
         with _over(code, n, 0, n) as j:
             square = remainder(j, j)
-            code.fail_if(square <= 0, np.linalg.LinAlgError, "Matrix is not positive definite")
+            code.fail_if(square <= 0, np.linalg.LinAlgError, _INDEFINITE)
             code.assign(lower.at(j, j), root := code.let("root", ir.apply("sqrt", square)))
             with _over(code, n, j + 1, n) as i:
                 code.assign(lower.at(i, j), remainder(i, j) / root)
@@ -276,4 +325,4 @@ def solve_triangular(scope: Scope, node: Node, a: Expr, b: Expr, x: Expr) -> Non
             is_singular = _has_zero_on_diagonal(code, matrix, stack.n)
             code.fail_if(is_singular, np.linalg.LinAlgError, "singular matrix")
         right, lower = stack.right_side(x, node.tensor_type), attrs.lower != attrs.transposed
-        _substitute(code, matrix, right, stack.n, lower=lower, unit=attrs.unit)
+        _substitute(scope, matrix, right, stack.n, lower=lower, unit=attrs.unit)

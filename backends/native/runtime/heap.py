@@ -43,7 +43,7 @@ class Heap:
             self.spare = np.empty(total, np.uint8)
             self.start = self.spare.ctypes.data
         size = len(self.spare)
-        self.state[:] = 0, (self.start + 63) & -64, self.start + size, size
+        self.state[:] = [0, (self.start + 63) & -64, self.start + size, size]
         self.busy.remove(self)
         self.idle.append(self)
 

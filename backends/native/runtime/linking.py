@@ -17,6 +17,9 @@ def external_address(symbol: str) -> int:
     for key, capsule in importlib.import_module(home).__pyx_capi__.items():
         if re.fullmatch(rf"(__pyx_fuse_[\d_]+)?{name}", key):
             signature = name_of(("PyCapsule_GetName", ctypes.pythonapi))(capsule)
-            if re.fullmatch(rb"double \((double, )+int __pyx_skip_dispatch\)", signature):
+            is_routine = home.startswith("scipy.linalg")
+            if is_routine or re.fullmatch(
+                rb"double \((double, )+int __pyx_skip_dispatch\)", signature
+            ):
                 return pointer_of(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, signature)
     return 0

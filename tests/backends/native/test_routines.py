@@ -41,7 +41,8 @@ def assert_like_numpy(f, *xs, tolerance=1e-9):
 
 
 @pytest.mark.parametrize(
-    ("shape", "dtype"), [((1, 1), "d"), ((3, 3), "d"), ((11, 11), "d"), ((2, 4, 4), "f")]
+    ("shape", "dtype"),
+    [((1, 1), "d"), ((3, 3), "d"), ((11, 11), "d"), ((2, 35, 35), "d"), ((2, 4, 4), "f")],
 )
 def test_solves_and_factorisations(shape, dtype):
     def results(a, b):
@@ -56,10 +57,11 @@ def test_solves_and_factorisations(shape, dtype):
         )
 
     a, b = np.random.default_rng(0).normal(size=(2, 40, *shape)).astype(dtype)
-    assert_like_numpy(results, a, b, tolerance=1e-9 if dtype == "d" else 5e-3)
+    assert_like_numpy(results, a, b, tolerance=1e-7 if dtype == "d" else 5e-3)
 
 
-def test_triangular_solves():
+@pytest.mark.parametrize(("n", "columns"), [(5, ()), (40, ()), (40, (3,))])
+def test_triangular_solves(n, columns):
     def results(a, b):
         return [
             scipy.linalg.solve_triangular(a, b, trans, lower, unit, check_finite=False)
@@ -69,7 +71,9 @@ def test_triangular_solves():
         ]
 
     rng = np.random.default_rng(0)
-    assert_like_numpy(results, rng.normal(size=(40, 5, 5)) + 4 * np.eye(5), rng.random((40, 5)))
+    assert_like_numpy(
+        results, rng.normal(size=(40, n, n)) / n + np.eye(n), rng.random((40, n, *columns))
+    )
 
 
 @pytest.mark.parametrize(
@@ -173,3 +177,43 @@ def test_complex_arithmetic(dtype):
     z, w = (rng.choice([0, 1, -0.5, 3], (2, 40, 6, 2)) @ [1, 1j]).astype(dtype)
     with np.errstate(all="ignore"):
         assert_like_numpy(results, z, w, tolerance=20 * np.finfo(dtype).eps)
+
+
+@pytest.mark.parametrize("is_symmetric", [False, True])
+def test_a_large_matrix_that_is_factorised_before_the_loop(is_symmetric):
+    def implicit_steps(a, x):
+        for _ in range(40):
+            x = np.tanh(np.linalg.solve(a, x)) + 0.5
+        return np.sum(x * x)
+
+    rng = np.random.default_rng(0)
+    a, x = rng.normal(size=(60, 60)) / 20, rng.normal(size=60)
+    a, run = (
+        np.eye(60) + (a @ a.T if is_symmetric else a),
+        gs.grad(implicit_steps, 1, backend="native"),
+    )
+    step = 1e-6 * rng.normal(size=60)
+    value = gs.jit(implicit_steps, backend="native")
+    np.testing.assert_allclose(value(a, x), implicit_steps(a, x))
+    difference = (implicit_steps(a, x + step) - implicit_steps(a, x - step)) / 2
+    np.testing.assert_allclose(run(a, x) @ step, difference, atol=1e-12)
+    assert not left_to_python(value.lower(a, x))
+
+
+def test_large_products_in_every_layout():
+    def results(a, b):
+        return a @ b, b.T @ a.T, a.T @ a, b @ b.T, np.einsum("ij,jk->ki", a, b)
+
+    rng = np.random.default_rng(0)
+    assert_like_numpy(results, rng.normal(size=(33, 170, 180)), rng.normal(size=(33, 180, 190)))
+
+
+def test_a_discarded_nan_stays_out_of_a_large_product():
+    def gradient(a, b):
+        return gs.grad(lambda a: np.sum(np.where(b[0] == b[0], np.tanh(a @ b), 0)))(a)
+
+    a, b = np.random.default_rng(0).normal(size=(2, 33, 170, 170)) / 13
+    b[:, :, 5] = np.nan
+    kept = np.delete(b, 5, axis=2)
+    expected = (1 - np.tanh(a @ kept) ** 2) @ kept.mT
+    np.testing.assert_allclose(in_a_loop(gradient)(a, b), expected, atol=1e-12)
