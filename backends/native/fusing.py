@@ -35,6 +35,8 @@ from gradsmith.backends.native.runtime.heap import HANDLE, new_heap
 from gradsmith.backends.native.runtime.threads import thread_count
 from gradsmith.symbolic.ir.graph import (
     Body,
+    all_nodes,
+    bodies_of,
     map_bodies,
     move_sizes,
     rebuild,
@@ -86,6 +88,9 @@ def _is_outside(node: Node, outside: set[Node], in_body: bool) -> bool:
     # A kernel would copy an array that a Python loop carries, where NumPy updates it in place.
     carried = [node.operands[i] for i in consumed_by(node) if node.operands[i] in outside]
     if name in CONTROL:
+        inside = (x for body in bodies_of(node).values() for x in all_nodes(body.outputs))
+        if name not in LOOPS and any(map(needs_library, inside)):
+            return True  # it runs once, so a call from Python costs nothing
         work = largest_work(node)
         copied = sum(volume(x.type.shape) for x in carried) if in_body else 0
         return work > _LARGEST_NATIVE_BODY or copied > 16 * work + 4096
