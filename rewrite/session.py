@@ -36,6 +36,7 @@ class Session:
     optimize: str | None = None
     rules: tuple[Identity, ...] = ()
     without: frozenset[str] = frozenset()
+    is_native: bool = False  # whether loops will run as machine code
     rules_fired: Counter[str] = dataclasses.field(default_factory=Counter)
     seconds: dict[str, float] = dataclasses.field(default_factory=dict)
     saturations: list[Saturation] = dataclasses.field(default_factory=list)

@@ -141,7 +141,9 @@ class _Mapping:
     def result(self, out_axes: _Axes) -> Tree:
         from gradsmith.rewrite.batching.batch_control import all_lanes
         from gradsmith.rewrite.batching.batch_graph import batch
+        from gradsmith.rewrite.batching.blocks import batch_in_blocks
         from gradsmith.rewrite.batching.lanes import Lanes
+        from gradsmith.rewrite.session import current_session
 
         trace, lanes = self.trace, Lanes(self.size)
         writes = trace.scope.writes
@@ -152,9 +154,8 @@ class _Mapping:
                 "batch outside vmap and map over that"
             )
         nodes = [*writes.values(), *self.written.values(), *trace.outputs.values()]
-        values = iter(
-            batch(nodes, dict(zip(trace.variables, self.batches, strict=True)), self.size)
-        )
+        run = batch_in_blocks if current_session().is_native else batch
+        values = iter(run(nodes, dict(zip(trace.variables, self.batches, strict=True)), self.size))
         for storage in writes:
             writes[storage] = all_lanes(next(values))._node
         trace.finish([])

@@ -93,4 +93,5 @@ class Options(NamedTuple):
         return Options(backend, optimize, rules, self.debug_nans or inner.debug_nans, dynamic)
 
     def session(self) -> Session:
-        return Session(self.optimize, self.rules, current_session().without)
+        is_native = (self.backend or DEFAULTS.backend) == NATIVE
+        return Session(self.optimize, self.rules, current_session().without, is_native)

@@ -37,7 +37,7 @@ def batch(outputs: Sequence[Node], batches: Mapping[Node, Node], size: Dim) -> l
             values = _run(Lanes(size), outputs, given)
             if is_better_in_turn(outputs, [value.node for value in values]):
                 with contextlib.suppress(LanesDifferError):
-                    return _run_in_turn(Lanes(size), outputs, given)
+                    return run_in_turn(Lanes(size), outputs, given)
             return values
     except LanesDifferError:
         raise TraceError(
@@ -57,10 +57,10 @@ def _run(lanes: Lanes, outputs: Sequence[Node], given: Mapping[Node, Value]) -> 
     try:
         return _Batcher(lanes, given).values_of(outputs)
     except LanesDifferError:
-        return _run_in_turn(lanes, outputs, given)
+        return run_in_turn(lanes, outputs, given)
 
 
-def _run_in_turn(lanes: Lanes, outputs: Sequence[Node], given: Mapping[Node, Value]) -> list[Value]:
+def run_in_turn(lanes: Lanes, outputs: Sequence[Node], given: Mapping[Node, Value]) -> list[Value]:
     order = [node for node in topological_order(outputs, stop=given) if node not in given]
     varying = depending_on(order, [node for node, value in given.items() if value.batched])
     inner = [node for node in order if node in varying]

@@ -109,3 +109,31 @@ def test_tapes_inside_a_loop_use_the_same_memory_again():
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 5e6  # the tapes of all 200 gradients take over 30 MB
+
+
+def root(a, start):
+    if a < 0:
+        raise ArithmeticError(f"{a} has no root")
+    while abs(start * start - a) > 1e-13 * a:
+        start = 0.5 * (start + a / start)
+    return start
+
+
+@pytest.mark.native
+@pytest.mark.parametrize("count", [512, 601])
+def test_vmap_of_a_while_loop_runs_in_blocks(count):
+    a = np.geomspace(1e-3, 1e6, count)
+    mapped = gs.vmap(lambda a, s: (*gs.value_and_grad(root)(a, s), 2 * s), (0, None), (0, 0, None))
+    run = gs.jit(mapped, backend="native")
+    roots, slopes, shared = run(a, 1.5)
+    np.testing.assert_allclose([roots, slopes], [np.sqrt(a), 0.5 / np.sqrt(a)], rtol=1e-6)
+    assert shared == 3 and "in range(64)" in run.lower(a, 1.5).source
+    with pytest.raises(ArithmeticError, match=r"-2\.0 has no root"):
+        run(np.where(np.arange(count) == count - 1, -2.0, a), 1.5)
+
+    def total(a, scale):
+        return np.sum(gs.vmap(lambda x: root(scale * x, 1.5))(a))
+
+    by_a, by_scale = gs.grad(total, (0, 1), backend="native")(a, 4.0)
+    np.testing.assert_allclose(by_a, 1 / np.sqrt(a), rtol=1e-6)
+    np.testing.assert_allclose(by_scale, np.sum(np.sqrt(a)) / 4, rtol=1e-6)
