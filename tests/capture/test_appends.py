@@ -150,3 +150,17 @@ def test_a_list_of_traced_length_is_seen_by_its_other_name():
         return p[1] * len(both[0])
 
     assert_agrees(f, (P,), (1.7 * P,), compilations=2)
+
+
+@pytest.mark.parametrize("join", [sum, lambda kept: np.sum(kept, axis=0), np.array])
+def test_a_list_of_arrays_that_stays_empty_has_lost_their_shape(join):
+    def f(p):
+        kept = []
+        for i in range(STEPS):
+            if p[0] * i > 30:
+                kept.append(p * i)
+        return join(kept) + p[1]
+
+    compiled = gs.jit(f)
+    for p in (P, P / 10, 2 * P, P / 20):
+        assert_allclose(compiled(p), f(p), strict=True)

@@ -20,11 +20,13 @@ import numpy as np
 
 from gradsmith.capture.runtime.iterables import Counted, python_int
 from gradsmith.capture.runtime.values import Int, as_held, setting
-from gradsmith.symbolic.errors import TraceError
+from gradsmith.symbolic.errors import ShapeError, TraceError
 from gradsmith.symbolic.ir.dims import is_static
 from gradsmith.symbolic.ops.indexing import whole
 from gradsmith.symbolic.tracer import registry
+from gradsmith.symbolic.tracer.bodies import require
 from gradsmith.symbolic.tracer.path_joins import Slot, is_numeric, memory_of
+from gradsmith.symbolic.tracer.paths import followed_value
 from gradsmith.symbolic.tracer.scope import Storage, current_scope
 from gradsmith.symbolic.tracer.tensor import Form, Tensor, as_tensor
 from gradsmith.symbolic.tracer.views import IndexView
@@ -183,6 +185,17 @@ class RecordedList(ListStandIn):
     def length(self) -> Int:
         return python_int(self.rows.shape[0])
 
+    def is_empty(self) -> bool:
+        """For calls whose result has other axes then, since `[]` knows nothing of its items."""
+        if self._head:
+            return False
+        has_items = as_tensor(self.length) > 0
+        followed = followed_value(has_items)
+        if followed is None:
+            message = "this list of arrays is empty, which changes the shape of what is made of it"
+            require(has_items, ShapeError, f"{message}; test for that with `if`")
+        return followed is not None and not followed
+
     def at(self, position: Int) -> object:
         if type(position) is int and 0 <= position < len(self._head):
             return self._head[position]
@@ -231,6 +244,8 @@ def call_on_rows(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) 
     items: Any = args[0] if args else None
     is_known = any(function is known for known in (*_ON_ARRAYS, *_JOINING))
     if is_known and (type(items) is RecordedList or _has_rows(items)) and "copy" not in kwargs:
+        if type(items) is RecordedList and items.rows.ndim > 1 and items.is_empty():
+            return function([], *args[1:], **kwargs)
         rows = items.rows.copy() if type(items) is RecordedList else _stacked(items)
         if rows is not None and function in _ON_ARRAYS:
             return as_held(registry.call_function(function, (rows, *args[1:]), kwargs))
