@@ -80,12 +80,17 @@ def dynamic_lengths(arguments: Arguments) -> list[int]:
     return [np.shape(values[i])[axis] for i, axis in dynamic_places(arguments.signature)]
 
 
-def declining_short_axes(places: list[tuple[int, int]], code: Function) -> Function:
-    """`code`, which leaves empty axes to other code, and so any call with a length 1 that fails."""
+def declining_short_axes(
+    places: list[tuple[int, int]], code: Function, *, follows_path: bool
+) -> Function:
+    """`code`, which leaves empty axes to other code, and so any call with a length 1 that fails.
+
+    Code that follows a path leaves every length 1, since a `try` may have caught that failure.
+    """
 
     def run(*inputs: np.ndarray) -> object:
         shortest = min([inputs[i].shape[axis] for i, axis in places])
-        if shortest == 0:
+        if shortest == 0 or (shortest == 1 and follows_path):
             raise PathChanged
         try:
             return code(*inputs)

@@ -138,7 +138,7 @@ def make_entry(call: TracedCall, code: Function) -> Entry:
     overwritten, written = call.overwritten, [i for i in call.written if i not in call.generators]
     dynamic = dynamic_places(signature)
     if dynamic:
-        code = declining_short_axes(dynamic, code)
+        code = declining_short_axes(dynamic, code, follows_path=bool(call.followed))
     if call.generators:
         code = advancing_generators(call, code)
     for structure, name in zip(signature.structure.children, ("args", "kwargs"), strict=True):

@@ -202,6 +202,11 @@ def conform(x: Tensor, shape: Sequence[Dim], error: type[Exception] = ShapeError
     return require_shape(x, shape=shape)
 
 
+def compares_shapes(message: str) -> bool:
+    """Whether this is the message of a check that `conform` makes."""
+    return message.startswith(_MISMATCH.partition("{")[0])
+
+
 def common_dim(dims: Sequence[Dim]) -> Dim | None:
     """The one length that all of `dims` must have, or None if they cannot agree."""
     chosen = next((dim for dim in dims if type(dim) is int), dims[0])

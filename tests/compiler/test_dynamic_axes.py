@@ -176,3 +176,16 @@ def test_a_length_that_python_needs_compiles_for_each_value():
     for n in (5, 2, 4, 2):
         assert_same(compiled(rows(n)), 2 * rows(n)[:3])
     assert compiled.cache_info().misses == 2
+
+
+@pytest.mark.parametrize("lengths", [(1, 3, 5), (5, 3, 1)])
+def test_a_try_does_not_catch_a_length_of_one_that_broadcasts(lengths):
+    def f(x):
+        try:
+            return np.sum(x * W)
+        except ValueError:
+            return -np.sum(x)
+
+    compiled = gs.jit(f, dynamic={"x": 0})
+    for n in lengths:
+        assert_same(compiled(rows(n)[:, 0]), f(rows(n)[:, 0]))

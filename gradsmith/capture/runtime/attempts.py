@@ -25,6 +25,7 @@ from gradsmith.symbolic.ir.node import Node
 from gradsmith.symbolic.ir.op import Moves, Op
 from gradsmith.symbolic.ir.types import INT, Array, Function, TensorType
 from gradsmith.symbolic.ops.control import check
+from gradsmith.symbolic.ops.shape import compares_shapes
 from gradsmith.symbolic.tracer.paths import PathChanged
 from gradsmith.symbolic.tracer.scope import Scope, current_scope, known_value
 from gradsmith.symbolic.tracer.tensor import Tensor, as_tensor
@@ -69,6 +70,8 @@ class _Handlers:
         def run(*values: Any) -> None:
             lengths = dict(zip(sizes, map(int, values[len(node.inputs) :]), strict=True))
             given = dict(zip(node.inputs, values, strict=False))
+            if node.op is check and compares_shapes(node.attrs.failure.message):
+                _refuse_to_broadcast(*values[1:])
             evaluate([node], given, lengths, by_reference=True)
 
         _attempt(node.op.name, run, [*node.inputs, *map(node_of, sizes)], caught)
@@ -89,6 +92,15 @@ class _Handlers:
         if {RuntimeWarning, Warning} & {*named}:
             errors.append(RuntimeWarning)
         return errors
+
+
+def _refuse_to_broadcast(holds: Array, *lengths: Array) -> None:
+    """NumPy might not fail here, so raise past the attempt, which catches only `ShapeError`."""
+    if not holds and 1 in lengths:
+        raise ValueError(
+            "a length that is known only at run time is 1 here, and such a length does not "
+            "broadcast; take the element with [0]"
+        )
 
 
 def _errors_of(node: Node) -> list[type[BaseException]]:
