@@ -5,12 +5,12 @@ from __future__ import annotations
 import itertools
 from collections.abc import Container, Iterator, Sequence
 
-from gradsmith.symbolic.ir.graph import topological_order, users_of
+from gradsmith.symbolic.ir.graph import topological_order, users_of, with_nested
 from gradsmith.symbolic.ir.leaves import known_zeros, variable
 from gradsmith.symbolic.ir.node import Node
 from gradsmith.symbolic.ir.op import Moves
 from gradsmith.symbolic.ir.types import TensorType
-from gradsmith.symbolic.ops.control import LOOPS, check, cond, region
+from gradsmith.symbolic.ops.control import LOOPS, check, cond, region, while_loop
 from gradsmith.symbolic.ops.indexing import add_at, assign_out_
 from gradsmith.symbolic.tracer.paths import PathChanged
 
@@ -41,6 +41,21 @@ def guards_path(node: Node) -> bool:
     return node.op is check and node.attrs.failure.error is PathChanged
 
 
+def has_check(node: Node) -> bool:
+    return any(x.op is check for x in with_nested(node))
+
+
+def waits_for_checks(node: Node) -> bool:
+    """Whether it may fail or never end without the checks before it, and so is worth a copy.
+
+    An index may fail too, but a copy for each one would make a loop of updates quadratic.
+    """
+    return any(
+        x.op is while_loop or x.op.raises not in (None, IndexError, ValueError)
+        for x in with_nested(node)
+    )
+
+
 def schedule(outputs: Sequence[Node], known: Container[Node]) -> list[Node]:
     """The nodes to compute, with checks early and each array's reads before its update."""
     order = topological_order(outputs, known)
@@ -50,6 +65,8 @@ def schedule(outputs: Sequence[Node], known: Container[Node]) -> list[Node]:
     # What follows a guard may fail, or never end, on another path. So nothing moves past one.
     guards = itertools.accumulate(map(guards_path, order), initial=0)
     guards_before = dict(zip(order, guards, strict=False))
+    counts = itertools.accumulate(map(has_check, order), initial=0)
+    checks_before = dict(zip(order, counts, strict=False))
     users = users_of(order)
     done = {node: None for node in order if node in known}
     skipped = len(done)
@@ -69,6 +86,8 @@ def schedule(outputs: Sequence[Node], known: Container[Node]) -> list[Node]:
         needed, seen = [reader], {reader}
         for node in needed:
             if node is writer or len(needed) > _REACH:
+                return
+            if checks_before[node] > checks_before[writer] and waits_for_checks(node):
                 return
             new = [x for x in dict.fromkeys(node.inputs) if x not in done and x not in seen]
             seen.update(new)

@@ -7,13 +7,20 @@ from collections.abc import Sequence
 from gradsmith.rewrite.loops.parts import Input, Loop, absent
 from gradsmith.rewrite.session import in_bodies
 from gradsmith.symbolic.ir.dims import definers_in
-from gradsmith.symbolic.ir.graph import Body, substitute, topological_order, transform
+from gradsmith.symbolic.ir.graph import (
+    Body,
+    all_nodes,
+    substitute,
+    topological_order,
+    transform,
+    with_nested,
+)
 from gradsmith.symbolic.ir.leaves import constant_node, new_variable, parameter
 from gradsmith.symbolic.ir.node import Node
 from gradsmith.symbolic.ir.op import is_view
 from gradsmith.symbolic.ir.tuples import results_of, unpacked
 from gradsmith.symbolic.ir.types import BOOL, TensorType
-from gradsmith.symbolic.ops.control import LOOPS, cond, scan
+from gradsmith.symbolic.ops.control import LOOPS, check, cond, scan, while_loop
 from gradsmith.symbolic.ops.elementwise import greater
 from gradsmith.symbolic.ops.indexing import index
 
@@ -22,9 +29,12 @@ def _worth_hoisting(loop: Loop) -> list[Node]:
     """The largest invariant expressions of the body. Views cost nothing and stay, unlike reads."""
     order = topological_order(loop.outputs)
     invariant = {pair.inner for pair in loop.invariants}
+    has_check = any(node.op is check for node in all_nodes(loop.outputs))
     for node in order:
         is_fixed = node.op is not parameter and not definers_in(node.type)
-        if is_fixed and invariant.issuperset(node.inputs):
+        # A check in the body may be all that keeps an inner loop from running for ever.
+        may_not_end = has_check and any(x.op is while_loop for x in with_nested(node))
+        if is_fixed and not may_not_end and invariant.issuperset(node.inputs):
             invariant.add(node)
     wanted = set(loop.outputs)
     hoisted = []

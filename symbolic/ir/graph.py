@@ -155,6 +155,13 @@ def all_nodes(outputs: Iterable[Node]) -> Iterator[Node]:
             yield from all_nodes(body.outputs)
 
 
+def with_nested(node: Node) -> Iterator[Node]:
+    """The node, and every node inside its bodies."""
+    yield node
+    for body in bodies_of(node).values():
+        yield from all_nodes(body.outputs)
+
+
 class Graph:
     """The nodes that some outputs need."""
 

@@ -376,3 +376,60 @@ def indexes_only_where_it_can(x):
 @pytest.mark.parametrize("f", [factorises_what_is_then_overwritten, indexes_only_where_it_can])
 def test_what_would_fail_on_another_path_waits_for_the_guard(f, backend):
     assert_agrees(f, (HIGH,), (LOW,), (HIGH,), compilations=2, backend=backend)
+
+
+def test_a_handler_does_not_run_where_numpy_would_broadcast():
+    def f(x):
+        try:
+            return np.sum(x[x > 1.25] * np.ones(3))
+        except ValueError:
+            return -np.sum(x)
+
+    compiled = gs.jit(f)
+    assert compiled(LOW) == f(LOW)
+    with pytest.raises(ValueError, match="does not broadcast"):
+        compiled(HIGH)
+    with pytest.raises(ValueError, match="does not broadcast"):
+        gs.grad(f)(HIGH)
+
+
+def asserts_between_a_write_and_a_factorisation(x):
+    K = np.diag(x - 0.5)
+    before = K.copy()
+    K[np.argmax(x), 0] += 0.01
+    assert np.min(np.diag(K)) > 0, "too low"
+    return np.sum(K) + np.trace(np.linalg.cholesky(before))
+
+
+def asserts_in_a_branch_before_a_factorisation(x):
+    y = x - 0.5
+    if x[1] > 1:
+        y = 2 * y
+        assert np.min(y) > 0, "too low"
+    return np.trace(np.linalg.cholesky(np.diag(x - 0.5))) + np.sum(y)
+
+
+def asserts_before_the_same_search_in_each_iteration(x):
+    total = 0.0
+    for _ in range(50):
+        assert x[2] > 0.5, "too low"
+        left = 1.0
+        while left > 0.013:
+            left -= (x[2] - 0.5) / 10
+        total = 0.9 * total + left
+    return total
+
+
+@pytest.mark.parametrize("backend", ["numpy", pytest.param("native", marks=pytest.mark.native)])
+@pytest.mark.parametrize("transform", [gs.jit, gs.grad])
+@pytest.mark.parametrize(
+    "f",
+    [
+        asserts_between_a_write_and_a_factorisation,
+        asserts_in_a_branch_before_a_factorisation,
+        asserts_before_the_same_search_in_each_iteration,
+    ],
+)
+def test_an_assert_runs_before_what_it_protects(f, transform, backend):
+    with pytest.raises(AssertionError, match="too low"):
+        transform(f, backend=backend)(LOW)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Collection, Container, Sequence
 
-from gradsmith.backends.common.schedule import guards_path
+from gradsmith.backends.common.schedule import guards_path, has_check, waits_for_checks
 from gradsmith.backends.native.planning.native_ops import (
     UPDATES,
     consumed_by,
@@ -17,7 +17,7 @@ from gradsmith.backends.native.planning.native_ops import (
 )
 from gradsmith.backends.native.planning.storing import choose_stored, is_statement
 from gradsmith.backends.native.planning.terms import Axis, Statement, Terms, sizes_needed
-from gradsmith.symbolic.ir.graph import all_nodes, bodies_of, topological_order
+from gradsmith.symbolic.ir.graph import topological_order
 from gradsmith.symbolic.ir.node import Node
 
 _SMALL = 4096  # elements of work that need no tiles
@@ -129,8 +129,7 @@ class Plan:
         """Checks, and what they need, run before anything that they may guard."""
         urgency: dict[Node, int] = {}
         for node in self.order:
-            inside = (x for body in bodies_of(node).values() for x in all_nodes(body.outputs))
-            if name_of(node) == "check" or any(name_of(x) == "check" for x in inside):
+            if has_check(node):
                 level = len(urgency)
                 for x in topological_order([node], stop=urgency):
                     urgency.setdefault(x, level)
@@ -138,7 +137,7 @@ class Plan:
 
     def _schedule(self) -> None:
         self._urgency = self._urgencies()
-        self._follows_path = any(map(guards_path, self.order))
+        self._checks_first = any(guards_path(x) or waits_for_checks(x) for x in self.order)
         self._done: set[Node] = set()
         self._waiting = {node: len(needs) for node, needs in self.needs.items()}
         self._unread = {node: len(readers) for node, readers in self.readers.items()}
@@ -182,8 +181,8 @@ class Plan:
             kind = 0 if follows or not self.needs[node] else 3
         else:
             kind = 1 if name_of(node) == "check" else 2 if work < _SMALL else 4
-        # Sparing a copy is no reason to run, before a guard, what may fail on another path.
-        can_wait = would_copy and not self._follows_path
+        # Sparing a copy is no reason to run, before a check, what may fail without it.
+        can_wait = would_copy and not self._checks_first
         return can_wait, self._urgency[node], would_copy, kind, work if kind == 4 else 0
 
     def _group(self, seed: Statement) -> Group:
