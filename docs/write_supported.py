@@ -10,6 +10,7 @@ import numpy as np
 
 import gradsmith as gs
 import gradsmith.symbolic.scipy_api
+from gradsmith.solvers import load_solvers
 from gradsmith.symbolic.tracer import registry
 
 PAGE = Path(__file__).with_name("supported.md")
@@ -77,6 +78,7 @@ def place(name):
 
 
 def page():
+    load_solvers()
     # These stand for operators, and for the methods of frozen distributions and splines.
     hidden = ("operator.", "scipy.sparse.", "scipy.stats._", "scipy.interpolate._")
     placed = sorted(place(name) for name in registry.OVERLOADS if not name.startswith(hidden))

@@ -20,6 +20,7 @@ import cloudpickle
 
 from gradsmith.capture.convert.source import typed_lines
 from gradsmith.compiler.closed_over import CLOSED_OVER
+from gradsmith.solvers import load_solvers
 from gradsmith.symbolic.errors import GradsmithError, Location
 from gradsmith.symbolic.ir.dims import is_expression, run_time_size
 from gradsmith.symbolic.ir.graph import Body, topological_order
@@ -107,6 +108,8 @@ class _Pickler(cloudpickle.Pickler):
 def restore_built_in(name: str) -> Op:
     import gradsmith.rewrite.rules  # noqa: F401  (some ops are declared beside their rules)
 
+    if name not in BUILT_IN_OPS:
+        load_solvers()
     return CLOSED_OVER if name == CLOSED_OVER.name else BUILT_IN_OPS[name]
 
 

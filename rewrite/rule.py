@@ -42,6 +42,7 @@ Cotangents = Sequence[Tensor | None]
 Sides = tuple[Tensor | list[Tensor], Tensor]
 
 BUILT_IN_RULES: dict[str, Rule] = {}
+_HOMES = ("gradsmith.rewrite.", "gradsmith.solvers.")
 
 
 class Rule:
@@ -51,7 +52,7 @@ class Rule:
         self.name: str = name or function.__name__
         self.kind = kind
         self._function = function
-        self._built_in = (function.__module__ or "").startswith("gradsmith.rewrite.")
+        self._built_in = (function.__module__ or "").startswith(_HOMES)
         if self._built_in and BUILT_IN_RULES.setdefault(self.name, self) is not self:
             raise ValueError(f"two built-in rules are named {self.name!r}")
 

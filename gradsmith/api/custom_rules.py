@@ -17,6 +17,7 @@ from gradsmith.compiler.cache import forget_all
 from gradsmith.compiler.closed_over import CLOSED_OVER
 from gradsmith.compiler.naming import positional_names
 from gradsmith.rewrite.rule import BUILT_IN_RULES, Equation, Rule, VjpRule
+from gradsmith.solvers import load_solvers
 from gradsmith.symbolic.errors import ShapeError, TraceError
 from gradsmith.symbolic.ir.graph import Body
 from gradsmith.symbolic.ir.leaves import filled_node, known_zeros, new_variable
@@ -232,6 +233,7 @@ def rules() -> list[Rule]:
     """
     import gradsmith.rewrite.rules  # noqa: F401
 
+    load_solvers()
     return list(BUILT_IN_RULES.values())
 
 

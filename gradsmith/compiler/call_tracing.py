@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+import gradsmith.solvers  # noqa: F401  (arranges for their late loading)
 from gradsmith.capture import Recording
 from gradsmith.capture.outside.generators import GeneratorState
 from gradsmith.capture.outside.write_back import plan_write_back

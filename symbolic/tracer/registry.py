@@ -30,6 +30,7 @@ UFUNC_METHODS: dict[str, Function] = {}  # "reduce" and its kin; they take the u
 
 _by_object: dict[object, str] = {}
 _unresolved: dict[str, list[str]] = {}  # module name -> names waiting for its import
+_loaders: dict[tuple[str, ...], Callable[[], None]] = {}
 
 
 def overloads(*names: str, method: str | None = None) -> Callable[[Overload], Overload]:
@@ -62,8 +63,17 @@ def overloads_property(name: str) -> Callable[[Overload], Overload]:
     return register
 
 
+def load_on_use(homes: tuple[str, ...], load: Callable[[], None]) -> None:
+    """Have `load` register more overloads before a function from these modules is looked up."""
+    _loaders[homes] = load
+
+
 def name_of(function: object) -> str | None:
     """The name under which a library function is registered, if it is."""
+    home = str(getattr(function, "__module__", ""))
+    for homes, load in _loaders.items():
+        if home.startswith(homes):
+            load()
     for module in [module for module in list(_unresolved) if module in sys.modules]:
         for name in _unresolved.get(module, ()):
             found: object = sys.modules[module]

@@ -1,0 +1,31 @@
+"""The benchmark's objectives that call SciPy, unchanged, against SciPy and central differences."""
+
+import functools
+
+import numpy as np
+import pytest
+
+import gradsmith as gs
+from benchmarks.science_workloads import WORKLOADS, arguments, slope_along
+
+NAMES = [
+    # ODEs
+    # roots
+    # sparse systems
+    # distributions
+    # splines, filters and dense linear algebra
+]
+
+
+@functools.cache
+def expected(name):
+    objective, ((x, *rest), direction) = WORKLOADS[name][0], arguments(name)
+    return objective(x, *rest), slope_along(objective, x, direction, *rest)
+
+
+@pytest.mark.parametrize("backend", ["numpy", pytest.param("native", marks=pytest.mark.native)])
+@pytest.mark.parametrize("name", NAMES)
+def test_value_and_slope(name, backend):
+    args, direction = arguments(name)
+    value, gradient = gs.value_and_grad(WORKLOADS[name][0], backend=backend)(*args)
+    np.testing.assert_allclose((value, np.sum(gradient * direction)), expected(name), rtol=1e-5)
