@@ -27,6 +27,7 @@ from gradsmith.symbolic.ops.ordering import searchsorted
 from gradsmith.symbolic.ops.shape import Axes, inverse, permute, spread
 from gradsmith.symbolic.ops.solving import solve
 from gradsmith.symbolic.ops.sparse import sparse_matmul
+from gradsmith.symbolic.ops.sparse_solving import sparse_solve
 from gradsmith.symbolic.ops.stacking import pick
 from gradsmith.symbolic.tracer.tensor import Tensor
 
@@ -130,6 +131,7 @@ def _searchsorted(lanes: Lanes, edges: Value, x: Value, *, side: str) -> Tensor 
 
 ARRAY_RULES: dict[Op, Callable[..., Tensor | None]] = {
     **{op: _on_columns(op) for op in (solve, solve_triangular, solve_banded, sparse_matmul)},
+    sparse_solve: _on_columns(sparse_solve),
     searchsorted: _searchsorted,
     ops.reshape: _reshape,
     ops.require_shape: _require_shape,

@@ -11,6 +11,7 @@ from gradsmith.rewrite.loops.checkpoint import checkpoint_long_loops
 from gradsmith.rewrite.loops.code_motion import hoist
 from gradsmith.rewrite.loops.counters import fold_counters
 from gradsmith.rewrite.loops.dead_code import prune
+from gradsmith.rewrite.loops.factorisations import lift_factorisations
 from gradsmith.rewrite.loops.in_place_sums import add_in_place
 from gradsmith.rewrite.loops.layout import lay_out_swept_arrays
 from gradsmith.rewrite.loops.loop_fusion import merge_twins
@@ -72,6 +73,7 @@ PASSES = {
         Pass("in-place accumulation", add_in_place),
     ],
     Phase.BEFORE_SATURATION: [
+        Pass("factorisation lifting", lift_factorisations, needs_bodies=True),
         Pass("loop-invariant code motion", hoist, needs_bodies=True, optional=True),
         Pass("outer-product sinking", multiply_after_loops, needs_bodies=True, optional=True),
         Pass("sum sinking", sum_after_loops, needs_bodies=True, optional=True, takes_cost=True),

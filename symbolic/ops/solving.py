@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from gradsmith.symbolic.ir.op import Op
-from gradsmith.symbolic.ir.types import DTypeLike, TensorType, TupleType, Type
+from gradsmith.symbolic.ir.types import DTypeLike, Function, TensorType, TupleType, Type
 from gradsmith.symbolic.ops import lapack
 from gradsmith.symbolic.ops.elementwise import Elementwise, conjugate, where
 from gradsmith.symbolic.ops.shape import permute, zero_cotangent
@@ -89,7 +89,11 @@ class Lowered(Op):
     """An op that only lowering makes, after all differentiation, so it needs no VJP."""
 
     def __init__(
-        self, name: str, infer: Callable[..., Type], kernel: str | None = None, **traits: Any
+        self,
+        name: str,
+        infer: Callable[..., Type],
+        kernel: str | Function | None = None,
+        **traits: Any,
     ) -> None:
         super().__init__(name, infer, kernel or getattr(lapack, name), **traits)
 

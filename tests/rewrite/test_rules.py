@@ -232,7 +232,7 @@ WITHOUT_GRADIENT = {
     "booleans": "any all",
     "positions": "argmax argmin argsort argpartition partition_order searchsorted flatnonzero",
     "constant between jumps": "spacing",
-    "of integers alone": "permutation entry_rows",
+    "of integers alone": "permutation entry_rows dense_rank equal_ranges range_pairs",
     "an arbitrary choice": "basis",
     "standard draws, which are shifted and scaled afterwards": "draw seeded_state",
     "values that `with_value` pairs with a formula": "cdist density interp lstsq",
