@@ -56,7 +56,7 @@ def _number(node: Node) -> sympy.Basic:
     if array.dtype == bool and not array.ndim:
         return sympy.true if array else sympy.false
     numbers = [
-        sympy.Integer(int(x))
+        sympy.Integer(int(x.real))
         if np.isreal(x) and abs(x) < 1e6 and x == int(x.real)
         else sympy.N(x, 6)
         for x in array.ravel().tolist()

@@ -248,11 +248,11 @@ def item(owner: Any, key: Any, only_indexed: bool = False) -> object:
     makes_array = any(owner is maker for maker in (np.r_, np.c_, np.mgrid, np.ogrid))
     if package_of(owner) == "gradsmith" or (makes_array and not is_traced(key)):
         return as_held(owner[key])
-    subscript = class_member(type(owner), "__getitem__")
-    if is_traceable(subscript) and is_traced(key) and not isinstance(owner, np.ndarray):
-        return callee(types.MethodType(subscript, owner))(key)
-    if owner is np.s_ or not is_traced(key):
+    if owner is np.s_ or owner is np.index_exp or not is_traced(key):
         return exposed(owner)[key]
+    subscript = class_member(type(owner), "__getitem__")
+    if is_traceable(subscript) and not isinstance(owner, np.ndarray):
+        return callee(types.MethodType(subscript, owner))(key)
     if type(owner) is np.ndarray and owner.dtype.kind in "biufc":
         return as_tensor(owner)[key]
     return call_on_values(operator.getitem, (owner, key), {}, f"indexing a {type(owner).__name__}")
