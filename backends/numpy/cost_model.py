@@ -50,6 +50,8 @@ def work(node: Node) -> Work:
         return {}
     if op.cost == "statement":
         return {"scalar operator": 1}
+    if name == "solver_call":
+        return {"kernel call": 1000}  # dear enough that a loop stores its results
     if name == "transpose" and node.attrs.axes[-1:] != (kind.ndim - 1,):
         # Often a product takes it as it is; otherwise its reader takes long strides.
         return {"view": 0.5, "strided element": assumed_size(kind.shape) / 8}

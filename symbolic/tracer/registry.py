@@ -27,6 +27,8 @@ OVERLOADS: dict[str, Function] = {}
 METHODS: dict[str, Function] = {}
 PROPERTIES: dict[str, Function] = {}
 UFUNC_METHODS: dict[str, Function] = {}  # "reduce" and its kin; they take the ufunc first
+# The overloaded calls that take functions, whose closures may be all that is traced.
+TAKE_FUNCTIONS: set[str] = set()
 
 _by_object: dict[object, str] = {}
 _unresolved: dict[str, list[str]] = {}  # module name -> names waiting for its import

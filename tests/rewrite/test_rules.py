@@ -234,6 +234,7 @@ WITHOUT_GRADIENT = {
     "constant between jumps": "spacing",
     "of integers alone": "permutation entry_rows dense_rank equal_ranges range_pairs",
     "an arbitrary choice": "basis",
+    "a search, whose solution gets its derivatives from another op": "solver_call",
     "standard draws, which are shifted and scaled afterwards": "draw seeded_state",
     "values that `with_value` pairs with a formula": "cdist density interp lstsq",
 }

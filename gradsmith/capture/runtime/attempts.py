@@ -18,7 +18,7 @@ import numpy as np
 from gradsmith.capture.runtime.values import real_value
 from gradsmith.symbolic.errors import LimitError, TraceError
 from gradsmith.symbolic.ir.dims import expressions_in, is_symbolic, symbols_of
-from gradsmith.symbolic.ir.graph import bodies_of
+from gradsmith.symbolic.ir.graph import bodies_of, with_nested
 from gradsmith.symbolic.ir.interpreter import evaluate
 from gradsmith.symbolic.ir.leaves import node_of
 from gradsmith.symbolic.ir.node import Node
@@ -56,7 +56,8 @@ class _Handlers:
         return list(dict.fromkeys(caught))
 
     def __call__(self, node: Node) -> None:
-        if not self.open or bodies_of(node):  # the ops in a body were shown as they were made
+        # The ops in a body were shown as they were made, unless a solver calls it.
+        if not self.open or (bodies_of(node) and not node.op.raises):
             return
         errors = _errors_of(node)
         if _does_arithmetic(node):
@@ -64,7 +65,8 @@ class _Handlers:
         caught = self.catching(errors)
         if not caught:
             return
-        symbols = [x for dim in expressions_in(node.attrs) for x in symbols_of(dim)]
+        dims = expressions_in(tuple(inner.attrs for inner in with_nested(node)))
+        symbols = [x for dim in dims for x in symbols_of(dim)]
         sizes = [symbol for symbol in symbols if not hasattr(symbol, "definer")]
 
         def run(*values: Any) -> None:

@@ -64,6 +64,8 @@ def _call_numerical(
     name, owner = registry.name_of(function), getattr(function, "__self__", None)
     if name in _MADE_AS_OPS:
         return as_held(registry.call_function(function, args, kwargs))
+    if name in registry.TAKE_FUNCTIONS:
+        return _call_with_functions(registry.OVERLOADS[name], function, args, kwargs)
     if not is_traced((args, kwargs)):
         return _call_untraced(function, args, kwargs)
     if isinstance(function, np.ufunc):
@@ -81,6 +83,20 @@ def _call_numerical(
     if is_sparse(owner) and function.__name__ == "dot":
         return SparseMatrix.of(owner) @ args[0]
     return _call_untraced(function, args, kwargs)
+
+
+def _call_with_functions(
+    overload: Function, function: Function, args: Sequence[object], kwargs: Mapping[str, object]
+) -> object:
+    """A solver's overload. What that refuses may still run now, if it meets no traced value."""
+    try:
+        given, keywords = bare((args, kwargs))
+        return as_held(overload(*given, **keywords))
+    except TraceError as refusal:
+        try:
+            return _call_untraced(function, args, kwargs)
+        except (TraceError, TypeError, ValueError):
+            raise refusal from refusal.__cause__
 
 
 def _holds_sparse(value: object) -> bool:
