@@ -21,7 +21,7 @@ from gradsmith.symbolic.tracer.tensor import Operand, Tensor, as_dim, snapshot
 Transform = Callable[..., Tensor]
 
 
-def _resized(x: Tensor, length: Dim, axis: int) -> Tensor:
+def resized(x: Tensor, length: Dim, axis: int) -> Tensor:
     """`x` cut, or padded with zeros."""
     shape = x._type.shape
     kept, missing = dim_min(shape[axis], length), dim_max(canonical(length - shape[axis]), 0)
@@ -30,7 +30,7 @@ def _resized(x: Tensor, length: Dim, axis: int) -> Tensor:
     )
 
 
-def _norm_name(norm: str | None) -> str:
+def norm_name(norm: str | None) -> str:
     if norm is not None and norm not in ops.OPPOSITE_NORM:
         raise ValueError(f'Invalid norm value {norm}; should be "backward", "ortho" or "forward".')
     return norm or "backward"
@@ -50,10 +50,10 @@ def _transform(op: Op) -> Transform:
         n = usual if n is None else as_dim(n)
         if isinstance(n, int) and n < 1:
             raise ValueError(f"Invalid number of FFT data points ({n}) specified.")
-        norm = _norm_name(norm)
+        norm = norm_name(norm)
         if op is ops.irfft:
-            return op(_resized(x, canonical(n // 2 + 1), axis), n=n, axis=axis, norm=norm)
-        return op(_resized(x, n, axis), axis=axis, norm=norm)
+            return op(resized(x, canonical(n // 2 + 1), axis), n=n, axis=axis, norm=norm)
+        return op(resized(x, n, axis), axis=axis, norm=norm)
 
     return transform
 
@@ -64,13 +64,13 @@ fft, ifft, rfft, irfft = map(_transform, (ops.fft, ops.ifft, ops.rfft, ops.irfft
 def hfft(
     a: Operand, n: Dim | Tensor | None = None, axis: int = -1, norm: str | None = None
 ) -> Tensor:
-    return irfft(as_array(a).conj(), n, axis, ops.OPPOSITE_NORM[_norm_name(norm)])
+    return irfft(as_array(a).conj(), n, axis, ops.OPPOSITE_NORM[norm_name(norm)])
 
 
 def ihfft(
     a: Operand, n: Dim | Tensor | None = None, axis: int = -1, norm: str | None = None
 ) -> Tensor:
-    return rfft(a, n, axis, ops.OPPOSITE_NORM[_norm_name(norm)]).conj()
+    return rfft(a, n, axis, ops.OPPOSITE_NORM[norm_name(norm)]).conj()
 
 
 def _over_axes(

@@ -1,24 +1,84 @@
-"""`scipy.ndimage`: the linear filters along one axis, of which SciPy builds the separable ones."""
+"""`scipy.ndimage`: the linear filters of which SciPy builds the others."""
 
 from __future__ import annotations
 
 import operator
+from collections.abc import Sequence
+from typing import TypeAlias
 
 import numpy as np
 
+from gradsmith.symbolic.ir.dims import canonical
 from gradsmith.symbolic.ir.types import DTypeLike
-from gradsmith.symbolic.numpy_api.arguments import in_float64, refuse_unless, static
-from gradsmith.symbolic.numpy_api.axes import one_axis
+from gradsmith.symbolic.numpy_api.arguments import as_array, refuse_unless
+from gradsmith.symbolic.numpy_api.axes import AxisLike, laid_along, one_axis, some_axes
 from gradsmith.symbolic.ops.shape import cast_to
+from gradsmith.symbolic.ops.solving import conjugated
+from gradsmith.symbolic.scipy_api.windows import correlated, extended
 from gradsmith.symbolic.tracer.registry import overloads
-from gradsmith.symbolic.tracer.tensor import Operand, Tensor, as_tensor, snapshot
+from gradsmith.symbolic.tracer.substitutes import substitutes
+from gradsmith.symbolic.tracer.tensor import Operand, Tensor, snapshot
 from gradsmith.symbolic.tracer.views import write_out
 
+Output: TypeAlias = "Tensor | DTypeLike | None"
+
 # What np.pad calls each way of extending an array.
-_PAD_MODES = {
+PAD_MODES = {
     "reflect": "symmetric", "grid-mirror": "symmetric", "mirror": "reflect", "nearest": "edge",
     "wrap": "wrap", "grid-wrap": "wrap", "constant": "constant", "grid-constant": "constant",
 }  # fmt: skip
+
+
+def in_double(value: Operand) -> Tensor:
+    x = as_array(value)
+    refuse_unless(x.dtype != np.float16, "scipy.ndimage on float16")
+    return cast_to(x, np.result_type(x.dtype, np.float64))
+
+
+def check_mode(mode: str) -> None:
+    if not isinstance(mode, str) or mode not in PAD_MODES:
+        raise RuntimeError("boundary mode not supported")
+
+
+def for_each_axis(value: Operand, rank: int) -> list[Tensor]:
+    """An argument that is one number, or one for each axis."""
+    x = as_array(value)
+    if x.shape not in ((), (rank,)):
+        raise RuntimeError("sequence argument must have length equal to input rank")
+    return list(x) if x.ndim else [x] * rank
+
+
+def delivered(result: Tensor, input: Operand, output: Output) -> Tensor:
+    """`result` in the array or dtype that `output` gives, by default that of `input`."""
+    is_given = isinstance(output, Tensor | np.ndarray)
+    dtype = np.result_type(as_array(input) if output is None else output)
+    if result.dtype.kind == "c" and dtype.kind != "c":
+        if is_given:
+            raise RuntimeError("output must have complex dtype")
+        dtype = np.promote_types(dtype, np.complex64)
+    refuse_unless(dtype.char in "fdFD", f"scipy.ndimage with results of dtype {dtype}")
+    if is_given and np.shape(output) != result.shape:
+        raise RuntimeError("output shape not correct")
+    result = snapshot(cast_to(result, dtype))
+    return write_out(result, output) if is_given else result
+
+
+def _correlated(
+    x: Tensor, weights: Tensor, origins: Sequence[int], mode: str, cval: Operand, skips_zeros: bool
+) -> Tensor:
+    check_mode(mode)
+    widths = []
+    for width, origin in zip(weights._type.shape, origins, strict=True):
+        before = canonical(width // 2 + origin)
+        refuse_unless(type(width) is int or not origin, "an origin for weights of traced length")
+        if type(width) is int and not 0 <= before < width:
+            raise ValueError("invalid origin")
+        widths.append((before, canonical(width - 1 - before)))
+    dtype = np.result_type(x.dtype, weights.dtype)
+    x, weights = cast_to(x, dtype), cast_to(conjugated(weights), dtype)
+    if 0 in x._type.shape:
+        return x
+    return correlated(extended(x, widths, PAD_MODES[mode], cval), weights, skips_zeros=skips_zeros)
 
 
 @overloads("scipy.ndimage.correlate1d")
@@ -26,34 +86,18 @@ def correlate1d(
     input: Operand,
     weights: Operand,
     axis: int = -1,
-    output: Tensor | DTypeLike | None = None,
+    output: Output = None,
     mode: str = "reflect",
     cval: Operand = 0.0,
     origin: int = 0,
 ) -> Tensor:
-    x, weights = as_tensor(input), in_float64(weights, "a filter")
-    is_given = isinstance(output, Tensor | np.ndarray)
-    dtype = np.result_type(x if output is None else output)
-    refuse_unless(dtype in (np.float32, np.float64), f"a filter with results of dtype {dtype}")
-    refuse_unless(x.dtype != np.float16, "a filter of float16")
-    if weights.ndim != 1 or weights.size == 0:
+    x, weights = in_double(input), in_double(weights)
+    if weights.ndim != 1 or weights._type.size == 0:
         raise RuntimeError("no filter weights given")
-    if mode not in _PAD_MODES:
-        raise RuntimeError("boundary mode not supported")
-    if is_given and np.shape(output) != x.shape:
-        raise RuntimeError("output shape not correct")
-    width, axis = static(weights._type.size, "a filter"), one_axis(axis, x.ndim)
-    before = width // 2 + operator.index(origin)
-    if not 0 <= before < width:
-        raise ValueError("invalid origin")
-    result = in_float64(x, "a filter")
-    if 0 not in x._type.shape:
-        widths = [(before, width - 1 - before) if i == axis else (0, 0) for i in range(x.ndim)]
-        filling = {"constant_values": cval} if _PAD_MODES[mode] == "constant" else {}
-        padded = np.pad(result, widths, _PAD_MODES[mode], **filling)
-        result = np.lib.stride_tricks.sliding_window_view(padded, width, axis) @ weights
-    result = snapshot(cast_to(result, dtype))
-    return write_out(result, output) if is_given else result
+    axis = one_axis(axis, x.ndim)
+    origins = [operator.index(origin) * (i == axis) for i in range(x.ndim)]
+    result = _correlated(x, laid_along(weights, axis, x.ndim), origins, mode, cval, False)
+    return delivered(result, input, output)
 
 
 @overloads("scipy.ndimage.uniform_filter1d")
@@ -61,7 +105,7 @@ def uniform_filter1d(
     input: Operand,
     size: int,
     axis: int = -1,
-    output: Tensor | DTypeLike | None = None,
+    output: Output = None,
     mode: str = "reflect",
     cval: Operand = 0.0,
     origin: int = 0,
@@ -69,3 +113,58 @@ def uniform_filter1d(
     if size < 1:
         raise RuntimeError("incorrect filter size")
     return correlate1d(input, np.full(size, 1 / size), axis, output, mode, cval, origin)
+
+
+def _filtered(
+    input: Operand,
+    weights: Operand,
+    mode: str,
+    cval: Operand,
+    origin: Operand,
+    axes: AxisLike,
+    *,
+    convolves: bool,
+) -> Tensor:
+    x, weights = in_double(input), in_double(weights)
+    axes = some_axes(axes, x.ndim)
+    if weights.ndim != len(axes) or 0 in weights._type.shape:
+        raise RuntimeError("filter weights array has incorrect shape")
+    refuse_unless(x.ndim, "a filter of a scalar")
+    given = list(map(operator.index, for_each_axis(origin, len(axes))))
+    places = dict(zip(axes if len(axes) < x.ndim else range(x.ndim), given, strict=True))
+    origins = [places.get(axis, 0) for axis in range(x.ndim)]
+    weights = np.expand_dims(weights, [axis for axis in range(x.ndim) if axis not in axes])
+    if convolves:
+        origins = [int(n) % 2 - 1 - at for n, at in zip(weights.shape, origins, strict=True)]
+        weights = np.flip(conjugated(weights))
+    return _correlated(x, weights, origins, mode, cval, True)
+
+
+@substitutes("scipy.ndimage.correlate")
+def correlate(
+    input: Operand,
+    weights: Operand,
+    output: Output = None,
+    mode: str = "reflect",
+    cval: Operand = 0.0,
+    origin: Operand = 0,
+    *,
+    axes: AxisLike = None,
+) -> Tensor:
+    result = _filtered(input, weights, mode, cval, origin, axes, convolves=False)
+    return delivered(result, input, output)
+
+
+@substitutes("scipy.ndimage.convolve")
+def convolve(
+    input: Operand,
+    weights: Operand,
+    output: Output = None,
+    mode: str = "reflect",
+    cval: Operand = 0.0,
+    origin: Operand = 0,
+    *,
+    axes: AxisLike = None,
+) -> Tensor:
+    result = _filtered(input, weights, mode, cval, origin, axes, convolves=True)
+    return delivered(result, input, output)

@@ -39,6 +39,7 @@ from gradsmith.symbolic.scipy_api.scipy_sparse import SparseOperator
 from gradsmith.symbolic.tracer import registry
 from gradsmith.symbolic.tracer.public_names import public_name
 from gradsmith.symbolic.tracer.scope import current_scope
+from gradsmith.symbolic.tracer.substitutes import substitute_for
 from gradsmith.symbolic.tracer.tensor import Tensor
 from gradsmith.symbolic.trees import flatten_tree
 
@@ -200,6 +201,8 @@ def is_traceable(function: object) -> TypeGuard[types.FunctionType]:
 
 def _source_of(function: Any, hooks: types.ModuleType) -> Function | None:
     """What runs the callable's Python code converted; None if it has none."""
+    if substitute := substitute_for(function):
+        return functools.partial(_call_converted, substitute, hooks)
     function = getattr(function, "_implementation", function)  # behind NumPy's dispatcher
     if isinstance(function, types.MethodType):
         method = _source_of(function.__func__, hooks)

@@ -1,0 +1,215 @@
+"""`scipy.interpolate`: B-splines, and interpolation on grids."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from gradsmith.symbolic.numpy_api.arguments import as_array, checked, in_float64
+from gradsmith.symbolic.scipy_api.b_splines import Boundary, interpolating, spline_values
+from gradsmith.symbolic.scipy_api.scipy_interpolate import integral_between, wrapped_limits
+from gradsmith.symbolic.tracer.substitutes import substitutes
+from gradsmith.symbolic.tracer.tensor import Form, Operand, Tensor, snapshot
+
+if TYPE_CHECKING:
+    from scipy.interpolate import BSpline, NdBSpline, RectBivariateSpline, RegularGridInterpolator
+
+_DEGREES = {"linear": 1, "slinear": 1, "cubic": 3, "quintic": 5}
+
+
+def _after_axes(values: Tensor, rank: int, axis: int) -> Tensor:
+    """`values` with the points' `rank` axes moved from the front to `axis`."""
+    return snapshot(np.moveaxis(values, range(rank), range(axis, axis + rank)), Form.ARRAY)
+
+
+@substitutes("scipy.interpolate.BSpline.__call__")
+def evaluate(
+    self: BSpline, x: Operand, nu: int = 0, extrapolate: bool | str | None = None
+) -> Tensor:
+    extrapolate = self.extrapolate if extrapolate is None else extrapolate
+    values = spline_values([self.t], self.c, [self.k], [x], [nu], extrapolate)
+    return _after_axes(values, np.ndim(x), self.axis)
+
+
+@substitutes("scipy.interpolate.BSpline.integrate")
+def integrate(
+    self: BSpline, a: Operand, b: Operand, extrapolate: bool | str | None = None
+) -> Tensor:
+    extrapolate = self.extrapolate if extrapolate is None else extrapolate
+    start, end = self.t[self.k], self.t[-self.k - 1]
+    limits, laps = np.array([a, b], float), None
+    if extrapolate == "periodic":
+        limits, laps = wrapped_limits(a, b, start, end)
+    elif not extrapolate:
+        limits = np.where(limits < start, start, np.where(limits > end, end, limits))
+    return integral_between(self.antiderivative()(limits, 0, True), self.axis, laps)
+
+
+@substitutes("scipy.interpolate.make_interp_spline")
+def make_interp_spline(
+    x: Operand,
+    y: Operand,
+    k: int = 3,
+    t: Operand | None = None,
+    bc_type: Boundary = None,
+    axis: int = 0,
+    check_finite: bool = True,
+) -> BSpline:
+    from scipy.interpolate import BSpline
+
+    knots, coefficients = interpolating(x, y, k, axis, t, bc_type, check_finite)
+    extrapolate = "periodic" if bc_type == "periodic" and k > 1 else True
+    return BSpline.construct_fast(knots, coefficients, k, extrapolate, axis % np.ndim(y))
+
+
+def _fitpack_values(x: Operand, t: Operand, c: Operand, k: int, der: int, ext: int) -> Tensor:
+    x, t = in_float64(x, "splev"), as_array(t)
+    if not 0 <= der <= k or ext not in range(4):
+        raise ValueError(f"splev takes der from 0 to {k} and ext from 0 to 3, not {der} and {ext}")
+    start, end = t[k], t[-k - 1]
+    is_outside = (x < start) | (x > end)
+    if ext == 2:
+        x = checked(x, ~is_outside, ValueError, "Found x value not in the domain")
+    if ext == 3 and not der:
+        x = np.where(x < start, start, np.where(x > end, end, x))
+    values = spline_values([t], c, [k], [x], [der])
+    return snapshot(np.where(is_outside, 0, values) if ext == 1 else values, Form.ARRAY)
+
+
+@substitutes("scipy.interpolate._fitpack_impl.splev")
+def splev(
+    x: Operand, tck: tuple[Operand, Operand, int], der: int = 0, ext: int = 0
+) -> Tensor | list[Tensor]:
+    t, c, k = tck
+    if np.ndim(c) > 1:  # a curve
+        return [_fitpack_values(x, t, row, k, der, ext) for row in c]
+    return _fitpack_values(x, t, c, k, der, ext)
+
+
+def _surface_values(
+    tck: Sequence[Operand], degrees: Sequence[int], points: Sequence[Operand], nu: Sequence[int]
+) -> Tensor:
+    """FITPACK holds a surface level beyond its knots."""
+    knots, held = list(map(as_array, tck[:2])), []
+    for t, k, x in zip(knots, degrees, np.broadcast_arrays(*map(as_array, points)), strict=True):
+        held.append(np.where(x < t[k], t[k], np.where(x > t[-k - 1], t[-k - 1], x)))
+    shape = [len(t) - k - 1 for t, k in zip(knots, degrees, strict=True)]
+    values = spline_values(knots, as_array(tck[2]).reshape(shape), degrees, held, nu)
+    return snapshot(values, Form.ARRAY)
+
+
+@substitutes("scipy.interpolate.RectBivariateSpline.__call__")
+def evaluate_surface(
+    self: RectBivariateSpline, x: Operand, y: Operand, dx: int = 0, dy: int = 0, grid: bool = True
+) -> Tensor:
+    points = (np.reshape(x, (-1, 1)), np.ravel(y)) if grid else (x, y)
+    return _surface_values(self.tck, self.degrees, points, (dx, dy))
+
+
+# ---- grids
+
+
+def _as_points(xi: Operand, rank: int | None) -> Tensor:
+    """Points with their coordinates last. A tuple holds one array a coordinate."""
+    if isinstance(xi, tuple) and len(xi) > 1:
+        return in_float64(np.stack(np.broadcast_arrays(*map(as_array, xi)), -1), "interpolation")
+    points = as_array(xi[0] if isinstance(xi, tuple) else xi)
+    return points.reshape(-1, rank or 1) if points.ndim == 1 else points
+
+
+@substitutes("scipy.interpolate._rgi._ndim_coords_from_arrays")
+def points_from_arrays(points: Operand, ndim: int | None = None) -> Tensor:
+    return _as_points(points, ndim)
+
+
+def _coordinates(xi: Operand, rank: int) -> list[Tensor]:
+    points = in_float64(xi, "interpolation")
+    if points.shape[-1] != rank:
+        raise ValueError(f"the points xi have dimension {points.shape[-1]}, and the grid {rank}")
+    return [points[..., axis] for axis in range(rank)]
+
+
+@substitutes("scipy.interpolate.NdBSpline.__call__")
+def evaluate_nd(
+    self: NdBSpline, xi: Operand, *, nu: Operand | None = None, extrapolate: bool | None = None
+) -> Tensor:
+    rank = len(self.k)
+    extrapolate = self.extrapolate if extrapolate is None else extrapolate
+    orders = [0] * rank if nu is None else nu
+    return spline_values(self.t, self.c, self.k, _coordinates(xi, rank), orders, extrapolate)
+
+
+@substitutes("scipy.interpolate.RegularGridInterpolator._construct_spline")
+def solve_later(self: RegularGridInterpolator, *_: object, **__: object) -> None:
+    """SciPy solves for all coefficients by iteration; a call solves directly, an axis at a time."""
+
+
+def _nearest(grid: Sequence[Operand], values: Operand, points: Sequence[Tensor]) -> Tensor:
+    places = []
+    for line, x in zip(map(as_array, grid), points, strict=True):
+        cell = np.searchsorted(line[1:-1], x, side="right")
+        if len(line) > 1:
+            cell = cell + ((x - line[cell]) / (line[cell + 1] - line[cell]) > 0.5)
+        places.append(cell)
+    return as_array(values)[tuple(places)]
+
+
+def _through_grid(
+    grid: Sequence[Operand], values: Operand, points: Sequence[Tensor], method: str, nu: Operand
+) -> Tensor:
+    if method == "nearest":
+        return _nearest(grid, values, points)
+    degree, knots, degrees = _DEGREES[method.removesuffix("_legacy")], [], []
+    for axis, line in enumerate(map(as_array, grid)):
+        degrees.append(0 if method == "linear" and len(line) == 1 else degree)
+        found, coefficients = interpolating(line, values, degrees[-1], axis)
+        knots.append(found)
+        values = np.moveaxis(coefficients, 0, axis)
+    return spline_values(knots, values, degrees, points, [0] * len(grid) if nu is None else nu)
+
+
+def _within_bounds(
+    result: Tensor, grid: Sequence[Operand], points: Sequence[Tensor], must: bool, fill: Operand
+) -> Tensor:
+    def overwritten(masks: list[Tensor], value: Operand) -> Tensor:
+        mask = np.stack(masks).any(0).reshape(-1, *[1] * (result.ndim - 1))
+        return np.where(mask, value, result).astype(result.dtype)
+
+    outside = []
+    for axis, (line, x) in enumerate(zip(map(as_array, grid), points, strict=True)):
+        outside.append((x < line[0]) | (x > line[-1]))
+        if must:
+            message = f"One of the requested xi is out of bounds in dimension {axis}"
+            result = checked(result, (x >= line[0]) & (x <= line[-1]), ValueError, message)
+    if must:
+        return result
+    result = result if fill is None else overwritten(outside, fill)
+    return overwritten(list(map(np.isnan, points)), np.nan)
+
+
+@substitutes("scipy.interpolate.RegularGridInterpolator.__call__")
+def evaluate_on_grid(
+    self: RegularGridInterpolator,
+    xi: Operand,
+    method: str | None = None,
+    *,
+    nu: Operand | None = None,
+) -> Tensor:
+    grid, method = self.grid, self.method if method is None else method
+    if method not in self._ALL_METHODS:
+        raise ValueError(f"Method '{method}' is not defined")
+    if nu is not None and method not in ("slinear", "cubic", "quintic"):
+        raise ValueError(f"Can only compute derivatives of splines, got method={method!r}.")
+    xi = _as_points(xi, len(grid))
+    rows = xi.reshape(-1, xi.shape[-1])
+    points, spline = _coordinates(rows, len(grid)), getattr(self, "_spline", None)
+    if method == self.method and spline is not None:
+        result = spline(rows, nu=nu)
+    elif method == "pchip":
+        result = self._evaluate_spline(rows, method)
+    else:
+        result = _through_grid(grid, self.values, points, method, nu)
+    result = _within_bounds(result, grid, points, self.bounds_error, self.fill_value)
+    return np.asarray(result.reshape(xi.shape[:-1] + result.shape[1:]))
