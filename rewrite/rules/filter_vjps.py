@@ -99,7 +99,9 @@ def spline_prefilter_vjp(
 
 
 @tried_on_each(
-    Example(lambda x, n=name, v=variant: trigonometric_transform(x, axis=0, name=n, variant=v), (4,))
+    Example(
+        lambda x, n=name, v=variant: trigonometric_transform(x, axis=0, name=n, variant=v), (4,)
+    )
     for name, variant in itertools.product(["dct", "dst"], INVERSE_VARIANT)
 )
 @vjp_rule(trigonometric_transform)

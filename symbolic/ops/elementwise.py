@@ -126,11 +126,22 @@ _ufunc_named = functools.cache(pkgutil.resolve_name)
 
 
 def _with_ufunc_keywords(name: str, function: Function) -> Function:
-    def call(*operands: Any, out: Any = None, where: Any = True, dtype: Any = None) -> Any:
+    def call(
+        *operands: Any,
+        out: Any = None,
+        where: Any = True,
+        dtype: Any = None,
+        casting: str = "same_kind",
+    ) -> Any:
         ufunc = _ufunc_named(name)
         if len(operands) > ufunc.nin:
             operands, outs = operands[: ufunc.nin], operands[ufunc.nin :]
             out = outs if len(outs) > 1 else outs[0]
+        if casting != "same_kind":
+            is_plain = where is True and dtype is None and ufunc.nout == 1
+            if not (casting == "unsafe" and is_plain and isinstance(out, Tensor)):
+                raise TraceError(f"{name} cannot be traced with casting={casting!r} here")
+            return write_out(cast_to(function(*operands), out.dtype), out)
         if dtype is not None:
             operands = _cast_for_loop(ufunc, operands, np.dtype(dtype))
         if where is not True:

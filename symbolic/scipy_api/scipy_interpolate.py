@@ -87,7 +87,9 @@ def _harmonic_slopes(x: Operand, y: Operand) -> Tensor:
         share, chord = widths[near] / (widths[near] + widths[far]), chords[near]
         slope = chord + share * (chord - chords[far])
         overshoots = (np.sign(chord) != np.sign(chords[far])) & (abs(slope) > 3 * abs(chord))
-        slope = np.where(np.sign(slope) != np.sign(chord), 0, np.where(overshoots, 3 * chord, slope))
+        slope = np.where(
+            np.sign(slope) != np.sign(chord), 0, np.where(overshoots, 3 * chord, slope)
+        )
         return slope[None]
 
     is_monotonic = np.sign(chords[:-1]) * np.sign(chords[1:]) > 0

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gradsmith.symbolic.numpy_api.arguments import checked, in_float64, static
+from gradsmith.symbolic.numpy_api.arguments import as_array, checked, in_float64, inexact, static
 from gradsmith.symbolic.numpy_api.axes import laid_along, one_axis
 from gradsmith.symbolic.ops.filtering import spline_prefilter
 from gradsmith.symbolic.ops.shape import cast_to, stop_gradient
@@ -96,7 +96,9 @@ def _basis_polynomials(order: int) -> np.ndarray:
     coefficients = np.zeros((order + 1, order + 1, 1))
     for power, spline in np.ndindex(order + 1, order + 1):
         shifts = range(order - spline + 1)  # a B-spline is a sum of truncated powers
-        terms = [(-1) ** j * math.comb(order + 1, j) * (order - spline - j) ** power for j in shifts]
+        terms = [
+            (-1) ** j * math.comb(order + 1, j) * (order - spline - j) ** power for j in shifts
+        ]
         coefficients[power, spline] = math.comb(order, power) * sum(terms) / math.factorial(order)
     return coefficients
 
@@ -200,6 +202,25 @@ class _Spline:
         return self.at_points([sum(map(operator.mul, row, grids), start) for row, start in rows])
 
 
+def _sine_in_degrees(angle: Operand, quarter_turns: int) -> Tensor:
+    """Exact at right angles, where `rotate` must hit the pixels on the image's edge."""
+    x = inexact(as_array(angle))
+    turns = np.rint(stop_gradient(x) / 90)
+    rest, quadrant = np.deg2rad(x - 90 * turns), (turns + quarter_turns) % 4
+    size = np.where(quadrant % 2 == 0, np.sin(rest), np.cos(rest))
+    return np.where(quadrant < 2, size, -size)[()]
+
+
+@substitutes("scipy.special.sindg")
+def sindg(x: Operand) -> Tensor:
+    return _sine_in_degrees(x, 0)
+
+
+@substitutes("scipy.special.cosdg")
+def cosdg(x: Operand) -> Tensor:
+    return _sine_in_degrees(x, 1)
+
+
 @substitutes("scipy.ndimage.map_coordinates")
 def map_coordinates(
     input: Operand,
@@ -257,5 +278,7 @@ def affine_transform(
 ) -> Tensor:
     shape = getattr(output, "shape", None) if output_shape is None else output_shape
     spline = _Spline(input, order, mode, cval, prefilter)
-    result = spline.transformed(matrix, offset, shape if np.iterable(shape) and len(shape) else None)
+    result = spline.transformed(
+        matrix, offset, shape if np.iterable(shape) and len(shape) else None
+    )
     return delivered(result, input, output)

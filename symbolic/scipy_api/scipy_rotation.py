@@ -250,5 +250,5 @@ def _on_stand_in(name: str) -> Function:
     return lambda self, *args, **kwargs: method(_traced(self), *args, **kwargs)
 
 
-for _name in ("apply", "mean", "__getitem__", "__mul__", "__pow__"):
+for _name in ("apply", "mean", "__getitem__", "__mul__"):
     substitutes(f"{_CLASS}.{_name}")(_on_stand_in(_name))

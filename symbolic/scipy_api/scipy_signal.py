@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Sequence
 
 import numpy as np
 
-from gradsmith.symbolic.ir.dims import Dim, canonical, dim_max
+from gradsmith.symbolic.ir.dims import Dim
 from gradsmith.symbolic.numpy_api.arguments import (
     as_array,
     checked,
@@ -19,11 +20,11 @@ from gradsmith.symbolic.numpy_api.axes import AxisLike, one_axis, some_axes, wit
 from gradsmith.symbolic.ops.filtering import linear_filter
 from gradsmith.symbolic.ops.indexing import Span, along
 from gradsmith.symbolic.ops.sequences import flipped, padded
-from gradsmith.symbolic.ops.shape import broadcast_to, cast_to, conform, filled
+from gradsmith.symbolic.ops.shape import broadcast_to, conform, filled, replaced
 from gradsmith.symbolic.ops.solving import conjugated
 from gradsmith.symbolic.scipy_api.windows import correlated, extended
 from gradsmith.symbolic.tracer.substitutes import substitutes
-from gradsmith.symbolic.tracer.tensor import Operand, Tensor, snapshot
+from gradsmith.symbolic.tracer.tensor import Operand, Tensor, as_tensor, snapshot
 
 _PAD_MODES = {
     "fill": "constant", "pad": "constant", "wrap": "wrap", "circular": "wrap",
@@ -60,18 +61,15 @@ def _direct(
 ) -> Tensor:
     """A convolution as plain sums. With `late`, "same" rounds the kernel's centre up."""
     if mode == "valid":
-        return correlated(*_flipping_second(*_larger_first(x, kernel, range(x.ndim))))
+        x, kernel = _larger_first(x, kernel, range(x.ndim))
+        return correlated(x, np.flip(kernel))
     reaches = [width - 1 for width in _lengths(kernel)]
     skipped = [(reach + late) // 2 if mode == "same" else 0 for reach in reaches]
     widths = [
         (reach - first, first if mode == "same" else reach)
         for reach, first in zip(reaches, skipped, strict=True)
     ]
-    return correlated(*_flipping_second(extended(x, widths, pad, fill), kernel))
-
-
-def _flipping_second(x: Tensor, kernel: Tensor) -> tuple[Tensor, Tensor]:
-    return x, np.flip(kernel)
+    return correlated(extended(x, widths, pad, fill), np.flip(kernel))
 
 
 def _by_fft(in1: Operand, in2: Operand, mode: str, axes: AxisLike = None) -> Tensor:
@@ -264,3 +262,27 @@ def sosfilt(
 ) -> Tensor | tuple[Tensor, Tensor]:
     y, final = _sosfilt(sos, x, axis, zi)
     return y if zi is None else (y, final)
+
+
+def _with_borders(x: Tensor, axis: int, width: int, padtype: str | None) -> Tensor:
+    if padtype not in ("even", "odd", "constant", None):
+        raise ValueError(f"padtype must be 'even', 'odd', 'constant', or None, not {padtype!r}")
+    message = f"The length of the input vector x must be greater than padlen, which is {width}."
+    x = checked(x, as_tensor(x._type.shape[axis]) > width, ValueError, message)
+    widths = replaced([(0, 0)] * x.ndim, axis, (width, width))
+    if padtype == "odd":
+        return 2 * extended(x, widths, "edge") - extended(x, widths, "reflect")
+    return extended(x, widths, "reflect" if padtype == "even" else "edge")
+
+
+@substitutes("scipy.signal._signaltools._validate_pad")
+def pad_for_filtfilt(
+    padtype: str | None, padlen: int | None, x: Operand, axis: int, ntaps: int
+) -> tuple[int, Tensor]:
+    """The border is compiled in, although `sosfiltfilt` counts its taps from the coefficients."""
+    width = _border_width(padtype, padlen, ntaps)
+    return width, _with_borders(as_array(x), one_axis(axis, np.ndim(x)), width, padtype)
+
+
+def _border_width(padtype: str | None, padlen: int | None, taps: int) -> int:
+    return 0 if padtype is None else operator.index(3 * taps if padlen is None else padlen)

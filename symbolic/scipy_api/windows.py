@@ -14,7 +14,8 @@ from gradsmith.symbolic.numpy_api.arguments import static
 from gradsmith.symbolic.ops.contraction import UNMASKED
 from gradsmith.symbolic.ops.filtering import correlate_nd
 from gradsmith.symbolic.ops.indexing import Span, index
-from gradsmith.symbolic.tracer.tensor import Operand, Tensor
+from gradsmith.symbolic.ops.shape import conform
+from gradsmith.symbolic.tracer.tensor import Operand, Tensor, as_tensor
 
 # A correlation with up to this many weights is a sum of slices, which fuses with its neighbours.
 _MOST_SLICED_WEIGHTS = 4
@@ -22,7 +23,11 @@ _MOST_SLICED_WEIGHTS = 4
 
 def extended(x: Tensor, widths: Sequence[tuple[Dim, Dim]], mode: str, value: Operand = 0) -> Tensor:
     """`np.pad`, whose `value` serves only the mode "constant"."""
-    return np.pad(x, widths, mode, **({"constant_values": value} if mode == "constant" else {}))
+    shape = [canonical(n + sum(pair)) for n, pair in zip(x._type.shape, widths, strict=True)]
+    if not all(map(is_static, widths)):
+        widths = [tuple(map(as_tensor, pair)) for pair in widths]
+    filling = {"constant_values": value} if mode == "constant" else {}
+    return conform(np.pad(x, widths, mode, **filling), shape)
 
 
 def correlated(x: Tensor, weights: Tensor, *, skips_zeros: bool = False) -> Tensor:

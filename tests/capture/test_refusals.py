@@ -26,8 +26,8 @@ CALLS = {
     "scipy.sparse.linalg.inv": lambda x: scipy.sparse.linalg.inv(SPARSE + SPARSE) @ x,
     "scipy.sparse.linalg.spsolve": lambda x: x @ scipy.sparse.linalg.spsolve(SPARSE, np.ones(3)),
     "scipy.sparse.vstack": lambda x: scipy.sparse.vstack([SPARSE, SPARSE]) @ x,
-    "scipy.spatial.transform.Rotation.as_quat": (
-        lambda x: scipy.spatial.transform.Rotation.from_rotvec(x).as_quat()
+    "scipy.spatial.transform.Rotation.reduce": (
+        lambda x: scipy.spatial.transform.Rotation.from_rotvec(x).reduce()
     ),
     "math.frexp": lambda x: math.frexp(x[0])[0],
     "hashlib.md5": lambda x: hashlib.md5(x),

@@ -21,6 +21,9 @@ CALLS = {
     **dict.fromkeys(["fft", "ifft", "rfft", "irfft", "cumsum"], ([SQUARE], {"axis": 1})),
     **dict.fromkeys(["assign_out_", "add_at"], ([SQUARE, (2, 3)], {"key": ROWS})),
     **dict.fromkeys(["index", "pick"], ([SQUARE], {"key": ROWS})),
+    "correlate_nd": ([SQUARE, (2, 2)], {"axes": (0, 1), "masks": UNMASKED}),
+    "spline_prefilter": ([SQUARE], {"axis": 1, "order": 3, "mode": "mirror"}),
+    "trigonometric_transform": ([SQUARE], {"axis": 1, "name": "dct", "variant": 2}),
     "where": ([SQUARE] * 3, {}),
     "contract": (
         [SQUARE] * 2,

@@ -241,7 +241,7 @@ def _read_name(function: types.FunctionType, name: str, only_indexed: bool = Fal
     free = function.__code__.co_freevars
     if function.__closure__ and name in free:
         return function.__closure__[free.index(name)].cell_contents
-    for table in (function.__globals__, function.__builtins__):  # type: ignore[attr-defined]
+    for table in (function.__globals__, function.__builtins__):
         if name in table:
             return table[name]
     raise NameError(f"name {name!r} is not defined", name=name)
