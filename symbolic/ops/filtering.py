@@ -45,17 +45,19 @@ def window_sums(signal: Array, weights: Array, *, axes: Axes, masks: tuple[bool,
     if not (y.size and weights.size):
         return y
     wide = [axis for axis in axes if weights.shape[axis] > 1]
-    scale = np.ldexp(1.0, -np.frexp(max(abs(weights).max(), np.float64(1e-300)))[1])
 
     def window(starts: Sequence[int], sizes: Sequence[int]) -> Array:
         return signal[(..., *[slice(i, i + size) for i, size in zip(starts, sizes, strict=True)])]
 
-    if y.size < weights.size:
-        labels = list(range(signal.ndim))
+    if signal.ndim == 1 and signal.dtype.kind == "f":
+        y = np.correlate(signal, weights)
+    elif y.size < weights.size:
+        labels, weights = list(range(signal.ndim)), np.ascontiguousarray(weights)
         for i in np.ndindex(counts):
             y[(..., *i)] = np.einsum(window(i, widths), labels, weights, labels, labels[: axes[0]])
     elif len(wide) == 1 and not batch and y.dtype == np.float64 and np.isfinite(weights).all():
         # SciPy takes weights that differ by 2e-16 for equal, whatever their size.
+        scale = np.ldexp(1.0, -np.frexp(max(abs(weights).max(), 1e-300))[1])
         whole = scipy.ndimage.correlate1d(signal, weights.ravel() * scale, wide[0])
         starts = [width // 2 for width in widths]
         np.divide(whole[tuple(map(slice, starts, np.add(starts, counts)))], scale, out=y)
