@@ -34,6 +34,8 @@ runs as usual.
 - Equal elements share the gradient of `median`, `quantile` and `maximum.accumulate`. In `sort`
   each keeps its own.
 - A NaN that a `nan*` reduction skips has the gradient 0.
+- The univariate distributions of `scipy.stats` work too, and are not
+  listed here.
 - `empty` and `empty_like` give zeros.
 - `apply_along_axis`, and `reduce` or `accumulate` of an uncommon ufunc such as `subtract`, run
   as a loop over the slices. `gs.vmap` is much faster than the first.

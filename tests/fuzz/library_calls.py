@@ -210,6 +210,13 @@ CALLS = {
         scipy.stats.multivariate_normal.{pdf|logpdf}(x.T, b, {P|2.0})
         scipy.stats.multivariate_normal(b, P).logpdf(x.T)
         scipy.stats.multivariate_normal.logpdf(x.T, b, 2 * np.eye(len(b)), True)
+        scipy.stats.multivariate_t.{pdf|logpdf}(x.T, b, P, 3), scipy.stats.multivariate_t(b).pdf(b)
+        scipy.stats.{wishart|invwishart}.{pdf|logpdf}(2.0, 9, np.eye(2) + (b[0] > 0))
+        scipy.stats.{wishart|invwishart}(9, np.eye(2) + (b[0] > 0)).logpdf(2.0)
+        scipy.stats.dirichlet.{pdf|logpdf}([0.25, 0.75], 1 + (b[[0, -1]] > 0))
+        scipy.stats.dirichlet(1 + (b[[0, -1]] > 0)).logpdf([0.25])
+        scipy.stats.multinomial.{pmf|logpmf}(1 + (x[..., None] > [0, 1]), 3, [0.25, 0.75])
+        scipy.stats.multinomial(3 + (g > 0), [0.25, 0.75]).pmf([1, 2])
     """,
 }
 

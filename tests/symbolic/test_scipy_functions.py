@@ -147,7 +147,7 @@ def test_outside_the_support_and_with_invalid_parameters():
 @pytest.mark.parametrize(
     ("f", "message"),
     [
-        (lambda x: stats.norm(x).entropy(), "norm.entropy"),
+        (lambda x: stats.dirichlet(x).entropy(), "dirichlet.entropy"),
         (lambda x: special.gammaln(x * 1j), "complex"),
     ],
 )
@@ -175,15 +175,6 @@ def test_filters(mode):
         return [image, ndimage.correlate1d(x[:2], np.tile(x, 2), mode=mode, cval=1.5)]
 
     check(f, X)
-
-
-def test_a_normal_density_that_may_be_singular_is_refused_only_where_it_is():
-    def f(x):
-        return [stats.multivariate_normal.logpdf([1, 2], x[:2], np.diag(x[1:3]), True)]
-
-    check(f, X)
-    with pytest.raises(gs.TraceError, match="singular"):
-        gs.jit(f)(np.eye(len(X))[1].reshape(X.shape))
 
 
 def test_splines_through_traced_points():

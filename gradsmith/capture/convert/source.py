@@ -13,6 +13,7 @@ import itertools
 import linecache
 import re
 import sys
+import tokenize
 import types
 import warnings
 from collections.abc import Iterator, Sequence
@@ -22,6 +23,7 @@ from typing import TypeAlias
 Definition: TypeAlias = ast.FunctionDef | ast.Lambda
 
 _ANNOTATIONS = __future__.annotations.compiler_flag
+_LONG_FILE = 1500  # lines; SciPy has a module of 13,000, which takes a quarter of a second to parse
 
 # These depend on what surrounds the function, such as whether `np` was imported in the same cell.
 _INCIDENTAL = ("PUSH_NULL", "NOP", "EXTENDED_ARG", "RESUME", "COPY_FREE_VARS", "MAKE_CELL")
@@ -42,12 +44,24 @@ def find_definition(code: CodeType, namespace: dict[str, object]) -> Definition 
 def _texts(code: CodeType, namespace: dict[str, object]) -> Iterator[str]:
     """Texts that may hold the code's source, likeliest first."""
     file = code.co_filename
-    yield "".join(linecache.getlines(file, namespace))
+    lines = linecache.getlines(file, namespace)
+    if len(lines) > _LONG_FILE and code.co_name != "<lambda>":
+        yield _block_at(lines[code.co_firstlineno - 1 :])
+    yield "".join(lines)
     yield "".join(typed_lines(code))
     if file == "<string>":  # the program of `-c`, which may be joined to other options
         yield from (re.sub(r"^-[a-zA-Z]*?c", "", argument) for argument in sys.orig_argv[1:])
     linecache.checkcache(file)  # the module may have been edited and reloaded
     yield "".join(linecache.getlines(file, namespace))
+
+
+def _block_at(lines: list[str]) -> str:
+    """The definition that the lines start with, as a text of its own with the same columns."""
+    try:
+        block = "".join(inspect.getblock(lines))
+    except (SyntaxError, tokenize.TokenError):
+        return ""
+    return f"if True:\n{block}" if block[:1].isspace() else block
 
 
 def typed_lines(code: CodeType) -> list[str]:

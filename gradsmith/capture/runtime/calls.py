@@ -44,6 +44,7 @@ from gradsmith.capture.outside.reads import (
 )
 from gradsmith.capture.outside.recording import Origin, current_recording
 from gradsmith.capture.runtime.assignments import inherited_assignment
+from gradsmith.capture.runtime.distribution_calls import call_distribution
 from gradsmith.capture.runtime.failures import shown, under_errstate
 from gradsmith.capture.runtime.iterables import limited
 from gradsmith.capture.runtime.library_calls import NUMERICAL_PACKAGES, call_vectorized
@@ -241,6 +242,8 @@ def _call_library(function: Function, /, *args: Any, **kwargs: object) -> object
         result = call_random(function, args, kwargs)
     if result is NotImplemented:
         result = inherited_assignment(function, args)
+    if result is NotImplemented:
+        result = call_distribution(function, args, kwargs, _hooks())
     if result is NotImplemented:
         result = read_by_call(function, args, kwargs)
     if result is not NotImplemented:
