@@ -21,6 +21,7 @@ from gradsmith.symbolic.ir.types import TensorType
 from gradsmith.symbolic.ops import elementwise as ew
 from gradsmith.symbolic.ops.control import custom_vjp
 from gradsmith.symbolic.ops.indexing import add_at
+from gradsmith.symbolic.ops.recheck_marks import MARKS
 from gradsmith.symbolic.ops.shape import arange, stop_gradient
 from gradsmith.symbolic.tracer.tensor import identity
 
@@ -57,6 +58,8 @@ def fold(node: Node) -> Node:
     node = drop_zeros(unpacked(node))
     if not (node.op.foldable and node.operands and isinstance(node.type, TensorType)):
         return node
+    if node.op in MARKS:
+        return node
     if any(operand.op not in (constant, arange) for operand in node.operands):
         return node
     fills = [fill_value(operand) for operand in node.operands]
@@ -78,12 +81,12 @@ def fold_constants(outputs: Sequence[Node]) -> list[Node]:
 
 
 def erase(outputs: Sequence[Node]) -> list[Node]:
-    """`outputs` without labels, `stop_gradient` and custom VJPs, which only derivatives need."""
+    """`outputs` without labels, marks, `stop_gradient` and custom VJPs, which serve derivatives."""
     outputs = in_bodies(outputs, erase)
     moved: dict[Node, Node] = {}
     for node in topological_order(outputs):
         plain = rebuild(node, moved, label=0)
-        if plain.op in (identity, stop_gradient):
+        if plain.op in (identity, stop_gradient, *MARKS):
             plain = plain.operands[0]
         elif plain.op is custom_vjp:
             plain = pack.node(*plain.attrs.body.inline(plain.operands))

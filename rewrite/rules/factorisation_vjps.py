@@ -17,6 +17,7 @@ from gradsmith.rewrite.rules.solve_rules import outer_sum, regular
 from gradsmith.symbolic.ir.types import Function
 from gradsmith.symbolic.ops import elementwise as ew
 from gradsmith.symbolic.ops import factorising as ops
+from gradsmith.symbolic.ops.recheck_marks import rounding_level
 from gradsmith.symbolic.ops.shape import (
     diagonal,
     embed_diagonal,
@@ -145,7 +146,7 @@ def _gaps(values: Tensor) -> Tensor:
 def _resolved_gaps(values: Tensor) -> Tensor:
     """Gaps, with 0 for one that is mere rounding: a quotient by it would be finite and wrong."""
     gaps, top = _gaps(values), abs(stop_gradient(values)).max(-1, initial=0)[..., None, None]
-    return ew.where(abs(gaps) <= 16 * np.finfo(values.dtype).eps * top, 0, gaps)
+    return ew.where(abs(gaps) <= rounding_level(16 * np.finfo(values.dtype).eps * top), 0, gaps)
 
 
 def _with_fixed_phases(ascent: Tensor, vectors: Tensor, turn: Tensor, row: int) -> Tensor:
