@@ -20,8 +20,8 @@ INTRODUCTION = """\
 `make supported` writes this page from the code. Each call is shown with the arguments that it
 takes on traced values, and gives NumPy's or SciPy's shape, dtype, aliasing and errors. A call that
 returns an array also takes `out=` as a keyword, and a ufunc takes `where=` and `dtype=`. Python's
-operators and every kind of subscript work too, as do `@` with a constant `scipy.sparse` matrix
-and the frozen forms of the distributions.
+operators and every kind of subscript work too, as do [sparse matrices](sparse.md) and their
+solvers, and the frozen forms of the distributions.
 
 `overwrite_*` and `workers` change no result, and may have any value. Any other argument may be
 given at its default. Otherwise it raises a `gs.TraceError` that names it, as does any other call,

@@ -53,10 +53,14 @@ def $items(value, name, keys):
     return list(value.values() if isinstance(value, dict) else value)""",
     "compressed": """\
 def $compressed(matrix):
-    stored = matrix if matrix.format == "csc" else matrix.tocsr()
-    is_legacy = type(matrix).__name__.endswith("_matrix")
-    arrays = stored.data, stored.indices, stored.indptr
-    return *arrays, stored.shape, stored.format == "csc", is_legacy""",
+    is_legacy = any(kind.__name__ == "spmatrix" for kind in type(matrix).mro())
+    kind = matrix.format + ("_matrix" if is_legacy else "_array")
+    by_columns = matrix.format == "csc"
+    if matrix.format == "coo":
+        return (matrix.data, matrix.row, matrix.col, matrix.shape), kind, "stored", False
+    stored = matrix if by_columns else matrix.tocsr()
+    layout = stored.data, stored.indices, stored.indptr, stored.shape, by_columns
+    return layout, kind, "stored" if stored is matrix else "nonzero", by_columns""",
     "record": """\
 def $record(kind, keys, items):
     if issubclass(kind, tuple):

@@ -15,6 +15,7 @@ from gradsmith.compiler.program import Program
 from gradsmith.symbolic.errors import ShapeError, TraceError
 from gradsmith.symbolic.ir.node import Node
 from gradsmith.symbolic.ir.types import Function
+from gradsmith.symbolic.tracer.stand_ins import StandIn, made_real
 from gradsmith.symbolic.trees import LEAF, Structure
 
 _ORIGINS = "__origins__"
@@ -80,6 +81,8 @@ class ModuleWriter:
             function = self.imported(str(next(leaves)))
             return function + self.tree(structure.children[1], leaves, results)
         items = [self.tree(child, leaves, results) for child in structure.children]
+        if issubclass(structure.kind, StandIn):
+            return f"{self.value(made_real)}({self.record(structure, items)})"
         if structure.static is not None:
             return self.record(structure, items)
         if structure.kind is tuple:

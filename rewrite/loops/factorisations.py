@@ -1,4 +1,4 @@
-"""Sparse factorisations leave the branches and loops that only solve with them."""
+"""Sparse factorisations leave the branches, loops and callbacks that only solve with them."""
 
 from __future__ import annotations
 
@@ -9,17 +9,28 @@ from gradsmith.symbolic.ir.graph import Body, bodies_of, substitute, topological
 from gradsmith.symbolic.ir.leaves import new_variable
 from gradsmith.symbolic.ir.node import Node
 from gradsmith.symbolic.ir.tuples import get
-from gradsmith.symbolic.ops.control import LOOPS
+from gradsmith.symbolic.ops.callbacks import Source, solver_call
+from gradsmith.symbolic.ops.control import LOOPS, cond, region
 from gradsmith.symbolic.ops.sparse_solving import sparse_factorise, sparse_solve
 
 
-def _made_outside(body: Body, first_invariant: int) -> list[Node]:
+def _invariants(node: Node) -> slice:
+    """The operands that each run of the node's bodies gets as they are, at the same positions."""
+    if node.op in LOOPS:
+        return slice(1 + node.attrs.carries + node.attrs.tapes, len(node.operands))
+    if node.op in (cond, region):
+        return slice(len(node.operands))
+    return slice(getattr(node.attrs, "closed", 0))
+
+
+def _made_outside(body: Body, invariants: slice) -> list[Node]:
     """The factors from `splu` and its kin whose matrix the body is given."""
-    given = set(body.parameters[first_invariant:])
+    given = set(body.parameters[invariants])
     return [
         node
         for node in topological_order(body.outputs)
         if node.op is get
+        and not node.is_constant
         and (source := node.operands[0]).op is sparse_factorise
         and source.attrs.routine != "spsolve"
         and all(x in given or x.is_constant for x in source.inputs)
@@ -29,17 +40,27 @@ def _made_outside(body: Body, first_invariant: int) -> list[Node]:
 def _split(node: Node) -> Node:
     if node.op is sparse_solve:
         return sparse_solve.decompositions[0].expand(node)
-    bodies = bodies_of(node)
-    start = 1 + node.attrs.carries + node.attrs.tapes if node.op in LOOPS else 0
-    lifted = list(dict.fromkeys(x for body in bodies.values() for x in _made_outside(body, start)))
-    if not lifted:
+    bodies, invariants = bodies_of(node), _invariants(node)
+    passed = {
+        x: new_variable("factors", x.type)
+        for body in bodies.values()
+        for x in _made_outside(body, invariants)
+    }
+    if not passed:
         return node
-    parameters = next(iter(bodies.values())).parameters
-    passed = {x: new_variable("factors", x.type) for x in lifted}
-    inputs = [*parameters, *passed.values()]
-    changed = {name: Body.of(inputs, substitute(x.outputs, passed)) for name, x in bodies.items()}
-    outside = Body(parameters, lifted).inline(node.operands)
-    return node.op.node(*node.operands, *outside, **dict(node.attrs.replace(**changed)))
+    end, attrs = invariants.stop, dict(node.attrs)
+    for name, body in bodies.items():
+        inputs = [*body.parameters[:end], *passed.values(), *body.parameters[end:]]
+        attrs[name] = Body.of(inputs, substitute(body.outputs, passed))
+    if "closed" in attrs:
+        attrs["closed"] += len(passed)
+    if node.op is solver_call:
+        attrs["leaves"] = tuple(
+            x._replace(key=x.key + len(passed)) if x.source is Source.OPERAND else x
+            for x in attrs["leaves"]
+        )
+    outside = Body(body.parameters[:end], list(passed)).inline(node.operands[:end])
+    return node.op.node(*node.operands[:end], *outside, *node.operands[end:], **attrs)
 
 
 def lift_factorisations(outputs: Sequence[Node]) -> list[Node]:

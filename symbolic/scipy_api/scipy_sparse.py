@@ -1,214 +1,463 @@
-"""SciPy's sparse matrices times traced arrays."""
+"""SciPy's sparse matrices with traced entries: their operators and methods."""
 
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, NoReturn
+import functools
+import operator
+from typing import Any
 
 import numpy as np
 
 from gradsmith.symbolic.errors import ShapeError, TraceError
-from gradsmith.symbolic.ir.dims import may_equal, product
-from gradsmith.symbolic.numpy_api.arguments import in_common, refuse_unless
-from gradsmith.symbolic.ops.shape import conform, reshape_to
-from gradsmith.symbolic.ops.sparse import sparse_matmul
+from gradsmith.symbolic.ir.dims import dim_max, dim_min, may_equal, product
+from gradsmith.symbolic.ir.types import DTypeLike, Function
+from gradsmith.symbolic.numpy_api.arguments import DTypeArg, as_array, refuse_unless
+from gradsmith.symbolic.numpy_api.axes import one_axis
+from gradsmith.symbolic.ops.shape import arange, conform, reshape_to
+from gradsmith.symbolic.ops.sparse import matches
+from gradsmith.symbolic.scipy_api.numpy_matrix import DenseMatrix, as_matrix, plain_array
+from gradsmith.symbolic.scipy_api.sparse_layouts import (
+    Change,
+    Layout,
+    Product,
+    Sum,
+    Triplets,
+    sums_at,
+)
+from gradsmith.symbolic.scipy_api.sparse_storage import Listing, StoredMatrix
+from gradsmith.symbolic.scipy_api.sparse_subscripts import Selection
 from gradsmith.symbolic.tracer.registry import OVERLOADS
+from gradsmith.symbolic.tracer.size_checks import require_equal_sizes
+from gradsmith.symbolic.tracer.stand_ins import StandIn
 from gradsmith.symbolic.tracer.tensor import Operand, Tensor, as_tensor
 
-if TYPE_CHECKING:
-    import scipy.sparse
+_FORMATS = ("csr", "csc", "coo", "lil", "dok", "dia", "bsr")
+# SciPy has these as methods, since they keep a zero.
+_ENTRYWISE = (
+    "sqrt", "sin", "tan", "sinh", "tanh", "arcsin", "arctan", "arcsinh", "arctanh", "expm1",
+    "log1p", "sign", "floor", "ceil", "rint", "trunc", "deg2rad", "rad2deg",
+)  # fmt: skip
 
 
-def compressed_arrays(matrix: scipy.sparse.sparray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The data, indices and indptr of a SciPy matrix: its own, unless it must be converted."""
-    matrix = matrix if matrix.format == "csc" else matrix.tocsr()
-    return matrix.data, matrix.indices, matrix.indptr
+def is_sparse_matrix(value: object) -> bool:
+    """Whether it is one of SciPy's matrices, traced or not."""
+    return hasattr(type(value), "tocsr")
 
 
-class SparseOperator:
-    """A sparse matrix, or a sum or product of them, which is applied to arrays term by term."""
+def dense_operand(value: Any) -> Tensor:
+    value = plain_array(value)
+    return as_tensor(np.asarray(value) if isinstance(value, np.matrix) else value)
 
-    shape: tuple[int, int]
-    star_is_matmul: bool  # as it is for SciPy's older `*_matrix` classes
+
+def require_same_sizes(have: tuple[Any, ...], wanted: tuple[Any, ...]) -> None:
+    message = "inconsistent shapes of sparse matrices: {} and {}"
+    if not all(map(may_equal, have, wanted)):
+        raise ShapeError(message.format(have, wanted))
+    require_equal_sizes(have, wanted, message, ShapeError)
+
+
+def _of_class(example: object, layout: Layout, listing: Listing) -> SparseMatrix:
+    return SparseMatrix(layout, type(example).__name__, listing)
+
+
+def _unsupported(owner: StandIn, name: str) -> Any:
+    """An attribute that has no traced form: SciPy's own, if the values are known."""
+    if name.startswith("_") or not hasattr(owner.real_type, name):
+        raise AttributeError(f"{owner.real_type.__name__!r} object has no attribute {name!r}")
+    known = None if name in ("resize", "update", "pop", "clear", "setdefault") else owner.known()
+    if known is None:
+        raise TraceError(f"`.{name}` of a sparse matrix is not supported on traced values")
+    return getattr(known, name)
+
+
+@dataclasses.dataclass(eq=False)
+class SparseMatrix(StoredMatrix):
+    """Stands for a SciPy sparse matrix whose arrays are traced."""
 
     ndim = 2
-    __array_ufunc__ = None  # so arrays and tensors leave their operators to this class
 
-    def times(self, dense: Tensor) -> Tensor:
-        raise NotImplementedError
+    def _with(self, layout: Layout, listing: Listing | None = None) -> SparseMatrix:
+        return SparseMatrix(layout, self.kind, listing or self.listing, self.by_columns)
 
-    def scaled(self, factor: Operand) -> SparseOperator:
-        raise NotImplementedError
+    def _dense(self, x: Tensor) -> Any:
+        return as_matrix(x) if self.star_is_matmul else x
 
-    def transpose(self) -> SparseOperator:
-        raise NotImplementedError
+    def __getattr__(self, name: str) -> Any:
+        if name in _ENTRYWISE:
+            return functools.partial(self._entrywise, getattr(np, name))
+        return _unsupported(self, name)
 
-    @property
-    def T(self) -> SparseOperator:
-        return self.transpose()
+    def __len__(self) -> int:
+        raise TypeError("sparse array length is ambiguous; use getnnz() or shape[0]")
 
-    def tocsr(self) -> SparseOperator:
-        return self
+    def __bool__(self) -> bool:
+        raise ValueError("The truth value of a sparse matrix is ambiguous.")
 
-    tocsc = tocsr
+    # ---- conversions
 
-    def empty_like(self) -> scipy.sparse.sparray:
-        """A SciPy matrix without entries, of the class that this one stands for."""
-        from scipy import sparse
+    def copy(self) -> SparseMatrix:
+        return self._with(self.layout.copy())
 
-        layout = "csc" if isinstance(self, SparseMatrix) and self.by_columns else "csr"
-        return getattr(sparse, f"{layout}_{'matrix' if self.star_is_matmul else 'array'}")((1, 1))
+    def __deepcopy__(self, memo: object) -> SparseMatrix:
+        return self.copy()
 
-    def toarray(self) -> Tensor:
-        return self.times(as_tensor(np.eye(self.shape[1], dtype=bool)))
+    def asformat(self, format: str | None, copy: bool = False) -> SparseMatrix:
+        if format is None or format == self.format:
+            return self.copy() if copy else self
+        if format not in _FORMATS:
+            raise ValueError(f"Format {format} is unknown.")
+        kind = format + self.kind[3:]
+        if format == "coo" and self.listing == "stored":
+            return SparseMatrix(self.layout.triplets().copy(), kind, "stored")
+        listing = self.zeros_kept if format in ("csr", "csc", "coo") else "nonzero"
+        return SparseMatrix(self.layout.copy(), kind, listing, self.by_columns)
 
-    def __matmul__(self, other: Operand | SparseOperator) -> Tensor | SparseOperator:
-        return matmul(self, other)
+    tocsr, tocsc, tocoo, tolil, todok, todia = (
+        functools.partialmethod(method, format)
+        for method, format in zip([asformat] * 6, _FORMATS, strict=False)
+    )
 
-    dot = __matmul__
+    def toarray(self, order: str | None = None) -> Tensor:
+        return self.layout.triplets().dense()
 
-    def __rmatmul__(self, other: Operand | SparseOperator) -> Tensor | SparseOperator:
-        return matmul(other, self)
+    def todense(self, order: str | None = None) -> Any:
+        return self._dense(self.toarray())
 
-    def _starred(
-        self,
-        other: Operand | SparseOperator,
-        left: Operand | SparseOperator,
-        right: Operand | SparseOperator,
-    ) -> Tensor | SparseOperator:
-        if not _is_sparse(other) and np.ndim(other) == 0:
-            return self.scaled(other)
-        refuse_unless(self.star_is_matmul, "an elementwise product with a sparse matrix")
-        return matmul(left, right)
+    def astype(self, dtype: DTypeLike, casting: str = "unsafe", copy: bool = True) -> SparseMatrix:
+        if np.dtype(dtype) == self.dtype:
+            return self.copy() if copy else self
+        return self._entrywise(lambda data: data.astype(dtype, casting=casting))
 
-    def __mul__(self, other: Operand | SparseOperator) -> Tensor | SparseOperator:
-        return self._starred(other, self, other)
+    def transpose(self, axes: object = None, copy: bool = False) -> SparseMatrix:
+        refuse_unless(axes in (None, (1, 0)), "a sparse transpose with axes")
+        is_shared = self.format in ("csr", "csc", "coo") and not copy
+        layout = (self.layout if is_shared else self.layout.copy()).transposed()
+        return SparseMatrix(
+            layout, type(self.example().T).__name__, self.listing, not self.by_columns
+        )
 
-    def __rmul__(self, other: Operand | SparseOperator) -> Tensor | SparseOperator:
-        return self._starred(other, other, self)
+    T = property(transpose)
 
-    def __truediv__(self, other: Tensor | float) -> SparseOperator:
-        refuse_unless(np.ndim(other) == 0, "an elementwise quotient of a sparse matrix")
-        return self.scaled(1 / other)
+    def reshape(self, *shape: Any, order: str = "C", copy: bool = False) -> SparseMatrix:
+        entries = self.layout.triplets().copy()
+        new = np.broadcast_to(as_tensor(False), self.shape).reshape(*shape).shape
+        refuse_unless(len(new) == 2 and order == "C", "this reshape of a sparse matrix")
+        layout = Triplets(entries.data, *divmod(entries.keys, new[1]), new)
+        return _of_class(self.example().reshape(1, 4), layout, self.zeros_kept)
 
-    def __neg__(self) -> SparseOperator:
-        return self.scaled(-1)
+    # ---- changes that leave the values as they are
 
-    def __add__(self, other: SparseOperator | scipy.sparse.sparray) -> SparseOperator:
-        refuse_unless(_is_sparse(other), "the sum of a sparse matrix and a dense one")
-        if other.shape != self.shape:
-            raise ShapeError(f"cannot add sparse matrices of shapes {self.shape} and {other.shape}")
-        return _Sum(self, SparseMatrix.of(other))
+    def _tidied(self, listing: Listing) -> None:
+        if self.listing != listing and self.listing != "nonzero":
+            self._require_changeable()
+            self.layout, self.listing = self.layout.copy(), listing
 
-    def __radd__(self, other: SparseOperator | scipy.sparse.sparray) -> SparseOperator:
-        return SparseMatrix.of(other) + self if _is_sparse(other) else self + other
+    def sum_duplicates(self) -> None:
+        self._tidied(self.zeros_kept)
 
-    def __sub__(self, other: SparseOperator | scipy.sparse.sparray) -> SparseOperator:
+    def eliminate_zeros(self) -> None:
+        self._tidied("nonzero")
+
+    sort_indices = sum_duplicates
+
+    def getnnz(self) -> Any:
+        return self.nnz
+
+    def nonzero(self) -> tuple[Tensor, Tensor]:
+        listed = self.tocoo()
+        return listed.row[listed.data != 0], listed.col[listed.data != 0]
+
+    def count_nonzero(self) -> Tensor:
+        return np.count_nonzero(self.layout.triplets().coalesced().data)
+
+    # ---- arithmetic
+
+    def _entrywise(self, change: Change) -> SparseMatrix:
+        """For a function that keeps zeros. It must see each place once."""
+        layout = self.layout.triplets().coalesced().mapped(change)
+        return self._with(layout, self.zeros_kept)
+
+    def _scaled(self, scale: Change) -> SparseMatrix:
+        return self._with(self.layout.scaled(scale))
+
+    def __neg__(self) -> SparseMatrix:
+        return self._scaled(operator.neg)
+
+    def __abs__(self) -> SparseMatrix:
+        return self._entrywise(abs)
+
+    def _part(self, take: Change) -> SparseMatrix:
+        """For a function that is linear over the reals."""
+        if self.listing == "stored":
+            return self._scaled(take)
+        return self._with(self.layout.triplets().mapped(take), self.zeros_kept)
+
+    def conjugate(self, copy: bool = True) -> SparseMatrix:
+        return self._part(np.conjugate) if self.dtype.kind == "c" else self.asformat(None, copy)
+
+    conj = conjugate
+    real = property(lambda self: self._part(np.real))
+    imag = property(lambda self: self._part(np.imag))
+
+    def getH(self) -> SparseMatrix:
+        return self.conjugate().T
+
+    def power(self, n: Operand) -> SparseMatrix:
+        n = as_tensor(n)
+        if n.ndim or (n._node.is_constant and n == 0):
+            raise NotImplementedError("the power of sparse entries must be a scalar other than 0")
+        return self._entrywise(lambda data: _unless_zero(data, n))
+
+    def __pow__(self, n: Any) -> SparseMatrix:
+        if not self.star_is_matmul:
+            return self.power(n)
+        refuse_unless(operator.index(n) > 0, "a power of a sparse matrix that is not positive")
+        return functools.reduce(operator.matmul, [self.copy()] * n)
+
+    def __add__(self, other: Any) -> Any:
+        if is_sparse_matrix(other):
+            other = SparseMatrix.of(other)
+            require_same_sizes(self.layout.dims, other.layout.dims)
+            layout = Sum.of(self.layout.copy(), other.layout.copy())
+            return _of_class(self.example() + other.example(), layout, "nonzero")
+        x = dense_operand(other)
+        if x.ndim:
+            total = self.toarray() + np.broadcast_to(x, self.shape)
+            return as_matrix(total) if isinstance(other, DenseMatrix) else self._dense(total)
+        if not (x._node.is_constant and x == 0):
+            raise NotImplementedError("adding a nonzero scalar to a sparse array is not supported")
+        return self.copy()
+
+    def __radd__(self, other: Any) -> Any:
+        return SparseMatrix.of(other) + self if is_sparse_matrix(other) else self + other
+
+    def __sub__(self, other: Any) -> Any:
         return self + -other
 
-    def __rsub__(self, other: SparseOperator | scipy.sparse.sparray) -> SparseOperator:
+    def __rsub__(self, other: Any) -> Any:
         return (-self).__radd__(other)
 
-    def __getattr__(self, name: str) -> NoReturn:
-        if name.startswith("_"):
-            raise AttributeError(name)
-        raise TraceError(
-            f"`.{name}` of a sparse matrix is not supported in a traced function, where it can "
-            "only be scaled, transposed, added and multiplied; compute that outside"
+    def multiply(self, other: Any) -> SparseMatrix:
+        if not is_sparse_matrix(other):
+            x = dense_operand(other)
+            if not x.ndim:
+                return self._scaled(lambda data: data * x)
+            entries = self.layout.triplets()
+            factors = np.broadcast_to(x, self.shape)[entries.places]
+            layout = entries.mapped(lambda data: data * factors)
+            return _of_class(self.example().multiply(np.eye(2)), layout, self.zeros_kept)
+        other = SparseMatrix.of(other)
+        refuse_unless(
+            all(map(may_equal, self.layout.dims, other.layout.dims)),
+            "broadcasting one sparse matrix against another",
         )
+        require_same_sizes(self.layout.dims, other.layout.dims)
+        left, right = self.layout.triplets(), other.layout.triplets().coalesced()
+        i, j = matches(left.keys, right.keys, product(left.dims))
+        layout = left.picked(i).mapped(lambda data: data * right.data[j])
+        return _of_class(self.example().multiply(other.example()), layout, "nonzero")
+
+    def _is_product(self, other: Any) -> bool:
+        is_scalar = not is_sparse_matrix(other) and not dense_operand(other).ndim
+        return self.star_is_matmul and not is_scalar
+
+    def __mul__(self, other: Any) -> Any:
+        return matmul(self, other) if self._is_product(other) else self.multiply(other)
+
+    def __rmul__(self, other: Any) -> Any:
+        if is_sparse_matrix(other):
+            return SparseMatrix.of(other) * self
+        return matmul(other, self) if self._is_product(other) else self.multiply(other)
+
+    def __truediv__(self, other: Any) -> SparseMatrix:
+        refuse_unless(not is_sparse_matrix(other), "a quotient of two sparse matrices")
+        return self.multiply(1.0 / dense_operand(other))
+
+    def _scaled_in_place(self, operate: Function, other: Any) -> Any:
+        if is_sparse_matrix(other) or dense_operand(other).ndim:
+            return NotImplemented
+
+        def scale(data: Tensor) -> Tensor:
+            return operate(data.astype(self.dtype), other)
+
+        if self.listing == "stored":
+            self._require_changeable()
+            operate(self.data, other)
+        else:
+            self._change(lambda layout: layout.triplets().mapped(scale), self.zeros_kept)
+        return self
+
+    __imul__ = functools.partialmethod(_scaled_in_place, operator.imul)
+    __itruediv__ = functools.partialmethod(_scaled_in_place, operator.itruediv)
+
+    def __matmul__(self, other: Any) -> Any:
+        return matmul(self, other)
+
+    def __rmatmul__(self, other: Any) -> Any:
+        return matmul(other, self)
+
+    def dot(self, other: Any) -> Any:
+        is_scalar = not is_sparse_matrix(other) and not dense_operand(other).ndim
+        return self.multiply(other) if is_scalar else matmul(self, other)
+
+    def times(self, dense: Tensor) -> Tensor:
+        (rows, columns), have = self.layout.dims, dense._type.shape
+        if not have or not may_equal(have[0], columns):
+            raise ShapeError(f"a sparse matrix of shape {self.shape} is not aligned with {have}")
+        x = conform(as_array(dense), (columns, *have[1:]))
+        x = reshape_to(x, (columns, product(have[1:]))) if x.ndim > 2 else x
+        return reshape_to(self.layout.times(x), (rows, *have[1:]))
+
+    def _compared(self, name: str, other: Any) -> Any:
+        known = self.known()
+        refuse_unless(known is not None, "a comparison of a sparse matrix")
+        return getattr(operator, name)(known, other)
+
+    __eq__, __ne__, __lt__, __le__, __gt__, __ge__ = (  # type: ignore[assignment]
+        functools.partialmethod(method, name)
+        for method, name in zip([_compared] * 6, ("eq", "ne", "lt", "le", "gt", "ge"), strict=True)
+    )
+    __hash__ = object.__hash__
+
+    # ---- reductions
+
+    def sum(self, axis: int | None = None, dtype: DTypeArg = None) -> Any:
+        entries = self.layout.triplets()
+        data = entries.data.astype(dtype or np.zeros(0, self.dtype).sum().dtype)
+        if axis is None:
+            return data.sum()
+        kept = 1 - one_axis(axis, 2)
+        total = sums_at(data, entries.places[kept], entries.dims[kept])
+        return self._dense(total[:, None] if self.star_is_matmul and not kept else total)
+
+    def mean(self, axis: int | None = None, dtype: DTypeArg = None) -> Any:
+        count = self.shape[0] * self.shape[1] if axis is None else self.shape[axis]
+        return self.sum(axis, dtype) / count
+
+    def _diagonal_length(self, k: int) -> Any:
+        rows, columns = self.layout.dims
+        return dim_max(dim_min(rows + min(k, 0), columns - max(k, 0)), 0)
+
+    def diagonal(self, k: int = 0) -> Tensor:
+        entries, length = self.layout.triplets(), self._diagonal_length(k)
+        rows, columns = entries.places
+        at = np.where(columns - rows == k, np.minimum(rows, columns), as_tensor(length))
+        return sums_at(entries.data, at, length + 1)[:-1].copy()  # the last has all other entries
+
+    def trace(self, offset: int = 0) -> Tensor:
+        return self.diagonal(offset).sum()
+
+    # ---- subscripts
+
+    def __getitem__(self, key: object) -> Any:
+        selection = Selection.of(self.layout, key)
+        example = self.example()[selection.example_key()]
+        if np.isscalar(example):
+            return selection.element()
+        if selection.is_block:
+            entries = selection.block()
+        elif is_sparse_matrix(example):
+            entries = Triplets.of_dense(np.atleast_2d(selection.elements()))
+        else:
+            return self._dense(selection.elements())
+        if example.ndim == 1:
+            is_row = isinstance(selection.key[1], slice) or np.ndim(selection.key[1])
+            return SparseVector(
+                _of_class(example, entries if is_row else entries.transposed(), "nonzero")
+            )
+        return _of_class(example, entries, self.zeros_kept if selection.is_block else "nonzero")
+
+    def __setitem__(self, key: object, value: Any) -> None:
+        if not hasattr(self.real_type, "__setitem__"):
+            raise TypeError(f"{self.kind!r} object does not support item assignment")
+        self._write(key, value.row if isinstance(value, SparseVector) else value)
+
+    def _write(self, key: object, value: Any) -> None:
+        is_sparse = is_sparse_matrix(value)
+        new = (
+            SparseMatrix.of(value).layout.triplets().copy()
+            if is_sparse
+            else dense_operand(value).copy()
+        )
+        self._change(lambda layout: Selection.of(layout, key).written(new))
+
+    def setdiag(self, values: Operand, k: int = 0) -> None:
+        values, length = as_tensor(values), self._diagonal_length(k)
+        if values.ndim:
+            length = dim_min(length, values._type.shape[0])
+            values = values[:length]
+        at = arange(length=length)
+        self._write((at - min(k, 0), at + max(k, 0)), values)
+
+    def getrow(self, i: Any) -> SparseMatrix:
+        return self.tocsr()[[i], :]
+
+    def getcol(self, j: Any) -> SparseMatrix:
+        return self.tocsr()[:, [j]]
+
+
+def _unless_zero(data: Tensor, n: Tensor) -> Tensor:
+    """`data ** n`. SciPy does not store most zeros, so a negative power leaves them."""
+    if n._node.is_constant and n > 0:
+        return data**n
+    is_left = (data == 0) & (n < 0)
+    return np.where(is_left, data, np.where(is_left, np.ones((), data.dtype), data) ** n)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class SparseMatrix(SparseOperator):
-    """Stands for a SciPy sparse matrix whose arrays are traced."""
+class SparseVector(StandIn):
+    """A sparse array of one axis, which is what one row or column of a sparse array is."""
 
-    data: Any
-    indices: Any
-    indptr: Any
-    shape: tuple[int, int]
-    by_columns: bool
-    star_is_matmul: bool
-
-    @classmethod
-    def of(
-        cls, matrix: scipy.sparse.sparray, read: Callable[[np.ndarray], Tensor] = as_tensor
-    ) -> SparseOperator:
-        """`read` turns each of the matrix's `compressed_arrays` into a tensor."""
-        if isinstance(matrix, SparseOperator):
-            return matrix
-        refuse_unless(matrix.ndim == 2, "a sparse array without two axes")
-        data, indices, indptr = map(read, compressed_arrays(matrix))
-        is_legacy = type(matrix).__name__.endswith("_matrix")
-        return cls(data, indices, indptr, matrix.shape, matrix.format == "csc", is_legacy)
+    row: SparseMatrix
+    ndim = 1
 
     @property
-    def dtype(self) -> np.dtype:
-        return self.data.dtype
+    def real_type(self) -> type:
+        return self.row.real_type
 
-    def times(self, dense: Tensor) -> Tensor:
-        data, x = in_common([self.data, dense])
-        (rows, columns), have = self.shape, x._type.shape
-        if not have or not may_equal(have[0], columns):
-            raise ShapeError(f"a sparse matrix of shape {self.shape} is not aligned with {have}")
-        x = conform(x, (columns, *have[1:]))
-        x = reshape_to(x, (columns, product(have[1:]))) if x.ndim > 2 else x
-        stored = self.shape[::-1] if self.by_columns else self.shape
-        result = sparse_matmul(
-            data, self.indices, self.indptr, x, shape=stored, transposed=self.by_columns
-        )
-        return reshape_to(result, (rows, *have[1:]))
+    def in_library(self) -> Any:
+        return self.row.in_library().reshape(-1)
 
-    def scaled(self, factor: Operand) -> SparseMatrix:
-        return dataclasses.replace(self, data=self.data * factor)
+    @property
+    def shape(self) -> tuple[Any, ...]:
+        return self.row.shape[1:]
 
-    def transpose(self) -> SparseMatrix:
-        return dataclasses.replace(self, shape=self.shape[::-1], by_columns=not self.by_columns)
+    def toarray(self) -> Tensor:
+        return self.row.toarray()[0]
 
+    todense = toarray
 
-class _Sum(SparseOperator):
-    def __init__(self, left: SparseOperator, right: SparseOperator) -> None:
-        self.left, self.right = left, right
-        self.shape, self.star_is_matmul = left.shape, left.star_is_matmul
+    def sum(self) -> Tensor:
+        return self.row.sum()
 
-    def times(self, dense: Tensor) -> Tensor:
-        return self.left.times(dense) + self.right.times(dense)
+    def __matmul__(self, other: Operand) -> Tensor:
+        return self.row.times(dense_operand(other))[0]
 
-    def scaled(self, factor: Operand) -> SparseOperator:
-        return _Sum(self.left.scaled(factor), self.right.scaled(factor))
+    dot = __matmul__
 
-    def transpose(self) -> SparseOperator:
-        return _Sum(self.left.T, self.right.T)
+    def __mul__(self, other: Operand) -> SparseVector:
+        return SparseVector(self.row.multiply(other))
+
+    __rmul__ = __mul__
+
+    def __getattr__(self, name: str) -> Any:
+        return _unsupported(self, name)
 
 
-class _Product(SparseOperator):
-    def __init__(self, left: SparseOperator, right: SparseOperator) -> None:
-        if left.shape[1] != right.shape[0]:
-            raise ShapeError(f"shapes {left.shape} and {right.shape} are not aligned")
-        self.left, self.right = left, right
-        self.shape, self.star_is_matmul = (left.shape[0], right.shape[1]), left.star_is_matmul
-
-    def times(self, dense: Tensor) -> Tensor:
-        return self.left.times(self.right.times(dense))
-
-    def scaled(self, factor: Operand) -> SparseOperator:
-        return _Product(self.left.scaled(factor), self.right)
-
-    def transpose(self) -> SparseOperator:
-        return _Product(self.right.T, self.left.T)
-
-
-def _is_sparse(value: object) -> bool:
-    return hasattr(value, "tocsr")
-
-
-def matmul(a: Operand | SparseOperator, b: Operand | SparseOperator) -> Tensor | SparseOperator:
-    if _is_sparse(a) and _is_sparse(b):
-        return _Product(SparseMatrix.of(a), SparseMatrix.of(b))
-    if _is_sparse(b):
-        return SparseMatrix.of(b).T.times(as_tensor(a).T).T
-    refuse_unless(np.ndim(b) <= 2, "a sparse matrix times a stack of matrices")
-    return SparseMatrix.of(a).times(as_tensor(b))
+def matmul(a: Any, b: Any) -> Any:
+    if is_sparse_matrix(a) and is_sparse_matrix(b):
+        a, b = SparseMatrix.of(a), SparseMatrix.of(b)
+        require_same_sizes(a.layout.dims[1:], b.layout.dims[:1])
+        layout = Product(a.layout.copy(), b.layout.copy(), (a.shape[0], b.shape[1]))
+        return _of_class(a.example() @ b.example(), layout, "nonzero")
+    if is_sparse_matrix(b):
+        result = SparseMatrix.of(b).T.times(dense_operand(a).T).T
+    else:
+        refuse_unless(dense_operand(b).ndim <= 2, "a sparse matrix times a stack of matrices")
+        result = SparseMatrix.of(a).times(dense_operand(b))
+    has_matrix = any(isinstance(x, DenseMatrix | np.matrix) for x in (a, b))
+    return as_matrix(result) if has_matrix else result
 
 
 OVERLOADS["scipy.sparse.matmul"] = matmul

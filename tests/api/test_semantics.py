@@ -123,7 +123,7 @@ def test_a_gradient_fails_without_its_rule_in_egglog(rule, f):
 @pytest.mark.parametrize(
     ("f", "argument", "error", "words"),
     [
-        (lambda x: np.linalg.eigvals(np.diag(x)).sum(), V, gs.TraceError, "define_op.*eigvals"),
+        (lambda x: np.linalg.qr(np.diag(x), "raw")[0].sum(), V, gs.TraceError, "qr.*define_op"),
         (lambda x: x * x, 3, TypeError, "pass a float"),
         (lambda x: x.sum(), np.arange(3), TypeError, "pass a float"),
         (lambda x: x * x, V, gs.ShapeError, r"scalar.*\(3,\)"),

@@ -21,11 +21,8 @@ CALLS = {
     "scipy.special.spence": lambda x: scipy.special.spence(x),
     "scipy.special.agm.outer": lambda x: scipy.special.agm.outer(x, x),
     "scipy.linalg.lapack.dgesv": lambda x: scipy.linalg.lapack.dgesv(np.eye(3), x),
-    "scipy.sparse.linalg.SuperLU.solve": lambda x: LU.solve(x),
-    "scipy.sparse.linalg.splu": lambda x: scipy.sparse.linalg.splu(SPARSE).solve(x),
-    "scipy.sparse.linalg.inv": lambda x: scipy.sparse.linalg.inv(SPARSE + SPARSE) @ x,
-    "scipy.sparse.linalg.spsolve": lambda x: x @ scipy.sparse.linalg.spsolve(SPARSE, np.ones(3)),
-    "scipy.sparse.vstack": lambda x: scipy.sparse.vstack([SPARSE, SPARSE]) @ x,
+    "scipy.sparse.linalg.inv": lambda x: scipy.sparse.linalg.inv(SPARSE * x[0]) @ x,
+    "scipy.sparse.linalg.lsqr": lambda x: scipy.sparse.linalg.lsqr(SPARSE, x)[0],
     "scipy.spatial.transform.Rotation.reduce": (
         lambda x: scipy.spatial.transform.Rotation.from_rotvec(x).reduce()
     ),

@@ -7,7 +7,7 @@ import pickle
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from scipy import spatial, special, stats
+from scipy import linalg, spatial, special, stats
 from sklearn.cluster import KMeans
 
 import gradsmith as gs
@@ -20,7 +20,7 @@ TREE = spatial.KDTree(X[:, None])
 
 def unused_result(x):
     square = x.reshape(2, 2)
-    energy, _poles = np.sum(square @ square), np.linalg.eig(square)
+    energy, _poles = np.sum(square @ square), linalg.schur(square, check_finite=False)
     return energy
 
 

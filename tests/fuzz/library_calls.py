@@ -177,6 +177,12 @@ CALLS = {
         scipy.linalg.norm({u|x}, {None|2|1}), scipy.linalg.norm(x, "fro", check_finite=False)
         scipy.linalg.norm(u, check_finite=False), scipy.linalg.norm(x, axis=0, keepdims=True)
     """,
+    "matrix equations": """
+        np.linalg.{eig|eigvals}(A), scipy.linalg.eig(A), scipy.linalg.eigvals(A, {None|P})
+        scipy.linalg.{sqrtm|logm}(P), scipy.linalg.solve_sylvester(A, P, Q)
+        scipy.linalg.solve_{continuous|discrete}_lyapunov(A, P), scipy.linalg.solveh_banded(x, u)
+        scipy.linalg.solve_{continuous|discrete}_are(A, P, Q + Q.conj().mT, P + P.conj().mT)
+    """,
     "distances": """
         scipy.spatial.distance.cdist(x, y, {"euclidean"|"sqeuclidean"|"cityblock"|"chebyshev"})
         scipy.spatial.distance.cdist(x, {x|y}, {"cosine"|"correlation"})
@@ -237,6 +243,8 @@ NOT_COMPARED = [
     (REGROUPS, "mixed"),
     # LAPACK's iterations may never end, in the library's own call too.
     (r"svd|pinv|lstsq|polyfit|rank|cond|eig|expm\(|qr|linalg.norm.*(nuc|\b2\b)", "infinite nan"),
+    (r"sqrtm|logm|sylvester|lyapunov|_are\(", "infinite nan huge tiny mixed whole equal"),
+    (r"(sqrtm|logm|lyapunov|_are)\(.* in (\?|u1)|logm.* 0x4", ALL),  # SciPy computes in that dtype
     # The library overflows, wraps round or rounds on the way, and the result here is nearer.
     (r"gradient|unwrap|quantile.* in (i1|f2)|std.*mean=.* in [iu]|yn\(.* in i8", "huge tiny mixed"),
     (r"logsumexp.*y.* in [iu]", "equal"),

@@ -236,7 +236,7 @@ WITHOUT_GRADIENT = {
     "an arbitrary choice": "basis",
     "a search, whose solution gets its derivatives from another op": "solver_call",
     "standard draws, which are shifted and scaled afterwards": "draw seeded_state",
-    "values that `with_value` pairs with a formula": "cdist density interp lstsq",
+    "values that `with_value` pairs with a formula": "cdist density interp lstsq solveh_banded",
 }
 
 

@@ -59,7 +59,8 @@ from gradsmith.capture.outside.writes import UNWRITTEN, Copy, Writes
 from gradsmith.symbolic.errors import TraceError
 from gradsmith.symbolic.ir.leaves import new_variable
 from gradsmith.symbolic.ir.types import Number, TensorType
-from gradsmith.symbolic.scipy_api.scipy_sparse import SparseMatrix, compressed_arrays
+from gradsmith.symbolic.scipy_api.scipy_sparse import SparseMatrix
+from gradsmith.symbolic.scipy_api.sparse_storage import stored_arrays
 from gradsmith.symbolic.tracer.scope import current_scope
 from gradsmith.symbolic.tracer.tensor import Form, Tensor
 from gradsmith.symbolic.trees import stored_attributes
@@ -513,8 +514,9 @@ class Recording:
 
     def _sparse(self, matrix: Any, origin: Origin) -> object:
         self.guards.require(f"{origin.path}.shape == {{}}", matrix.shape)
-        path = self.guards.step(f"{{}}({origin.path})", compressed_arrays)
-        parts = iter(enumerate(("data", "indices", "indptr")))
+        path = self.guards.step(f"{{}}({origin.path})", stored_arrays)
+        places = ("row", "col") if matrix.format == "coo" else ("indices", "indptr")
+        parts = iter(enumerate(("data", *places)))
 
         def read(array: object) -> Tensor:
             i, name = next(parts)

@@ -35,6 +35,7 @@ from gradsmith.capture.runtime.assignments import set_attribute
 from gradsmith.capture.runtime.calls import callee, dispatched, iterated, special_method
 from gradsmith.capture.runtime.library_calls import call_on_values
 from gradsmith.capture.runtime.library_tracing import is_traceable
+from gradsmith.capture.runtime.sparse_calls import about_to_hold_traced, is_varying
 from gradsmith.capture.runtime.state import GrowthError, about_to_change, local
 from gradsmith.capture.runtime.values import (
     are_scalars,
@@ -47,6 +48,7 @@ from gradsmith.capture.runtime.values import (
 from gradsmith.capture.tracing import note_assignment
 from gradsmith.symbolic.errors import TraceError
 from gradsmith.symbolic.ir.types import Function
+from gradsmith.symbolic.scipy_api.scipy_sparse import SparseMatrix
 from gradsmith.symbolic.tracer import registry
 from gradsmith.symbolic.tracer.bodies import require
 from gradsmith.symbolic.tracer.path_joins import Slot
@@ -250,6 +252,8 @@ def item(owner: Any, key: Any, only_indexed: bool = False) -> object:
         return as_held(owner[key])
     if owner is np.s_ or owner is np.index_exp or not is_traced(key):
         return exposed(owner)[key]
+    if is_sparse(owner) and is_varying(key):
+        return as_held(SparseMatrix.of(exposed(owner))[key])
     subscript = class_member(type(owner), "__getitem__")
     if is_traceable(subscript) and not isinstance(owner, np.ndarray):
         return callee(types.MethodType(subscript, owner))(key)
@@ -315,6 +319,8 @@ class Target:
             about_to_change(owner)
         if method:
             method(key, value)
+        elif is_sparse(owner) and is_varying((key, value)):
+            about_to_hold_traced(owner)[key] = value
         elif isinstance(owner, list) and isinstance(key, Tensor):
             _replace(owner, key, value)
         elif isinstance(owner, Tensor):
@@ -341,6 +347,8 @@ class Target:
     def __setattr__(self, name: str, value: object) -> None:
         owner = self.owner
         note_assignment(owner, name)
+        if is_sparse(owner) and is_varying(value):
+            about_to_hold_traced(owner)
         member = class_member(type(owner), name)
         method = special_method(owner, "__setattr__")
         if isinstance(owner, Tensor):

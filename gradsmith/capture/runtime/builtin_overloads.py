@@ -45,9 +45,9 @@ from gradsmith.capture.runtime.values import (
 from gradsmith.symbolic.errors import TraceError
 from gradsmith.symbolic.ir.types import DTypeLike, Function
 from gradsmith.symbolic.ops.shape import cast_to, reshape_to
-from gradsmith.symbolic.scipy_api.scipy_sparse import SparseOperator
 from gradsmith.symbolic.tracer.path_joins import Slot, is_numeric
 from gradsmith.symbolic.tracer.scope import known_value
+from gradsmith.symbolic.tracer.stand_ins import StandIn
 from gradsmith.symbolic.tracer.tensor import Form, Operand, Tensor, as_tensor, is_python_number
 from gradsmith.symbolic.tracer.traced_ints import compile_ints_in, is_computed_from_ints
 from gradsmith.symbolic.trees import flatten_tree
@@ -140,8 +140,8 @@ for _kind in {np.dtype(code).type for code in "?bhilBHILefdFD"}:
 
 @overloads(isinstance, only_traced=False)
 def _isinstance(value: object, kinds: type | tuple[type, ...]) -> bool:
-    if isinstance(value, SparseOperator):
-        return isinstance(value.empty_like(), kinds)
+    if isinstance(value, StandIn):
+        return issubclass(value.real_type, kinds)
     if isinstance(value, Tensor) or is_size(value):
         return kinds is Tensor or issubclass(real_type(value), kinds)
     return issubclass(value.kind, kinds) if isinstance(value, Counted) else isinstance(value, kinds)

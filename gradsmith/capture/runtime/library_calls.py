@@ -11,9 +11,10 @@ from typing import Any
 import numpy as np
 
 from gradsmith.capture.convert.conversion import lacks_source
-from gradsmith.capture.outside.libraries import is_library, is_sparse
+from gradsmith.capture.outside.libraries import is_library
 from gradsmith.capture.outside.objects import is_traced, same_objects
 from gradsmith.capture.pandas_objects import PandasTensor, bare, is_pandas
+from gradsmith.capture.runtime import sparse_calls
 from gradsmith.capture.runtime.array_flags import ALLOCATING, allocated, shares_memory
 from gradsmith.capture.runtime.pandas_constructors import construct, is_constructor, varies
 from gradsmith.capture.runtime.values import Int, as_frame, as_held, real_value
@@ -21,12 +22,13 @@ from gradsmith.capture.tracebacks import causes, entries
 from gradsmith.symbolic.errors import GradsmithError, TraceError
 from gradsmith.symbolic.ir.types import Function
 from gradsmith.symbolic.ops.shape import filled
-from gradsmith.symbolic.scipy_api.scipy_sparse import SparseMatrix, SparseOperator
+from gradsmith.symbolic.scipy_api.numpy_matrix import DenseMatrix, numpy_on_matrices
 from gradsmith.symbolic.tracer import registry
 from gradsmith.symbolic.tracer.bodies import repeat
 from gradsmith.symbolic.tracer.path_joins import is_numeric
 from gradsmith.symbolic.tracer.public_names import public_name
 from gradsmith.symbolic.tracer.scope import Scope, known_value
+from gradsmith.symbolic.tracer.stand_ins import holds_stand_in
 from gradsmith.symbolic.tracer.tensor import Tensor, as_tensor
 from gradsmith.symbolic.tracer.views import write
 from gradsmith.symbolic.trees import flatten_tree
@@ -65,7 +67,16 @@ def _call_numerical(
     if name in _MADE_AS_OPS:
         return as_held(registry.call_function(function, args, kwargs))
     if name in registry.TAKE_FUNCTIONS:
-        return _call_with_functions(registry.OVERLOADS[name], function, args, kwargs)
+        return _overload_or_values(registry.OVERLOADS[name], function, args, kwargs)
+    if name is not None and name.startswith("scipy.sparse."):
+        # A DOK matrix is a dict, so a real one could not turn into a traced one later.
+        if sparse_calls.is_varying((args, kwargs)) or ".dok_" in name:
+            return _overload_or_values(registry.OVERLOADS[name], function, args, kwargs)
+        return call_on_values(function, args, kwargs)
+    if sparse_calls.has_traced_form(owner) and sparse_calls.is_varying((args, kwargs)):
+        return _overload_or_values(sparse_calls.traced_method(function), function, args, kwargs)
+    if name is not None and any(isinstance(x, DenseMatrix) for x in args):
+        return numpy_on_matrices(function, args, kwargs)
     if not is_traced((args, kwargs)):
         return _call_untraced(function, args, kwargs)
     if isinstance(function, np.ufunc):
@@ -80,15 +91,13 @@ def _call_numerical(
         return as_held(registry.call_function(function, args, kwargs))
     if type(owner) is np.ndarray and function.__name__ not in ("fill", "put", "sort", "itemset"):
         return as_held(getattr(as_tensor(owner), function.__name__)(*args, **kwargs))
-    if is_sparse(owner) and function.__name__ == "dot":
-        return SparseMatrix.of(owner) @ args[0]
     return _call_untraced(function, args, kwargs)
 
 
-def _call_with_functions(
+def _overload_or_values(
     overload: Function, function: Function, args: Sequence[object], kwargs: Mapping[str, object]
 ) -> object:
-    """A solver's overload. What that refuses may still run now, if it meets no traced value."""
+    """An overload. What that refuses may still run now, if it meets no traced value."""
     try:
         given, keywords = bare((args, kwargs))
         return as_held(overload(*given, **keywords))
@@ -99,29 +108,14 @@ def _call_with_functions(
             raise refusal from refusal.__cause__
 
 
-def _holds_sparse(value: object) -> bool:
-    if isinstance(value, list | tuple):
-        return any(map(_holds_sparse, value))
-    return isinstance(value, SparseOperator)
-
-
 def _call_untraced(
     function: Function, args: Sequence[object], kwargs: Mapping[str, object]
 ) -> object:
     """`call_on_values`, where SciPy may be given a traced sparse matrix, which it does not know."""
-    if not _holds_sparse([*args, *kwargs.values()]):
-        return call_on_values(function, args, kwargs)
-    name = public_name(function)
-    if name.startswith(("scipy.sparse.issparse", "scipy.sparse.isspmatrix")):
-        matrix = args[0] if args else kwargs["x"]
-        return function(matrix.empty_like() if isinstance(matrix, SparseOperator) else matrix)
-    try:
-        return call_on_values(function, args, kwargs)
-    except (TypeError, ValueError, IndexError) as error:
-        raise TraceError(
-            f"{name} is not supported on a sparse matrix in a traced function, where it can only "
-            "be scaled, transposed, added and multiplied; compute that outside"
-        ) from error
+    if holds_stand_in([*args, *kwargs.values()]):
+        args = sparse_calls.with_real_objects(function, tuple(args))
+        kwargs = {key: sparse_calls.with_real_objects(function, x) for key, x in kwargs.items()}
+    return call_on_values(function, args, kwargs)
 
 
 def call_vectorized(

@@ -30,15 +30,16 @@ from gradsmith.capture.runtime.run_time_calls import (
     RunTimeObject,
     call_at_run_time,
 )
+from gradsmith.capture.runtime.sparse_calls import has_traced_form
 from gradsmith.capture.runtime.state import NO_VARIABLES, Snapshot
 from gradsmith.capture.runtime.values import as_held, setting
 from gradsmith.symbolic.errors import TraceError
 from gradsmith.symbolic.ir.leaves import variable
 from gradsmith.symbolic.ir.types import Function
-from gradsmith.symbolic.scipy_api.scipy_sparse import SparseOperator
 from gradsmith.symbolic.tracer import registry
 from gradsmith.symbolic.tracer.public_names import public_name
 from gradsmith.symbolic.tracer.scope import current_scope
+from gradsmith.symbolic.tracer.stand_ins import holds_stand_in
 from gradsmith.symbolic.tracer.substitutes import substitute_for
 from gradsmith.symbolic.tracer.tensor import Tensor
 from gradsmith.symbolic.trees import flatten_tree
@@ -123,6 +124,8 @@ def call_other(function: Function, args: Sequence[object], kwargs: Mapping[str, 
     """Call any other library: as it is, or at run time if it takes no tensors."""
     if function is warnings.warn and _IN_LIBRARY.get() and not _surely_runs():
         return None  # it would warn of a case that has not come up
+    if has_traced_form(bound_instance(function)):  # SciPy's SuperLU names no module
+        return call_numerical(function, args, kwargs)
     leaves = flatten_tree((args, kwargs))[0]
     is_search = function is bisect.bisect_left or function is bisect.bisect_right
     if is_search and kwargs.get("key") is None and _depend_on_arguments(leaves):
@@ -155,10 +158,7 @@ def _has_overload(function: Function, args: Sequence[object]) -> bool:
     dispatches = isinstance(function, np.ufunc) or hasattr(function, "_implementation")
     if dispatches and any(isinstance(x, PandasTensor) for x in args):
         return True
-    is_sparse_product = _module_of(function).startswith("scipy.sparse") and (
-        getattr(function, "__name__", "") == "dot"
-    )
-    return is_sparse_product or any(isinstance(x, SparseOperator) for x in args)
+    return has_traced_form(bound_instance(function)) or holds_stand_in(args)
 
 
 def _depend_on_arguments(values: Sequence[object]) -> bool:

@@ -21,6 +21,7 @@ from gradsmith.capture.runtime.array_flags import allocated
 from gradsmith.capture.runtime.attempts import attempt_on_numbers
 from gradsmith.capture.runtime.branches import negation, short_circuit, truth
 from gradsmith.capture.runtime.calls import iterated, special_method
+from gradsmith.capture.runtime.sparse_calls import about_to_hold_traced, is_varying
 from gradsmith.capture.runtime.state import about_to_change
 from gradsmith.capture.runtime.values import (
     Truth,
@@ -37,6 +38,7 @@ from gradsmith.symbolic.errors import TraceError
 from gradsmith.symbolic.ir.types import Function
 from gradsmith.symbolic.scipy_api.scipy_sparse import SparseMatrix
 from gradsmith.symbolic.tracer.path_joins import is_numeric
+from gradsmith.symbolic.tracer.stand_ins import StandIn
 from gradsmith.symbolic.tracer.tensor import Form, Tensor, is_python_number
 from gradsmith.symbolic.trees import LEAF, flatten_tree
 
@@ -61,7 +63,7 @@ def binary(name: str, left: object, right: object, in_place: bool = False) -> ob
         left, right = as_number(left), as_number(right)
     if isinstance(left, str) and name == "mod" and is_traced(right):
         return failures.percent_formatted(left, right)
-    if isinstance(left, Tensor) or isinstance(right, Tensor):
+    if isinstance(left, Tensor | StandIn) or isinstance(right, Tensor | StandIn):
         return allocated(as_held(_traced_binary(name, operate, left, right)), (left, right))
     if is_container(left) and name not in _MIRRORED:  # joining and repeating look at no item
         if in_place and not isinstance(left, tuple):
@@ -74,11 +76,15 @@ def binary(name: str, left: object, right: object, in_place: bool = False) -> ob
 def _traced_binary(name: str, operate: Function, left: Any, right: Any) -> object:
     if name == "mul":  # `[0.0] * n` repeats the list
         for sequence, count in ((left, right), (right, left)):
-            if isinstance(sequence, list | tuple | str) and count._form is not Form.ARRAY:
+            is_number = isinstance(count, Tensor) and count._form is not Form.ARRAY
+            if isinstance(sequence, list | tuple | str) and is_number:
                 return sequence * operator.index(count)
     if isinstance(left, list) and operate is operator.iadd:
         about_to_change(left)
         return operate(left, iterated(right))
+    scales_in_place = operate in (operator.imul, operator.itruediv) and isinstance(right, Tensor)
+    if scales_in_place and is_sparse(left) and not right.ndim and is_varying(right):
+        about_to_hold_traced(left)
     if is_sparse(left) or is_sparse(right):
         left, right = (SparseMatrix.of(x) if is_sparse(x) else x for x in (left, right))
     elif is_pandas(left) or is_pandas(right):

@@ -21,9 +21,9 @@ from gradsmith.capture.outside.objects import (
 from gradsmith.capture.outside.reads import exposed, held_by
 from gradsmith.capture.outside.recording import current_recording
 from gradsmith.capture.pandas_objects import Labelled, labelled
-from gradsmith.symbolic.scipy_api.scipy_sparse import SparseOperator
 from gradsmith.symbolic.tracer.path_joins import is_numeric
 from gradsmith.symbolic.tracer.scope import current_scope, known_value
+from gradsmith.symbolic.tracer.stand_ins import StandIn
 from gradsmith.symbolic.tracer.tensor import Form, Tensor, as_tensor
 
 _CONVERSIONS = (
@@ -51,8 +51,8 @@ def as_number(value: object) -> object:
 
 def real_type(value: object) -> type:
     """The type of the value that a tensor, named size or traced sparse matrix stands for."""
-    if isinstance(value, SparseOperator):
-        return type(value.empty_like())
+    if isinstance(value, StandIn):
+        return value.real_type
     if type(value) is Log:
         return type(value.original)
     if not isinstance(value, Tensor):

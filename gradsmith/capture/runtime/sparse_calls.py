@@ -1,0 +1,64 @@
+"""Where SciPy's real sparse matrices and factors meet traced values, and traced ones meet SciPy."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from gradsmith.capture.outside.libraries import is_sparse
+from gradsmith.capture.outside.objects import is_size
+from gradsmith.capture.runtime.state import about_to_change
+from gradsmith.symbolic.errors import TraceError
+from gradsmith.symbolic.ir.types import Function
+from gradsmith.symbolic.scipy_api.scipy_sparse import SparseMatrix
+from gradsmith.symbolic.scipy_api.sparse_factors import Factors
+from gradsmith.symbolic.tracer import registry
+from gradsmith.symbolic.tracer.public_names import public_name
+from gradsmith.symbolic.tracer.stand_ins import StandIn
+from gradsmith.symbolic.tracer.tensor import Tensor
+
+
+def is_varying(value: object) -> bool:
+    """Whether it holds anything but constants, on which SciPy itself can run."""
+    if isinstance(value, Mapping) and not is_sparse(value):
+        value = list(value.values())
+    if isinstance(value, slice):
+        value = value.start, value.stop, value.step
+    if isinstance(value, list | tuple):
+        return any(map(is_varying, value))
+    if isinstance(value, Tensor):
+        return not value._node.is_constant
+    return isinstance(value, StandIn) or is_size(value)
+
+
+def has_traced_form(owner: object) -> bool:
+    return is_sparse(owner) or type(owner).__name__ == "SuperLU"
+
+
+def about_to_hold_traced(matrix: object) -> SparseMatrix:
+    about_to_change(matrix)
+    return SparseMatrix.take_over(matrix)
+
+
+def traced_method(method: Any) -> Function:
+    """The method of a real sparse matrix or `SuperLU`, for traced arguments."""
+    owner, name = method.__self__, method.__name__
+    if not is_sparse(owner):
+        return getattr(Factors.of(owner), name)
+    writes = name in ("setdiag", "__setitem__")
+    return getattr(about_to_hold_traced(owner) if writes else SparseMatrix.of(owner), name)
+
+
+def with_real_objects(function: Function, value: Any) -> Any:
+    """The arguments of a call that has no traced form, with SciPy's objects for their stand-ins."""
+    if type(value) in (list, tuple):
+        return type(value)(with_real_objects(function, item) for item in value)
+    if not isinstance(value, StandIn):
+        return value
+    name = public_name(function)
+    if name.startswith(("scipy.sparse.issparse", "scipy.sparse.isspmatrix")):
+        return value.example() if isinstance(value, SparseMatrix) else object()
+    known = value.known()
+    if known is None:
+        raise TraceError(registry.not_supported(name))
+    return known
