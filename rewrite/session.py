@@ -8,6 +8,7 @@ import dataclasses
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
+from copy import copy
 from typing import Any, NamedTuple, TypeVar
 
 from gradsmith.rewrite.rule import Identity
@@ -53,6 +54,11 @@ class Session:
         _CURRENT.reset(self._tokens.pop())
         if not self._tokens:
             self._memo.clear()
+
+    def copy(self) -> Session:
+        """A closed session with the same options, whose record goes on from this one's."""
+        records = self.rules_fired, self.seconds, self.saturations, self.passes
+        return Session(self.optimize, self.rules, self.without, self.is_native, *map(copy, records))
 
     @property
     def optimises(self) -> bool:

@@ -24,13 +24,14 @@ from gradsmith.compiler.dispatch import Dispatcher
 from gradsmith.compiler.generator_states import same_draws
 from gradsmith.compiler.options import Keywords
 from gradsmith.compiler.program import TracedCall
+from gradsmith.compiler.rechecking import retracing
 from gradsmith.compiler.signature import take_apart
 from gradsmith.compiler.transformed import Interface
 from gradsmith.symbolic.errors import ShapeError
 from gradsmith.symbolic.ir.graph import substitute
 from gradsmith.symbolic.ir.leaves import filled_node, known_zeros, new_variable, numeric_array
 from gradsmith.symbolic.ir.node import Node
-from gradsmith.symbolic.ops.shape import cast_to, conform
+from gradsmith.symbolic.ops.shape import cast_to, conform, join, reshape_to
 from gradsmith.symbolic.tracer.tensor import Operand, Tensor, as_tensor
 from gradsmith.symbolic.trees import LEAF, Structure, Tree, flatten_tree, leaves_like
 
@@ -43,7 +44,7 @@ def jit(f: Function, **keywords: Unpack[Keywords]) -> Compiled:
     f : callable
         NumPy code. Its arguments and result may nest in tuples, lists, dicts and dataclasses.
     backend : {"numpy", "native"}
-        What runs the code; see `set_defaults`. Every transformation takes these four keywords.
+        What runs the code; see `set_defaults`. Every transformation takes these keywords.
     optimize : {"default", "none", "optimal"}
         "none" keeps the arithmetic as written; "optimal" extracts with an exact solver.
     rules : iterable of rules
@@ -52,6 +53,9 @@ def jit(f: Function, **keywords: Unpack[Keywords]) -> Compiled:
         Raise FloatingPointError at the op where a NaN in the result began. It is slow.
     dynamic : dict
         From an argument's name to an axis or axes, of which one compilation serves every length.
+    recheck : {"auto", "always", "never"}
+        When a derivative is evaluated again in wide arithmetic: at singular points, on every
+        call, which also cures cancellation, or not at all.
 
     Examples
     --------
@@ -157,7 +161,8 @@ def vjp(f: Function, *args: Tree, **keywords: Unpack[Keywords]) -> tuple[Any, Fu
         if is_tracing(given):
             return _replay(variant.program.call, [*given, *kept])
         seeds = [_plain_cotangent(x, *kind) for x, kind in zip(given, types.values(), strict=True)]
-        result = variant.code(*[x if x.ndim else x[()] for x in (*seeds, *kept)])
+        with retracing(None):  # the arguments may have changed since
+            result = variant.code(*[x if x.ndim else x[()] for x in (*seeds, *kept)])
         call = variant.program.call
         return result[0] if call.written or call.stored else result
 
@@ -239,6 +244,10 @@ def _differentiated(
             )
         else:
             values, found = [target, *aux], [known_zeros.node(type=x.type) for x in trace.sources]
+        # Of an elementwise function, each slope belongs to one value.
+        is_elementwise = all(x.type.shape == target.type.shape for x in trace.sources)
+        trace.vary(trace.sources)
+        found = trace.marked(found, values[0], target.type.ndim if is_elementwise else 0)
         nodes = trace.finish([*values, *found])
         tensors = [result_tensor(node) for node in nodes[len(values) :]]
         gradients = trace.per_argument(tensors, as_copies=True)
@@ -304,12 +313,21 @@ def as_cotangent(value: Operand, node: Node) -> Node:
     return conform(cast_to(tensor, node.type.dtype), node.type.shape)._node
 
 
+def _as_one(values: Sequence[Node]) -> Node:
+    """All the values' elements in one array."""
+    if len(values) == 1:
+        return values[0]
+    dtype = np.result_type(*[x.type.dtype for x in values])
+    return join([reshape_to(cast_to(Tensor(x), dtype), [x.type.size]) for x in values], 0)._node
+
+
 def _vjp(f: Function) -> Function:
     def run(*args: Tree) -> tuple[Tree, Function]:
         positions = float_arguments(args)
         trace = ArgumentTrace(f, args, {}, positions)
         targets = {i: x for i, x in trace.outputs.items() if x.type.dtype.kind in "fc"}
         trace.check_meaning([*targets.values()])
+        trace.vary(trace.sources)
         # Keeps the operands, and what the function closed over, usable in an inner body.
         outer = [Tensor(node) for node in (*trace.operands, *trace.scope.captured)]
         results = dict(zip(trace.outputs, trace.finish([*trace.outputs.values()]), strict=True))
@@ -322,7 +340,8 @@ def _vjp(f: Function) -> Function:
                 i: as_cotangent(leaves[i], results[i]) for i in targets if leaves[i] is not None
             }
             seeds = [new_variable("g", targets[i].type) for i in given]
-            _, found = _backward_pass([targets[i] for i in given], seeds, trace.sources)
+            values, found = _backward_pass([targets[i] for i in given], seeds, trace.sources)
+            found = trace.marked(found, _as_one(values)) if values else found
             found = trace.substitute(found, dict(zip(seeds, given.values(), strict=True)))
             cotangents = trace.per_argument([*map(result_tensor, found)])
             trees = dict(zip(positions, cotangents, strict=True))

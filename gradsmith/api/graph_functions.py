@@ -203,7 +203,7 @@ class _CompiledGraph(Compiled):
     def _lower(self, args: tuple[Tree, ...], kwargs: dict[str, Tree], bound: int) -> Lowered:
         from gradsmith.api.lowered import Lowered
 
-        return Lowered(self._only_variant().program)
+        return Lowered(self._only_variant().plain_program())
 
     def _only_variant(self) -> Variant:
         family = self._family

@@ -167,6 +167,9 @@ def _jvp(f: Function) -> Function:
         trace.check_meaning(outputs, fixed=set(trace.sources) - set(directions))
         derivative = Derivative(list(map(_as_target, outputs)), list(directions), also=outputs)
         inputs, pushed = derivative.pushforward()
+        trace.vary(directions)
+        pairs = zip(pushed, derivative.values, strict=False)
+        pushed = [trace.marked([slope], value, value.type.ndim)[0] for slope, value in pairs]
         pushed = trace.substitute(pushed, dict(zip(inputs, directions.values(), strict=True)))
         values = trace.finish(derivative.values[len(outputs) :])
         return trace.build(values), _per_output(trace, list(map(result_tensor, pushed)))
@@ -229,7 +232,12 @@ def _jacobian(f: Function, argnums: Argnums, sparse: bool) -> Function:
         else:
             found = dense_jacobians(targets, sources)
         blocks: list[Any] = [row[sources.index(x)] for row in found for x in trace.sources]
-        nodes = trace.finish([block.data if sparse else block for block in blocks])
+        width, slopes = len(trace.sources), [block.data if sparse else block for block in blocks]
+        trace.vary(sources)
+        for i, target in zip(range(0, len(slopes), width), targets, strict=True):
+            axis = 0 if sparse else target.type.ndim
+            slopes[i : i + width] = trace.marked(slopes[i : i + width], target, axis)
+        nodes = trace.finish(slopes)
         results: list[Any] = list(map(result_tensor, nodes))
         if sparse:
             results = [
@@ -238,7 +246,6 @@ def _jacobian(f: Function, argnums: Argnums, sparse: bool) -> Function:
                 )
                 for data, block in zip(results, blocks, strict=True)
             ]
-        width = len(trace.sources)
         rows = [trace.per_argument(results[i : i + width]) for i in range(0, len(results), width)]
         return _per_output(trace, [tuple(r) if isinstance(argnums, tuple) else r[0] for r in rows])
 

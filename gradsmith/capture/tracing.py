@@ -16,12 +16,15 @@ from gradsmith.capture.outside.kept_values import KeptValues
 from gradsmith.capture.outside.objects import is_constant, is_float
 from gradsmith.capture.outside.plain_objects import with_objects_opened
 from gradsmith.symbolic.errors import Concern, Location, TraceError, user_location
-from gradsmith.symbolic.ir.graph import substitute
-from gradsmith.symbolic.ir.leaves import new_variable
+from gradsmith.symbolic.ir.graph import substitute, topological_order
+from gradsmith.symbolic.ir.leaves import known_zeros, new_variable
 from gradsmith.symbolic.ir.node import Node
-from gradsmith.symbolic.ir.types import Function, Type
+from gradsmith.symbolic.ir.types import Function, Type, carries_gradient
+from gradsmith.symbolic.ops.control import check
+from gradsmith.symbolic.ops.recheck_marks import derivative, varied
 from gradsmith.symbolic.scipy_api.scipy_sparse import SparseMatrix
 from gradsmith.symbolic.tracer.path_joins import is_numeric
+from gradsmith.symbolic.tracer.paths import PathChanged
 from gradsmith.symbolic.tracer.scope import Scope, Storage, current_scope
 from gradsmith.symbolic.tracer.tensor import Form, Tensor, as_tensor, snapshot
 from gradsmith.symbolic.trees import OPENED, Structure, flatten_tree, is_record
@@ -36,6 +39,7 @@ class Compilation:
     """What inner transformations tell the outermost one."""
 
     backend: str | None = None
+    recheck: str | None = None
     # Arrays of which a private copy was written, so that no other argument may overlap them.
     overwritten: set[Storage] = dataclasses.field(default_factory=set)
     given: Callable[[], dict[Storage, Any]] = dict  # this call's value of each input so far
@@ -47,6 +51,7 @@ class Compilation:
     concerns: dict[Concern, None] = dataclasses.field(default_factory=dict)
     assignments: dict[tuple[int, str], Location | None] = dataclasses.field(default_factory=dict)
     differentiated: list[Node] = dataclasses.field(default_factory=list)  # where, so far
+    level: int = 0  # the highest of the derivatives in the function that is being traced
 
     def input_values(self) -> dict[Node, object]:
         return {storage.initial: value for storage, value in self.given().items()}
@@ -141,6 +146,7 @@ class Trace:
         self.operands = [tensor._node for tensor in tensors]
         kinds = types or [node.type for node in self.operands]
         self.variables = [new_variable("x", kind) for kind in kinds]
+        self._given = dict(zip(self.variables, self.operands, strict=True))
         with Scope(runs_once=True) as self.scope:
             if types is None:
                 self.scope.bound = dict(zip(self.variables, self.operands, strict=True))
@@ -156,8 +162,7 @@ class Trace:
         self, nodes: Sequence[Node], more: Mapping[Node, Node] | None = None
     ) -> list[Node]:
         """`nodes`, computed from the operands, and with `more` replacements made too."""
-        replacements = dict(zip(self.variables, self.operands, strict=True))
-        return substitute(nodes, {**replacements, **(more or {})})
+        return substitute(nodes, {**self._given, **(more or {})})
 
     def finish(self, nodes: Sequence[Node]) -> list[Node]:
         """`substitute`, which also lets the function's checks and outer writes take effect."""
@@ -274,7 +279,12 @@ class ArgumentTrace(Trace):
 
         compilation = COMPILATION.get() or Compilation()
         earlier = len(compilation.differentiated)
-        super().__init__(call, [trees[i][0][j] for i, j in places])
+        beside, compilation.level = compilation.level, 0
+        try:
+            super().__init__(call, [trees[i][0][j] for i, j in places])
+            self._level = compilation.level + 1
+        finally:
+            compilation.level = max(beside, compilation.level + 1)
         note_private_writes([pair[0] for pair in copies], [pair[1] for pair in copies])
         self._copies += copies
         variables = dict(zip(places, self.variables, strict=True))
@@ -282,6 +292,35 @@ class ArgumentTrace(Trace):
         self._inner_points = compilation.differentiated[earlier:]
         pairs = zip(places, self.operands, strict=True)
         compilation.differentiated += [node for (i, _), node in pairs if i in positions]
+
+    def vary(self, sources: Iterable[Node]) -> None:
+        """Mark these sources as the point of the derivative, in all that is substituted later."""
+        if self._has_marks:
+            for number, source in enumerate(dict.fromkeys(sources)):
+                self._given[source] = varied.node(
+                    self._given[source], level=self._level, number=number
+                )
+
+    def marked(self, slopes: Sequence[Node], value: Node, axis: int = 0) -> list[Node]:
+        """Derivatives of `value`, marked for the recheck. See `derivative` for `axis`."""
+        effects = self.scope.writes.get(self.scope.effects)
+        checks = [x for x in topological_order([effects] if effects else []) if x.op is check]
+        is_followed = any(x.attrs.failure.error is PathChanged for x in checks)
+        guards = [effects] if effects and is_followed else []
+        if not (self._has_marks and carries_gradient(value.type)):
+            return list(slopes)
+
+        def mark(slope: Node) -> Node:
+            node = derivative.node(slope, value, *guards, level=self._level, axis=axis)
+            node.origin = node.origin or value.origin
+            return node
+
+        return [x if x.op is known_zeros and not guards else mark(x) for x in slopes]
+
+    @property
+    def _has_marks(self) -> bool:
+        """Only the trace of a call has them, and no symbolic graph or body of a rule."""
+        return self.scope.root.isolated and self.scope.root.runs_once
 
     def check_meaning(self, targets: Sequence[Node], fixed: Container[Node] = ()) -> None:
         """Warn if a derivative of `targets` is not what it seems, for sources not held `fixed`."""

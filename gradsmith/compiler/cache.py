@@ -8,7 +8,7 @@ import dataclasses
 import os
 import threading
 import weakref
-from collections.abc import Collection, Hashable, Iterator
+from collections.abc import Callable, Collection, Hashable, Iterator
 from typing import NamedTuple
 
 from gradsmith.compiler.entry import Entry, make_entry
@@ -36,10 +36,15 @@ class Variant(NamedTuple):
     program: Program
     code: Function  # takes the value of each input
     entry: Entry
-    follows_default: bool  # no keyword chose its back end
+    defaults: dict[str, str]  # those that it was made with, since no keyword chose otherwise
+    without_recheck: Callable[[], Program]
 
     def is_current(self) -> bool:
-        return not self.follows_default or self.program.backend == DEFAULTS.backend
+        return all(getattr(DEFAULTS, name) == value for name, value in self.defaults.items())
+
+    def plain_program(self) -> Program:
+        """The program as it is shown and saved."""
+        return dataclasses.replace(self.without_recheck(), call=self.program.call)
 
     @property
     def signature(self) -> Signature:
@@ -82,7 +87,7 @@ class Family:
             self.entry = None
 
     def current(self) -> list[Variant]:
-        """The variants that the default back end allows. The others wait for it to change back."""
+        """The variants that the defaults allow. The others wait for those to change back."""
         return [variant for variant in self.variants if variant.is_current()]
 
     def replace(self, old: Variant, new: Variant) -> None:

@@ -86,7 +86,7 @@ def trace_call(
             _note_inputs(call, list(inputs.values()), compilation)
             call.int_guard = ints.guard(call)
             call.backend, call.concerns = compilation.backend, tuple(compilation.concerns)
-            call.followed = tuple(path.followed)
+            call.followed, call.recheck = tuple(path.followed), compilation.recheck
             return call
     except CallFails as failure:
         raise failure.error from None

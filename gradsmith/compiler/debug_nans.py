@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import linecache
 from collections.abc import Sequence
@@ -58,12 +59,21 @@ class _Blame:
         return f"{node.op.name}{inputs} made a NaN in the {direction} pass{place}"
 
 
-def watch_for_nans(program: Program) -> None:
-    """Make the program's code begin by interpreting its graph."""
-    name, inputs = f"{program.prefix}debug_nans", program.call.inputs
-    outputs = program.lowering.outputs
-    program.routine.functions[name] = functools.partial(_raise_at_first_nan, inputs, outputs)
-    program.routine.body.insert(0, Line(f"{name}({', '.join(inputs)})"))
+def watching_for_nans(program: Program, is_rechecked: bool) -> Program:
+    """The program, which interprets its graph: first, or else if the recheck leaves a NaN."""
+    name, inputs, routine = f"{program.prefix}debug_nans", program.call.inputs, program.routine
+    outputs = program.lowering.outputs[: len(routine.results)]
+    functions = {
+        name: functools.partial(_raise_at_first_nan, inputs, outputs),
+        f"{name}_in": lambda *results: any(map(_has_nan, results)),
+    }
+    line = f"{name}({', '.join(inputs)})"
+    if is_rechecked:
+        body = [*routine.body, Line(f"if {name}_in({', '.join(routine.results)}): {line}")]
+    else:
+        body = [Line(line), *routine.body]
+    routine = dataclasses.replace(routine, body=body, functions=routine.functions | functions)
+    return dataclasses.replace(program, routine=routine)
 
 
 def _raise_at_first_nan(inputs: dict[str, Node], outputs: Sequence[Node], *values: object) -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import warnings
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -23,6 +24,7 @@ from gradsmith.compiler.naming import Namer, argument_names
 from gradsmith.compiler.path_guards import departure
 from gradsmith.compiler.pipeline import compile_call
 from gradsmith.compiler.program import TracedCall
+from gradsmith.compiler.rechecking import retracing
 from gradsmith.compiler.signature import Arguments, Signature, take_apart
 from gradsmith.compiler.transformed import Transformed
 from gradsmith.symbolic.errors import TraceError, user_location
@@ -67,10 +69,11 @@ class Dispatcher(NamedTuple):
         arguments = take_apart(args, kwargs)
         variant = self.match(arguments).variant
         plain = arguments.signature.structure.build(arguments.values)
-        result = variant.entry(self.target.function, *plain)
-        if result is MISS and self.target.options.dynamic:  # it has declined a length of 1
-            variant = self.match_exactly(arguments).variant
+        with retracing(functools.partial(self._retrace, arguments)):
             result = variant.entry(self.target.function, *plain)
+            if result is MISS and self.target.options.dynamic:  # it has declined a length of 1
+                variant = self.match_exactly(arguments).variant
+                result = variant.entry(self.target.function, *plain)
         if result is MISS:
             raise TraceError(_UNSTEADY)
         for position, i in enumerate(variant.signature.traced_positions()):
@@ -78,6 +81,18 @@ class Dispatcher(NamedTuple):
             if position in variant.program.call.written and value.dtype != given.dtype:
                 np.copyto(given, value)  # the write went to a byte-swapped copy
         return result
+
+    def _retrace(
+        self, arguments: Arguments, outcomes: Mapping[int, int]
+    ) -> tuple[TracedCall, list[object]]:
+        """The call on the path that these outcomes of its guards lead to, and its inputs."""
+        with SHARED.turn(), self.target.options.session():
+            call = trace_call(self.target, arguments, Promotion(), outcomes)
+        arguments = arguments._replace(signature=call.signature)
+        captured = call.reader(arguments.subject(self.target.function)) if call.reader else ()
+        if captured is None:
+            raise TraceError(_UNSTEADY)
+        return call, [*arguments.traced_values(), *captured]
 
     def match(self, arguments: Arguments) -> Match:
         """The compilation for a call, made now if need be."""

@@ -14,6 +14,7 @@ from gradsmith.rewrite.session import Session, current_session
 NATIVE = "native"  # the folder in `backends` that both of its names stand for
 _BACKENDS = {"numpy": "numpy", "native": NATIVE, "numba": NATIVE}
 _LEVELS = ("default", "none", "optimal")
+_RECHECKS = ("auto", "always", "never")
 
 DynamicAxes = tuple[tuple[str, tuple[int, ...]], ...]  # arguments' names, each with its axes
 
@@ -43,6 +44,7 @@ def _checked_axes(dynamic: Any) -> DynamicAxes:
 @dataclasses.dataclass
 class Defaults:
     backend: str
+    recheck: str = "auto"
 
 
 DEFAULTS = Defaults(
@@ -56,6 +58,7 @@ class Keywords(TypedDict, total=False):
     rules: Iterable[Rule]
     debug_nans: bool
     dynamic: Mapping[str, int | Sequence[int]] | None
+    recheck: str | None
 
 
 class Options(NamedTuple):
@@ -66,6 +69,7 @@ class Options(NamedTuple):
     rules: tuple[Identity, ...] = ()
     debug_nans: bool = False
     dynamic: DynamicAxes = ()
+    recheck: str | None = None
 
     @classmethod
     def checked(cls, **keywords: Any) -> Options:
@@ -76,6 +80,8 @@ class Options(NamedTuple):
             keywords["backend"] = checked_backend(keywords["backend"])
         if keywords.get("optimize") is not None:
             _require_one_of(_LEVELS, keywords["optimize"], "optimize")
+        if keywords.get("recheck") is not None:
+            _require_one_of(_RECHECKS, keywords["recheck"], "recheck")
         dynamic = keywords.get("dynamic")
         keywords["dynamic"] = () if dynamic is None else _checked_axes(dynamic)
         rules = keywords.pop("rules", None) or ()
@@ -90,7 +96,8 @@ class Options(NamedTuple):
         rules = tuple(dict.fromkeys(self.rules + inner.rules))
         backend, optimize = self.backend or inner.backend, self.optimize or inner.optimize
         dynamic = tuple(sorted(dict(inner.dynamic + self.dynamic).items()))
-        return Options(backend, optimize, rules, self.debug_nans or inner.debug_nans, dynamic)
+        debug_nans, recheck = self.debug_nans or inner.debug_nans, self.recheck or inner.recheck
+        return Options(backend, optimize, rules, debug_nans, dynamic, recheck)
 
     def session(self) -> Session:
         is_native = (self.backend or DEFAULTS.backend) == NATIVE

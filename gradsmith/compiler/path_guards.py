@@ -8,6 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from gradsmith.compiler.cache import Variant
+from gradsmith.compiler.rechecking import unchecked
 from gradsmith.symbolic.tracer.paths import PathChanged
 
 
@@ -19,7 +20,7 @@ def departure(variant: Variant, inputs: Sequence[object]) -> PathChanged | None:
     pairs = zip(inputs, call.inputs.values(), strict=True)
     arrays = [np.asarray(value, node.type.dtype) for value, node in pairs]
     # Guards run before what follows them, so any other error is this call's own.
-    with contextlib.suppress(Exception):
+    with contextlib.suppress(Exception), unchecked():
         try:
             variant.code(*[array if array.ndim else array[()] for array in arrays])
         except PathChanged as changed:

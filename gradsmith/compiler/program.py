@@ -43,6 +43,7 @@ class TracedCall:
     # Gives their values for a later call, or None if something else outside has changed.
     reader: Callable[[object], Sequence[object] | None] | None = None
     backend: str | None = None  # that an inner function asked for
+    recheck: str | None = None  # likewise
     frozen: dict[int, np.ndarray] = dataclasses.field(default_factory=dict)  # values relied on
     outside_ints: dict[str, int] = dataclasses.field(default_factory=dict)
     # The answers that `is` gave, for pairs of inputs or floats.

@@ -97,6 +97,7 @@ class Transformed(NamedTuple):
         compilation = COMPILATION.get()
         if compilation is not None:
             compilation.backend = compilation.backend or self.options.backend
+            compilation.recheck = compilation.recheck or self.options.recheck
         with current_session() as session:
             merged = Options(None, session.optimize, session.rules).around(self.options)
             session.optimize, session.rules = merged.optimize, merged.rules

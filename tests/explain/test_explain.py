@@ -149,7 +149,7 @@ def test_a_forward_nan_is_traced_past_a_discarded_one():
 def test_a_backward_nan_names_the_line_whose_gradient_it_is():
     def function(x):
         root = np.sqrt(x)
-        return np.cos(root)
+        return np.abs(root)
 
     message = nan_message(function, 0.0)
     assert "backward pass" in message

@@ -330,7 +330,7 @@ def test_sinc_near_zero_at_every_order():
         (lambda x: np.where(x > 0, np.tanh(np.sqrt(x)) * 0, x), [-1, 4], [1, 0]),
         (lambda x: np.divide(1, x, out=np.zeros_like(x), where=x != 0), [0, 2], [0, -0.25]),
         (lambda x: np.maximum(np.sqrt(x), 1), [-1, 4], [NAN, 0.25]),
-        (lambda x: np.cos(np.sqrt(x)), [0], [NAN]),
+        (lambda x: np.cos(np.sqrt(x)), [0], [-0.5]),
     ],
 )
 def test_conventions_and_discarded_values(f, points, expected):

@@ -1,0 +1,7 @@
+"""The recheck: derivatives at singular points, as limits taken in wide arithmetic.
+
+regions    the part of a graph that belongs to one derivative
+sites      what compiled code must watch, to know that a call is on such a point
+kinks      which of its ties are among those places
+limits     the limit from several sides, and whether it exists
+"""
