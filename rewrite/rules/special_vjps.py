@@ -1,4 +1,4 @@
-"""VJPs of SciPy's special functions."""
+"""VJPs of the gamma, zeta and error functions, and of logarithms of probabilities."""
 
 from __future__ import annotations
 
@@ -6,34 +6,18 @@ import math
 
 import numpy as np
 
-from gradsmith.rewrite.egraph.rule_compiler import Request
 from gradsmith.rewrite.rule import Cotangents, Pair, decomposition, vjp_rule
-from gradsmith.rewrite.rules.examples import Example, tried_on_each
-from gradsmith.symbolic.errors import MissingGradientError
-from gradsmith.symbolic.ir.op import Op
+from gradsmith.rewrite.rules.examples import tried_on
 from gradsmith.symbolic.ops import elementwise as ew
 from gradsmith.symbolic.ops import special as sp
 from gradsmith.symbolic.ops.activations import gelu
+from gradsmith.symbolic.ops.partial_derivatives import slope
 from gradsmith.symbolic.ops.shape import cast_to
-from gradsmith.symbolic.ops.ufuncs import cos, exp, log, log1p, sign, sin
+from gradsmith.symbolic.ops.ufuncs import cos, exp, log, log1p, sin
 from gradsmith.symbolic.tracer.tensor import Tensor
 
 _ERF_SLOPE = 2 / math.sqrt(math.pi)
 _NORMAL_PEAK = 1 / math.sqrt(2 * math.pi)
-
-
-def _of_order(op: Op, *orders: int) -> list[Example]:
-    return [Example(lambda x: op(*map(np.int64, orders), x), "i")]
-
-
-def _for_argument(cotangent: Tensor, request: Request) -> Cotangents:
-    """The cotangents of a function whose last operand alone has a derivative in closed form."""
-    if any(request.wanted[:-1]):
-        raise MissingGradientError(
-            "Bessel functions, gammainc, gammaincc and betainc have a gradient only for their last "
-            "argument; put the others behind gs.stop_gradient, or use gs.custom_vjp"
-        )
-    return [*[None for _ in request.wanted[:-1]], cotangent]
 
 
 # ---- gamma and beta
@@ -64,10 +48,17 @@ def psi_vjp(g: Tensor, out: Tensor, x: Tensor) -> Tensor:
     return g * sp.zeta(2, x)
 
 
-@tried_on_each(_of_order(sp.zeta, 2))
+@tried_on(lambda x: sp.zeta(2, x), "i")
+@tried_on(sp.zeta, (4,), (4,), dtype=float)
 @vjp_rule(sp.zeta)
-def hurwitz_zeta_vjp(g: Tensor, out: Tensor, n: Tensor, x: Tensor) -> tuple[None, Tensor]:
-    return None, -n * g * sp.zeta(n + 1, x)
+def hurwitz_zeta_vjp(g: Tensor, out: Tensor, s: Tensor, x: Tensor) -> Pair:
+    return g * slope(sp.zeta, 0, s, x), -s * g * sp.zeta(s + 1, x)
+
+
+@tried_on(sp.riemann_zeta, (6,), dtype=float)
+@vjp_rule(sp.riemann_zeta)
+def riemann_zeta_vjp(g: Tensor, out: Tensor, s: Tensor) -> Tensor:
+    return g * slope(sp.riemann_zeta, 0, s)
 
 
 @decomposition(sp.psi_difference)
@@ -101,41 +92,6 @@ def binom_vjp(g: Tensor, out: Tensor, n: Tensor, k: Tensor) -> Pair:
     return g * out * sp.psi_difference(rest, k), g * out * (sp.psi(rest) - sp.psi(k + 1))
 
 
-def _power_and_log(x: Tensor, exponent: Tensor) -> Pair:
-    """x**exponent as a factor and a logarithm. At 0, only the power has the right slopes."""
-    is_zero = x == 0
-    return ew.where(is_zero, x, 1) ** exponent, sp.xlogy(exponent, ew.where(is_zero, 1, x))
-
-
-def _gamma_density(a: Tensor, x: Tensor) -> Tensor:
-    a = cast_to(a, x.dtype)
-    factor, logarithm = _power_and_log(x, a - 1)
-    return factor * exp(logarithm - x - sp.gammaln(a))
-
-
-@tried_on_each(_of_order(sp.gammainc, 3))
-@vjp_rule(sp.gammainc)
-def gammainc_vjp(g: Tensor, out: Tensor, a: Tensor, x: Tensor, *, request: Request) -> Cotangents:
-    return _for_argument(g * _gamma_density(a, x), request)
-
-
-@tried_on_each(_of_order(sp.gammaincc, 3))
-@vjp_rule(sp.gammaincc)
-def gammaincc_vjp(g: Tensor, out: Tensor, a: Tensor, x: Tensor, *, request: Request) -> Cotangents:
-    return _for_argument(-g * _gamma_density(a, x), request)
-
-
-@tried_on_each(_of_order(sp.betainc, 2, 3))
-@vjp_rule(sp.betainc)
-def betainc_vjp(
-    g: Tensor, out: Tensor, a: Tensor, b: Tensor, x: Tensor, *, request: Request
-) -> Cotangents:
-    (low, rise), is_one = _power_and_log(x, a - 1), x == 1
-    high, fall = ew.where(is_one, 1 - x, 1) ** (b - 1), sp.xlog1py(b - 1, ew.where(is_one, 0, -x))
-    density = low * high * exp(rise + fall - sp.betaln(a, b))
-    return _for_argument(g * density, request)
-
-
 # ---- the error function and the normal distribution
 
 
@@ -154,21 +110,52 @@ def erfi_vjp(g: Tensor, out: Tensor, x: Tensor) -> Tensor:
     return _ERF_SLOPE * g * exp(x**2)
 
 
+def _asymptotic_slope(small: Tensor, terms: int) -> Tensor:
+    """small - 3 small**2 + 15 small**3 - ..."""
+    series: Tensor | int = 1
+    for factor in range(2 * terms - 1, 1, -2):
+        series = 1 - factor * small * series
+    return small * series
+
+
 def _erfcx_slope(x: Tensor) -> Tensor:
     """2 x erfcx(x) - 2 / sqrt(pi), which cancels for large x."""
     x = cast_to(x, np.result_type(x.dtype, float))
-    # Where the asymptotic series is exact to rounding.
-    is_far = (abs(x) > 50) & (ew.real(x) >= 0) if x.dtype.kind == "c" else x > 50
+    # Where the asymptotic series is exact to rounding. A complex erfcx has fewer digits to lose.
+    is_far, terms = ((abs(x) > 12) & (ew.real(x) >= 0), 12) if x.dtype.kind == "c" else (x > 50, 7)
     near, small = ew.where(is_far, 0, x), 0.5 * (1 / ew.where(is_far, x, 1)) ** 2
-    series: Tensor | int = 1
-    for factor in (13, 11, 9, 7, 5, 3):
-        series = 1 - factor * small * series
-    return ew.where(is_far, -_ERF_SLOPE * small * series, 2 * near * sp.erfcx(near) - _ERF_SLOPE)
+    far = -_ERF_SLOPE * _asymptotic_slope(small, terms)
+    return ew.where(is_far, far, 2 * near * sp.erfcx(near) - _ERF_SLOPE)
 
 
 @vjp_rule(sp.erfcx)
 def erfcx_vjp(g: Tensor, out: Tensor, x: Tensor) -> Tensor:
     return g * _erfcx_slope(x)
+
+
+@vjp_rule(sp.dawsn)
+def dawsn_vjp(g: Tensor, out: Tensor, x: Tensor) -> Tensor:
+    """1 - 2 x out cancels far along the real axis."""
+    x = cast_to(x, np.result_type(x.dtype, float))
+    is_far = ew.real(x * x) > 144 if x.dtype.kind == "c" else abs(x) > 12
+    near, small = ew.where(is_far, 0, x), -0.5 * (1 / ew.where(is_far, x, 1)) ** 2
+    return g * ew.where(is_far, _asymptotic_slope(small, 12), 1 - 2 * near * sp.dawsn(near))
+
+
+@tried_on(lambda x, s, y: sp.voigt_profile(5 * x, abs(s), abs(y)), (6,), (6,), (6,), dtype=float)
+@vjp_rule(sp.voigt_profile)
+def voigt_profile_vjp(g: Tensor, out: Tensor, *operands: Tensor) -> Cotangents:
+    return [g * slope(sp.voigt_profile, i, *operands) for i in range(3)]
+
+
+@tried_on(sp.owens_t, (6,), (6,), dtype=float)
+@vjp_rule(sp.owens_t)
+def owens_t_vjp(g: Tensor, out: Tensor, h: Tensor, a: Tensor) -> Pair:
+    density, product = _NORMAL_PEAK * exp(-0.5 * h**2), h * a * math.sqrt(0.5)
+    return (
+        -0.5 * g * density * sp.erf(product),
+        _NORMAL_PEAK * g * density * exp(-(product**2)) / (1 + a**2),
+    )
 
 
 @vjp_rule(sp.erfinv)
@@ -189,6 +176,11 @@ def ndtr_vjp(g: Tensor, out: Tensor, x: Tensor) -> Tensor:
 @vjp_rule(sp.ndtri)
 def ndtri_vjp(g: Tensor, out: Tensor, x: Tensor) -> Tensor:
     return g / _NORMAL_PEAK * exp(0.5 * out**2)
+
+
+@vjp_rule(sp.ndtri_exp)
+def ndtri_exp_vjp(g: Tensor, out: Tensor, y: Tensor) -> Tensor:
+    return g / sp.log_ndtr_grad(out)
 
 
 @vjp_rule(sp.log_ndtr)
@@ -240,115 +232,3 @@ def entr_vjp(g: Tensor, out: Tensor, x: Tensor) -> Tensor:
 @vjp_rule(sp.rel_entr, discards=True)
 def rel_entr_vjp(g: Tensor, out: Tensor, x: Tensor, y: Tensor) -> Pair:
     return g * (log(x) - log(y) + 1), -g * ew.masked_divide(x, y)
-
-
-# ---- Bessel functions. Neighbouring orders give slopes that need no division by x.
-
-
-@tried_on_each(_of_order(sp.jv, 2))
-@vjp_rule(sp.jv)
-def jv_vjp(g: Tensor, out: Tensor, v: Tensor, x: Tensor, *, request: Request) -> Cotangents:
-    return _for_argument(0.5 * g * (sp.jv(v - 1, x) - sp.jv(v + 1, x)), request)
-
-
-@tried_on_each(_of_order(sp.yv, 2))
-@vjp_rule(sp.yv)
-def yv_vjp(g: Tensor, out: Tensor, v: Tensor, x: Tensor, *, request: Request) -> Cotangents:
-    return _for_argument(0.5 * g * (sp.yv(v - 1, x) - sp.yv(v + 1, x)), request)
-
-
-@tried_on_each(_of_order(sp.iv, 2))
-@vjp_rule(sp.iv)
-def iv_vjp(g: Tensor, out: Tensor, v: Tensor, x: Tensor, *, request: Request) -> Cotangents:
-    return _for_argument(0.5 * g * (sp.iv(v - 1, x) + sp.iv(v + 1, x)), request)
-
-
-@tried_on_each(_of_order(sp.kv, 2))
-@vjp_rule(sp.kv)
-def kv_vjp(g: Tensor, out: Tensor, v: Tensor, x: Tensor, *, request: Request) -> Cotangents:
-    return _for_argument(-0.5 * g * (sp.kv(v - 1, x) + sp.kv(v + 1, x)), request)
-
-
-def _scaled_slope(v: Tensor | int, x: Tensor, out: Tensor, *, growing: bool) -> Tensor:
-    """The slope of ive or kve. Its terms cancel for large x, where Hankel's series takes over."""
-    v, x, out = (cast_to(value, float) for value in (v, x, out))
-    is_far = abs(x) > 1e4 * (1 + v**2)
-    near, far = ew.where(is_far, 1, x), ew.where(is_far, x, 1)
-    op = sp.ive if growing else sp.kve
-    mean = 0.5 * (op(v - 1, near) + op(v + 1, near))
-    direct = mean - sign(near) * op(v, near) if growing else op(v, near) - mean
-    small, weight = 1 / (abs(far) if growing else -far), (4 * v**2 - 1) / 8
-    series = out / far * (-0.5 + weight * small * (1 + small * (1 - (weight - 3) / 2 * small)))
-    return ew.where(is_far, series, direct)
-
-
-@tried_on_each(_of_order(sp.ive, 2))
-@vjp_rule(sp.ive)
-def ive_vjp(g: Tensor, out: Tensor, v: Tensor, x: Tensor, *, request: Request) -> Cotangents:
-    return _for_argument(g * _scaled_slope(v, x, out, growing=True), request)
-
-
-@tried_on_each(_of_order(sp.kve, 2))
-@vjp_rule(sp.kve)
-def kve_vjp(g: Tensor, out: Tensor, v: Tensor, x: Tensor, *, request: Request) -> Cotangents:
-    return _for_argument(g * _scaled_slope(v, x, out, growing=False), request)
-
-
-@vjp_rule(sp.j0)
-def j0_vjp(g: Tensor, out: Tensor, x: Tensor) -> Tensor:
-    return -g * sp.j1(x)
-
-
-@vjp_rule(sp.j1)
-def j1_vjp(g: Tensor, out: Tensor, x: Tensor) -> Tensor:
-    return 0.5 * g * (sp.j0(x) - sp.jv(2, x))
-
-
-@vjp_rule(sp.y0)
-def y0_vjp(g: Tensor, out: Tensor, x: Tensor) -> Tensor:
-    return -g * sp.y1(x)
-
-
-@vjp_rule(sp.y1)
-def y1_vjp(g: Tensor, out: Tensor, x: Tensor) -> Tensor:
-    return g * (sp.y0(x) - out / x)
-
-
-@vjp_rule(sp.i0)
-def i0_vjp(g: Tensor, out: Tensor, x: Tensor) -> Tensor:
-    return g * sp.i1(x)
-
-
-@vjp_rule(sp.i1)
-def i1_vjp(g: Tensor, out: Tensor, x: Tensor) -> Tensor:
-    return g * (0.5 * sp.i0(x) + 0.5 * sp.iv(2, x))
-
-
-@vjp_rule(sp.k0)
-def k0_vjp(g: Tensor, out: Tensor, x: Tensor) -> Tensor:
-    return -g * sp.k1(x)
-
-
-@vjp_rule(sp.k1)
-def k1_vjp(g: Tensor, out: Tensor, x: Tensor) -> Tensor:
-    return -g * (sp.k0(x) + out / x)
-
-
-@vjp_rule(sp.i0e)
-def i0e_vjp(g: Tensor, out: Tensor, x: Tensor) -> Tensor:
-    return g * _scaled_slope(0, x, out, growing=True)
-
-
-@vjp_rule(sp.i1e)
-def i1e_vjp(g: Tensor, out: Tensor, x: Tensor) -> Tensor:
-    return g * _scaled_slope(1, x, out, growing=True)
-
-
-@vjp_rule(sp.k0e)
-def k0e_vjp(g: Tensor, out: Tensor, x: Tensor) -> Tensor:
-    return g * _scaled_slope(0, x, out, growing=False)
-
-
-@vjp_rule(sp.k1e)
-def k1e_vjp(g: Tensor, out: Tensor, x: Tensor) -> Tensor:
-    return g * _scaled_slope(1, x, out, growing=False)

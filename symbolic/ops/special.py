@@ -10,6 +10,7 @@ import numpy as np
 
 from gradsmith.symbolic.errors import TraceError
 from gradsmith.symbolic.ir.op import CostClass
+from gradsmith.symbolic.ir.types import Array
 from gradsmith.symbolic.ops.elementwise import (
     Elementwise,
     Expr,
@@ -17,6 +18,9 @@ from gradsmith.symbolic.ops.elementwise import (
     Resolver,
     ufunc_op,
 )
+from gradsmith.symbolic.ops.numeric_formulas import Formula, inverse, numeric
+
+_F8 = np.dtype(float)
 
 
 def _scipy(name: str) -> np.ufunc:
@@ -36,7 +40,8 @@ def like_ufunc(name: str, *, takes_complex: bool = False, orders: int = 0) -> Re
             )
         if all(isinstance(dtype, np.dtype) and dtype == np.float64 for dtype in dtypes):
             return (*dtypes, dtypes[0])  # so that a rule's pattern does not import SciPy
-        resolved = _scipy(name).resolve_dtypes((*dtypes, None))
+        ufunc = _scipy(name)
+        resolved = ufunc.resolve_dtypes((*dtypes, *[None] * ufunc.nout))[: len(dtypes) + 1]
         is_count = [isinstance(dtype, np.dtype) and dtype == np.int64 for dtype in dtypes[:orders]]
         return (
             *[dtypes[i] if is_count[i] else resolved[i] for i in range(orders)],
@@ -48,7 +53,7 @@ def like_ufunc(name: str, *, takes_complex: bool = False, orders: int = 0) -> Re
 
 def _special(
     name: str,
-    formula: Callable[..., Expr],
+    formula: Formula,
     checked_at: Callable[..., bool] = lambda *_: True,
     *,
     cost: CostClass = "special",
@@ -60,6 +65,43 @@ def _special(
     return ufunc_op(kernel, formula, cost=cost, resolve=resolve, checked_at=checked_at)
 
 
+def one_result(*operands: Array, of: str, part: int) -> Array:
+    import scipy.special
+
+    return getattr(scipy.special, of)(*operands)[part]
+
+
+def _with_parts(
+    name: str,
+    formulas: Callable[..., tuple[Expr, ...]],
+    checked_at: Callable[..., bool],
+    *,
+    takes_complex: bool = True,
+) -> Elementwise:
+    """A ufunc with several results. The attribute `part` picks one, and `of` is its name."""
+    formula = lambda s, *operands, of, part: formulas(s, *operands)[part]
+    resolve = like_ufunc(name, takes_complex=takes_complex)
+    return Elementwise(name, one_result, formula, resolve=resolve, checked_at=checked_at)
+
+
+def _in_double(*dtypes: OperandDType) -> np.dtype:
+    return np.dtype(complex if any(np.dtype(x).kind == "c" for x in dtypes) else float)
+
+
+def _spherical(kind: str, cylindrical: str) -> Elementwise:
+    def formula(s: ModuleType, n: Expr, x: Expr, derivative: bool = False) -> Expr:
+        u = s.Dummy(positive=True)
+        value = s.sqrt(s.pi / 2) * getattr(s, cylindrical)(n + s.S.Half, u) / s.sqrt(u)
+        return (value.diff(u) if derivative else value).subs(u, x)
+
+    name = f"spherical_{kind}n"
+    resolve = lambda n, x: (np.dtype(np.int64), _in_double(x), _in_double(x))
+    checked_at = lambda n, x: _moderate(x)
+    return Elementwise(
+        name, f"scipy.special.{name}", formula, resolve=resolve, checked_at=checked_at
+    )
+
+
 def _positive(*numbers: float) -> bool:
     """To the right of the poles of gamma, and within the range that SciPy computes accurately."""
     return all(1e-30 < x < 1e30 for x in numbers)
@@ -68,6 +110,16 @@ def _positive(*numbers: float) -> bool:
 def _moderate(*numbers: float) -> bool:
     """For functions that mpmath needs seconds for at other points."""
     return all(1e-10 < x < 8 for x in numbers)
+
+
+def _few(*numbers: float) -> bool:
+    """For functions whose formulas are slow in mpmath everywhere."""
+    return all(0.4 < x < 2.5 for x in numbers)
+
+
+def _modest(*numbers: float) -> bool:
+    """Where rounding an operand does not lose the phase of an oscillation."""
+    return all(abs(x) < 50 for x in numbers)
 
 
 def _beta(s: ModuleType, a: Expr, b: Expr) -> Expr:
@@ -92,21 +144,20 @@ poch = _special("poch", lambda s, x, m: s.gamma(x + m) / s.gamma(x), _positive)
 beta = _special("beta", _beta, _positive)
 betaln = _special("betaln", lambda s, a, b: s.log(s.Abs(_beta(s, a, b))), _positive)
 binom = _special("binom", lambda s, n, k: s.binomial(n, k), lambda n, k: _moderate(n, k, n - k))
-gammainc = _special(
-    "gammainc", lambda s, a, x: s.lowergamma(a, x) / s.gamma(a), _positive, orders=1
-)
-gammaincc = _special(
-    "gammaincc", lambda s, a, x: s.uppergamma(a, x) / s.gamma(a), _positive, orders=1
-)
-betainc = _special(
-    "betainc", lambda s, a, b, x: s.betainc_regularized(a, b, 0, x), _positive, orders=2
-)
-# Hurwitz's, which gives the derivatives of psi.
+# Hurwitz's, which also gives the derivatives of psi.
 zeta = Elementwise(
     "hurwitz_zeta",
     "scipy.special.zeta",
     lambda s, n, x: s.zeta(n, x),
-    resolve=lambda n, x: (np.dtype(np.int64), np.dtype(float), np.dtype(float)),
+    resolve=lambda n, x: (np.dtype(np.int64 if np.dtype(n).kind in "iu" else float), *[_F8] * 2),
+    checked_at=lambda n, x: isinstance(n, np.integer) or _few(n, x),
+)
+riemann_zeta = Elementwise(
+    "riemann_zeta",
+    "scipy.special.zeta",
+    lambda s, x: s.zeta(x),
+    resolve=lambda x: (_F8, _F8),
+    checked_at=lambda x: 1e-10 < abs(x) < 50,
 )
 # psi(x + step) - psi(x), without the cancellation where x is much the larger.
 psi_difference = Elementwise(
@@ -155,3 +206,157 @@ i0e = _special("i0e", lambda s, x: s.besseli(0, x) * s.exp(-s.Abs(x)))
 i1e = _special("i1e", lambda s, x: s.besseli(1, x) * s.exp(-s.Abs(x)))
 k0e = _special("k0e", lambda s, x: s.besselk(0, x) * s.exp(x), _moderate)
 k1e = _special("k1e", lambda s, x: s.besselk(1, x) * s.exp(x), _moderate)
+spherical_jn = _spherical("j", "besselj")
+spherical_yn = _spherical("y", "bessely")
+spherical_in = _spherical("i", "besseli")
+spherical_kn = _spherical("k", "besselk")
+
+
+# ---- incomplete functions and their inverses
+
+
+def _lower_gamma(s: ModuleType, a: Expr, x: Expr) -> Expr:
+    return s.lowergamma(a, x) / s.gamma(a)
+
+
+def _upper_gamma(s: ModuleType, a: Expr, x: Expr) -> Expr:
+    return s.uppergamma(a, x) / s.gamma(a)
+
+
+def _lower_beta(s: ModuleType, a: Expr, b: Expr, x: Expr) -> Expr:
+    """SymPy's own `betainc_regularized` loses its divisor on the way to mpmath."""
+    return s.betainc(a, b, 0, x) / _beta(s, a, b)
+
+
+def _upper_beta(s: ModuleType, a: Expr, b: Expr, x: Expr) -> Expr:
+    return _lower_beta(s, b, a, 1 - x)
+
+
+def _student(s: ModuleType, df: Expr, t: Expr) -> Expr:
+    tail = _lower_beta(s, df / 2, s.S.Half, df / (df + t**2)) / 2
+    return s.Piecewise((tail, t < 0), (1 - tail, True))
+
+
+def _inverse(name: str, formula: Formula) -> Elementwise:
+    return _special(name, inverse(name, formula), lambda *x: _few(*x) and x[-1] < 0.6)
+
+
+def _owens_t(mp: ModuleType, h: float, a: float) -> float:
+    return mp.quad(lambda t: mp.exp(-h * h * (1 + t * t) / 2) / (1 + t * t), [0, a]) / (2 * mp.pi)
+
+
+gammainc = _special("gammainc", _lower_gamma, _positive, orders=1)
+gammaincc = _special("gammaincc", _upper_gamma, _positive, orders=1)
+betainc = _special("betainc", _lower_beta, lambda *x: _positive(*x) and _modest(*x), orders=2)
+betaincc = _special("betaincc", _upper_beta, _moderate)
+stdtr = _special("stdtr", _student, lambda df, t: _moderate(df, abs(t)))
+gammaincinv = _inverse("gammaincinv", _lower_gamma)
+gammainccinv = _inverse("gammainccinv", _upper_gamma)
+betaincinv = _inverse("betaincinv", _lower_beta)
+betainccinv = _inverse("betainccinv", _upper_beta)
+stdtrit = _special("stdtrit", inverse("stdtrit", _student), lambda df, p: _few(df) and p == 0.75)
+ndtri_exp = _special(
+    "ndtri_exp", inverse("ndtri_exp", log_ndtr.formula), lambda y: y in (-0.5, -20)
+)
+owens_t = _special("owens_t", numeric("owens_t", _owens_t), lambda h, a: False)
+
+
+# ---- relatives of the exponential and the error function
+
+
+def _exprel_derivative(s: ModuleType, x: Expr, order: int) -> Expr:
+    return s.hyper([order + 1], [order + 2], x) / (order + 1)
+
+
+def _exprel(s: ModuleType, x: Expr) -> Expr:
+    """Close to 0 the quotient cancels, even with hundreds of digits, so a series stands in."""
+    series = sum(x**k / s.factorial(k + 1) for k in range(4))
+    return s.Piecewise((series, s.Abs(x) < s.Rational(1, 10**12)), ((s.exp(x) - 1) / x, True))
+
+
+def _voigt(mp: ModuleType, x: float, sigma: float, gamma: float) -> float:
+    if sigma == 0:
+        return gamma / (mp.pi * (x * x + gamma * gamma))
+    sigma = abs(sigma)  # so that a difference about 0 sees the even function
+    z = mp.mpc(gamma, -x) / (mp.sqrt(2) * sigma)
+    return mp.re(mp.exp(z**2) * mp.erfc(z)) / (mp.sqrt(2 * mp.pi) * sigma)
+
+
+exprel = _special("exprel", _exprel, cost="logaddexp")
+# The integral of t**order * exp(x t) from 0 to 1.
+exprel_derivative = Elementwise("exprel_derivative", None, _exprel_derivative)
+exp1 = _special("exp1", lambda s, x: s.expint(1, x), _moderate, takes_complex=True)
+expi = _special("expi", lambda s, x: s.Ei(x), takes_complex=True)
+expn = _special("expn", lambda s, n, x: s.expint(n, x), lambda n, x: _few(x), orders=1)
+sici = _with_parts("sici", lambda s, x: (s.Si(x), s.Ci(x)), _modest)
+shichi = _with_parts("shichi", lambda s, x: (s.Shi(x), s.Chi(x)), _modest)
+fresnel = _with_parts("fresnel", lambda s, x: (s.fresnels(x), s.fresnelc(x)), _moderate)
+airy = _with_parts(
+    "airy", lambda s, x: (s.airyai(x), s.airyaiprime(x), s.airybi(x), s.airybiprime(x)), _modest
+)
+dawsn = _special(
+    "dawsn",
+    lambda s, x: s.sqrt(s.pi) / 2 * s.exp(-(x**2)) * s.erfi(x),
+    lambda x: abs(x) < 1e5,
+    takes_complex=True,
+)
+voigt_profile = _special("voigt_profile", numeric("voigt_profile", _voigt), _few)
+lambertw = Elementwise(
+    "lambertw",
+    "scipy.special.lambertw",
+    lambda s, z, k, tol=None: s.LambertW(z, k),
+    resolve=lambda z, k: (np.dtype(complex), np.dtype(np.int64), np.dtype(complex)),
+)
+wrightomega = _special(
+    "wrightomega", lambda s, x: s.LambertW(s.exp(x)), _modest, takes_complex=True
+)
+
+
+# ---- elliptic integrals and functions
+
+
+def _carlson(name: str) -> Elementwise:
+    formula = numeric(name, lambda mp, *numbers: getattr(mp, name)(*numbers))
+    return _special(name, formula, _few, takes_complex=True)
+
+
+def _jacobi_functions(s: ModuleType, u: Expr, m: Expr) -> tuple[Expr, ...]:
+    angle = _amplitude(s, u, m)
+    return s.sin(angle), s.cos(angle), s.sqrt(1 - m * s.sin(angle) ** 2), angle
+
+
+_amplitude = numeric(
+    "jacobi_amplitude",
+    lambda mp, u, m: mp.findroot(
+        lambda angle: mp.ellipf(angle, m) - u, float(_scipy("ellipj")(float(u), float(m))[3])
+    ),
+)
+ellipk = _special("ellipk", lambda s, m: s.elliptic_k(m), lambda m: m == 0 or abs(m) > 1e-30)
+ellipkm1 = _special("ellipkm1", lambda s, p: s.elliptic_k(1 - p), _positive)
+ellipe = _special("ellipe", lambda s, m: s.elliptic_e(m), ellipk.checked_at)
+ellipkinc = _special("ellipkinc", lambda s, phi, m: s.elliptic_f(phi, m), _few)
+ellipeinc = _special("ellipeinc", lambda s, phi, m: s.elliptic_e(phi, m), _few)
+ellipj = _with_parts("ellipj", _jacobi_functions, lambda u, m: False, takes_complex=False)
+elliprf, elliprd, elliprg, elliprj = (_carlson(f"ellipr{kind}") for kind in "fdgj")
+
+
+# ---- orthogonal polynomials and hypergeometric functions
+
+
+def _polynomial(name: str, in_sympy: str, *, takes_complex: bool = True) -> Elementwise:
+    formula = lambda s, *operands: getattr(s, in_sympy)(*operands)
+    checked_at = lambda n, *rest: _moderate(*rest)
+    return _special(f"eval_{name}", formula, checked_at, takes_complex=takes_complex, orders=1)
+
+
+def _hypergeometric(name: str, above: int) -> Elementwise:
+    formula = lambda s, *operands: s.hyper(operands[:above], operands[above:-1], operands[-1])
+    return _special(name, formula, _few, takes_complex=True, orders=above + 1)
+
+
+eval_chebyt = _polynomial("chebyt", "chebyshevt")
+eval_gegenbauer = _polynomial("gegenbauer", "gegenbauer")
+eval_jacobi = _polynomial("jacobi", "jacobi")
+eval_genlaguerre = _polynomial("genlaguerre", "assoc_laguerre")
+eval_hermite = _polynomial("hermite", "hermite", takes_complex=False)
+hyp0f1, hyp1f1, hyp2f1 = (_hypergeometric(f"hyp{above}f1", above) for above in range(3))

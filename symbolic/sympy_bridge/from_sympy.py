@@ -188,6 +188,9 @@ class ExpressionReader:
     def _known(self, name: str, expression: sympy.Expr) -> Plan | None:
         if name in _PLANS:
             return _PLANS[name](expression)
+        if name == "hyper":
+            function = function_table.HYPERGEOMETRIC.get((len(expression.ap), len(expression.bq)))
+            return function and (function, [*expression.ap, *expression.bq, expression.argument])
         if name in function_table.ON_NUMBERS and (name, len(expression.args)) != ("log", 2):
             return function_table.ON_NUMBERS[name], expression.args
         if name not in _ARRAY_PLANS and name not in function_table.ON_MATRICES:

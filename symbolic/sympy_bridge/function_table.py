@@ -80,6 +80,80 @@ def _bessel(
     return first_two[order](x) if isinstance(order, int) and order in (0, 1) else family(order, x)
 
 
+def _result(function: Function, part: int, x: Value) -> Value:
+    return function(x)[part]
+
+
+def _whole(order: Value, name: str) -> Value:
+    """SciPy would truncate it in silence."""
+    if as_tensor(order).dtype.kind not in "iu":
+        raise TraceError(f"SymPy's {name} is supported only where its order is an integer")
+    return order
+
+
+def _of_whole_order(name: str, function: Function, order: Value, x: Value) -> Value:
+    return function(_whole(order, name), x)
+
+
+def _exponential_integral(order: Value, x: Value) -> Value:
+    is_first = isinstance(order, int) and order == 1
+    return scipy.special.exp1(x) if is_first else scipy.special.expn(_whole(order, "expint"), x)
+
+
+def _logarithmic_integral(x: Value) -> Value:
+    return scipy.special.expi(np.log(x))
+
+
+def _lambert_w(x: Value, branch: Value = 0) -> Value:
+    """As with roots and logarithms, a real operand has a real result or none."""
+    w = scipy.special.lambertw(x, _whole(branch, "LambertW"))
+    has_real_values = isinstance(branch, int) and branch in (0, -1)
+    if as_tensor(x).dtype.kind == "c" or not has_real_values:
+        return w
+    return np.real(w) * np.where(np.imag(w) == 0, 1, np.nan)
+
+
+def _elliptic_e(*operands: Value) -> Value:
+    return scipy.special.ellipeinc(*operands) if operands[1:] else scipy.special.ellipe(*operands)
+
+
+def _elliptic_pi(n: Value, *rest: Value) -> Value:
+    """DLMF 19.25.2 and 19.25.14."""
+    m = rest[-1]
+    if not rest[1:]:
+        return scipy.special.ellipk(m) + n / 3 * scipy.special.elliprj(0, 1 - m, 1, 1 - n)
+    # The integrand is even about each multiple of pi / 2. Measured from the nearest, the
+    # integral is one of the same kind, and Carlson's form of it is smooth.
+    quarters = np.rint(rest[0] / (np.pi / 2)) * ((m < 1) & (n < 1))
+    is_turned = quarters % 2 == 1
+    whole = quarters * _elliptic_pi(*[np.where(quarters == 0, 0, x) for x in (n, m)])
+    n_rest, m_rest = (1 - np.where(is_turned, x, 0) for x in (n, m))
+    n, m = np.where(is_turned, -n, n) / n_rest, np.where(is_turned, -m, m) / m_rest
+    angle = rest[0] - np.pi / 2 * quarters
+    sine, flat = np.sin(angle), np.cos(angle) ** 2
+    third = scipy.special.elliprj(flat, 1 - m * sine**2, 1, 1 - n * sine**2)
+    part = scipy.special.ellipkinc(angle, m) + n / 3 * sine**3 * third
+    return whole + part / (n_rest * np.sqrt(m_rest))
+
+
+def _associated_legendre(n: Value, m: Value, x: Value) -> Value:
+    return scipy.special.lpmv(m, n, x)
+
+
+def _regularised_beta(a: Value, b: Value, start: Value, stop: Value) -> Value:
+    total = scipy.special.betainc(a, b, stop)
+    is_from_zero = isinstance(start, int) and start == 0
+    return total if is_from_zero else total - scipy.special.betainc(a, b, start)
+
+
+def _incomplete_beta(a: Value, b: Value, start: Value, stop: Value) -> Value:
+    return scipy.special.beta(a, b) * _regularised_beta(a, b, start, stop)
+
+
+def _zeta(s: Value, q: Value | None = None) -> Value:
+    return scipy.special.zeta(s, None if isinstance(q, int) and q == 1 else q)
+
+
 def _implies(premise: Value, conclusion: Value) -> Value:
     return np.logical_or(np.logical_not(premise), conclusion)
 
@@ -92,6 +166,14 @@ _special, _partial = scipy.special, functools.partial
 _TRIGONOMETRIC = ["sin", "cos", "tan", "sinh", "cosh", "tanh"]
 _IN_NUMPY = "exp log sign floor conjugate expm1 log1p exp2 log2 log10 hypot logaddexp"
 _IN_SCIPY = "erf erfc erfi erfinv erfcinv gamma"
+_RESULTS = {
+    _special.sici: "Si Ci",
+    _special.shichi: "Shi Chi",
+    _special.fresnel: "fresnels fresnelc",
+    _special.airy: "airyai airyaiprime airybi airybiprime",
+}
+# By the numbers of upper and lower parameters.
+HYPERGEOMETRIC = {(0, 1): _special.hyp0f1, (1, 1): _special.hyp1f1, (2, 1): _special.hyp2f1}
 ON_NUMBERS: dict[str, Function] = {
     **{name: getattr(np, name) for name in _TRIGONOMETRIC + _IN_NUMPY.split()},
     **{f"a{name}": getattr(np, f"arc{name}") for name in [*_TRIGONOMETRIC, "tan2"]},
@@ -130,6 +212,35 @@ ON_NUMBERS: dict[str, Function] = {
     "bessely": _partial(_bessel, _special.yv, (_special.y0, _special.y1)),
     "besseli": _partial(_bessel, _special.iv, (_special.i0, _special.i1)),
     "besselk": _partial(_bessel, _special.kv, (_special.k0, _special.k1)),
+    "jn": _partial(_of_whole_order, "jn", _special.spherical_jn),
+    "yn": _partial(_of_whole_order, "yn", _special.spherical_yn),
+    "betainc": _incomplete_beta,
+    "betainc_regularized": _regularised_beta,
+    "RisingFactorial": _special.poch,
+    "zeta": _zeta,
+    "LambertW": _lambert_w,
+    "Ei": _special.expi,
+    "expint": _exponential_integral,
+    "li": _logarithmic_integral,
+    **{
+        name: _partial(_result, function, part)
+        for function, names in _RESULTS.items()
+        for part, name in enumerate(names.split())
+    },
+    "elliptic_k": _special.ellipk,
+    "elliptic_f": _special.ellipkinc,
+    "elliptic_e": _elliptic_e,
+    "elliptic_pi": _elliptic_pi,
+    "legendre": _special.eval_legendre,
+    "assoc_legendre": _associated_legendre,
+    "chebyshevt": _special.eval_chebyt,
+    "chebyshevu": _special.eval_chebyu,
+    "gegenbauer": _special.eval_gegenbauer,
+    "jacobi": _special.eval_jacobi,
+    "laguerre": _special.eval_laguerre,
+    "assoc_laguerre": _special.eval_genlaguerre,
+    "hermite": _partial(_of_whole_order, "hermite", _special.eval_hermite),
+    "hermite_prob": _partial(_of_whole_order, "hermite_prob", _special.eval_hermitenorm),
     "Equality": np.equal,
     "Unequality": np.not_equal,
     "StrictLessThan": np.less,

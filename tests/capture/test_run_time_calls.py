@@ -42,7 +42,7 @@ def python_number(x):
 
 
 def through_a_sort(x):
-    return x[np.argsort(special.airy(x)[0])] @ np.arange(4.0)
+    return x[np.argsort(special.itairy(x)[0])] @ np.arange(4.0)
 
 
 def field_of_a_result(x):
@@ -81,9 +81,9 @@ def test_a_loop_stays_a_loop():
 
 
 def test_operands_without_a_gradient():
-    assert_agrees(lambda x, t: x @ special.airy(t)[0], (X, OTHER), (OTHER, X))
-    slope = gs.grad(lambda x: x @ special.airy(gs.stop_gradient(x))[0])
-    assert_allclose(slope(X), special.airy(X)[0])
+    assert_agrees(lambda x, t: x @ special.itairy(t)[0], (X, OTHER), (OTHER, X))
+    slope = gs.grad(lambda x: x @ special.itairy(gs.stop_gradient(x))[0])
+    assert_allclose(slope(X), special.itairy(X)[0])
 
 
 @pytest.mark.parametrize(
@@ -106,9 +106,9 @@ def test_a_float_that_a_gradient_needs_is_refused(attempt):
 
 
 def test_a_gradient_on_a_path_not_taken_is_no_obstacle():
-    slope = gs.grad(lambda x: special.airy(x)[0] if x > 5 else x**2)
+    slope = gs.grad(lambda x: special.itairy(x)[0] if x > 5 else x**2)
     assert slope(2.0) == 4
-    with pytest.raises(gs.TraceError, match="airy"):
+    with pytest.raises(gs.TraceError, match="itairy"):
         slope(6.0)
 
 

@@ -22,7 +22,7 @@ TERMS = [
     lambda x: metrics.r2_score(GRID, x) / 10,
     lambda x: x[spatial.KDTree(x[:, None]).query([1.0])[1]] ** 2,
     lambda x: x[bisect.bisect([0.7, 1.0, 1.3], x[0])] ** 3,
-    lambda x: x[np.argmin(special.airy(-3 * x)[0])] ** 2,
+    lambda x: x[np.argmin(special.itairy(-3 * x)[0])] ** 2,
 ]
 
 

@@ -17,6 +17,7 @@ from gradsmith.symbolic.ir.types import FLOAT
 from gradsmith.symbolic.ops import activations, ufuncs
 from gradsmith.symbolic.ops import elementwise as ew
 from gradsmith.symbolic.ops.solving import Lowered
+from gradsmith.symbolic.scipy_api import scipy_special_families
 
 RULES = {rule.name: rule for rule in gs.rules()}
 
@@ -237,6 +238,7 @@ WITHOUT_GRADIENT = {
     "a search, whose solution gets its derivatives from another op": "solver_call",
     "standard draws, which are shifted and scaled afterwards": "draw seeded_state",
     "values that `with_value` pairs with a formula": "cdist density interp lstsq solveh_banded",
+    "the same, from scipy.special": " ".join(scipy_special_families.VALUES),
 }
 
 

@@ -60,12 +60,6 @@ def test_functions_with_an_order():
     check(f, X)
 
 
-def test_no_gradient_for_an_order_is_an_error_only_when_asked_for():
-    assert np.isclose(gs.grad(special.iv, 1)(0.5, 2.0), special.ivp(0.5, 2.0))
-    with pytest.raises(gs.MissingGradientError, match="last argument"):
-        gs.grad(lambda v: special.iv(v, 2.0))(0.5)
-
-
 def test_float32_stays_float32():
     def f(x):
         return special.expit(x) + special.erf(x) + special.xlogy(2, x) + special.jv(1, x)

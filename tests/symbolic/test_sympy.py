@@ -185,7 +185,7 @@ def test_to_sympy_with_named_sizes():
     [
         (lambda: gs.lambdify(x, x + y), gs.TraceError, "uses y"),
         (lambda: gs.lambdify([x, x], x), gs.TraceError, "twice"),
-        (lambda: gs.lambdify(x, sp.airyai(x)), gs.TraceError, "airyai"),
+        (lambda: gs.lambdify(x, sp.mathieus(1, 2, x)), gs.TraceError, "mathieus"),
         (lambda: gs.lambdify(x, x, "mpmath"), gs.TraceError, "mpmath"),
         (lambda: gs.lambdify({x, y}, x), TypeError, "order"),
         (lambda: gs.lambdify([[x, y]], x)(np.ones(3)), gs.ShapeError, "2 values"),
