@@ -57,14 +57,14 @@ def native_ops_on(x, y):
             continue
         if name == "masked_multiply":
             nodes += [op.node(x, y, masks=m) for m in [(True, False), (False, True), (True, True)]]
-        elif name == "betainc" and dtype == np.float32:
+        elif name.startswith(("betainc", "fdtr", "stdtr", "powm1")) and dtype == np.float32:
             continue  # SciPy's is less exact than the float64 one that kernels use
         elif name == "where":
             nodes.append(op.node(BUILT_IN_OPS["less"].node(x, y), x, y))
         elif name not in ("real", "conjugate", "accumulate") or dtype.kind == "f":
             nodes.append(
                 op.node(
-                    *[x, y, x][: getattr(op.function, "nin", 1 + (name not in ("real", "sinc")))]
+                    *[x, y, x, y][: getattr(op.function, "nin", 1 + (name not in ("real", "sinc")))]
                 )
             )
     kinds = ("sum", "prod", "max", "min") + ("any", "all") * (dtype.kind == "b")
@@ -76,6 +76,7 @@ def native_ops_on(x, y):
     )
 
 
+@pytest.mark.filterwarnings("ignore")  # SciPy's, of fractional counts and the like
 @pytest.mark.parametrize(
     "dtype",
     ["float64", "float32", "bool", *[f"{u}int{n}" for u in ("", "u") for n in (8, 16, 32, 64)]],
