@@ -10,8 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from gradsmith.rewrite.patterns import Match
-from gradsmith.rewrite.rule import Cotangents, Maybe, decomposition, stability, vjp_rule
+from gradsmith.rewrite.rule import Cotangents, decomposition, vjp_rule
 from gradsmith.rewrite.rules.examples import Example, ExampleShape, tried_on, tried_on_each
 from gradsmith.rewrite.rules.solve_rules import outer_sum, regular
 from gradsmith.symbolic.ir.types import Function
@@ -63,7 +62,7 @@ def _imaginary(z: Tensor) -> Tensor:
     return ew.real(-1j * z)
 
 
-def _to_triangle_read(s: Tensor, *, lower: bool) -> Tensor:
+def to_triangle_read(s: Tensor, *, lower: bool) -> Tensor:
     """The cotangent of the triangle that defines a Hermitian matrix with the ascent `s`."""
     both = triangle(s + adjoint(s), lower=lower, strict=True)
     return conjugated(both + embed_diagonal(diagonal(s).real))
@@ -135,7 +134,7 @@ def cholesky_vjp(g: Tensor, out: Tensor, a: Tensor) -> Tensor:
     inner = each_transposed(out) @ triangle(g, lower=True)
     inner = triangle(inner, lower=True, strict=True) + embed_diagonal(diagonal(inner).real / 2)
     half = _divided(out, inner, lower=True)
-    return _to_triangle_read(conjugated(_divided(out, adjoint(half), lower=True)), lower=True)
+    return to_triangle_read(conjugated(_divided(out, adjoint(half), lower=True)), lower=True)
 
 
 def _gaps(values: Tensor) -> Tensor:
@@ -157,14 +156,14 @@ def _with_fixed_phases(ascent: Tensor, vectors: Tensor, turn: Tensor, row: int) 
     return ascent + _column(identity_like(each_transposed(vectors))[row]) * _row(pull)
 
 
-def _eigen_examples(function: Function) -> list[Example]:
+def eigen_examples(function: Function) -> list[Example]:
     return [
         Example(lambda a: function(a, lower=True, driver="evd"), "ii"),
         Example(lambda a: function(a, lower=False, driver="evr"), (2, 3, 3)),
     ]
 
 
-@tried_on_each(_eigen_examples(ops.eigh))
+@tried_on_each(eigen_examples(ops.eigh))
 @vjp_rule(ops.eigh, discards=True)
 def eigh_vjp(g: Tensors, out: Tensors, a: Tensor, *, lower: bool, driver: str) -> Tensor:
     (w, v), ascent = out, conjugated(g[1])
@@ -172,45 +171,13 @@ def eigh_vjp(g: Tensors, out: Tensors, a: Tensor, *, lower: bool, driver: str) -
         turn = _imaginary((conjugated(v) * ascent).sum(-2))
         ascent = _with_fixed_phases(ascent, v, turn, 0 if lower else -1)
     turned = v @ (adjoint(v) @ ascent / _resolved_gaps(w))
-    return _to_triangle_read((v * _row(g[0]) + turned) @ adjoint(v), lower=lower)
+    return to_triangle_read((v * _row(g[0]) + turned) @ adjoint(v), lower=lower)
 
 
 @tried_on_each(_over_stacks(lambda a: ops.eigvalsh(a, lower=False)))
 @decomposition(ops.eigvalsh)
 def eigvalsh_by_eigh(a: Tensor, *, lower: bool) -> Tensor:
     return ops.eigh(a, lower=lower, driver="evd")[0]
-
-
-def _matrix_sine(a: Tensor, **attrs: object) -> Tensor:
-    w = ops.eigh(a, **attrs)[0]
-    return ops.matrix_function(a, np.sin(w).astype(a.dtype), np.cos(w).astype(a.dtype), **attrs)
-
-
-@tried_on_each(_eigen_examples(_matrix_sine))
-@vjp_rule(ops.matrix_function, discards=True)
-def matrix_function_vjp(
-    g: Tensor, out: Tensor, a: Tensor, values: Tensor, slopes: Tensor, *, lower: bool, driver: str
-) -> Cotangents:
-    """By divided differences of f, which become its slope where eigenvalues meet."""
-    w, v = ops.eigh(a, lower=lower, driver=driver)
-    rotated = each_transposed(v) @ g @ conjugated(v)
-    gaps, rises = _gaps(w), _row(values) - _column(values)
-    mean_slope = (_row(slopes) + _column(slopes)) / 2
-    # The quotient is lost in rounding where it divides too small a rise, and the slopes agree.
-    small = np.finfo(w.dtype).eps ** (1 / 3)
-    is_level = abs(_row(slopes) - _column(slopes)) <= small * abs(mean_slope)
-    is_near = abs(gaps) <= small * abs(w).max(-1, initial=0)[..., None, None]
-    has_met = (gaps == 0) | (is_near & is_level & (abs(rises) <= small * abs(_row(values))))
-    quotients = ew.where(has_met, mean_slope, rises / ew.where(has_met, 1, gaps))
-    ascent = v @ conjugated(quotients * rotated) @ adjoint(v)
-    return _to_triangle_read(ascent, lower=lower), diagonal(rotated), None
-
-
-@tried_on_each(_eigen_examples(_matrix_sine))
-@decomposition(ops.matrix_function, keeps_derivatives=False)
-def matrix_function_by_eigh(a: Tensor, values: Tensor, slopes: Tensor, **attrs: object) -> Tensor:
-    v = ops.eigh(a, **attrs)[1]
-    return (v * _row(values)) @ adjoint(v)
 
 
 @tried_on_each(_over_stacks(ops.qr, "ii", (2, 4, 2)))
@@ -255,41 +222,6 @@ def svd_vjp(g: Tensors, out: Tensors, a: Tensor) -> Tensor:
 @decomposition(ops.svdvals)
 def svdvals_by_svd(a: Tensor) -> Tensor:
     return ops.svd(a)[1]
-
-
-def _vectors_product(a: Tensor) -> Tensor:
-    u, _, vh = ops.svd(a)
-    return u @ vh
-
-
-_POLAR_FACTORS = _over_stacks(ops.polar_factor, (3, 3), (2, 4, 2), (2, 3))
-
-
-@tried_on_each(_over_stacks(_vectors_product, (3, 3)))
-@stability("contract(get(svd(a)), get(svd(a)))")
-def product_of_singular_vectors(match: Match, a: Tensor) -> Maybe:
-    """It is smooth where singular values repeat, although the vectors are not."""
-    return ops.polar_factor(a) if match.root is _vectors_product(a)._node else None
-
-
-@tried_on_each(_POLAR_FACTORS)
-@vjp_rule(ops.polar_factor)
-def polar_factor_vjp(g: Tensor, out: Tensor, a: Tensor) -> Tensor:
-    (u, s, vh), ascent = ops.svd(a), conjugated(g)
-    left, right = adjoint(u) @ ascent, ascent @ adjoint(vh)
-    inner = left @ adjoint(vh)
-    total = u @ ((inner - adjoint(inner)) / (_row(s) + _column(s))) @ vh
-    if a._type.shape[-2] != s._type.shape[-1]:
-        total = total + (right - u @ inner) / _row(s) @ vh
-    if a._type.shape[-1] != s._type.shape[-1]:
-        total = total + u / _row(s) @ (left - inner @ vh)
-    return conjugated(total)
-
-
-@tried_on_each(_POLAR_FACTORS)
-@decomposition(ops.polar_factor, keeps_derivatives=False)
-def polar_factor_by_svd(a: Tensor) -> Tensor:
-    return _vectors_product(a)
 
 
 def _pinv(a: Tensor) -> Tensor:

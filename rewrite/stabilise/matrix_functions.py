@@ -1,226 +1,235 @@
-"""Recognising functions of a symmetric matrix, `v @ diag(f(w)) @ v.T` however it is written.
+"""Recognising functions of a matrix, `v @ diag(f(w)) @ v.T` or `u @ diag(f(s)) @ vh`, in any form.
 
-Such a function is smooth where eigenvalues repeat, although the eigenvectors are not. Here it
-becomes a `matrix_function` op, whose VJP rule never divides by a gap that has closed. `f` is a
-graph of any depth, which no pattern of fixed ops can match, so this is a pass and not a rule.
+Such a function is smooth where eigenvalues or singular values repeat, although the vectors are
+not. A projector is one, with `f` 1 or 0. The value stays as written, and the derivatives become
+those of an op whose VJP rule never divides by a gap that has closed. `f` is a graph of any depth,
+which no pattern of fixed ops can match, so this is a pass and not a rule.
 """
 
 from __future__ import annotations
 
+import contextlib
 import functools
-import itertools
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
-
-import numpy as np
 
 from gradsmith.rewrite.autodiff.sweep import Cotangent, apply_vjp_rules, sweep
 from gradsmith.rewrite.decompose import with_vjp_rules
 from gradsmith.rewrite.session import in_bodies
+from gradsmith.rewrite.stabilise.products import (
+    Axis,
+    Factor,
+    NoMatchError,
+    Product,
+    bare,
+    is_vectors,
+    picked_length,
+    put_back,
+)
 from gradsmith.symbolic.ir.graph import all_nodes, substitute, transform
 from gradsmith.symbolic.ir.leaves import fill_value, filled_node, new_variable
 from gradsmith.symbolic.ir.node import Node
 from gradsmith.symbolic.ir.tuples import get
-from gradsmith.symbolic.ops import elementwise as ew
+from gradsmith.symbolic.ir.types import carries_gradient
 from gradsmith.symbolic.ops import shape as layout
+from gradsmith.symbolic.ops.assumed_sizes import assumed_size
 from gradsmith.symbolic.ops.contraction import contract
-from gradsmith.symbolic.ops.factorising import eigh, matrix_function
-from gradsmith.symbolic.tracer.registry import OVERLOADS
+from gradsmith.symbolic.ops.factorising import (
+    eigh,
+    eigvalsh,
+    matrix_function,
+    singular_function,
+    svd,
+    svdvals,
+)
+from gradsmith.symbolic.ops.library_kernels import anchored, with_value
+from gradsmith.symbolic.ops.reductions import reduce_sum
+from gradsmith.symbolic.ops.ufuncs import sign
 from gradsmith.symbolic.tracer.scope import Scope
-from gradsmith.symbolic.tracer.tensor import Tensor, identity
+from gradsmith.symbolic.tracer.tensor import Tensor
 
-_LONGEST_PRODUCT = 4  # products nested between the eigenvectors and the sum over them
 _DEEPEST_FUNCTION = 100
+_SMALL_MATRIX = 10**6  # elements of a `u @ u.T` that the program itself never forms
 
 
-class _Factor(NamedTuple):
-    node: Node
-    names: tuple[int | None, ...]  # one an axis, as in einsum; None on an axis of length 1
-    conjugated: bool = False
-    divides: bool = False
+class _Vectors(NamedTuple):
+    """A factor that is eigenvectors or singular vectors, as the columns of a matrix."""
+
+    side: str  # "u" or "v"
+    conjugated: bool
+    source: Node
+    batch: tuple[Axis, ...]
+    row: Axis
+    column: Axis
+
+    @classmethod
+    def of(cls, factor: Factor) -> _Vectors:
+        source, (*batch, row, column) = factor.node.operands[0], factor.axes
+        if factor.node.attrs.item != 2:
+            return cls("u", factor.conjugated, source, tuple(batch), row, column)
+        is_conjugated = factor.node.type.dtype.kind == "c" and not factor.conjugated
+        return cls("v", is_conjugated, source, tuple(batch), column, row)
 
 
-class _NoMatchError(Exception):
-    pass
+class _Function:
+    """The factors along the vectors' index, as a function of one eigenvalue at a time."""
 
+    def __init__(self, vectors: _Vectors) -> None:
+        self.vectors = vectors
+        self.axes = (*vectors.batch, vectors.column)
+        self.spectrum = get.node(vectors.source, item=int(vectors.source.op is svd))
+        *batch, self.length = self.spectrum.type.shape
+        self.shape = (*batch, picked_length(self.length, vectors.column.picks))
+        self.stand_in = new_variable("w", self.spectrum.type.with_shape(self.shape))
+        picked = Factor(self.spectrum, self.axes).tensor()
+        self.hidden = {self.stand_in: layout.reshape_to(picked, self.shape)._node}
+        self.lifted = functools.cache(self._lifted)
 
-def _bare(factor: _Factor) -> _Factor:
-    """The same factor from the node beneath any moves, repeats and conjugates."""
-    while True:
-        node, names = factor.node, factor.names
-        below = node.operands[0].type.shape if node.op is layout.reshape else ()
-        if node.op is layout.transpose:
-            names = tuple(names[axis] for axis in layout.inverse(node.attrs.axes))
-        elif node.op is layout.broadcast:
-            names = layout.without(names, node.attrs.axes)
-        elif node.op is layout.reshape and _long(below) == _long(node.type.shape):
-            kept = (name for name, n in zip(names, node.type.shape, strict=True) if n != 1)
-            names = tuple(None if n == 1 else next(kept) for n in below)
-        elif node.op not in (identity, ew.conjugate) and not _widens(node):
-            return factor
-        flips = node.op is ew.conjugate and node.type.dtype.kind == "c"
-        factor = _Factor(node.operands[0], names, factor.conjugated ^ flips, factor.divides)
+    def values(self, factors: Sequence[Factor]) -> Tensor:
+        values = layout.filled(1, self.stand_in.type)
+        for factor in factors:
+            part = Tensor(self.lifted(factor._replace(divides=False), 0))
+            values = values / part if factor.divides else values * part
+        if values.real.dtype != self.stand_in.type.dtype:
+            raise NoMatchError
+        return values
 
+    def operands(self, values: Tensor) -> list[Tensor]:
+        """The real `values` and their slopes, with zeros for the vectors that are left out."""
+        ones = Cotangent(filled_node(1, *values._type))
+        (found,) = sweep([(with_vjp_rules([values._node])[0], ones)], [self.stand_in])
+        slopes = apply_vjp_rules([found.node])[0] if found else filled_node(0, *values._type)
+        both = substitute([values._node, slopes], self.hidden)
+        return [put_back(Tensor(x), self.length, self.vectors.column.picks) for x in both]
 
-def _widens(node: Node) -> bool:
-    return node.op is layout.cast and np.can_cast(node.operands[0].type.dtype, node.type.dtype)
-
-
-def _long(shape: Sequence[object]) -> list[object]:
-    return [n for n in shape if n != 1]
-
-
-def _is_eigen(node: Node, item: int) -> bool:
-    return node.op is get and node.operands[0].op is eigh and node.attrs.item == item
-
-
-class _Product:
-    """A contraction, opened into its factors as far as they hold eigenvectors."""
-
-    def __init__(self, root: Node) -> None:
-        self.fresh = itertools.count(root.type.ndim)
-        self.dtype = root.type.dtype
-        self.out = tuple(range(root.type.ndim))
-        self.factors = self._opened(_Factor(root, self.out), _LONGEST_PRODUCT)
-        for position, factor in enumerate(tuple(self.factors)):
-            if factor.node.op is layout.embed_diagonal:
-                self._merge_diagonal(position)
-
-    def _opened(self, factor: _Factor, depth: int) -> list[_Factor]:
-        factor = _bare(factor)
-        node = factor.node
-        if not depth or factor.divides or None in factor.names:
-            return [factor]
-        if node.op is contract and not any(node.attrs.masks):
-            left, right, out = node.attrs.subscripts
-            names: dict[Hashable, int | None] = {x: next(self.fresh) for x in (*left, *right)}
-            names.update(zip(out, factor.names, strict=True))
-            axes = [tuple(names[letter] for letter in side) for side in (left, right)]
-        elif node.op in (ew.multiply, ew.divide):
-            axes = [factor.names] * 2
-        else:
-            return [factor]
-        parts = [
-            part
-            for i, operand in enumerate(node.operands)
-            for part in self._opened(
-                _Factor(operand, axes[i], factor.conjugated, i == 1 and node.op is ew.divide),
-                depth - 1,
-            )
-        ]
-        return parts if any(_is_eigen(part.node, 1) for part in parts) else [factor]
-
-    def _merge_diagonal(self, position: int) -> None:
-        factor = self.factors[position]
-        kept, gone = factor.names[-2:]
-        if not (factor.divides or kept in self.out or gone in self.out or kept is None):
-            self.factors[position] = factor._replace(
-                node=factor.node.operands[0], names=factor.names[:-1]
-            )
-            self.factors = [
-                f._replace(names=tuple(kept if name == gone else name for name in f.names))
-                for f in self.factors
-            ]
-
-
-def _as_function(factor: _Factor, w: _Factor, stand_in: Node) -> Node:
-    """The factor as a function of one eigenvalue at a time, with `stand_in` for them."""
-
-    @functools.cache
-    def lifted(part: _Factor, depth: int = 0) -> Node:
-        part = _bare(part)
-        node, names = part.node, part.names
-        if (part.conjugated and node.type.dtype.kind == "c") or depth > _DEEPEST_FUNCTION:
-            raise _NoMatchError
-        if _is_eigen(node, 0) and node.operands[0] is w.node.operands[0] and names == w.names:
+    def _lifted(self, part: Factor, depth: int) -> Node:
+        part = bare(part)
+        node = part.node
+        if self._is_spectrum(node) and part.axes == self.axes:
+            return self.stand_in
+        if fill_value(node) is not None and not part.conjugated:
+            return filled_node(fill_value(node), self.shape, node.type.dtype)
+        if self.vectors.column.name not in part.names or not _moves_with_a_spectrum(node):
+            weights = self._spread(part)._node
+            stand_in = new_variable("weights", weights.type)
+            self.hidden[stand_in] = weights
             return stand_in
-        if fill_value(node) is not None:
-            return filled_node(fill_value(node), stand_in.type.shape, node.type.dtype)
-        if tuple(name for name in names if name is not None) in ((), w.names[:-1]):
-            shape = _long(node.type.shape) and stand_in.type.shape[:-1]
-            shared = layout.reshape_to(Tensor(node), (*shape, 1))
-            return layout.broadcast_to(shared, stand_in.type.shape)._node
-        if not node.op.is_elementwise:
-            raise _NoMatchError
+        if not node.op.is_elementwise or depth > _DEEPEST_FUNCTION:
+            raise NoMatchError
         operands = [
-            layout.cast_to(Tensor(lifted(_Factor(x, names), depth + 1)), x.type.dtype)._node
+            layout.cast_to(Tensor(self.lifted(Factor(x, part.axes), depth + 1)), x.type.dtype)._node
             for x in node.operands
         ]
-        return node.op.node(*operands, **dict(node.attrs))
+        result = node.op.node(*operands, **dict(node.attrs))
+        return Tensor(result).conj()._node if part.conjugated else result
 
-    return lifted(_Factor(factor.node, factor.names, factor.conjugated))
+    def _is_spectrum(self, node: Node) -> bool:
+        source = self.vectors.source
+        if node.op is get:
+            return node.operands[0] is source and node.attrs.item == self.spectrum.attrs.item
+        if node.operands != source.operands:
+            return False
+        if source.op is svd:
+            return node.op is svdvals
+        return node.op is eigvalsh and node.attrs.lower == source.attrs.lower
+
+    def _spread(self, part: Factor) -> Tensor:
+        names = [axis.name for axis in self.axes]
+        x, own = part.tensor(), part.names
+        if own[-2:] == [names[-1]] * 2:
+            x, own = layout.diagonal(x), own[:-1]
+        if [name for name in names if name in own] != own:
+            raise NoMatchError
+        lengths = iter(x._type.shape)
+        x = layout.reshape_to(x, [next(lengths) if name in own else 1 for name in names])
+        return layout.broadcast_to(x, self.shape)
 
 
-def _with_matrix_function(product: _Product, index: int | None) -> Node:
-    """The product, with all its factors along one summed index made into a matrix function."""
-    along = [f for f in product.factors if index in f.names]
-    vectors = sorted((f for f in along if _is_eigen(f.node, 1)), key=lambda f: f.conjugated)
-    if len(vectors) != 2 or index in (None, *product.out) or any(f.divides for f in vectors):
-        raise _NoMatchError
-    left, right = vectors
-    source, kind = left.node.operands[0], left.node.type
+def _moves_with_a_spectrum(node: Node) -> bool:
+    """Whether the node may be eigenvalues in disguise, whose slope at a tie would be missed."""
+    seen, stack = {node}, [node]
+    while stack:
+        node = stack.pop()
+        if node.op in (eigh, eigvalsh, svd, svdvals):
+            return True
+        if carries_gradient(node.type) and (node.op is not sign or node.type.dtype.kind == "c"):
+            below = {*(node.operands[1:2] if node.op is anchored else node.operands)} - seen
+            seen |= below
+            stack += below
+    return False
+
+
+def _pair_along(product: Product, name: int) -> tuple[_Vectors, _Vectors]:
+    """The two factors of vectors whose columns the product sums along `name`."""
+    found = [x for x in product.factors if name in x.names and is_vectors(x.node)]
+    if len(found) != 2 or name in product.out:
+        raise NoMatchError
+    if any(x.divides or x.names.count(name) > 1 for x in found):
+        raise NoMatchError
+    left, right = sorted(map(_Vectors.of, found), key=lambda x: (x.side, x.conjugated))
     if (
-        right.node.operands[0] is not source
-        or [left.conjugated, right.conjugated] != [False, kind.dtype.kind == "c"]
-        or any(f.names[-1] != index or index in f.names[:-1] for f in vectors)
-        or left.names[:-2] != right.names[:-2]
+        (left.source, left.batch, left.column) != (right.source, right.batch, right.column)
+        or left.column.name != name
+        or any(axis.picks for axis in left.batch)
+        or (left.source.operands[0].type.dtype.kind == "c" and left.conjugated == right.conjugated)
     ):
-        raise _NoMatchError
-    w = _Factor(get.node(source, item=0), (*left.names[:-2], index))
-    stand_in = new_variable("w", w.node.type)
-    values = layout.filled(1, stand_in.type.with_dtype(kind.dtype))
-    for factor in along:
-        if factor not in vectors:
-            part = Tensor(_as_function(factor, w, stand_in))
-            values = values / part if factor.divides else values * part
-    if values.real.dtype != w.node.type.dtype:
-        raise _NoMatchError
-
-    def function_with(values: Tensor) -> Tensor:
-        slopes = _slope(values.real._node, stand_in)
-        if values.dtype.kind == "c":
-            slopes = slopes + 1j * _slope(values.imag._node, stand_in)
-        operands = substitute([values._node, slopes._node], {stand_in: w.node})
-        return Tensor(matrix_function.node(source.operands[0], *operands, **dict(source.attrs)))
-
-    if values.dtype == kind.dtype:
-        whole = function_with(values)
-    else:  # a complex function of a real matrix
-        whole = function_with(values.real) + 1j * function_with(values.imag)
-    factors = [_Factor(whole._node, (*left.names[:-1], right.names[-2]))]
-    arguments: list[object] = []
-    for factor in factors + [f for f in product.factors if f not in along]:
-        axes = [axis for axis, name in enumerate(factor.names) if name is not None]
-        x = layout.reshape_to(Tensor(factor.node), [factor.node.type.shape[i] for i in axes])
-        x = layout.cast_to(ew.conjugate(x) if factor.conjugated else x, product.dtype)
-        arguments += [1 / x if factor.divides else x, [factor.names[i] for i in axes]]
-    named = {name for names in arguments[1::2] for name in names}  # type: ignore[attr-defined]
-    if not named >= set(product.out) or max(named, default=0) >= 52:
-        raise _NoMatchError
-    return OVERLOADS["numpy.einsum"](*arguments, list(product.out))._node
+        raise NoMatchError
+    return left, right
 
 
-def _slope(values: Node, w: Node) -> Tensor:
-    ones = Cotangent(filled_node(1, *values.type))
-    (found,) = sweep([(with_vjp_rules([values])[0], ones)], [w])
-    return Tensor(apply_vjp_rules([found.node])[0]) if found else layout.filled(0, w.tensor_type)
+def _sum_along(product: Product, name: int) -> None:
+    """Make the factors along one summed index into one function of a matrix."""
+    left, right = _pair_along(product, name)
+    source, sides = left.source, left.side + right.side
+    a = Tensor(source.operands[0])
+    if sides != "uv":
+        size = assumed_size([*a._type.shape[:-2], *[a._type.shape[-1 - (sides == "uu")]] * 2])
+        if size > max(
+            _SMALL_MATRIX, *(4 * assumed_size(x.type.shape) for x in (a._node, product.root))
+        ):
+            raise NoMatchError
+    function = _Function(left)
+    along = [x for x in product.factors if name in x.names]
+    values = function.values([x for x in along if not is_vectors(x.node)])
+
+    def matrix_with(values: Tensor) -> Tensor:
+        operands = function.operands(values)
+        if source.op is svd:
+            matrix = singular_function(a, *operands, sides=sides)
+            return matrix.conj() if left.conjugated else matrix
+        operands = [layout.cast_to(x, a.dtype) for x in operands]
+        return matrix_function(a, *operands, **dict(source.attrs))
+
+    matrix = matrix_with(values.real)
+    if values.dtype.kind == "c":
+        matrix = matrix + 1j * matrix_with(values.imag)
+    others = [x for x in product.factors if name not in x.names]
+    product.factors = [Factor(matrix._node, (*left.batch, left.row, right.row)), *others]
 
 
-def _recognised(node: Node) -> Node:
-    if node.op is not contract:
-        return node
-    product = _Product(node)
-    for factor in product.factors:
-        if _is_eigen(factor.node, 1):
-            try:
-                with Scope(isolated=True):
-                    return _with_matrix_function(product, factor.names[-1])
-            except _NoMatchError:
-                continue
-    return node
+def _recognised(root: Node, holding: set[Node]) -> Node:
+    product = Product(root, holding.__contains__)
+    written = product.factors
+    for name in sorted({name for x in written if is_vectors(x.node) for name in x.names}):
+        with contextlib.suppress(NoMatchError):
+            _sum_along(product, name)
+    if product.factors is written:
+        return root
+    return with_value(Tensor(root), product.tensor())._node
 
 
 def with_matrix_functions(outputs: Sequence[Node]) -> list[Node]:
-    if not any(node.op is eigh for node in all_nodes(outputs)):
+    if not any(node.op in (eigh, svd) for node in all_nodes(outputs)):
         return list(outputs)
-    return transform(in_bodies(outputs, with_matrix_functions), _recognised)
+    holding: set[Node] = set()
+
+    def recognise(node: Node) -> Node:
+        if not is_vectors(node) and holding.isdisjoint(node.operands):
+            return node
+        holding.add(node)
+        if node.op in (contract, reduce_sum):
+            with contextlib.suppress(NoMatchError), Scope(isolated=True):
+                return _recognised(node, holding)
+        return node
+
+    return transform(in_bodies(outputs, with_matrix_functions), recognise)

@@ -111,9 +111,10 @@ def completed_basis(a: Array, *, part: str) -> Array:
     return getattr(np.linalg.svd(a), part.title())
 
 
-def _polar_factor(a: Array) -> Array:
-    u, _, vh = np.linalg.svd(a, full_matrices=False)
-    return u @ vh
+def with_singular_values(a: Array, values: Array, slopes: Array, *, sides: str) -> Array:
+    u, _, vh = thin_svd(a)
+    left, right = (u if side == "u" else vh.conj().mT for side in sides)
+    return (left * values[..., None, :]) @ right.conj().mT
 
 
 def pseudoinverse(a: Array, cutoff: Array) -> Array:
@@ -162,6 +163,10 @@ def _svd_types(a: TensorType) -> TupleType:
     return TupleType((_with_matrices(a, m, k), _spectrum(a), _with_matrices(a, k, n)))
 
 
+def _between_sides(a: TensorType, *_: TensorType, sides: str) -> TensorType:
+    return _with_matrices(a, *(a.shape[-2 if side == "u" else -1] for side in sides))
+
+
 def _basis_type(a: TensorType, *, part: str) -> TensorType:
     return _with_matrices(a, *[a.shape[-1 if part == "vh" else -2]] * 2)
 
@@ -203,9 +208,10 @@ truncated_pinv = Op(
 )
 # Further operands are directions to differentiate it along.
 expm = _stacked("expm", like_first, exponential_derivative, cubic=20)
-# The product of the singular vectors, u @ vh: the nearest matrix with orthonormal columns or rows.
-polar_factor = Op(
-    "polar_factor", like_first, reference=_polar_factor, batches=True, raises=np.linalg.LinAlgError
+# As `matrix_function`, for a real f of the singular values. With `sides` "uv" it is u @ f(s) @ vh,
+# with "uu" it is u @ f(s) @ uh, and with "vv" it is v @ f(s) @ vh.
+singular_function = _stacked(
+    "singular_function", _between_sides, None, reference=with_singular_values
 )
 # The eigenvalues of a polynomial's companion matrix. Its leading coefficient must not be zero.
 roots = Op("roots", _roots_type, complex_roots, raises=np.linalg.LinAlgError)

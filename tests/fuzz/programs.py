@@ -164,11 +164,15 @@ def define(source, np=np, math=math):
     return namespace["program"]
 
 
-def _is_refused_fairly(source):
+def may_alias_by_data(source):
     """Which array a name holds may depend on data only if a branch or loop rebinds one."""
     rebinds = ("a, b = ", "v = ", "b = ", "A = ")
     inner = [line.strip() for line in source.splitlines() if line.startswith(" " * 8)]
-    if not any(line.startswith(rebinds) for line in inner):
+    return any(line.startswith(rebinds) for line in inner)
+
+
+def _is_refused_fairly(source):
+    if not may_alias_by_data(source):
         return False
     try:
         gs.jit(define(source), optimize="none").lower(np.ones(6), np.ones((3, 4)))

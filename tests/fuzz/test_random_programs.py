@@ -5,14 +5,15 @@ import pytest
 
 import gradsmith as gs
 from gradsmith.rewrite.session import Session
-from tests.fuzz.programs import define, random_arguments, traceable_program
+from tests.fuzz.programs import define, may_alias_by_data, random_arguments, traceable_program
 
 LINES = 14
 
 
 def check_against_numpy(seed, backend):
     rng = np.random.default_rng(seed)
-    program = define(traceable_program(rng, LINES))
+    source = traceable_program(rng, LINES)
+    program = define(source)
     compiled = gs.value_and_grad(program, (0, 1), backend=backend)
     for _ in range(2):
         (x, M), (dx, dM) = random_arguments(rng), random_arguments(rng)
@@ -25,7 +26,7 @@ def check_against_numpy(seed, backend):
             for h in (1e-5, 1e-6, 1e-8)
         ]
         assert np.isclose(differences, slope, rtol=1e-5, atol=1e-6).any(), (slope, differences)
-    assert compiled.cache_info().misses == 1
+    assert compiled.cache_info().misses == 1 or may_alias_by_data(source)  # a path may be followed
 
 
 @pytest.mark.seeds(quick=10, long=1000)
