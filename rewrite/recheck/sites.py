@@ -110,7 +110,9 @@ def _forward(
 
     order = walk(values, inputs_of)
     active, users = _active(order, sources, entries), users_of(order)
-    hits = [*kink_hits(order, active, users, level), *_cluster_hits(active, order, users)]
+    # A recognised function of a matrix stops its vectors, which then matter at higher orders only.
+    moving = walk(values, lambda x: () if x.op is stop_gradient and level == 1 else inputs_of(x))
+    hits = [*kink_hits(order, active, users, level), *_cluster_hits(active, moving)]
     inner = functools.partial(_on_body, _forward, level=level)
     return _total([*map(_count, hits), *[_in_bodies(x, active, inner) for x in order]])
 
@@ -157,9 +159,8 @@ def _tape_total(iterations: Node, tape: Node) -> Node:
     return get.node(loop, item=1)
 
 
-def _cluster_hits(
-    active: Collection[Node], order: Sequence[Node], users: dict[Node, list[Node]]
-) -> Iterator[Tensor]:
+def _cluster_hits(active: Collection[Node], order: Sequence[Node]) -> Iterator[Tensor]:
+    users = users_of(order) if any(spectrum_item(node) is not None for node in order) else {}
     for node in order:
         item = spectrum_item(node)
         if item is None or node not in active:

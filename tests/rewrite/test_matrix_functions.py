@@ -6,6 +6,7 @@ import pytest
 import scipy.linalg
 
 import gradsmith as gs
+from gradsmith.compiler.rechecking import Rechecker
 
 RNG = np.random.default_rng(0)
 B, b = RNG.normal(size=(5, 5)), RNG.normal(size=5)
@@ -171,3 +172,13 @@ def test_a_tall_basis_is_not_squared():
     a, y = RNG.normal(size=(200_000, 2)), RNG.normal(size=200_000)
     x = nl.lstsq(a, y)[0]
     np.testing.assert_allclose(gs.grad(fitted)(a, y), 2 * np.outer(y - a @ x, x), atol=1e-12)
+
+
+def test_a_recognised_form_never_reaches_the_recheck(monkeypatch):
+    monkeypatch.delattr(Rechecker, "_rechecked")
+
+    def projected(a):
+        v = nl.eigh(a)[1][:, :2]
+        return (v @ v.T)[2, 0]
+
+    assert gs.grad(projected)(np.diag([1.0, 1.0, 3.0]))[2, 0] == -0.5
