@@ -35,6 +35,7 @@ _EXPORTS = {
     "api.jacobians": ["hessian", "hvp", "jacobian", "jvp"],
     "api.defaults": ["set_defaults"],
     "api.vmap": ["vmap"],
+    "api.implicit": ["implicit"],
     "rewrite.verify": ["verify"],
     "symbolic.errors": [
         "AccuracyWarning",

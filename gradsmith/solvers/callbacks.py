@@ -21,10 +21,10 @@ from gradsmith.symbolic.ir.leaves import new_variable
 from gradsmith.symbolic.ir.node import Node
 from gradsmith.symbolic.ir.types import Function, TensorType
 from gradsmith.symbolic.ops.callbacks import Leaf, Path, Source, solver_call
-from gradsmith.symbolic.ops.shape import broadcast
+from gradsmith.symbolic.ops.shape import broadcast, cast_to, reshape_to
 from gradsmith.symbolic.tracer import registry
 from gradsmith.symbolic.tracer.scope import Scope
-from gradsmith.symbolic.tracer.tensor import Tensor, as_tensor
+from gradsmith.symbolic.tracer.tensor import Operand, Tensor, as_tensor
 from gradsmith.symbolic.trees import flatten_tree
 
 Arguments = dict[str, Any]
@@ -153,22 +153,60 @@ def _stays_inside(node: Node) -> bool:
     return node.is_constant or node.op is broadcast or not isinstance(node.type, TensorType)
 
 
+def in_double(value: Operand) -> Tensor:
+    """The value in the precision that SciPy's solvers work in."""
+    x = as_tensor(value)
+    return cast_to(x, np.complex128 if x.dtype.kind == "c" else np.float64)
+
+
+def extra_arguments(given: Arguments, *, any_sequence: bool = False) -> tuple[object, ...]:
+    """Take `args` out. Some solvers unpack any sequence; the others only a tuple."""
+    args = given.pop("args", ())
+    return tuple(args) if any_sequence or isinstance(args, tuple) else (args,)
+
+
+def numeric_callback(
+    function: object,
+    kinds: Sequence[TensorType],
+    args: Sequence[object],
+    kwargs: Mapping[str, object] | None = None,
+    *,
+    gives_several: bool = False,
+    as_scalars: bool = False,
+) -> Callback:
+    """The user's function of arrays of these types, with its results in double precision."""
+
+    def numbers(value: Operand) -> Tensor:
+        x = in_double(value)
+        if as_scalars and x._type.size != 1:
+            raise ValueError(f"the function must return a scalar, not shape {x._type.shape}")
+        return reshape_to(x, ()) if as_scalars else x
+
+    def run(*xs: Tensor) -> object:
+        found = call_user(function, *xs, *args, **(kwargs or {}))
+        return tuple(map(numbers, found)) if gives_several else numbers(found)
+
+    return Callback.traced(run, *kinds)
+
+
 def call_solver(
     routine: str | Function,
     args: Sequence[object],
     kwargs: Mapping[str, object],
     fields: Mapping[Path, TensorType],
+    standing_for: Mapping[Node, Tensor] | None = None,
 ) -> dict[Path, Tensor]:
     """Parts of what `routine(*args, **kwargs)` returns at run time. No gradient can pass them.
 
     `routine` is a dotted name, or a function that back ends can copy, as an op's kernel is. The
-    arguments may nest callbacks, tensors and constants in tuples, lists and dicts.
+    arguments may nest callbacks, tensors and constants in tuples, lists and dicts. In a rule,
+    callbacks close over a body's parameters, and `standing_for` has the operand for each.
     """
     values, structure = flatten_tree((tuple(args), dict(kwargs)))
     callbacks = [x for x in values if isinstance(x, Callback)]
-    closed = [*definers_in(tuple(fields.values())), *[x for f in callbacks for x in f.closed]]
-    closed = list(dict.fromkeys(closed))
-    operands, bodies = list(map(Tensor, closed)), {}
+    closed = list(dict.fromkeys(x for callback in callbacks for x in callback.closed))
+    operands = [standing_for[x] if standing_for else Tensor(x) for x in closed]
+    bodies = {}
 
     def leaf(value: object) -> Leaf:
         if isinstance(value, Callback):

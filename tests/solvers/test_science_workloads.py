@@ -11,6 +11,9 @@ from benchmarks.science_workloads import WORKLOADS, arguments, slope_along
 NAMES = [
     # ODEs
     # roots
+    "diode",
+    "market",
+    "yield_curve",
     # sparse systems
     # distributions
     # splines, filters and dense linear algebra

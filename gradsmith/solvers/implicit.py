@@ -1,0 +1,260 @@
+"""The implicit function theorem, which gives every root and minimum its derivatives.
+
+If `residual(x, p) = 0`, then `dx = -inv(J) @ (d residual / dp) @ dp`, where `J` is the residual's
+Jacobian in `x`. The rule reads the op's own result for `x`, so every order follows from the first.
+It also tests what the theorem assumes, by the size of one Newton step from `x`.
+"""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from gradsmith.rewrite.autodiff.forward_mode import Derivative
+from gradsmith.rewrite.autodiff.sweep import Pullback
+from gradsmith.rewrite.batching.batch_arrays import ARRAY_RULES
+from gradsmith.rewrite.batching.batch_graph import stacked
+from gradsmith.rewrite.batching.lanes import Inside, Lanes, Value
+from gradsmith.rewrite.egraph.rule_compiler import Request
+from gradsmith.rewrite.loops.parts import depending_on
+from gradsmith.rewrite.rule import Cotangents, decomposition, vjp_rule
+from gradsmith.rewrite.rules.examples import Example, tried_on_each
+from gradsmith.solvers.body_derivatives import applied, gradient_of_sum, jacobian, opened
+from gradsmith.solvers.callbacks import Callback, call_solver
+from gradsmith.solvers.doubts import doubted, located
+from gradsmith.symbolic.errors import GradsmithError, ShapeError
+from gradsmith.symbolic.ir.dims import is_static, is_symbolic
+from gradsmith.symbolic.ir.graph import Body, topological_order
+from gradsmith.symbolic.ir.op import Op
+from gradsmith.symbolic.ir.types import Array, Function, TensorType
+from gradsmith.symbolic.ops.shape import broadcast_to, cast_to, reshape_to, stop_gradient
+from gradsmith.symbolic.ops.solving import inv, like_first
+from gradsmith.symbolic.tracer.tensor import Operand, Tensor
+
+_SINGULAR, _NO_ROOT, _UNSTEADY = 1, 2, 3  # the numbers of the messages in `Wording`
+_ROUNDING_ALLOWED = 1e-3  # of the derivative, from inverting the Jacobian
+_DRIFT_ALLOWED = 0.03  # of the Jacobian, between the solution and the true root
+_SMALL = 16  # unknowns, for which it is not worth looking whether the Jacobian is diagonal
+
+
+class Wording(NamedTuple):
+    """How the warnings speak of a solution. One that `must_solve` and does not gives NaN."""
+
+    matrix: str
+    subject: str
+    unsolved: str
+    must_solve: bool = True
+
+    def messages(self) -> tuple[str, ...]:
+        return located(
+            f"the {self.matrix} is singular or not finite at {self.subject}, so the derivative is "
+            "NaN; fix or remove the unknowns that the problem does not determine",
+            f"{self.subject} {self.unsolved}",
+            f"the {self.matrix} changes within the error of {self.subject}, as where it is "
+            "singular or has a jump, so the derivative is unreliable; solve to a tighter tolerance",
+        )
+
+
+def _nearest_root(
+    solution: Array, _: Array, *closed: Array, residual: Function, **__: object
+) -> Array:
+    import scipy.optimize
+
+    def flat(x: Array) -> Array:
+        return np.ravel(residual(*closed, x.reshape(solution.shape))[0])
+
+    root = scipy.optimize.root(flat, np.ravel(solution), tol=1e-14).x
+    return root.reshape(solution.shape)
+
+
+# Takes (solution, tolerance, *closed) and gives the solution, which is within the tolerance of a
+# root of `residual(*closed, x)`. If it `is_diagonal`, each equation holds only its own unknown.
+implicit_root = Op("implicit_root", like_first, reference=_nearest_root)
+
+
+def root_of(residual: Callback, solution: Tensor, tolerance: Operand, wording: Wording) -> Tensor:
+    """`solution`, with the derivatives of the root of `residual` that is within `tolerance`."""
+    kind, found = solution._type, residual.result_type
+    if is_static(kind.shape + found.shape) and found.size != kind.size:
+        raise ShapeError(
+            f"the residual has shape {found.shape}, but there must be one equation for each of "
+            f"the unknowns, whose shape is {kind.shape}"
+        )
+    solution = stop_gradient(solution)
+    if kind.dtype.kind == "c":  # as pairs of reals, since the residual need not be holomorphic
+        pairs = _as_pairs(solution)
+        real = Callback.traced(lambda x: _as_pairs(residual(x[0] + 1j * x[1])), pairs._type)
+        root = root_of(real, pairs, tolerance, wording)
+        return root[0] + 1j * root[1]
+    if found != kind:
+        given = residual
+        residual = Callback.traced(lambda x: cast_to(given(x).reshape(x.shape), x.dtype), kind)
+    body = residual.body()
+    return implicit_root(
+        solution,
+        stop_gradient(broadcast_to(cast_to(tolerance, kind.dtype), kind.shape)),
+        *map(Tensor, residual.closed),
+        residual=body,
+        is_diagonal=kind.size == 1 or _is_elementwise(body),
+        messages=wording.messages(),
+        must_solve=wording.must_solve,
+    )
+
+
+def _as_pairs(z: Tensor) -> Tensor:
+    return np.stack([z.real, z.imag])
+
+
+def _is_elementwise(body: Body) -> bool:
+    x = body.parameters[-1]
+    return all(
+        node is x or node.op.is_elementwise
+        for node in depending_on(topological_order(body.outputs), [x])
+    )
+
+
+def _has_diagonal_pattern(body: Body) -> bool:
+    from gradsmith.rewrite.sparsity.dependence import dependence
+
+    result, x = opened(body)
+    with contextlib.suppress(GradsmithError):  # a pattern too large to hold is not diagonal
+        derivative = Derivative([result], [x], masked=True)
+        rows, columns = dependence(derivative.pullback).nonzero()
+        return derivative.is_linear and bool(np.all(rows == columns))
+    return False
+
+
+class _Slopes:
+    """A diagonal Jacobian. Each unknown is judged by itself."""
+
+    def __init__(self, residual: Body, closed: Sequence[Tensor], x: Tensor) -> None:
+        body = gradient_of_sum(residual)
+        self._at = lambda point: applied(body, [*closed, point], [x._type])[0]
+        slopes = self._at(x)
+        self.is_regular = np.isfinite(slopes) & (slopes != 0)
+        self._slopes = np.where(self.is_regular, slopes, 1)
+
+    def solve(self, b: Tensor) -> Tensor:
+        return b / self._slopes
+
+    solve_transposed = solve
+
+    def relative_to(self, point: Tensor) -> Tensor:
+        return self._at(point) / self._slopes
+
+    def throughout(self, holds: Tensor) -> Tensor:
+        return holds
+
+
+class _Matrix:
+    """A dense Jacobian. Its tests read diagonals of products with its inverse.
+
+    Those do not depend on the units of the unknowns, or of the equations.
+    """
+
+    def __init__(self, residual: Body, closed: Sequence[Tensor], x: Tensor) -> None:
+        body, (shape, dtype), size = jacobian(residual), x._type, x._type.size
+        types = [TensorType(shape + shape, dtype)]
+        self._at = lambda at: reshape_to(applied(body, [*closed, at], types)[0], (size, size))
+        matrix = self._at(x)
+        self._inverse = inv(matrix, checked=False)
+        condition = np.sum(np.abs(self._inverse * matrix.T), axis=1)
+        self.is_regular = np.all(condition < _ROUNDING_ALLOWED / np.finfo(dtype).eps)
+
+    def solve(self, b: Tensor) -> Tensor:
+        return reshape_to(self._inverse @ b.ravel(), b._type.shape)
+
+    def solve_transposed(self, b: Tensor) -> Tensor:
+        return reshape_to(b.ravel() @ self._inverse, b._type.shape)
+
+    def relative_to(self, point: Tensor) -> Tensor:
+        return np.sum(self._inverse * self._at(point).T, axis=1)
+
+    def throughout(self, holds: Tensor) -> Tensor:
+        return np.all(holds)
+
+
+def _solved(function: Function, start: Tensor) -> Tensor:
+    residual = Callback.traced(function, start._type)
+    arguments, fields = (residual, np.ones_like(start)), {("x",): start._type}
+    (x,) = call_solver("scipy.optimize.root", arguments, {"tol": 1e-14}, fields).values()
+    return root_of(residual, x, 0.1, Wording("Jacobian", "the root", "is none"))
+
+
+_EXAMPLES = [
+    Example(lambda p: _solved(lambda x: x**3 + x - p, p), (2,), dtype=float),
+    Example(
+        lambda p, q: _solved(lambda x: 3 * x + np.sin(q * x[::-1]) / (1 + q * q) - p, p),
+        (2,),
+        (2,),
+        dtype=float,
+    ),
+]
+
+
+@tried_on_each(_EXAMPLES)
+@vjp_rule(implicit_root)
+def implicit_function_theorem(
+    g: Tensor,
+    x: Tensor,
+    solution: Tensor,
+    tolerance: Tensor,
+    *closed: Tensor,
+    residual: Body,
+    is_diagonal: bool,
+    messages: tuple[str, ...],
+    must_solve: bool,
+    request: Request,
+) -> Cotangents:
+    pullback = Pullback(residual, [*request.wanted[2:], False], {0: request.masked[0]})
+    reached = sorted(pullback.reached)
+    if not reached or x._type.size == 0:
+        return [None] * len(request.wanted)
+    if not is_diagonal and is_static(x._type.shape) and x._type.size > _SMALL:
+        is_diagonal = _has_diagonal_pattern(residual)
+    matrix = (_Slopes if is_diagonal else _Matrix)(residual, closed, x)
+
+    step = matrix.solve(applied(residual, [*closed, x], [x._type])[0])
+    is_root = matrix.throughout(np.abs(step) <= tolerance)
+    drift = matrix.relative_to(x - np.where(is_root, step, 0)) - 1
+    doubt = np.where(matrix.throughout(np.abs(drift) <= _DRIFT_ALLOWED), 0, _UNSTEADY)
+    doubt = np.where(matrix.is_regular, np.where(is_root, doubt, _NO_ROOT), _SINGULAR)
+    is_usable = matrix.is_regular & is_root if must_solve else matrix.is_regular
+    g = doubted(g, broadcast_to(doubt, x._type.shape), messages=messages)
+    weights = matrix.solve_transposed(g * cast_to(np.where(is_usable, -1, np.nan), x.dtype))
+
+    backward = Body.of([*residual.parameters, pullback.seeds[0]], pullback.cotangents(reached))
+    cotangents = applied(backward, [*closed, x, weights], [closed[i]._type for i in reached])
+    found = dict(zip(reached, cotangents, strict=True))
+    return [None, None, *map(found.get, range(len(closed)))]
+
+
+@tried_on_each(_EXAMPLES)
+@decomposition(implicit_root, keeps_derivatives=False)
+def root_is_the_solution(solution: Tensor, *_: Tensor, **__: object) -> Tensor:
+    return solution
+
+
+def _batched(lanes: Lanes, *operands: Value, residual: Body, **attrs: object) -> Tensor | None:
+    """Independent equations stay so. Systems are left to run in turn."""
+    if not attrs["is_diagonal"] or is_symbolic(
+        (lanes.size, *[x.type for x in residual.parameters])
+    ):
+        return None
+    solution, tolerance, *closed = operands
+    flags = [*[x.batched for x in closed], True]
+    inside = Inside(lanes, residual.parameters, flags)
+    pairs = list(zip(residual.parameters, inside.values, strict=True))
+    shared = [old if new.batched else new.node for old, new in pairs]
+    batches = {old: new.node for old, new in pairs if new.batched}
+    body = inside.close(inside.variables, stacked(residual.inline(shared), batches, lanes.size))
+    given = [Tensor(x.node) for x in closed]
+    return implicit_root(
+        lanes.full(solution), lanes.full(tolerance), *given, residual=body, **attrs
+    )
+
+
+ARRAY_RULES[implicit_root] = _batched

@@ -1,0 +1,1 @@
+"""The overloads of `scipy.optimize`. SciPy finds each solution, and `implicit` differentiates it."""

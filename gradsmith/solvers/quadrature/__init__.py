@@ -1,0 +1,1 @@
+"""Definite integrals. SciPy computes each, and Leibniz's rule gives its derivatives."""
