@@ -12,6 +12,7 @@ import numpy as np
 
 from gradsmith.capture import call_traced
 from gradsmith.capture.outside.kept_values import refusing_writes
+from gradsmith.capture.runtime.comprehensions import note_solve
 from gradsmith.capture.runtime.state import NO_VARIABLES, Snapshot
 from gradsmith.rewrite.loops.parts import depending_on
 from gradsmith.symbolic.errors import TraceError
@@ -46,6 +47,7 @@ def overloads_solver(*names: str) -> Callable[[Function], Function]:
                 for parameter in bound.signature.parameters.values():
                     if parameter.kind is parameter.VAR_KEYWORD:
                         given |= given.pop(parameter.name, {})
+                note_solve()
                 return function(name, given)
 
             return overload

@@ -78,7 +78,8 @@ class _Narrowing:
         """The values, besides parameters, that the forward pass should compute and store."""
         order = topological_order(outputs)
         unknown = depending_on(order, [x for x in order if x.op is parameter and x not in holding])
-        expensive = depending_on(order, [x for x, cost in holding.items() if cost])
+        solves = [x for x in order if bodies_of(x) and x.op.cost == "kernel"]
+        expensive = depending_on(order, [*solves, *[x for x, cost in holding.items() if cost]])
         # Inner loops and branches still list the wide operands that they no longer read.
         backward = [(node, results) for node, results in demand(outputs).items() if node in unknown]
         read = [*outputs, *[x for node, results in backward for x in needed_inputs(node, results)]]

@@ -226,6 +226,26 @@ class ExpressionConverter(ast.NodeTransformer):
             node.body = self.visit(node.body)
         return node
 
+    def loop_items(self, node: ast.expr) -> ast.expr:
+        """What a `for` runs over, with `zip` and its kin kept open to be traced as a loop."""
+        if not isinstance(node, ast.Call):
+            return self.visit(node)
+        node.func = hook("loop_callee", node.func, self.visit(node.func))
+        is_wrapper = ast.unparse(node.func).endswith(("'zip'))", "'enumerate'))", "'reversed'))"))
+        node.args = [(self.loop_items if is_wrapper else self.visit)(arg) for arg in node.args]
+        node.keywords = [self.visit(keyword) for keyword in node.keywords]
+        return node
+
+    def visit_ListComp(self, node: ast.ListComp) -> ast.expr:
+        """One that may call a solver for each item becomes a function of what it runs over."""
+        first, *others = node.generators
+        is_plain = not (others or first.ifs or first.is_async or _must_stay_in_place(node))
+        if not (is_plain and contains([node.elt], ast.Call)):
+            return self._comprehension(node)
+        items, first.iter = self.loop_items(first.iter), expression(f"{HOOKS}_items", first.iter)
+        function = expression(f"lambda {HOOKS}_items: LIST", node, LIST=self._comprehension(node))
+        return hook("listed", node, items, function)
+
     def _comprehension(
         self, node: ast.ListComp | ast.SetComp | ast.DictComp | ast.GeneratorExp
     ) -> ast.expr:
@@ -247,4 +267,4 @@ class ExpressionConverter(ast.NodeTransformer):
                     setattr(node, field, hook("plain", value, value) if is_hashed else value)
         return node
 
-    visit_ListComp = visit_SetComp = visit_DictComp = visit_GeneratorExp = _comprehension
+    visit_SetComp = visit_DictComp = visit_GeneratorExp = _comprehension

@@ -180,17 +180,9 @@ class Converter(ExpressionConverter):
             node.body, node.orelse = self.block(node.body), self.block(node.orelse)
             return node
         node.body[:0] = statements("TARGET = _gs_item", node.target, TARGET=node.target)
-        return self._loop("run_for", "_gs_body(_gs_item)", node, node.iter, self._items(node.iter))
-
-    def _items(self, node: ast.expr) -> ast.expr:
-        """What a `for` runs over, with `zip` and its kin kept open to be traced as a loop."""
-        if not isinstance(node, ast.Call):
-            return self.visit(node)
-        node.func = hook("loop_callee", node.func, self.visit(node.func))
-        is_wrapper = ast.unparse(node.func).endswith(("'zip'))", "'enumerate'))", "'reversed'))"))
-        node.args = [(self._items if is_wrapper else self.visit)(arg) for arg in node.args]
-        node.keywords = [self.visit(keyword) for keyword in node.keywords]
-        return node
+        return self._loop(
+            "run_for", "_gs_body(_gs_item)", node, node.iter, self.loop_items(node.iter)
+        )
 
     def _loop(
         self, name: str, header: str, node: ast.For | ast.While, at: ast.expr, head: ast.expr

@@ -22,6 +22,7 @@ from gradsmith.capture.runtime.branches import (
     truth,
 )
 from gradsmith.capture.runtime.calls import callee, iterated
+from gradsmith.capture.runtime.comprehensions import listed
 from gradsmith.capture.runtime.failures import in_message, pass_on_refusal, raised, shown
 from gradsmith.capture.runtime.iterables import iterations
 from gradsmith.capture.runtime.loops import loop_callee, run_for, run_while

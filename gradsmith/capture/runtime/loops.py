@@ -209,7 +209,7 @@ def _run_as_op(
         appends.put_back()
 
 
-def _attempt(
+def attempt_as_op(
     iteration: Iteration,
     snapshot: Callable[[], Snapshot],
     first: int = 0,
@@ -308,7 +308,9 @@ def run_for(items: object, body: Body, goes_on: Block, variables: Variables) -> 
             if (length is not None and length - first <= 1) or goes_on() is False:
                 break
             iterations = None if can_stop or length is None else length - first
-            cause = _attempt(iteration, snapshot, first, iterations, goes_on(), can_peel=not first)
+            cause = attempt_as_op(
+                iteration, snapshot, first, iterations, goes_on(), can_peel=not first
+            )
             if cause is None:
                 return
             _unroll(itertools.islice(remaining, 1), body, goes_on, variables)
@@ -366,11 +368,11 @@ def run_while(test: Block, body: Block, goes_on: Block, variables: Variables) ->
                 return
         elif steering and iterations:  # unrolled, it would be compiled again for each count
             with loop_over_ints(steering):
-                if _attempt(iteration, snapshot) is None:
+                if attempt_as_op(iteration, snapshot) is None:
                     return
             raise RealIntNeeded(steering, always=True)
         elif iterations in attempted_at and is_capturing():
-            cause = _attempt(iteration, snapshot)
+            cause = attempt_as_op(iteration, snapshot)
             if cause is None:
                 return
         with setting(_COPIES, _COPIES.get() * SHORT_LOOP):

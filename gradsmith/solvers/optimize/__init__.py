@@ -1,1 +1,1 @@
-"""The overloads of `scipy.optimize`. SciPy finds each solution, and `implicit` differentiates it."""
+"""The overloads of `scipy.optimize`. SciPy finds a solution, and `implicit` differentiates it."""

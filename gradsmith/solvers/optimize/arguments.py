@@ -45,7 +45,7 @@ def stated_tolerance(given: Arguments) -> Operand:
 
 def relative_to(x: Tensor, precision: Operand) -> Tensor:
     """An error that is this small beside the largest unknown, or beside a floor for those at 0."""
-    return precision * (np.max(np.abs(x), initial=0) + 0.1)
+    return precision * ((np.max(np.abs(x), initial=0) if x.ndim else np.abs(x)) + 0.1)
 
 
 def under(fields: Fields, *prefix: int) -> dict[Path, TensorType]:

@@ -28,7 +28,7 @@ from gradsmith.symbolic.ir.graph import topological_order
 from gradsmith.symbolic.ir.node import Node
 from gradsmith.symbolic.ir.types import FLOAT, INT, Function, TensorType
 from gradsmith.symbolic.ops.callbacks import Path
-from gradsmith.symbolic.ops.shape import cast_to
+from gradsmith.symbolic.ops.shape import cast_to, stop_gradient
 from gradsmith.symbolic.tracer.tensor import Form, Tensor, as_tensor
 
 _QUAD = "scipy.integrate.quad"
@@ -44,19 +44,23 @@ def _scheme(given: Arguments, *defaults: float) -> Scheme:
     return Scheme(low, high, wvar, np.stack(settings), in_double(points).ravel())
 
 
+def _is_scalar(node: Node) -> bool:
+    return isinstance(node.type, TensorType) and not node.type.shape
+
+
 def _shared_scalars(f: Callback, limits: Sequence[Node]) -> list[Node]:
     """The nearest scalars from which both a limit and the integrand are computed."""
-    others = {node for node in topological_order(limits) if not node.stopped}
+    others = {node for node in topological_order(limits) if _is_scalar(node) and not node.stopped}
     shared = [node for node in topological_order(f.closed, stop=others) if node in others]
     between = topological_order([*f.closed, *limits], stop=shared)
-    is_cheap = all(getattr(x.type, "shape", None) == () for x in depending_on(between, shared))
+    is_cheap = all(map(_is_scalar, depending_on(between, shared)))
     return shared if is_cheap else []
 
 
 def _on_fixed_range(f: Callback, scheme: Scheme) -> tuple[Callback, Scheme]:
     """The same integral from 0 to 1, if a singularity may move along with a limit.
 
-    At a pendulum's turning point, the terms of Leibniz's rule are infinite and only their sum is not.
+    At a pendulum's turning point, each term of Leibniz's rule is infinite but their sum is not.
     """
     (x,), (low, high) = f.arguments, scheme[:2]
     inside = depending_on(topological_order(f.results, stop=f.closed), [x])
@@ -65,11 +69,15 @@ def _on_fixed_range(f: Callback, scheme: Scheme) -> tuple[Callback, Scheme]:
     shared = _shared_scalars(f, [low._node, high._node])
     if not shared or piece_label(f.body().outputs, f.body().parameters[-1:]):
         return f, scheme
-    is_finite = np.isfinite(low) & np.isfinite(high)
-    start, width = np.where(is_finite, low, 0), np.where(is_finite, high - low, 1)
+    has_low, has_high = np.isfinite(low), np.isfinite(high)  # an infinite range is only shifted
+    start = np.where(has_low, low, np.where(has_high, high, 0))
+    width = np.where(has_low & has_high, high - start, 1)
     scaled = Callback.traced(lambda t: f(start + width * t) * width, FLOAT)
     closed = Callback.of([*scaled.arguments, *shared], scaled.results).closed
-    limits = {"low": np.where(is_finite, 0, low), "high": np.where(is_finite, 1, high)}
+    limits = {
+        "low": stop_gradient(np.where(has_low, 0, low)),
+        "high": stop_gradient(np.where(has_high, has_low * 1.0, high)),
+    }
     closed = list(dict.fromkeys([*closed, *shared]))
     return Callback(scaled.arguments, scaled.results, closed), scheme._replace(**limits)
 

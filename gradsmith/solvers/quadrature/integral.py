@@ -33,12 +33,12 @@ from gradsmith.symbolic.tracer.tensor import Tensor, as_tensor
 
 _MESSAGES = (
     (
-        "the integral of the derivative did not reach its tolerance, and may not exist; raise `limit`, "
-        "or change variables so that no singularity moves with a parameter"
+        "the integral of the derivative did not reach its tolerance, and may not exist; raise "
+        "`limit`, or change variables so that no singularity moves with a parameter"
     ),
     (
-        "the integrand jumps at a place that moves with a parameter, which the derivative misses (a "
-        "kink does so from the second order on); split the integral there, so that it is a limit"
+        "the integrand jumps at a place that moves with a parameter, which the derivative misses "
+        "(a kink does from the second order on); split the integral there, so that it is a limit"
     ),
 )
 _WEIGHTS = {
@@ -147,11 +147,15 @@ class _Derivative(NamedTuple):
             label,
             mover and (mover, callback(self.integrand.outputs[0])),
         )
-        fields = {(0,): kind, (1,): INT}
+        fields = {(0,): kind.with_shape([kind.size]), (1,): INT}
         found = call_solver(integral_of_derivative, arguments, {}, fields, self.operands)
         attrs = {"weight": weight, "messages": self.messages}
         body = Body.of([*closed, x], [result])
-        operands = stop_gradient(found[0,]), *scheme, *self.operands.values()
+        operands = (
+            stop_gradient(reshape_to(found[0,], kind.shape)),
+            *scheme,
+            *self.operands.values(),
+        )
         return integral(*operands, integrand=body, **attrs), found[1,]
 
     def doubting(self, g: Tensor, doubt: Tensor) -> Tensor:

@@ -56,19 +56,19 @@ def each_component(
     function: Function, low: float, high: float, size: int, **options: object
 ) -> tuple[Array, Array, Array]:
     """The integrals, their errors and their scales. The components share their evaluations."""
-    known: dict[float, list[float]] = {}
+    rows: list[list[float]] = []
 
-    def component(k: int, t: float) -> float:
-        if t not in known:
-            known[t] = function(t).tolist()
-        return known[t][k]
+    @functools.cache
+    def row(t: float) -> list[float]:
+        rows.append(function(t).tolist())
+        return rows[-1]
 
     values, errors = np.zeros(size), np.zeros(size)
     for k in range(size):
-        found = scipy.integrate.quad(functools.partial(component, k), low, high, (), 1, **options)
+        found = scipy.integrate.quad(lambda t, k=k: row(t)[k], low, high, (), 1, **options)
         diverges = len(found) > 3 and "divergent" in found[3]
         values[k], errors[k] = found[0], np.inf if diverges else found[1]
-    typical = np.mean(np.abs(list(itertools.islice(known.values(), 21)) or [[0.0]]), axis=0)
+    typical = np.mean(np.abs(rows[:21] or [[0.0]]), axis=0)
     return values, errors, typical * (high - low if np.isfinite(high - low) else 1)
 
 
@@ -121,7 +121,8 @@ def integral_of_derivative(
     options["limit"] = max(int(limit), 200) + 4 * len(breaks)
     function = flat if place is None else lambda t: flat(place(t)) / (t * t)
     if weight is not None:
-        options |= {"weight": weight[0], "wvar": weight[1], "epsabs": absolute if place else 0.0}
+        fourier = absolute or 1e-300  # an infinite range then takes only an absolute tolerance
+        options |= {"weight": weight[0], "wvar": weight[1], "epsabs": fourier if place else 0.0}
         values, errors, scales = each_component(flat, low, high, size, **options)
     elif size <= _MOST_COMPONENTS:
         options["points"] = breaks or None
