@@ -8,9 +8,6 @@ import numpy as np
 
 from gradsmith.capture.tracing import Function, is_float, is_tracing, like
 from gradsmith.symbolic.errors import ShapeError
-from gradsmith.symbolic.ir.dims import canonical
-from gradsmith.symbolic.ops.indexing import Span, along
-from gradsmith.symbolic.ops.shape import cast_to, reshape_to
 from gradsmith.symbolic.tracer.tensor import Tensor, as_tensor
 from gradsmith.symbolic.trees import Tree, flatten_tree, leaves_like
 
@@ -52,6 +49,7 @@ def implicit(residual: Function, solution: Tree) -> Any:
         return solution
     from gradsmith.solvers.callbacks import Callback, call_user
     from gradsmith.solvers.implicit import Wording, root_of
+    from gradsmith.solvers.real_vectors import flattened, unflattened
 
     leaves, structure = flatten_tree(solution)
     if not leaves or not all(map(is_float, leaves)):
@@ -59,7 +57,7 @@ def implicit(residual: Function, solution: Tree) -> Any:
     parts = list(map(as_tensor, leaves))
 
     def nested(x: Tensor) -> Tree:
-        pieces = _split(x, parts) if parts[1:] else [x]
+        pieces = unflattened(x, [part._type for part in parts]) if parts[1:] else [x]
         return structure.build(like(old, new._node) for old, new in zip(parts, pieces, strict=True))
 
     def flat_residual(x: Tensor) -> Tensor:
@@ -67,25 +65,15 @@ def implicit(residual: Function, solution: Tree) -> Any:
         equations = leaves_like(structure, found) or flatten_tree(found)[0]
         if not equations or any(equation is None for equation in equations):
             raise ShapeError("the residual must return one number for each of the unknowns")
-        return _joined(list(map(as_tensor, equations)))
+        tensors = list(map(as_tensor, equations))
+        if parts[1:]:
+            return flattened(tensors)
+        return np.concatenate([x.ravel() for x in tensors]) if tensors[1:] else tensors[0]
 
-    unknowns = _joined(parts)
+    unknowns = flattened(parts) if parts[1:] else parts[0]
     # The digits of the least precise part that must be right, and a floor for roots near 0.
     eps = max(np.finfo(x.dtype).eps for x in parts)
     tolerance = eps**0.25 * np.max(np.abs(unknowns), initial=0) + 64 * eps**0.5
     wording = Wording("Jacobian", "the solution given to gs.implicit", _UNSOLVED, must_solve=False)
     traced = Callback.traced(flat_residual, unknowns._type)
     return nested(root_of(traced, unknowns, tolerance, wording))
-
-
-def _joined(parts: list[Tensor]) -> Tensor:
-    return np.concatenate([x.ravel() for x in parts]) if parts[1:] else parts[0]
-
-
-def _split(joined: Tensor, models: list[Tensor]) -> list[Tensor]:
-    pieces, start = [], 0
-    for kind in (x._type for x in models):
-        piece = reshape_to(along(joined, 0, Span(start, kind.size)), kind.shape)
-        pieces.append(cast_to(piece if kind.dtype.kind == "c" else piece.real, kind.dtype))
-        start = canonical(start + kind.size)
-    return pieces

@@ -79,8 +79,8 @@ def misplaced_gradients(
             yield Concern(
                 f"{sources[part.source].label}{element} steers a loop only through comparisons, "
                 "as in bisection, so the derivative misses how the loop's result moves with it; "
-                "end with one Newton step from that result, x - f(x) / slope, or give the search "
-                "a gs.custom_vjp; if no derivative is meant, wrap the result in gs.stop_gradient",
+                "return gs.implicit(residual, result), where residual(result) is 0; if no "
+                "derivative is meant, wrap the result in gs.stop_gradient",
                 location or user_location(),
             )
 

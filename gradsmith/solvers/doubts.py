@@ -10,7 +10,7 @@ import numpy as np
 from gradsmith.rewrite.rule import vjp_rule
 from gradsmith.rewrite.rules.examples import tried_on
 from gradsmith.symbolic.errors import user_location
-from gradsmith.symbolic.ir.op import FIRST, Op
+from gradsmith.symbolic.ir.op import Op
 from gradsmith.symbolic.ir.types import Array
 from gradsmith.symbolic.ops.solving import like_first
 from gradsmith.symbolic.tracer.tensor import Tensor
@@ -36,7 +36,6 @@ doubted = Op(
     "doubted",
     like_first,
     _doubted,
-    linear_in=FIRST,
     is_elementwise=True,
     foldable=False,
     cost="memory",

@@ -19,12 +19,14 @@ from gradsmith.rewrite.batching.batch_arrays import ARRAY_RULES
 from gradsmith.rewrite.batching.batch_graph import stacked
 from gradsmith.rewrite.batching.lanes import Inside, Lanes, Value
 from gradsmith.rewrite.egraph.rule_compiler import Request
+from gradsmith.rewrite.folding import is_known_zero
 from gradsmith.rewrite.loops.parts import depending_on
 from gradsmith.rewrite.rule import Cotangents, decomposition, vjp_rule
 from gradsmith.rewrite.rules.examples import Example, tried_on_each
 from gradsmith.solvers.body_derivatives import applied, gradient_of_sum, jacobian, opened
 from gradsmith.solvers.callbacks import Callback, call_solver
 from gradsmith.solvers.doubts import doubted, located
+from gradsmith.solvers.real_vectors import as_pairs, from_pairs
 from gradsmith.symbolic.errors import GradsmithError, ShapeError
 from gradsmith.symbolic.ir.dims import is_static, is_symbolic
 from gradsmith.symbolic.ir.graph import Body, topological_order
@@ -85,10 +87,9 @@ def root_of(residual: Callback, solution: Tensor, tolerance: Operand, wording: W
         )
     solution = stop_gradient(solution)
     if kind.dtype.kind == "c":  # as pairs of reals, since the residual need not be holomorphic
-        pairs = _as_pairs(solution)
-        real = Callback.traced(lambda x: _as_pairs(residual(x[0] + 1j * x[1])), pairs._type)
-        root = root_of(real, pairs, tolerance, wording)
-        return root[0] + 1j * root[1]
+        pairs = as_pairs(solution)
+        real = Callback.traced(lambda x: as_pairs(residual(from_pairs(x))), pairs._type)
+        return from_pairs(root_of(real, pairs, tolerance, wording))
     if found != kind:
         given = residual
         residual = Callback.traced(lambda x: cast_to(given(x).reshape(x.shape), x.dtype), kind)
@@ -102,10 +103,6 @@ def root_of(residual: Callback, solution: Tensor, tolerance: Operand, wording: W
         messages=wording.messages(),
         must_solve=wording.must_solve,
     )
-
-
-def _as_pairs(z: Tensor) -> Tensor:
-    return np.stack([z.real, z.imag])
 
 
 def _is_elementwise(body: Body) -> bool:
@@ -210,8 +207,8 @@ def implicit_function_theorem(
     request: Request,
 ) -> Cotangents:
     pullback = Pullback(residual, [*request.wanted[2:], False], {0: request.masked[0]})
-    reached = sorted(pullback.reached)
-    if not reached or x._type.size == 0:
+    wanted = [i for i, flag in enumerate(request.wanted[2:]) if flag]
+    if not wanted or x._type.size == 0:
         return [None] * len(request.wanted)
     if not is_diagonal and is_static(x._type.shape) and x._type.size > _SMALL:
         is_diagonal = _has_diagonal_pattern(residual)
@@ -226,9 +223,14 @@ def implicit_function_theorem(
     g = doubted(g, broadcast_to(doubt, x._type.shape), messages=messages)
     weights = matrix.solve_transposed(g * cast_to(np.where(is_usable, -1, np.nan), x.dtype))
 
-    backward = Body.of([*residual.parameters, pullback.seeds[0]], pullback.cotangents(reached))
-    cotangents = applied(backward, [*closed, x, weights], [closed[i]._type for i in reached])
-    found = dict(zip(reached, cotangents, strict=True))
+    backward = Body.of([*residual.parameters, pullback.seeds[0]], pullback.cotangents(wanted))
+    cotangents = applied(backward, [*closed, x, weights], [closed[i]._type for i in wanted])
+    # A parameter that is only compared with `x` has the derivative 0, unless `x` is at that jump.
+    steering = np.sum(g * cast_to(np.where(is_usable, 0, np.nan), x.dtype))
+    found = {
+        i: steering if is_known_zero(node) else cotangent
+        for i, node, cotangent in zip(wanted, backward.outputs, cotangents, strict=True)
+    }
     return [None, None, *map(found.get, range(len(closed)))]
 
 

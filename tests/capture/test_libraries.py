@@ -105,7 +105,7 @@ def test_a_refusal_names_the_compiled_routine_and_the_users_call():
 
 def test_a_search_is_not_differentiated_step_by_step():
     def best(a):
-        return optimize.minimize(lambda t: (t[0] - a) ** 2, [0.0], method="Nelder-Mead").x[0]
+        return optimize.fmin(lambda t: (t[0] - a) ** 2, [0.0], disp=False)[0]
 
-    with pytest.raises(gs.TraceError, match=r"scipy\.optimize\.minimize is not supported"):
+    with pytest.raises(gs.TraceError, match=r"scipy\.optimize\.fmin is not supported"):
         gs.grad(best)(1.0)

@@ -127,7 +127,7 @@ SEARCHES = {
 
 @pytest.mark.parametrize("f", SEARCHES.values(), ids=SEARCHES)
 def test_a_search_warns(f):
-    with pytest.warns(gs.AccuracyWarning, match="comparisons.*Newton step") as caught:
+    with pytest.warns(gs.AccuracyWarning, match="comparisons.*gs.implicit") as caught:
         gs.grad(f)(4.0)
     assert {warning.filename for warning in caught} == {__file__}
 

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import gradsmith as gs
-from gradsmith.rewrite.verify.cases import op_cases
+from gradsmith.rewrite.verify.cases import Case, op_cases
 from gradsmith.rewrite.verify.trials import ORDINARY, draw, is_float
 from gradsmith.symbolic.ir.graph import substitute
 from gradsmith.symbolic.ir.interpreter import evaluate
@@ -28,6 +28,8 @@ DEFINING = {
     if rule is not None and op.differentiable and name not in ("boundary", "pick")
 }
 GROUPS = [sorted(DEFINING)[start : start + 8] for start in range(0, len(DEFINING), 8)]
+# A solver finds the first operand of these from the others, so the example's inputs move instead.
+GIVEN_THEIR_VALUE = ("implicit_root", "integral")
 SAMPLE = [["silu", "tanh", "erf", "log1p"], ["solve", "det", "index"]]
 BACKENDS = ["numpy", pytest.param("native", marks=pytest.mark.native)]
 
@@ -44,8 +46,11 @@ def along_a_line(name, t):
         return with_value(np.sin(t + 0.3), np.cos(t + 0.3 - np.pi / 2)) ** 3
     rng = np.random.default_rng(0)
     for case in op_cases(DEFINING[name]):
+        if name in GIVEN_THEIR_VALUE:
+            (whole,) = substitute([case.left], case.sources)
+            case = Case(whole, {x: x for x in case.inputs}, case.inputs)
         results = results_of(case.left)
-        moving = [x for x in case.left.operands if is_float(x.type)]
+        moving = [x for x in case.sources if is_float(x.type)]
         if not results or not any(x.type.size for x in moving):
             continue
         for sampler in (*ORDINARY[1:], lambda *args: -ORDINARY[1](*args)):

@@ -39,6 +39,9 @@ def minimum_of(
         residual = _within(limits, gradient, x) if limits else gradient
     except MissingGradientError:
         return parts["x"]  # enough for a value; a derivative that needs it is refused
+    # The objective may jump at a place that moves with a value which its gradient does not read.
+    closed = list(dict.fromkeys([*residual.closed, *objective.closed]))
+    residual = Callback(residual.arguments, residual.results, closed)
     rough = _SOLVED + 10 * stated_tolerance(given) ** 0.5
     tolerance = relative_to(x, np.where(parts["success"], rough, _ALL_BUT_SOLVED))
     return root_of(residual, x, tolerance, Wording("Hessian", f"the result of {name}", _UNSOLVED))

@@ -20,14 +20,13 @@ from gradsmith.solvers.callbacks import Callback, call_solver
 from gradsmith.solvers.doubts import doubted, located
 from gradsmith.solvers.quadrature.kernels import integral_of_derivative
 from gradsmith.solvers.quadrature.switches import piece_label
-from gradsmith.symbolic.ir.dims import canonical
+from gradsmith.solvers.real_vectors import as_pairs, flattened, from_pairs, real_size, unflattened
 from gradsmith.symbolic.ir.graph import Body, substitute
 from gradsmith.symbolic.ir.leaves import constant_node, node_of
 from gradsmith.symbolic.ir.node import Node
 from gradsmith.symbolic.ir.op import Op
 from gradsmith.symbolic.ir.types import FLOAT, INT, Array, Function, TensorType
-from gradsmith.symbolic.ops.indexing import Span, along
-from gradsmith.symbolic.ops.shape import broadcast_to, cast_to, join, reshape_to, stop_gradient
+from gradsmith.symbolic.ops.shape import broadcast_to, reshape_to, stop_gradient
 from gradsmith.symbolic.ops.solving import like_first
 from gradsmith.symbolic.tracer.tensor import Tensor, as_tensor
 
@@ -78,9 +77,8 @@ def integral_of(
 ) -> Tensor:
     """`value`, with the derivatives of the integral that it is."""
     if value.dtype.kind == "c":
-        pairs = Callback.traced(lambda x: _as_pairs(integrand(x)), FLOAT)
-        real, imaginary = integral_of(_as_pairs(value), pairs, scheme, weight)
-        return real + 1j * imaginary
+        pairs = Callback.traced(lambda x: as_pairs(integrand(x)), FLOAT)
+        return from_pairs(integral_of(as_pairs(value), pairs, scheme, weight))
     return integral(
         stop_gradient(value),
         *scheme[:3],
@@ -90,32 +88,6 @@ def integral_of(
         weight=weight,
         messages=located(*_MESSAGES),
     )
-
-
-def _as_pairs(z: Tensor) -> Tensor:
-    return np.stack([z.real, z.imag])
-
-
-def _flattened(nodes: Sequence[Node]) -> Node:
-    """One real vector that holds all the values."""
-    parts = [_as_pairs(x) if x.dtype.kind == "c" else x for x in map(Tensor, nodes)]
-    return join([cast_to(x, np.float64).ravel() for x in parts], 0)._node
-
-
-def _real_type(kind: TensorType) -> TensorType:
-    return FLOAT.with_shape((2, *kind.shape) if kind.dtype.kind == "c" else kind.shape)
-
-
-def _unflattened(vector: Tensor, kinds: Sequence[TensorType]) -> list[Tensor]:
-    found, start = [], 0
-    for kind in kinds:
-        real = _real_type(kind)
-        part = reshape_to(along(vector, 0, Span(start, real.size)), real.shape)
-        found.append(
-            cast_to(part[0] + 1j * part[1] if kind.dtype.kind == "c" else part, kind.dtype)
-        )
-        start = canonical(start + real.size)
-    return found
 
 
 class _Derivative(NamedTuple):
@@ -168,22 +140,25 @@ def _for_parameters(
     body, operands = derivative.integrand, derivative.operands
     wanted = [*request.wanted[1 + len(Scheme._fields) :], False]
     pullback = Pullback(body, wanted, {0: request.masked[0] and g.ndim > 0})
-    reached, seed = sorted(pullback.reached), pullback.seeds[0]
-    if not reached:
+    # Even one that no gradient reaches may move a jump.
+    chosen, seed = [i for i, flag in enumerate(wanted) if flag], pullback.seeds[0]
+    if not chosen:
         return {}
-    cotangents = pullback.cotangents(reached)
+    cotangents = pullback.cotangents(chosen)
     if g.ndim:
         scales = np.stack([np.max(np.abs(stop_gradient(g)), initial=0), 1.0, 1.0])
         scheme = derivative.scheme._replace(settings=derivative.scheme.settings * scales)
         derivative = derivative._replace(operands={**operands, seed: g}, scheme=scheme)
     else:  # one integral then serves every cotangent
         cotangents = substitute(cotangents, {seed: constant_node(1.0)})
-    moving = [body.parameters[i] for i in reached]
+    moving = [body.parameters[i] for i in chosen]
     kinds = [operands[parameter]._type for parameter in moving]
-    vector = FLOAT.with_shape([canonical(sum(_real_type(kind).size for kind in kinds))])
-    total, doubt = derivative.integrated(_flattened(cotangents), vector, weight, moving)
-    total = derivative.doubting(total, doubt) if g.ndim else derivative.doubting(g, doubt) * total
-    return dict(zip(reached, _unflattened(total, kinds), strict=True))
+    vector = FLOAT.with_shape([real_size(kinds)])
+    total, doubt = derivative.integrated(
+        flattened([*map(Tensor, cotangents)])._node, vector, weight, moving
+    )
+    total = derivative.doubting(as_tensor(1.0) if g.ndim else g, doubt) * total
+    return dict(zip(chosen, unflattened(total, kinds), strict=True))
 
 
 def _for_frequency(g: Tensor, derivative: _Derivative, weight: str | None) -> Tensor:

@@ -1,0 +1,41 @@
+"""Every root, minimum and integral of the solvers' tests, under each transformation."""
+
+import numpy as np
+import pytest
+
+import gradsmith as gs
+from tests.solvers.objectives import OBJECTIVES, POINT, differences
+
+
+def agree(found, expected):
+    np.testing.assert_allclose(found, expected, atol=1e-4 * np.max(np.abs(expected)))
+
+
+def check_hessian(f, backend):
+    agree(gs.hessian(f, backend=backend)(POINT), differences(gs.grad(f), POINT))
+
+
+def check_jvp(f, backend):
+    agree(gs.jvp(f, (POINT,), (POINT,), backend=backend)[1], differences(f, POINT) @ POINT)
+
+
+def check_batch(f, backend):
+    if f.__name__ == "integral_in_full":  # the length of its result is a path, which vmap refuses
+        with pytest.raises(gs.TraceError):
+            gs.vmap(f, backend=backend)(POINT[None])
+        return
+    points = np.stack([POINT, 1.01 * POINT])
+    found = gs.grad(lambda ps: np.sum(gs.vmap(f)(ps)), backend=backend)(points)
+    agree(found, [differences(f, p) for p in points])
+
+
+CHECKS = [check_batch, check_jvp, check_hessian]
+
+
+@pytest.mark.native
+@pytest.mark.filterwarnings("error::gradsmith.AccuracyWarning")
+@pytest.mark.seeds(quick=1, long=len(CHECKS) * len(OBJECTIVES))
+def test_a_transformation(seed):
+    rounds, number = divmod(seed, len(OBJECTIVES))
+    backend = ("numpy", "native")[(number + rounds // len(CHECKS)) % 2]
+    CHECKS[rounds % len(CHECKS)](OBJECTIVES[number], backend)
