@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gradsmith.rewrite.rule import Cotangents, decomposition, vjp_rule
-from gradsmith.rewrite.rules.examples import Example, tried_on_each
+from gradsmith.rewrite.rules.examples import Example, tried_on, tried_on_each
 from gradsmith.rewrite.rules.factorisation_vjps import eigen_examples, to_triangle_read
 from gradsmith.symbolic.ops import elementwise as ew
 from gradsmith.symbolic.ops import factorising as ops
@@ -142,3 +142,10 @@ def singular_function_by_svd(a: Tensor, values: Tensor, slopes: Tensor, *, sides
     u, _, vh = ops.svd(a)
     left, right = (u if side == "u" else adjoint(vh) for side in sides)
     return (left * values[..., None, :]) @ adjoint(right)
+
+
+@tried_on(ops.polar_factor, (3, 2))
+@decomposition(ops.polar_factor)
+def polar_factor_by_singular_values(a: Tensor) -> Tensor:
+    s = ops.svd(a)[1]
+    return ops.singular_function(a, np.ones_like(s), np.zeros_like(s), sides="uv")

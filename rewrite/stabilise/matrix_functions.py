@@ -10,7 +10,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from gradsmith.rewrite.autodiff.sweep import Cotangent, apply_vjp_rules, sweep
@@ -20,12 +20,17 @@ from gradsmith.rewrite.stabilise.products import (
     Axis,
     Factor,
     NoMatchError,
+    Picks,
     Product,
     bare,
+    is_diagonal,
+    is_on_diagonal,
     is_vectors,
+    picked,
     picked_length,
     put_back,
 )
+from gradsmith.symbolic.ir.dims import Shape
 from gradsmith.symbolic.ir.graph import all_nodes, substitute, transform
 from gradsmith.symbolic.ir.leaves import fill_value, filled_node, new_variable
 from gradsmith.symbolic.ir.node import Node
@@ -42,8 +47,10 @@ from gradsmith.symbolic.ops.factorising import (
     svd,
     svdvals,
 )
+from gradsmith.symbolic.ops.indexing import assign_out_, index, whole
 from gradsmith.symbolic.ops.library_kernels import anchored, with_value
 from gradsmith.symbolic.ops.reductions import reduce_sum
+from gradsmith.symbolic.ops.solving import inv
 from gradsmith.symbolic.ops.ufuncs import sign
 from gradsmith.symbolic.tracer.scope import Scope
 from gradsmith.symbolic.tracer.tensor import Tensor
@@ -76,52 +83,92 @@ class _Function:
 
     def __init__(self, vectors: _Vectors) -> None:
         self.vectors = vectors
-        self.axes = (*vectors.batch, vectors.column)
         self.spectrum = get.node(vectors.source, item=int(vectors.source.op is svd))
-        *batch, self.length = self.spectrum.type.shape
-        self.shape = (*batch, picked_length(self.length, vectors.column.picks))
-        self.stand_in = new_variable("w", self.spectrum.type.with_shape(self.shape))
-        picked = Factor(self.spectrum, self.axes).tensor()
-        self.hidden = {self.stand_in: layout.reshape_to(picked, self.shape)._node}
+        self.stand_in = new_variable("w", self.spectrum.type)
+        self.hidden = {self.stand_in: self.spectrum}
         self.lifted = functools.cache(self._lifted)
 
     def values(self, factors: Sequence[Factor]) -> Tensor:
-        values = layout.filled(1, self.stand_in.type)
+        """One for each eigenvalue: 0 where its vector is left out."""
+        picks, kind = self.vectors.column.picks, self.spectrum.type
+        values = layout.filled(1, kind.with_shape(self._shape(picks)))
         for factor in factors:
-            part = Tensor(self.lifted(factor._replace(divides=False), 0))
-            values = values / part if factor.divides else values * part
-        if values.real.dtype != self.stand_in.type.dtype:
+            part = self.lifted(factor._replace(divides=False), picks, 0)
+            values = values / Tensor(part) if factor.divides else values * Tensor(part)
+        if values.real.dtype != kind.dtype:
             raise NoMatchError
-        return values
+        return put_back(values, kind.shape[-1], picks)
 
     def operands(self, values: Tensor) -> list[Tensor]:
-        """The real `values` and their slopes, with zeros for the vectors that are left out."""
+        """The real `values` and their slopes."""
         ones = Cotangent(filled_node(1, *values._type))
         (found,) = sweep([(with_vjp_rules([values._node])[0], ones)], [self.stand_in])
         slopes = apply_vjp_rules([found.node])[0] if found else filled_node(0, *values._type)
-        both = substitute([values._node, slopes], self.hidden)
-        return [put_back(Tensor(x), self.length, self.vectors.column.picks) for x in both]
+        return list(map(Tensor, substitute([values._node, slopes], self.hidden)))
 
-    def _lifted(self, part: Factor, depth: int) -> Node:
+    def _shape(self, picks: Picks) -> Shape:
+        *batch, length = self.spectrum.type.shape
+        return (*batch, picked_length(length, picks))
+
+    def _axes(self, picks: Picks = ()) -> tuple[Axis, ...]:
+        return (*self.vectors.batch, Axis(self.vectors.column.name, picks))
+
+    def _lifted(self, part: Factor, picks: Picks, depth: int) -> Node:
+        """The part, each of whose elements may move with just the eigenvalue that `picks` gives."""
         part = bare(part)
         node = part.node
-        if self._is_spectrum(node) and part.axes == self.axes:
-            return self.stand_in
+        if self._is_spectrum(node) and part.axes == self._axes(picks):
+            return picked(Tensor(self.stand_in), len(part.axes) - 1, picks)._node
         if fill_value(node) is not None and not part.conjugated:
-            return filled_node(fill_value(node), self.shape, node.type.dtype)
+            return filled_node(fill_value(node), self._shape(picks), node.type.dtype)
         if self.vectors.column.name not in part.names or not _moves_with_a_spectrum(node):
-            weights = self._spread(part)._node
-            stand_in = new_variable("weights", weights.type)
-            self.hidden[stand_in] = weights
-            return stand_in
-        if not node.op.is_elementwise or depth > _DEEPEST_FUNCTION:
+            return self._held(self._spread(part, picks)._node)
+        if depth > _DEEPEST_FUNCTION:
             raise NoMatchError
-        operands = [
-            layout.cast_to(Tensor(self.lifted(Factor(x, part.axes), depth + 1)), x.type.dtype)._node
-            for x in node.operands
-        ]
-        result = node.op.node(*operands, **dict(node.attrs))
-        return Tensor(result).conj()._node if part.conjugated else result
+
+        def lifted(x: Node, axes: tuple[Axis, ...] = part.axes, picks: Picks = picks) -> Tensor:
+            found = Tensor(self.lifted(Factor(x, axes), picks, depth + 1))
+            return layout.cast_to(found, x.type.dtype)
+
+        if node.op.is_elementwise:
+            result = Tensor(
+                node.op.node(*[lifted(x)._node for x in node.operands], **dict(node.attrs))
+            )
+        elif node.op is inv and is_on_diagonal(part.axes) and is_diagonal(node):
+            result = 1 / lifted(node.operands[0])
+        elif node.op is assign_out_:
+            result = self._written(part, picks, lifted)
+        else:
+            raise NoMatchError
+        return (result.conj() if part.conjugated else result)._node
+
+    def _written(self, part: Factor, picks: Picks, lifted: Callable[..., Tensor]) -> Tensor:
+        """A write to some eigenvalues' places, as in `f[s > 0] = 1 / s[s > 0]`."""
+        (destination, source, *indices), key = part.node.operands, part.node.attrs.key
+        later = part.axes[-1].picks
+        earlier = picks[: len(picks) - len(later)]
+        if part.axes != self._axes(later) or (*earlier, *later) != picks:
+            raise NoMatchError
+        if not _moves_with_a_spectrum(source):
+            new = Tensor(self._held(source))
+        elif source.type.ndim == len(key) and key[:-1] == whole(source.type.shape[:-1]):
+            place = bare(
+                Factor(
+                    index.node(new_variable("old", destination.type), *indices, key=key),
+                    self._axes(),
+                )
+            )
+            new = lifted(source, self._axes(), (*earlier, *place.axes[-1].picks))
+            new = layout.conform(new, source.type.shape)
+        else:
+            raise NoMatchError
+        old = layout.conform(lifted(destination, self._axes(), earlier), destination.type.shape)
+        return picked(assign_out_(old, new, *map(Tensor, indices), key=key), len(key) - 1, later)
+
+    def _held(self, node: Node) -> Node:
+        stand_in = new_variable("weights", node.type)
+        self.hidden[stand_in] = node
+        return stand_in
 
     def _is_spectrum(self, node: Node) -> bool:
         source = self.vectors.source
@@ -133,16 +180,16 @@ class _Function:
             return node.op is svdvals
         return node.op is eigvalsh and node.attrs.lower == source.attrs.lower
 
-    def _spread(self, part: Factor) -> Tensor:
-        names = [axis.name for axis in self.axes]
+    def _spread(self, part: Factor, picks: Picks) -> Tensor:
+        names = [axis.name for axis in self._axes()]
         x, own = part.tensor(), part.names
-        if own[-2:] == [names[-1]] * 2:
+        if is_on_diagonal(part.axes):
             x, own = layout.diagonal(x), own[:-1]
         if [name for name in names if name in own] != own:
             raise NoMatchError
         lengths = iter(x._type.shape)
         x = layout.reshape_to(x, [next(lengths) if name in own else 1 for name in names])
-        return layout.broadcast_to(x, self.shape)
+        return layout.broadcast_to(x, self._shape(picks))
 
 
 def _moves_with_a_spectrum(node: Node) -> bool:

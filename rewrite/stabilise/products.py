@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gradsmith.symbolic.ir.dims import Dim, is_static
+from gradsmith.symbolic.ir.leaves import fill_value
 from gradsmith.symbolic.ir.node import Node
 from gradsmith.symbolic.ir.tuples import get
 from gradsmith.symbolic.ops import elementwise as ew
@@ -32,6 +33,8 @@ from gradsmith.symbolic.tracer.tensor import Tensor, identity
 _DEEPEST_PRODUCT = 7  # products nested between the vectors and the sum over them
 _MOST_NAMES = 52  # einsum's
 
+Picks = tuple[Span | Node, ...]  # the slices and index arrays taken of an axis, in order
+
 
 class NoMatchError(Exception):
     pass
@@ -41,7 +44,7 @@ class Axis(NamedTuple):
     """An axis under its einsum name, which is None where one position is left."""
 
     name: int | None = None
-    picks: tuple[Span | Node, ...] = ()  # the slices and index arrays taken of it, in order
+    picks: Picks = ()
 
 
 class Factor(NamedTuple):
@@ -58,8 +61,7 @@ class Factor(NamedTuple):
         """Its picked elements, with one axis for each of `names`. They do not divide yet."""
         x = Tensor(self.node)
         for position, axis in enumerate(self.axes):
-            for pick in axis.picks:
-                x = _picked(x, position, pick)
+            x = picked(x, position, axis.picks)
         unnamed = [i for i, axis in enumerate(self.axes) if axis.name is None]
         x = layout.reshape_to(x, layout.without(x._type.shape, unnamed))
         return ew.conjugate(x) if self.conjugated else x
@@ -70,18 +72,20 @@ def _key(x: Tensor, axis: int, pick: Span | Node) -> tuple[list[Tensor], tuple[S
     return indices, layout.replaced(whole(x._type.shape), axis, entry)  # type: ignore[arg-type]
 
 
-def _picked(x: Tensor, axis: int, pick: Span | Node) -> Tensor:
-    indices, key = _key(x, axis, pick)
-    return index(x, *indices, key=key)
+def picked(x: Tensor, axis: int, picks: Picks) -> Tensor:
+    for pick in picks:
+        indices, key = _key(x, axis, pick)
+        x = index(x, *indices, key=key)
+    return x
 
 
-def picked_length(length: Dim, picks: Sequence[Span | Node]) -> Dim:
+def picked_length(length: Dim, picks: Picks) -> Dim:
     if not picks:
         return length
     return picks[-1].length if isinstance(picks[-1], Span) else picks[-1].type.size
 
 
-def put_back(x: Tensor, length: Dim, picks: Sequence[Span | Node]) -> Tensor:
+def put_back(x: Tensor, length: Dim, picks: Picks) -> Tensor:
     """The transpose of picking from a last axis of that length."""
     for count in reversed(range(len(picks))):
         shape = (*x._type.shape[:-1], picked_length(length, picks[:count]))
@@ -116,6 +120,8 @@ def _axes_below(node: Node, axes: tuple[Axis, ...]) -> tuple[Axis, ...] | None:
         return layout.without(axes, node.attrs.axes)
     if node.op is layout.diagonal:
         return (*axes, axes[-1])
+    if node.op is layout.embed_diagonal and is_on_diagonal(axes):
+        return axes[:-1]
     if node.op is layout.reshape:
         below = node.operands[0].type.shape
         if [n for n in below if n != 1] != [n for n in node.type.shape if n != 1]:
@@ -129,6 +135,10 @@ def _axes_below(node: Node, axes: tuple[Axis, ...]) -> tuple[Axis, ...] | None:
     return _axes_of_first_part(node, axes) if node.op is layout.concatenate else None
 
 
+def is_on_diagonal(axes: Sequence[Axis]) -> bool:
+    return len(axes) > 1 and axes[-1] == axes[-2] and axes[-1].name is not None
+
+
 def _is_unitary(square: Node) -> bool:
     axes = tuple(map(Axis, range(square.type.ndim)))
     below = bare(Factor(square, axes))
@@ -137,17 +147,17 @@ def _is_unitary(square: Node) -> bool:
 
 def _axes_before_indexing(node: Node, axes: tuple[Axis, ...]) -> tuple[Axis, ...] | None:
     x, *indices = node.operands
-    rest, picked = list(axes), Axis()
+    rest, indexed = list(axes), Axis()
     if indices and indices[0].type.ndim:
         if len(indices) > 1 or indices[0].type.ndim > 1:
             return None
-        picked = rest.pop(index_axes_start(node.attrs.key))
+        indexed = rest.pop(index_axes_start(node.attrs.key))
     below = []
     for entry, length in zip(node.attrs.key, x.type.shape, strict=True):
         if isinstance(entry, Span):
             axis, pick = rest.pop(0), entry
         elif entry is None:
-            axis, pick = picked, indices.pop(0)
+            axis, pick = indexed, indices.pop(0)
             while pick.op is identity:
                 pick = pick.operands[0]
         else:
@@ -255,16 +265,13 @@ class Product:
 
     def _merge_diagonal(self, position: int) -> None:
         factor = self.factors[position]
-        if factor.divides or not _is_diagonal(factor.node):
+        if factor.divides or not is_diagonal(factor.node):
             return
         kept, gone = factor.axes[-2:]
         if kept.picks != gone.picks or {kept.name, gone.name} & {None, *self.out}:
             return
         if all(isinstance(pick, Span) for pick in kept.picks):  # an index array may repeat
-            if factor.node.op is layout.embed_diagonal:
-                entries = factor._replace(node=factor.node.operands[0], axes=factor.axes[:-1])
-                self.factors[position] = bare(entries)
-            self.factors = [_renamed(x, gone.name, kept.name) for x in self.factors]
+            self.factors = [bare(_renamed(x, gone.name, kept.name)) for x in self.factors]
 
 
 def _is_times_its_conjugate(node: Node) -> bool:
@@ -272,17 +279,24 @@ def _is_times_its_conjugate(node: Node) -> bool:
     return any(y.op is ew.conjugate and y.operands[0] is x for x, y in pairs)
 
 
-def _is_diagonal(node: Node) -> bool:
+def is_diagonal(node: Node) -> bool:
     if node.type.ndim < 2 or node.type.shape[-1] != node.type.shape[-2]:
         return False
     while node.op is assign_out_ and type(node.attrs.key[-1]) is int:
         if node.attrs.key[-1] != node.attrs.key[-2]:
             return False
         node = node.operands[0]
+    if node.op in (inv, ufuncs.sqrt, ew.square) or _is_positive_power(node):
+        return is_diagonal(node.operands[0])
     if node.op is layout.embed_diagonal:
         return True
     value = known_value(node) if node.is_constant else None
     return value is not None and not (np.tril(value, -1).any() or np.triu(value, 1).any())
+
+
+def _is_positive_power(node: Node) -> bool:
+    exponent = fill_value(node.operands[1]) if node.op is ufuncs.power else None
+    return exponent is not None and np.real(exponent) > 0
 
 
 def _renamed(factor: Factor, old: int | None, new: int | None) -> Factor:

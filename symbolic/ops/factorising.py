@@ -117,6 +117,11 @@ def with_singular_values(a: Array, values: Array, slopes: Array, *, sides: str) 
     return (left * values[..., None, :]) @ right.conj().mT
 
 
+def _polar_factor(a: Array) -> Array:
+    u, _, vh = thin_svd(a)
+    return u @ vh
+
+
 def pseudoinverse(a: Array, cutoff: Array) -> Array:
     return np.linalg.pinv(a, cutoff)
 
@@ -213,5 +218,7 @@ expm = _stacked("expm", like_first, exponential_derivative, cubic=20)
 singular_function = _stacked(
     "singular_function", _between_sides, None, reference=with_singular_values
 )
+# u @ vh, as the graphs in format 1 pickles name it.
+polar_factor = _stacked("polar_factor", like_first, None, reference=_polar_factor)
 # The eigenvalues of a polynomial's companion matrix. Its leading coefficient must not be zero.
 roots = Op("roots", _roots_type, complex_roots, raises=np.linalg.LinAlgError)

@@ -21,7 +21,12 @@ def eigen_forms(a):
     w, v = nl.eigh(a)
     low, order = v[:, :2], np.argsort(w)[::-1]
     top, kept = v[:, order[:3]], w > 2
+    inverse, shares = np.zeros_like(w), np.exp(-w)
+    inverse[kept] = 1 / w[kept]
+    shares /= shares.sum()
     return [
+        (v * inverse) @ H(v) + (v * shares) @ H(v),
+        v @ nl.inv(np.sqrt(np.diag(w))) @ H(v),
         low @ H(low),
         (v[:, -3:] * np.log(w[-3:])) @ H(v[:, -3:]),
         (v / w)[:, ::-1][:, :3] @ H(v[:, ::-1][:, :3]),
@@ -43,8 +48,10 @@ def singular_forms(a):
     u, s, vh = nl.svd(a, full_matrices=False)
     full_u, _, full_vh = nl.svd(a)
     rows, columns = a.shape
+    cut = s.copy()
+    cut[2:] = 0
     return [
-        u @ vh,
+        u @ vh + (u * cut) @ vh,
         (u * np.maximum(s - 0.7, 0)) @ vh,
         u[:, :2] @ np.diag(s[:2]) @ vh[:2],
         full_u[:, :4] @ np.diag(np.tanh(s)) @ full_vh[:4],
