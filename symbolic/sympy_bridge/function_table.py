@@ -14,8 +14,10 @@ import scipy.special
 from gradsmith.symbolic.errors import TraceError
 from gradsmith.symbolic.ir.dims import Dim
 from gradsmith.symbolic.ir.types import FLOAT, Function
+from gradsmith.symbolic.ops import special
 from gradsmith.symbolic.ops.shape import embed_diagonal, filled
 from gradsmith.symbolic.scipy_api.scipy_special import polygamma
+from gradsmith.symbolic.scipy_api.scipy_special_families import lambertw, zeta
 from gradsmith.symbolic.sympy_bridge.call_list import Value, scaled_product
 from gradsmith.symbolic.tracer.tensor import Tensor, as_shape, as_tensor
 
@@ -91,6 +93,10 @@ def _whole(order: Value, name: str) -> Value:
     return order
 
 
+def _spherical_bessel(kind: str, order: Value, x: Value) -> Value:
+    return getattr(special, f"spherical_{kind}")(_whole(order, kind), x)
+
+
 def _of_whole_order(name: str, function: Function, order: Value, x: Value) -> Value:
     return function(_whole(order, name), x)
 
@@ -106,7 +112,7 @@ def _logarithmic_integral(x: Value) -> Value:
 
 def _lambert_w(x: Value, branch: Value = 0) -> Value:
     """As with roots and logarithms, a real operand has a real result or none."""
-    w = scipy.special.lambertw(x, _whole(branch, "LambertW"))
+    w = lambertw(x, _whole(branch, "LambertW"))
     has_real_values = isinstance(branch, int) and branch in (0, -1)
     if as_tensor(x).dtype.kind == "c" or not has_real_values:
         return w
@@ -151,7 +157,7 @@ def _incomplete_beta(a: Value, b: Value, start: Value, stop: Value) -> Value:
 
 
 def _zeta(s: Value, q: Value | None = None) -> Value:
-    return scipy.special.zeta(s, None if isinstance(q, int) and q == 1 else q)
+    return zeta(s, None if isinstance(q, int) and q == 1 else q)
 
 
 def _implies(premise: Value, conclusion: Value) -> Value:
@@ -212,8 +218,8 @@ ON_NUMBERS: dict[str, Function] = {
     "bessely": _partial(_bessel, _special.yv, (_special.y0, _special.y1)),
     "besseli": _partial(_bessel, _special.iv, (_special.i0, _special.i1)),
     "besselk": _partial(_bessel, _special.kv, (_special.k0, _special.k1)),
-    "jn": _partial(_of_whole_order, "jn", _special.spherical_jn),
-    "yn": _partial(_of_whole_order, "yn", _special.spherical_yn),
+    "jn": _partial(_spherical_bessel, "jn"),
+    "yn": _partial(_spherical_bessel, "yn"),
     "betainc": _incomplete_beta,
     "betainc_regularized": _regularised_beta,
     "RisingFactorial": _special.poch,

@@ -11,8 +11,9 @@ import numpy as np
 
 from gradsmith.symbolic.ops.partials.taylor import Orders, rising
 
-_FAR = 6.4  # beyond it the asymptotic series of Faddeeva's function is the more accurate
+_FAR = 7.0  # beyond it the asymptotic series of Faddeeva's function is the more accurate
 _TERMS = 38
+_STEP = 0.4
 
 
 def _climbed(z: np.ndarray, value: np.ndarray, source: complex, order: int) -> np.ndarray:
@@ -23,16 +24,26 @@ def _climbed(z: np.ndarray, value: np.ndarray, source: complex, order: int) -> n
     return value
 
 
+def _by_trapezoids(z: np.ndarray, order: int) -> np.ndarray:
+    """A derivative of w, as the Hilbert transform of the Gaussian's. z lies between two nodes."""
+    t = (z.real % _STEP)[:, None] + _STEP * np.arange(-18.5, 18)
+    total = np.sum(_climbed(t, np.exp(-t * t), 0, order) / (z[:, None] - t), axis=1)
+    residue = 2 * _climbed(z, np.exp(-z * z), 0, order) / (1 + np.exp(2 * np.pi / _STEP * z.imag))
+    return 1j * _STEP / np.pi * total + residue
+
+
 def _complex_profile(point: np.ndarray, sigma: np.ndarray, order: int) -> np.ndarray:
+    """The recurrence loses a factor 2 |z|**2 an order, so it serves only near the centre."""
     import scipy.special
 
-    width = np.sqrt(2) * sigma
+    width, result = np.sqrt(2) * sigma, np.empty(point.shape, complex)
     z, scale = point / width, width ** -(order + 1.0) / np.sqrt(np.pi)
-    far = (np.abs(point) > _FAR * width) & (point.imag >= 0) & (sigma >= 0)
-    result, near = np.empty(point.shape, complex), z[~far]
-    result[~far] = scale[~far] * _climbed(
-        near, scipy.special.wofz(near), 2j / np.sqrt(np.pi), order
-    )
+    is_valid = (point.imag >= 0) & (sigma >= 0)
+    far = is_valid & (np.abs(point) > _FAR * width)
+    between = is_valid & ~far & (np.abs(z) > 2) & (order > 1)
+    at = ~(far | between)
+    result[at] = scale[at] * _climbed(z[at], scipy.special.wofz(z[at]), 2j / np.sqrt(np.pi), order)
+    result[between] = scale[between] * _by_trapezoids(z[between], order)
     if far.any():
         terms = [2**k * rising(0.5, k) * rising(2 * k + 1, order) for k in range(_TERMS)]
         inverse = 1 / point[far]
