@@ -47,7 +47,7 @@ def fix_continuity(c: Tensor, x: Operand, order: int) -> None:
         c[degree - fixed, 1:] = c[degree - fixed, 0] + rises.cumsum(0)
 
 
-@substitutes("scipy.interpolate.PPoly._ensure_c_contiguous")
+@substitutes("scipy.interpolate._interpolate._PPolyBase._ensure_c_contiguous")
 def keep_layout(self: PPoly) -> None:
     """Only compiled code cares how the arrays lie in memory."""
 

@@ -20,7 +20,7 @@ from gradsmith.symbolic.tracer.tensor import Operand, Tensor, as_tensor, snapsho
 from gradsmith.symbolic.trees import register_node
 
 if TYPE_CHECKING:
-    from scipy.spatial.transform import Rotation
+    from scipy.spatial.transform import Rotation, Slerp
 
 AnyRotation: TypeAlias = "Rotation | TracedRotation"
 
@@ -250,5 +250,42 @@ def _on_stand_in(name: str) -> Function:
     return lambda self, *args, **kwargs: method(_traced(self), *args, **kwargs)
 
 
-for _name in ("apply", "mean", "__getitem__", "__mul__"):
+for _name in ("apply", "mean", "__getitem__", "__mul__", "__pow__"):
     substitutes(f"{_CLASS}.{_name}")(_on_stand_in(_name))
+
+
+def _new_slerp(times: Operand, rotations: AnyRotation) -> Slerp:
+    from scipy.spatial.transform import Slerp
+
+    keys, times = _traced(rotations), in_float64(times, "Slerp")
+    if times.ndim != 1 or keys.shape != times.shape or len(times) < 2:
+        raise ValueError("Slerp takes a sequence of at least 2 rotations, and as many times")
+    steps, slerp = np.diff(times), object.__new__(Slerp)
+    steps = checked(steps, steps > 0, ValueError, "Times must be in strictly increasing order.")
+    slerp.times, slerp.timedelta, slerp.rotations = times, steps, keys[:-1]
+    slerp.rotvecs = (keys[:-1].inv() * keys[1:]).as_rotvec()
+    return slerp
+
+
+def _interpolated(
+    at: Operand, times: Operand, steps: Operand, starts: AnyRotation, turns: Operand
+) -> TracedRotation:
+    t, times = in_float64(at, "Slerp"), as_tensor(times)
+    if t.ndim > 1:
+        raise ValueError("`times` must be at most 1-dimensional.")
+    message = "Interpolation times must be within the range of the key times."
+    t = checked(t, (t >= times[0]) & (t <= times[-1]), ValueError, message)
+    key = np.searchsorted(times[1:-1], t)
+    share = (t - times[key]) / as_tensor(steps)[key]
+    turn = quaternions.from_rotvec(share[..., None] * as_tensor(turns)[key])
+    return _traced(starts)[key] * TracedRotation(turn)
+
+
+@substitutes("scipy.spatial.transform.Slerp")
+def slerp(times: Operand, rotations: AnyRotation) -> Slerp:
+    return _new_slerp(times, rotations)
+
+
+@substitutes("scipy.spatial.transform.Slerp.__call__")
+def interpolate(self: Slerp, times: Operand) -> TracedRotation:
+    return _interpolated(times, self.times, self.timedelta, self.rotations, self.rotvecs)
