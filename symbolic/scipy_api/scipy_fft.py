@@ -9,7 +9,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from gradsmith.symbolic.ir.dims import Dim
-from gradsmith.symbolic.numpy_api.arguments import as_array, inexact
+from gradsmith.symbolic.numpy_api.arguments import as_array, inexact, refuse_unless
 from gradsmith.symbolic.numpy_api.axes import AxisLike, one_axis, some_axes
 from gradsmith.symbolic.numpy_api.fft import norm_name, resized
 from gradsmith.symbolic.ops.filtering import (
@@ -45,6 +45,8 @@ def _transformed(
     if call != name:
         variant, norm = INVERSE_VARIANT[variant], OPPOSITE_NORM[norm]
     is_orthogonal = norm == "ortho" if orthogonalize is None else orthogonalize
+    is_ignored = x.dtype.kind == "c" and is_orthogonal != (norm == "ortho")  # by SciPy, silently
+    refuse_unless(not is_ignored, f"{call} of complex numbers with `orthogonalize`")
     before, after = (
         halved_ends(name, each) if is_orthogonal else ()
         for each in (variant, INVERSE_VARIANT[variant])

@@ -4,20 +4,20 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Sequence
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
-from gradsmith.symbolic.ir.dims import canonical
+from gradsmith.symbolic.ir.dims import Dim, canonical
 from gradsmith.symbolic.ir.types import DTypeLike
 from gradsmith.symbolic.numpy_api.arguments import as_array, refuse_unless
 from gradsmith.symbolic.numpy_api.axes import AxisLike, laid_along, one_axis, some_axes
-from gradsmith.symbolic.ops.shape import cast_to
+from gradsmith.symbolic.ops.shape import arange, cast_to
 from gradsmith.symbolic.ops.solving import conjugated
-from gradsmith.symbolic.scipy_api.windows import correlated, extended
+from gradsmith.symbolic.scipy_api.windows import as_width, correlated, extended
 from gradsmith.symbolic.tracer.registry import overloads
 from gradsmith.symbolic.tracer.substitutes import substitutes
-from gradsmith.symbolic.tracer.tensor import Operand, Tensor, snapshot
+from gradsmith.symbolic.tracer.tensor import Operand, Tensor, as_tensor, snapshot
 from gradsmith.symbolic.tracer.views import write_out
 
 Output: TypeAlias = "Tensor | DTypeLike | None"
@@ -27,6 +27,7 @@ PAD_MODES = {
     "reflect": "symmetric", "grid-mirror": "symmetric", "mirror": "reflect", "nearest": "edge",
     "wrap": "wrap", "grid-wrap": "wrap", "constant": "constant", "grid-constant": "constant",
 }  # fmt: skip
+_LEAST_SIGMA = 1e-15  # up to this, SciPy leaves an axis as it is
 
 
 def in_double(value: Operand) -> Tensor:
@@ -40,12 +41,12 @@ def check_mode(mode: str) -> None:
         raise RuntimeError("boundary mode not supported")
 
 
-def for_each_axis(value: Operand, rank: int) -> list[Tensor]:
-    """An argument that is one number, or one for each axis."""
-    x = as_array(value)
-    if x.shape not in ((), (rank,)):
+def for_each_axis(value: Any, count: int) -> list[Any]:
+    """An argument that is one setting, or one for each axis."""
+    items = list(value) if isinstance(value, list | tuple) or np.ndim(value) else [value] * count
+    if len(items) != count:
         raise RuntimeError("sequence argument must have length equal to input rank")
-    return list(x) if x.ndim else [x] * rank
+    return items
 
 
 def delivered(result: Tensor, input: Operand, output: Output) -> Tensor:
@@ -113,6 +114,57 @@ def uniform_filter1d(
     if size < 1:
         raise RuntimeError("incorrect filter size")
     return correlate1d(input, np.full(size, 1 / size), axis, output, mode, cval, origin)
+
+
+def _gaussian(sigma: Tensor, order: int, radius: Dim) -> Tensor:
+    """The weights of a correlation that smooths, and takes the derivative of this order."""
+    if order < 0:
+        raise ValueError("order must be non-negative")
+    offsets = cast_to(arange(length=canonical(2 * radius + 1)) - as_tensor(radius), np.float64)
+    is_used = sigma > _LEAST_SIGMA
+    variance = np.where(is_used, sigma, 1.0) ** 2
+    bell = np.exp(-0.5 / variance * offsets**2)
+    weights, before = bell / bell.sum(), 0.0
+    for n in range(order):  # Hermite's recurrence
+        weights, before = (offsets * weights - n * before) / variance, weights
+    return np.where(is_used, weights, offsets == 0)
+
+
+def _blurred(
+    input: Operand, axes: AxisLike, output: Output, cval: Operand, truncate: Operand, *each: object
+) -> Tensor:
+    x = as_array(input)
+    axes, kind = some_axes(axes, x.ndim), output.dtype if isinstance(output, Tensor) else output
+    for axis, *options in zip(
+        axes, *[for_each_axis(item, len(axes)) for item in each], strict=True
+    ):
+        sigma, order, mode, radius = in_double(options[0]), *options[1:]
+        if radius is None:
+            radius = cast_to(np.maximum(truncate * sigma + 0.5, 0), np.int64)
+        radius = as_width(radius)
+        if type(radius) is int and radius < 0:
+            raise ValueError("Radius must be a nonnegative integer.")
+        if not (sigma._node.is_constant and sigma <= _LEAST_SIGMA):
+            x = correlate1d(
+                x, _gaussian(sigma, operator.index(order), radius), axis, kind, mode, cval
+            )
+    return delivered(x, input, output)
+
+
+@substitutes("scipy.ndimage.gaussian_filter")
+def gaussian_filter(
+    input: Operand,
+    sigma: Operand,
+    order: Operand = 0,
+    output: Output = None,
+    mode: str | Sequence[str] = "reflect",
+    cval: Operand = 0.0,
+    truncate: Operand = 4.0,
+    *,
+    radius: int | Sequence[int | None] | None = None,
+    axes: AxisLike = None,
+) -> Tensor:
+    return _blurred(input, axes, output, cval, truncate, sigma, order, mode, radius)
 
 
 def _filtered(

@@ -176,7 +176,7 @@ class _Spline:
     def zoomed(self, zoom: Operand, grid_mode: bool) -> Tensor:
         grids = []
         for length, factor in zip(self.shape, for_each_axis(zoom, len(self.shape)), strict=True):
-            count = int(cast_to(np.rint(length * factor), np.int64))
+            count = int(cast_to(np.rint(length * as_array(factor)), np.int64))
             if grid_mode:
                 grids.append((np.arange(count) + 0.5) * (length / max(count, 1)) - 0.5)
             else:

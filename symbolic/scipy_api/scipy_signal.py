@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import operator
 from collections.abc import Sequence
 
 import numpy as np
@@ -20,9 +19,9 @@ from gradsmith.symbolic.numpy_api.axes import AxisLike, one_axis, some_axes, wit
 from gradsmith.symbolic.ops.filtering import linear_filter
 from gradsmith.symbolic.ops.indexing import Span, along
 from gradsmith.symbolic.ops.sequences import flipped, padded
-from gradsmith.symbolic.ops.shape import broadcast_to, conform, filled, replaced
+from gradsmith.symbolic.ops.shape import broadcast_to, conform, filled
 from gradsmith.symbolic.ops.solving import conjugated
-from gradsmith.symbolic.scipy_api.windows import correlated, extended
+from gradsmith.symbolic.scipy_api.windows import as_width, correlated, extended
 from gradsmith.symbolic.tracer.substitutes import substitutes
 from gradsmith.symbolic.tracer.tensor import Operand, Tensor, as_tensor, snapshot
 
@@ -239,12 +238,16 @@ def lfilter_zi(b: Operand, a: Operand) -> Tensor:
     return _steady_state(b, a)
 
 
-def _sosfilt(sos: Operand, x: Operand, axis: int, zi: Operand | None) -> tuple[Tensor, Tensor]:
-    sos, x, *given = _for_filter(sos, x, *([] if zi is None else [zi]))
-    sos, axis = with_rank(sos, 2), one_axis(axis, x.ndim)
+def _sections(sos: Tensor) -> Tensor:
+    sos = with_rank(sos, 2)
     if sos.shape[1:] != (6,):
         raise ValueError("sos array must be shape (n_sections, 6)")
-    sos = checked(sos, sos[:, 3] == 1, ValueError, "sos[:, 3] should be all ones")
+    return checked(sos, sos[:, 3] == 1, ValueError, "sos[:, 3] should be all ones")
+
+
+def _sosfilt(sos: Operand, x: Operand, axis: int, zi: Operand | None) -> tuple[Tensor, Tensor]:
+    sos, x, *given = _for_filter(sos, x, *([] if zi is None else [zi]))
+    sos, axis = _sections(sos), one_axis(axis, x.ndim)
     y, finals = np.moveaxis(x, axis, -1), []
     states = [_at_rest(y, 2)] * len(sos)
     if given:
@@ -264,25 +267,39 @@ def sosfilt(
     return y if zi is None else (y, final)
 
 
-def _with_borders(x: Tensor, axis: int, width: int, padtype: str | None) -> Tensor:
+def _with_borders(x: Tensor, width: Dim, padtype: str | None) -> Tensor:
     if padtype not in ("even", "odd", "constant", None):
         raise ValueError(f"padtype must be 'even', 'odd', 'constant', or None, not {padtype!r}")
-    message = f"The length of the input vector x must be greater than padlen, which is {width}."
-    x = checked(x, as_tensor(x._type.shape[axis]) > width, ValueError, message)
-    widths = replaced([(0, 0)] * x.ndim, axis, (width, width))
+    message = "The length of the input vector x must be greater than padlen"
+    x = checked(x, as_tensor(x._type.shape[-1]) > as_tensor(width), ValueError, message)
+    widths = [*[(0, 0)] * (x.ndim - 1), (width, width)]
     if padtype == "odd":
         return 2 * extended(x, widths, "edge") - extended(x, widths, "reflect")
     return extended(x, widths, "reflect" if padtype == "even" else "edge")
 
 
-@substitutes("scipy.signal._signaltools._validate_pad")
-def pad_for_filtfilt(
-    padtype: str | None, padlen: int | None, x: Operand, axis: int, ntaps: int
-) -> tuple[int, Tensor]:
-    """The border is compiled in, although `sosfiltfilt` counts its taps from the coefficients."""
-    width = _border_width(padtype, padlen, ntaps)
-    return width, _with_borders(as_array(x), one_axis(axis, np.ndim(x)), width, padtype)
+def _there_and_back(
+    sos: Operand, x: Operand, axis: int, padtype: str | None, padlen: int | None
+) -> Tensor:
+    sos, x = _for_filter(sos, x)
+    sos, x = _sections(sos), np.moveaxis(x, axis, -1)
+    if padlen is None and padtype is not None:
+        unused = np.minimum((sos[:, 2] == 0).sum(), (sos[:, 5] == 0).sum())
+        padlen = 3 * (2 * len(sos) + 1 - unused)
+    width = as_width(padlen if padtype is not None else 0)
+    y, last = _with_borders(x, width, padtype), x.ndim - 1
+    for _ in range(2):
+        level = y[..., :1]  # each section starts as if this had always been its input
+        for section in sos:
+            b, a = section[:3], np.concatenate([np.ones_like(section[:1]), section[4:]])
+            y = linear_filter(y, b, a[1:], level * _steady_state(b, a))
+            level = level * (b.sum() / a.sum())
+        y = flipped(y, last)
+    return np.moveaxis(along(y, last, Span(width, x._type.shape[-1])), -1, axis)
 
 
-def _border_width(padtype: str | None, padlen: int | None, taps: int) -> int:
-    return 0 if padtype is None else operator.index(3 * taps if padlen is None else padlen)
+@substitutes("scipy.signal.sosfiltfilt")
+def sosfiltfilt(
+    sos: Operand, x: Operand, axis: int = -1, padtype: str | None = "odd", padlen: int | None = None
+) -> Tensor:
+    return _there_and_back(sos, x, axis, padtype, padlen)

@@ -7,7 +7,10 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from gradsmith.symbolic.errors import TraceError
 from gradsmith.symbolic.numpy_api.arguments import as_array, checked, in_float64
+from gradsmith.symbolic.numpy_api.axes import laid_along
+from gradsmith.symbolic.ops.sequences import padded
 from gradsmith.symbolic.scipy_api.b_splines import Boundary, interpolating, spline_values
 from gradsmith.symbolic.scipy_api.scipy_interpolate import integral_between, wrapped_limits
 from gradsmith.symbolic.tracer.substitutes import substitutes
@@ -17,6 +20,7 @@ if TYPE_CHECKING:
     from scipy.interpolate import BSpline, NdBSpline, RectBivariateSpline, RegularGridInterpolator
 
 _DEGREES = {"linear": 1, "slinear": 1, "cubic": 3, "quintic": 5}
+_KINDS: dict[str | int, int] = {"quadratic": 2, "cubic": 3}
 
 
 def _after_axes(values: Tensor, rank: int, axis: int) -> Tensor:
@@ -62,6 +66,44 @@ def make_interp_spline(
     knots, coefficients = interpolating(x, y, k, axis, t, bc_type, check_finite)
     extrapolate = "periodic" if bc_type == "periodic" and k > 1 else True
     return BSpline.construct_fast(knots, coefficients, k, extrapolate, axis % np.ndim(y))
+
+
+@substitutes("scipy.interpolate.interp1d")
+def interp1d(
+    x: Operand, y: Operand, kind: str | int = "linear", *args: object, **kwargs: object
+) -> object:
+    """SciPy's own looks for NaNs to choose a spline's method, which a batch cannot do."""
+    from scipy.interpolate import interp1d, make_interp_spline
+
+    self, degree = object.__new__(interp1d), _KINDS.get(kind, kind)
+    is_curved = isinstance(degree, int) and degree > 1
+    self.__init__(x, y, "nearest" if is_curved else kind, *args, **kwargs)
+    if is_curved:
+        values = self._y + np.where(np.isnan(self._y).any(), np.nan, 0.0)
+        self._spline = make_interp_spline(self.x, values, degree, check_finite=False)
+        self._kind, self._call = "spline", interp1d._call_spline
+    return self
+
+
+def _differentiated(t: Operand, c: Operand, k: int, n: int) -> tuple[Tensor, Tensor, int]:
+    if n > k:
+        raise ValueError(f"Order of derivative (n = {n}) must be <= order of spline (k = {k})")
+    t, c = as_array(t), as_array(c)
+    message = f"The spline has internal repeated knots and is not differentiable {n} times"
+    for degree in range(k, k - n, -1):
+        spans = t[degree + 1 : -1] - t[1 : -degree - 1]
+        spans = laid_along(checked(spans, spans != 0, ValueError, message), 0, c.ndim)
+        t, c = t[1:-1], padded(np.diff(c[: len(spans) + 1], axis=0) * degree / spans, 0, 0, degree)
+    return t, c, k - n
+
+
+@substitutes("scipy.interpolate._fitpack_impl.splder")
+def splder(
+    tck: tuple[Operand, Operand, int], n: int = 1, xp: object = None
+) -> tuple[Tensor, Tensor, int]:
+    from scipy.interpolate import splantider
+
+    return splantider(tck, -n) if n < 0 else _differentiated(*tck, n)
 
 
 def _fitpack_values(x: Operand, t: Operand, c: Operand, k: int, der: int, ext: int) -> Tensor:
@@ -122,6 +164,26 @@ def _as_points(xi: Operand, rank: int | None) -> Tensor:
 @substitutes("scipy.interpolate._rgi._ndim_coords_from_arrays")
 def points_from_arrays(points: Operand, ndim: int | None = None) -> Tensor:
     return _as_points(points, ndim)
+
+
+def _ascending(points: Sequence[Operand]) -> tuple[tuple[Tensor, ...], tuple[int, ...]]:
+    grid, descending = [], []
+    for axis, given in enumerate(points):
+        line, order = in_float64(given, "a grid"), "ascending or descending"
+        try:
+            is_descending = line.ndim == 1 and bool(line[0] > line[-1])
+        except TraceError:
+            is_descending, order = False, "ascending if they are traced in a loop, branch or vmap"
+        line = line[::-1] if is_descending else line
+        message = f"The points in dimension {axis} must be strictly {order}"
+        grid.append(checked(line, line[1:] > line[:-1], ValueError, message))
+        descending += [axis] * is_descending
+    return tuple(grid), tuple(descending)
+
+
+@substitutes("scipy.interpolate._rgi._check_points")
+def check_grid(points: Sequence[Operand]) -> tuple[tuple[Tensor, ...], tuple[int, ...]]:
+    return _ascending(points)
 
 
 def _coordinates(xi: Operand, rank: int) -> list[Tensor]:

@@ -15,10 +15,17 @@ from gradsmith.symbolic.ops.contraction import UNMASKED
 from gradsmith.symbolic.ops.filtering import correlate_nd
 from gradsmith.symbolic.ops.indexing import Span, index
 from gradsmith.symbolic.ops.shape import conform
-from gradsmith.symbolic.tracer.tensor import Operand, Tensor, as_tensor
+from gradsmith.symbolic.tracer.scope import known_value
+from gradsmith.symbolic.tracer.tensor import Operand, Tensor, as_dim, as_tensor
 
 # A correlation with up to this many weights is a sum of slices, which fuses with its neighbours.
 _MOST_SLICED_WEIGHTS = 4
+
+
+def as_width(count: int | Tensor) -> Dim:
+    """A number of elements, which is compiled in unless it depends on the arguments."""
+    value = known_value(as_tensor(count)._node)
+    return as_dim(count if value is None else value)
 
 
 def extended(x: Tensor, widths: Sequence[tuple[Dim, Dim]], mode: str, value: Operand = 0) -> Tensor:

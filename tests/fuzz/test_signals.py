@@ -77,7 +77,7 @@ def test_difference_equations_and_cosine_transforms(seed):
         "n": pick(rng, 2, 5, max(x.shape[axis], 2)),
         "axis": axis,
         "norm": [None, "ortho", "forward"][seed // 4 % 3],
-        "orthogonalize": pick(rng, None, True, False),
+        "orthogonalize": pick(rng, None, True, False) if unit == 1 else None,
     }
 
     def f(b, a, x, zi):
