@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -160,6 +161,20 @@ _PAD_SETTINGS = {
 }
 
 
+def with_borders(
+    x: Tensor, axis: int, widths: Sequence[Dim], mode: str, settings: Sequence[Operand]
+) -> Tensor:
+    """`pad` along one axis."""
+    (before, after), (first, last), parts = widths, settings, [x]
+    if before != 0:
+        parts.insert(0, _border(x, axis, before, mode, first))
+    if after != 0 and mode in ("constant", "empty"):
+        parts.append(_border(x, axis, after, mode, last))
+    elif after != 0:
+        parts.append(flipped(_border(flipped(x, axis), axis, after, mode, last), axis))
+    return join(parts, axis)
+
+
 @computes("pad", form=Form.ARRAY)
 def pad(array: Tensor, pad_width: Operand, mode: str = "constant", **kwargs: object) -> Tensor:
     refuse_unless(mode in _PAD_SETTINGS, f"pad with mode={mode!r}")
@@ -173,15 +188,7 @@ def pad(array: Tensor, pad_width: Operand, mode: str = "constant", **kwargs: obj
         pad_width = [np.broadcast_to(given.get(axis, 0), 2) for axis in range(array.ndim)]
     widths, settings = _pairs(pad_width, array.ndim), _pairs(setting, array.ndim)
     for axis in range(array.ndim):
-        (before, after), (first, last) = sizes(tuple(widths[axis])), settings[axis]
-        parts = [array]
-        if before != 0:
-            parts.insert(0, _border(array, axis, before, mode, first))
-        if after != 0 and mode in ("constant", "empty"):
-            parts.append(_border(array, axis, after, mode, last))
-        elif after != 0:
-            parts.append(flipped(_border(flipped(array, axis), axis, after, mode, last), axis))
-        array = join(parts, axis)
+        array = with_borders(array, axis, sizes(tuple(widths[axis])), mode, settings[axis])
     return array
 
 

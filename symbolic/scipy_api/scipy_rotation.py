@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING, NoReturn, TypeAlias
 import numpy as np
 
 from gradsmith.symbolic.errors import TraceError
-from gradsmith.symbolic.ir.types import Array, Function
+from gradsmith.symbolic.ir.types import Function
 from gradsmith.symbolic.numpy_api.arguments import checked, in_float64, refuse_unless
 from gradsmith.symbolic.numpy_api.axes import AxisLike, some_axes, with_rank
 from gradsmith.symbolic.ops.shape import stop_gradient
 from gradsmith.symbolic.scipy_api import quaternions
 from gradsmith.symbolic.tracer.registry import not_supported
-from gradsmith.symbolic.tracer.scope import known_value
+from gradsmith.symbolic.tracer.stand_ins import StandIn
 from gradsmith.symbolic.tracer.substitutes import substitutes
 from gradsmith.symbolic.tracer.tensor import Operand, Tensor, as_tensor, snapshot
 from gradsmith.symbolic.trees import register_node
@@ -27,7 +27,7 @@ AnyRotation: TypeAlias = "Rotation | TracedRotation"
 _CLASS = "scipy.spatial.transform.Rotation"
 
 
-def rotation_class() -> type[Rotation]:
+def _rotation_class() -> type[Rotation]:
     from scipy.spatial.transform import Rotation
 
     return Rotation
@@ -49,18 +49,21 @@ def _ending_in(value: Operand, name: str, *shape: int) -> Tensor:
 def _traced(rotation: AnyRotation) -> TracedRotation:
     if isinstance(rotation, TracedRotation):
         return rotation
-    if not isinstance(rotation, rotation_class()):
+    if not isinstance(rotation, _rotation_class()):
         raise TypeError(f"expected a Rotation, not {type(rotation).__name__}")
     return TracedRotation(as_tensor(rotation.as_quat()))
 
 
-class TracedRotation:
-    """Has the methods of a `Rotation`, and becomes one when its quaternion has a value."""
-
-    __array_ufunc__ = None
-
+class TracedRotation(StandIn):
     def __init__(self, quaternion: Tensor) -> None:
         self._quaternion = quaternion
+
+    @property
+    def real_type(self) -> type:
+        return _rotation_class()
+
+    def in_library(self) -> Rotation:
+        return _rotation_class()(self._quaternion, normalize=False)
 
     @property
     def single(self) -> bool:
@@ -113,13 +116,13 @@ class TracedRotation:
         return TracedRotation(quaternions.normalised(mean))
 
     def __mul__(self, other: AnyRotation) -> TracedRotation:
-        if not isinstance(other, (TracedRotation, rotation_class())):
+        if not isinstance(other, (TracedRotation, _rotation_class())):
             return NotImplemented
         q = quaternions.product(self._quaternion, _traced(other)._quaternion)
         return TracedRotation(quaternions.normalised(q))
 
     def __rmul__(self, other: Rotation) -> TracedRotation:
-        return _traced(other) * self if isinstance(other, rotation_class()) else NotImplemented
+        return _traced(other) * self if isinstance(other, _rotation_class()) else NotImplemented
 
     def __pow__(self, n: Operand) -> TracedRotation:
         if not isinstance(n, Tensor) and n in (1, -1):  # these keep the quaternion's sign
@@ -146,22 +149,15 @@ class TracedRotation:
         return (self[i] for i in range(len(self)))
 
     def __getattr__(self, name: str) -> object:
-        if name.startswith("_") or not hasattr(rotation_class(), name):
+        if name.startswith("_") or not hasattr(_rotation_class(), name):
             raise AttributeError(f"'Rotation' object has no attribute {name!r}")
-        value = known_value(self._quaternion._node)
-        if value is None:
+        real = self.known()
+        if real is None:
             raise TraceError(not_supported(f"{_CLASS}.{name}"))
-        return getattr(_rebuilt(None, [np.array(value)]), name)
+        return getattr(real, name)
 
 
-def _rebuilt(_: None, leaves: Iterable[Tensor | Array]) -> AnyRotation:
-    (q,) = leaves
-    if isinstance(q, np.ndarray):
-        return rotation_class()(q, normalize=False)
-    return TracedRotation(q)
-
-
-register_node(TracedRotation, lambda rotation: ([rotation._quaternion], None), _rebuilt)
+register_node(TracedRotation, lambda x: ([x._quaternion], None), lambda _, q: TracedRotation(*q))
 
 
 def _from_quat(quat: Operand, normalize: bool, scalar_first: bool) -> TracedRotation:

@@ -11,10 +11,10 @@ import numpy as np
 
 from gradsmith.symbolic.ir.dims import Dim, canonical, is_static
 from gradsmith.symbolic.numpy_api.arguments import static
+from gradsmith.symbolic.numpy_api.repetition import with_borders
 from gradsmith.symbolic.ops.contraction import UNMASKED
 from gradsmith.symbolic.ops.filtering import correlate_nd
 from gradsmith.symbolic.ops.indexing import Span, index
-from gradsmith.symbolic.ops.shape import conform
 from gradsmith.symbolic.tracer.scope import known_value
 from gradsmith.symbolic.tracer.tensor import Operand, Tensor, as_dim, as_tensor
 
@@ -30,11 +30,9 @@ def as_width(count: int | Tensor) -> Dim:
 
 def extended(x: Tensor, widths: Sequence[tuple[Dim, Dim]], mode: str, value: Operand = 0) -> Tensor:
     """`np.pad`, whose `value` serves only the mode "constant"."""
-    shape = [canonical(n + sum(pair)) for n, pair in zip(x._type.shape, widths, strict=True)]
-    if not all(map(is_static, widths)):
-        widths = [tuple(map(as_tensor, pair)) for pair in widths]
-    filling = {"constant_values": value} if mode == "constant" else {}
-    return conform(np.pad(x, widths, mode, **filling), shape)
+    for axis, pair in enumerate(widths):
+        x = with_borders(x, axis, pair, mode, (value, value))
+    return x
 
 
 def correlated(x: Tensor, weights: Tensor, *, skips_zeros: bool = False) -> Tensor:

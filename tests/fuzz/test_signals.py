@@ -11,7 +11,8 @@ from tests.symbolic.scipy_checks import check
 
 pytestmark = pytest.mark.seeds(quick=1, long=48)
 
-MODES = ["reflect", "grid-mirror", "constant", "grid-constant", "nearest", "mirror", "grid-wrap", "wrap"]  # fmt: skip
+MODES = ["reflect", "grid-mirror", "constant", "grid-constant"]
+MODES += ["nearest", "mirror", "grid-wrap", "wrap"]
 SEQUENCES = ["".join(s) for s in itertools.product("xyz", repeat=3) if s[0] != s[1] != s[2]]
 
 

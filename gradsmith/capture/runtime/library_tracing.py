@@ -158,7 +158,8 @@ def _has_overload(function: Function, args: Sequence[object]) -> bool:
     dispatches = isinstance(function, np.ufunc) or hasattr(function, "_implementation")
     if dispatches and any(isinstance(x, PandasTensor) for x in args):
         return True
-    return has_traced_form(bound_instance(function)) or holds_stand_in(args)
+    needs_real_objects = holds_stand_in(args) and not substitute_for(function)
+    return has_traced_form(bound_instance(function)) or needs_real_objects
 
 
 def _depend_on_arguments(values: Sequence[object]) -> bool:
@@ -214,7 +215,8 @@ def _source_of(function: Any, hooks: types.ModuleType) -> Function | None:
     if is_traceable(function):
         return functools.partial(_call_converted, function, hooks)
     call = class_member(type(function), "__call__")
-    return _source_of(types.MethodType(call, function), hooks) if is_traceable(call) else None
+    has_source = is_traceable(call) or substitute_for(call)
+    return _source_of(types.MethodType(call, function), hooks) if has_source else None
 
 
 def _require_finite(validator: Function, x: Tensor, **options: object) -> None:

@@ -12,7 +12,7 @@ import numpy as np
 
 from gradsmith.capture.outside.libraries import is_sparse
 from gradsmith.capture.outside.logs import Log
-from gradsmith.capture.outside.objects import is_container, is_size, is_traced
+from gradsmith.capture.outside.objects import class_member, is_container, is_size, is_traced
 from gradsmith.capture.outside.reads import exposed
 from gradsmith.capture.outside.recording import current_recording
 from gradsmith.capture.pandas_objects import PandasTensor, is_pandas
@@ -39,6 +39,7 @@ from gradsmith.symbolic.ir.types import Function
 from gradsmith.symbolic.scipy_api.scipy_sparse import SparseMatrix
 from gradsmith.symbolic.tracer.path_joins import is_numeric
 from gradsmith.symbolic.tracer.stand_ins import StandIn
+from gradsmith.symbolic.tracer.substitutes import substitute_for
 from gradsmith.symbolic.tracer.tensor import Form, Tensor, is_python_number
 from gradsmith.symbolic.trees import LEAF, flatten_tree
 
@@ -92,6 +93,8 @@ def _traced_binary(name: str, operate: Function, left: Any, right: Any) -> objec
     if name in _MAY_FAIL and is_python_number(left) and is_python_number(right):
         attempt_on_numbers(operate, (left, right), (ZeroDivisionError, OverflowError))
     integers.check_range(name, left, right)
+    if not isinstance(left, Tensor):
+        operate = substitute_for(class_member(type(left), f"__{name}__")) or operate
     return operate(exposed(left), exposed(right))
 
 
