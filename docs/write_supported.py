@@ -36,6 +36,8 @@ runs as usual.
 - A NaN that a `nan*` reduction skips has the gradient 0.
 - The univariate distributions of `scipy.stats` work too, and are not
   listed here.
+- Splines, filters, cosine transforms, resampling and rotations are listed in
+  [signals.md](signals.md).
 - `empty` and `empty_like` give zeros.
 - `apply_along_axis`, and `reduce` or `accumulate` of an uncommon ufunc such as `subtract`, run
   as a loop over the slices. `gs.vmap` is much faster than the first.

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from gradsmith.symbolic.ir.dims import Dim
+from gradsmith.symbolic.ir.dims import Dim, is_static
 from gradsmith.symbolic.numpy_api.arguments import (
     as_array,
     checked,
@@ -104,6 +104,8 @@ def _convolved(in1: Operand, in2: Operand, mode: str, method: str) -> Tensor:
         return x * kernel
     if mode == "valid":
         x, kernel = _larger_first(x, kernel, range(x.ndim))
+    if not is_static(x._type.shape + kernel._type.shape):
+        return _direct(x, kernel, mode)
     if method == "auto":
         blanks = [np.broadcast_to(x.dtype.type(0), _lengths(each)) for each in (x, kernel)]
         method = choose_conv_method(*blanks, mode)
