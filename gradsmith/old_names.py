@@ -1,4 +1,4 @@
-"""The private modules that stored pickles name, served from where their contents live now.
+"""The private modules and ops that stored pickles name, served from where their contents live now.
 
 Pickle imports a module and reads a name from it, also outside our own payloads, as for a pickled
 `gs.grad` or error. So the old modules are an import hook, which Python asks last.
@@ -9,6 +9,10 @@ from __future__ import annotations
 import importlib
 import types
 from importlib.machinery import ModuleSpec
+from typing import NamedTuple
+
+from gradsmith.symbolic.ir.node import Node
+from gradsmith.symbolic.ir.op import BUILT_IN_OPS
 
 # Format 1. Both sides are relative to `gradsmith`.
 _MODULES = {
@@ -45,6 +49,27 @@ _NAMES: dict[str, str] = {
     "symbolic.formulas.program.Program": "symbolic.sympy_bridge.call_list.CallList",
     "symbolic.formulas.program.Step": "symbolic.sympy_bridge.call_list.Call",
 }
+# The ops that are gone, each as the ops that compute it, innermost first.
+_OPS = {
+    "gompertz": ("exp", "negative", "exp"),
+    "radicand_product": ("multiply",),
+    "radicand_quotient": ("divide",),
+    "radicand_square": ("square",),
+    "tail_quotient": ("divide",),
+}
+
+
+class OldOp(NamedTuple):
+    parts: tuple[str, ...]
+
+    @classmethod
+    def named(cls, name: str) -> OldOp | None:
+        return cls(_OPS[name]) if name in _OPS else None
+
+    def node(self, *operands: Node) -> Node:
+        for name in self.parts:
+            operands = (BUILT_IN_OPS[name].node(*operands),)
+        return operands[0]
 
 
 class OldModules:

@@ -20,6 +20,7 @@ import cloudpickle
 
 from gradsmith.capture.convert.source import typed_lines
 from gradsmith.compiler.closed_over import CLOSED_OVER
+from gradsmith.old_names import OldOp
 from gradsmith.solvers import load_solvers
 from gradsmith.symbolic.errors import GradsmithError, Location
 from gradsmith.symbolic.ir.dims import is_expression, run_time_size
@@ -105,22 +106,26 @@ class _Pickler(cloudpickle.Pickler):
         return super().reducer_override(value)
 
 
-def restore_built_in(name: str) -> Op:
+def restore_built_in(name: str) -> Op | OldOp:
     import gradsmith.rewrite.rules  # noqa: F401  (some ops are declared beside their rules)
 
+    if old := OldOp.named(name):
+        return old
     if name not in BUILT_IN_OPS:
         load_solvers()
     return CLOSED_OVER if name == CLOSED_OVER.name else BUILT_IN_OPS[name]
 
 
 def restore_node(
-    op: Op,
+    op: Op | OldOp,
     operands: tuple[Node, ...],
     attrs: tuple[tuple[str, object], ...],
     kind: Type,
     origin: Location | None,
 ) -> Node:
-    node = make_node(op, operands, Attrs(attrs), kind)
+    node = (
+        op.node(*operands) if isinstance(op, OldOp) else make_node(op, operands, Attrs(attrs), kind)
+    )
     node.origin = node.origin or origin
     return node
 

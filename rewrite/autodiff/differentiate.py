@@ -15,6 +15,7 @@ from gradsmith.rewrite.loops.tapes import narrow_tapes_to_differentiate
 from gradsmith.rewrite.passes.indices import erase_picks
 from gradsmith.rewrite.passes.pass_list import shrink
 from gradsmith.rewrite.session import current_session
+from gradsmith.rewrite.stabilise.fixed_elements import erase_guards, guard_fixed_elements
 from gradsmith.rewrite.stabilise.matrix_functions import with_matrix_functions
 from gradsmith.rewrite.stabilise.stable_forms import stabilise
 from gradsmith.symbolic.ir.dims import definers_in
@@ -93,6 +94,12 @@ def _backpropagate(
         refuse_gradients_of_draws(values[: len(seeds)], is_source)
         given = [Cotangent(conjugated_node(seed), masked_seeds) for seed in seeds]
         values = shrink(values, functools.partial(roles_in_sweep, seeds=given, is_source=is_source))
+        plain = values
+        if session.optimises:
+            values = session.run_pass(
+                "fixed-element guarding", guard_fixed_elements, plain, is_source
+            )
+        is_guarded = values != plain
         stand_ins = [
             (named[node] if node.op is variable else node.attrs.number, node)
             for node in filter(is_source, topological_order(values))
@@ -105,7 +112,7 @@ def _backpropagate(
                 totals[number] = accumulate.node(totals[number], term) if number in totals else term
         results = apply_vjp_rules([*values, *totals.values()])
         results = session.run_pass("tape-sum expansion", expand_tape_sums, results)
-        results = erase_picks(results)
+        results = erase_picks(erase_guards(results) if is_guarded else results)
         results = transform(results, lambda x: x.operands[0] if x.op is boundary else x)
         totals = dict(zip(totals, results[len(values) :], strict=True))
         values = results[: len(values)]

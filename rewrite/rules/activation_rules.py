@@ -159,11 +159,6 @@ def log_cosh_is_linear_far_out(x: Tensor) -> Tensor:
     return uf.log1p(2 * uf.sinh(0.5 * near) ** 2) + (abs(x) - near)
 
 
-@decomposition(act.gompertz)
-def gompertz_by_capped_exp(x: Tensor) -> Tensor:
-    return uf.exp(-uf.exp(_capped(x)))  # an infinite inner slope would meet a zero outer one
-
-
 @vjp_rule(act.silu)
 def silu_vjp(g: Tensor, out: Tensor, x: Tensor) -> Tensor:
     return g * act.silu_grad(x)

@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable
 
 import numpy as np
 
 from gradsmith.rewrite.patterns import Match
-from gradsmith.rewrite.rule import Maybe, Sides, decomposition, on_reals, stability, vjp_rule
-from gradsmith.rewrite.rules.arithmetic import masked_by_first
+from gradsmith.rewrite.rule import Maybe, decomposition, on_reals, stability, vjp_rule
 from gradsmith.rewrite.rules.examples import (
     Example,
     column,
@@ -29,23 +27,21 @@ from gradsmith.symbolic.ops.activations import (
     layer_norm,
     log_softmax,
     logsumexp,
+    logsumexp_grad,
     rms_norm,
     softmax,
 )
-from gradsmith.symbolic.ops.contraction import contract, contract_by
 from gradsmith.symbolic.ops.indexing import index
 from gradsmith.symbolic.ops.reductions import reduce_max, reduce_sum
 from gradsmith.symbolic.ops.shape import (
     Axes,
     broadcast,
     cast_to,
-    permute,
     reshape_to,
     spread,
     stop_gradient,
-    without,
 )
-from gradsmith.symbolic.ops.ufuncs import exp, expm1, isinf, log, log1p, sqrt
+from gradsmith.symbolic.ops.ufuncs import exp, log, sqrt
 from gradsmith.symbolic.tracer.tensor import Tensor
 
 
@@ -58,7 +54,7 @@ def _summed(x: Tensor, axes: Axes) -> Tensor:
     return spread(reduce_sum.over(x, axes), axes, x._type.shape)
 
 
-def _largest(x: Tensor, axes: Axes, if_empty: float) -> Tensor:
+def largest(x: Tensor, axes: Axes, if_empty: float) -> Tensor:
     lengths = [x._type.shape[axis] for axis in axes]
     return reduced(
         reduce_max, x, axes, False, None if is_static(lengths) and all(lengths) else if_empty
@@ -68,8 +64,8 @@ def _largest(x: Tensor, axes: Axes, if_empty: float) -> Tensor:
 def _finite_top(x: Tensor, axes: Axes) -> Tensor:
     """A finite shift that keeps exp in range. It cancels, so no gradient need pass it."""
     limits = np.finfo(x.dtype)
-    largest = _largest(stop_gradient(x), axes, limits.min)
-    return ew.minimum(ew.maximum(largest, limits.min), limits.max)
+    top = largest(stop_gradient(x), axes, limits.min)
+    return ew.minimum(ew.maximum(top, limits.min), limits.max)
 
 
 def _shifted(x: Tensor, axes: Axes) -> Tensor:
@@ -102,7 +98,21 @@ def log_softmax_by_shift(x: Tensor, *, axes: Axes) -> Tensor:
 @tried_on_each(_examples(logsumexp))
 @vjp_rule(logsumexp)
 def logsumexp_vjp(g: Tensor, out: Tensor, x: Tensor, *, axes: Axes) -> Tensor:
-    return spread(g, axes, x._type.shape) * softmax(x, axes=axes)
+    return spread(g, axes, x._type.shape) * logsumexp_grad(x, axes=axes)
+
+
+@tried_on_each(_examples(logsumexp_grad))
+@decomposition(logsumexp_grad, keeps_derivatives=False)
+def logsumexp_grad_by_shift(x: Tensor, *, axes: Axes) -> Tensor:
+    weights = exp(_shifted(x, axes))
+    total = ew.maximum(reduce_sum.over(weights, axes), 0.5)  # at least 1, unless all weights are 0
+    return weights / spread(total, axes, x._type.shape)
+
+
+@tried_on_each(_examples(logsumexp_grad))
+@vjp_rule(logsumexp_grad)
+def logsumexp_grad_vjp(g: Tensor, out: Tensor, x: Tensor, *, axes: Axes) -> Tensor:
+    return out * (g - _summed(g * out, axes))
 
 
 @tried_on_each(_examples(softmax))
@@ -230,13 +240,6 @@ def exp_over_its_sum(match: Match, x: Tensor) -> Tensor:
     return softmax(x, axes=_summed_axes(match))
 
 
-@tried_on(lambda x, y: exp(y) / _total(x), "ij", "i")
-@stability("exp(y) / sum(exp(x))", when=[on_reals])
-def exp_over_a_sum_of_exps(match: Match, x: Tensor, y: Tensor) -> Maybe:
-    axes = _summed_axes(match)
-    return exp(y - _finite_top(x, axes) - _log_total(x, axes)) if x._type.size else None
-
-
 @tried_on_each(_with_keepdims(lambda x, across: x - across(_logsumexp(x))))
 @stability(
     "x - broadcast(logsumexp(x))",
@@ -254,119 +257,11 @@ def exp_of_log_softmax(match: Match, x: Tensor) -> Tensor:
 
 
 @tried_on(lambda x: log(softmax(x, axes=(1,))), "ij")
-@stability("log(softmax(x))")
-def log_of_softmax(match: Match, x: Tensor) -> Tensor:
-    return log_softmax(x, axes=match[softmax][0].attrs.axes)
-
-
 @tried_on_each(picking(lambda x, pick: log(pick(softmax(x, axes=(1,))))))
-@stability("log(index(softmax(x)))", "log(index(softmax(x), i))", "log(index(softmax(x), i, j))")
-def log_of_picked_softmax(match: Match, x: Tensor, *indices: Tensor) -> Tensor:
+@stability(
+    "log(softmax(x))",
+    *[f"log(index(softmax(x){indices}))" for indices in ("", ", i", ", i, j")],
+)
+def log_of_softmax(match: Match, x: Tensor, *indices: Tensor) -> Tensor:
     logs = log_softmax(x, axes=match[softmax][0].attrs.axes)
-    return index(logs, *indices, key=match[index][0].attrs.key)
-
-
-def _picked_share(x: Tensor, pick: Callable[[Tensor], Tensor]) -> Tensor:
-    part = pick(exp(x))
-    return part / reduce_sum(exp(x), axes=(1,) if part.ndim else (0, 1))
-
-
-@tried_on_each(picking(_picked_share))
-@stability(
-    "index(exp(x)) / sum(exp(x))",
-    "index(exp(x), i) / sum(exp(x))",
-    "index(exp(x), i, j) / sum(exp(x))",
-    when=[on_reals],
-)
-def picked_exp_over_its_sum(match: Match, x: Tensor, *indices: Tensor) -> Maybe:
-    part = index(x, *indices, key=match[index][0].attrs.key)
-    return exp(part) / Tensor(match.root.operands[1])
-
-
-@stability(when=[on_reals])
-def log_of_share(x: Tensor, total: Tensor) -> Sides:
-    """What `exp_over_a_sum_of_exps` leaves under a logarithm."""
-    return log(exp(x - log(total))), x - log(total)
-
-
-# ---- sums of exponentials that have weights or an offset, as in mixture models
-
-
-def _excess(top: Tensor) -> Tensor:
-    """The shift for terms up to exp(top). It is 0 in the usual range, where nothing changes."""
-    top, limit = stop_gradient(top), math.log(np.finfo(top.dtype).max) / 4
-    return ew.where(isinf(top), 0, top - ew.minimum(ew.maximum(top, -limit), limit))
-
-
-def _counted(x: Tensor, weights: Tensor) -> Tensor:
-    """A term of weight 0 has no say in the shift, unless it is NaN."""
-    return x + ew.where(weights == 0, x.dtype.type(-np.inf), 0)
-
-
-def _term(x: Tensor, weights: Tensor, shift: Tensor) -> Tensor:
-    """The shift may make a term of weight 0 overflow. The mask also keeps rules from rematching."""
-    return masked_by_first(weights, exp(x - shift))
-
-
-def _mixture_shift(x: Tensor, weights: Tensor, axes: Axes) -> Tensor:
-    return _excess(_largest(_counted(x, weights), axes, -np.inf))
-
-
-@stability(
-    "log(sum(weights * exp(x)))",
-    "log(reshape(sum(weights * exp(x))))",
-    "log(sum(weights * exp(x)) / constant)",
-    "log(sum(weights * exp(x) / scale))",
-    "log(sum(weights * (exp(x) / scale)))",
-    when=[on_reals, _divides_by_a_count],
-)
-def log_of_mixture(match: Match, x: Tensor, weights: Tensor, scale: Maybe = None) -> Maybe:
-    axes = _summed_axes(match)
-    shift = _mixture_shift(x, weights, axes)
-    repeated_shift = spread(shift, axes, x._type.shape)
-    # In the order written, since weights / scale may overflow where no term does.
-    if scale is None:
-        terms = _term(x, weights, repeated_shift)
-    elif match[ew.divide][0].operands[0].op is exp:
-        # The mask must not hide 0 * (1 / 0).
-        weights = weights + ew.where(weights == 0, 0 / stop_gradient(scale), 0)
-        terms = masked_by_first(weights, exp(x - repeated_shift) / scale)
-    else:
-        terms = _term(x, weights, repeated_shift) / scale
-    total = log(reduce_sum.over(terms, axes)) + shift
-    return reshape_to(_less_log_of_count(match, total), match.root.type.shape)
-
-
-@tried_on(lambda x, w: log(contract_by(exp(x), "ij", w, "j", "i")), "ij", "j")
-@tried_on(lambda x, w: log(contract_by(w, "i", exp(x), "ij", "j")), "ij", "i")
-@stability("log(contract(exp(x), weights))", "log(contract(weights, exp(x)))", when=[on_reals])
-def log_of_contracted_mixture(match: Match, x: Tensor, weights: Tensor) -> Maybe:
-    """Only where the weights add no axis, so that no product of matrices is spread out."""
-    (product,) = match[contract]
-    own, other, out = product.attrs.subscripts
-    if product.operands[0].op is not exp:
-        own, other = other, own
-    axes = tuple(axis for axis, letter in enumerate(own) if letter not in out)
-    if not (axes and {*other} <= {*own}) or any(product.attrs.masks):
-        return None
-    weights = permute(weights, [other.index(letter) for letter in own if letter in other])
-    added = [axis for axis, letter in enumerate(own) if letter not in other]
-    weights = spread(weights, added, x._type.shape)
-    shift = _mixture_shift(x, weights, axes)
-    terms = _term(x, weights, spread(shift, axes, x._type.shape))
-    total = log(reduce_sum.over(terms, axes)) + shift
-    return permute(total, [without(own, axes).index(letter) for letter in out])
-
-
-@stability("log(a * exp(x) + b * exp(y))", when=[on_reals])
-def log_of_mixture_of_two(match: Match, x: Tensor, y: Tensor, a: Tensor, b: Tensor) -> Maybe:
-    shift = _excess(ew.maximum(_counted(x, a), _counted(y, b)))
-    return log(_term(x, a, shift) + _term(y, b, shift)) + shift
-
-
-@stability("log1p(sum(exp(x)))", "log1p(reshape(sum(exp(x))))", when=[on_reals])
-def log_of_one_plus_sum_of_exp(match: Match, x: Tensor) -> Maybe:
-    axes = _summed_axes(match)
-    shift = ew.maximum(_finite_top(x, axes), 0)
-    total = reduce_sum.over(exp(x - spread(shift, axes, x._type.shape)), axes)
-    return reshape_to(log1p(total + expm1(-shift)) + shift, match.root.type.shape)
+    return index(logs, *indices, key=match[index][0].attrs.key) if match[index] else logs

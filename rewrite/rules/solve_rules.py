@@ -5,15 +5,12 @@ from __future__ import annotations
 import numpy as np
 
 from gradsmith.rewrite.egraph.rule_compiler import Request
-from gradsmith.rewrite.patterns import Match
-from gradsmith.rewrite.rule import Pair, Sides, decomposition, stability, vjp_rule
-from gradsmith.rewrite.rules.examples import Example, picking, tried_on, tried_on_each
+from gradsmith.rewrite.rule import Pair, decomposition, vjp_rule
+from gradsmith.rewrite.rules.examples import Example, tried_on, tried_on_each
 from gradsmith.symbolic.ir.types import Function
 from gradsmith.symbolic.ops import elementwise as ew
 from gradsmith.symbolic.ops import solving as ops
 from gradsmith.symbolic.ops.contraction import contract_by
-from gradsmith.symbolic.ops.elementwise import square
-from gradsmith.symbolic.ops.indexing import index
 from gradsmith.symbolic.ops.shape import cast_to, spread
 from gradsmith.symbolic.ops.solving import (
     cofactor,
@@ -167,65 +164,3 @@ def norm_root_vjp(g: Tensor, out: Tensor, x: Tensor) -> Tensor:
 @decomposition(norm_root, keeps_derivatives=False)
 def norm_root_is_sqrt(x: Tensor) -> Tensor:
     return sqrt(x)
-
-
-# Even powers of a norm are smooth at 0, where the convention would give them no curvature.
-
-
-@stability()
-def squared_norm(x: Tensor) -> Sides:
-    return [norm_root(x) ** 2, square(norm_root(x)), norm_root(x) * norm_root(x)], x
-
-
-@tried_on_each(picking(lambda x, pick: pick(norm_root(x)) ** 2))
-@stability(
-    "square(index(norm_root(x)))",
-    "square(index(norm_root(x), i))",
-    "square(index(norm_root(x), i, j))",
-)
-def squared_selection_of_norms(match: Match, x: Tensor, *indices: Tensor) -> Tensor:
-    return index(x, *indices, key=match[index][0].attrs.key)
-
-
-@stability()
-def fourth_power_of_norm(x: Tensor) -> Sides:
-    return norm_root(x) ** 4, x * x
-
-
-@stability()
-def scaled_squared_norm(x: Tensor, scale: Tensor) -> Sides:
-    return scale * norm_root(x) * norm_root(x), scale * x
-
-
-@stability()
-def squared_multiple_of_norm(x: Tensor, scale: Tensor) -> Sides:
-    norm = scale * norm_root(x)
-    return [norm**2, square(norm), norm * norm], scale * x * scale
-
-
-@stability()
-def fourth_power_of_multiple_of_norm(x: Tensor, scale: Tensor) -> Sides:
-    return (scale * norm_root(x)) ** 4, square(scale * x * scale)
-
-
-@stability()
-def scaled_squared_multiple_of_norm(x: Tensor, scale: Tensor, factor: Tensor) -> Sides:
-    norm = scale * norm_root(x)
-    return factor * norm * norm, factor * (scale * x * scale)
-
-
-@stability()
-def squared_multiple_of_scaled_norm(x: Tensor, scale: Tensor, factor: Tensor) -> Sides:
-    norm = factor * (scale * norm_root(x))
-    return [norm**2, square(norm)], factor * scale * x * (factor * scale)
-
-
-@stability()
-def squared_fraction_of_scaled_norm(x: Tensor, scale: Tensor, divisor: Tensor) -> Sides:
-    norm = scale * norm_root(x) / divisor
-    return [norm**2, square(norm)], scale / divisor * x * (scale / divisor)
-
-
-@stability()
-def squared_fraction_of_norm(x: Tensor, scale: Tensor) -> Sides:
-    return [(norm_root(x) / scale) ** 2, square(norm_root(x) / scale)], x / scale / scale

@@ -1,4 +1,4 @@
-"""Applying the stability rules, one way, to a graph that otherwise stays as written."""
+"""Applying the stability rules and the analyses of values, one way."""
 
 from __future__ import annotations
 
@@ -9,33 +9,32 @@ from gradsmith.rewrite.egraph.extraction import extract_as_written
 from gradsmith.rewrite.egraph.saturation import LeftSide, left_sides, saturate
 from gradsmith.rewrite.folding import fold_constants
 from gradsmith.rewrite.patterns import Pattern
-from gradsmith.rewrite.rule import Identity, identities
+from gradsmith.rewrite.rule import identities
 from gradsmith.rewrite.rules.algebra_scales import operands_commute
 from gradsmith.rewrite.session import current_session, in_bodies
+from gradsmith.rewrite.stabilise.power_products import normalise_powers
+from gradsmith.rewrite.stabilise.scaled_exponentials import scale_exponentials
 from gradsmith.symbolic.ir.graph import topological_order
 from gradsmith.symbolic.ir.node import Node
 from gradsmith.symbolic.ir.op import Op
 
 
 def stabilise(outputs: Sequence[Node]) -> list[Node]:
-    """`outputs` with each form that a stability rule knows replaced by the accurate one."""
+    """`outputs` with each form that is known to overflow or cancel replaced by an accurate one."""
     session = current_session()
     if not session.optimises:
         return list(outputs)
     with session.stage("stabilise"):
-        return _stabilise(outputs)
+        recognised = _with_identities(outputs)
+        outputs = session.run_pass("power normalisation", normalise_powers, recognised)
+        outputs = session.run_pass("exponential scaling", scale_exponentials, outputs)
+        return outputs if outputs == recognised else _with_identities(outputs)
 
 
-def _stabilise(outputs: Sequence[Node]) -> list[Node]:
-    outputs = in_bodies(fold_constants(outputs), _stabilise)
-    rules = identities("stability")
-    outputs = _replace_forms(outputs, [rule for rule in rules if not rule._fallback])
-    return _replace_forms(outputs, [rule for rule in rules if rule._fallback])
-
-
-def _replace_forms(outputs: list[Node], rules: Sequence[Identity]) -> list[Node]:
+def _with_identities(outputs: Sequence[Node]) -> list[Node]:
+    outputs = in_bodies(fold_constants(outputs), _with_identities)
     commuting = left_sides([operands_commute])
-    known = left_sides(rules)
+    known = left_sides(identities("stability"))
     tried: list[LeftSide] = []
     while True:
         # Declaring a pattern costs more than this look at which ops feed which.

@@ -71,18 +71,13 @@ leaky_relu = _activation(
     "leaky_relu", lambda s, x, slope: s.Piecewise((x, x > 0), (slope * x, True))
 )
 log_cosh = _activation("log_cosh", lambda s, x: s.log(s.cosh(x)))
-gompertz = Elementwise("gompertz", resolve=to_real, reference=lambda x: np.exp(-np.exp(x)))
 over_growth = _activation("over_growth", _over_growth)
 over_exp_sum = Elementwise(
     "over_exp_sum", resolve=to_real, reference=lambda y, x, c, k: y / (c + k * np.exp(x))
 )
 exp_share = Elementwise("exp_share", resolve=to_real, reference=_exp_share)
-# Products and a quotient under a root, whose cotangents are infinite where they are 0.
-radicand_product = _activation("radicand_product", lambda s, x, y: x * y)
-radicand_square = _activation("radicand_square", lambda s, x: x**2)
-radicand_quotient = _activation("radicand_quotient", lambda s, x, y: x / y)
-# A quotient under a function that is flat at infinity.
-tail_quotient = _activation("tail_quotient", lambda s, x, y: x / y)
+# An exponent less the shift that has brought it into range, so that it is not shifted again.
+shifted = _activation("shifted", lambda s, x, shift: x - shift)
 log1mexp = _activation("log1mexp", lambda s, x: s.log(1 - s.exp(x)))
 
 # `f_grad` is the first derivative of `f`, and `f_double_grad` the second.
@@ -106,6 +101,11 @@ def _log_softmax(x: Array, *, axes: Axes) -> Array:
     return x - np.expand_dims(_logsumexp(x, axes=axes), axes)
 
 
+def _logsumexp_grad(x: Array, *, axes: Axes) -> Array:
+    is_empty = np.all(x == -np.inf, axis=axes, keepdims=True)
+    return np.exp(_log_softmax(np.where(is_empty, 0, x), axes=axes)) * ~is_empty
+
+
 def _rms_norm(x: Array, eps: Array, *, axes: Axes) -> Array:
     return x / np.sqrt(np.mean(x * x, axis=axes, keepdims=True) + eps)
 
@@ -125,6 +125,8 @@ log_softmax = Op("log_softmax", _real, reference=_log_softmax, batches=True)
 softmax = Op(
     "softmax", _real, reference=lambda x, *, axes: np.exp(_log_softmax(x, axes=axes)), batches=True
 )
+# The softmax, but 0 where all the operands are -inf.
+logsumexp_grad = Op("logsumexp_grad", _real, reference=_logsumexp_grad, batches=True)
 # These take (x, a scalar epsilon), and have no weight or bias.
 layer_norm = Op("layer_norm", _real, reference=_layer_norm)
 rms_norm = Op("rms_norm", _real, reference=_rms_norm)

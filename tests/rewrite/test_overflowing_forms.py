@@ -237,4 +237,4 @@ def test_fixed_zeros_and_infinities_in_the_data(model):
 def test_a_distance_of_zero_hides_no_curvature():
     f = lambda x: np.cos(np.sqrt(np.sum(x**2)))
     assert gs.grad(f)(np.zeros(2)).tolist() == [0, 0]
-    assert np.isnan(gs.hessian(f)(np.zeros(2)).diagonal()).all()
+    assert np.isnan(gs.hessian(f, recheck="never")(np.zeros(2)).diagonal()).all()
