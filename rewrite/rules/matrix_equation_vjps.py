@@ -9,13 +9,13 @@ from gradsmith.rewrite.rules.examples import Example, tried_on, tried_on_each
 from gradsmith.symbolic.ir.types import Function
 from gradsmith.symbolic.ops import elementwise as ew
 from gradsmith.symbolic.ops import matrix_equations as ops
-from gradsmith.symbolic.ops.shape import arange, cast_to, embed_diagonal, stop_gradient
+from gradsmith.symbolic.ops.eigenpair_systems import eigenpair_solve
+from gradsmith.symbolic.ops.shape import arange, broadcast_to, cast_to, join, stop_gradient
 from gradsmith.symbolic.ops.solving import (
     adjoint,
     conjugated,
     each_transposed,
     identity_like,
-    inv,
     solve,
 )
 from gradsmith.symbolic.tracer.tensor import Tensor
@@ -53,26 +53,40 @@ def without_fixed_phases(g: Tensor, v: Tensor) -> Tensor:
 @tried_on_each(_eigen_examples(ops.eig))
 @vjp_rule(ops.eig)
 def eig_vjp(g: Pair, out: Pair, a: Tensor, *metric: Tensor, library: str) -> Cotangents:
-    w, v = out
-    rounding = np.finfo(w.dtype).eps
-    gaps = ew.where(identity_like(w, bool), np.inf, w[..., None, :] - w[..., None])
-    largest = abs(stop_gradient(w)).max(-1, initial=0)[..., None, None]
-    repeats = abs(gaps) <= 16 * rounding * largest  # a quotient by such a gap would be noise
-    left = inv(v, checked=False)
-    # A repeated eigenvalue that lacks eigenvectors has no derivative.
-    is_defective = repeats.any(-1) & (abs(stop_gradient(left)).max(-1) > rounding**-0.5)
-    slopes = g[0] * ew.where(is_defective, np.nan, np.ones((), w.real.dtype))
-    stretches = conjugated(v) * ew.real((g[1] * v).sum(-2, keepdims=True))  # lengths stay 1
-    turns = (
-        each_transposed(v)
-        @ (without_fixed_phases(g[1], v) - stretches)
-        / ew.where(repeats, 0, gaps)
-    )
-    if metric:
-        left = left @ inv(cast_to(metric[0], w.dtype), checked=False)
-    weights = each_transposed(left) @ (embed_diagonal(slopes) + turns)
-    factors = [weights, -weights * w[..., None, :]][: 1 + len(metric)]
+    (w, v), b = out, metric[0] if metric else broadcast_to(identity_like(a), a._type.shape)
+    sides = join([without_fixed_phases(g[1], v), g[0][..., None, :]], a.ndim - 2)
+    pencil = [cast_to(x, w.dtype) for x in (a, b)]
+    weights = eigenpair_solve(*pencil, w, v, sides, transposed=True)[..., :-1, :]
+    factors = [-weights, weights * w[..., None, :]][: 1 + len(metric)]
     return [_for(a, x @ each_transposed(v)) for x in factors]
+
+
+def _bordered_example(*, transposed: bool) -> Example:
+    def function(a: Tensor, b: Tensor, sides: Tensor) -> Tensor:
+        pencil = _near(_SPIRAL, a), _near(np.eye(3), b)
+        pairs = ops.eig(*pencil, library="scipy")
+        pencil = (cast_to(x, complex) for x in pencil)
+        return eigenpair_solve(*pencil, *pairs, cast_to(sides, complex), transposed=transposed)
+
+    return Example(function, (3, 3), (3, 3), (4, 3), dtype=float)
+
+
+@tried_on_each([_bordered_example(transposed=True), _bordered_example(transposed=False)])
+@vjp_rule(eigenpair_solve)
+def eigenpair_solve_vjp(g: Tensor, out: Tensor, *operands: Tensor, transposed: bool) -> Cotangents:
+    """As for any solve, each pair's matrix gets an outer product."""
+    a, b, w, v, _ = operands
+    back = eigenpair_solve(a, b, w, v, g, transposed=not transposed)
+    left, right = (out, back) if transposed else (back, out)
+    p, q = left[..., :-1, :], right[..., :-1, :]
+    for_border = p * right[..., -1:, :]
+    return (
+        -p @ each_transposed(q),
+        (p * w[..., None, :]) @ each_transposed(q) + for_border @ each_transposed(v),
+        (p * (b @ q)).sum(-2),
+        each_transposed(b) @ for_border - conjugated(left[..., -1:, :] * q),
+        back,
+    )
 
 
 @tried_on_each(_eigen_examples(ops.eigvals))

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import abc
+import contextlib
 import dataclasses
 import functools
 from collections.abc import Callable
@@ -13,6 +15,7 @@ from gradsmith.symbolic.errors import TraceError, user_location
 from gradsmith.symbolic.numpy_api.arguments import refuse_unless
 from gradsmith.symbolic.ops.shape import cast_to, conform
 from gradsmith.symbolic.scipy_api.sparse_layouts import Compressed, Layout, Sum, Triplets
+from gradsmith.symbolic.tracer.registry import not_supported
 from gradsmith.symbolic.tracer.scope import current_scope
 from gradsmith.symbolic.tracer.stand_ins import StandIn
 from gradsmith.symbolic.tracer.tensor import Operand, Tensor, as_tensor
@@ -36,6 +39,16 @@ def stored_arrays(matrix: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
 def _values_in(layout: Layout) -> list[Tensor]:
     leaves = flatten_tree(layout)[0]
     return [x for x in leaves if isinstance(x, Tensor) and x.dtype.kind in "fc"]
+
+
+class _Abstract(abc.ABC):  # noqa: B024
+    pass
+
+
+@functools.cache
+def _on_abstract_base(kind: type) -> type:
+    """Python changes an object's class only to one with the same root, and SciPy has two roots."""
+    return type(kind.__name__, (_Abstract, kind), {"__module__": kind.__module__})
 
 
 def _array(name: str, *formats: str) -> property:
@@ -95,8 +108,11 @@ class StoredMatrix(StandIn):
             raise TraceError(_IN_A_BODY)
         refuse_unless(matrix.format != "dok", "a write into a DOK matrix that was converted")
         state = vars(cls.of(matrix))
-        matrix.__class__, matrix.__dict__ = cls, state
-        return matrix
+        for kind in (cls, _on_abstract_base(cls)):
+            with contextlib.suppress(TypeError):
+                matrix.__class__, matrix.__dict__ = kind, state
+                return matrix
+        raise TraceError(not_supported(f"a write into a constant {type(matrix).__name__}"))
 
     @property
     def real_type(self) -> type:
