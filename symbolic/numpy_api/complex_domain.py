@@ -10,8 +10,9 @@ from collections.abc import Callable
 import numpy as np
 
 from gradsmith.symbolic.errors import TraceError
-from gradsmith.symbolic.numpy_api.arguments import inexact, refuse_unless, static
+from gradsmith.symbolic.numpy_api.arguments import checked, inexact, refuse_unless, static
 from gradsmith.symbolic.numpy_api.creation import asarray
+from gradsmith.symbolic.numpy_api.eigenvalues import comes_out_real
 from gradsmith.symbolic.numpy_api.registration import computes, may_alias
 from gradsmith.symbolic.ops import factorising
 from gradsmith.symbolic.ops.shape import cast_to
@@ -85,7 +86,9 @@ def roots(p: Tensor) -> Tensor:
     refuse_unless(static(p._type.size, "np.roots") > 1, "np.roots of a constant")
     # NumPy drops zeros at both ends, which changes the result's length or dtype.
     has_zero_end = (p[0] == 0) | ~p[1:].any()
-    refuse_unless(not _holds_now(has_zero_end, "np.roots"), "np.roots with zeros at an end")
+    answer, refused = followed_value(has_zero_end), "np.roots with zeros at an end"
+    refuse_unless(not answer, refused)
+    if answer is None:
+        p = checked(p, ~has_zero_end, ValueError, f"{refused} is not supported on traced values")
     found = factorising.roots(inexact(p))
-    is_real = p.dtype.kind != "c" and _holds_now((found.imag == 0).all(), "np.roots")
-    return found.real if is_real else found
+    return found.real if comes_out_real(p, found, "np.roots") else found

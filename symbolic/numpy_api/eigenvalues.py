@@ -29,8 +29,8 @@ def comes_out_real(a: Tensor, result: Tensor, call: str) -> bool | None:
     bodies = [each for each in scope.outwards() if not each.runs_once] if scope else []
     if answer is None and bodies and not any(body.is_explicit for body in bodies):
         raise TraceError(
-            f"whether {call} is real depends on values that differ within one call; give it a "
-            "complex matrix, as in a.astype(complex)"
+            f"whether {call} is real depends on values that differ within one call; give it "
+            "complex numbers, as in a.astype(complex)"
         )
     return None if answer is None else bool(answer)
 

@@ -27,18 +27,24 @@ def _as_complex(a: Array) -> Array:
 
 
 def eigenpairs(a: Array, *metric: Array, library: str) -> tuple[Array, ...]:
-    """Vectors have length 1, and a real largest element."""
+    """Vectors have length 1, and a real largest element.
+
+    With the library "scipy.left" they are found as the left vectors of the adjoint problem.
+    """
     if library == "numpy":
         return tuple(map(_as_complex, np.linalg.eig(a)))
     import scipy.linalg
 
     results = _as_complex(np.empty(a.shape[:-1], a.dtype)), _as_complex(a)
-    work = 10 * a.size * a.shape[-1]
-    w, v = on_one_thread(work, each_matrix, scipy.linalg.eig, results, a, *metric)
-    if metric and a.size:  # LAPACK leaves these with phases that are not smooth
+    work, left = 10 * a.size * a.shape[-1], library == "scipy.left"
+    pencil = [x.conj().mT if left else x for x in (a, *metric)]
+    sides = {"left": left, "right": not left}
+    w, v = on_one_thread(work, each_matrix, scipy.linalg.eig, results, *pencil, **sides)
+    if metric and a.size:  # LAPACK leaves these with scales and phases that are not smooth
+        v = v / np.linalg.norm(v, axis=-2, keepdims=True)
         largest = np.take_along_axis(v, abs(v).argmax(-2)[..., None, :], -2)
         v = v * np.where(largest.imag == 0, 1, largest.conj() / abs(largest))
-    return w, v
+    return w.conj() if left else w, v
 
 
 def eigenvalues(a: Array, *metric: Array, library: str) -> Array:

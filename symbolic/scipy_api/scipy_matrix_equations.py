@@ -60,13 +60,23 @@ def eigvals(a: Operand, b: Operand | None = None, *, check_finite: bool = True) 
 
 @overloads("scipy.linalg.eig")
 def eig(
-    a: Operand, b: Operand | None = None, *, right: bool = True, check_finite: bool = True
-) -> Tensor | tuple[Tensor, Tensor]:
-    if not right:
+    a: Operand,
+    b: Operand | None = None,
+    left: bool = False,
+    right: bool = True,
+    *,
+    check_finite: bool = True,
+) -> Tensor | tuple[Tensor, ...]:
+    if not (left or right):
         return eigvals(a, b, check_finite=check_finite)
-    pencil = _pencil(a, b, check_finite)
-    w, v = ops.eig(*pencil, library="scipy")
-    return w, ew.real(v) if comes_out_real(pencil[0], w, "eig") else v
+    pencil, vectors = _pencil(a, b, check_finite), []
+    if left:
+        w, v = ops.eig(*map(adjoint, pencil), library="scipy.left")
+        w, vectors = conjugated(w), [v]
+    if right:
+        w, v = ops.eig(*pencil, library="scipy")
+        vectors.append(v)
+    return w, *(map(ew.real, vectors) if comes_out_real(pencil[0], w, "eig") else vectors)
 
 
 def _matrix_function(op: Op, A: Operand) -> Tensor:

@@ -272,7 +272,9 @@ class SparseMatrix(StoredMatrix):
 
     def __truediv__(self, other: Any) -> SparseMatrix:
         refuse_unless(not is_sparse_matrix(other), "a quotient of two sparse matrices")
-        return self.multiply(1.0 / dense_operand(other))
+        x = dense_operand(other)
+        dtype = self.dtype if x.ndim else (self.example() / 2).dtype  # SciPy widens for a scalar
+        return self.astype(dtype, copy=False).multiply(1.0 / x)
 
     def _scaled_in_place(self, operate: Function, other: Any) -> Any:
         if is_sparse_matrix(other) or dense_operand(other).ndim:

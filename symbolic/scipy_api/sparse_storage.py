@@ -122,7 +122,7 @@ class StoredMatrix(StandIn):
 
     def example(self) -> Any:
         """A 2 by 2 matrix of SciPy's, to ask which class an operation on this one gives."""
-        return self.real_type(np.eye(2))
+        return self.real_type(np.eye(2, dtype=self.dtype))
 
     def in_library(self) -> Any:
         matrix = self.layout.in_scipy()

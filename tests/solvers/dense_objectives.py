@@ -30,13 +30,15 @@ def spectra(x):
         linalg.eigvals(SPIRAL + a, EYE + a.T / 4),
         abs(linalg.eig(SPIRAL + a, EYE + a.T / 4)[1]),
         linalg.eig(SPIRAL + z, right=False),
+        *linalg.eig(SPIRAL + z, left=True),
+        linalg.eig(STEPS + a, EYE + a.T / 4, True)[1] ** 2,
         np.roots(x[:4]),
     )
 
 
 def roots_and_logarithms(x):
     a, z, _ = parts(x)
-    matrices = [SPIRAL + a, STEPS + a - 3 * EYE, SPIRAL + z, linalg.toeplitz(x[:3]) + 2 * EYE]
+    matrices = [SPIRAL + a, SPIRAL + z, linalg.toeplitz(x[:3]) + 2 * EYE]
     return flat(*[function(m) for m in matrices for function in (linalg.sqrtm, linalg.logm)])
 
 

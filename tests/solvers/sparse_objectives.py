@@ -112,7 +112,7 @@ def reductions(x):
     a, m = matrix(x)[:3], matrix(x, "coo_matrix")
     degrees = np.asarray(m.sum(axis=1)).ravel()
     return flat(
-        a.sum(),
+        np.sum(np.abs(a)),
         a.sum(0),
         a.mean(axis=-1),
         m.sum(0),

@@ -27,7 +27,7 @@ def dominant(a):
 
 
 def test_each_call_has_numpys_dtype():
-    spectrum = gs.jit(lambda a: np.linalg.eigvals(a))  # noqa: PLW0108
+    spectrum = gs.jit(lambda a: np.linalg.eigvals(a))
     for a in (STEPS, 1.0 * SPIRAL, 2 * STEPS):
         assert_allclose(spectrum(a), np.linalg.eigvals(a), strict=True)
 
@@ -39,7 +39,7 @@ def test_a_batch_may_mix_real_and_complex_spectra():
 
 
 def test_a_batch_of_real_matrices_needs_real_roots():
-    roots = gs.vmap(lambda a: scipy.linalg.sqrtm(a))  # noqa: PLW0108
+    roots = gs.vmap(lambda a: scipy.linalg.sqrtm(a))
     assert_allclose(roots(np.stack([STEPS, STEPS])), [np.sqrt(STEPS)] * 2, strict=True)
     with pytest.raises(ValueError, match="astype"):
         roots(np.stack([STEPS, -STEPS]))
@@ -69,6 +69,14 @@ def test_roots_and_logarithms_are_smooth_at_repeated_eigenvalues():
 
     for a in (4 * np.eye(2), np.array([[4.0, 1], [0, 4]])):
         assert_slope(gs.value_and_grad(corners)(a), corners, a)
+
+
+def test_a_negative_eigenvalue_makes_roots_and_logarithms_complex():
+    def both(x):
+        a = STEPS - 3 * np.eye(3) + x[:9].reshape(3, 3) / 2
+        return dense_objectives.flat(scipy.linalg.sqrtm(a), scipy.linalg.logm(a))
+
+    check_first_order(both)
 
 
 def test_a_riccati_equation_raises_scipys_errors():

@@ -22,7 +22,6 @@ from gradsmith.capture.tracebacks import causes, entries
 from gradsmith.symbolic.errors import GradsmithError, TraceError
 from gradsmith.symbolic.ir.types import Function
 from gradsmith.symbolic.ops.shape import filled
-from gradsmith.symbolic.scipy_api.numpy_matrix import DenseMatrix, numpy_on_matrices
 from gradsmith.symbolic.tracer import registry
 from gradsmith.symbolic.tracer.bodies import repeat
 from gradsmith.symbolic.tracer.path_joins import is_numeric
@@ -75,8 +74,9 @@ def _call_numerical(
         return call_on_values(function, args, kwargs)
     if sparse_calls.has_traced_form(owner) and sparse_calls.is_varying((args, kwargs)):
         return _overload_or_values(sparse_calls.traced_method(function), function, args, kwargs)
-    if name is not None and any(isinstance(x, DenseMatrix) for x in args):
-        return numpy_on_matrices(function, args, kwargs)
+    found = name and sparse_calls.numpy_on_stand_ins(name, function, args, kwargs)
+    if name and found is not NotImplemented:
+        return found
     if not is_traced((args, kwargs)):
         return _call_untraced(function, args, kwargs)
     if isinstance(function, np.ufunc):

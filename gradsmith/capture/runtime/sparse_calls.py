@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from gradsmith.capture.outside.libraries import is_sparse
@@ -10,12 +10,33 @@ from gradsmith.capture.outside.objects import is_size
 from gradsmith.capture.runtime.state import about_to_change
 from gradsmith.symbolic.errors import TraceError
 from gradsmith.symbolic.ir.types import Function
+from gradsmith.symbolic.scipy_api.numpy_matrix import DenseMatrix, numpy_on_matrices
 from gradsmith.symbolic.scipy_api.scipy_sparse import SparseMatrix
 from gradsmith.symbolic.scipy_api.sparse_factors import Factors
 from gradsmith.symbolic.tracer import registry
 from gradsmith.symbolic.tracer.public_names import public_name
 from gradsmith.symbolic.tracer.stand_ins import StandIn
 from gradsmith.symbolic.tracer.tensor import Tensor
+
+# NumPy hands these calls on to the matrix's own method.
+_METHODS = {
+    "numpy.absolute": "__abs__", "numpy.negative": "__neg__", "numpy.conjugate": "conj",
+    "numpy.sum": "sum", "numpy.mean": "mean", "numpy.transpose": "transpose", "numpy.sqrt": "sqrt",
+    "numpy.tanh": "tanh", "numpy.log1p": "log1p", "numpy.expm1": "expm1",
+}  # fmt: skip
+
+
+def numpy_on_stand_ins(
+    name: str, function: Function, args: Sequence[Any], kwargs: Mapping[str, object]
+) -> object:
+    """A call of NumPy on a traced sparse matrix or `np.matrix`; else NotImplemented."""
+    if args and isinstance(args[0], SparseMatrix) and name in _METHODS:
+        return getattr(args[0], _METHODS[name])(*args[1:], **kwargs)
+    if args and isinstance(args[0], SparseMatrix) and name in ("numpy.shape", "numpy.ndim"):
+        return getattr(args[0], function.__name__)
+    if any(isinstance(x, DenseMatrix) for x in args):
+        return numpy_on_matrices(function, args, kwargs)
+    return NotImplemented
 
 
 def is_varying(value: object) -> bool:
