@@ -114,6 +114,12 @@ class Triplets(Layout):
         rows, columns = self.places
         return rows * as_tensor(self.dims[1]) + columns
 
+    @property
+    def index_dtype(self) -> type:
+        """What SciPy stores indices in, and would otherwise convert them to for each product."""
+        sizes = [dim for dim in (*self.dims, length_of(self.data)) if type(dim) is int]
+        return np.int32 if max(sizes, default=0) < 2**31 else np.int64
+
     def triplets(self) -> Triplets:
         return self
 
@@ -154,7 +160,8 @@ class Triplets(Layout):
     def compressed(self) -> Compressed:
         """The same entries, which must be in the order of their rows."""
         indptr = np.searchsorted(self.rows, arange(length=self.dims[0] + 1))
-        return Compressed(self.data, self.columns, indptr, self.shape, False)
+        indices, indptr = (cast_to(x, self.index_dtype) for x in (self.columns, indptr))
+        return Compressed(self.data, indices, indptr, self.shape, False)
 
     def by_rows(self) -> Compressed:
         return self.picked(np.argsort(self.rows, kind="stable")).compressed()

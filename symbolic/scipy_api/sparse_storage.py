@@ -164,11 +164,10 @@ class StoredMatrix(StandIn):
         if self.listing == "nonzero":
             is_zero = entries.data == 0
             parts = [entries.picked(np.flatnonzero(mask)) for mask in (~is_zero, is_zero)]
-        data, index = parts[0].data, np.int32 if _fits_int32(entries) else np.int64
+        data, index = parts[0].data, entries.index_dtype
         parts[0] = Triplets(data, *[cast_to(x, index) for x in parts[0].places], entries.shape)
         if self.format != "coo":
-            packed = parts[0].compressed()
-            parts[0] = dataclasses.replace(packed, indptr=cast_to(packed.indptr, index))
+            parts[0] = parts[0].compressed()
         parts = [part.transposed() if self.by_columns else part for part in parts]
         for source in _values_in(self.layout):  # a transpose must not miss a write to the data
             data._storage.link(source._storage)
@@ -232,7 +231,3 @@ _IN_A_BODY = (
     "a sparse matrix cannot be changed in place inside a branch or loop that depends on traced "
     "values; collect the entries in arrays, and pass those to coo_array afterwards"
 )
-
-
-def _fits_int32(entries: Triplets) -> bool:
-    return all(type(dim) is not int or dim < 2**31 for dim in entries.dims)

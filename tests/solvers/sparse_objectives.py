@@ -295,6 +295,8 @@ def matrix_free(x):
     return flat(
         linalg.cg(a, np.ones(12), rtol=1e-12)[0],
         linalg.cg(both, a @ x, rtol=1e-12)[0],
+        Convolution(x[:3]) @ x,
+        Convolution(x[:3]).matvec(np.ones(12)),
         linalg.gmres(Convolution(x[:3]), x, rtol=1e-12)[0],
     )
 

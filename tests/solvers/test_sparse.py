@@ -166,3 +166,33 @@ def test_only_the_vector_of_a_repeated_eigenvalue_has_no_gradient():
     slope, equal = gs.value_and_grad(corner), np.ones(12)
     assert np.isnan(slope(equal, np.array(1))[1]).all()  # its twin is not among the two
     assert_slope(slope(equal, np.array(0)), lambda x: corner(x, 0), equal)
+
+
+def iterated(density, edges, most):
+    i, j = edges
+    links = sparse.coo_array((density[i] * density[j], (i, j)), (9, 9))
+    k = (sparse.diags_array(links.sum(0) + links.sum(1)) - links - links.T).tocsc()[1:, 1:]
+    ilu = linalg.spilu(k + sparse.eye_array(8, format="csc"), drop_tol=0.3)
+    inverse = linalg.LinearOperator(k.shape, ilu.solve)
+    u, info = linalg.bicgstab(k, np.ones(8), rtol=1e-12, maxiter=most, M=inverse)
+    return u @ u, info
+
+
+def test_an_iteration_that_stops_early_gives_no_gradient():
+    step, x, edges = gs.value_and_grad(iterated, has_aux=True), X[:9], grid_edges(3)
+    (value, info), gradient = step(x, edges, 100)
+    assert info == 0
+    assert_slope((value, gradient), lambda x: iterated(x, edges, 100)[0], x)
+    with pytest.warns(gs.AccuracyWarning, match="bicgstab did not converge"):
+        (value, info), gradient = step(x, edges, 1)
+    assert_allclose((value, info), iterated(x, edges, 1))
+    assert np.isnan(gradient).all()
+
+
+def test_a_preconditioner_is_factorised_once(monkeypatch):
+    calls, spilu, run, args = [], linalg.spilu, {}, (X[:9], grid_edges(3), 100)
+    lowered = gs.value_and_grad(iterated, has_aux=True).lower(*args)
+    exec(lowered.source, run)
+    monkeypatch.setattr(linalg, "spilu", lambda a, **k: calls.append(a) or spilu(a, **k))
+    run[lowered.name](*args)
+    assert len(calls) == 1

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from gradsmith.capture.outside.libraries import is_sparse
+from gradsmith.capture.outside.libraries import is_sparse, is_users_class
 from gradsmith.capture.outside.objects import is_size
 from gradsmith.capture.runtime.state import about_to_change
 from gradsmith.symbolic.errors import TraceError
@@ -52,8 +53,26 @@ def is_varying(value: object) -> bool:
     return isinstance(value, StandIn) or is_size(value)
 
 
-def has_traced_form(owner: object) -> bool:
-    return is_sparse(owner) or type(owner).__name__ == "SuperLU"
+def has_traced_form(value: object) -> bool:
+    """Whether it is SciPy's own sparse matrix, `SuperLU` or `LinearOperator`."""
+    linalg = sys.modules.get("scipy.sparse.linalg")
+    kinds = (linalg.SuperLU, linalg.LinearOperator) if linalg else ()
+    return is_sparse(value) or isinstance(value, kinds)
+
+
+def needs_traced_form(method: Any, args: Sequence[object], kwargs: Mapping[str, object]) -> bool:
+    """A user's own operator may hold traced values itself."""
+    is_product = method.__name__ in ("matvec", "rmatvec", "matmat", "rmatmat", "dot")
+    return is_varying((args, kwargs)) or (is_product and is_users_class(type(method.__self__)))
+
+
+def traced_form(value: object) -> Any:
+    if is_sparse(value):
+        return SparseMatrix.of(value)
+    linalg = sys.modules["scipy.sparse.linalg"]
+    if isinstance(value, linalg.SuperLU):
+        return Factors.of(value)
+    return registry.call_function(linalg.aslinearoperator, (value,), {})
 
 
 def about_to_hold_traced(matrix: object) -> SparseMatrix:
@@ -62,12 +81,10 @@ def about_to_hold_traced(matrix: object) -> SparseMatrix:
 
 
 def traced_method(method: Any) -> Function:
-    """The method of a real sparse matrix or `SuperLU`, for traced arguments."""
+    """A method of such an object, for traced arguments."""
     owner, name = method.__self__, method.__name__
-    if not is_sparse(owner):
-        return getattr(Factors.of(owner), name)
     writes = name in ("setdiag", "__setitem__")
-    return getattr(about_to_hold_traced(owner) if writes else SparseMatrix.of(owner), name)
+    return getattr(about_to_hold_traced(owner) if writes else traced_form(owner), name)
 
 
 def with_real_objects(function: Function, value: Any) -> Any:

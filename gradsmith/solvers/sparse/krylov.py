@@ -5,6 +5,7 @@ The derivative is that of the exact solution: one more solve, with the transpose
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Sequence
 from typing import Any
 
@@ -18,25 +19,30 @@ from gradsmith.solvers.body_derivatives import applied
 from gradsmith.solvers.callbacks import Arguments, Callback, call_solver, overloads_solver
 from gradsmith.solvers.doubts import doubted, located
 from gradsmith.solvers.sparse.operators import Operator
+from gradsmith.symbolic.errors import MissingGradientError
 from gradsmith.symbolic.ir.graph import Body, substitute
 from gradsmith.symbolic.ir.leaves import filled_node
 from gradsmith.symbolic.ir.op import Op
 from gradsmith.symbolic.ir.types import INT, Array, Function, TensorType, TupleType
 from gradsmith.symbolic.numpy_api.arguments import refuse_unless
 from gradsmith.symbolic.ops import elementwise as ew
+from gradsmith.symbolic.ops.callbacks import Path
 from gradsmith.symbolic.ops.shape import broadcast_to, cast_to, conform, filled, stop_gradient
 from gradsmith.symbolic.scipy_api.scipy_sparse import dense_operand, require_same_sizes
-from gradsmith.symbolic.tracer.tensor import Form, Tensor, as_shape, snapshot
+from gradsmith.symbolic.tracer.tensor import Form, Operand, Tensor, as_shape, snapshot
 
 _METHODS = ("cg", "cgs", "bicg", "bicgstab", "gmres", "lgmres", "gcrotmk", "minres", "qmr", "tfqmr")
 _LOOSEST = 1e-5  # of the relative tolerances for a derivative: SciPy's default
 
 
 def krylov_iteration(
-    b: Array, start: Array, limits: Array, maps: dict, method: str, options: dict, is_adjoint: bool
+    vectors: Sequence[Array], maps: dict, method: str, options: dict, is_adjoint: bool
 ) -> tuple[Array, int]:
-    """`limits` are (rtol, atol, maxiter or 0). An adjoint solve converges or is NaN."""
+    """An adjoint solve converges or is NaN."""
     import scipy.sparse.linalg
+
+    b, start, log_tolerances, most = vectors
+    rtol, atol = np.exp(log_tolerances)
 
     def operator(name: str) -> Any:
         def rmatvec(x: Array) -> Array:
@@ -50,34 +56,32 @@ def krylov_iteration(
         if "preconditioner" in maps:
             keywords["M"] = operator("preconditioner")
         solver = getattr(scipy.sparse.linalg, name)
-        return solver(operator("matrix"), side, rtol=limits[0], **keywords)
+        return solver(operator("matrix"), side, rtol=rtol, **keywords)
 
-    most = int(limits[2])
     if not is_adjoint:
-        options = options | ({"atol": limits[1]} if limits[1] else {})
-        options |= {"maxiter": most} if most else {}
+        options = options | ({} if method == "minres" else {"atol": atol})
+        options |= {"maxiter": int(most)} if most else {}
         return run(method, b, x0=start if start.any() else None, **options)
     size = np.linalg.norm(b)  # SciPy's tests for a breakdown are absolute
     if not 0 < size < np.inf:
         return b * size, 0
-    x, info = run(method, b / size, maxiter=max(most, 10 * len(b)), **options)
+    x, info = run(method, b / size, maxiter=max(int(most), 10 * len(b)), **options)
     if info or not np.isfinite(x).all():
         x, info = run("lgmres", b / size)
     return x * (np.nan if info else size), info
 
 
-def _exact_solution(*operands: Array, matrix: Function, closed: int, **_: object) -> tuple:
-    b = operands[closed]
-    columns = [matrix(*operands[:closed], unit)[0] for unit in np.eye(len(b), dtype=b.dtype)]
-    return np.linalg.solve(np.stack(columns, 1), b), np.int64(0)
+def _by_gmres(*operands: Array, matrix: Function, closed: int, **_: object) -> tuple[Array, int]:
+    maps = {"matrix": lambda x: matrix(*operands[:closed], x)[0]}
+    return krylov_iteration(operands[closed:], maps, "gmres", {}, False)
 
 
-# Takes (*closed, b, start, limits) and gives (x, info). The bodies `matrix` and, if there is one,
-# `preconditioner` take (*closed, x), and are linear in x.
+# Takes (*closed, b, x0, logs of rtol and atol, maxiter or 0) and gives (x, info). The bodies
+# `matrix` and, if there is one, `preconditioner` take (*closed, x), and are linear in x.
 krylov_solve = Op(
     "krylov_solve",
     lambda *operands, closed, **_: TupleType((operands[closed], INT)),
-    reference=_exact_solution,
+    reference=_by_gmres,
 )
 
 
@@ -106,13 +110,18 @@ def _solved(
     )
 
 
+def _limits(rtol: Operand, atol: Operand, maxiter: Operand) -> Pair:
+    tolerances = np.maximum(cast_to([rtol, atol], float), np.finfo(float).tiny)
+    return np.log(stop_gradient(tolerances)), cast_to(maxiter, np.int64)
+
+
 def _example(p: Tensor, b: Tensor) -> Pair:
     def matrix(x: Tensor) -> Tensor:
         return 3 * x + p / (1 + abs(p)) * x[::-1]
 
     functions = {"matrix": matrix, "preconditioner": lambda x: x / 3}
     maps = {name: Callback.traced(function, b._type) for name, function in functions.items()}
-    return _solved("gmres", maps, [b, filled(0, b._type), cast_to([1e-13, 0, 0], float)], {})
+    return _solved("gmres", maps, [b, filled(0, b._type), *_limits(1e-13, 0, 0)], {})
 
 
 _EXAMPLES = [Example(_example, (3,), (3,), dtype=dtype) for dtype in (float, complex)]
@@ -123,13 +132,17 @@ _EXAMPLES = [Example(_example, (3,), (3,), dtype=dtype) for dtype in (float, com
 def krylov_solve_vjp(
     g: Pair, out: Pair, *operands: Tensor, request: Request, **attrs: Any
 ) -> Cotangents:
-    (*closed, b, _, limits), (x, info), matrix = operands, out, attrs["matrix"]
+    (*closed, b, _, log_tolerances, most), (x, info), matrix = operands, out, attrs["matrix"]
+    limits = log_tolerances, most
     if not attrs["is_adjoint"]:  # an absolute tolerance says nothing of the cotangent's scale
-        relative = np.fmax(limits[0], limits[1] / np.linalg.norm(stop_gradient(b)))
-        relative = np.clip(relative, 10 * float(np.finfo(b.dtype).eps), _LOOSEST)
-        limits = np.stack([relative, 0.0, limits[2]])
-    turned = {name: _transposed(body) for name, body in attrs.items() if isinstance(body, Body)}
-    vectors = g[0], filled(0, b._type), limits
+        (rtol, atol), size = np.exp(log_tolerances), np.linalg.norm(stop_gradient(b))
+        relative = np.maximum(rtol, atol / ew.where(size > 0, size, 1))
+        limits = _limits(np.clip(relative, 10 * float(np.finfo(b.dtype).eps), _LOOSEST), 0, most)
+    turned = {"matrix": _transposed(matrix)}
+    if "preconditioner" in attrs:
+        with contextlib.suppress(MissingGradientError):  # as it is, it only converges more slowly
+            turned["preconditioner"] = _transposed(attrs["preconditioner"])
+    vectors = g[0], filled(0, b._type), *limits
     back, _ = krylov_solve(*closed, *vectors, **attrs | turned | {"is_adjoint": True})
     if not attrs["is_adjoint"]:
         failed = broadcast_to(cast_to(info != 0, int), b._type.shape)
@@ -141,22 +154,23 @@ def krylov_solve_vjp(
     body = Body.of([*matrix.parameters, pullback.seeds[0]], pullback.cotangents(reached))
     cotangents = applied(body, [*closed, x, -back], [closed[i]._type for i in reached])
     found = dict(zip(reached, cotangents, strict=True))
-    return [*map(found.get, range(len(closed))), back, None, None]
+    return [*map(found.get, range(len(closed))), back, None, None, None]
 
 
 @tried_on_each(_EXAMPLES)
 @decomposition(krylov_solve, keeps_derivatives=False)
 def krylov_solve_by_scipy(*operands: Tensor, **attrs: Any) -> Pair:
-    *closed, b, start, limits = operands
+    closed, vectors = operands[: attrs["closed"]], operands[attrs["closed"] :]
     bodies = {name: body for name, body in attrs.items() if isinstance(body, Body)}
     if attrs["method"] in ("bicg", "qmr"):
         bodies |= {f"{name}_transposed": _transposed(body) for name, body in bodies.items()}
     *parameters, x = attrs["matrix"].parameters
     maps = {name: Callback([x], body.outputs, parameters) for name, body in bodies.items()}
-    arguments = b, start, limits, maps, attrs["method"], dict(attrs["options"]), attrs["is_adjoint"]
+    arguments = vectors, maps, attrs["method"], dict(attrs["options"]), attrs["is_adjoint"]
     standing_for = dict(zip(parameters, closed, strict=True))
-    found = call_solver(krylov_iteration, arguments, {}, {(0,): b._type, (1,): INT}, standing_for)
-    return found[0,], found[1,]
+    fields: dict[Path, TensorType] = {(0,): vectors[0]._type, (1,): INT}
+    x, info = call_solver(krylov_iteration, arguments, {}, fields, standing_for).values()
+    return x, info
 
 
 def _vector(value: Any, operator: Operator, dtype: np.dtype) -> Tensor:
@@ -190,7 +204,7 @@ def iterative_solver(name: str, given: Arguments) -> Pair:
     if isinstance(start, str):  # "Mb"
         start = operators["preconditioner"].matvec(b) if "preconditioner" in operators else b
     limits = [given.pop(*pair) for pair in (("rtol", 1e-5), ("atol", 0.0), ("maxiter", 0))]
-    vectors = [b, *map(stop_gradient, (_vector(start, matrix, dtype), cast_to(limits, float)))]
+    vectors = [b, stop_gradient(_vector(start, matrix, dtype)), *_limits(*limits)]
     options = {key: x if isinstance(x, str) else np.asarray(x).item() for key, x in given.items()}
     x, info = _solved(method, {key: traced(key) for key in operators}, vectors, options)
     return x, snapshot(info, Form.PYTHON)
