@@ -72,7 +72,9 @@ def _call_numerical(
         if sparse_calls.is_varying((args, kwargs)) or ".dok_" in name:
             return _overload_or_values(registry.OVERLOADS[name], function, args, kwargs)
         return call_on_values(function, args, kwargs)
-    if sparse_calls.has_traced_form(owner) and sparse_calls.needs_traced_form(function, args, kwargs):
+    if sparse_calls.has_traced_form(owner) and sparse_calls.needs_traced_form(
+        function, args, kwargs
+    ):
         return _overload_or_values(sparse_calls.traced_method(function), function, args, kwargs)
     found = name and sparse_calls.numpy_on_stand_ins(name, function, args, kwargs)
     if name and found is not NotImplemented:

@@ -21,7 +21,12 @@ from gradsmith.capture.runtime.array_flags import allocated
 from gradsmith.capture.runtime.attempts import attempt_on_numbers
 from gradsmith.capture.runtime.branches import negation, short_circuit, truth
 from gradsmith.capture.runtime.calls import iterated, special_method
-from gradsmith.capture.runtime.sparse_calls import about_to_hold_traced, is_varying
+from gradsmith.capture.runtime.sparse_calls import (
+    about_to_hold_traced,
+    has_traced_form,
+    is_varying,
+    traced_form,
+)
 from gradsmith.capture.runtime.state import about_to_change
 from gradsmith.capture.runtime.values import (
     Truth,
@@ -36,7 +41,6 @@ from gradsmith.capture.runtime.values import (
 from gradsmith.capture.tracing import COMPILATION, original_of
 from gradsmith.symbolic.errors import TraceError
 from gradsmith.symbolic.ir.types import Function
-from gradsmith.symbolic.scipy_api.scipy_sparse import SparseMatrix
 from gradsmith.symbolic.tracer.path_joins import is_numeric
 from gradsmith.symbolic.tracer.stand_ins import StandIn
 from gradsmith.symbolic.tracer.substitutes import substitute_for
@@ -86,8 +90,8 @@ def _traced_binary(name: str, operate: Function, left: Any, right: Any) -> objec
     scales_in_place = operate in (operator.imul, operator.itruediv) and isinstance(right, Tensor)
     if scales_in_place and is_sparse(left) and not right.ndim and is_varying(right):
         about_to_hold_traced(left)
-    if is_sparse(left) or is_sparse(right):
-        left, right = (SparseMatrix.of(x) if is_sparse(x) else x for x in (left, right))
+    if has_traced_form(left) or has_traced_form(right):
+        left, right = (traced_form(exposed(x)) if has_traced_form(x) else x for x in (left, right))
     elif is_pandas(left) or is_pandas(right):
         left, right = (as_frame(x) if is_pandas(x) else x for x in (left, right))
     if name in _MAY_FAIL and is_python_number(left) and is_python_number(right):
