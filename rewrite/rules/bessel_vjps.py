@@ -58,14 +58,18 @@ def kv_vjp(g: Tensor, out: Tensor, v: Tensor, x: Tensor, *, request: Request) ->
 def _scaled_slope(v: Tensor | int, x: Tensor, out: Tensor, *, growing: bool) -> Tensor:
     """The slope of ive or kve. Its terms cancel for large x, where Hankel's series takes over."""
     v, x, out = (cast_to(value, float) for value in (v, x, out))
-    is_far = abs(x) > 1e4 * (1 + v**2)
+    is_far = abs(x) > 300 + 20 * v**2
     near, far = ew.where(is_far, 1, x), ew.where(is_far, x, 1)
     op = sp.ive if growing else sp.kve
     mean = 0.5 * (op(v - 1, near) + op(v + 1, near))
     direct = mean - sign(near) * op(v, near) if growing else op(v, near) - mean
-    small, weight = 1 / (abs(far) if growing else -far), (4 * v**2 - 1) / 8
-    series = out / far * (-0.5 + weight * small * (1 + small * (1 - (weight - 3) / 2 * small)))
-    return ew.where(is_far, series, direct)
+    small = ew.where(is_far, 1 / (-abs(far) if growing else far), 0)
+    series: Tensor | int = 0
+    weighted: Tensor | int = 0  # the same, with each term times its power
+    for k in range(6, 0, -1):
+        ratio = (v**2 - (k - 0.5) ** 2) / (2 * k) * small
+        series, weighted = ratio * (1 + series), ratio * (k + weighted)
+    return ew.where(is_far, -out / far * (0.5 + weighted / (1 + series)), direct)
 
 
 @_tried_with_orders(sp.ive)

@@ -37,10 +37,9 @@ def _power_and_log(x: Tensor, exponent: Tensor) -> Pair:
     return ew.where(is_zero, x, 1) ** exponent, sp.xlogy(exponent, ew.where(is_zero, 1, x))
 
 
-def _sharpened(plain: Tensor, where: Tensor, accurate: Function, *operands: Tensor) -> Tensor:
+def _sharpened(plain: Tensor, applies: Tensor, accurate: Tensor) -> Tensor:
     """A log density with its value from Stirling's series. Its slopes do not cancel as it does."""
-    value = accurate(*[ew.where(where, x, 0.5) for x in operands])
-    return with_value(ew.where(where, value, plain), plain)
+    return with_value(ew.where(applies, accurate, plain), plain)
 
 
 def _gamma_density(a: Tensor, x: Tensor) -> Tensor:
@@ -48,21 +47,21 @@ def _gamma_density(a: Tensor, x: Tensor) -> Tensor:
     is_infinite = x == np.inf
     x = ew.where(is_infinite, 1, x)
     factor, logarithm = _power_and_log(x, a - 1)
-    accurate = lambda a, x: log_gamma_term(a, x) + log(a) - log(x)
-    is_large = (a > _LARGE_SHAPE) & (x > 0)
-    logarithm = _sharpened(logarithm - x - sp.gammaln(a), is_large, accurate, a, x)
+    large, inside = ew.maximum(a, _LARGE_SHAPE), ew.where(x > 0, x, 1)
+    accurate = log_gamma_term(large, inside) + log(large) - log(inside)
+    logarithm = _sharpened(logarithm - x - sp.gammaln(a), (a > _LARGE_SHAPE) & (x > 0), accurate)
     return ew.where(is_infinite, 0, factor * exp(logarithm))
 
 
 def _beta_density(a: Tensor, b: Tensor, x: Tensor) -> Tensor:
-    def accurate(a: Tensor, b: Tensor, x: Tensor) -> Tensor:
-        return log_beta_term(a, b, x, 1 - x) + log(a * b / (a + b)) - log(x * (1 - x))
-
     a, b, x = _in_double(a, b, x)
     (low, rise), is_one = _power_and_log(x, a - 1), x == 1
     high, fall = ew.where(is_one, 1 - x, 1) ** (b - 1), sp.xlog1py(b - 1, ew.where(is_one, 0, -x))
-    is_large = (a + b > _LARGE_SHAPE) & (x > 0) & (x < 1)
-    return low * high * exp(_sharpened(rise + fall - sp.betaln(a, b), is_large, accurate, a, b, x))
+    is_large, is_inside = a + b > _LARGE_SHAPE, (x > 0) & (x < 1)
+    p, q, t = ew.where(is_large, a, 1), ew.where(is_large, b, 1), ew.where(is_inside, x, 0.5)
+    accurate = log_beta_term(p, q, t, 1 - t) + log(p * q / (p + q)) - log(t * (1 - t))
+    logarithm = _sharpened(rise + fall - sp.betaln(a, b), is_large & is_inside, accurate)
+    return low * high * exp(logarithm)
 
 
 @_tried(sp.gammainc, 2)
@@ -93,15 +92,25 @@ def betaincc_vjp(g: Tensor, out: Tensor, a: Tensor, b: Tensor, x: Tensor) -> Cot
     return [-g * part for part in _beta_slopes(a, b, x)]
 
 
+def _student_peak(df: Tensor) -> Pair:
+    """The density at 0 and the slope of its logarithm, which for large df need a series."""
+    is_large = df > 100
+    small, r = ew.where(is_large, 1, df), 1 / ew.where(is_large, df, 100)
+    logarithm = -r * (1 / 4 - r**2 * (1 / 24 - r**2 * (1 / 20 - r**2 * (17 / 112))))
+    score = r**2 * (1 / 4 - r**2 * (1 / 8 - r**2 * (1 / 4 - r**2 * (17 / 16))))
+    peak = ew.where(is_large, exp(logarithm), sp.poch(small / 2, 0.5) * sqrt(2 / small))
+    plain = 0.5 * (sp.psi_difference(small / 2, 0.5) - 1 / small)
+    return peak / math.sqrt(2 * math.pi), ew.where(is_large, score, plain)
+
+
 def _student_slopes(df: Tensor, t: Tensor) -> Pair:
     """The distribution depends on df through t / sqrt(df), and as a shape of betainc."""
     df, t = _in_double(df, t)
     df, t = ew.minimum(df, 1e100), ew.where(abs(t) > 1e150, 1e150 * sign(t), t)
-    ratio, peak = t * t / df, sp.poch(df / 2, 0.5) / sqrt(math.pi * df)
+    ratio, (peak, score) = t * t / df, _student_peak(df)
     density = peak * exp(-0.5 * (df + 1) * log1p(ratio))
     # At t = 0 betainc has a square root, so a series stands in.
     is_central = ratio * (df + 1) < 1e-7
-    score = 0.5 * (sp.psi_difference(df / 2, 0.5) - 1 / df)
     central = t * peak * (score + ew.where(is_central, ratio, 0) / 6 * (1 / df - score * (df + 1)))
     # Of x and 1 - x, only the smaller can be given accurately.
     is_inner, ratio = ratio < 1, ew.where(is_central, 1, ratio)

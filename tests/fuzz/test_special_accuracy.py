@@ -4,7 +4,7 @@ import pytest
 
 from tests.symbolic.special_cases import CASES, faults
 
-GROUPS = 40
+GROUPS = 60
 
 
 @pytest.mark.seeds(quick=1, long=2 * GROUPS)

@@ -167,6 +167,7 @@ with_first("pdtrc", lambda k, m: -mp.expm1(-m), 1.7, 0, fixed=[0])
 with_first("pdtri", inverse("pdtri", lambda k, m: upper_gamma(k + 1, m)), 0.3, fixed=[2])
 with_first("bdtr", lambda k, n, p: (1 - p) ** 4 * (1 + 4 * p), 0.3, 0, 1, fixed=[1, 5])
 with_first("bdtrc", lambda k, n, p: 0 * p, 0.3, fixed=[5, 5])
+with_first("bdtrc", lambda k, n, p: p**5, 0.3, fixed=[4, 5])
 with_first("nbdtr", lambda k, n, p: p**3 * (4 - 3 * p), 0.3, 1, fixed=[1, 3])
 with_first("nbdtrc", lambda k, n, p: -(p**3) * (4 - 3 * p), 0.3, fixed=[1, 3])
 case(
@@ -180,8 +181,24 @@ case("jv", mp.besselj, *BESSEL, (100.5, 20), (5.5, 2e4))
 case("yv", mp.bessely, *BESSEL)
 case("iv", mp.besseli, *BESSEL, (0, 20))
 case("kv", mp.besselk, *BESSEL, (1e-4, 2), (0.01, 1e-40))
-case("ive", lambda v, x: mp.besseli(v, x) * mp.exp(-x), *BESSEL, (5.5, 1e7))
-case("kve", lambda v, x: mp.besselk(v, x) * mp.exp(x), *BESSEL, (5.5, 1e7))
+case(
+    "ive",
+    lambda v, x: mp.besseli(v, x) * mp.exp(-x),
+    *BESSEL,
+    (5.5, 1e7),
+    (0.3, 301),
+    (0.3, 303),
+    (20.5, 8800),
+)
+case(
+    "kve",
+    lambda v, x: mp.besselk(v, x) * mp.exp(x),
+    *BESSEL,
+    (5.5, 1e7),
+    (0.3, 301),
+    (0.3, 303),
+    (20.5, 8800),
+)
 for kind, n in itertools.product("jyik", (0, 1, 4)):
     points = [0.7, 30, 1e-6, *[0] * (kind in "ji")]
     with_first(f"spherical_{kind}n", functools.partial(spherical, kind), *points, fixed=[n])
@@ -221,7 +238,7 @@ case(
     *[(0.3, 0.5), (11, 2), (40, 0.1), (2, -1)],
     function=lambda x, y: special.wofz(x + 1j * y).real,
 )
-for branch, points in {0: (0, 1e-9, -0.36, 1e30, -5), -1: (-0.2, -1e-30), 2: (1.5,)}.items():
+for branch, points in {2: (1.5,), -1: (-0.2, -1e-30), 0: (0, 1e-9, -0.36, 1e30, -5)}.items():
     case(
         f"lambertw-{branch}",
         lambda x, k=branch: mp.lambertw(x, k).real,
@@ -289,8 +306,8 @@ with_first(
 )
 for m, v in [(1, 3), (-2, 5), (3, 40), (1, 2.5), (2, -4)]:
     with_first("lpmv", ferrers, 0.3, -0.99, fixed=[m, v])
-with_first("lpmv", lambda m, v, x: 15 * x * (1 - x * x), 1, -1, 0, fixed=[2, 3])
 with_first("lpmv", lambda m, v, x: 0 * x, 0.3, fixed=[4, 2])
+with_first("lpmv", lambda m, v, x: 15 * x * (1 - x * x), 1, -1, 0, fixed=[2, 3])
 with_first("hyp0f1", mp.hyp0f1, 0, -7, 30, fixed=[1.5])
 with_first("hyp1f1", mp.hyp1f1, 0, -7, 30, fixed=[0.7, 1.5])
 with_first("hyp2f1", mp.hyp2f1, 0, -7, 0.95, fixed=[0.7, 1.2, 2.5])

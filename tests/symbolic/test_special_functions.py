@@ -17,7 +17,9 @@ P = np.array([1.7, 0.4])
 
 
 def test_gradients_agree_with_mpmath_at_hard_points():
-    assert faults(CASES, 1) == []
+    """One call of each function. The others, and second derivatives, are in `tests/fuzz`."""
+    last_of_each = {name.partition("-")[0]: name for name in CASES}.values()
+    assert faults({name: CASES[name] for name in last_of_each}, 1) == []
 
 
 def differences(f, x):
@@ -101,6 +103,7 @@ def test_dtypes_and_broadcasting_are_scipys():
         (lambda v: special.eval_legendre(v, 0.3), "degree"),
         (lambda v: special.lpmv(1, v, 0.3), "degree"),
         (lambda v: special.jv(v, 1j).real, "only on real"),
+        (lambda a: special.hyp2f1(a, 1.5, 4.0, 0.3), "last argument"),
     ],
 )
 def test_missing_gradients_are_errors(f, message):
