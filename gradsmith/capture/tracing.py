@@ -312,7 +312,7 @@ class ArgumentTrace(Trace):
 
         def mark(slope: Node) -> Node:
             node = derivative.node(slope, value, *guards, level=self._level, axis=axis)
-            node.origin = node.origin or value.origin
+            node.origin = node.origin or value.origin or user_location()
             return node
 
         return [x if x.op is known_zeros and not guards else mark(x) for x in slopes]

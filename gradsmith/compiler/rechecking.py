@@ -238,8 +238,8 @@ class _OtherPaths:
         self._traced: dict[object, tuple[TracedCall, Sequence[object]]] = {}
 
     def __call__(self, region: Region, departures: list[PathChanged]) -> tuple[Region, Any]:
-        from gradsmith.rewrite.recheck.limits import PathLeft
         from gradsmith.rewrite.recheck.regions import Region
+        from gradsmith.rewrite.recheck.sides import PathLeft
         from gradsmith.rewrite.wide.machine import Machine
 
         outcomes: dict[int, int] = {}
@@ -273,7 +273,8 @@ def _marks(call: TracedCall, level: int) -> list[Node]:
 
 
 def _warn(failure: Unavailable) -> None:
-    from gradsmith.rewrite.recheck.limits import BUDGET, PathLeft
+    from gradsmith.rewrite.recheck.limits import BUDGET
+    from gradsmith.rewrite.recheck.sides import PathLeft
     from gradsmith.rewrite.wide.values import NoWideForm
 
     if isinstance(failure, NoWideForm):

@@ -3,5 +3,7 @@
 regions    the part of a graph that belongs to one derivative
 sites      what compiled code must watch, to know that a call is on such a point
 kinks      which of its ties are among those places
-limits     the limit from several sides, and whether it exists
+sides      runs of a derivative's graph beside its point
+agreement  whether those have a common limit
+limits     the interpreter that puts such limits in the place of derivatives
 """

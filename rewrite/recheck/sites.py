@@ -170,7 +170,7 @@ def _cluster_hits(active: Collection[Node], order: Sequence[Node]) -> Iterator[T
         vectors = [x for x in users[node] if x.op is get and x.attrs.item != item]
         if not vectors or length in (0, 1):
             continue
-        met = clusters(values) & (values[..., 1:] != 0)
+        met = clusters(values)
         if type(length) is int:  # only the pairs of which a vector is used
             used = np.any([_used_vectors(x, users[x], length) for x in vectors], axis=0)
             met = met & (used[1:] | used[:-1])

@@ -16,12 +16,12 @@ import numpy as np
 
 from gradsmith.rewrite.wide.arrays import Step, array_form, merged, moved, only_moves
 from gradsmith.rewrite.wide.matrices import (
-    degenerate,
+    clusters,
     has_matrix_form,
     matrix_planners,
     spectrum_item,
 )
-from gradsmith.rewrite.wide.numbers import Numbers, Wide, WideFunction, work_of
+from gradsmith.rewrite.wide.numbers import Numbers, Wide, WideFunction
 from gradsmith.rewrite.wide.suspects import is_off_by_rounding, suspect_elements
 from gradsmith.rewrite.wide.values import (
     Budget,
@@ -35,12 +35,12 @@ from gradsmith.rewrite.wide.values import (
 from gradsmith.symbolic.ir.dims import map_expressions
 from gradsmith.symbolic.ir.graph import Body, bodies_of, topological_order
 from gradsmith.symbolic.ir.interpreter import evaluate
-from gradsmith.symbolic.ir.leaves import constant
 from gradsmith.symbolic.ir.node import Node
 from gradsmith.symbolic.ir.tuples import get, pack, results_of
 from gradsmith.symbolic.ir.types import TensorType
 from gradsmith.symbolic.ops.control import LOOPS, cond, custom_vjp, region, scan
 from gradsmith.symbolic.ops.elementwise import Elementwise, where
+from gradsmith.symbolic.ops.factorising import basis
 from gradsmith.symbolic.ops.recheck_marks import derivative, rounding_level
 from gradsmith.symbolic.ops.shape import cast
 
@@ -202,15 +202,15 @@ class Machine:
             for x in operands:
                 chosen |= _hot_mask(x).reshape(*batch, -1).any(-1) if x.floats.size else False
             if item is not None and operands[0].moves:
-                chosen |= degenerate(results[item].floats)
+                chosen |= clusters(results[item].floats).any(-1)
             masks = [
                 np.broadcast_to(chosen.reshape(batch + (1,) * (x.ndim - len(batch))), x.shape)
                 for x in _floats(results)
             ]
+            if item is not None and chosen.any():
+                self.extreme = -1  # a gap can have any size, so all that follows is hot
             for value, mask in zip(results, masks, strict=True):
                 self.refine(value, mask)
-            if item is not None and self.numbers and chosen.any():
-                results[item].hot = masks[item]  # their differences are lost in floats
         elif is_hot:
             self.refine(results[0], _reached(step))
 
@@ -223,8 +223,7 @@ class Machine:
     def _elementwise(self, step: Step, floats: np.ndarray, places: Places) -> Plan:
         node, numbers = step.node, self.numbers
         assert numbers is not None
-        function = _cast(node, step.mp) if node.op is cast else numbers.function_of(node)
-        assert function is not None
+        function, work = (_cast(node, step.mp), 1) if node.op is cast else numbers.form_of(node)
         plain = floats.flat[places]
 
         def compute(*parts: list[Wide]) -> list[Wide]:
@@ -239,7 +238,7 @@ class Machine:
                     self.off_by_rounding = is_off_by_rounding(step, places, plain, parts, found)
             return found
 
-        return Plan([(x, places) for x in step.operands], compute, work_of(node) * len(places))
+        return Plan([(x, places) for x in step.operands], compute, work * len(places))
 
 
 def _as_value(node: Node, x: object) -> Any:
@@ -285,7 +284,7 @@ def _without_form(node: Node, results: Sequence[Value], is_hot: bool) -> None:
 
     planner: Planner = refuse
     for value in results:
-        if value.dtype.kind in "fc" and node.op is not constant:
+        if value.dtype.kind in "fc" and node.op is not basis:  # any fixed frame will do
             if is_hot:
                 raise NoWideForm(node)
             value.planner = planner if value.moves else None

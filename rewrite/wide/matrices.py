@@ -14,7 +14,7 @@ from gradsmith.rewrite.wide.numbers import FAILURES, Wide
 from gradsmith.rewrite.wide.values import Places, Plan, Planner
 from gradsmith.symbolic.ir.node import Node
 
-_CLUSTER = 2.0**-26  # eigenvalues closer than this, relative to their size, are singular points
+_SINGLE_CLUSTER = 1e-5  # float32 spectra are closer than the root of its rounding too often
 
 
 def _array(matrix: Any) -> np.ndarray:
@@ -46,12 +46,15 @@ def _eigh(mp: Any, floats: Any, a: np.ndarray, *, lower: bool, driver: str) -> S
     return w, v * _turns(mp, v, floats[1], 0 if lower else -1)
 
 
-def _svd(mp: Any, floats: Any, a: np.ndarray) -> Sequence[Any]:
+def _any_svd(mp: Any, a: np.ndarray) -> Sequence[np.ndarray]:
     if a.shape[0] < a.shape[1]:
-        v, s, uh = map(_array, mp.svd(mp.matrix(a.T.tolist())))
-        u, vh = uh.T, v.T
-    else:
-        u, s, vh = map(_array, mp.svd(mp.matrix(a.tolist())))
+        v, s, uh = _any_svd(mp, a.T)
+        return uh.T, s, v.T
+    return [*map(_array, mp.svd(mp.matrix(a.tolist())))]
+
+
+def _svd(mp: Any, floats: Any, a: np.ndarray) -> Sequence[Any]:
+    u, s, vh = _any_svd(mp, a)
     turns = _turns(mp, vh.T, floats[2].T, 0)
     return u / turns, s, vh * turns[:, None]
 
@@ -98,6 +101,12 @@ def _qr(mp: Any, floats: Any, a: np.ndarray) -> Sequence[Any]:
     return a @ _inverse(mp, r), r
 
 
+def _pinv(mp: Any, _: Any, a: np.ndarray, cutoff: Wide) -> Sequence[Any]:
+    u, s, vh = _any_svd(mp, a)
+    inverses = [1 / x if x > cutoff * s[0, 0] else 0 for x in s.flat]
+    return [(vh.T.conj() * inverses) @ u.T.conj()]
+
+
 # Each takes the context, the float results and the operands. The numbers are its work, in n³.
 _FORMS: dict[str, tuple[Callable[..., Sequence[Any]], int]] = {
     "eigh": (_eigh, 150),
@@ -110,6 +119,7 @@ _FORMS: dict[str, tuple[Callable[..., Sequence[Any]], int]] = {
     "cofactor": (_cofactor, 3),
     "cholesky": (_cholesky, 2),
     "qr": (_qr, 12),
+    "pinv": (_pinv, 200),
     "expm": (_expm, 200),
 }
 
@@ -168,11 +178,6 @@ def spectrum_item(node: Node) -> int | None:
 
 def clusters(values: Any) -> Any:
     """For each pair of neighbours in sorted spectra, arrays or tensors, whether they meet."""
-    low, high = values[..., :-1], values[..., 1:]
-    return abs(high - low) <= _CLUSTER * abs(high)
-
-
-def degenerate(values: np.ndarray) -> np.ndarray:
-    """For each spectrum of a stack, whether it has a cluster, or a gap lost in rounding."""
-    noise = 16 * np.finfo(values.dtype).eps * abs(values).max(-1, initial=0, keepdims=True)
-    return (clusters(values) | (abs(np.diff(values)) <= noise)).any(-1)
+    largest = np.max(abs(values), axis=-1, keepdims=True, initial=0)
+    share = math.sqrt(np.finfo(values.dtype).eps) if values.dtype.itemsize > 4 else _SINGLE_CLUSTER
+    return abs(values[..., 1:] - values[..., :-1]) <= share * largest

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import math
 import operator
@@ -12,7 +13,6 @@ from typing import Any, TypeAlias
 import mpmath
 
 from gradsmith.symbolic.ir.node import Attrs, Node
-from gradsmith.symbolic.ops.elementwise import Elementwise
 
 Wide: TypeAlias = Any  # an mpf or mpc of some context, or an int or a bool
 WideFunction: TypeAlias = Callable[..., Wide]
@@ -20,6 +20,8 @@ WideFunction: TypeAlias = Callable[..., Wide]
 FAILURES = (ArithmeticError, ValueError, TypeError, RecursionError, mpmath.libmp.NoConvergence)
 # The exponential of a number with more bits than this before its point would never finish.
 _ASTRONOMIC = 5000
+# What one element counts in the budget, where a product counts 1.
+_ELEMENTARY, _SPECIAL, _RARE = 20, 500, 10_000
 _ARITHMETIC = ("memory", "maximum", "divide", "reciprocal", "sign", "where", "sqrt")
 _TAME = (*_ARITHMETIC, "log")
 _PLAIN: dict[str, WideFunction] = {
@@ -38,7 +40,16 @@ _PLAIN: dict[str, WideFunction] = {
 class _Spelling:
     """SymPy's names for mpmath's functions, so that most formulas run without importing SymPy."""
 
+    ELEMENTARY = frozenset(
+        {"exp", "log", "sqrt", "cbrt", "sign", "floor", "re", "im", "pi", "sinc", "atan2"}
+        | {a + f + h for a in ("", "a") for f in ("sin", "cos", "tan") for h in ("", "h")}
+    )
+    SPECIAL = frozenset(
+        {"erf", "erfc", "erfi", "gamma", "loggamma", "digamma", "binomial", "besselj", "besseli"}
+    )
+
     def __init__(self, mp: Any) -> None:
+        self.used: set[str] = set()
         self._mp = mp
         self.Abs, self.ceiling, self.conjugate, self.I = abs, mp.ceil, mp.conj, mp.j
         self.Lt, self.Le, self.Gt, self.Ge = operator.lt, operator.le, operator.gt, operator.ge
@@ -48,15 +59,10 @@ class _Spelling:
         self.Min = lambda x, y: x if x <= y else y if x > y else mp.nan
         self.Piecewise = lambda *arms: next((x for x, holds in arms if holds), mp.nan)
 
-    _SAME = frozenset(
-        "exp log sqrt cbrt sin cos tan asin acos atan atan2 sinh cosh tanh asinh acosh atanh sign "  # noqa: SIM905
-        "floor re im pi sinc erf erfc erfi erfinv gamma loggamma digamma polygamma zeta binomial "
-        "besselj bessely besseli besselk".split()
-    )
-
     def __getattr__(self, name: str) -> Any:
-        if name not in self._SAME:
+        if name not in self.ELEMENTARY and name not in self.SPECIAL:
             raise AttributeError(name)
+        self.used.add(name)
         return getattr(self._mp, name)
 
 
@@ -68,7 +74,7 @@ class Numbers:
     def __init__(self) -> None:
         self.mp = mpmath.MPContext()
         self._spelling = _Spelling(self.mp)
-        self._function = functools.lru_cache(maxsize=512)(self._new_function)
+        self._form = functools.lru_cache(maxsize=512)(self._new_form)
 
     @classmethod
     def with_precision(cls, bits: int) -> Numbers:
@@ -77,16 +83,26 @@ class Numbers:
         cls._local.numbers.mp.prec = bits
         return cls._local.numbers
 
-    def function_of(self, node: Node) -> WideFunction | None:
-        """The op of `node`: NaN where it is undefined, or not real as it should be."""
-        if not isinstance(node.op, Elementwise) or node.op.formula is None:
-            return None
-        return self._function(node.op, node.attrs, node.type.dtype.kind)
+    def form_of(self, node: Node) -> tuple[WideFunction, int]:
+        """An op that has a formula, and what one element of it counts in the budget.
 
-    def _new_function(self, op: Any, attrs: Attrs, kind: str) -> WideFunction:
+        The function gives NaN where the op is undefined, or not real as it should be.
+        """
+        return self._form(node.op, node.attrs, len(node.operands), node.type.dtype.kind)
+
+    def _new_form(self, op: Any, attrs: Attrs, count: int, kind: str) -> tuple[WideFunction, int]:
         mp, keywords = self.mp, dict(attrs)
         plain = _PLAIN.get(op.name) or functools.partial(op.formula, self._spelling)
-        forms = [functools.partial(plain, **keywords)]
+        formula: WideFunction = functools.partial(plain, **keywords)
+        work = 1 if op.cost in _ARITHMETIC else _ELEMENTARY
+        self._spelling.used.clear()
+        try:  # to learn which functions it needs
+            with mp.workprec(20), contextlib.suppress(*FAILURES):
+                formula(*[mp.mpf(0.25 + i / 8) for i in range(count)])
+            work = _SPECIAL if self._spelling.used & _Spelling.SPECIAL else work
+        except AttributeError:
+            formula, is_elementary = self._by_sympy(op, keywords, count)
+            work = 5 * _ELEMENTARY if is_elementary else _RARE
         is_tame = op.cost in _TAME or op.name == "constant_power"
 
         def function(*numbers: Wide) -> Wide:
@@ -96,23 +112,17 @@ class Numbers:
                     for x in numbers
                 )
             try:
-                try:
-                    result = forms[-1](*numbers)
-                except AttributeError:
-                    forms.append(self._by_sympy(op, keywords, len(numbers)))
-                    result = forms[-1](*numbers)
-                if kind == "b":
-                    return bool(result)
-                result = mp.convert(result)
+                result = bool(formula(*numbers)) if kind == "b" else mp.convert(formula(*numbers))
             except FAILURES:
                 return False if kind == "b" else mp.nan
             if kind == "f" and type(result) is mp.mpc:
                 return mp.nan if result.imag else result.real
             return result
 
-        return function
+        return function, work
 
-    def _by_sympy(self, op: Any, attrs: dict[str, object], count: int) -> WideFunction:
+    def _by_sympy(self, op: Any, attrs: dict[str, object], count: int) -> tuple[WideFunction, bool]:
+        """The formula through SymPy, and whether it is elementary."""
         import sympy
 
         mp, symbols = self.mp, sympy.symbols(f"x:{count}", real=True)
@@ -127,7 +137,8 @@ class Numbers:
                 exact = [sympy.Float(mp.convert(x)._mpf_, precision=mp.prec) for x in numbers]
                 return formula.xreplace(dict(zip(symbols, exact, strict=True))).evalf(mp.dps)
 
-        return function
+        modules = [str(type(f).__module__) for f in formula.atoms(sympy.Function)]
+        return function, all("elementary" in module for module in modules)
 
     def rounded(self, x: Wide) -> complex | bool:
         """The nearest Python number, which is infinite or 0 out of range."""
@@ -136,11 +147,3 @@ class Numbers:
         if type(x) is self.mp.mpf and 1100 < abs(size := self.mp.mag(x)) < math.inf:
             return math.copysign(math.inf if size > 0 else 0.0, 1 if x > 0 else -1)
         return x if type(x) is bool else float(x)
-
-
-def work_of(node: Node) -> int:
-    """What one element of an elementwise op counts in the budget, where a product counts 1."""
-    if node.op.cost in _ARITHMETIC:
-        return 1
-    is_special = node.op.cost == "special" and node.op.kernel is not None
-    return 500 if is_special else 20

@@ -35,7 +35,7 @@ _CONTINUOUS = (
 # Where the domain ends although the value is finite.
 _EDGES = dict.fromkeys((*_ROOTS, "power", "constant_power", "entr"), 0)
 _EDGES |= dict.fromkeys(("arcsin", "arccos", "arccosh"), 1)
-_DIFFERENCES = ("add", "subtract", "accumulate", "log", "one_minus_square")
+_DIFFERENCES = ("add", "subtract", "accumulate", "log", "one_minus_square", "sin", "cos", "tan")
 _FAR_BEYOND_A_STEP = -85  # a binary exponent
 
 
@@ -97,14 +97,15 @@ def is_off_by_rounding(
     operands: Sequence[list[Wide]],
     found: Sequence[Wide],
 ) -> bool:
-    """Whether a difference is 0 in floats, and in wide numbers far more than the step explains."""
+    """Whether a difference is lost in floats, and in wide numbers more than the step explains."""
     name, mag = step.node.op.name, step.mp.mag
     if name in _BETWEEN_TWO:
         x, y = (value.at(places) for value in step.operands)
         pairs = [(operands[0][i] - operands[1][i], x[i]) for i in np.flatnonzero(x == y).tolist()]
     elif name in _DIFFERENCES:
         x = step.operands[0].at(places)
-        pairs = [(found[i], x[i]) for i in np.flatnonzero(floats == 0).tolist()]
+        is_lost = (abs(floats) <= 4 * np.finfo(floats.dtype).eps * abs(x)) & np.isfinite(x)
+        pairs = [(found[i], x[i]) for i in np.flatnonzero(is_lost).tolist()]
     else:
         return False
     return any(mag(gap) - mag(abs(size.item()) or 1) > _FAR_BEYOND_A_STEP for gap, size in pairs)

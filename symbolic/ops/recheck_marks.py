@@ -14,7 +14,9 @@ def _first(x: Item, *_: object, **__: object) -> Item:
 
 
 # The point at which a derivative is taken. `number` tells apart the leaves of one point.
-varied = Op("varied", _first, _first, moves=Moves.IDENTITY, batches=True, cost="free")
+varied = Op(
+    "varied", _first, _first, moves=Moves.IDENTITY, batches=True, cost="free", foldable=False
+)
 # Takes (a derivative, the values that were differentiated, and perhaps the guards on their path).
 # Along the axes before `axis`, each slice of the derivative belongs to one slice of the values.
 derivative = Op("derivative", _first, _first, linear_in=FIRST, batches=True, cost="free")

@@ -19,7 +19,9 @@ from gradsmith.rewrite.wide import values
 pytestmark = pytest.mark.filterwarnings(
     "ignore::RuntimeWarning", "error::gradsmith.AccuracyWarning"
 )
-both = pytest.mark.parametrize("backend", ["numpy", pytest.param("native", marks=pytest.mark.native)])
+both = pytest.mark.parametrize(
+    "backend", ["numpy", pytest.param("native", marks=pytest.mark.native)]
+)
 
 
 def exprel(x):
@@ -200,12 +202,31 @@ def test_a_difference_quotient_through(g):
     assert_close(gs.grad(quotient)(0.0, 0.0), curvature / 2, rtol=1e-6)
 
 
-def test_eigenvalues_that_almost_repeat():
-    def f(t, gap):
-        v = np.linalg.eigh(np.diag(np.array([1, 1 + gap, 3])) + t * (1 - np.eye(3)))[1]
-        return sum(np.outer(v[:, i], v[:, i])[1, 2] + v[0, i] * v[1, i] for i in range(2))
+@pytest.mark.parametrize("spectrum", [(1, 1 + 1e-13, 3), (0, 1e-13, 1)])
+def test_eigenvalues_that_almost_repeat(spectrum):
+    """The projector on the pair is 1 minus that on the last eigenvector, which is regular."""
+    turn = np.linalg.qr(np.random.default_rng(0).normal(size=(3, 3)))[0]
+    a, probe = (turn * spectrum) @ turn.T, np.arange(9.0).reshape(3, 3) ** 2
 
-    assert_close(gs.grad(f)(0.0, 1e-13), -0.5)
+    def pair(a):
+        v = np.linalg.eigh(a)[1]
+        return np.sum(probe * (np.outer(v[:, 0], v[:, 0]) + np.outer(v[:, 1], v[:, 1])))
+
+    def rest(a):
+        v = np.linalg.eigh(a)[1][:, 2]
+        return -v @ probe @ v
+
+    assert_close(gs.grad(pair)(a), gs.grad(rest, recheck="never")(a), rtol=1e-10)
+
+
+def test_points_that_are_singular_only_as_floats_round():
+    def f(x):
+        root = np.where(x[0] == 0, 0.25 * np.sqrt(2), (np.sqrt(2 + x[0]) - np.sqrt(2)) / x[0])
+        wave = np.where(x[1] == 1, -np.pi * np.e, np.exp(x[1]) * np.sin(np.pi * x[1]) / (x[1] - 1))
+        return root + wave + exprel(x[2] * 3 - 0.30000000000000004)
+
+    expected = [-(2**-1.5) / 8, -np.pi * np.e, 1.5]
+    assert_close(gs.grad(f)(np.array([0.0, 1.0, 0.1])), expected)
 
 
 def test_the_users_mpmath_is_left_alone():
@@ -257,6 +278,11 @@ def test_draws_and_writes_happen_once():
 # ---- warnings, and work
 
 
+def line_of(caught):
+    warning = caught.pop(gs.AccuracyWarning)
+    return warning.filename, warning.lineno
+
+
 def test_an_op_without_a_wide_form_warns_of_its_line():
     sine = gs.define_op("sine", lambda x: np.sin(x), elementwise=True)
     gs.vjp_rule(sine)(lambda g, out, x: g * np.cos(x))
@@ -267,13 +293,13 @@ def test_an_op_without_a_wide_form_warns_of_its_line():
 
     with pytest.warns(gs.AccuracyWarning, match="sine has no form in wide") as caught:
         assert gs.grad(f)(0.0) == 0
-    assert (caught[0].filename, caught[0].lineno) == (__file__, f.__code__.co_firstlineno + 1)
+    assert line_of(caught) == (__file__, f.__code__.co_firstlineno + 1)
 
 
 def test_past_the_budget_the_plain_result_comes_at_once_with_a_warning(work):
     with pytest.warns(gs.AccuracyWarning, match="2,000,000 operations") as caught:
         assert not gs.grad(total)(np.zeros(1_000_000)).any()
-    assert (caught[0].filename, caught[0].lineno) == (__file__, exprel.__code__.co_firstlineno + 2)
+    assert line_of(caught) == (__file__, exprel.__code__.co_firstlineno + 2)
     assert work.operations <= limits.BUDGET
 
 
@@ -290,8 +316,9 @@ def test_only_what_follows_a_singular_element_is_wide(backend, work):
 
 def relu_network(weights, X):
     for W in weights:
-        X = np.maximum(X @ W, 0)
-    return np.mean((np.where(X > 0, X, 0.1 * X) - 1) ** 2)
+        z = np.maximum(X @ W, 0) @ W
+        X = gs.nn.relu(np.where(z > 0, z, 0.1 * z) @ W)
+    return np.mean((X - 1) ** 2)
 
 
 def lasso(w, X):

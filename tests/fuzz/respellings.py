@@ -112,7 +112,9 @@ def respell(seed):
     for _ in range(order):
         derivative = gs.grad(derivative, recheck="always" if kind == "cancel" else None)
     args = (x / stretch + shift, *rest, 1.0)
-    return Respelling(f"# {case.__name__}\n{source}", derivative, args, scale * stretch**order * expected)
+    return Respelling(
+        f"# {case.__name__}\n{source}", derivative, args, scale * stretch**order * expected
+    )
 
 
 def verdict(seed):

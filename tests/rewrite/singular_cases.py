@@ -1,13 +1,13 @@
 """More functions with their right derivatives, in the form of hard_cases.py.
 
-  guard       a test fills in one point of a smooth function
-  kink        kinks that cancel, so the function is smooth
-  chain       the chain rule meets 0 * inf, though the derivative exists (one-sided at a domain's edge)
-  fixed       a 0 in the data holds an element constant; this recurs on every call of a fit
-  range       an intermediate overflows
-  degenerate  repeated eigenvalues or singular values
-  cancel      the value is accurate, but the slope's formula cancels
-  special     SciPy functions and parameters that have no gradient yet
+guard       a test fills in one point of a smooth function
+kink        kinks that cancel, so the function is smooth
+  chain       the chain rule meets 0 * inf, though the derivative exists (one-sided at an edge)
+fixed       a 0 in the data holds an element constant; this recurs on every call of a fit
+range       an intermediate overflows
+degenerate  repeated eigenvalues or singular values
+cancel      the value is accurate, but the slope's formula cancels
+special     SciPy functions and parameters that have no gradient yet
 """
 
 import numpy as np
@@ -195,7 +195,11 @@ def scipy_matrix_root(a, probe):
     return np.sum(probe * np.real(scipy.linalg.sqrtm(a)))
 
 
-@case("special", (arr([2, 1], [0.5, 3]),), [[0.2113248654051871, 0.28867513459481287], [0.5773502691896257, 0.7886751345948129]])
+@case(
+    "special",
+    (arr([2, 1], [0.5, 3]),),
+    [[0.2113248654051871, 0.28867513459481287], [0.5773502691896257, 0.7886751345948129]],
+)
 def spectral_radius(a):
     return np.max(np.abs(np.linalg.eigvals(a)))
 
@@ -246,5 +250,3 @@ def lasso_penalty_at_zero(w):
 @case("convention", (0.0,), 0.0)
 def guard_that_really_jumps(x):
     return np.where(x == 0, 5.0, 3 * x)
-
-
