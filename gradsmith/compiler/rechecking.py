@@ -16,7 +16,7 @@ import numpy as np
 from gradsmith.backends.common.routine import Line
 from gradsmith.backends.numpy.runtime import all_finite
 from gradsmith.compiler.program import Program, TracedCall
-from gradsmith.symbolic.errors import Concern, TraceError, user_location
+from gradsmith.symbolic.errors import Concern, Location, TraceError, user_location
 from gradsmith.symbolic.ir.graph import all_nodes
 from gradsmith.symbolic.ir.leaves import filled_node
 from gradsmith.symbolic.ir.node import Node
@@ -31,7 +31,6 @@ from gradsmith.symbolic.tracer.paths import PathChanged
 
 if TYPE_CHECKING:
     from gradsmith.rewrite.recheck.regions import Region
-    from gradsmith.rewrite.wide.values import Unavailable
 
 # Traces the present call with these outcomes of its guards, and gives that trace's inputs.
 Retrace = Callable[[Mapping[int, int]], tuple[TracedCall, Sequence[object]]]
@@ -39,7 +38,7 @@ Retrace = Callable[[Mapping[int, int]], tuple[TracedCall, Sequence[object]]]
 _HITS: contextvars.ContextVar[list[float] | None] = contextvars.ContextVar("hits", default=None)
 _RETRACE: contextvars.ContextVar[Retrace | None] = contextvars.ContextVar("retrace", default=None)
 _IN_ENTRY: contextvars.ContextVar[bool] = contextvars.ContextVar("in entry", default=True)
-_WAY_OUT = 'move off the point, write the function without it, or pass recheck="never"'
+_MOST_DEPARTURES = 8  # guards at which one side may leave the traced path
 
 
 @contextlib.contextmanager
@@ -164,8 +163,10 @@ class Rechecker:
         return self._outputs.index(value) if value and has_loops else None
 
     def _is_needless(self, inputs: list[Any], results: list[Any], hits: float) -> bool:
+        from gradsmith.rewrite.recheck.sites import LASTING
+
         if all(all_finite(results[i]) or np.isfinite(results[i]).all() for i in self._exposed):
-            return not hits or self._hits_nearby(inputs) == hits
+            return not hits or (hits < LASTING and self._hits_nearby(inputs) == hits)
         # A loop is slow to interpret, so a function that is NaN there is taken at its word.
         return self._looped_value is not None and np.isnan(results[self._looped_value]).all()
 
@@ -198,10 +199,13 @@ class Rechecker:
         except limits.NothingToMend:
             return results
         except Unavailable as failure:
-            _warn(failure)
+            _warn(failure.cause, failure.line)
+            return results
+        except Exception as error:  # compiled code leaves out what no result needs
+            _warn(f"computing the function raises {error!r}", None)
             return results
         if machine.failure:
-            _warn(machine.failure)
+            _warn(machine.failure.cause, machine.failure.line)
         if not machine.has_changed:
             return results
         return [
@@ -262,9 +266,6 @@ class _OtherPaths:
         return other, dict(zip(other.entries, found, strict=True))
 
 
-_MOST_DEPARTURES = 8
-
-
 def _marks(call: TracedCall, level: int) -> list[Node]:
     from gradsmith.rewrite.recheck.regions import walk
 
@@ -272,19 +273,9 @@ def _marks(call: TracedCall, level: int) -> list[Node]:
     return [x for x in order if x.op is derivative and x.attrs.level == level]
 
 
-def _warn(failure: Unavailable) -> None:
-    from gradsmith.rewrite.recheck.limits import BUDGET
-    from gradsmith.rewrite.recheck.sides import PathLeft
-    from gradsmith.rewrite.wide.values import NoWideForm
-
-    if isinstance(failure, NoWideForm):
-        cause = f"{failure.node.op.name} has no form in wide arithmetic"
-    elif isinstance(failure, PathLeft):
-        cause = "the path that the function takes beside the point cannot be traced"
-    else:
-        cause = f"that would take more than {BUDGET:,} operations"
+def _warn(cause: str, line: Location | None) -> None:
     Concern(
-        f"this derivative may be at a singular point, and is not rechecked since {cause}; "
-        + _WAY_OUT,
-        failure.line or user_location(),
+        f"this derivative may be at a singular point, and is not rechecked since {cause}; move "
+        'off the point, write the function without it, or pass recheck="never"',
+        line or user_location(),
     ).warn()

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gradsmith.rewrite.recheck.sides import COARSE, FINE, Direction, Sides
+from gradsmith.rewrite.recheck.sides import COARSE, FINE, Direction, Sides, Signs
 
 
 class Verdict(NamedTuple):
@@ -44,12 +44,16 @@ def are_close(x: np.ndarray, y: np.ndarray, digits: float, floor: Any = 0) -> np
 
 def _judge(sides: Sides) -> Verdict:
     (value, *plain), shared = sides.plain, sides.region.marks[0].attrs.axis
-    runs = [sides.along(Direction(1, sign, COARSE)) for sign in (1, -1)]
+    for signs in (Signs.SAME, Signs.INWARD):
+        runs = [sides.along(Direction(1, sign, COARSE, signs)) for sign in (1, -1)]
+        stays_inside = [~np.isnan(run[0]) | ~np.isfinite(value) for run in runs]
+        if any(_per_slice(np.all, x, shared).any() for x in stays_inside):
+            break
     # At the edge of the domain, mixed signs would leave it.
-    is_mixed = all((np.isfinite(run[0]) | ~np.isfinite(value)).all() for run in runs)
-    runs += [sides.along(Direction(2, sign, FINE, is_mixed)) for sign in (1, -1)]
+    others = Signs.MIXED if np.all(stays_inside) else signs
+    runs += [sides.along(Direction(2, sign, FINE, others)) for sign in (1, -1)]
     if sides.is_careful and not sides.drops_poles:
-        runs += [sides.along(Direction(3, sign, None)) for sign in (1, -1)]
+        runs += [sides.along(Direction(3, sign, None, signs)) for sign in (1, -1)]
     values, *slopes = map(np.stack, zip(*runs, strict=True))
     inside = _per_slice(np.all, ~np.isnan(values), 1 + shared)
 
@@ -84,7 +88,8 @@ def _common(
     is_zero = _shrinks(abs(found)) & (np.isfinite(found) | outside)[:4].all(0)
     is_same = (are_close(found, fine, 0.6) | outside)[:4].all(0)
     is_lost = (are_close(found, fine, 0.6, floor) | outside)[:4].all(0)
-    lost = np.where(are_close(plain, fine, 0.6, floor), plain, fine)  # it may be a small kink
+    lost = np.where(abs(fine) <= floor, 0, fine)
+    lost = np.where(are_close(plain, fine, 0.6, floor), plain, lost)  # it may be a small kink
     limit = np.select([is_zero, is_same, is_lost], [0, fine, lost], np.nan).astype(found.dtype)
     far_floor = eps**0.25 * np.maximum(_spread(scale, plain), 1)
     holds_afar = (are_close(found[4:], limit, 0.25, far_floor) | outside[4:]).all(0)

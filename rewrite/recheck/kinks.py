@@ -8,10 +8,13 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 
 import numpy as np
 
+from gradsmith.rewrite.recheck.regions import walk
 from gradsmith.rewrite.wide.suspects import COMPARISONS, is_step, tie_test
-from gradsmith.symbolic.ir.leaves import fill_value
+from gradsmith.symbolic.ir.graph import bodies_of, with_nested
+from gradsmith.symbolic.ir.leaves import fill_value, parameter
 from gradsmith.symbolic.ir.node import Node
 from gradsmith.symbolic.ir.op import Moves
+from gradsmith.symbolic.ops.elementwise import divide
 from gradsmith.symbolic.tracer.tensor import Tensor
 
 _EVEN = ("absolute", "square", "hypot", "norm_root", "sqrt", "cos", "cosh", "sin", "log_cosh")
@@ -26,12 +29,17 @@ def kink_hits(
 ) -> Iterator[Tensor]:
     """Masks of the elements that are on a guard, or on kinks that may cancel."""
     kinks = [x for x in order if tie_test(x) and any(y in active for y in x.operands)]
-    kinks = [x for x in kinks if not any(map(_is_infinite, x.operands))]
+    kinks = [x for x in kinks if x.op.name != "arctan2" and not any(map(_is_infinite, x.operands))]
+    yield from _patched_quotients(order, active)
     if not kinks:
         return
     touching, curved = _touching(order, active), _curved(order, active, users)
     roots, above = _roots(order, active, set(kinks))
     signs = [x for x in kinks if x.op.name in _SIGNS]
+    # A kink inside a branch or loop can cancel one outside it.
+    holders = [x for x in order if any(map(tie_test, with_nested(x))) and bodies_of(x)]
+    passed_in = {root for x in holders for y in x.operands for root in roots[y]}
+    is_body = any(x.op is parameter for x in order)
     families: dict[object, list[Node]] = {}
     for kink in kinks:
         name = kink.op.name
@@ -41,12 +49,13 @@ def kink_hits(
             counts = not touching.isdisjoint(kink.operands) or (level > 1 and kink in curved)
         elif name in _SIGNS:  # unless its own family has it, an even function may lie anywhere
             counts = not any(roots[x] == roots[kink] for x in kinks if x not in signs)
-            counts = counts and bool(touching)
+            counts = counts and (is_body or bool(touching))
         elif name in _NORMS:
             counts = level > 1 and kink in curved
         else:
             counts = level > 1 and kink in curved and not is_step(kink)
-        if counts:
+        is_step_or_scalar = is_step(kink) or not (kink.type.shape or name == "sqrt")
+        if counts or (is_step_or_scalar and not passed_in.isdisjoint(roots[kink])):
             yield _ties(kink)
         elif name != "sqrt":  # whose infinite slope shows, or is discarded
             families.setdefault((roots[kink], kink.type.shape), []).append(kink)
@@ -59,6 +68,14 @@ def kink_hits(
                 yield ties[0] & ties[1]
             else:
                 yield functools.reduce(operator.add, [x.astype(np.int32) for x in ties]) > 1
+
+
+def _patched_quotients(order: Sequence[Node], active: Collection[Node]) -> Iterator[Tensor]:
+    """Where a test for NaN guards 0 / 0. A NaN in the data is no such place."""
+    tests = [x for x in order if x.op.name in ("isnan", "isfinite") and x.operands[0] in active]
+    for node in walk(tests, lambda x: x.operands if _is_pointwise(x) else ()):
+        if node.op is divide and node.operands[1] in active:
+            yield (Tensor(node.operands[0]) == 0) & (Tensor(node.operands[1]) == 0)
 
 
 def _ties(kink: Node) -> Tensor:

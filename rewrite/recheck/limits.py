@@ -26,6 +26,8 @@ from gradsmith.symbolic.ops.recheck_marks import derivative
 
 BUDGET = 2_000_000  # operations, for one call
 _FOR_VALUES = 100_000  # of those, to learn whether the function itself is finite
+# Overflow fills a region, in which an optimiser may stay for many calls.
+_AFTER_OVERFLOW = 200_000
 
 
 class NothingToMend(Exception):
@@ -97,19 +99,20 @@ class Recheck(Machine):
 
     def _value(self, region: Region, entries: Frame, plain: Machine, frame: Frame) -> np.ndarray:
         """The function at the point. If floats overflow on the way, wide numbers may not."""
-        held = max(self.budget.left - _FOR_VALUES * region.level**2, 0)
-        self.budget.left -= held
+        budget, whole = self.budget, self.budget.limit
+        left_range: set[str] = set()
+        budget.limit = min(whole, budget.spent + _FOR_VALUES * region.level**2)
         try:
-            left_range: list[object] = []
-            with np.errstate(over="call", under="call", call=lambda *x: left_range.append(x)):
+            with np.errstate(over="call", under="call", call=lambda kind, _: left_range.add(kind)):
                 value = plain.run(region.values, frame)[0].floats
             if region.level == 1 and left_range and not np.isfinite(value).all():
-                exact = Beside(self.budget, self.sizes, 0, Direction(0, 0, FINE))
+                exact = Beside(budget, self.sizes, 0, Direction(0, 0, FINE))
                 exact.jitter = exact.jittered
-                return exact.run(region.values[:1], dict(entries))[0].floats
-            return value
+                value = exact.run(region.values[:1], dict(entries))[0].floats
         finally:
-            self.budget.left += held
+            is_lasting = "overflow" in left_range and not self.always
+            budget.limit = min(whole, budget.spent + _AFTER_OVERFLOW) if is_lasting else whole
+        return value
 
     def _limits(
         self, region: Region, entries: Frame, value: np.ndarray, plain: list[np.ndarray]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import enum
 import math
 import random
 from collections.abc import Callable, Mapping, Sequence
@@ -40,12 +41,23 @@ OtherPath = Callable[[Region, list[PathChanged]], tuple[Region, Frame]]
 class PathLeft(Unavailable):
     """A side leaves the path that was traced, and no other graph can be had."""
 
+    def __init__(self, node: Node) -> None:
+        super().__init__(node, "the path that it takes beside the point cannot be traced")
+
+
+class Signs(enum.Enum):
+    """Which way the elements move, for a positive number of steps."""
+
+    SAME = enum.auto()
+    MIXED = enum.auto()
+    INWARD = enum.auto()  # towards 0, and up from it: into [0, 1] from both of its ends
+
 
 class Direction(NamedTuple):
     seed: int
     steps: int  # with a sign; 0 stays at the point
     bits: int | None  # of one step; None for one that is large beside the dtype's rounding
-    is_mixed: bool = False  # elements move either way
+    signs: Signs = Signs.SAME
 
 
 def as_exact(value: Any) -> Any:
@@ -110,12 +122,13 @@ class Beside(AtThePoint):
         return value
 
     def moved(self, node: Node, point: Value) -> Value:
-        mp, (seed, steps, bits, is_mixed) = self.mp, self.direction
+        mp, (seed, steps, bits, signs) = self.mp, self.direction
         step = steps * mp.ldexp(1, -(bits or np.finfo(point.dtype).nmant - 9))
 
         def shift(place: int, x: Wide) -> Wide:
             draw = random.Random(hash((seed, node.attrs.level, node.attrs.number, place))).random
-            parts = [(1 + draw()) * (-1 if is_mixed and draw() < 0.5 else 1) for _ in range(2)]
+            is_down = draw() < 0.5 if signs is Signs.MIXED else signs is Signs.INWARD and x.real > 0
+            parts = [(1 + draw()) * (-1 if is_down else 1) for _ in range(2)]
             along = mp.mpc(*parts) if point.dtype.kind == "c" else parts[0]
             return x + step * along * (abs(x) or 1) if mp.isfinite(x) else x
 

@@ -39,6 +39,7 @@ from gradsmith.symbolic.tracer.tensor import Tensor
 Counter = Callable[[Body, tuple[bool, ...]], Node | None]
 Vanishes = Callable[[Node, Node], bool]  # whether a product or quotient can be 0 by this operand
 _GROWING = ("exp", "exp2", "cosh", "sinh")
+LASTING = 2**32  # what a hit counts that is singular although it stays when the point moves
 _DEEPEST = 12  # ops that a look upstream passes
 
 
@@ -266,9 +267,10 @@ def _hidden_zeros(node: Node, active: Collection[Node]) -> Tensor | None:
     cotangent, other = node.operands if masks[0] else node.operands[::-1]
     if node.op is ew.masked_multiply and other.op.name in _GROWING and other in active:
         kept, may_vanish = _kept(cotangent, lambda _, x: x in active and other in _near(x))
-        if _is_from_a_branch(cotangent):
-            return np.isinf(Tensor(other))
-        return kept & np.isinf(Tensor(other)) if may_vanish else None
+        if not (may_vanish or _is_from_a_branch(cotangent)):
+            return None
+        has_overflowed = np.isinf(Tensor(other))
+        return np.any(kept & has_overflowed if may_vanish else has_overflowed) * LASTING
     pole = other if node.op is ew.masked_divide else _pole_of(other)
     if pole is None or pole not in active or _is_positive(pole):
         return None

@@ -12,19 +12,16 @@ import numpy as np
 import sympy
 
 from gradsmith.rewrite.verify.trials import Values, opened
+from gradsmith.rewrite.wide.machine import Machine
+from gradsmith.rewrite.wide.numbers import FAILURES, Numbers
+from gradsmith.rewrite.wide.values import Budget, Plan, Unavailable, Value
 from gradsmith.symbolic.ir.graph import topological_order
-from gradsmith.symbolic.ir.leaves import constant
 from gradsmith.symbolic.ir.node import Attrs, Node
-from gradsmith.symbolic.ir.op import Moves
 from gradsmith.symbolic.ops.elementwise import Elementwise
 
 Real: TypeAlias = float | np.floating | np.integer | np.bool_
 Symbols = tuple[sympy.Symbol, ...]
 MpFunction = Callable[..., mpmath.mpf]
-
-_FAILURES = (ArithmeticError, ValueError, TypeError, RecursionError, mpmath.libmp.NoConvergence)
-# Beside the ops that give views, these have kernels that work on arrays of objects.
-_GENERIC = ("sum", "prod", "max", "min", "contract", "concatenate")
 
 
 def symbol_for(node: Node, name: str) -> sympy.Symbol:
@@ -71,7 +68,7 @@ def _compiled(formula: sympy.Expr, symbols: Symbols) -> MpFunction:
                 exact = dict(zip(symbols, map(sympy.sympify, numbers), strict=True))
                 result = formula.xreplace(exact).evalf(mpmath.mp.dps)
             result = result if isinstance(result, bool) else mpmath.mpmathify(result)
-        except _FAILURES:
+        except FAILURES:
             return mpmath.nan
         return mpmath.nan if result.imag else result if isinstance(result, bool) else result.real
 
@@ -100,41 +97,33 @@ def true_value(
 ) -> Any:
     """The value of `root` with so many digits and no overflow; None if it cannot be had.
 
-    `nudge` is about the relative change to make in the inputs. For an expression that works
-    number by number, `only` marks the elements wanted, and the others are NaN.
+    `nudge` is about the relative change to make in the inputs. `only`
+    marks the elements wanted, and the others are NaN.
     """
-    exact = np.vectorize(_exact, otypes=[object])
     (root,) = opened([root], has_formula)
-    known: dict[Node, Any] = {}
-    with mpmath.workdps(digits):
-        for node in topological_order([root]):
-            if not hasattr(node.type, "dtype") or node.type.dtype.kind == "c":
-                return None
-            operands = [known[x] for x in node.operands]
-            if node in values or node.op is constant:
-                given = node.attrs.value.array if node.op is constant else values[node]
-                result = np.broadcast_to(exact(given), node.type.shape)
-                if node in values and node.type.dtype.kind == "f":
-                    result = result * (1 + float(nudge) / mpmath.e)
-            elif has_formula(node):
-                result = np.full(node.type.shape, mpmath.nan, object)
-                wanted = only if np.shape(only) == result.shape and only is not None else ...
-                result[wanted] = np.vectorize(formula_of(node), otypes=[object])(
-                    *[x[wanted] for x in operands]
-                )
-            elif node.op.name == "cast" and node.type.dtype.kind == "f":
-                result = operands[0]
-            elif (node.op.moves >= Moves.VIEW or node.op.name in _GENERIC) and node.op.function:
-                try:
-                    if node.op.name == "index":
-                        operands[1:] = [x.astype(int) for x in operands[1:]]
-                    result = node.op.function(*operands, **dict(node.attrs))
-                except _FAILURES:
-                    return None
-            else:
-                return None
-            known[node] = np.asarray(result, object)
-        return np.vectorize(float, otypes=[float])(known[root])
+    order = topological_order([root])
+    if any(not hasattr(x.type, "dtype") or x.type.dtype.kind == "c" for x in order):
+        return None
+    numbers = Numbers.with_precision(mpmath.libmp.dps_to_prec(digits))
+    machine, factor = Machine(Budget(math.inf), {}, numbers), 1 + float(nudge) / numbers.mp.e
+    machine.is_lazy = True
+
+    def nudged(node: Node) -> Value:
+        given = Value(node, np.broadcast_to(values[node], node.type.shape))
+        plan = lambda at: Plan([(given, at)], lambda found: [x * factor for x in found])
+        return Value(node, given.floats, plan if node.type.dtype.kind == "f" else None, moves=True)
+
+    result = np.full(root.type.shape, np.nan)
+    is_wanted = only if only is not None and only.shape == result.shape else np.isnan(result)
+    try:
+        with np.errstate(all="ignore"):
+            (value,) = machine.run([root], {x: nudged(x) for x in order if x in values})
+            result[is_wanted] = [
+                *map(numbers.rounded, machine.wide(value, value.places()[is_wanted]))
+            ]
+    except (*FAILURES, Unavailable):
+        return None
+    return result
 
 
 def _span(point: Sequence[Real]) -> int:

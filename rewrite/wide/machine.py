@@ -64,7 +64,7 @@ class Machine:
         self.singular: Node | None = None
         self.extreme = 45
         self.off_by_rounding = False
-        self.is_lazy = False  # if set, elements are made wide only when `wide` asks for them
+        self.is_lazy = False  # if set, only tests are wide, and what `wide` asks for
         self.jitter: Callable[[np.dtype], Wide] | None = None  # see `Step`
         self.near_zero: Wide = None  # stands for an exact zero at a pole, if set
         self._orders: dict[Sequence[Node], list[Node]] = {}
@@ -159,7 +159,8 @@ class Machine:
     ) -> Any:
         if node.op.function is None or bodies_of(node):
             given = {x: frame[x].floats[()] for x in node.inputs}
-            found = evaluate(results_of(node), given, self.sizes)
+            pay = lambda *_: self.budget.spend(STEP, node)  # a solver calls its bodies many times
+            found = evaluate(results_of(node), given, self.sizes, watch=pay)
             return found[0] if isinstance(node.type, TensorType) else found
         found = node.op.function(*[x.floats[()] for x in operands], **attrs)
         return np.asarray(found, node.type.dtype) if isinstance(node.type, TensorType) else found
@@ -181,6 +182,8 @@ class Machine:
                 result.planner = functools.partial(self._elementwise, step, result.floats)
                 if not self.is_lazy:
                     self.refine(result, suspect_elements(node, operands, result.floats))
+                elif result.dtype == bool:
+                    self.refine(result, np.ones(step.shape, bool))
             return None
         if has_matrix_form(node):
             planners = matrix_planners(step, [x.floats for x in results])

@@ -23,7 +23,21 @@ _ASTRONOMIC = 5000
 # What one element counts in the budget, where a product counts 1.
 _ELEMENTARY, _SPECIAL, _RARE = 20, 500, 10_000
 _ARITHMETIC = ("memory", "maximum", "divide", "reciprocal", "sign", "where", "sqrt")
-_TAME = (*_ARITHMETIC, "log")
+_TAME = {
+    "log",
+    "sqrt",
+    "cbrt",
+    "sign",
+    "floor",
+    "re",
+    "im",
+    "pi",
+    "atan",
+    "atan2",
+    "asinh",
+    "acosh",
+}
+_EXPONENT_LAST = ("power", "exp2", "ldexp", "logaddexp2")
 _PLAIN: dict[str, WideFunction] = {
     "add": operator.add,
     "accumulate": operator.add,
@@ -100,17 +114,20 @@ class Numbers:
             with mp.workprec(20), contextlib.suppress(*FAILURES):
                 formula(*[mp.mpf(0.25 + i / 8) for i in range(count)])
             work = _SPECIAL if self._spelling.used & _Spelling.SPECIAL else work
+            is_tame = self._spelling.used <= _TAME and op.name not in _EXPONENT_LAST
         except AttributeError:
             formula, is_elementary = self._by_sympy(op, keywords, count)
             work = 5 * _ELEMENTARY if is_elementary else _RARE
-        is_tame = op.cost in _TAME or op.name == "constant_power"
+            is_tame = False
+        first = int(op.name == "power")  # any base will do
+
+        def is_astronomic(x: Wide) -> bool:
+            return _ASTRONOMIC < mp.mag(x) < math.inf
 
         def function(*numbers: Wide) -> Wide:
-            if not is_tame:
-                numbers = tuple(
-                    mp.sign(x) * mp.inf if _ASTRONOMIC < mp.mag(x) < math.inf else x
-                    for x in numbers
-                )
+            if not is_tame and any(map(is_astronomic, numbers[first:])):
+                limit = function(*[mp.sign(x) * mp.inf if is_astronomic(x) else x for x in numbers])
+                return limit if mp.isfinite(limit) else mp.nan
             try:
                 result = bool(formula(*numbers)) if kind == "b" else mp.convert(formula(*numbers))
             except FAILURES:

@@ -26,7 +26,7 @@ _TIES: dict[str, Callable[..., Any]] = {
     **dict.fromkeys(("remainder", "fmod", "floor_divide"), lambda x, y: x % y == 0),
     "rint": lambda x: x - np.floor(x) == 0.5,
     "copysign": lambda x, y: (x == 0) | (y == 0),
-    "hypot": lambda x, y: (x == 0) & (y == 0),
+    **dict.fromkeys(("hypot", "arctan2"), lambda x, y: (x == 0) & (y == 0)),
 }
 _CONTINUOUS = (
     *("absolute", "maximum", "minimum", "fmax", "fmin"),

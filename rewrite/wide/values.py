@@ -17,16 +17,16 @@ _SERIALS = itertools.count()
 
 
 class Unavailable(Exception):
-    """Wide numbers cannot be had for `node`."""
+    """Wide numbers cannot be had for `node`. `cause` tells the user why."""
 
-    def __init__(self, node: Node) -> None:
-        super().__init__(node)
-        self.node = node
-        self.line = node.origin
+    def __init__(self, node: Node, cause: str) -> None:
+        super().__init__(cause)
+        self.cause, self.line = cause, node.origin
 
 
 class NoWideForm(Unavailable):
-    pass
+    def __init__(self, node: Node) -> None:
+        super().__init__(node, f"{node.op.name} has no form in wide arithmetic")
 
 
 class OverBudget(Unavailable):
@@ -37,12 +37,12 @@ class Budget:
     """Counts operations. They are paid for before they are done."""
 
     def __init__(self, operations: float) -> None:
-        self.left = operations
+        self.limit, self.spent = operations, 0.0
 
     def spend(self, operations: float, node: Node) -> None:
-        self.left -= operations
-        if self.left < 0:
-            raise OverBudget(node)
+        self.spent += operations
+        if self.spent > self.limit:
+            raise OverBudget(node, f"that would take more than {self.limit:,.0f} operations")
 
 
 class Plan(NamedTuple):

@@ -160,6 +160,35 @@ def test_a_guard_in_a_branch_in_a_loop(backend):
     assert_close(gs.grad(f, backend=backend)(X), [0.5 * (np.e - 1), 1])
 
 
+def three_ways(x):
+    if x > 0:
+        return np.expm1(x)
+    if x < 0:
+        return x
+    return 0.0
+
+
+def test_guards_and_kinks_in_other_spellings():
+    def f(x):
+        growth = np.exp(x[8] + 800)
+        parts = [
+            three_ways(x[0]),
+            gs.nn.relu(x[1]) - gs.nn.relu(-x[1]),
+            np.maximum(np.minimum(x[2], 0), x[2]),
+            np.nan_to_num((np.exp(2 * x[3]) - 1) / (2 * x[3]), nan=1.0),
+            np.hypot(x[4], x[5]) * np.cos(np.arctan2(x[5], x[4]) - np.pi / 4) * np.sqrt(2),
+            np.where(np.abs(x[6]) > 0, np.sin(x[6]) ** 2 / x[6], 0.0),
+            np.sign(x[7]) * np.sqrt(x[7] * x[7]),
+            np.arcsinh(growth) if x[8] > -30 else growth,
+        ]
+        return sum(parts)
+
+    assert_close(gs.grad(f)(np.zeros(9)), np.ones(9))
+    assert_close(gs.grad(three_ways)(0.0), 1)
+    on_both_edges = gs.grad(lambda x: np.cos(np.sqrt(x[0])) + np.arccos(x[1]) ** 2)
+    assert_close(on_both_edges(X), [-0.5, -2])
+
+
 def test_a_followed_path():
     def f(power, y):
         kind = "log" if power == 0 else "power"
