@@ -131,7 +131,7 @@ class Identity(Rule):
     It applies where one of the patterns matches, every guard in `when` holds, and the function does
     not return None. `reorders` marks a rule that regroups floating-point arithmetic. After a
     `one_way` rule, no rule matches its left side again, which keeps the forms of a long product
-    few. A `fallback` stability rule sees only what the others have left.
+    few.
     """
 
     def __init__(
@@ -143,14 +143,12 @@ class Identity(Rule):
         when: Sequence[Guard] = (),
         reorders: bool = False,
         one_way: bool = False,
-        fallback: bool = False,
     ) -> None:
         super().__init__(function, kind)
         self._texts = patterns
         self._guards = when
         self._reorders = reorders
         self._one_way = one_way
-        self._fallback = fallback
 
     @functools.cached_property
     def _patterns(self) -> list[Pattern]:
@@ -280,12 +278,10 @@ def algebra(
     return lambda f: form(f, "algebra", patterns, when=when, reorders=reorders, one_way=one_way)
 
 
-def stability(
-    *patterns: str, when: Sequence[Guard] = (), fallback: bool = False
-) -> Callable[[Function], Identity]:
+def stability(*patterns: str, when: Sequence[Guard] = ()) -> Callable[[Function], Identity]:
     """Declare a more accurate form, which replaces the left side before differentiation."""
     form = Identity if patterns else Equation
-    return lambda f: form(f, "stability", patterns, when=when, one_way=True, fallback=fallback)
+    return lambda f: form(f, "stability", patterns, when=when, one_way=True)
 
 
 def identities(kind: str) -> list[Identity]:

@@ -16,6 +16,7 @@ from gradsmith.rewrite.passes.indices import erase_picks
 from gradsmith.rewrite.passes.pass_list import shrink
 from gradsmith.rewrite.session import current_session
 from gradsmith.rewrite.stabilise.fixed_elements import erase_guards, guard_fixed_elements
+from gradsmith.rewrite.stabilise.log_weights import take_weights_out
 from gradsmith.rewrite.stabilise.matrix_functions import with_matrix_functions
 from gradsmith.rewrite.stabilise.stable_forms import stabilise
 from gradsmith.symbolic.ir.dims import definers_in
@@ -88,6 +89,8 @@ def _backpropagate(
         fenced = transform([*targets, *also], fence)
         recognised = session.run_pass("matrix-function recognition", with_matrix_functions, fenced)
         values = stabilise(recognised)
+        if session.optimises:
+            values = session.run_pass("mixture weighting", take_weights_out, values, is_source)
         if not linear:  # or else the forward pass's tapes get no cotangents
             values = session.run_pass("tape narrowing", narrow_tapes_to_differentiate, values)
         values = with_vjp_rules(values)

@@ -6,7 +6,6 @@ from collections.abc import Callable
 
 from gradsmith.rewrite.rule import (
     Cotangents,
-    Pair,
     decomposition,
     vjp_rule,
 )
@@ -19,13 +18,13 @@ from gradsmith.symbolic.tracer.tensor import Tensor
 
 
 @vjp_rule(shifted)
-def shifted_vjp(g: Tensor, out: Tensor, x: Tensor, shift: Tensor) -> Pair:
-    return g, -g
+def shifted_vjp(g: Tensor, out: Tensor, x: Tensor) -> Tensor:
+    return g
 
 
 @decomposition(shifted)
-def shifted_is_difference(x: Tensor, shift: Tensor) -> Tensor:
-    return x - shift
+def shifted_is_its_operand(x: Tensor) -> Tensor:
+    return x
 
 
 # ---- division by a function that grows exponentially, as in Planck's law or a soliton

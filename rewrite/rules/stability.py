@@ -9,6 +9,7 @@ rules run again on what the analyses of `rewrite/stabilise/` leave, which is whe
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 
 from gradsmith.rewrite.patterns import Match
 from gradsmith.rewrite.rule import Maybe, Sides, on_reals, stability
@@ -18,6 +19,8 @@ from gradsmith.symbolic.ops import activations as act
 from gradsmith.symbolic.ops import elementwise as ew
 from gradsmith.symbolic.ops import ufuncs as uf
 from gradsmith.symbolic.ops.activations import sigmoid, softplus
+from gradsmith.symbolic.ops.library_kernels import with_value
+from gradsmith.symbolic.ops.special import exprel
 from gradsmith.symbolic.ops.ufuncs import exp, expm1, log, log1p, tanh
 from gradsmith.symbolic.tracer.tensor import Tensor
 
@@ -69,6 +72,36 @@ def inverse_softplus(x: Tensor) -> Sides:
 @stability()
 def log_of_one_plus_exp(x: Tensor) -> Sides:
     return [log1p(exp(x)), uf.logaddexp(0, x), uf.logaddexp(x, 0)], softplus(x)
+
+
+# ---- quotients whose hole at 0 is filled in. Near it, the slope of the quotient cancels.
+
+
+def _filled_in(x: Tensor, top: Callable[[Tensor], Tensor]) -> list[Tensor]:
+    is_zero, is_not = ew.equal(x, 0), ew.not_equal(x, 0)
+    safe = ew.where(is_zero, 1, x)
+    quotients = [top(x) / x, top(x) / safe, top(safe) / safe]
+    return [*[ew.where(is_zero, 1, y) for y in quotients], ew.where(is_not, quotients[0], 1)]
+
+
+def _quotient_or_one(top: Tensor, x: Tensor) -> Tensor:
+    return ew.masked_divide(top, x) + ew.equal(x, 0)
+
+
+@stability(when=[on_reals])
+def sinc_by_cases(x: Tensor) -> Sides:
+    return _filled_in(x, uf.sin), with_value(_quotient_or_one(uf.sin(x), x), uf.sinc(x / math.pi))
+
+
+@stability(when=[on_reals])
+def exprel_by_cases(x: Tensor) -> Sides:
+    return _filled_in(x, expm1), with_value(_quotient_or_one(expm1(x), x), exprel(x))
+
+
+@stability(when=[on_reals])
+def mirrored_exprel_by_cases(x: Tensor) -> Sides:
+    value = _quotient_or_one(-expm1(-x), x)
+    return _filled_in(x, lambda y: 0 - expm1(-y)), with_value(value, exprel(-x))
 
 
 # ---- the sigmoid

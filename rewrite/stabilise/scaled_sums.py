@@ -83,10 +83,17 @@ def difference(x: Node | None, y: Node | None) -> Node | None:
     return x if y is None else negated(y) if x is None else make(ew.subtract, x, y)
 
 
+def less(exponent: Node | None, shift: Node | None = None) -> Node:
+    """Their difference, marked as an exponent that needs no further shift."""
+    result = difference(exponent, shift)
+    assert result is not None
+    return make(act.shifted, result)
+
+
 def value_of(term: Term) -> Node:
     if term.exponent is None:
         return term.weight
-    return times(term.weight, make(uf.exp, make(act.shifted, term.exponent, 0)))
+    return times(term.weight, make(uf.exp, less(term.exponent)))
 
 
 def _of_both(x: Term, y: Term, weight: Node, exponent: Node | None, bounded: bool) -> Term:
@@ -137,7 +144,7 @@ def _counted(term: Term) -> Node:
 
 def _scaled(term: Term, shift: Node) -> Node:
     """The term over exp(shift). That may overflow where the weight is 0, which then wins."""
-    grown = make(uf.exp, make(act.shifted, term.power, shift))
+    grown = make(uf.exp, less(term.exponent, shift))
     if number(term.weight):
         return times(term.weight, grown)
     return make(ew.masked_multiply, term.weight, grown, masks=(True, False))
@@ -200,7 +207,7 @@ def hyperbolic(node: Node, exps: float) -> Term:
     """sinh, cosh or expm1. Far out, moving the operand only scales them."""
     (x,) = node.operands
     shift = _excess(make(ew.maximum, x, 0) if node.op is uf.expm1 else x)
-    weight = make(node.op, make(act.shifted, x, shift))
+    weight = make(node.op, less(x, shift))
     return Term(weight, make(uf.absolute, shift), exps, weak=True)
 
 
@@ -240,7 +247,7 @@ def logarithm_of_one_plus(terms: Sum) -> Node:
     if len(terms) == 1 and (logs := _log_weights(terms)):
         return make(act.softplus, plus(terms[0].power, logs[0]))
     shift = _excess(make(ew.maximum, _top(terms), 0))
-    one_less = make(uf.expm1, make(act.shifted, 0, shift))
+    one_less = make(uf.expm1, less(None, shift))
     total = _total([*[_scaled(term, shift) for term in terms], one_less])
     return make(ew.add, make(uf.log1p, total), shift)
 

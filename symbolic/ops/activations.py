@@ -76,8 +76,8 @@ over_exp_sum = Elementwise(
     "over_exp_sum", resolve=to_real, reference=lambda y, x, c, k: y / (c + k * np.exp(x))
 )
 exp_share = Elementwise("exp_share", resolve=to_real, reference=_exp_share)
-# An exponent less the shift that has brought it into range, so that it is not shifted again.
-shifted = _activation("shifted", lambda s, x, shift: x - shift)
+# Marks an exponent that an analysis has made, so that it is not shifted again.
+shifted = _activation("shifted", lambda s, x: x)
 log1mexp = _activation("log1mexp", lambda s, x: s.log(1 - s.exp(x)))
 
 # `f_grad` is the first derivative of `f`, and `f_double_grad` the second.

@@ -108,7 +108,7 @@ def total_in_a_long_loop(m, x):
 def total_in_a_while_loop(m, x):
     total, v = m.exp(x[1]), x[0]
     while v > x[0] - 2.5:
-        total, v = 0.5 * total + 2 * m.exp(v), v - 1
+        total, v = 0.5 * total + 2 * m.exp(v + x[1] / 1e3), v - 1
     return m.log(total)
 
 

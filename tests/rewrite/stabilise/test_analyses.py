@@ -13,7 +13,9 @@ from tests.rewrite.stabilise.models import TIMES
 from tests.rewrite.stabilise.reference import BACKENDS, PLAIN, check
 
 pytestmark = pytest.mark.filterwarnings(
-    "ignore::RuntimeWarning", "ignore::gradsmith.RecompileWarning"
+    "ignore::RuntimeWarning",
+    "ignore::gradsmith.RecompileWarning",
+    "error::gradsmith.AccuracyWarning",
 )
 grad = functools.partial(gs.grad, recheck="never")
 ANALYSES = ("power normalisation", "exponential scaling", "fixed-element guarding")
@@ -105,6 +107,42 @@ def test_an_impossible_row_in_nested_logsumexps(backend):
     curvature = gs.hessian(nested, backend=backend, recheck="never")(x).reshape(6, 6)
     expected = np.diag(shares.ravel()) - np.outer(shares, shares)
     np.testing.assert_allclose(curvature, expected, atol=1e-15)
+
+
+@pytest.mark.parametrize(
+    "mixture",
+    [
+        lambda w, x: scipy.special.logsumexp(np.log(w) + x, axis=1),
+        lambda w, x: np.log(np.sum(np.exp(x.T - 1 + np.log(w)[:, None] + 1), axis=0)),
+        lambda w, x: np.logaddexp(np.log(w[0]) + x[:, 0], x[:, 1] + np.log1p(w[1] - 1)),
+    ],
+)
+def test_a_mixture_with_a_weight_of_zero(mixture):
+    w, x = np.array([0.0, 0.75]), np.log([[3.0, 1], [1, 2]])
+    step = gs.value_and_grad(lambda w, x: np.sum(mixture(w, x)), (0, 1), recheck="never")
+    value, (for_w, for_x) = step(w, x + 900)
+    np.testing.assert_allclose(value, 1800 + np.log(0.75 * 1.5))
+    np.testing.assert_allclose(for_w, [3 / 0.75 + 1 / 1.5, 2 / 0.75])
+    np.testing.assert_allclose(for_x, [[0, 1], [0, 1]])
+    assert np.isnan(step(w - 0.1, x)[0])
+
+
+@pytest.mark.parametrize(
+    ("f", "series"),
+    [
+        (lambda x: np.where(x == 0, 1.0, np.sin(x) / x), [1, 0, -1 / 6, 0]),
+        (lambda x: np.where(2 * x != 0, (np.exp(2 * x) - 1) / (2 * x), 1), [1, 1, 2 / 3, 1 / 3]),
+        (
+            lambda x: np.where(x == 0, 1, (1 - np.exp(-x)) / np.where(x == 0, 1, x)),
+            [1, -1 / 2, 1 / 6, -1 / 24],
+        ),
+    ],
+)
+def test_a_filled_hole_is_smooth(f, series):
+    x, truth = np.array([0.0, 1e-9, -1e-7]), np.polynomial.Polynomial(series)
+    for order in (1, 2):
+        f = gs.elementwise_grad(f, recheck="never")
+        np.testing.assert_allclose(f(x), truth.deriv(order)(x), rtol=1e-11)
 
 
 def test_terms_that_cancel_exactly_still_do():
