@@ -7,13 +7,10 @@ It also tests what the theorem assumes, by the size of one Newton step from `x`.
 
 from __future__ import annotations
 
-import contextlib
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from gradsmith.rewrite.autodiff.forward_mode import Derivative
 from gradsmith.rewrite.autodiff.sweep import Pullback
 from gradsmith.rewrite.batching.batch_arrays import ARRAY_RULES
 from gradsmith.rewrite.batching.batch_graph import stacked
@@ -23,23 +20,22 @@ from gradsmith.rewrite.folding import is_known_zero
 from gradsmith.rewrite.loops.parts import depending_on
 from gradsmith.rewrite.rule import Cotangents, decomposition, vjp_rule
 from gradsmith.rewrite.rules.examples import Example, tried_on_each
-from gradsmith.solvers.body_derivatives import applied, gradient_of_sum, jacobian, opened
+from gradsmith.solvers.body_derivatives import applied
 from gradsmith.solvers.callbacks import Callback, call_solver
 from gradsmith.solvers.doubts import doubted, located
 from gradsmith.solvers.real_vectors import as_pairs, from_pairs
-from gradsmith.symbolic.errors import GradsmithError, ShapeError
+from gradsmith.solvers.residual_jacobians import jacobian_at
+from gradsmith.symbolic.errors import ShapeError
 from gradsmith.symbolic.ir.dims import is_static, is_symbolic
 from gradsmith.symbolic.ir.graph import Body, topological_order
 from gradsmith.symbolic.ir.op import Op
-from gradsmith.symbolic.ir.types import Array, Function, TensorType
-from gradsmith.symbolic.ops.shape import broadcast_to, cast_to, reshape_to, stop_gradient
-from gradsmith.symbolic.ops.solving import inv, like_first
+from gradsmith.symbolic.ir.types import Array, Function
+from gradsmith.symbolic.ops.shape import broadcast_to, cast_to, stop_gradient
+from gradsmith.symbolic.ops.solving import like_first
 from gradsmith.symbolic.tracer.tensor import Operand, Tensor
 
 _SINGULAR, _NO_ROOT, _UNSTEADY = 1, 2, 3  # the numbers of the messages in `Wording`
-_ROUNDING_ALLOWED = 1e-3  # of the derivative, from inverting the Jacobian
 _DRIFT_ALLOWED = 0.03  # of the Jacobian, between the solution and the true root
-_SMALL = 16  # unknowns, for which it is not worth looking whether the Jacobian is diagonal
 
 
 class Wording(NamedTuple):
@@ -113,67 +109,6 @@ def _is_elementwise(body: Body) -> bool:
     )
 
 
-def _has_diagonal_pattern(body: Body) -> bool:
-    from gradsmith.rewrite.sparsity.dependence import dependence
-
-    result, x = opened(body)
-    with contextlib.suppress(GradsmithError):  # a pattern too large to hold is not diagonal
-        derivative = Derivative([result], [x], masked=True)
-        rows, columns = dependence(derivative.pullback).nonzero()
-        return derivative.is_linear and bool(np.all(rows == columns))
-    return False
-
-
-class _Slopes:
-    """A diagonal Jacobian. Each unknown is judged by itself."""
-
-    def __init__(self, residual: Body, closed: Sequence[Tensor], x: Tensor) -> None:
-        body = gradient_of_sum(residual)
-        self._at = lambda point: applied(body, [*closed, point], [x._type])[0]
-        slopes = self._at(x)
-        self.is_regular = np.isfinite(slopes) & (slopes != 0)
-        self._slopes = np.where(self.is_regular, slopes, 1)
-
-    def solve(self, b: Tensor) -> Tensor:
-        return b / self._slopes
-
-    solve_transposed = solve
-
-    def relative_to(self, point: Tensor) -> Tensor:
-        return self._at(point) / self._slopes
-
-    def throughout(self, holds: Tensor) -> Tensor:
-        return holds
-
-
-class _Matrix:
-    """A dense Jacobian. Its tests read diagonals of products with its inverse.
-
-    Those do not depend on the units of the unknowns, or of the equations.
-    """
-
-    def __init__(self, residual: Body, closed: Sequence[Tensor], x: Tensor) -> None:
-        body, (shape, dtype), size = jacobian(residual), x._type, x._type.size
-        types = [TensorType(shape + shape, dtype)]
-        self._at = lambda at: reshape_to(applied(body, [*closed, at], types)[0], (size, size))
-        matrix = self._at(x)
-        self._inverse = inv(matrix, checked=False)
-        condition = np.sum(np.abs(self._inverse * matrix.T), axis=1)
-        self.is_regular = np.all(condition < _ROUNDING_ALLOWED / np.finfo(dtype).eps)
-
-    def solve(self, b: Tensor) -> Tensor:
-        return reshape_to(self._inverse @ b.ravel(), b._type.shape)
-
-    def solve_transposed(self, b: Tensor) -> Tensor:
-        return reshape_to(b.ravel() @ self._inverse, b._type.shape)
-
-    def relative_to(self, point: Tensor) -> Tensor:
-        return np.sum(self._inverse * self._at(point).T, axis=1)
-
-    def throughout(self, holds: Tensor) -> Tensor:
-        return np.all(holds)
-
-
 def _solved(function: Function, start: Tensor) -> Tensor:
     residual = Callback.traced(function, start._type)
     arguments, fields = (residual, np.ones_like(start)), {("x",): start._type}
@@ -210,9 +145,7 @@ def implicit_function_theorem(
     wanted = [i for i, flag in enumerate(request.wanted[2:]) if flag]
     if not wanted or x._type.size == 0:
         return [None] * len(request.wanted)
-    if not is_diagonal and is_static(x._type.shape) and x._type.size > _SMALL:
-        is_diagonal = _has_diagonal_pattern(residual)
-    matrix = (_Slopes if is_diagonal else _Matrix)(residual, closed, x)
+    matrix = jacobian_at(residual, closed, x, is_diagonal=is_diagonal)
 
     step = matrix.solve(applied(residual, [*closed, x], [x._type])[0])
     is_root = matrix.throughout(np.abs(step) <= tolerance)

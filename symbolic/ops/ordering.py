@@ -45,7 +45,10 @@ argsort = _ranking("argsort", "numpy.argsort")
 argpartition = _ranking("argpartition", "numpy.argpartition")
 partition_order = _ranking("partition_order", partition_positions)
 searchsorted = Op(
-    "searchsorted", lambda edges, x, **_: INT.with_shape(x.shape), "numpy.searchsorted", cost="sort"
+    "searchsorted",
+    lambda edges, x, **_: INT.with_shape(x.shape),
+    "numpy.ndarray.searchsorted",
+    cost="sort",
 )
 flatnonzero = Op("flatnonzero", lambda mask, *, count: INT.with_shape([count]), true_positions)
 # The elements that sorting the last axis puts at `ranks`; the other axes of the two agree. It

@@ -24,16 +24,18 @@ def evaluate(c: Operand, x: Operand, xp: Operand, dx: int, extrapolate: bool, ou
     c, x, xp, dx = as_tensor(c), as_tensor(x), as_tensor(xp), operator.index(dx)
     if dx < 0:
         raise ValueError("Order of derivative cannot be negative")
+    if xp._type.shape == (1,):  # as in a quadrature, where a scalar index is several times as fast
+        xp = xp[0]
     direction = np.where(x[-1] >= x[0], 1.0, -1.0)
     piece = np.searchsorted(direction * x[1:-1], direction * xp, side="right")
-    offset, coefficients = (xp - x[piece])[:, None], c[:, piece]
+    offset, coefficients = np.expand_dims(xp - x[piece], -1), c[:, piece]
     degree = static(c._type.shape[0], "a piecewise polynomial") - 1
     result = np.zeros_like(coefficients[0])
     for power in range(degree, dx - 1, -1):
         result = result * offset + math.perm(power, dx) * coefficients[degree - power]
     is_inside = (direction * xp >= direction * x[0]) & (direction * xp <= direction * x[-1])
     has_value = ~np.isnan(xp) if extrapolate else is_inside
-    write_out(np.where(has_value[:, None], result, np.nan), out)
+    write_out(np.where(np.expand_dims(has_value, -1), result, np.nan).reshape(out.shape), out)
 
 
 @overloads("scipy.interpolate._ppoly.fix_continuity")

@@ -241,6 +241,28 @@ def minima_within_bounds(p):
     return sum(result.x[0] * result.x[1] + result.fun for result in results)
 
 
+def portfolio(p):
+    risks, returns = np.diag([1, 2, p[1], 9]) + 0.2, np.array([p[0], 1, 1.5, 0.1])
+    constraints = [
+        {"type": "eq", "fun": lambda w: np.sum(w) - 1, "jac": np.ones_like},
+        {"type": "ineq", "fun": lambda w, least: returns @ w - least, "args": (0.9 + p[2],)},
+        {"type": "ineq", "fun": lambda w: 2 - w @ w},
+    ]
+    best = optimize.minimize(
+        lambda w: w @ risks @ w, np.full(4, 0.25), jac=lambda w: 2 * risks @ w,
+        bounds=[(0, None)] * 4, constraints=constraints, tol=1e-15,
+    )  # fmt: skip
+    return best.fun + best.x[0] + best.x[3]
+
+
+def constraint_objects(p):
+    disc = optimize.NonlinearConstraint(lambda x: p[0] * x @ x, -np.inf, p[2])
+    line = optimize.LinearConstraint([1, p[2], 0], 0.5, 0.5)
+    f = lambda x: np.sum((x - p) ** 2)
+    slopes = lambda x: 2 * (x - p)
+    return optimize.minimize(f, np.ones(3), jac=slopes, constraints=(disc, line), tol=1e-14).x[2]
+
+
 def scalar_minima(p):
     f = lambda x, a: np.cosh(x - a) + p[2] * x
     free = optimize.minimize_scalar(f, bracket=(0, 1), args=(p[0],), tol=1e-12)
@@ -345,6 +367,7 @@ ROOTS = [
 MINIMA = [
     fit_with_errors, fit_with_correlated_errors, fit_within_bounds, robust_fits,
     fit_and_its_jacobian, minpack_fits, unconstrained_minima, minima_within_bounds, scalar_minima,
+    portfolio, constraint_objects,
 ]  # fmt: skip
 INTEGRALS = [
     infinite_ranges, luminosity_distance, reversed_limits, pendulum_period, singular_end,

@@ -69,6 +69,19 @@ def test_many_independent_equations_make_no_matrix():
     np.testing.assert_allclose(gs.grad(rates)(flows), np.tile([2 / 3, 1 / 3], (100_000, 1)))
 
 
+def test_a_large_sparse_system():
+    def total(rate, leak):
+        def residual(u):
+            return np.roll(u, 1) + np.roll(u, -1) - 2 * u - leak * (u**3 - rate)
+
+        return np.mean(gs.implicit(residual, np.full(50_000, 2.0)))
+
+    both = gs.jit(lambda *args: (gs.grad(total)(*args), gs.hessian(total)(*args)))
+    np.testing.assert_allclose(both(8.0, 1.0), [1 / 12, -1 / 144])
+    with pytest.warns(gs.AccuracyWarning, match="singular"):
+        assert np.isnan(both(8.0, 0.0)[0])
+
+
 def test_a_solution_that_is_no_root_warns_on_that_call():
     slope = gs.grad(lambda a: gs.implicit(lambda x: x * x - a, np.float32(2)))
     assert slope(np.float32(4)) == 0.25

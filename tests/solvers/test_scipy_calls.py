@@ -133,6 +133,11 @@ def test_a_jump_that_moves_warns(integrand):
         gs.grad(f)(0.9)
 
 
+def test_a_narrow_window_that_quad_sees_is_seen():
+    with pytest.warns(gs.AccuracyWarning, match="jumps at a place that moves"):
+        gs.grad(lambda p: integrate.quad(lambda x: 1.0 * ((x - 1) ** 2 < p), 0, np.inf)[0])(1e-4)
+
+
 def test_a_kink_that_moves_has_a_right_gradient():
     def payoff(p):
         return integrate.quad(lambda x: np.maximum(x - p, 0) * np.exp(-x), 0, np.inf)[0]

@@ -24,15 +24,15 @@ from gradsmith.solvers.optimize.arguments import (
     trace_helpers,
     under,
 )
+from gradsmith.solvers.optimize.constraints import as_dicts
 from gradsmith.solvers.optimize.stationary import Limits, minimum_of
 from gradsmith.symbolic.errors import TraceError
 from gradsmith.symbolic.ir.types import FLOAT, INT
 from gradsmith.symbolic.ops.shape import broadcast_to
 from gradsmith.symbolic.tracer.tensor import Tensor
 
-_HEED_BOUNDS = (
-    "nelder-mead", "powell", "l-bfgs-b", "tnc", "slsqp", "cobyla", "cobyqa", "trust-constr",
-)  # fmt: skip
+_HEED_CONSTRAINTS = ("slsqp", "cobyla", "cobyqa", "trust-constr")
+_HEED_BOUNDS = ("nelder-mead", "powell", "l-bfgs-b", "tnc", *_HEED_CONSTRAINTS)
 _WITHOUT_GRADIENT = ("nelder-mead", "powell", "cobyla", "cobyqa")
 
 
@@ -73,13 +73,13 @@ def _objective(
 @overloads_solver("scipy.optimize.minimize")
 def minimize(name: str, given: Arguments) -> object:
     refuse_options(name, given, "callback")
-    if given.pop("constraints", None):
-        raise TraceError(f"{name} takes bounds but no `constraints` in a traced function")
     args, start = extra_arguments(given), np.atleast_1d(in_double(given.pop("x0")))
     if start.ndim != 1:
         raise ValueError("'x0' must only have one dimension.")
     kind, limits = start._type, None
-    method = _method(name, given, "bfgs" if given.get("bounds") is None else "l-bfgs-b")
+    given["constraints"] = constraints = as_dicts(given.get("constraints") or (), kind)
+    default = "slsqp" if constraints else "bfgs" if given.get("bounds") is None else "l-bfgs-b"
+    method = _method(name, given, default)
     if given.get("bounds") is not None:
         limits = _limits(name, given["bounds"], start)
         given["bounds"] = np.stack(limits, axis=1)
@@ -92,7 +92,9 @@ def minimize(name: str, given: Arguments) -> object:
     if method == "bfgs":
         fields["hess_inv"] = kind.with_shape((kind.size, kind.size))
     parts = named(call_solver(name, (f, start), given, under(fields)))
-    x = minimum_of(name, f.first(), parts, given, limits if method in _HEED_BOUNDS else None)
+    limits = limits if method in _HEED_BOUNDS else None  # the others warn, and ignore them
+    heeded = constraints if method in _HEED_CONSTRAINTS else ()
+    x = minimum_of(name, f.first(), parts, given, limits, heeded)
     return result_object(parts | {"x": x, "fun": f.first()(x)})
 
 

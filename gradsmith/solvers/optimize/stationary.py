@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,7 @@ from gradsmith.solvers.body_derivatives import derived_callback, gradient_of_sum
 from gradsmith.solvers.callbacks import Arguments, Callback
 from gradsmith.solvers.implicit import Wording, root_of
 from gradsmith.solvers.optimize.arguments import relative_to, stated_tolerance
+from gradsmith.solvers.optimize.constraints import lagrangian
 from gradsmith.symbolic.errors import MissingGradientError
 from gradsmith.symbolic.ops.shape import stop_gradient
 from gradsmith.symbolic.tracer.tensor import Tensor
@@ -31,12 +32,15 @@ def minimum_of(
     parts: Mapping[str, Any],
     given: Arguments,
     limits: Limits | None = None,
+    constraints: Sequence[Arguments] = (),
 ) -> Tensor:
     """The `x` among the parts of a solver's result, with the derivatives of a minimum."""
+    point = x = stop_gradient(parts["x"])
     try:
+        if constraints:
+            objective, point = lagrangian(objective, constraints, limits, x)
         gradient = derived_callback(objective, gradient_of_sum)
-        x = stop_gradient(parts["x"])
-        residual = _within(limits, gradient, x) if limits else gradient
+        residual = _within(limits, gradient, x) if limits and not constraints else gradient
     except MissingGradientError:
         return parts["x"]  # enough for a value; a derivative that needs it is refused
     # The objective may jump at a place that moves with a value which its gradient does not read.
@@ -44,7 +48,14 @@ def minimum_of(
     residual = Callback(residual.arguments, residual.results, closed)
     rough = _SOLVED + 10 * stated_tolerance(given) ** 0.5
     tolerance = relative_to(x, np.where(parts["success"], rough, _ALL_BUT_SOLVED))
-    return root_of(residual, x, tolerance, Wording("Hessian", f"the result of {name}", _UNSOLVED))
+    wording = Wording(
+        "KKT matrix" if constraints else "Hessian", f"the result of {name}", _UNSOLVED
+    )
+    if not constraints:
+        return root_of(residual, x, tolerance, wording)
+    count = x.shape[0]
+    tolerance = np.concatenate([np.full_like(x, tolerance), np.full_like(point[count:], np.inf)])
+    return root_of(residual, point, tolerance, wording)[:count].copy()
 
 
 def _within(limits: Limits, gradient: Callback, x: Tensor) -> Callback:

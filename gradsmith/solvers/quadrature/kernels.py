@@ -26,6 +26,26 @@ def finite_range(low: float, high: float) -> tuple[float, float, Callable[[float
     return *ends, lambda t: centre + (1 - abs(t)) / (t or 1e-300)
 
 
+def position(x: float, low: float, high: float) -> float:
+    """The `t` of `finite_range` that gives `x`."""
+    if np.isfinite(low) and np.isfinite(high):
+        return x
+    offset = x - (low if np.isfinite(low) else high if np.isfinite(high) else 0.0)
+    return np.copysign(1 / (1 + abs(offset)), offset)
+
+
+def nodes_of(function: Function, low: float, high: float) -> list[float]:
+    """Where `quad` evaluates the function, and so may have seen it jump."""
+    nodes = []
+
+    def noted(x: float) -> float:
+        nodes.append(x)
+        return np.sum(function(x))
+
+    scipy.integrate.quad(noted, low, high, full_output=1)
+    return nodes
+
+
 def switching_points(label: Function, grid: Sequence[float]) -> list[tuple[float, float]]:
     """Tight brackets of the places where `label` changes between the points of a grid."""
     found = []
@@ -48,7 +68,7 @@ def has_jump(function: Function, brackets: Sequence[tuple[float, float]], grid: 
     if not brackets or len(brackets) == _MOST_BREAKS:
         return bool(brackets)
     sides = np.array([[function(left), function(right)] for left, right in brackets])
-    size = np.max(np.nan_to_num(np.abs([function(t) for t in grid[2:-2]]), posinf=0), axis=0)
+    size = np.max(np.nan_to_num(np.abs([function(t) for t in grid[2:-2] if t]), posinf=0), axis=0)
     return not np.all(np.abs(sides[:, 0] - sides[:, 1]) <= _JUMP * size)
 
 
@@ -98,23 +118,24 @@ def integral_of_derivative(
     def flat(x: float) -> Array:
         return derivative(x).ravel() if size > 1 else np.ravel(derivative(x))
 
-    breaks = [float(x) for x in points if low < x < high] if place is None else [0.0]
-    doubt = 0
+    breaks, doubt = [position(x, low, high) for x in points.tolist() if low < x < high], 0
     if label is not None:
         # The ends are left out, as in the quadrature. Round numbers are too, where `==` may hold.
         steps = np.concatenate([[1e-12], (np.arange(48) + 0.4342944819) / 48, [1 - 1e-12]])
-        grid = start + (end - start) * steps
-        grid = np.union1d(grid, [-1e-12, 1e-12]) if place and start < 0 < end else grid
+        edges = np.unique([start, *breaks, *[0.0] * bool(place), end])
+        between = edges[:-1, None] + np.diff(edges)[:, None] * [1e-12, 0.5 + 1e-9, 1 - 1e-12]
+        grid = np.union1d(start + (end - start) * steps, between)
         with np.errstate(all="ignore"):
             if jumps is not None:
-                moving = switching_points(in_t(jumps[0]), grid.tolist())
+                seen = [position(x, low, high) for x in nodes_of(jumps[1], low, high)]
+                moving = switching_points(in_t(jumps[0]), np.union1d(grid, seen).tolist())
                 moving = [pair for pair in moving if not place or pair[0] * pair[1] > 0]
                 doubt = MOVING_JUMP * has_jump(in_t(jumps[1]), moving, grid)
+                breaks += [right for _, right in moving]
             breaks += [right for _, right in switching_points(in_t(label), grid.tolist())]
-    breaks = sorted(t for t in breaks if start < t < end)
-    breaks = [
-        t for before, t in itertools.pairwise([start, *breaks]) if t - before > 1e-13 * abs(t)
-    ]
+    breaks = sorted(t for t in (breaks + [0.0] if breaks and place else breaks) if start < t < end)
+    pairs = itertools.pairwise([start, *breaks])
+    breaks = [t for before, t in pairs if t - before > 1e-13 * abs(t)]
 
     # No absolute tolerance stops it early, since a derivative may have any scale.
     options = {"epsabs": 0.0, "epsrel": max(min(relative, 1e-2), 1e-13)}
@@ -124,10 +145,14 @@ def integral_of_derivative(
         fourier = absolute or 1e-300  # an infinite range then takes only an absolute tolerance
         options |= {"weight": weight[0], "wvar": weight[1], "epsabs": fourier if place else 0.0}
         values, errors, scales = each_component(flat, low, high, size, **options)
-    elif size <= _MOST_COMPONENTS:
-        options["points"] = breaks or None
-        values, errors, scales = each_component(function, start, end, size, **options)
+    elif size <= _MOST_COMPONENTS and breaks:
+        values, errors, scales = each_component(
+            function, start, end, size, points=breaks, **options
+        )
+    elif size <= _MOST_COMPONENTS:  # starts on the nodes that the value started on
+        values, errors, scales = each_component(flat, low, high, size, **options)
     else:
+        breaks += [0.0] if place else []
         options |= {"epsabs": 1e-290, "norm": "max", "points": breaks, "full_output": True}
         values, errors, _ = scipy.integrate.quad_vec(function, start, end, **options)
         scales = 1e12 * relative * np.max(np.abs(values))

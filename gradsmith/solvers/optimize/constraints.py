@@ -1,0 +1,121 @@
+"""The constraints of `minimize`. A minimum under them is a stationary point of the Lagrangian."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from gradsmith.solvers.body_derivatives import derived_callback, gradient_of_sum, jacobian
+from gradsmith.solvers.callbacks import (
+    Arguments,
+    Callback,
+    in_double,
+    numeric_callback,
+    overloads_solver,
+)
+from gradsmith.solvers.optimize.arguments import relative_to, trace_helpers
+from gradsmith.symbolic.errors import TraceError
+from gradsmith.symbolic.ir.types import TensorType
+from gradsmith.symbolic.ops.shape import stop_gradient
+from gradsmith.symbolic.tracer.scope import known_value
+from gradsmith.symbolic.tracer.tensor import Tensor
+
+_NEAR = 1e-3  # a constraint that is further away is taken not to hold the solution
+
+
+@overloads_solver("scipy.optimize.LinearConstraint", "scipy.optimize.NonlinearConstraint")
+def stated_constraint(name: str, given: Arguments) -> object:
+    import scipy.optimize
+
+    kind = getattr(scipy.optimize, name.rpartition(".")[2])
+    constraint, parameters = object.__new__(kind), inspect.signature(kind).parameters
+    vars(constraint).update({key: given.get(key, x.default) for key, x in parameters.items()})
+    return constraint
+
+
+def as_dicts(constraints: Any, unknowns: TensorType) -> list[Arguments]:
+    """The constraints in the form that every method takes, with callbacks for their functions."""
+    found: list[Arguments] = []
+    for constraint in constraints if isinstance(constraints, list | tuple) else [constraints]:
+        if isinstance(constraint, dict):
+            given = {**constraint, "type": constraint["type"].lower()}
+            trace_helpers(given, ["fun", "jac"], [unknowns], tuple(given.pop("args", ())))
+            found.append(given)
+        else:
+            found += _between_limits(constraint, unknowns)
+    return found
+
+
+def _between_limits(constraint: Any, unknowns: TensorType) -> Iterator[Arguments]:
+    if np.any(constraint.keep_feasible):
+        raise TraceError("a constraint cannot have `keep_feasible` in a traced function")
+    if hasattr(constraint, "A"):
+        function = Callback.traced(lambda x: np.atleast_2d(in_double(constraint.A)) @ x, unknowns)
+    else:
+        function = numeric_callback(constraint.fun, [unknowns], ())
+    limits = [in_double(x) for x in (constraint.lb, constraint.ub)]
+    low, high = (np.broadcast_to(x, (function.result_type.size,)) for x in limits)
+    kinds = np.stack([low == high, np.isfinite(low), np.isfinite(high)])
+    if (known := known_value(kinds._node)) is None:  # which are equalities is then a path to follow
+        known = np.array([[bool(x) for x in row] for row in kinds])
+    is_equal, has_low, has_high = known
+    for kind, rows, limit, sign in (
+        ("eq", is_equal, low, 1),
+        ("ineq", has_low & ~is_equal, low, 1),
+        ("ineq", has_high & ~is_equal, high, -1),
+    ):
+        if rows.any():
+            yield _excess(kind, function, np.flatnonzero(rows), limit, sign)
+
+
+def _excess(kind: str, function: Callback, rows: np.ndarray, limit: Tensor, sign: int) -> Arguments:
+    def excess(x: Tensor) -> Tensor:
+        return sign * (function(x).ravel()[rows] - limit[rows])
+
+    return {"type": kind, "fun": Callback.traced(excess, function.arguments[0].tensor_type)}
+
+
+def lagrangian(
+    objective: Callback,
+    constraints: Sequence[Arguments],
+    limits: tuple[Tensor, Tensor] | None,
+    x: Tensor,
+) -> tuple[Callback, Tensor]:
+    """A function of the unknowns and then the multipliers, and the point where it is stationary."""
+
+    def slacks(x: Tensor) -> list[Tensor]:
+        found = [constraint["fun"](x).ravel() for constraint in constraints]
+        for bound, sign in zip(limits or (), (1, -1), strict=False):
+            is_finite = np.isfinite(bound)
+            found.append(np.where(is_finite, sign * (x - np.where(is_finite, bound, 0)), 1))
+        return found
+
+    slack = Callback.traced(lambda x: np.concatenate(slacks(x)), x._type)
+    kinds = [constraint["type"] == "eq" for constraint in constraints] + [False, False]
+    pairs = zip(slacks(x), kinds, strict=False)
+    is_equality = np.concatenate([np.full_like(part, kind, bool) for part, kind in pairs])
+    gradient = derived_callback(objective, gradient_of_sum)
+    normals, slopes = derived_callback(slack, jacobian)(x), gradient(x)
+    lengths = np.sqrt(np.sum(normals**2, axis=1))
+    is_flat = lengths == 0
+    lengths = np.where(is_flat, 1, lengths)
+    normals, distances = normals / lengths[:, None], np.abs(slack(x)) / lengths
+
+    def pushes(is_active: Tensor) -> Tensor:
+        return slopes @ np.linalg.pinv(np.where(is_active[:, None], normals, 0))
+
+    # As for a bound: a constraint holds the solution if a Newton step along its normal crosses it.
+    is_near = is_equality | (~is_flat & (distances <= relative_to(x, _NEAR)))
+    curvatures = np.sum(normals @ derived_callback(gradient, jacobian)(x) * normals, axis=1)
+    is_active = is_equality | (is_near & (pushes(is_near) > np.maximum(curvatures, 0) * distances))
+    point = stop_gradient(np.concatenate([x, pushes(is_active) / lengths]))
+
+    def function(point: Tensor) -> Tensor:
+        unknowns, multipliers = point[: x.shape[0]], point[x.shape[0] :]
+        terms = np.where(is_active, multipliers * slack(unknowns), multipliers**2)
+        return objective(unknowns) - np.sum(terms)
+
+    return Callback.traced(function, point._type), point
