@@ -11,6 +11,12 @@ def agree(found, expected):
     np.testing.assert_allclose(found, expected, atol=1e-4 * np.max(np.abs(expected)))
 
 
+def check_gradient(f, backend):
+    value, gradient = gs.value_and_grad(f, backend=backend)(POINT)
+    np.testing.assert_allclose(value, f(POINT), rtol=1e-8)
+    agree(gradient, differences(f, POINT))
+
+
 def check_hessian(f, backend):
     agree(gs.hessian(f, backend=backend)(POINT), differences(gs.grad(f), POINT))
 
@@ -29,7 +35,7 @@ def check_batch(f, backend):
     agree(found, [differences(f, p) for p in points])
 
 
-CHECKS = [check_batch, check_jvp, check_hessian]
+CHECKS = [check_batch, check_jvp, check_hessian, check_gradient]
 
 
 @pytest.mark.native

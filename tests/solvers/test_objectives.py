@@ -15,7 +15,16 @@ def slope(f):
     return differences(lambda t: f(POINT + t * DIRECTION), np.zeros(1))[..., 0]
 
 
-@pytest.mark.parametrize("objective", OBJECTIVES, ids=lambda f: f.__name__)
+# The others repeat these calls with other arguments, and are left to tests/fuzz.
+LEFT_OUT = (
+    "implied_volatility", "robust_fits", "root_on_a_grid", "unconstrained_minima", "nested_roots",
+    "fit_with_correlated_errors", "luminosity_distance", "friction_factor", "rate_of_return",
+    "fit_within_bounds", "reversed_limits", "singular_end", "quantile_by_quadrature", "portfolio",
+)  # fmt: skip
+QUICK = [objective for objective in OBJECTIVES if objective.__name__ not in LEFT_OUT]
+
+
+@pytest.mark.parametrize("objective", QUICK, ids=lambda f: f.__name__)
 def test_value_and_gradient(objective):
     value, gradient = gs.value_and_grad(objective)(POINT)
     np.testing.assert_allclose(value, objective(POINT), rtol=1e-8)

@@ -58,7 +58,9 @@ def _between_limits(constraint: Any, unknowns: TensorType) -> Iterator[Arguments
         function = numeric_callback(constraint.fun, [unknowns], ())
     limits = [in_double(x) for x in (constraint.lb, constraint.ub)]
     low, high = (np.broadcast_to(x, (function.result_type.size,)) for x in limits)
-    kinds = np.stack([low == high, np.isfinite(low), np.isfinite(high)])
+    kinds = np.stack(
+        [stop_gradient(low) == stop_gradient(high), np.isfinite(low), np.isfinite(high)]
+    )
     if (known := known_value(kinds._node)) is None:  # which are equalities is then a path to follow
         known = np.array([[bool(x) for x in row] for row in kinds])
     is_equal, has_low, has_high = known
@@ -98,18 +100,19 @@ def lagrangian(
     pairs = zip(slacks(x), kinds, strict=False)
     is_equality = np.concatenate([np.full_like(part, kind, bool) for part, kind in pairs])
     gradient = derived_callback(objective, gradient_of_sum)
-    normals, slopes = derived_callback(slack, jacobian)(x), gradient(x)
+    functions = [slack, gradient, *[derived_callback(f, jacobian) for f in (slack, gradient)]]
+    values, slopes, normals, hessian = (stop_gradient(function(x)) for function in functions)
     lengths = np.sqrt(np.sum(normals**2, axis=1))
     is_flat = lengths == 0
     lengths = np.where(is_flat, 1, lengths)
-    normals, distances = normals / lengths[:, None], np.abs(slack(x)) / lengths
+    normals, distances = normals / lengths[:, None], np.abs(values) / lengths
 
     def pushes(is_active: Tensor) -> Tensor:
         return slopes @ np.linalg.pinv(np.where(is_active[:, None], normals, 0))
 
     # As for a bound: a constraint holds the solution if a Newton step along its normal crosses it.
     is_near = is_equality | (~is_flat & (distances <= relative_to(x, _NEAR)))
-    curvatures = np.sum(normals @ derived_callback(gradient, jacobian)(x) * normals, axis=1)
+    curvatures = np.sum(normals @ hessian * normals, axis=1)
     is_active = is_equality | (is_near & (pushes(is_near) > np.maximum(curvatures, 0) * distances))
     point = stop_gradient(np.concatenate([x, pushes(is_active) / lengths]))
 

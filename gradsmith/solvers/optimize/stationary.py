@@ -63,8 +63,8 @@ def _within(limits: Limits, gradient: Callback, x: Tensor) -> Callback:
 
     Nearness could not tell, since several methods stop a little short of their bounds.
     """
-    (low, high), slopes = limits, gradient(x)
     hessian = derived_callback(gradient, jacobian)(x)
+    low, high, slopes, hessian = map(stop_gradient, (*limits, gradient(x), hessian))
     curvatures = np.maximum(np.diagonal(hessian) if x.ndim else hessian, 0)
 
     def is_held(bound: Tensor, push: Tensor) -> Tensor:
@@ -73,7 +73,7 @@ def _within(limits: Limits, gradient: Callback, x: Tensor) -> Callback:
         return is_finite & (push > np.where(distance > 0, curvatures, 0) * distance)
 
     at_low, at_high = is_held(low, slopes) | (low == high), is_held(high, -slopes)
-    held, bounds = at_low | at_high, np.where(at_low, low, np.where(at_high, high, 0))
+    held, bounds = at_low | at_high, np.where(at_low, limits[0], np.where(at_high, limits[1], 0))
     return Callback.traced(lambda x: np.where(held, x - bounds, gradient(x)), x._type)
 
 
