@@ -16,6 +16,7 @@ from gradsmith.symbolic.ir.types import TensorType
 from gradsmith.symbolic.ops.assumed_sizes import assumed_length, assumed_size
 from gradsmith.symbolic.ops.elementwise import masked_divide, masked_multiply, multiply
 from gradsmith.symbolic.ops.reductions import Reduction
+from gradsmith.symbolic.ops.routines import CallsBack
 from gradsmith.symbolic.ops.sequences import correlate
 
 Work = dict[str, float]  # amounts, by their names in the price list
@@ -50,7 +51,7 @@ def work(node: Node) -> Work:
         return {}
     if op.cost == "statement":
         return {"scalar operator": 1}
-    if name == "solver_call":
+    if name == "solver_call" or isinstance(op, CallsBack):
         return {"kernel call": 1000}  # dear enough that a loop stores its results
     if name == "transpose" and node.attrs.axes[-1:] != (kind.ndim - 1,):
         # Often a product takes it as it is; otherwise its reader takes long strides.

@@ -13,6 +13,7 @@ from gradsmith.backends.numpy import (  # noqa: F401  (handlers)
     emit_control,
     emit_indexing,
     emit_products,
+    emit_routines,
 )
 from gradsmith.backends.numpy.blocking import in_blocks
 from gradsmith.backends.numpy.builder import Builder, Placed

@@ -38,11 +38,13 @@ from gradsmith.symbolic.ir.tuples import results_of
 from gradsmith.symbolic.ir.types import FLOAT, TapeType, TensorType, Type
 from gradsmith.symbolic.ops.control import LOOPS, cond, region
 from gradsmith.symbolic.ops.elementwise import add, where
+from gradsmith.symbolic.ops.routines import CallsBack
 from gradsmith.symbolic.ops.shape import cast
 
 Cost = Callable[[Node], float]  # of a node, with its bodies and all their iterations
 
 _LARGEST = 16  # elements
+_LARGEST_IN_CALLBACK = 64
 _MOST_SCALAR_OPS = 2000  # in a group
 _LEAST_GAIN = 1.4
 
@@ -206,10 +208,26 @@ def _split(group: Sequence[Node], largest: int, cost: Cost) -> dict[Node, Node]:
     return outside | dict(zip(results, new, strict=True))
 
 
+def _as_callback(body: Body, cost: Cost) -> Body:
+    """A solver calls its bodies over and over, as a loop does, but with arrays whole."""
+    nodes = list(all_nodes(body.outputs))
+    work = sum(_work_as_scalars(node, _LARGEST_IN_CALLBACK) or 0 for node in nodes)
+    if work > _MOST_SCALAR_OPS or definers_in(tuple(x.type for x in (*body.parameters, *nodes))):
+        return body
+    splitting = _Splitting(_LARGEST_IN_CALLBACK)
+    for node in topological_order(body.outputs):
+        splitting.add(node)
+    outputs = prune([splitting.whole(x) for x in body.outputs])
+    before, after = (sum(map(cost, topological_order(x))) for x in (body.outputs, outputs))
+    return body.with_outputs(outputs) if after < before else body
+
+
 def split_small_arrays(outputs: Sequence[Node], cost: Cost) -> list[Node]:
     """`outputs`, which are pruned, with scalars for small arrays in the loops where that pays."""
 
     def enter(node: Node) -> Node:
+        if isinstance(node.op, CallsBack):
+            node = map_bodies(node, lambda body: _as_callback(body, cost))
         return map_bodies(node, lambda x: x.with_outputs(split_small_arrays(x.outputs, cost)))
 
     changes: dict[Node, Node] = {}

@@ -23,6 +23,7 @@ from gradsmith.rewrite.loops.vectorise import vectorise_loops
 from gradsmith.rewrite.passes.gathers import gather_early
 from gradsmith.rewrite.passes.guard_elimination import drop_needless_guards
 from gradsmith.rewrite.passes.indices import erase_markers, fold_indices
+from gradsmith.rewrite.passes.native_forms import inline_solvers
 from gradsmith.rewrite.passes.packing import Roles, pack_like_ops
 from gradsmith.rewrite.passes.repeats import roll_repeats
 from gradsmith.rewrite.passes.scatters import scatter_extremes
@@ -73,6 +74,7 @@ PASSES = {
         Pass("in-place accumulation", add_in_place),
     ],
     Phase.BEFORE_SATURATION: [
+        Pass("solver inlining", inline_solvers, needs_bodies=True),
         Pass("factorisation lifting", lift_factorisations, needs_bodies=True),
         Pass("loop-invariant code motion", hoist, needs_bodies=True, optional=True),
         Pass("outer-product sinking", multiply_after_loops, needs_bodies=True, optional=True),

@@ -256,7 +256,7 @@ def _interleaved(arrays: Sequence[Tensor]) -> Tensor:
     return Tensor(np.stack(arrays, axis=1).reshape(count * len(arrays), *shape)._node)
 
 
-def _as_arrays(tapes: Sequence[Node], recorded: Sequence[Node], count: Node) -> list[Tensor]:
+def as_arrays(tapes: Sequence[Node], recorded: Sequence[Node], count: Node) -> list[Tensor]:
     """Each tape's values as the rows of an array."""
     number = new_variable("i", INT)
     values = [new_variable("item", node.type) for node in recorded]
@@ -340,7 +340,7 @@ class Appends:
     def _results(
         self, loop: Loop, recorded: Sequence[Sequence[Node]], iterations: Int | None
     ) -> list[object]:
-        arrays = iter(_as_arrays(loop.tapes, [x for group in recorded for x in group], loop.count))
+        arrays = iter(as_arrays(loop.tapes, [x for group in recorded for x in group], loop.count))
         results: list[object] = []
         for growing, group in zip(self.lists, recorded, strict=True):
             columns = growing.columns([next(arrays) for _ in group])

@@ -10,6 +10,7 @@ import functools
 import itertools
 import os
 import types
+import weakref
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import Executor, Future
 from typing import Any
@@ -70,6 +71,8 @@ from gradsmith.symbolic.trees import flatten_tree
 BUILTIN_OVERLOADS: dict[Any, Function] = {}
 # Traced forms of calling an instance of one of Python's own classes, which they get first.
 INSTANCE_CALLS: dict[type, Function] = {}
+# What each function that a library was given stands for.
+_ORIGINALS: weakref.WeakKeyDictionary[Function, object] = weakref.WeakKeyDictionary()
 
 _MUTATORS = frozenset({
     "append", "appendleft", "extend", "extendleft", "insert", "pop", "popleft", "popitem", "remove",
@@ -225,8 +228,18 @@ def _as_callback(value: object) -> object:
     is_ours_to_trace = is_users_function(value) or is_bound or type(value) is functools.partial
     has_overload = isinstance(value, types.BuiltinFunctionType) and value in BUILTIN_OVERLOADS
     if is_ours_to_trace or has_overload or type(value) in INSTANCE_CALLS:
-        return callee(value)
+        if (result := callee(value)) is not value:
+            _ORIGINALS[result] = value
+        return result
     return value
+
+
+def attribute_of_callback(callback: Function, name: str, default: object) -> object:
+    """An attribute that the user gave a function, read and guarded as if the user had asked."""
+    original = (
+        _ORIGINALS.get(callback, callback) if not is_users_class(type(callback)) else callback
+    )
+    return callee(getattr)(original, name, default)
 
 
 def _call_library(function: Function, /, *args: Any, **kwargs: object) -> object:
