@@ -1,6 +1,6 @@
 """Time the objectives that call SciPy: their cost in plain calls, and a race on two ODEs.
 
-Every gradient is checked, the peers' less strictly. The exit status is 1 if one is wrong or a run failed.
+Every gradient is checked, a peer's loosely. The exit status is 1 if a check or run fails.
 """
 
 import argparse

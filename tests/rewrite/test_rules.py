@@ -236,6 +236,7 @@ WITHOUT_GRADIENT = {
     "of integers alone": "permutation entry_rows dense_rank equal_ranges range_pairs",
     "an arbitrary choice": "basis",
     "a search, whose solution gets its derivatives from another op": "solver_call",
+    "the same, for ODEs": "solve_ivp odeint tape_rows ode_pieces",
     "standard draws, which are shifted and scaled afterwards": "draw seeded_state",
     "values that `with_value` pairs with a formula": "cdist density interp lstsq solveh_banded",
     "the same, from scipy.special": " ".join(scipy_special_families.VALUES),

@@ -10,6 +10,11 @@ from benchmarks.science_workloads import WORKLOADS, arguments, slope_along
 
 NAMES = [
     # ODEs
+    "lotka_volterra",
+    "robertson",
+    "reaction_diffusion",
+    "starts_at_rest",
+    "projectile_range",
     # roots
     "diode",
     "market",

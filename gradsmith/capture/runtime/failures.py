@@ -6,7 +6,7 @@ import contextvars
 import re
 import sys
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -28,6 +28,8 @@ from gradsmith.symbolic.trees import flatten_tree
 _RAISED = "_raised_by_traced_code"
 _IN_MESSAGE = contextvars.ContextVar("in message", default=False)
 _SHOWN: weakref.WeakKeyDictionary[Scope, dict[str, Node]] = weakref.WeakKeyDictionary()
+_CHOICES: weakref.WeakKeyDictionary[Scope, dict[str, Mapping[int, str]]]
+_CHOICES = weakref.WeakKeyDictionary()
 _PERCENT_FIELD = re.compile(r"%%|%(\(\w+\))?[-+ #0-9.]*[a-zA-Z]")
 _PLACEHOLDER = re.compile(r"<traced [^<>#]*#(\d+)(:[^<>{}]*)?>")
 
@@ -50,6 +52,14 @@ class _Shown:
 
     def __repr__(self) -> str:
         return format(self)
+
+
+def shown_choice(key: Tensor, texts: Mapping[int, str]) -> str:
+    """A placeholder for the text that an integer chooses at run time."""
+    placeholder = format(_Shown(key))
+    if scope := current_scope():
+        _CHOICES.setdefault(scope.root, {})[placeholder] = texts
+    return placeholder
 
 
 def shown(value: Any) -> Any:
@@ -104,6 +114,21 @@ def require_or_raise(holds: Truth, error: BaseException) -> None:
     scope = current_scope()
     if scope is not None and error is scope.root.uncertain_error and is_handled(error):
         raise error  # its handler needs the state that it was raised in, so the path is followed
+    with setting(_IN_MESSAGE, True):
+        text = " ".join(str(shown(part)) for part in error.args)
+    _require(holds, _made_from_message(error), text)
+
+
+def _require(holds: Truth, kind: type[BaseException], text: str) -> None:
+    """A check whose message is `text` with its placeholders filled in."""
+    scope = current_scope()
+    choices = _CHOICES.get(scope.root, {}) if scope else {}
+    for match in _PLACEHOLDER.finditer(text):
+        if match[0] in choices:
+            key = Tensor(_shown_so_far()[match[1]])
+            for value, chosen in choices[match[0]].items():
+                _require(holds | (key != value), kind, text.replace(match[0], chosen))
+            return
     values: list[Tensor] = []
 
     def field(match: re.Match[str]) -> str:
@@ -113,12 +138,10 @@ def require_or_raise(holds: Truth, error: BaseException) -> None:
         values.append(Tensor(node))
         return f"{{{match[2] or ''}}}"
 
-    with setting(_IN_MESSAGE, True):
-        text = " ".join(str(shown(part)) for part in error.args)
     message = _PLACEHOLDER.sub(field, text.replace("{", "{{").replace("}", "}}"))
     if scope is not None and not scope.root.may_raise:
         raise TraceError("a VJP rule cannot assert or raise on traced values; check in the op's fn")
-    require(holds, _made_from_message(error), message, *values)
+    require(holds, kind, message, *values)
 
 
 def _made_from_message(error: BaseException) -> type[BaseException]:

@@ -6,9 +6,9 @@ import numpy as np
 
 from gradsmith.solvers.callbacks import Arguments, call_user, overloads_solver
 from gradsmith.solvers.ode import ops, runs
-from gradsmith.solvers.ode.messages import chosen_text
 from gradsmith.solvers.ode.tracing import Derivatives, System, fixed, floats, insist, setting
-from gradsmith.symbolic.ir.types import BOOL, FLOAT, INT
+from gradsmith.solvers.results import RunTimeText
+from gradsmith.symbolic.ir.types import FLOAT, INT
 from gradsmith.symbolic.ops.shape import reshape_to
 from gradsmith.symbolic.tracer.tensor import Tensor, as_tensor
 
@@ -66,8 +66,8 @@ def odeint(name: str, given: Arguments) -> object:
     steps = np.stack([setting(given.get(key, 0.0)) for key in ("h0", "hmax", "hmin")])
     # The exact Jacobian replaces `Dfun`, and the band of its pattern `ml` and `mu`.
     passed_on = _COUNTS + (() if system.jacobian else ("ml", "mu"))
-    intervals, messages = gaps._type.shape[0], tuple(_msgs.values())
-    values, succeeded, message, *report = ops.odeint_run(
+    intervals = gaps._type.shape[0]
+    values, status, *report = ops.odeint_run(
         *system.closed,
         state,
         times,
@@ -77,11 +77,10 @@ def odeint(name: str, given: Arguments) -> object:
         closed=len(system.closed),
         rates=system.rates,
         jacobian=system.jacobian if state._type.size > runs.FEW_STATES else None,
-        messages=messages,
+        messages=tuple(_msgs.items()),
         options=tuple((key, fixed(given[key], key)) for key in passed_on if key in given),
         types=(
             FLOAT.with_shape((*times._type.shape, *state._type.shape)),
-            BOOL,
             INT,
             FLOAT.with_shape((len(runs.REPORTED_FLOATS), intervals)),
             INT.with_shape((len(runs.REPORTED_INTS), intervals)).with_dtype(np.int32),
@@ -90,7 +89,7 @@ def odeint(name: str, given: Arguments) -> object:
     )
     max_step = np.where(steps[1] > 0, steps[1], np.inf)
     span = times[0], times[-1]
-    values = Derivatives(system, span, tolerances, max_step, breaks, succeeded).states(
+    values = Derivatives(system, span, tolerances, max_step, breaks, status > 0).states(
         values, times
     )
     if not fixed(given.get("full_output"), "full_output"):
@@ -99,7 +98,4 @@ def odeint(name: str, given: Arguments) -> object:
         (runs.REPORTED_FLOATS, runs.REPORTED_INTS, runs.REPORTED_ONCE), report, strict=True
     )
     info = {key: rows[i] for keys, rows in groups for i, key in enumerate(keys)}
-    return values, {
-        **info,
-        "message": chosen_text(message, messages, as_tensor(tuple(_msgs))[message]),
-    }
+    return values, {**info, "message": RunTimeText.chosen(status, dict(_msgs))}

@@ -116,16 +116,16 @@ crossing = Op(
     "ode_crossing", lambda *operands, **_: operands[-1], reference=_converged, foldable=False
 )
 
-# Takes those of `flow`, and gives the number of smooth pieces up to the last time, or 0 if the rates
-# never jump, and a table. A row has a piece's end, the number and the level of the switch that ends
-# it, and the switches' modes, with NaN for those that cause no jump.
+# Takes those of `flow`, and gives the number of smooth pieces up to the last time, or 0 if the
+# rates never jump, and a table. A row has a piece's end, the number and the level of the switch
+# that ends it, and the switches' modes, with NaN for those that cause no jump.
 pieces = CallsBack("ode_pieces", _stated, switch_search.ode_pieces, differentiable=False)
 
 # Gives (counts, values at `times`, *tapes). The tapes hold a row [t, *y] for each step if it
 # `keeps_steps`, and for each occurrence of each event; and then the dense output if it has a
 # `degree`. The counts are the status, nfev, njev, nlu, the times reached, and each tape's length.
 solve_ivp_run = CallsBack("solve_ivp", _stated, runs.run_solve_ivp, differentiable=False)
-# Gives (values, whether it succeeded, the number of its message, *parts of its report).
+# Gives (values, the status that has its message, *parts of its report).
 odeint_run = CallsBack("odeint", _stated, runs.run_odeint, differentiable=False)
 # Takes a tape of `solve_ivp_run`, and gives it as an array.
 tape_rows = CallsBack(

@@ -5,7 +5,6 @@ The three ops' VJPs are made of the same three ops, so every order follows.
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Sequence
 from typing import Any
 
@@ -20,11 +19,11 @@ from gradsmith.solvers.ode import ops, variational
 from gradsmith.solvers.ode.ops import OWN_OPERANDS, Problem
 from gradsmith.solvers.ode.switches import found_pieces, moving_switches, piece_by_piece
 from gradsmith.solvers.ode.variational import along_times
+from gradsmith.solvers.real_vectors import unflattened
 from gradsmith.symbolic.ir.dims import definers_in, is_static
 from gradsmith.symbolic.ir.graph import Body, substitute
 from gradsmith.symbolic.ir.leaves import new_variable, node_of
 from gradsmith.symbolic.ir.types import FLOAT
-from gradsmith.symbolic.ops.indexing import Span, along
 from gradsmith.symbolic.ops.shape import filled, join, reshape_to
 from gradsmith.symbolic.tracer.bodies import branch, run_apart
 from gradsmith.symbolic.tracer.scope import Scope
@@ -36,11 +35,7 @@ _FEW_NUMBERS = 1000
 
 
 def _split(vector: Tensor, like: Sequence[Tensor]) -> list[Tensor]:
-    starts = itertools.accumulate([x._type.size for x in like], initial=0)
-    return [
-        reshape_to(along(vector, 0, Span(start, x._type.size)), x._type.shape)
-        for start, x in zip(starts, like, strict=False)
-    ]
+    return unflattened(vector, [x._type for x in like])
 
 
 def _in_a_rule(results: Sequence[Maybe], operands: Sequence[Tensor]) -> list[Maybe]:

@@ -100,7 +100,7 @@ def run_odeint(
     *,
     rates: Function,
     jacobian: Function | None,
-    messages: tuple[str, ...],
+    messages: tuple[tuple[int, str], ...],
     options: tuple[tuple[str, object], ...],
 ) -> list[object]:
     """See `ops.odeint_run`."""
@@ -123,8 +123,7 @@ def run_odeint(
         warnings.warn(message + advice, scipy.integrate.ODEintWarning, stacklevel=2)
     return [
         values,
-        succeeded,
-        messages.index(message),
+        next(status for status, text in messages if text == message),
         np.array([report[name] for name in REPORTED_FLOATS]),
         np.array([report[name] for name in REPORTED_INTS]),
         np.array([report[name] for name in REPORTED_ONCE]),

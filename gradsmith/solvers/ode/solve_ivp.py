@@ -11,8 +11,8 @@ import numpy as np
 from gradsmith.capture.runtime.calls import attribute_of_callback
 from gradsmith.solvers.callbacks import Arguments, call_user, overloads_solver
 from gradsmith.solvers.ode import ops
-from gradsmith.solvers.ode.messages import chosen_text
 from gradsmith.solvers.ode.tracing import Derivatives, System, fixed, floats, insist, setting
+from gradsmith.solvers.results import RunTimeText
 from gradsmith.symbolic.ir.types import INT, TapeType
 from gradsmith.symbolic.ops.library_kernels import with_value
 from gradsmith.symbolic.ops.shape import broadcast_to, cast_to, join, reshape_to, stop_gradient
@@ -216,6 +216,6 @@ def solve_ivp(name: str, given: Arguments) -> object:
         njev=counts[2],
         nlu=counts[3],
         status=status,
-        message=chosen_text(status + 1, [failure, MESSAGES[0], MESSAGES[1]], status),
+        message=RunTimeText.chosen(status, {-1: failure, **MESSAGES}),
         success=status >= 0,
     )

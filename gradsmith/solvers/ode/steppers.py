@@ -230,7 +230,7 @@ class Radau:
             repeat(stage, None, iterations=3)
             step = solved(slopes - method.inverse @ changes / h)
             size, before = tolerances.norm(step * weights), carried[3]
-            # What is left of a geometric series. A tangent's first step may be less than its second.
+            # What is left of a geometric series. A tangent's second step may exceed its first.
             is_done = (size < enough) | (size * size < enough * (before - size))
             goes_on = ~is_done & (i + 1 < self._MOST_ITERATIONS) & ((i < 2) | (size < before))
             return (changes + step, is_done, i + 1, size), goes_on

@@ -18,7 +18,8 @@ from gradsmith.rewrite.loops.parts import depending_on
 from gradsmith.solvers.ode import ops
 from gradsmith.solvers.ode.ops import Problem
 from gradsmith.solvers.ode.switch_search import FIXED, MOST_PIECES
-from gradsmith.solvers.ode.variational import flat, opened, with_more_closed
+from gradsmith.solvers.ode.variational import opened, with_more_closed
+from gradsmith.solvers.real_vectors import flattened
 from gradsmith.symbolic.errors import AccuracyWarning
 from gradsmith.symbolic.ir.dims import is_static
 from gradsmith.symbolic.ir.graph import Body, all_nodes, bodies_of, rebuild, topological_order
@@ -166,13 +167,13 @@ def moving_switches(rates: Body, wanted: Sequence[int]) -> Switches | None:
 
 def _levels(switches: Sequence[Node]) -> Tensor:
     found = [_LEVELS[x.op.name](*map(Tensor, x.operands)) for x in switches]
-    return flat([cast_to(x, float) for x in found])
+    return flattened([cast_to(x, float) for x in found])
 
 
 def _bodies(
     closed: Sequence[Node], t: Node, y: Node, order: Sequence[Node], switches: Sequence[Node]
 ) -> Switches:
-    current = flat([cast_to(Tensor(x), float) for x in switches])._node
+    current = flattened([cast_to(Tensor(x), float) for x in switches])._node
     held = [new_variable("x", kind, stopped=True) for kind in (current.type, INT, FLOAT)]
     modes, number, level = map(Tensor, held)
     moved: dict[Node, Node] = {}
@@ -213,14 +214,14 @@ def piece_by_piece(
             start=t,
             state=y,
             # With a break, the native back end leaves this rare path to SciPy and compiles less.
-            breaks=flat([problem.breaks, stop_gradient(t)]),
+            breaks=flattened([problem.breaks, stop_gradient(t)]),
             rates=switches.rates,
             jacobian=jacobian,
         )
         end = smooth.apply(ops.crossing, row[:1], event=switches.event, smooth=True)
         is_later = (sign * times > sign * end) & (i + 1 < count)
         is_inside = ((i == 0) | (sign * times > sign * t)) & ~is_later
-        found = smooth.apply(ops.flow, flat([np.where(is_inside, times, t), end]), smooth=True)
+        found = smooth.apply(ops.flow, flattened([np.where(is_inside, times, t), end]), smooth=True)
         return (end[0], found[-1], np.where(is_inside[:, None], found[:-1], values)), True
 
     values = filled(0, FLOAT.with_shape((*times._type.shape, problem.size)))

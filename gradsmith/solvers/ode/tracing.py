@@ -11,7 +11,8 @@ import numpy as np
 from gradsmith.solvers.callbacks import Callback
 from gradsmith.solvers.ode import ops
 from gradsmith.solvers.ode.ops import Problem
-from gradsmith.solvers.ode.variational import flat, jacobian_of, opened
+from gradsmith.solvers.ode.variational import jacobian_of, opened
+from gradsmith.solvers.real_vectors import flattened
 from gradsmith.symbolic.errors import TraceError
 from gradsmith.symbolic.ir.dims import definers_in, is_static
 from gradsmith.symbolic.ir.graph import Body, substitute
@@ -114,7 +115,7 @@ class System:
         self.rates, self.events = self._body(checked[0]), None
         if events:
             with Scope(isolated=True):
-                self.events = self._body(flat(list(map(Tensor, checked[1:])))._node)
+                self.events = self._body(flattened(list(map(Tensor, checked[1:])))._node)
         self._real_rates = self._in_reals(self._plain[0])
         self.jacobian = jacobian_of(self._real_rates) if is_stiff else None
 
@@ -183,7 +184,7 @@ class Derivatives:
             system.closed,
             span[0],
             state,
-            setting(np.log(flat([rtol, *[atol] * copies]))),
+            setting(np.log(flattened([rtol, *[atol] * copies]))),
             setting(np.where(length < 0, -step, step)),
             setting(breaks),
             system._real_rates,

@@ -1,4 +1,4 @@
-"""What follows from a right-hand side by differentiation: Jacobian, tangent and adjoint equations."""
+"""The derivatives of a right-hand side: its Jacobian, and the tangent and adjoint equations."""
 
 from __future__ import annotations
 
@@ -11,13 +11,14 @@ from gradsmith.rewrite.batching.batch_graph import stacked
 from gradsmith.rewrite.sparsity.jacobian_matrices import dense_jacobians, sparse_jacobians
 from gradsmith.solvers.ode.lsoda import FEW_STATES
 from gradsmith.solvers.ode.ops import Problem
+from gradsmith.solvers.real_vectors import flattened
 from gradsmith.symbolic.errors import LimitError, MissingGradientError, TraceError
 from gradsmith.symbolic.ir.dims import definers_in
 from gradsmith.symbolic.ir.graph import Body, move_sizes, substitute
 from gradsmith.symbolic.ir.leaves import constant_node, new_variable
 from gradsmith.symbolic.ir.node import Node
 from gradsmith.symbolic.ir.types import FLOAT
-from gradsmith.symbolic.ops.shape import join, reshape_to, stop_gradient
+from gradsmith.symbolic.ops.shape import reshape_to, stop_gradient
 from gradsmith.symbolic.tracer.scope import Scope
 from gradsmith.symbolic.tracer.tensor import Tensor
 
@@ -31,14 +32,10 @@ def opened(body: Body) -> tuple[list[Node], list[Node]]:
 
 
 def with_more_closed(body: Body, count: int, more: Sequence[int | Node]) -> Body:
-    """The body with unread parameters after its first `count`: given, or like the one at a place."""
+    """The body with unread parameters after its first `count`, like nodes or its own by place."""
     variables, outputs = opened(body)
     unread = [new_variable("x", (variables[x] if isinstance(x, int) else x).type) for x in more]
     return Body.of([*variables[:count], *unread, *variables[count:]], outputs)
-
-
-def flat(parts: Sequence[Tensor]) -> Tensor:
-    return join([reshape_to(x, [x._type.size]) for x in parts], 0)
 
 
 def along_times(body: Body, closed: Sequence[Tensor], times: Tensor, states: Tensor) -> Tensor:
@@ -60,7 +57,7 @@ def jacobian_of(rates: Body) -> Body | None:
         else:
             ((matrix,),) = dense_jacobians(outputs, variables[-1:])
             with Scope(isolated=True):
-                values = flat([Tensor(matrix)])._node
+                values = flattened([Tensor(matrix)])._node
             rows, columns = np.indices((size, size)).reshape(2, -1)
     except (MissingGradientError, TraceError, LimitError):
         return None
@@ -87,7 +84,7 @@ def tangent_rates(rates: Body, wanted: Sequence[int], columns: np.ndarray | None
                 given[x] = constant_node(part.reshape((count, *x.type.shape)[count == 1 :]))
             directions = []
         pushed = substitute(pushed, given) if count == 1 else stacked(pushed, given, count)
-        both = flat([Tensor(derivative.values[0]), Tensor(pushed[0])])._node
+        both = flattened([Tensor(derivative.values[0]), Tensor(pushed[0])])._node
         return Body.of([*closed, *directions, t, whole], substitute([both], {y: state._node}))
 
 
@@ -97,24 +94,24 @@ def adjoint_rates(rates: Body, wanted: Sequence[int]) -> Body:
     sources = [variables[-1], *[variables[i] for i in wanted]]
     (seed,), cotangents = Derivative(outputs, sources, masked=True).pullback
     with Scope(isolated=True):
-        return Body.of([*variables, seed], [(-flat(list(map(Tensor, cotangents))))._node])
+        return Body.of([*variables, seed], [(-flattened(list(map(Tensor, cotangents))))._node])
 
 
 def magnitudes(values: Sequence[Tensor]) -> Tensor:
     """How far each element may be thought to move: by its own size, and by at least 1."""
-    parts = [flat(values)] if values else [Tensor(constant_node(np.zeros(0)))]
+    parts = [flattened(values)] if values else [Tensor(constant_node(np.zeros(0)))]
     return stop_gradient(np.minimum(np.maximum(np.abs(parts[0]), 1.0), 1e100))
 
 
 def _with_tangents(problem: Problem, tangents: Tensor, scales: Tensor, **changes: Body) -> Problem:
     """Each tangent is held to the state's tolerances, with `atol` in units of its own scale."""
     allowed = problem.accuracy[1:] + np.log(scales)[:, None]
-    state, accuracy = flat([problem.state, tangents]), flat([problem.accuracy, allowed])
+    state, accuracy = flattened([problem.state, tangents]), flattened([problem.accuracy, allowed])
     return problem._replace(state=state, accuracy=accuracy, **changes)  # type: ignore[arg-type]
 
 
 def with_sensitivities(problem: Problem, wanted: Sequence[int], *, of_state: bool) -> Problem:
-    """With a tangent for each element of the first state, if asked, and of the wanted parameters."""
+    """With a tangent for each element of the wanted parameters, and of the state if asked."""
     moving = [problem.state][:of_state] + [problem.closed[i] for i in wanted]
     units = np.eye(sum(x._type.size for x in moving))
     first = problem.size * of_state
@@ -128,7 +125,7 @@ def with_tangent(
 ) -> Problem:
     """With the one tangent that starts as given and follows these changes of the parameters."""
     moving = [problem.state, *[problem.closed[i] for i in wanted]]
-    largest = stop_gradient(np.max(np.abs(flat([tangent, *directions])) / magnitudes(moving)))
+    largest = stop_gradient(np.max(np.abs(flattened([tangent, *directions])) / magnitudes(moving)))
     scale = np.where(largest > 0, largest, 1.0)[None]
     rates, count = tangent_rates(problem.rates, wanted, None), len(problem.closed)
     return _with_tangents(problem, tangent, scale, rates=rates)._replace(
