@@ -225,6 +225,7 @@ def test_every_supported_call_has_an_entry():
     text = " ".join(call for family in CALLS for call in calls_of(family))
     hidden = ("operator.", "scipy.sparse.", "scipy.stats._")  # operators and frozen distributions
     hidden += ("scipy.interpolate._", "bottleneck.")  # only `make corpus` installs Bottleneck
+    hidden += (*registry.TAKE_FUNCTIONS,)  # solvers have tests of their own
     public = [name for name in registry.OVERLOADS if not name.startswith(hidden)]
     patterns = [
         *[re.escape(name.replace("numpy.", "np.")) + r"[(\[,]" for name in public],

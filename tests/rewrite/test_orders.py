@@ -27,7 +27,9 @@ DEFINING = {
     # A boundary or a pick exists only while one gradient is built.
     if rule is not None and op.differentiable and name not in ("boundary", "pick")
 }
-GROUPS = [sorted(DEFINING)[start : start + 8] for start in range(0, len(DEFINING), 8)]
+SOLVES = ["ode_flow", "ode_adjoint", "ode_crossing"]  # slow, and left to tests/fuzz/test_odes.py
+QUICK = sorted(DEFINING.keys() - SOLVES)
+GROUPS = [QUICK[start : start + 8] for start in range(0, len(QUICK), 8)]
 # A solver finds the first operand of these from the others, so the example's inputs move instead.
 GIVEN_THEIR_VALUE = ("implicit_root", "integral")
 SAMPLE = [["silu", "tanh", "erf", "log1p"], ["solve", "det", "index"]]
