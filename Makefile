@@ -19,7 +19,7 @@ extra = .venv/installed-$(1)
 endif
 
 .PHONY: help demo test test-lowest test-newest fuzz lint format types supported bench scaling \
-	corpus wheel-check install-lowest install-newest
+	science corpus wheel-check install-lowest install-newest
 
 help: ## list the targets
 	@sed -n 's/^\([a-z-]*\):.*## /\1: /p' Makefile
@@ -67,6 +67,9 @@ supported: $(call extra,dev) ## rewrite docs/supported.md from the code
 
 bench: $(call extra,bench) ## time the workloads beside other tools
 	"$(BIN)/python" -m benchmarks.compare $(ARGS)
+
+science: $(call extra,bench) ## time the workloads that call SciPy, and race on two ODEs
+	"$(BIN)/python" -m benchmarks.science $(ARGS)
 
 scaling: $(call extra,bench) ## measure how compile time and memory grow
 	"$(BIN)/python" -m benchmarks.scaling $(ARGS)

@@ -94,4 +94,5 @@ def test_a_saved_module_can_hold_every_kernel_that_it_calls():
     for name, op in BUILT_IN_OPS.items():
         has_code = op in HANDLERS or isinstance(op, Reduction) or getattr(op, "expansion", None)
         if callable(op.kernel) and not has_code and name not in erased_by_lowering:
-            assert definition_of(op.kernel), f"write the kernel of {name} with def"
+            kernel = getattr(op, "routine", op.kernel)
+            assert definition_of(kernel), f"write the kernel of {name} with def"
