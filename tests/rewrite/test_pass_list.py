@@ -76,7 +76,8 @@ def test_each_pass_changes_some_graphs_and_keeps_their_values(monkeypatch):
                 values = {node: rng.normal(size=node.type.shape) / 4 for node in inputs}
                 for old, new in zip(evaluate(before, values), evaluate(after, values), strict=True):
                     np.testing.assert_allclose(new, old, rtol=1e-9, atol=1e-12, err_msg=name)
-    assert changers | set(PROGRAMS) == names  # those have random programs of their own
+    of_solvers = {"factorisation lifting", "solver inlining"}  # tested with those
+    assert changers | of_solvers | set(PROGRAMS) == names  # the last have programs of their own
 
 
 def test_no_optimisation_leaves_out_just_the_optional_passes(monkeypatch):
