@@ -22,6 +22,8 @@ NAMES = [
     # sparse systems
     # distributions
     # splines, filters and dense linear algebra
+    "registration",
+    "arma",
 ]
 
 
