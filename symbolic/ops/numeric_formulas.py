@@ -29,7 +29,7 @@ def numeric(name: str, evaluate: Function) -> Formula:
 
     @functools.cache
     def function(s: ModuleType) -> Formula:
-        return type(name, (s.Function,), {"_eval_evalf": value})
+        return type(name, (s.Function,), {"_eval_evalf": value, "is_numeric_formula": True})
 
     _EVALUATORS[name] = evaluate
     return lambda s, *operands: function(s)(*operands)

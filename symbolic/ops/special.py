@@ -130,6 +130,10 @@ def _ndtr(s: ModuleType, x: Expr) -> Expr:
     return s.erfc(-x / s.sqrt(2)) / 2
 
 
+def _log_ndtr(s: ModuleType, x: Expr) -> Expr:
+    return s.log(_ndtr(s, x))
+
+
 def _times_log(s: ModuleType, x: Expr, y: Expr) -> Expr:
     return s.Piecewise((0, s.Eq(x, 0)), (x * s.log(y), True))
 
@@ -176,7 +180,7 @@ erfcx = _special("erfcx", lambda s, x: s.exp(x**2) * s.erfc(x), takes_complex=Tr
 erfinv = _special("erfinv", lambda s, x: s.erfinv(x))
 erfcinv = _special("erfcinv", lambda s, x: s.erfinv(1 - x))
 ndtr = _special("ndtr", _ndtr, cost="logaddexp")
-log_ndtr = _special("log_ndtr", lambda s, x: s.log(_ndtr(s, x)))
+log_ndtr = _special("log_ndtr", _log_ndtr)
 ndtri = _special("ndtri", lambda s, x: s.sqrt(2) * s.erfinv(2 * x - 1))
 log_ndtr_grad = Elementwise(
     "log_ndtr_grad", None, lambda s, x: s.exp(-(x**2) / 2) / s.sqrt(2 * s.pi) / _ndtr(s, x)
@@ -255,9 +259,7 @@ gammainccinv = _inverse("gammainccinv", _upper_gamma)
 betaincinv = _inverse("betaincinv", _lower_beta)
 betainccinv = _inverse("betainccinv", _upper_beta)
 stdtrit = _special("stdtrit", inverse("stdtrit", _student), lambda df, p: _few(df) and p == 0.75)
-ndtri_exp = _special(
-    "ndtri_exp", inverse("ndtri_exp", log_ndtr.formula), lambda y: y in (-0.5, -20)
-)
+ndtri_exp = _special("ndtri_exp", inverse("ndtri_exp", _log_ndtr), lambda y: y in (-0.5, -20))
 owens_t = _special("owens_t", numeric("owens_t", _owens_t), lambda h, a: False)
 
 

@@ -154,7 +154,7 @@ def associated_legendre(m: Tensor, v: Tensor, x: Tensor) -> Tensor:
     )
 
 
-for _name, _formula in {
+_POLYNOMIALS: dict[str, Function] = {
     "legendre": _legendre,
     "chebyu": _chebyshev_u,
     "chebyc": lambda n, x: 2 * sp.eval_chebyt(n, x / 2),
@@ -164,7 +164,8 @@ for _name, _formula in {
     "sh_chebyt": lambda n, x: sp.eval_chebyt(n, 2 * x - 1),
     "sh_chebyu": lambda n, x: _chebyshev_u(n, 2 * x - 1),
     "sh_jacobi": _shifted_jacobi,
-}.items():
+}
+for _name, _formula in _POLYNOMIALS.items():
     _follows(f"eval_{_name}", _formula, degree=True, takes_complex=True)
 _follows(
     "eval_hermitenorm",

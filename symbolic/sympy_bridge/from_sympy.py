@@ -179,6 +179,8 @@ class ExpressionReader:
         if supplied is not None:
             self._on_scalars = False
             return supplied, operands
+        if getattr(expression, "is_numeric_formula", False):
+            return function_table.written_by_to_sympy(name), operands
         if type(expression).__module__ and type(expression).__module__.startswith("sympy."):
             found = None if isinstance(expression, AppliedUndef) else self._known(name, expression)
             if found is not None:

@@ -15,6 +15,7 @@ from gradsmith.symbolic.errors import TraceError
 from gradsmith.symbolic.ir.dims import Dim
 from gradsmith.symbolic.ir.types import FLOAT, Function
 from gradsmith.symbolic.ops import special
+from gradsmith.symbolic.ops.partial_derivatives import KERNELS, partial_derivative
 from gradsmith.symbolic.ops.shape import embed_diagonal, filled
 from gradsmith.symbolic.scipy_api.scipy_special import polygamma
 from gradsmith.symbolic.scipy_api.scipy_special_families import lambertw, zeta
@@ -130,7 +131,7 @@ def _elliptic_pi(n: Value, *rest: Value) -> Value:
         return scipy.special.ellipk(m) + n / 3 * scipy.special.elliprj(0, 1 - m, 1, 1 - n)
     # The integrand is even about each multiple of pi / 2. Measured from the nearest, the
     # integral is one of the same kind, and Carlson's form of it is smooth.
-    quarters = np.rint(rest[0] / (np.pi / 2)) * ((m < 1) & (n < 1))
+    quarters = np.rint(rest[0] / (np.pi / 2)) * (np.maximum(m, n) < 1)
     is_turned = quarters % 2 == 1
     whole = quarters * _elliptic_pi(*[np.where(quarters == 0, 0, x) for x in (n, m)])
     n_rest, m_rest = (1 - np.where(is_turned, x, 0) for x in (n, m))
@@ -158,6 +159,23 @@ def _incomplete_beta(a: Value, b: Value, start: Value, stop: Value) -> Value:
 
 def _zeta(s: Value, q: Value | None = None) -> Value:
     return zeta(s, None if isinstance(q, int) and q == 1 else q)
+
+
+def _amplitude(u: Value, m: Value) -> Value:
+    return scipy.special.ellipj(u, m)[3]
+
+
+def _partial_derivative(of: Function, orders: tuple[int, ...], *operands: Value) -> Value:
+    return partial_derivative(*operands, of=of, orders=orders)
+
+
+def written_by_to_sympy(name: str) -> Function:
+    """The call behind a function of `numeric_formulas`, such as "gammainc_derivative_1_0"."""
+    for kernel in KERNELS.values():
+        if name.startswith(kernel.__name__):
+            orders = tuple(map(int, name.removeprefix(kernel.__name__).split("_")[1:]))
+            return functools.partial(_partial_derivative, kernel, orders)
+    return _amplitude if name == "jacobi_amplitude" else getattr(scipy.special, name)
 
 
 def _implies(premise: Value, conclusion: Value) -> Value:

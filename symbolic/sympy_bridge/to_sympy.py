@@ -41,7 +41,12 @@ _DEEPEST = 30
 _LARGEST = 2000
 _DEEPEST_LATER = 3  # once the result is too large to read anyway, speed is all that matters
 
-_LOGIC = {"add": sympy.Or, "maximum": sympy.Or, "multiply": sympy.And, "minimum": sympy.And}
+_LOGIC = {
+    **dict.fromkeys(["add", "maximum", "bitwise_or"], sympy.Or),
+    **dict.fromkeys(["multiply", "minimum", "bitwise_and"], sympy.And),
+    "bitwise_xor": sympy.Xor,
+    "invert": sympy.Not,
+}
 _REDUCTIONS = {
     "sum": sympy.Add,
     "prod": sympy.Mul,

@@ -155,3 +155,6 @@ def test_to_sympy_writes_functions_and_their_derivatives():
     slope = gs.to_sympy(gs.gradients(special.betainc(a, 3.0, x), [a])[0])
     found = slope.subs(dict(zip(symbols, (2.0, 0.4)))).evalf()
     assert_allclose(float(found), -0.24086937608755657, rtol=1e-12)
+    others = lambda a, x: special.gammaincinv(a, x) + special.ellipj(a, x)[0] + special.boxcox(a, x)
+    read_back = gs.lambdify(symbols, [slope, gs.to_sympy(others(a, x))])
+    assert_allclose(read_back(2.0, 0.4), [float(found), others(2.0, 0.4)], rtol=1e-12)
