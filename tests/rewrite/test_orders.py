@@ -28,8 +28,20 @@ DEFINING = {
     if rule is not None and op.differentiable and name not in ("boundary", "pick")
 }
 SOLVES = ["ode_flow", "ode_adjoint", "ode_crossing"]  # slow, and left to tests/fuzz/test_odes.py
-QUICK = sorted(DEFINING.keys() - SOLVES)
-GROUPS = [QUICK[start : start + 8] for start in range(0, len(QUICK), 8)]
+# Both back ends call SciPy for these, so the native one is left to fuzz/test_special_accuracy.py.
+FAMILIES = ("incomplete_vjps", "integral_vjps", "hypergeometric_vjps", "bessel_vjps")
+SPECIAL = sorted(
+    name
+    for name, rule in DEFINING.items()
+    if rule._function.__module__.endswith(FAMILIES) and not name.endswith("_derivative")
+)
+
+
+def grouped(names):
+    return [names[start : start + 8] for start in range(0, len(names), 8)]
+
+
+GROUPS = grouped(sorted(DEFINING.keys() - SOLVES - set(SPECIAL)))
 # A solver finds the first operand of these from the others, so the example's inputs move instead.
 GIVEN_THEIR_VALUE = ("implicit_root", "integral")
 SAMPLE = [["silu", "tanh", "erf", "log1p"], ["solve", "det", "index"]]
@@ -91,6 +103,11 @@ def check_orders(names, order, backend):
 @pytest.mark.parametrize("names", GROUPS, ids="-".join)
 def test_every_op_to_order_three(names, backend):
     check_orders(names, 3, backend)
+
+
+@pytest.mark.parametrize("names", grouped(SPECIAL), ids="-".join)
+def test_special_functions_to_order_three(names):
+    check_orders(names, 3, "numpy")
 
 
 @pytest.mark.parametrize("backend", BACKENDS)
