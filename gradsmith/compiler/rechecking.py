@@ -185,6 +185,7 @@ class Rechecker:
 
     def _rechecked(self, inputs: list[Any], results: list[Any]) -> list[Any]:
         from gradsmith.rewrite.recheck import limits
+        from gradsmith.rewrite.recheck.sides import SolverFailed
         from gradsmith.rewrite.wide.values import Budget, Unavailable
 
         frame, sizes = _frame(self._call, inputs)
@@ -196,7 +197,7 @@ class Rechecker:
             machine.other_path = _OtherPaths(self._call, _RETRACE.get(), machine)
         try:
             found = machine.run(self._outputs, frame)
-        except limits.NothingToMend:
+        except (limits.NothingToMend, SolverFailed):
             return results
         except Unavailable as failure:
             _warn(failure.cause, failure.line)

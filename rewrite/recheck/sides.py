@@ -45,6 +45,10 @@ class PathLeft(Unavailable):
         super().__init__(node, "the path that it takes beside the point cannot be traced")
 
 
+class SolverFailed(ArithmeticError):
+    """A solver does not trust its result, and compiled code has warned of that."""
+
+
 class Signs(enum.Enum):
     """Which way the elements move, for a positive number of steps."""
 
@@ -79,6 +83,11 @@ class AtThePoint(Machine):
     def value_of(self, node: Node, frame: Frame) -> Any:
         if node.op is varied:
             return self.moved(node, frame[node.operands[0]])
+        if node.op.built_in and node.op.name == "doubted":  # a solver's verdict on its own result
+            cotangent, doubt = (frame[x] for x in node.operands)
+            if np.any((cotangent.floats != 0) & (doubt.floats != 0)):
+                raise SolverFailed
+            return cotangent
         return super().value_of(node, frame)
 
     def moved(self, node: Node, point: Value) -> Value:

@@ -42,7 +42,7 @@ class Budget:
     def spend(self, operations: float, node: Node) -> None:
         self.spent += operations
         if self.spent > self.limit:
-            raise OverBudget(node, f"that would take more than {self.limit:,.0f} operations")
+            raise OverBudget(node, "that would take more than its budget")
 
 
 class Plan(NamedTuple):

@@ -9,6 +9,7 @@ import mpmath
 import numpy as np
 import pytest
 import scipy.linalg
+import scipy.optimize
 import scipy.special
 
 import gradsmith as gs
@@ -25,8 +26,8 @@ both = pytest.mark.parametrize(
 
 
 def exprel(x):
-    """1 + x / 2 + x**2 / 6 + x**3 / 24 + ..."""
-    return np.where(x == 0, 1.0, (np.exp(x) - 1) / x)
+    """1 + x / 2 + x**2 / 6 + x**3 / 24 + ..., in a spelling that no stability rule knows."""
+    return np.where(x == 0, 1.0, (np.exp(2 * x) - 1) / (np.exp(x) + 1) / x)
 
 
 def exprel_slope(x):
@@ -139,7 +140,7 @@ def test_a_derivative_inside_a_compiled_function(backend):
 
 
 def test_each_example_of_a_batch_is_judged_alone():
-    slope = gs.vmap(gs.grad(lambda x, fill: np.where(x == 0, fill, np.expm1(x) / x)))
+    slope = gs.vmap(gs.grad(lambda x, fill: np.where(x == 0, fill, exprel(x))))
     assert_close(slope(np.zeros(3), np.array([1.0, 5.0, np.nan])), [0.5, 0, 0])
 
 
@@ -154,7 +155,7 @@ def test_a_guard_in_a_branch_in_a_loop(backend):
             if item == 0:
                 result = result * 1.0
             else:
-                result = result * (np.exp(item) - 1) / item
+                result = result * np.tanh(item / 2) * (np.exp(item) + 1) / item
         return result
 
     assert_close(gs.grad(f, backend=backend)(X), [0.5 * (np.e - 1), 1])
@@ -175,7 +176,7 @@ def test_guards_and_kinks_in_other_spellings():
             three_ways(x[0]),
             gs.nn.relu(x[1]) - gs.nn.relu(-x[1]),
             np.maximum(np.minimum(x[2], 0), x[2]),
-            np.nan_to_num((np.exp(2 * x[3]) - 1) / (2 * x[3]), nan=1.0),
+            np.nan_to_num(np.tan(x[3] + x[3] ** 2) / x[3], nan=1.0),
             np.hypot(x[4], x[5]) * np.cos(np.arctan2(x[5], x[4]) - np.pi / 4) * np.sqrt(2),
             np.where(np.abs(x[6]) > 0, np.sin(x[6]) ** 2 / x[6], 0.0),
             np.sign(x[7]) * np.sqrt(x[7] * x[7]),
@@ -326,7 +327,7 @@ def test_an_op_without_a_wide_form_warns_of_its_line():
 
 
 def test_past_the_budget_the_plain_result_comes_at_once_with_a_warning(work):
-    with pytest.warns(gs.AccuracyWarning, match="2,000,000 operations") as caught:
+    with pytest.warns(gs.AccuracyWarning, match="more than its budget") as caught:
         assert not gs.grad(total)(np.zeros(1_000_000)).any()
     assert line_of(caught) == (__file__, exprel.__code__.co_firstlineno + 2)
     assert work.operations <= limits.BUDGET
@@ -374,6 +375,14 @@ def test_ties_that_never_part_are_not_interpreted(work):
 
     assert_close(gs.grad(energy)(np.array([[0.0, 0.0], [2.0, 0.0]])), [[0.5, 0], [-0.5, 0]])
     assert work.calls == 0
+
+
+def test_a_solver_that_fails_has_the_last_word(work):
+    slope = gs.grad(lambda a: scipy.optimize.fsolve(lambda x: x * x + a, 1.0)[0])
+    with pytest.warns(gs.AccuracyWarning) as caught:
+        assert np.isnan(slope(1.0))
+    assert [x.category for x in caught].count(gs.AccuracyWarning) == 1
+    assert work.operations < 10_000
 
 
 def test_real_nans_and_overflow_take_little_work(work):
