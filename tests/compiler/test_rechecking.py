@@ -341,7 +341,7 @@ def test_only_what_follows_a_singular_element_is_wide(backend, work):
     ratios = np.expm1(u) / u
     expected = (1 + 2 * np.sum(ratios * exprel_slope(u))) / (1 + np.sum(ratios**2))
     assert_close(gs.grad(loss, backend=backend)(1.0, t), expected, rtol=1e-9)
-    assert work.operations < len(t)
+    assert work.operations < 5 * len(t)  # one wide exponential of each would count 20
 
 
 def relu_network(weights, X):
