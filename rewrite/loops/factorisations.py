@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
 from gradsmith.rewrite.session import in_bodies
 from gradsmith.symbolic.ir.graph import Body, bodies_of, substitute, topological_order, transform
@@ -48,7 +49,8 @@ def _split(node: Node) -> Node:
     }
     if not passed:
         return node
-    end, attrs = invariants.stop, dict(node.attrs)
+    end = invariants.stop
+    attrs: dict[str, Any] = dict(node.attrs)
     for name, body in bodies.items():
         inputs = [*body.parameters[:end], *passed.values(), *body.parameters[end:]]
         attrs[name] = Body.of(inputs, substitute(body.outputs, passed))

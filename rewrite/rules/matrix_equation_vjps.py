@@ -65,8 +65,8 @@ def _bordered_example(*, transposed: bool) -> Example:
     def function(a: Tensor, b: Tensor, sides: Tensor) -> Tensor:
         pencil = _near(_SPIRAL, a), _near(np.eye(3), b)
         pairs = ops.eig(*pencil, library="scipy")
-        pencil = (cast_to(x, complex) for x in pencil)
-        return eigenpair_solve(*pencil, *pairs, cast_to(sides, complex), transposed=transposed)
+        a, b, sides = (cast_to(x, complex) for x in (*pencil, sides))
+        return eigenpair_solve(a, b, *pairs, sides, transposed=transposed)
 
     return Example(function, (3, 3), (3, 3), (4, 3), dtype=float)
 

@@ -44,6 +44,11 @@ def plain_array(value: Any) -> Any:
     return value.A if isinstance(value, DenseMatrix) else value
 
 
+def dense_operand(value: Any) -> Tensor:
+    value = plain_array(value)
+    return as_tensor(np.asarray(value) if isinstance(value, np.matrix) else value)
+
+
 @dataclasses.dataclass(frozen=True, eq=False)
 class DenseMatrix(StandIn):
     """Always has two axes, and its `*` is the matrix product."""

@@ -33,7 +33,8 @@ def _operands(name: str, *arrays: Operand, check_finite: bool = True) -> list[Te
     tensors = [np.atleast_2d(as_array(array)) for array in arrays]
     dtype = np.result_type(np.int8, *[x.dtype for x in tensors])
     answer = getattr(scipy.linalg, name)(*[(2 * np.eye(2)).astype(dtype)] * min(len(tensors), 4))
-    dtype = np.result_type(answer.real.dtype, np.complex64 if dtype.kind == "c" else np.float32)
+    precision = np.float64 if answer.real.itemsize > 4 else np.float32  # LAPACK has no wider one
+    dtype = np.result_type(precision, np.complex64 if dtype.kind == "c" else np.float32)
     batch = broadcast_shapes(*[x._type.shape[:-2] for x in tensors])
     tensors = [checked_finite(x) if check_finite else x for x in in_common(tensors, dtype)]
     return [broadcast_to(x, (*batch, *x._type.shape[-2:])) for x in tensors]

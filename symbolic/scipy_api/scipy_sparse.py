@@ -9,14 +9,14 @@ from typing import Any
 
 import numpy as np
 
-from gradsmith.symbolic.errors import ShapeError, TraceError
+from gradsmith.symbolic.errors import ShapeError
 from gradsmith.symbolic.ir.dims import dim_max, dim_min, may_equal, product
 from gradsmith.symbolic.ir.types import DTypeLike, Function
 from gradsmith.symbolic.numpy_api.arguments import DTypeArg, as_array, refuse_unless
 from gradsmith.symbolic.numpy_api.axes import one_axis
 from gradsmith.symbolic.ops.shape import arange, conform, reshape_to
 from gradsmith.symbolic.ops.sparse import matches
-from gradsmith.symbolic.scipy_api.numpy_matrix import DenseMatrix, as_matrix, plain_array
+from gradsmith.symbolic.scipy_api.numpy_matrix import DenseMatrix, as_matrix, dense_operand
 from gradsmith.symbolic.scipy_api.sparse_layouts import (
     Change,
     Layout,
@@ -25,11 +25,11 @@ from gradsmith.symbolic.scipy_api.sparse_layouts import (
     Triplets,
     sums_at,
 )
-from gradsmith.symbolic.scipy_api.sparse_storage import Listing, StoredMatrix
+from gradsmith.symbolic.scipy_api.sparse_storage import Listing, StoredMatrix, untraced_attribute
 from gradsmith.symbolic.scipy_api.sparse_subscripts import Selection
+from gradsmith.symbolic.scipy_api.sparse_vector import SparseVector
 from gradsmith.symbolic.tracer.registry import OVERLOADS
 from gradsmith.symbolic.tracer.size_checks import require_equal_sizes
-from gradsmith.symbolic.tracer.stand_ins import StandIn
 from gradsmith.symbolic.tracer.tensor import Operand, Tensor, as_tensor
 
 _FORMATS = ("csr", "csc", "coo", "lil", "dok", "dia", "bsr")
@@ -45,11 +45,6 @@ def is_sparse_matrix(value: object) -> bool:
     return hasattr(type(value), "tocsr")
 
 
-def dense_operand(value: Any) -> Tensor:
-    value = plain_array(value)
-    return as_tensor(np.asarray(value) if isinstance(value, np.matrix) else value)
-
-
 def require_same_sizes(have: tuple[Any, ...], wanted: tuple[Any, ...]) -> None:
     message = "inconsistent shapes of sparse matrices: {} and {}"
     if not all(map(may_equal, have, wanted)):
@@ -59,16 +54,6 @@ def require_same_sizes(have: tuple[Any, ...], wanted: tuple[Any, ...]) -> None:
 
 def _of_class(example: object, layout: Layout, listing: Listing) -> SparseMatrix:
     return SparseMatrix(layout, type(example).__name__, listing)
-
-
-def _unsupported(owner: StandIn, name: str) -> Any:
-    """An attribute that has no traced form: SciPy's own, if the values are known."""
-    if name.startswith("_") or not hasattr(owner.real_type, name):
-        raise AttributeError(f"{owner.real_type.__name__!r} object has no attribute {name!r}")
-    known = None if name in ("resize", "update", "pop", "clear", "setdefault") else owner.known()
-    if known is None:
-        raise TraceError(f"`.{name}` of a sparse matrix is not supported on traced values")
-    return getattr(known, name)
 
 
 @dataclasses.dataclass(eq=False)
@@ -86,7 +71,7 @@ class SparseMatrix(StoredMatrix):
     def __getattr__(self, name: str) -> Any:
         if name in _ENTRYWISE:
             return functools.partial(self._entrywise, getattr(np, name))
-        return _unsupported(self, name)
+        return untraced_attribute(self, name)
 
     def __len__(self) -> int:
         raise TypeError("sparse array length is ambiguous; use getnnz() or shape[0]")
@@ -143,7 +128,7 @@ class SparseMatrix(StoredMatrix):
         entries = self.layout.triplets().copy()
         new = np.broadcast_to(as_tensor(False), self.shape).reshape(*shape).shape
         refuse_unless(len(new) == 2 and order == "C", "this reshape of a sparse matrix")
-        layout = Triplets(entries.data, *divmod(entries.keys, new[1]), new)
+        layout = Triplets(entries.data, entries.keys // new[1], entries.keys % new[1], new)
         return _of_class(self.example().reshape(1, 4), layout, self.zeros_kept)
 
     # ---- changes that leave the values as they are
@@ -238,6 +223,15 @@ class SparseMatrix(StoredMatrix):
     def __rsub__(self, other: Any) -> Any:
         return (-self).__radd__(other)
 
+    def __iadd__(self, other: Any) -> Any:
+        if self.format != "lil":
+            return NotImplemented
+        self[:, :] = self + other
+        return self
+
+    def __isub__(self, other: Any) -> Any:
+        return self.__iadd__(-other)
+
     def multiply(self, other: Any) -> SparseMatrix:
         if not is_sparse_matrix(other):
             x = dense_operand(other)
@@ -316,7 +310,7 @@ class SparseMatrix(StoredMatrix):
         refuse_unless(known is not None, "a comparison of a sparse matrix")
         return getattr(operator, name)(known, other)
 
-    __eq__, __ne__, __lt__, __le__, __gt__, __ge__ = (  # type: ignore[assignment]
+    __eq__, __ne__, __lt__, __le__, __gt__, __ge__ = (
         functools.partialmethod(method, name)
         for method, name in zip([_compared] * 6, ("eq", "ne", "lt", "le", "gt", "ge"), strict=True)
     )
@@ -405,46 +399,6 @@ def _unless_zero(data: Tensor, n: Tensor) -> Tensor:
         return data**n
     is_left = (data == 0) & (n < 0)
     return np.where(is_left, data, np.where(is_left, np.ones((), data.dtype), data) ** n)
-
-
-@dataclasses.dataclass(frozen=True, eq=False)
-class SparseVector(StandIn):
-    """A sparse array of one axis, which is what one row or column of a sparse array is."""
-
-    row: SparseMatrix
-    ndim = 1
-
-    @property
-    def real_type(self) -> type:
-        return self.row.real_type
-
-    def in_library(self) -> Any:
-        return self.row.in_library().reshape(-1)
-
-    @property
-    def shape(self) -> tuple[Any, ...]:
-        return self.row.shape[1:]
-
-    def toarray(self) -> Tensor:
-        return self.row.toarray()[0]
-
-    todense = toarray
-
-    def sum(self) -> Tensor:
-        return self.row.sum()
-
-    def __matmul__(self, other: Operand) -> Tensor:
-        return self.row.times(dense_operand(other))[0]
-
-    dot = __matmul__
-
-    def __mul__(self, other: Operand) -> SparseVector:
-        return SparseVector(self.row.multiply(other))
-
-    __rmul__ = __mul__
-
-    def __getattr__(self, name: str) -> Any:
-        return _unsupported(self, name)
 
 
 def matmul(a: Any, b: Any) -> Any:

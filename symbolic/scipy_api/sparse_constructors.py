@@ -19,9 +19,9 @@ from gradsmith.symbolic.numpy_api.arguments import (
     refuse_unless,
 )
 from gradsmith.symbolic.ops.shape import arange, cast_to, conform, filled
+from gradsmith.symbolic.scipy_api.numpy_matrix import dense_operand
 from gradsmith.symbolic.scipy_api.scipy_sparse import (
     SparseMatrix,
-    dense_operand,
     is_sparse_matrix,
     require_same_sizes,
 )
@@ -156,7 +156,7 @@ def _construct(
     elif all(not isinstance(x, list | tuple) and not np.ndim(x) for x in arg1):
         matrix = SparseMatrix(Triplets.empty(_shape(arg1), dtype or float), kind, "nonzero")
     elif format == "dia":
-        matrix = SparseMatrix(_from_bands(*arg1, shape), kind, "nonzero")
+        matrix = SparseMatrix(_from_bands(arg1[0], arg1[1], shape), kind, "nonzero")
     elif format in ("csr", "csc") and len(arg1) == 3:
         layout = _from_compressed(arg1, shape, by_columns=format == "csc")
         matrix = SparseMatrix(layout, kind, "stored")

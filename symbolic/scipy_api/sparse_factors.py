@@ -13,7 +13,8 @@ from gradsmith.symbolic.numpy_api.arguments import in_common
 from gradsmith.symbolic.ops.shape import cast_to, conform
 from gradsmith.symbolic.ops.solving import conjugated
 from gradsmith.symbolic.ops.sparse_solving import Settings, sparse_solve
-from gradsmith.symbolic.scipy_api.scipy_sparse import SparseMatrix, dense_operand
+from gradsmith.symbolic.scipy_api.numpy_matrix import dense_operand
+from gradsmith.symbolic.scipy_api.scipy_sparse import SparseMatrix
 from gradsmith.symbolic.scipy_api.sparse_layouts import Triplets
 from gradsmith.symbolic.tracer.stand_ins import StandIn
 from gradsmith.symbolic.tracer.tensor import Operand, Tensor, as_tensor

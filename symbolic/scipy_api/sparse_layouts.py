@@ -89,16 +89,17 @@ class Triplets(Layout):
         """Every element, unless `x` is constant."""
         if x._node.is_constant:
             rows, columns = np.nonzero(array := np.asarray(x))
-            return cls(*map(as_tensor, (array[rows, columns], rows, columns)), array.shape)
+            data = as_tensor(array[rows, columns])
+            return cls(data, as_tensor(rows), as_tensor(columns), array.shape)
         places, width = arange(length=x._type.size), x.shape[1]
         return cls(snapshot(x.reshape(-1)), places // width, places % width, x.shape)
 
     @classmethod
-    def joined(cls, parts: Iterable[Triplets], shape: tuple[Any, Any]) -> Self:
+    def joined(cls, parts: Iterable[Triplets], shape: tuple[Any, Any]) -> Triplets:
         parts = list(parts)
-        data = in_common(part.data for part in parts)
-        rows, columns = zip(*[part.places for part in parts], strict=True)
-        return cls(*[snapshot(join(each, 0)) for each in (data, rows, columns)], shape)
+        data = join(in_common(part.data for part in parts), 0)
+        rows, columns = (join([part.places[axis] for part in parts], 0) for axis in (0, 1))
+        return cls(data, rows, columns, shape).copy()
 
     @property
     def dtype(self) -> np.dtype:
@@ -233,7 +234,7 @@ class Sum(Layout):
         terms: list[Layout] = []
         for term in (x for part in parts for x in getattr(part, "terms", [part])):
             if terms and isinstance(term, Triplets) and isinstance(terms[-1], Triplets):
-                term = Triplets.joined([terms.pop(), term], term.shape)
+                term = Triplets.joined([terms.pop().triplets(), term], term.shape)
             terms.append(term)
         return cls(tuple(terms), parts[0].shape)
 

@@ -25,6 +25,7 @@ from gradsmith.symbolic.trees import flatten_tree
 # that are not zero; or the first term of a `Sum`, whose second has the zeros.
 Listing = Literal["stored", "summed", "nonzero", "split"]
 _WITH_ARRAYS = ("csr", "csc", "coo")
+_MAY_CHANGE_IT = ("resize", "set_shape", "rows", "update", "pop", "popitem", "clear", "setdefault")
 _ELSEWHERE = object()
 
 
@@ -34,6 +35,16 @@ def stored_arrays(matrix: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         return matrix.data, matrix.row, matrix.col
     matrix = matrix if matrix.format == "csc" else matrix.tocsr()
     return matrix.data, matrix.indices, matrix.indptr
+
+
+def untraced_attribute(owner: StandIn, name: str) -> Any:
+    """An attribute that has no traced form: that of SciPy's own matrix, if the values are known."""
+    if name.startswith("_") or not hasattr(owner.real_type((1, 1)), name):
+        raise AttributeError(f"{owner.real_type.__name__!r} object has no attribute {name!r}")
+    known = None if name in _MAY_CHANGE_IT else owner.known()
+    if known is None:
+        raise TraceError(f"`.{name}` of a sparse matrix is not supported on traced values")
+    return getattr(known, name)
 
 
 def _values_in(layout: Layout) -> list[Tensor]:
@@ -108,7 +119,8 @@ class StoredMatrix(StandIn):
             raise TraceError(_IN_A_BODY)
         refuse_unless(matrix.format != "dok", "a write into a DOK matrix that was converted")
         state = vars(cls.of(matrix))
-        for kind in (cls, _on_abstract_base(cls)):
+        own: type = cls
+        for kind in (own, _on_abstract_base(own)):
             with contextlib.suppress(TypeError):
                 matrix.__class__, matrix.__dict__ = kind, state
                 return matrix
@@ -165,7 +177,8 @@ class StoredMatrix(StandIn):
             is_zero = entries.data == 0
             parts = [entries.picked(np.flatnonzero(mask)) for mask in (~is_zero, is_zero)]
         data, index = parts[0].data, entries.index_dtype
-        parts[0] = Triplets(data, *[cast_to(x, index) for x in parts[0].places], entries.shape)
+        rows, columns = (cast_to(x, index) for x in parts[0].places)
+        parts[0] = Triplets(data, rows, columns, entries.shape)
         if self.format != "coo":
             parts[0] = parts[0].compressed()
         parts = [part.transposed() if self.by_columns else part for part in parts]

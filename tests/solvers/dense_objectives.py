@@ -16,7 +16,7 @@ def parts(x):
 def flat(*results):
     """All their numbers, and whether they are complex."""
     each = [[np.ravel(x).real, np.ravel(x).imag, [x.dtype.kind == "c"]] for x in results]
-    return np.concatenate([part for three in each for part in three])
+    return np.concatenate([part for three in each for part in three], dtype=float)
 
 
 def spectra(x):

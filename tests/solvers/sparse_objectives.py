@@ -1,6 +1,7 @@
 """Functions of a vector of 12 numbers that go through `scipy.sparse`, as its users write them."""
 
 import numpy as np
+import scipy
 from scipy import sparse
 from scipy.sparse import linalg
 
@@ -10,6 +11,7 @@ DOMINANT = np.repeat([5.0, 0.0, 0.0], 4)
 PATTERN = sparse.csr_array((1.0 + np.arange(12), (ROWS, COLUMNS)))
 BY_COLUMNS = sparse.csc_matrix(PATTERN + 30 * sparse.eye_array(4))
 UNSORTED = sparse.coo_array((1.0 + np.arange(12), (ROWS, COLUMNS)))
+HAS_VECTORS = np.lib.NumpyVersion(scipy.__version__) >= "1.15.0"
 FACTORS = linalg.splu(BY_COLUMNS[::-1].tocsc())
 
 
@@ -126,7 +128,7 @@ def reductions(x):
         m.trace(),
         a.reshape((2, 6)),
         linalg.norm(m),
-        linalg.norm(a, 1),
+        linalg.norm(m, 1),
     )
 
 
@@ -161,7 +163,7 @@ def subscripts(x):
         a[x[:4] > 0.5],
         m[1, some],
         a[np.argsort(x[:4])],
-        PATTERN[:, np.argmax(x[:4])].toarray() if hasattr(sparse, "expand_dims") else 0,
+        PATTERN[:, np.argmax(x[:4])].toarray() if HAS_VECTORS else BY_COLUMNS[np.argmax(x[:4])],
     )
 
 
@@ -191,7 +193,10 @@ def writes(x):
     c *= x[0]
     c.setdiag(x[:2])
     d.setdiag(x[0], 1)
-    return flat(a, b, same, d)
+    e = total = sparse.lil_array((4, 4))
+    total += c
+    total -= PATTERN
+    return flat(a, b, same, d, e)
 
 
 def direct_solves(x):

@@ -118,7 +118,7 @@ def test_a_function_can_be_pickled_and_saved():
 
     lowered, module = gs.value_and_grad(loss).lower(X, PATTERN.tocoo()), {}
     exec(lowered.source, module)
-    other = 2 * PATTERN.T.tocoo()
+    other = (2 * PATTERN.T).tocoo()
     for run in (module[lowered.name], pickle.loads(pickle.dumps(gs.value_and_grad(loss)))):
         assert_slope(run(X, other), lambda x: loss(x, other))
 

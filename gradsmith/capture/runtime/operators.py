@@ -26,6 +26,7 @@ from gradsmith.capture.runtime.sparse_calls import (
     has_traced_form,
     is_varying,
     traced_form,
+    works_in_place,
 )
 from gradsmith.capture.runtime.state import about_to_change
 from gradsmith.capture.runtime.values import (
@@ -87,8 +88,7 @@ def _traced_binary(name: str, operate: Function, left: Any, right: Any) -> objec
     if isinstance(left, list) and operate is operator.iadd:
         about_to_change(left)
         return operate(left, iterated(right))
-    scales_in_place = operate in (operator.imul, operator.itruediv) and isinstance(right, Tensor)
-    if scales_in_place and is_sparse(left) and not right.ndim and is_varying(right):
+    if is_sparse(left) and is_varying(right) and works_in_place(operate, left, right):
         about_to_hold_traced(left)
     if has_traced_form(left) or has_traced_form(right):
         left, right = (traced_form(exposed(x)) if has_traced_form(x) else x for x in (left, right))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 import sys
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -73,6 +74,13 @@ def traced_form(value: object) -> Any:
     if isinstance(value, linalg.SuperLU):
         return Factors.of(value)
     return registry.call_function(linalg.aslinearoperator, (value,), {})
+
+
+def works_in_place(operate: Function, matrix: Any, other: Any) -> bool:
+    """SciPy's other augmented assignments make a new matrix."""
+    if operate in (operator.imul, operator.itruediv):
+        return not other.ndim
+    return operate in (operator.iadd, operator.isub) and matrix.format == "lil"
 
 
 def about_to_hold_traced(matrix: object) -> SparseMatrix:

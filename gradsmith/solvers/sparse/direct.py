@@ -11,9 +11,9 @@ from gradsmith.symbolic.ir.dims import may_equal
 from gradsmith.symbolic.numpy_api.arguments import checked, refuse_unless
 from gradsmith.symbolic.ops.shape import arange, cast_to, filled, stop_gradient
 from gradsmith.symbolic.ops.sparse_solving import Settings
+from gradsmith.symbolic.scipy_api.numpy_matrix import dense_operand
 from gradsmith.symbolic.scipy_api.scipy_sparse import (
     SparseMatrix,
-    dense_operand,
     is_sparse_matrix,
     require_same_sizes,
 )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -62,7 +63,8 @@ def _scattered(size: int) -> np.ndarray:
     return np.random.default_rng(0).uniform(-1, 1, size)
 
 
-def _hermitian_part(data: Tensor, rows: Tensor, columns: Tensor, size: int) -> Triplets:
+def _hermitian_part(entries: Sequence[Tensor], size: int) -> Triplets:
+    data, rows, columns = entries
     half = Triplets(data / 2, rows, columns, (size, size))
     return Triplets.joined([half, half.transposed().mapped(conjugated)], half.shape)
 
@@ -130,7 +132,7 @@ def sparse_eigh_vjp(
     if request.given[1]:
         at = as_tensor(np.arange(n))
         metric = entries[3:] or (filled(1, start._type), at, at)
-        a, m = (_hermitian_part(*x, size=n) for x in (entries[:3], metric))
+        a, m = (_hermitian_part(x, n) for x in (entries[:3], metric))
         phased = without_fixed_phases(g[1], v) if v.dtype.kind == "c" else g[1]
         u = u - _turns(a, m, w, v, conjugated(phased))
 

@@ -28,7 +28,8 @@ from gradsmith.symbolic.numpy_api.arguments import refuse_unless
 from gradsmith.symbolic.ops import elementwise as ew
 from gradsmith.symbolic.ops.callbacks import Path
 from gradsmith.symbolic.ops.shape import broadcast_to, cast_to, conform, filled, stop_gradient
-from gradsmith.symbolic.scipy_api.scipy_sparse import dense_operand, require_same_sizes
+from gradsmith.symbolic.scipy_api.numpy_matrix import dense_operand
+from gradsmith.symbolic.scipy_api.scipy_sparse import require_same_sizes
 from gradsmith.symbolic.tracer.tensor import Form, Operand, Tensor, as_shape, snapshot
 
 _METHODS = ("cg", "cgs", "bicg", "bicgstab", "gmres", "lgmres", "gcrotmk", "minres", "qmr", "tfqmr")

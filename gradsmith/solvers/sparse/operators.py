@@ -13,7 +13,8 @@ from gradsmith.capture.outside.libraries import is_users_class
 from gradsmith.solvers.callbacks import Arguments, overloads_solver
 from gradsmith.symbolic.numpy_api.arguments import DTypeArg, refuse_unless
 from gradsmith.symbolic.ops.solving import conjugated
-from gradsmith.symbolic.scipy_api.scipy_sparse import SparseMatrix, dense_operand, is_sparse_matrix
+from gradsmith.symbolic.scipy_api.numpy_matrix import dense_operand
+from gradsmith.symbolic.scipy_api.scipy_sparse import SparseMatrix, is_sparse_matrix
 from gradsmith.symbolic.scipy_api.sparse_layouts import Compressed
 from gradsmith.symbolic.tracer.registry import overloads
 from gradsmith.symbolic.tracer.stand_ins import StandIn
