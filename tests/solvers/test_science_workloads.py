@@ -20,10 +20,12 @@ NAMES = [
     "market",
     "yield_curve",
     # sparse systems
+    "conduction",
     # distributions
     # splines, filters and dense linear algebra
     "registration",
     "arma",
+    "regulator",
 ]
 
 
