@@ -9,10 +9,6 @@ from __future__ import annotations
 import importlib
 import types
 from importlib.machinery import ModuleSpec
-from typing import NamedTuple
-
-from gradsmith.symbolic.ir.node import Node
-from gradsmith.symbolic.ir.op import BUILT_IN_OPS
 
 # Format 1. Both sides are relative to `gradsmith`.
 _MODULES = {
@@ -50,26 +46,13 @@ _NAMES: dict[str, str] = {
     "symbolic.formulas.program.Step": "symbolic.sympy_bridge.call_list.Call",
 }
 # The ops that are gone, each as the ops that compute it, innermost first.
-_OPS = {
+OLD_OPS = {
     "gompertz": ("exp", "negative", "exp"),
     "radicand_product": ("multiply",),
     "radicand_quotient": ("divide",),
     "radicand_square": ("square",),
     "tail_quotient": ("divide",),
 }
-
-
-class OldOp(NamedTuple):
-    parts: tuple[str, ...]
-
-    @classmethod
-    def named(cls, name: str) -> OldOp | None:
-        return cls(_OPS[name]) if name in _OPS else None
-
-    def node(self, *operands: Node) -> Node:
-        for name in self.parts:
-            operands = (BUILT_IN_OPS[name].node(*operands),)
-        return operands[0]
 
 
 class OldModules:

@@ -20,7 +20,7 @@ import cloudpickle
 
 from gradsmith.capture.convert.source import typed_lines
 from gradsmith.compiler.closed_over import CLOSED_OVER
-from gradsmith.old_names import OldOp
+from gradsmith.old_names import OLD_OPS
 from gradsmith.solvers import load_solvers
 from gradsmith.symbolic.errors import GradsmithError, Location
 from gradsmith.symbolic.ir.dims import is_expression, run_time_size
@@ -106,26 +106,27 @@ class _Pickler(cloudpickle.Pickler):
         return super().reducer_override(value)
 
 
-def restore_built_in(name: str) -> Op | OldOp:
+def restore_built_in(name: str) -> Op | list[Op]:
+    """The op of this name, or else the chain of ops that stands for it."""
     import gradsmith.rewrite.rules  # noqa: F401  (some ops are declared beside their rules)
 
-    if old := OldOp.named(name):
-        return old
+    if name in OLD_OPS:
+        return [BUILT_IN_OPS[part] for part in OLD_OPS[name]]
     if name not in BUILT_IN_OPS:
         load_solvers()
     return CLOSED_OVER if name == CLOSED_OVER.name else BUILT_IN_OPS[name]
 
 
 def restore_node(
-    op: Op | OldOp,
+    op: Op | list[Op],
     operands: tuple[Node, ...],
     attrs: tuple[tuple[str, object], ...],
     kind: Type,
     origin: Location | None,
 ) -> Node:
-    node = (
-        op.node(*operands) if isinstance(op, OldOp) else make_node(op, operands, Attrs(attrs), kind)
-    )
+    for part in op if isinstance(op, list) else [op]:
+        node = make_node(part, operands, Attrs(attrs), kind)
+        operands = (node,)
     node.origin = node.origin or origin
     return node
 

@@ -7,6 +7,7 @@ other reader gets the value as it was written.
 from __future__ import annotations
 
 import functools
+import itertools
 import math
 from collections.abc import Mapping, Sequence
 
@@ -119,8 +120,8 @@ class _Walk:
     # ---- branches and loops
 
     def _enter(self, old: Node, new: Node) -> Node:
-        widening, asked = Widening(new), self.demand.asked[old]
-        asked = frozenset(i for i in asked if not definers_in(new.item_types[i]))
+        widening, demanded = Widening(new), self.demand.asked[old]
+        asked = [i for i in sorted(demanded) if not definers_in(new.item_types[i])]
         given: dict[Node, Sum] = {}
         for i in steady_inputs(old):
             inside = functools.partial(widening.inside, position=i)
@@ -128,28 +129,22 @@ class _Walk:
                 runs = max(assumed_iterations(old), 1)
                 terms = tuple(x.mapped(inside)._replace(exps=x.exps / runs) for x in terms)
                 given[widening.parameters[i]] = terms
-        demands = {n: demand_in(x, self.demand.asked[old]) for n, x in bodies_of(old).items()}
-        walks = {name: _Walk(demand, given, old) for name, demand in demands.items()}
-        outputs = {n: [walks[n].moved[y] for y in x.outputs] for n, x in bodies_of(old).items()}
-        scaled = [
-            i
-            for i in sorted(asked)
-            if any(walks[n].forms.is_suspect(x.outputs[i]) for n, x in bodies_of(old).items())
-        ]
+        bodies = bodies_of(old)
+        walks = {n: _Walk(demand_in(x, demanded), given, old) for n, x in bodies.items()}
         carries: list[Carry] = []
         if old.op in LOOPS:
-            scaled = [i for i in scaled if i <= old.attrs.carries]
-            if scaled and (carried := self._carried(old, scaled, demands["body"], given)):
+            scaled = _gathering(old, asked, walks["body"].demand, given)
+            if scaled and (carried := self._carried(old, scaled, walks["body"].demand, given)):
                 walks["body"], carries = carried
-                outputs["body"] = [walks["body"].moved[x] for x in old.attrs.body.outputs]
             else:
                 scaled = []
         else:
-            for name, body in bodies_of(old).items():
-                terms = tuple(
-                    sums.as_one(walks[name].forms.strong(body.outputs[i])) for i in scaled
-                )
-                outputs[name] += [part for x in terms for part in (x.weight, x.power)]
+            arms = [(walks[name].forms, body.outputs) for name, body in bodies.items()]
+            scaled = [i for i in asked if any(forms.is_suspect(x[i]) for forms, x in arms)]
+        outputs = {n: [walks[n].moved[y] for y in x.outputs] for n, x in bodies.items()}
+        for name, i in itertools.product(bodies, () if carries else scaled):
+            term = sums.as_one(walks[name].forms.strong(bodies[name].outputs[i]))
+            outputs[name] += [term.weight, term.power]
         result, parts = widening.rebuilt(outputs, carries)
         for i, weight, exponent in zip(scaled, parts[::2], parts[1::2], strict=True):
             self._results[old, i] = sums.summed(weight, exponent)
@@ -179,3 +174,16 @@ class _Walk:
         others = [walk.moved[x] for i, x in enumerate(body.outputs) if i not in positions]
         read = topological_order([*others, *[carry.next for carry in carries]])
         return (walk, carries) if set(plain).isdisjoint(read) else None
+
+
+def _gathering(
+    loop: Node, asked: Sequence[int], demand: Demand, given: Mapping[Node, Sum]
+) -> list[int]:
+    """Those of the asked results that are carries, and gather exponentials if they start at 0."""
+    body = loop.attrs.body
+    positions = [i for i in asked if i <= loop.attrs.carries]
+    if not positions:
+        return []
+    empty = {body.parameters[i]: (Term(filled(0, body.parameters[i])),) for i in positions}
+    forms = _Walk(demand, {**given, **empty}, loop).forms
+    return [i for i in positions if forms.is_suspect(body.outputs[i])]

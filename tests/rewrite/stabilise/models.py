@@ -121,6 +121,13 @@ def total_under_a_condition(m, x):
     return m.exp(x[0]) / total
 
 
+def mixture_in_a_loop(m, x):
+    density = 0 * x
+    for i in range(3):
+        density = density + (i + 1) * m.exp(-((x - i / 99) ** 2) / 999) + m.exp(-(x**2) / 998)
+    return m.log(density)
+
+
 def total_of_exps_made_before(m, x):
     grown, total = m.exp(x), 0.0
     for i in range(2):
@@ -187,6 +194,7 @@ SCALED = {
     "total in a long loop": total_in_a_long_loop,
     "total in a while loop": total_in_a_while_loop,
     "total under a condition": total_under_a_condition,
+    "mixture in a loop": mixture_in_a_loop,
     "total of exps made before": total_of_exps_made_before,
     "exps written in a loop": exps_written_in_a_loop,
     "forward algorithm": forward_algorithm,
