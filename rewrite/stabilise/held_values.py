@@ -75,6 +75,10 @@ class Step(NamedTuple):
         if self.probe is None:
             return False
         node, point, operand = self.probe
+        if node.op is ew.masked_multiply and operand == 0 == point[0]:
+            # A shift leaves out the terms of weight 0, so their exponentials may overflow.
+            other = node.operands[1]
+            return other.op is uf.exp and other.operands[0].op is act.shifted
         return (
             operand == 1 if node.op is pin_grad else is_steep(node.op, node.attrs, point, operand)
         )

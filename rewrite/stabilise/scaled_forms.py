@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 
 from gradsmith.rewrite.folding import fold
 from gradsmith.rewrite.stabilise import scaled_sums as sums
@@ -28,7 +28,7 @@ from gradsmith.symbolic.ops.assumed_sizes import assumed_size
 from gradsmith.symbolic.ops.contraction import contract
 from gradsmith.symbolic.ops.reductions import reduce_prod, reduce_sum
 from gradsmith.symbolic.ops.sequences import cumsum
-from gradsmith.symbolic.ops.shape import cast, permute, spread
+from gradsmith.symbolic.ops.shape import broadcast, cast, permute, spread, without
 from gradsmith.symbolic.tracer.tensor import Tensor
 
 
@@ -119,7 +119,7 @@ class Forms:
         if op not in (reduce_sum, reduce_prod, cumsum):
             return self._viewed(node)
         if not self.is_suspect(first):
-            return None
+            return self._weighted_sum(node) if op is reduce_sum else None
         term = sums.as_one(self.strong(first))
         if op is reduce_sum:
             return sums.added_along(term, node.attrs.axes)
@@ -131,6 +131,22 @@ class Forms:
         axes = (node.attrs.axis,)
         scaled, shift = sums.with_common_shift(term, axes, share=node in self.demand.running)
         return sums.summed(self._on(node, scaled), sums.spread(shift, axes, scaled), term)
+
+    def _weighted_sum(self, node: Node) -> Term | None:
+        """Several sums of the same exponentials, each with its own weights: a matrix product."""
+        term, *others = self.strong(node.operands[0])
+        if others or term.power.op is not broadcast or node in self.demand.raw:
+            return None
+        (exponent,), axes = term.power.operands, node.attrs.axes
+        everything = range(len(term.weight.type.shape))
+        names = without(everything, term.power.attrs.axes)
+        own_axes = tuple(axis for axis, name in enumerate(names) if name in axes)
+        if not own_axes:
+            return None
+        part, shift = sums.with_common_shift(Term(filled(1, exponent), exponent), own_axes, share=1)
+        total = self._on(node, sums.times(term.weight, term.power.with_operands([part])))
+        shift = _aligned(shift, without(names, own_axes), without(everything, axes), total)
+        return sums.summed(total, shift, term)
 
     def _viewed(self, node: Node) -> Sum | None:
         (before, *_), terms = node.operands, self.known[node.operands[0]]
@@ -235,14 +251,17 @@ class Forms:
 
 
 def _has_offset(terms: Sum) -> bool:
-    return bool(terms[1:]) and any(term.exponent is None for term in terms)
+    """Whether a plain number is among the terms. `0 * x` is only a way to begin a total."""
+    plain = [term.weight for term in terms if term.exponent is None]
+    offsets = [x for x in plain if x.op is not ew.multiply or 0 not in map(number, x.operands)]
+    return bool(terms[1:] and offsets)
 
 
 def _negated(terms: Sum) -> Sum:
     return tuple(term._replace(weight=sums.negated(term.weight)) for term in terms)
 
 
-def _aligned(x: Node, letters: list[int], wanted: tuple[int, ...], like: Node) -> Node:
+def _aligned(x: Node, letters: Sequence[int], wanted: Sequence[int], like: Node) -> Node:
     """`x`, whose axes have these letters, with the `wanted` axes, which are those of `like`."""
     ordered = permute(Tensor(x), [letters.index(name) for name in wanted if name in letters])
     added = [axis for axis, name in enumerate(wanted) if name not in letters]

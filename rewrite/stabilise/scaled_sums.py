@@ -208,7 +208,7 @@ def hyperbolic(node: Node, exps: float) -> Term:
     (x,) = node.operands
     shift = _excess(make(ew.maximum, x, 0) if node.op is uf.expm1 else x)
     weight = make(node.op, less(x, shift))
-    return Term(weight, make(uf.absolute, shift), exps, weak=True)
+    return Term(weight, make(uf.absolute, shift), exps, weak=node.op is uf.expm1)
 
 
 def logistic(weight: Node, x: Node) -> Term:

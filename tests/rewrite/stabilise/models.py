@@ -176,6 +176,8 @@ SCALED = {
     "running sum": lambda m, x: m.log(np.cumsum(m.exp(x))),
     "weights": lambda m, x: m.log(np.dot(x**2, m.exp(x))),
     "matrix": lambda m, x: m.log(m.exp(x) @ MATRIX),
+    "rows of weights": lambda m, x: m.log(np.mean(m.exp(x) * MATRIX.T, axis=1, keepdims=True)),
+    "spin one": lambda m, x: m.log(1 + 2 * m.cosh(x)) + m.sinh(x) / (1 + 2 * m.cosh(x)),
     "two matrices": lambda m, x: m.log(m.exp(x[:, None] + MATRIX).T @ m.exp(MATRIX + x[0])),
     "offset": lambda m, x: x[1] / (x[0] ** 2 + m.exp(x)),
     "share": lambda m, x: m.exp(x[0]) / (m.exp(x[0]) + 2 * m.exp(x[1]) + m.exp(x[1] - 1)),
