@@ -147,8 +147,8 @@ def interpolating(
     if k < 0:
         raise ValueError("Expect non-negative k.")
     x = checked(x, ~(x[1:] <= x[:-1]), ValueError, "Expect x to be strictly increasing.")
-    is_free = boundary in (None, "not-a-knot", "periodic")
-    ends = [None] * 2 if is_free else [boundary] * 2 if isinstance(boundary, str) else boundary
+    both = None if boundary in ("not-a-knot", "periodic") else boundary
+    ends = (both, both) if both is None or isinstance(both, str) else both
     if k == 0 or (k == 1 and t is None):
         if t is not None or any(end is not None for end in ends):
             raise ValueError(f"Too much info for k={k}: t and bc_type can only be None.")

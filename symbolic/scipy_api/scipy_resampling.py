@@ -276,9 +276,7 @@ def affine_transform(
     cval: Operand = 0.0,
     prefilter: bool = True,
 ) -> Tensor:
-    shape = getattr(output, "shape", None) if output_shape is None else output_shape
+    if output_shape is None and isinstance(output, np.ndarray):
+        output_shape = output.shape
     spline = _Spline(input, order, mode, cval, prefilter)
-    result = spline.transformed(
-        matrix, offset, shape if np.iterable(shape) and len(shape) else None
-    )
-    return delivered(result, input, output)
+    return delivered(spline.transformed(matrix, offset, output_shape), input, output)

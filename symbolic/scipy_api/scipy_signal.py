@@ -288,7 +288,7 @@ def _there_and_back(
     if padlen is None and padtype is not None:
         unused = np.minimum((sos[:, 2] == 0).sum(), (sos[:, 5] == 0).sum())
         padlen = 3 * (2 * len(sos) + 1 - unused)
-    width = as_width(padlen if padtype is not None else 0)
+    width = as_width(0 if padtype is None or padlen is None else padlen)
     y, last = _with_borders(x, width, padtype), x.ndim - 1
     for _ in range(2):
         level = y[..., :1]  # each section starts as if this had always been its input

@@ -126,7 +126,7 @@ def splev(
 ) -> Tensor | list[Tensor]:
     t, c, k = tck
     if np.ndim(c) > 1:  # a curve
-        return [_fitpack_values(x, t, row, k, der, ext) for row in c]
+        return [_fitpack_values(x, t, row, k, der, ext) for row in as_array(c)]
     return _fitpack_values(x, t, c, k, der, ext)
 
 
@@ -195,7 +195,11 @@ def _coordinates(xi: Operand, rank: int) -> list[Tensor]:
 
 @substitutes("scipy.interpolate.NdBSpline.__call__")
 def evaluate_nd(
-    self: NdBSpline, xi: Operand, *, nu: Operand | None = None, extrapolate: bool | None = None
+    self: NdBSpline,
+    xi: Operand,
+    *,
+    nu: Sequence[int] | None = None,
+    extrapolate: bool | None = None,
 ) -> Tensor:
     rank = len(self.k)
     extrapolate = self.extrapolate if extrapolate is None else extrapolate
@@ -219,7 +223,11 @@ def _nearest(grid: Sequence[Operand], values: Operand, points: Sequence[Tensor])
 
 
 def _through_grid(
-    grid: Sequence[Operand], values: Operand, points: Sequence[Tensor], method: str, nu: Operand
+    grid: Sequence[Operand],
+    values: Operand,
+    points: Sequence[Tensor],
+    method: str,
+    nu: Sequence[int] | None,
 ) -> Tensor:
     if method == "nearest":
         return _nearest(grid, values, points)
@@ -257,7 +265,7 @@ def evaluate_on_grid(
     xi: Operand,
     method: str | None = None,
     *,
-    nu: Operand | None = None,
+    nu: Sequence[int] | None = None,
 ) -> Tensor:
     grid, method = self.grid, self.method if method is None else method
     if method not in self._ALL_METHODS:
