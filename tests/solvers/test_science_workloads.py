@@ -22,6 +22,7 @@ NAMES = [
     # sparse systems
     "conduction",
     # distributions
+    "hierarchical_counts",
     # splines, filters and dense linear algebra
     "registration",
     "arma",

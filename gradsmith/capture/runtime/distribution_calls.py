@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import pickle
 import sys
 import types
 from collections.abc import Mapping, Sequence
@@ -17,6 +18,7 @@ from gradsmith.capture.runtime.library_tracing import _through_source as through
 from gradsmith.capture.runtime.run_time_calls import call_at_run_time
 from gradsmith.symbolic.errors import TraceError
 from gradsmith.symbolic.ir.types import Function
+from gradsmith.symbolic.tracer.registry import name_of
 
 _INFRASTRUCTURE = "scipy.stats._distn_infrastructure"
 _SELECTIONS = ("apply_where", "_lazywhere", "_lazyselect")
@@ -47,13 +49,20 @@ def call_distribution(
     if source is None:
         return NotImplemented
     may_wait = has_tensors and _is_public(function) and not is_users_class(type(owner))
-    later = functools.partial(call_at_run_time, function, *bare((args, kwargs)))
+    later = functools.partial(_call_later, function, *bare((args, kwargs)))
     try:
         return through_source(function, source, args, kwargs, (), later if may_wait else None)
     except TraceError:
         if has_tensors:
             raise
         return NotImplemented
+
+
+def _call_later(function: Function, args: Any, kwargs: Any, refusal: TraceError) -> object:
+    try:
+        return call_at_run_time(function, args, kwargs, refusal)
+    except pickle.PicklingError:  # a distribution that has integrated numerically keeps a ufunc
+        raise refusal from None
 
 
 def _is_public(function: Function) -> bool:
@@ -80,6 +89,8 @@ def _method(method: Any, scipy: types.ModuleType, hooks: types.ModuleType) -> Fu
     if name in ("__call__", "freeze") and (is_shared or form.is_discrete):
         kind = scipy.rv_discrete_frozen if form.is_discrete else scipy.rv_continuous_frozen
         return functools.partial(_freeze, kind, form)
+    if name in ("_ppf", "_isf"):
+        name_of(sys.modules["scipy.optimize"].brentq)  # this loads the solvers, which invert a cdf
     formula = PUBLIC_METHODS.get(name) if is_shared else None
     formula = formula or formula_for(method.__self__, method.__func__)
     if formula is not None:

@@ -11,6 +11,7 @@ import math
 import numpy as np
 from scipy import special
 
+from gradsmith.symbolic.errors import TraceError
 from gradsmith.symbolic.ir.types import Function
 from gradsmith.symbolic.ops import activations as act
 from gradsmith.symbolic.ops import special as sp
@@ -24,6 +25,7 @@ from gradsmith.symbolic.scipy_api.distributions.logarithms import (
 )
 from gradsmith.symbolic.scipy_api.distributions.methods import is_always, logarithm_of
 from gradsmith.symbolic.scipy_api.distributions.standard_form import StandardForm, replaces
+from gradsmith.symbolic.tracer.registry import not_supported
 from gradsmith.symbolic.tracer.tensor import Operand, Tensor
 
 _LOG_ROOT_TWO_PI = 0.5 * math.log(2 * math.pi)
@@ -83,6 +85,16 @@ def t_logpdf(form: StandardForm, x: Tensor, df: Tensor) -> Tensor:
     return density if is_always(is_normal, False) else where(is_normal, _normal_logpdf(x), density)
 
 
+@replaces("cauchy._ppf")
+def cauchy_ppf(form: StandardForm, q: Tensor) -> Tensor:
+    is_central = abs(q - 0.5) < 0.25
+    outer = -1 / np.tan(math.pi * where(q < 0.5, q, q - 1))
+    return where(is_central, np.tan(math.pi * (q - 0.5)), outer)
+
+
+replaces("cauchy._isf")(lambda form, q: -form.ppf(q))
+
+
 @replaces("cosine._cdf")
 def cosine_cdf(form: StandardForm, x: Tensor) -> Tensor:
     return with_value(form.by_scipy("cdf", x), (math.pi + x + np.sin(x)) / (2 * math.pi))
@@ -91,6 +103,13 @@ def cosine_cdf(form: StandardForm, x: Tensor) -> Tensor:
 @replaces("cosine._sf", "semicircular._sf")
 def mirrored_cdf(form: StandardForm, x: Tensor) -> Tensor:
     return form.cdf(-x)
+
+
+@replaces("skewcauchy._cdf")
+def skewcauchy_cdf(form: StandardForm, x: Tensor, a: Tensor) -> Tensor:
+    width = where(x <= 0, 1 - a, 1 + a)
+    tail = width / math.pi * np.arctan2(width, where(x <= 0, -x, x))
+    return where(x <= 0, tail, 1 - tail)
 
 
 @replaces("kappa3._sf")
@@ -325,8 +344,8 @@ def pearson3_cdf(form: StandardForm, x: Tensor, skew: Tensor) -> Tensor:
     return where(is_mild, mild, where(is_outside, 1.0 * (c < 0), skewed))
 
 
-@replaces("pearson3._sf")
-def pearson3_sf(form: StandardForm, x: Tensor, skew: Tensor) -> Tensor:
+@replaces("pearson3._sf", "skewcauchy._sf")
+def sf_by_opposite_skew(form: StandardForm, x: Tensor, skew: Tensor) -> Tensor:
     return form.cdf(-x, -skew)
 
 
@@ -347,6 +366,18 @@ def truncnorm_logpdf(form: StandardForm, x: Tensor, a: Tensor, b: Tensor) -> Ten
     return _normal_logpdf(x) - _log_normal_mass(a, b)
 
 
+@replaces("truncnorm._stats")
+def truncnorm_stats(
+    form: StandardForm, a: Tensor, b: Tensor, moments: str = "mv"
+) -> tuple[Tensor | None, ...]:
+    mass = _log_normal_mass(a, b)
+    low, high = (where(np.isinf(end), 0, end) for end in (a, b))
+    at_low = where(np.isinf(a), 0, np.exp(_normal_logpdf(low) - where(np.isinf(a), 0, mass)))
+    at_high = where(np.isinf(b), 0, np.exp(_normal_logpdf(high) - where(np.isinf(b), 0, mass)))
+    mean = at_low - at_high
+    return mean, 1 + (low - mean) * at_low - (high - mean) * at_high, None, None
+
+
 @replaces("truncnorm._logcdf")
 def truncnorm_logcdf(form: StandardForm, x: Tensor, a: Tensor, b: Tensor) -> Tensor:
     """By the odds, which are accurate on both sides."""
@@ -356,3 +387,8 @@ def truncnorm_logcdf(form: StandardForm, x: Tensor, a: Tensor, b: Tensor) -> Ten
 @replaces("truncnorm._logsf")
 def truncnorm_logsf(form: StandardForm, x: Tensor, a: Tensor, b: Tensor) -> Tensor:
     return -act.softplus(_log_normal_mass(a, x) - _log_normal_mass(x, b))
+
+
+@replaces("kstwo._pdf", "kstwo._cdf", "kstwo._sf")
+def refuse_kstwo(form: StandardForm, x: Tensor, n: Tensor) -> None:
+    raise TraceError(not_supported("the Kolmogorov-Smirnov distribution"))

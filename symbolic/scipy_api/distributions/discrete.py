@@ -78,6 +78,12 @@ def nbinom_sf(form: StandardForm, k: Tensor, n: Tensor, p: Tensor) -> Tensor:
     return special.betaincc(n, np.floor(k) + 1, p)
 
 
+@replaces("nbinom._stats")
+def nbinom_stats(form: StandardForm, n: Tensor, p: Tensor) -> tuple[Tensor, ...]:
+    failures = n * (1 - p)
+    return failures / p, failures / p**2, (2 - p) / np.sqrt(failures), 6 / n + p**2 / failures
+
+
 replaces("nbinom._logcdf")(logarithm_of("cdf"))
 
 

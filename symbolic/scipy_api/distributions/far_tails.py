@@ -56,10 +56,6 @@ def _log_student(df: Tensor, t: Tensor) -> Tensor:
     return _log_beta(df / 2, 0.5 + 0 * df, ratio / (1 + ratio), -np.log1p(ratio)) - math.log(2)
 
 
-def _log_snedecor(m: Tensor, n: Tensor, ratio: Tensor) -> Tensor:
-    return _log_beta(m / 2, n / 2, ratio / (1 + ratio), -np.log1p(ratio))
-
-
 # By the name of the op.
 FAR_TAILS: dict[str, Callable[..., Tensor]] = {
     "gammainc": _log_lower_gamma,
@@ -67,6 +63,4 @@ FAR_TAILS: dict[str, Callable[..., Tensor]] = {
     "betainc": lambda a, b, x: _log_beta(a, b, x, np.log1p(-x)),
     "betaincc": lambda a, b, x: _log_beta(b, a, 1 - x, np.log(x)),
     "stdtr": _log_student,
-    "fdtr": lambda m, n, x: _log_snedecor(m, n, m * x / n),
-    "fdtrc": lambda m, n, x: _log_snedecor(n, m, n / (m * x)),
 }

@@ -54,15 +54,15 @@ def _moves_only(node: Node) -> bool:
     return node.op.moves >= Moves.VIEW and len(node.operands) == 1
 
 
-def _is_nonnegative(node: Node, depth: int = 6) -> bool:
+def _is_nonnegative(node: Node, depth: int = 8) -> bool:
     if node.is_constant:
         return bool(np.all(np.asarray(known_value(node)) >= 0))
     name = node.op.name
     if name in _LOG_FORMS or name in FAR_TAILS or name in ("absolute", "sqrt", "square"):
         return True
-    if name not in ("multiply", "divide", "add", "power") and not _moves_only(node):
+    if name not in ("multiply", "divide", "add", "sum", "power", "where") and not _moves_only(node):
         return False
-    operands = node.operands[:1] if name == "power" else node.operands
+    operands = node.operands[:1] if name == "power" else node.operands[-2:]
     return depth > 0 and all(_is_nonnegative(x, depth - 1) for x in operands)
 
 
@@ -92,6 +92,14 @@ class _Logarithms:
         if name == "power":
             base, exponent = self._anyhow(operands[0], depth), Tensor(operands[1])
             return where((exponent == 0) & np.isinf(base), 0, base) * exponent
+        if name == "log_ndtr":
+            x = Tensor(operands[0])
+            return where(x > 15, sp.log_ndtr(-x), quiet_log(-Tensor(node)))
+        if name == "xlog1py":
+            return self.of((Tensor(operands[0]) * np.log1p(Tensor(operands[1])))._node, depth)
+        if name == "sum" and _is_nonnegative(node):
+            terms = self.of(operands[0], depth)
+            return None if terms is None else act.logsumexp(terms, **dict(node.attrs))
         if name == "anchored":
             formula = self.of(operands[1], depth)
             return None if formula is None else _nearer(Tensor(operands[0]), formula)

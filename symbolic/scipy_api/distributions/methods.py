@@ -177,7 +177,8 @@ def support(form: StandardForm, /, *args: object, **kwargs: object) -> tuple[Ten
 def stats(form: StandardForm, /, *args: object, **kwargs: object) -> Tensor | tuple[Tensor, ...]:
     *parsed, moments = form.distribution._parse_args_stats(*args, **kwargs)
     given = _Parameters(form, *parsed)
-    shapes = [_real(x) for x in np.broadcast_arrays(*map(np.atleast_1d, given.shapes))]
+    shape = broadcast_shapes((), *[x._type.shape for x in given.shapes])
+    shapes = [broadcast_to(_real(x), shape or (1,)) for x in given.shapes]
     options = {"moments": moments} if form.distribution._stats_has_moments else {}
     found = dict(zip("mvsk", form.stats(*shapes, **options), strict=True))
     if found["m"] is None and ("m" in moments or found["v"] is None):
@@ -185,7 +186,6 @@ def stats(form: StandardForm, /, *args: object, **kwargs: object) -> Tensor | tu
     if found["v"] is None and "v" in moments:
         mean = _real(found["m"])
         found["v"] = where(np.isinf(mean), np.inf, form.munp(2, *shapes) - mean**2)
-    shape = broadcast_shapes(*[x._type.shape for x in given.shapes])
     results = []
     for letter in (letter for letter in "mvsk" if letter in moments):
         refuse_unless(found[letter] is not None, f"the moment {letter!r} of this distribution")
@@ -230,6 +230,13 @@ replaces("rv_continuous._logpdf")(logarithm_of("pdf"))
 replaces("rv_discrete._logpmf")(logarithm_of("pmf"))
 replaces("rv_continuous._logcdf", "rv_discrete._logcdf")(logarithm_of("cdf"))
 replaces("rv_continuous._logsf", "rv_discrete._logsf")(logarithm_of("sf"))
+
+
+@replaces("rv_continuous._munp", "rv_continuous._entropy", "rv_discrete._munp")
+@replaces("rv_discrete._entropy", "nbinom._entropy", "kappa4._stats")
+@replaces("genextreme._stats")  # its slope is wrong at a shape of 0
+def refuse_moment(form: StandardForm, *operands: object) -> None:
+    refuse_unless(False, "a moment or entropy that SciPy finds numerically")
 
 
 # SciPy's own masks sit under `np.errstate`, which would keep them apart from the rest of the graph.

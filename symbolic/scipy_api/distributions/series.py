@@ -19,13 +19,18 @@ from gradsmith.symbolic.tracer.tensor import Operand, Tensor, as_tensor
 Term = Callable[..., Tensor]
 
 
+def _offsets(steps: Tensor) -> Tensor:
+    """From 0 to the most steps, along a first axis."""
+    count = cast_to(np.max(where(np.isfinite(steps), steps, 0), initial=0), np.int64) + 1
+    return call_function(np.arange, [count], {})[(..., *[None] * steps.ndim)]
+
+
 def sum_between(first: Operand, last: Operand, term: Term, *operands: Operand) -> Tensor:
     """The sum of `term(j, *operands)` over `j`, between bounds that differ by element."""
     shape = broadcast_shapes(*[as_tensor(x)._type.shape for x in (first, last, *operands)])
     first, last = (stop_gradient(cast_to(bound, float)) for bound in (first, last))
     steps = broadcast_to(last - first, shape)
-    count = cast_to(np.max(where(np.isfinite(steps), steps, 0), initial=0), np.int64) + 1
-    offsets = call_function(np.arange, [count], {})[(..., *[None] * len(shape))]
+    offsets = _offsets(steps)
     is_term = ~(offsets > steps)
     return where(is_term, term(first + where(is_term, offsets, 0), *operands), 0).sum(axis=0)
 
@@ -90,6 +95,19 @@ _noncentral_tails("sf", is_upper=True)
 replaces("ncf._pdf")(lambda form, *operands: _beta_mixture("pdf", *operands))
 replaces("ncf._cdf")(lambda form, *operands: _beta_mixture("cdf", *operands))
 replaces("ncf._sf")(lambda form, *operands: _beta_mixture("sf", *operands))
+
+
+@replaces("gausshyper._pdf")
+def gausshyper_pdf(
+    form: StandardForm, x: Tensor, a: Tensor, b: Tensor, c: Tensor, z: Tensor
+) -> Tensor:
+    """Its constant is Gauss's series, at an argument that Pfaff's transformation makes positive."""
+    a, b, c, z = np.broadcast_arrays(a, b, c, z)
+    w, first = where(z > 0, z / (1 + z), -z), where(z > 0, b, a)
+    j = _offsets((60 + 4 * abs(c)) / (1 - w))
+    terms = np.cumprod((c + j) * (first + j) / ((a + b + j) * (j + 1)) * w, axis=0)
+    constant = sp.beta(a, b) * (1 + terms.sum(axis=0)) * where(z > 0, 1 + z, 1) ** -c
+    return x ** (a - 1) * (1 - x) ** (b - 1) * (1 + z * x) ** -c / constant
 
 
 @replaces("vonmises._cdf")

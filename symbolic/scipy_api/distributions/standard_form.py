@@ -16,6 +16,7 @@ from gradsmith.symbolic.tracer.tensor import Operand, Tensor, as_tensor
 Formula = TypeVar("Formula", bound=Function)
 
 _FORMULAS: dict[tuple[str, str], Function] = {}  # by the names of SciPy's class and method
+_RELIED_ON = {f"_{log}{name}" for log in ("", "log") for name in ("pdf", "pmf", "cdf", "sf")}
 
 
 def replaces(*methods: str) -> Callable[[Formula], Formula]:
@@ -34,12 +35,19 @@ def is_scipys(kind: type) -> bool:
     return kind.__module__.startswith("scipy.")
 
 
+def _family_of(kind: type) -> type:
+    return next(filter(is_scipys, kind.__mro__))
+
+
 def formula_for(distribution: object, method: Function) -> Function | None:
     """What replaces this function of the distribution's class, if anything does."""
     kind, name = type(distribution), method.__name__
+    # A family's formula may call other methods than SciPy's code does, which a subclass may change.
+    added = {key for base in kind.__mro__[:-1] if not is_scipys(base) for key in vars(base)}
+    is_changed = not added.isdisjoint(_RELIED_ON)
     for base in filter(is_scipys, kind.__mro__):
-        # A formula for an inherited method assumes the class's other methods, unlike a subclass.
-        is_meant = base is kind or name in vars(base) or base.__name__.startswith("rv_")
+        is_own = not is_changed and (base is _family_of(kind) or name in vars(base))
+        is_meant = is_own or base.__name__.startswith("rv_")
         is_same = getattr(base, name, None) is method
         if is_meant and is_same and (base.__name__, name) in _FORMULAS:
             return _FORMULAS[base.__name__, name]
@@ -69,7 +77,7 @@ class StandardForm:
 
     def by_scipy(self, method: str, *operands: Operand) -> Tensor:
         """The value of a public method from SciPy itself, without derivatives."""
-        family = type(self.distribution).__name__.removesuffix("_gen")
+        family = _family_of(type(self.distribution)).__name__.removesuffix("_gen")
         # That one takes its shapes as one array.
         refuse_unless(family != "poisson_binom", f"scipy.stats.{family}.{method}")
         arrays = np.broadcast_arrays(*[as_tensor(x).astype(float) for x in operands])
