@@ -102,10 +102,15 @@ def current_session() -> Session:
     return _CURRENT.get() or Session()
 
 
-def in_bodies(outputs: Sequence[Node], run: Callable[[Sequence[Node]], list[Node]]) -> list[Node]:
-    """`outputs` with `run` applied to the outputs of each body in them, once a session."""
+def in_own_bodies(node: Node, run: Callable[[Sequence[Node]], list[Node]]) -> Node:
+    """`node` with `run` applied to the outputs of each of its bodies, once a session."""
 
     def change(body: Body) -> Body:
         return current_session().remember((run, body), lambda: body.with_outputs(run(body.outputs)))
 
-    return transform(outputs, lambda node: map_bodies(node, change))
+    return map_bodies(node, change)
+
+
+def in_bodies(outputs: Sequence[Node], run: Callable[[Sequence[Node]], list[Node]]) -> list[Node]:
+    """`outputs` with that done to each node."""
+    return transform(outputs, lambda node: in_own_bodies(node, run))

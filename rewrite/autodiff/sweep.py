@@ -15,6 +15,7 @@ from gradsmith.rewrite.loops.tape_sums import sum_of_cotangents
 from gradsmith.rewrite.patterns import op_signature
 from gradsmith.rewrite.rule import Rule
 from gradsmith.rewrite.session import current_session
+from gradsmith.rewrite.stabilise.fixed_elements import erase_guards, guard_fixed_elements
 from gradsmith.symbolic.errors import BackwardLocation, Location, MissingGradientError
 from gradsmith.symbolic.ir.graph import Body, topological_order
 from gradsmith.symbolic.ir.leaves import known_zeros, new_variable
@@ -146,16 +147,28 @@ class Pullback:
 
     `masked` has an entry for each output that gets a cotangent; `seeds` are those cotangents.
     `reached` maps each wanted parameter that a gradient reaches to whether its cotangent is masked.
+    `is_guarded` says that the fixed elements were found with those of the graph around the body.
     """
 
-    def __init__(self, body: Body, wanted: Sequence[bool], masked: Mapping[int, bool]) -> None:
+    def __init__(
+        self,
+        body: Body,
+        wanted: Sequence[bool],
+        masked: Mapping[int, bool],
+        *,
+        is_guarded: bool = False,
+    ) -> None:
         self._body = body
         outputs = current_session().remember((Pullback, body), lambda: with_vjp_rules(body.outputs))
         self.seeds = {i: new_variable("g", body.outputs[i].type) for i in sorted(masked)}
         positions = [i for i, flag in enumerate(wanted) if flag]
+        sources = [body.parameters[i] for i in positions]
+        self._has_guards = not is_guarded and current_session().optimises
+        if self._has_guards:
+            outputs = guard_fixed_elements(outputs, set(sources).__contains__)
         found = sweep(
             [(outputs[i], Cotangent(seed, masked[i])) for i, seed in self.seeds.items()],
-            [body.parameters[i] for i in positions],
+            sources,
         )
         self._found = {i: g for i, g in zip(positions, found, strict=True) if g is not None}
         self.reached = {i: g.masked for i, g in self._found.items()}
@@ -164,4 +177,5 @@ class Pullback:
         """For these parameters, in terms of the body's parameters and the seeds."""
         nodes = {i: known_zeros.node(type=self._body.parameters[i].type) for i in positions}
         nodes |= {i: cotangent.node for i, cotangent in self._found.items()}
-        return apply_vjp_rules([nodes[i] for i in positions])
+        found = apply_vjp_rules([nodes[i] for i in positions])
+        return erase_guards(found) if self._has_guards else found

@@ -42,7 +42,10 @@ def _of_pullbacks(
 ) -> Cotangents:
     """The same op on the pullback of each body. A pullback computes again what it needs."""
     masks = _masks(request)
-    pullbacks = {name: Pullback(body, request.wanted, masks) for name, body in bodies.items()}
+    pullbacks = {
+        name: Pullback(body, request.wanted, masks, is_guarded=True)
+        for name, body in bodies.items()
+    }
     reached = sorted({i for pullback in pullbacks.values() for i in pullback.reached})
     for name, pullback in pullbacks.items():
         inputs = [*bodies[name].parameters, *pullback.seeds.values()]
@@ -85,7 +88,7 @@ def _loop_pullback(body: Body, carries: int, request: Request) -> Pullback:
     active = active_loop_parameters(body, carries, request.wanted)
     masks = _masks(request)
     while True:
-        pullback = Pullback(body, active, masks)
+        pullback = Pullback(body, active, masks, is_guarded=True)
         wider = dict(masks)
         for i in range(1, 1 + carries):
             if i in masks or i in pullback.reached:

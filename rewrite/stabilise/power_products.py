@@ -13,6 +13,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 from gradsmith.rewrite.folding import fold
+from gradsmith.rewrite.session import in_own_bodies
 from gradsmith.rewrite.stabilise.building import (
     CONTROL,
     Widening,
@@ -150,6 +151,8 @@ def _normalised(outputs: Sequence[Node], given: Mapping[Node, Product]) -> list[
         parts = [known[x] for x in node.operands if x in known]
         if node.op in CONTROL:
             moved[node] = _entered(node, new, known)
+        elif bodies_of(node):
+            moved[node] = in_own_bodies(new, normalise_powers)
         elif not is_real(node) or node.is_constant or is_backward(node):
             continue
         elif parts and node.op is contract:

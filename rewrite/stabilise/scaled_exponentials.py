@@ -18,6 +18,7 @@ from gradsmith.rewrite.loops.counters import fold_counters
 from gradsmith.rewrite.loops.dead_code import prune
 from gradsmith.rewrite.loops.parts import Carry, assumed_iterations
 from gradsmith.rewrite.loops.vectorise import vectorise_loops
+from gradsmith.rewrite.session import in_own_bodies
 from gradsmith.rewrite.stabilise import scaled_sums as sums
 from gradsmith.rewrite.stabilise.building import (
     CONTROL,
@@ -80,6 +81,9 @@ class _Walk:
             new = self.moved[node] = unpacked(rebuild(node, self.moved))
             if node.op in CONTROL:
                 self.moved[node] = self._enter(node, new)
+            elif bodies_of(node):
+                self.moved[node] = in_own_bodies(new, scale_exponentials)
+                self.has_replaced |= self.moved[node] is not new
             elif node.op is get:
                 if term := self._results.get((node.operands[0], node.attrs.item)):
                     self.forms.known[node] = (term,)

@@ -5,6 +5,7 @@ import pickle
 
 import numpy as np
 import pytest
+import scipy.integrate
 import scipy.special
 
 import gradsmith as gs
@@ -143,6 +144,16 @@ def test_a_filled_hole_is_smooth(f, series):
     for order in (1, 2):
         f = gs.elementwise_grad(f, recheck="never")
         np.testing.assert_allclose(f(x), truth.deriv(order)(x), rtol=1e-11)
+
+
+def test_the_analyses_reach_the_function_of_a_solver():
+    def area(k, t):
+        def integrand(x):
+            return x * (np.exp(-k / t) + np.log(np.exp(900 * k) + np.exp(k) + 2))
+
+        return scipy.integrate.quad(integrand, 0, 2)[0]
+
+    assert grad(area)(1.0, 0.0) == pytest.approx(1800)
 
 
 def test_terms_that_cancel_exactly_still_do():
