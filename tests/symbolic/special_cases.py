@@ -179,7 +179,7 @@ case(
 BESSEL = [(1.5, 0.8), (0, 1.3), (3, 1e-9), (3, 3), (-2, 0.5), (-2.3, 7), (100.5, 101), (0.3, 400)]
 case("jv", mp.besselj, *BESSEL, (100.5, 20), (5.5, 2e4))
 case("yv", mp.bessely, *BESSEL)
-case("iv", mp.besseli, *BESSEL, (0, 20))
+case("iv", mp.besseli, *BESSEL, (1e-3, 20))
 case("kv", mp.besselk, *BESSEL, (1e-4, 2), (0.01, 1e-40))
 case(
     "ive",
