@@ -22,7 +22,8 @@ def check_hessian(f, backend):
 
 
 def check_jvp(f, backend):
-    agree(gs.jvp(f, (POINT,), (POINT,), backend=backend)[1], differences(f, POINT) @ POINT)
+    direction = np.array([0.6, -0.4, 0.5])
+    agree(gs.jvp(f, (POINT,), (direction,), backend=backend)[1], differences(f, POINT) @ direction)
 
 
 def check_batch(f, backend):
@@ -40,6 +41,7 @@ CHECKS = [check_batch, check_jvp, check_hessian, check_gradient]
 
 @pytest.mark.native
 @pytest.mark.filterwarnings("error::gradsmith.AccuracyWarning")
+@pytest.mark.filterwarnings("ignore::gradsmith.RecompileWarning")
 @pytest.mark.seeds(quick=1, long=len(CHECKS) * len(OBJECTIVES))
 def test_a_transformation(seed):
     rounds, number = divmod(seed, len(OBJECTIVES))

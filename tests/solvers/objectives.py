@@ -186,7 +186,7 @@ def robust_fits(p):
     total = 0.0
     for loss in ("soft_l1", "huber", "cauchy", "arctan"):
         fit = optimize.least_squares(
-            misfit, [1, 1], "3-point", loss=loss, f_scale=0.03 * p[2], args=[observed(p)], **TIGHT
+            misfit, [1.3, 0.7], "cs", loss=loss, f_scale=0.03 * p[2], args=[observed(p)], **TIGHT
         )
         total += fit.x[1] + 100 * fit.cost
     return total

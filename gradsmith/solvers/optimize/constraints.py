@@ -58,26 +58,34 @@ def _between_limits(constraint: Any, unknowns: TensorType) -> Iterator[Arguments
         function = numeric_callback(constraint.fun, [unknowns], ())
     limits = [in_double(x) for x in (constraint.lb, constraint.ub)]
     low, high = (np.broadcast_to(x, (function.result_type.size,)) for x in limits)
-    kinds = np.stack(
-        [stop_gradient(low) == stop_gradient(high), np.isfinite(low), np.isfinite(high)]
-    )
-    if (known := known_value(kinds._node)) is None:  # which are equalities is then a path to follow
-        known = np.array([[bool(x) for x in row] for row in kinds])
-    is_equal, has_low, has_high = known
+    # A traced limit may be anything. If it meets the other one, two inequalities still hold it.
+    least, most = _known(low), _known(high)
+    is_equal = (least == most) | (low._node is high._node)
     for kind, rows, limit, sign in (
         ("eq", is_equal, low, 1),
-        ("ineq", has_low & ~is_equal, low, 1),
-        ("ineq", has_high & ~is_equal, high, -1),
+        ("ineq", ~is_equal & ~np.isinf(least), low, 1),
+        ("ineq", ~is_equal & ~np.isinf(most), high, -1),
     ):
         if rows.any():
-            yield _excess(kind, function, np.flatnonzero(rows), limit, sign)
+            yield _restriction(kind, function, np.flatnonzero(rows), limit, sign)
 
 
-def _excess(kind: str, function: Callback, rows: np.ndarray, limit: Tensor, sign: int) -> Arguments:
+def _known(limit: Tensor) -> np.ndarray:
+    value = known_value(limit._node)
+    return np.full(len(limit), np.nan) if value is None else np.asarray(value)
+
+
+def _excess(value: Tensor, limit: Tensor, sign: int) -> Tensor:
+    """How far inside the limit the value is; 1 if that is infinite."""
+    is_finite = np.isfinite(limit)
+    return np.where(is_finite, sign * (value - np.where(is_finite, limit, 0)), 1)
+
+
+def _restriction(kind: str, f: Callback, rows: np.ndarray, limit: Tensor, sign: int) -> Arguments:
     def excess(x: Tensor) -> Tensor:
-        return sign * (function(x).ravel()[rows] - limit[rows])
+        return _excess(f(x).ravel()[rows], limit[rows], sign)
 
-    return {"type": kind, "fun": Callback.traced(excess, function.arguments[0].tensor_type)}
+    return {"type": kind, "fun": Callback.traced(excess, f.arguments[0].tensor_type)}
 
 
 def lagrangian(
@@ -90,10 +98,7 @@ def lagrangian(
 
     def slacks(x: Tensor) -> list[Tensor]:
         found = [constraint["fun"](x).ravel() for constraint in constraints]
-        for bound, sign in zip(limits or (), (1, -1), strict=False):
-            is_finite = np.isfinite(bound)
-            found.append(np.where(is_finite, sign * (x - np.where(is_finite, bound, 0)), 1))
-        return found
+        return found + ([_excess(x, limits[0], 1), _excess(x, limits[1], -1)] if limits else [])
 
     slack = Callback.traced(lambda x: np.concatenate(slacks(x)), x._type)
     kinds = [constraint["type"] == "eq" for constraint in constraints] + [False, False]
