@@ -8,6 +8,7 @@ from typing import Any, Unpack
 import numpy as np
 
 from gradsmith.api.compiled import Compiled, compile_with
+from gradsmith.api.symbolic_marks import as_one
 from gradsmith.capture.outside.plain_objects import is_plain_object, with_objects_opened
 from gradsmith.capture.outside.write_back import postponing_writes
 from gradsmith.capture.tracebacks import hides_our_frames
@@ -31,7 +32,7 @@ from gradsmith.symbolic.errors import ShapeError
 from gradsmith.symbolic.ir.graph import substitute
 from gradsmith.symbolic.ir.leaves import filled_node, known_zeros, new_variable, numeric_array
 from gradsmith.symbolic.ir.node import Node
-from gradsmith.symbolic.ops.shape import cast_to, conform, join, reshape_to
+from gradsmith.symbolic.ops.shape import cast_to, conform
 from gradsmith.symbolic.tracer.tensor import Operand, Tensor, as_tensor
 from gradsmith.symbolic.trees import LEAF, Structure, Tree, flatten_tree, leaves_like
 
@@ -313,14 +314,6 @@ def as_cotangent(value: Operand, node: Node) -> Node:
     return conform(cast_to(tensor, node.type.dtype), node.type.shape)._node
 
 
-def _as_one(values: Sequence[Node]) -> Node:
-    """All the values' elements in one array."""
-    if len(values) == 1:
-        return values[0]
-    dtype = np.result_type(*[x.type.dtype for x in values])
-    return join([reshape_to(cast_to(Tensor(x), dtype), [x.type.size]) for x in values], 0)._node
-
-
 def _vjp(f: Function) -> Function:
     def run(*args: Tree) -> tuple[Tree, Function]:
         positions = float_arguments(args)
@@ -341,7 +334,7 @@ def _vjp(f: Function) -> Function:
             }
             seeds = [new_variable("g", targets[i].type) for i in given]
             values, found = _backward_pass([targets[i] for i in given], seeds, trace.sources)
-            found = trace.marked(found, _as_one(values)) if values else found
+            found = trace.marked(found, as_one(values)) if values else found
             found = trace.substitute(found, dict(zip(seeds, given.values(), strict=True)))
             cotangents = trace.per_argument([*map(result_tensor, found)])
             trees = dict(zip(positions, cotangents, strict=True))

@@ -9,6 +9,7 @@ import numpy as np
 
 from gradsmith.api.compiled import Compiled
 from gradsmith.api.symbolic_graphs import as_input, listed
+from gradsmith.api.symbolic_marks import with_marks
 from gradsmith.capture.tracebacks import hides_our_frames
 from gradsmith.capture.tracing import result_tensor
 from gradsmith.compiler.cache import SHARED, Family, Variant, unshared_family
@@ -75,6 +76,7 @@ class _Graph:
         leaves = [result_leaf(leaf) for leaf in leaves]
         nodes = [leaf for leaf in leaves if isinstance(leaf, Node)]
         fed = {node.identity: x for node, x in zip(inputs, self.inputs.values(), strict=True)}
+        nodes = with_marks(nodes, fed)
         cuts = {n: fed[n.identity] for n in topological_order(nodes) if n.identity in fed}
         nodes = substitute(nodes, cuts)
         require_inputs(nodes, self.inputs.values())

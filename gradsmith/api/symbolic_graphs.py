@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from gradsmith.api.derivatives import as_cotangent
+from gradsmith.api.symbolic_marks import note_gradients
 from gradsmith.capture.tracebacks import hides_our_frames
 from gradsmith.capture.tracing import result_tensor
 from gradsmith.compiler.interrupts import finishing_imports
@@ -117,7 +118,10 @@ def gradients(
     found: Sequence[Node | None] = [None] * len(sources)
     if pairs:
         _, found = backpropagate([p[0] for p in pairs], [p[1] for p in pairs], sources, stops=stops)
-    return [None if node is None else result_tensor(node) for node in found]
+    results = [None if node is None else result_tensor(node) for node in found]
+    if slopes := [x._node for x in results if x is not None]:
+        note_gradients(slopes, [node for node, _ in pairs], sources)
+    return results
 
 
 def graph(outputs: Tree) -> Graph:

@@ -191,6 +191,7 @@ class Rechecker:
         frame, sizes = _frame(self._call, inputs)
         machine = limits.Recheck(Budget(limits.BUDGET), sizes, always=self.always)
         machine.only = self._only_region
+        machine.has_met_nans = not all(np.isfinite(x).all() for x in results)
         if self._call.followed:
             if _IN_ENTRY.get():  # the dispatcher can trace the call again, and an entry cannot
                 raise PathChanged

@@ -45,6 +45,7 @@ class Recheck(Machine):
         super().__init__(budget, sizes)
         self.always = always
         self.has_changed = False
+        self.has_met_nans = False  # compiled code gave results that are not finite
         self.failure: Unavailable | None = None
         self.other_path: OtherPath | None = None
         self.only: Region | None = None  # the one derivative that the run is for
@@ -101,7 +102,8 @@ class Recheck(Machine):
         """The function at the point. If floats overflow on the way, wide numbers may not."""
         budget, whole = self.budget, self.budget.limit
         left_range: set[str] = set()
-        budget.limit = min(whole, budget.spent + _FOR_VALUES * region.level**2)
+        if self.has_met_nans:
+            budget.limit = min(whole, budget.spent + _FOR_VALUES * region.level**2)
         try:
             with np.errstate(over="call", under="call", call=lambda kind, _: left_range.add(kind)):
                 value = plain.run(region.values, frame)[0].floats

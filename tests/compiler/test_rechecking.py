@@ -139,6 +139,16 @@ def test_a_derivative_inside_a_compiled_function(backend):
     assert_close(gs.jit(descend, backend=backend)(0.0), [expected, -0.5], rtol=1e-10)
 
 
+def test_a_symbolic_graph():
+    x, unused = gs.tensor("x", ("n",)), gs.tensor("unused")
+    (slope,) = gs.gradients(total(2 * x), [x])
+    (curvature,) = gs.gradients(slope, [x])
+    found = pickle.loads(pickle.dumps(gs.function([x], [slope + 1, curvature])))(X / 2)
+    assert_close(found, [2 * SLOPES + 1, [4 / 3, 4 * (np.e - 2)]])
+    assert_close(gs.function([x], slope, recheck="never")(X / 2), [0, 2])
+    assert_close(gs.function([x], gs.gradients(x @ x + unused, [x]))(X), [2 * X])
+
+
 def test_each_example_of_a_batch_is_judged_alone():
     slope = gs.vmap(gs.grad(lambda x, fill: np.where(x == 0, fill, exprel(x))))
     assert_close(slope(np.zeros(3), np.array([1.0, 5.0, np.nan])), [0.5, 0, 0])
