@@ -167,8 +167,9 @@ class Influence:
         if not any(results[i].searching() for i in carried):
             return results
         # A bracket forgets where it started, so a derivative through its first ends is as wrong.
+        # Its ends are chosen within an iteration, and not only by when the loop stops.
         started = [_NONE if i in carried else flow for i, flow in enumerate(operands)]
-        alone = self._at_fixed_point(node, started)
+        alone = self._at_fixed_point(node, started, with_stop=False)
         floats = [i for i in carried if _is_float(node.operands[i])]
         ends = [i for i in floats if alone[i].is_only_steered()]
         for i in ends if len(ends) > 1 else ():
@@ -182,12 +183,14 @@ class Influence:
         self._loops.update(dict.fromkeys(own, node.origin))
         return results
 
-    def _at_fixed_point(self, node: Node, operands: Sequence[Flow]) -> list[Flow]:
+    def _at_fixed_point(
+        self, node: Node, operands: Sequence[Flow], *, with_stop: bool = True
+    ) -> list[Flow]:
         end = 1 + node.attrs.carries
         carries = [_merged([flow]) for flow in operands[1:end]]
         while True:
             go, *outputs = self._through_body(node.attrs.body, [_NONE, *carries, *operands[end:]])
-            steering = _merged([operands[0], go])
+            steering = _merged([operands[0], go]) if with_stop else _NONE
             wider = [_merged([*pair, steering]) for pair in zip(carries, outputs, strict=False)]
             if wider == carries:
                 return [steering, *carries, *outputs[len(carries) :]]

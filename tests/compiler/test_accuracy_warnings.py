@@ -255,6 +255,16 @@ def test_a_tolerance_does_not_warn(f):
     assert gs.grad(f, (0, 1))(2.0, 1e-12) == pytest.approx((1, 0))
 
 
+def test_carries_that_keep_their_start_do_not_warn():
+    def f(x):
+        total, v = np.exp(x[1]), x[0]
+        while v > x[0] - 2.5:
+            total, v = 0.5 * total + 2 * np.exp(v), v - 1
+        return np.log(total)
+
+    gs.check_grads(f, (np.array([0.3, 0.7]),), order=1)
+
+
 def test_looking_up_a_table_does_not_warn():
     table = np.linspace(0, 1, 12)
 
