@@ -208,7 +208,7 @@ def call_solver(
     callbacks = [x for x in values if isinstance(x, Callback)]
     closed = list(dict.fromkeys(x for callback in callbacks for x in callback.closed))
     operands = [standing_for[x] if standing_for else Tensor(x) for x in closed]
-    bodies = {}
+    bodies: dict[str, Body] = {}
 
     def leaf(value: object) -> Leaf:
         if isinstance(value, Callback):

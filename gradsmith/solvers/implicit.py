@@ -111,8 +111,8 @@ def _is_elementwise(body: Body) -> bool:
 
 def _solved(function: Function, start: Tensor) -> Tensor:
     residual = Callback.traced(function, start._type)
-    arguments, fields = (residual, np.ones_like(start)), {("x",): start._type}
-    (x,) = call_solver("scipy.optimize.root", arguments, {"tol": 1e-14}, fields).values()
+    arguments, options = (residual, np.ones_like(start)), {"tol": 1e-14}
+    x = call_solver("scipy.optimize.root", arguments, options, {("x",): start._type})["x",]
     return root_of(residual, x, 0.1, Wording("Jacobian", "the root", "is none"))
 
 

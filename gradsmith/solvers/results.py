@@ -57,7 +57,7 @@ class RunTimeText:
             "returned or put in an error's message; test `success` or `status` instead"
         )
 
-    __hash__ = __contains__ = __iter__ = __len__ = __getitem__ = _refuse  # type: ignore[assignment]
+    __hash__ = __contains__ = __iter__ = __len__ = __getitem__ = _refuse
 
     def __add__(self, other: str) -> str:
         return repr(self) + other

@@ -9,7 +9,6 @@ from __future__ import annotations
 import contextvars
 import functools
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any
 
 from gradsmith.capture.runtime.calls import iterated
 from gradsmith.capture.runtime.iterables import Counted, as_counted
@@ -53,15 +52,14 @@ def listed(items: object, comprehension: Comprehension) -> list[object]:
     found = comprehension(until_a_solve())
     if not solves:
         return found
-    sequence = as_counted(items)
-    is_long = sequence is not None and type(sequence.length) is int
-    is_long = is_long and sequence.length >= _FEWEST_ITEMS
-    rest = _by_loop(sequence, comprehension, found[0]) if is_long else None
+    sequence, rest = as_counted(items), None
+    if sequence is not None and type(sequence.length) is int and sequence.length >= _FEWEST_ITEMS:
+        rest = _by_loop(sequence, comprehension, found[0])
     trial.is_used |= rest is not None
     return found + (comprehension(remaining) if rest is None else rest)
 
 
-def _by_loop(sequence: Any, comprehension: Comprehension, first: object) -> list[object] | None:
+def _by_loop(sequence: Counted, comprehension: Comprehension, first: object) -> list[object] | None:
     """The items after the first, if a loop op can compute them."""
     leaves, structure = flatten_tree(first)
     try:

@@ -37,7 +37,7 @@ def refuse_options(name: str, given: Arguments, *options: str) -> None:
             raise TraceError(f"{name} cannot take `{option}` in a traced function; leave it out")
 
 
-def stated_tolerance(given: Arguments) -> Operand:
+def stated_tolerance(given: Arguments) -> Tensor | float:
     """The sum of the tolerances that the user set, which say how rough a solution may be."""
     options = {**given, **(given.get("options") or {})}
     return sum(x for name, x in options.items() if name.endswith("tol") and x is not None)
@@ -58,7 +58,7 @@ def named(found: Mapping[Path, Tensor]) -> dict[str, Any]:
     parts: dict[str, Any] = {p[-1]: x for p, x in found.items() if p and isinstance(p[-1], str)}
     texts = [name for name, x in parts.items() if x._type == TEXT]
     if texts:
-        succeeded = parts.get("success", parts.get("converged"))
+        succeeded = parts["success" if "success" in parts else "converged"]
         status = parts["status"] if "status" in parts else cast_to(~succeeded, np.int64)
         parts |= {name: RunTimeText(parts[name], status) for name in texts}
     return parts

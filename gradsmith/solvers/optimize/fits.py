@@ -125,7 +125,8 @@ def leastsq(name: str, given: Arguments) -> tuple[object, ...]:
     kind, in_full = start._type, bool(given.get("full_output"))
     f = numeric_callback(given.pop("func"), [kind], args)
     trace_helpers(given, ["Dfun"], [kind], args)
-    fields = _minpack_fields(kind, in_full=True) if in_full else {(0,): kind, (1,): INT}
+    in_brief: dict[Path, TensorType] = {(0,): kind, (1,): INT}
+    fields = _minpack_fields(kind, in_full=True) if in_full else in_brief
     found = call_solver(name, (f, start), given, fields)
     status = found[4 if in_full else 1,]
     x = best_fit(name, f, {"x": found[0,], "success": (status >= 1) & (status <= 4)}, given)
@@ -138,14 +139,14 @@ def _curve_fit(
     model: Function, xdata: Array, ydata: Array, count: int, jac: Any = None, **options: Any
 ) -> tuple[Any, ...]:
     """`curve_fit` for callbacks that hold `xdata` already, and take one array of parameters."""
-    import inspect
 
     def spread_out(function: Function) -> Function:
         def call(_: Array, *parameters: float) -> Array:
             return function(np.array(parameters, float))
 
         # SciPy counts the parameters there, if it is given no start.
-        listed = [inspect.Parameter(f"p{i}", 1) for i in range(1 + count)]
+        kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
+        listed = [inspect.Parameter(f"p{i}", kind) for i in range(1 + count)]
         vars(call)["__signature__"] = inspect.Signature(listed)
         return call
 
@@ -193,7 +194,8 @@ def curve_fit(name: str, given: Arguments) -> tuple[object, ...]:
         given["sigma"] = sigma = in_double(given["sigma"])
     if callable(given.get("jac")):
         given["jac"] = on_data(given["jac"])
-    trace_helpers(given, ["jac"] if isinstance(given.get("jac"), str) else [], [], ())
+    else:
+        trace_helpers(given, ["jac"], [kind], ())
     residuals = Callback.traced(lambda p: _whitened((model(p) - ydata).ravel(), sigma), kind)
     limits, loss = _limits(given, kind), _loss(given, residuals)
     in_full = bool(given.get("full_output"))

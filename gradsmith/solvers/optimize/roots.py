@@ -99,7 +99,8 @@ def newton(name: str, given: Arguments) -> object:
     trace_helpers(given, ["fprime", "fprime2"], [start._type], args)
     is_one = start._type.size == 1
     flags = start._type.with_dtype(bool)
-    fields = under(_ROOT_RESULTS, 1) if is_one else {(1,): flags, (2,): flags}
+    for_each: dict[Path, TensorType] = {(1,): flags, (2,): flags}
+    fields = under(_ROOT_RESULTS, 1) if is_one else for_each
     options = given | {"full_output": True}
     found = call_solver(name, (f, start), options, {(0,): start._type, **fields})
     converged = found[(1, "converged") if is_one else (1,)]

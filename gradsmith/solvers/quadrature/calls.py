@@ -135,7 +135,8 @@ def quad_vec(name: str, given: Arguments) -> tuple[Tensor, Tensor]:
     if given.get("full_output") or given.get("workers", 1) != 1:
         raise TraceError(f"{name} takes neither `full_output` nor `workers` in a traced function")
     f = numeric_callback(given.pop("f"), [FLOAT], extra_arguments(given))
-    scheme, fields = _scheme(given, 1e-200, 1e-8, 10_000), {(0,): f.result_type, (1,): FLOAT}
+    scheme = _scheme(given, 1e-200, 1e-8, 10_000)
+    fields: dict[Path, TensorType] = {(0,): f.result_type, (1,): FLOAT}
     found = call_solver(name, (f, given.pop("a"), given.pop("b")), given, fields)
     return _differentiable(found[0,], f, scheme, None), found[1,]
 

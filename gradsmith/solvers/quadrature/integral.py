@@ -26,6 +26,7 @@ from gradsmith.symbolic.ir.leaves import constant_node, node_of
 from gradsmith.symbolic.ir.node import Node
 from gradsmith.symbolic.ir.op import Op
 from gradsmith.symbolic.ir.types import FLOAT, INT, Array, Function, TensorType
+from gradsmith.symbolic.ops.callbacks import Path
 from gradsmith.symbolic.ops.shape import broadcast_to, reshape_to, stop_gradient
 from gradsmith.symbolic.ops.solving import like_first
 from gradsmith.symbolic.tracer.tensor import Tensor, as_tensor
@@ -105,7 +106,7 @@ class _Derivative(NamedTuple):
         x, closed, scheme = self.integrand.parameters[-1], list(self.operands), self.scheme
 
         def callback(node: Node | None) -> Callback | None:
-            return node and Callback([x], [node], closed)
+            return None if node is None else Callback([x], [node], closed)
 
         label = callback(piece_label([*self.integrand.outputs, result], [x]))
         mover = callback(piece_label(self.integrand.outputs, [x], moving))
@@ -119,7 +120,7 @@ class _Derivative(NamedTuple):
             label,
             mover and (mover, callback(self.integrand.outputs[0])),
         )
-        fields = {(0,): kind.with_shape([kind.size]), (1,): INT}
+        fields: dict[Path, TensorType] = {(0,): kind.with_shape([kind.size]), (1,): INT}
         found = call_solver(integral_of_derivative, arguments, {}, fields, self.operands)
         attrs = {"weight": weight, "messages": self.messages}
         body = Body.of([*closed, x], [result])

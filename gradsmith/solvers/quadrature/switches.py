@@ -18,7 +18,7 @@ from gradsmith.symbolic.ir.graph import Body, bodies_of, topological_order
 from gradsmith.symbolic.ir.leaves import constant_node, new_variable
 from gradsmith.symbolic.ir.node import Node
 from gradsmith.symbolic.ir.tuples import get
-from gradsmith.symbolic.ir.types import FLOAT, TensorType, carries_gradient
+from gradsmith.symbolic.ir.types import FLOAT, Function, TensorType, carries_gradient
 from gradsmith.symbolic.ops.control import LOOPS, cond, region
 from gradsmith.symbolic.ops.shape import cast_to
 from gradsmith.symbolic.tracer.tensor import Tensor
@@ -29,7 +29,7 @@ _STEPS = (
 )  # fmt: skip
 _WITH_BRANCH_CUT = ("log", "log2", "log10", "sqrt", "power", "constant_power")
 # For an op that jumps and is no step itself, a step that switches with it.
-_SWITCH_OF = {
+_SWITCH_OF: dict[str, Function] = {
     "remainder": lambda x, y: np.floor(x / y),
     "fmod": lambda x, y: np.trunc(x / y),
     "fraction": lambda x: np.floor(np.log2(np.abs(x))),
@@ -84,7 +84,8 @@ def _in_bodies(node: Node, varying: Sequence[set[Node]]) -> Iterator[Tensor]:
     labels = {name: label(body) for name, body in bodies.items()}
     if not any(labels.values()):
         return
-    attrs, operands, item = dict(node.attrs), node.operands, 0
+    attrs: dict[str, object] = dict(node.attrs)
+    operands, item = node.operands, 0
     if node.op in LOOPS:
         body, item, total = node.attrs.body, len(carried), new_variable("label", FLOAT)
         parameters = [*body.parameters[:item], total, *body.parameters[item:]]
