@@ -13,8 +13,8 @@ from gradsmith.symbolic.ir.graph import Body, bodies_of, topological_order
 from gradsmith.symbolic.ir.leaves import fill_value, filled_node, new_variable
 from gradsmith.symbolic.ir.node import Node, make_node
 from gradsmith.symbolic.ir.op import Op
-from gradsmith.symbolic.ir.tuples import get, pack
-from gradsmith.symbolic.ir.types import TensorType
+from gradsmith.symbolic.ir.tuples import pack, results_of
+from gradsmith.symbolic.ir.types import TapeType, TensorType
 from gradsmith.symbolic.ops import elementwise as ew
 from gradsmith.symbolic.ops.control import LOOPS, cond, region
 from gradsmith.symbolic.ops.shape import broadcast
@@ -24,6 +24,11 @@ CONTROL = (cond, region, *LOOPS)
 
 def is_real(node: Node) -> bool:
     return isinstance(node.type, TensorType) and node.type.dtype.kind == "f"
+
+
+def is_real_tape(node: Node) -> bool:
+    element = node.type.element if isinstance(node.type, TapeType) else None
+    return element is not None and element.dtype.kind == "f"
 
 
 def is_backward(node: Node) -> bool:
@@ -84,13 +89,14 @@ def repeated_in(node: Node, order: Sequence[Node]) -> set[Node]:
 
 
 class Widening:
-    """A branch or loop that is given further operands, carries or results."""
+    """A branch or loop that is given further operands, tapes, carries or results."""
 
     def __init__(self, node: Node) -> None:
         self.node = node
         self.bodies = bodies_of(node)
         self.parameters = next(iter(self.bodies.values())).parameters
         self._inner: dict[Node, Node] = {}
+        self._tapes: dict[Node, Node] = {}
 
     def inside(self, outer: Node, position: int) -> Node:
         """What stands for `outer` in the bodies. It has the shape of the operand at `position`."""
@@ -101,28 +107,39 @@ class Widening:
             self._inner[outer] = new_variable("part", kind)
         return self._inner[outer]
 
+    def read(self, tape: Node, position: int) -> Node:
+        """What stands for the elements of a further tape, which is like that at `position`."""
+        if tape not in self._tapes:
+            self._tapes[tape] = new_variable("part", self.parameters[position].type)
+        return self._tapes[tape]
+
     def rebuilt(
         self, outputs: Mapping[str, Sequence[Node]], carries: Sequence[Carry] = ()
     ) -> tuple[Node, list[Node]]:
-        """What stands for the node, and the results of the new carries or of further outputs."""
+        """What stands for the node; and the results of the new carries, then of further outputs."""
         node, attrs = self.node, dict(self.node.attrs)
         if not carries and all(tuple(outputs[n]) == x.outputs for n, x in self.bodies.items()):
             return node, []
-        count = len(node.item_types)
-        at = 1 + node.attrs.carries if carries else count
+        is_loop, count = node.op in LOOPS, len(node.item_types)
+        at = 1 + node.attrs.carries if is_loop else 0
+        further = [x.tensor_type for x in next(iter(outputs.values()))[count:]]
+        types = [*node.item_types, *(map(TapeType, further) if is_loop else further)]
+        types[at:at] = [carry.outer.type for carry in carries]
         outputs = {n: [*x[:at], *[c.next for c in carries], *x[at:]] for n, x in outputs.items()}
         read = set(topological_order(x for nodes in outputs.values() for x in nodes))
+        tapes = [pair for pair in self._tapes.items() if pair[1] in read]
         inputs = list(zip(node.operands, self.parameters, strict=True))
-        inputs[at:at] = [(carry.outer, carry.inner) for carry in carries]
+        inputs[at:at] = [*[(carry.outer, carry.inner) for carry in carries], *tapes]
         inputs += [pair for pair in self._inner.items() if pair[1] in read]
         for name, nodes in outputs.items():
             attrs[name] = Body.of([inner for _, inner in inputs], nodes)
-        added = [c.outer for c in carries] or next(iter(outputs.values()))[count:]
-        attrs["types"] = (*node.item_types[:at], *[x.type for x in added], *node.item_types[at:])
-        if carries:
+        if is_loop:
             attrs["carries"] += len(carries)
-        new = node.op.node(*[outer for outer, _ in inputs], **attrs)
+            attrs["tapes"] += len(tapes)
+        new = node.op.node(*[outer for outer, _ in inputs], **attrs | {"types": tuple(types)})
         new.origin = new.origin or node.origin
-        results = [get.node(new, item=i) for i in range(count + len(added))]
-        end = at + len(added)
-        return pack.node(*results[:at], *results[end:]) if added else new, results[at:end]
+        if len(types) == count:
+            return new, []
+        results, end = results_of(new), at + len(carries)
+        old = [*results[:at], *results[end:]]
+        return pack.node(*old[:count]), [*results[at:end], *old[count:]]

@@ -18,7 +18,7 @@ import numpy as np
 
 from gradsmith.rewrite.autodiff.activity import active_loop_parameters, active_nodes
 from gradsmith.rewrite.stabilise.bounds import bounds_in
-from gradsmith.rewrite.stabilise.building import CONTROL, is_real, repeated_in
+from gradsmith.rewrite.stabilise.building import CONTROL, is_real, is_real_tape, repeated_in
 from gradsmith.rewrite.stabilise.probing import (
     ORDINARY,
     Point,
@@ -152,6 +152,8 @@ class Site:
             if node.op in CONTROL:
                 if node in self.active:
                     self._enter(node)
+            elif node.op is get and is_real_tape(node):
+                self._leave(node)
             elif is_real(node) and node not in self.sources:
                 if node.op is get:
                     self._leave(node)
@@ -286,7 +288,7 @@ class Site:
             site = sites[name]
             before = site._count(body)
             for outer, inner in zip(node.operands, body.parameters, strict=True):
-                for state in self._states.get(outer, ()) if is_real(inner) else ():
+                for state in self._states.get(outer, ()):
                     if not (is_loop and state.overflowed):
                         site._copy(state, inner)
             while is_new or site._count(body) > before:

@@ -7,7 +7,6 @@ other reader gets the value as it was written.
 from __future__ import annotations
 
 import functools
-import itertools
 import math
 from collections.abc import Mapping, Sequence
 
@@ -26,6 +25,7 @@ from gradsmith.rewrite.stabilise.building import (
     filled,
     in_place_of,
     is_real,
+    is_real_tape,
     make,
     number,
     repeated_in,
@@ -40,7 +40,7 @@ from gradsmith.symbolic.ir.graph import all_nodes, bodies_of, rebuild, topologic
 from gradsmith.symbolic.ir.leaves import new_variable
 from gradsmith.symbolic.ir.node import Node
 from gradsmith.symbolic.ir.op import Moves
-from gradsmith.symbolic.ir.tuples import get, unpacked
+from gradsmith.symbolic.ir.tuples import get, results_of, unpacked
 from gradsmith.symbolic.ops import elementwise as ew
 from gradsmith.symbolic.ops import ufuncs as uf
 from gradsmith.symbolic.ops.control import LOOPS
@@ -75,7 +75,9 @@ class _Walk:
         if holder:
             self.forms.repeated = repeated_in(holder, demand.order)
         self.has_replaced = self.has_widened = self.has_carried = False
-        self._results: dict[tuple[Node, int], Term] = {}
+        # The weights and exponents of the results of branches and loops, and of tapes.
+        self._results: dict[tuple[Node, int], tuple[Node, Node]] = {}
+        self._tapes: dict[Node, tuple[Node, Node]] = {}
         quotients = Quotients(self.forms)
         for node in demand.order:
             new = self.moved[node] = unpacked(rebuild(node, self.moved))
@@ -85,8 +87,11 @@ class _Walk:
                 self.moved[node] = in_own_bodies(new, scale_exponentials)
                 self.has_replaced |= self.moved[node] is not new
             elif node.op is get:
-                if term := self._results.get((node.operands[0], node.attrs.item)):
-                    self.forms.known[node] = (term,)
+                parts = self._results.get((node.operands[0], node.attrs.item))
+                if parts and is_real(node):
+                    self.forms.known[node] = (sums.summed(*parts),)
+                elif parts:
+                    self._tapes[node] = parts
             elif demand.takes_scale_out(node) and (
                 better := self._logarithm(node) if node.op in LOGARITHMS else quotients.of(node)
             ):
@@ -133,25 +138,30 @@ class _Walk:
                 runs = max(assumed_iterations(old), 1)
                 terms = tuple(x.mapped(inside)._replace(exps=x.exps / runs) for x in terms)
                 given[widening.parameters[i]] = terms
+        for i in range(steady_inputs(old).start):
+            if tapes := self._tapes.get(old.operands[i]):
+                given[widening.parameters[i]] = (
+                    sums.summed(*[widening.read(x, i) for x in tapes]),
+                )
         bodies = bodies_of(old)
         walks = {n: _Walk(demand_in(x, demanded), given, old) for n, x in bodies.items()}
         carries: list[Carry] = []
+        scaled: list[int] = []
         if old.op in LOOPS:
-            scaled = _gathering(old, asked, walks["body"].demand, given)
-            if scaled and (carried := self._carried(old, scaled, walks["body"].demand, given)):
-                walks["body"], carries = carried
-            else:
-                scaled = []
-        else:
-            arms = [(walks[name].forms, body.outputs) for name, body in bodies.items()]
-            scaled = [i for i in asked if any(forms.is_suspect(x[i]) for forms, x in arms)]
+            gathering = _gathering(old, asked, walks["body"].demand, given)
+            if gathering and (found := self._carried(old, gathering, walks["body"].demand, given)):
+                (walks["body"], carries), scaled = found, gathering
+            asked = [i for i in asked if is_real_tape(results_of(old)[i])]
         outputs = {n: [walks[n].moved[y] for y in x.outputs] for n, x in bodies.items()}
-        for name, i in itertools.product(bodies, () if carries else scaled):
-            term = sums.as_one(walks[name].forms.strong(bodies[name].outputs[i]))
-            outputs[name] += [term.weight, term.power]
+        for i in asked:
+            if any(walks[n].forms.is_suspect(x.outputs[i]) for n, x in bodies.items()):
+                scaled.append(i)
+                for name, body in bodies.items():
+                    term = sums.as_one(walks[name].forms.strong(body.outputs[i]))
+                    outputs[name] += [term.weight, term.power]
         result, parts = widening.rebuilt(outputs, carries)
         for i, weight, exponent in zip(scaled, parts[::2], parts[1::2], strict=True):
-            self._results[old, i] = sums.summed(weight, exponent)
+            self._results[old, i] = weight, exponent
         self.has_replaced |= any(x.has_replaced for x in walks.values())
         self.has_carried |= bool(carries) or any(x.has_carried for x in walks.values())
         self.has_widened |= result is not new

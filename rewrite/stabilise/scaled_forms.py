@@ -19,6 +19,7 @@ from gradsmith.rewrite.stabilise.demand import (
 )
 from gradsmith.rewrite.stabilise.scaled_sums import Sum, Term
 from gradsmith.rewrite.stabilise.signs import is_shifted, sign_of
+from gradsmith.symbolic.ir.dims import is_static
 from gradsmith.symbolic.ir.graph import rebuild
 from gradsmith.symbolic.ir.node import Node
 from gradsmith.symbolic.ops import activations as act
@@ -26,6 +27,7 @@ from gradsmith.symbolic.ops import elementwise as ew
 from gradsmith.symbolic.ops import ufuncs as uf
 from gradsmith.symbolic.ops.assumed_sizes import assumed_size
 from gradsmith.symbolic.ops.contraction import contract
+from gradsmith.symbolic.ops.indexing import index
 from gradsmith.symbolic.ops.reductions import reduce_prod, reduce_sum
 from gradsmith.symbolic.ops.sequences import cumsum
 from gradsmith.symbolic.ops.shape import broadcast, cast, permute, spread, without
@@ -153,11 +155,12 @@ class Forms:
         if node.op is cast and node.type.dtype.itemsize < before.type.dtype.itemsize:
             return None  # a rounded exponent would lose more than the rounded value does
         size = max(assumed_size(node.type.shape), 1)
-        # A sum that was suspect stays so, wherever it is repeated.
-        is_sum = bool(terms[1:]) or terms[0].summed
+        # A sum stays suspect wherever it is repeated, and so does a selection of unknown length.
+        is_selection = node.op is index and not is_static(node.type.shape)
+        stays = bool(terms[1:]) or terms[0].summed or (is_selection and terms[0].is_suspect)
         return tuple(
             term.mapped(lambda part: self._on(node, part))._replace(
-                exps=max(size, term.exps) if is_sum and term.exponent else term.exps
+                exps=max(size, term.exps) if stays and term.exponent else term.exps
             )
             for term in terms
         )

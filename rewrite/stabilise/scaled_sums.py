@@ -116,7 +116,7 @@ def ratio(x: Term, y: Term) -> Term:
 
 
 def _range_of(x: Node) -> float:
-    return math.log(np.finfo(x.type.dtype).max)
+    return float(np.log(np.finfo(x.type.dtype).max))
 
 
 def _clipped(x: Node, limit: float) -> Node:
@@ -200,6 +200,7 @@ def with_common_shift(term: Term, axes: Axes, *, share: float) -> tuple[Node, No
         shift = make(ew.where, is_usual, 0, _excess(top) if share == 1 else _whole_shift(top))
     else:
         shift = _whole_shift(top)
+    shift = make(ew.where, make(uf.isfinite, top), shift, 0)  # or one NaN would spoil every sum
     return _scaled(term, spread(shift, axes, term.weight)), shift
 
 

@@ -21,6 +21,13 @@ def root_after_a_loop(m, p, t):
     return m.cbrt(spread)
 
 
+def root_of_a_list(m, p, t):
+    spreads = []
+    for i in range(50):
+        spreads.append(p[0] * t[i % 3])
+    return m.sqrt(np.array(spreads))
+
+
 def root_in_a_branch(m, p, t):
     scaled = t / p[0]
     if p[1] > 0:
@@ -73,6 +80,7 @@ FIXED = {
     "mixture": lambda m, p, t: m.logsumexp(m.log(p[0] * t) + p[1] * t),
     "root in a loop": root_in_a_loop,
     "root after a loop": root_after_a_loop,
+    "root of a list": root_of_a_list,
     "root in a branch": root_in_a_branch,
     "barrier from a branch": barrier_from_a_branch,
     "growth from nothing": growth_from_nothing,
@@ -142,6 +150,13 @@ def exps_written_in_a_loop(m, x):
     return m.log(np.sum(grown))
 
 
+def exps_in_a_list(m, x):
+    grown = []
+    for i in range(50):
+        grown.append(2 * m.exp(x[i % 2] - i))
+    return m.log(np.sum(np.array(grown)))
+
+
 def forward_algorithm(m, x):
     belief = np.array([0.5, 0.5]) * m.exp(x)
     for i in range(3):
@@ -199,6 +214,8 @@ SCALED = {
     "mixture in a loop": mixture_in_a_loop,
     "total of exps made before": total_of_exps_made_before,
     "exps written in a loop": exps_written_in_a_loop,
+    "exps in a list": exps_in_a_list,
+    "selection": lambda m, x: m.log(np.sum((x**2 * m.exp(x))[x > x[0] - 1])),
     "forward algorithm": forward_algorithm,
     "exp before a branch": exp_before_a_branch,
     "sum from a branch": sum_from_a_branch,

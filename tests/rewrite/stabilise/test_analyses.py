@@ -156,6 +156,13 @@ def test_the_analyses_reach_the_function_of_a_solver():
     assert grad(area)(1.0, 0.0) == pytest.approx(1800)
 
 
+@pytest.mark.parametrize("last", [np.nan, np.inf, 800.0])
+def test_a_running_sum_keeps_its_earlier_values(last):
+    x = np.array([-np.inf, 0.5, -2.0, last])
+    found = gs.jit(lambda x: np.log(np.cumsum(np.exp(x))))(x)
+    np.testing.assert_allclose(found, np.logaddexp.accumulate(x), rtol=1e-12)
+
+
 def test_terms_that_cancel_exactly_still_do():
     def f(x, w):
         p = w * np.exp(x)
