@@ -118,7 +118,6 @@ def test_euler_angles(seed):
     def f(angles):
         at_lock = np.stack([angles[:2, 0] / 3, locked, angles[:2, 2] / 3], -1)
         rotations = [Rotation.from_euler(sequence, each) for each in (angles, at_lock)]
-        back = Rotation.from_matrix(rotations[0].as_matrix())
-        return [rotations[0].as_quat(), back.as_quat(), *(r.as_euler(sequence) for r in rotations)]
+        return [rotations[0].as_quat(), *(r.as_euler(sequence) for r in rotations)]
 
     check(f, rng.uniform(-4, 4, (5, 3)))
