@@ -208,6 +208,16 @@ def _split(group: Sequence[Node], largest: int, cost: Cost) -> dict[Node, Node]:
     return outside | dict(zip(results, new, strict=True))
 
 
+def by_elements(outputs: Sequence[Node], given: dict[Node, Elements]) -> list[Elements]:
+    """The outputs' elements, by ops on scalars where arrays are small. Some inputs' are `given`."""
+    splitting = _Splitting(_LARGEST)
+    splitting.parts.update(given)
+    for node in topological_order(outputs, stop=given):
+        if node not in given:
+            splitting.add(node)
+    return list(map(splitting.elements, outputs))
+
+
 def _as_callback(body: Body, cost: Cost) -> Body:
     """A solver calls its bodies over and over, as a loop does, but with arrays whole."""
     nodes = list(all_nodes(body.outputs))

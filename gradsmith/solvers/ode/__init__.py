@@ -6,5 +6,5 @@ ops, rules          the flow, its adjoint and the times of events, whose VJPs ar
 variational         the tangent and adjoint equations of a right-hand side
 switches, switch_search   a right-hand side with branches, as smooth pieces between events
 runs, integrating, lsoda   the kernels, which call SciPy; generated code holds a copy of them
-stepping, steppers  traceable steppers, which take the kernels' place on the native back end
+stepping, steppers, loops  traceable steppers, which take the kernels' place on the native back end
 """

@@ -24,7 +24,7 @@ from gradsmith.symbolic.ir.dims import definers_in, is_static
 from gradsmith.symbolic.ir.graph import Body, substitute
 from gradsmith.symbolic.ir.leaves import new_variable, node_of
 from gradsmith.symbolic.ir.types import FLOAT
-from gradsmith.symbolic.ops.shape import filled, join, reshape_to
+from gradsmith.symbolic.ops.shape import filled, join
 from gradsmith.symbolic.tracer.bodies import branch, run_apart
 from gradsmith.symbolic.tracer.scope import Scope
 from gradsmith.symbolic.tracer.tensor import Tensor, as_tensor
@@ -95,9 +95,8 @@ def _through_smooth_rates(
     found: dict[int, Tensor] = {}
     if is_static([tangents]) and tangents <= max(_FEW_TANGENTS, _FEW_NUMBERS // size):
         if tangents:
-            both = variational.with_sensitivities(problem, positions, of_state=of_state).at(times)
-            both = reshape_to(both, (times._type.shape[0], 1 + tangents, size))
-            states, total = both[:, 0], np.einsum("tcn,tn->c", both[:, 1:], g)
+            states, slopes = variational.sensitivities(problem, positions, times, of_state=of_state)
+            total = np.einsum("tcn,tn->c", slopes, g)
             parts = _split(total, [problem.state][:of_state] + parameters)
             found = dict(zip([count + 1][:of_state] + positions, parts, strict=True))
     else:

@@ -11,9 +11,9 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
+from gradsmith.solvers.ode.loops import loop
 from gradsmith.symbolic.ir.types import Array
 from gradsmith.symbolic.ops.solving import inv
-from gradsmith.symbolic.tracer.bodies import repeat
 from gradsmith.symbolic.tracer.tensor import Tensor, as_tensor
 
 Field = Callable[[Tensor, Tensor], Tensor]
@@ -30,12 +30,12 @@ class Tolerances(NamedTuple):
         size = np.abs(y) if other is None else np.maximum(np.abs(y), np.abs(other))
         return self.atol + size * self.rtol
 
-    def mean_squares(self, x: Tensor) -> Tensor:
-        return np.sum(np.reshape(x * x, (-1, self.block)), axis=1) * (1 / self.block)
+    def mean_square(self, x: Tensor) -> Tensor:
+        """That of the block in which it is largest."""
+        return np.max(np.sum(np.reshape(x * x, (-1, self.block)), axis=1)) * (1 / self.block)
 
     def norm(self, x: Tensor) -> Tensor:
-        """The largest root mean square of a block."""
-        return np.sqrt(np.max(self.mean_squares(x)))
+        return np.sqrt(self.mean_square(x))
 
 
 class Attempt(NamedTuple):
@@ -100,18 +100,21 @@ class Explicit:
         if self._unrolls:
             listed = list(known)
             for node, row in zip(nodes, weights, strict=True):
-                state = y + h * _combined(row, listed)
+                # The latest slope comes in last, so that the rest need not wait for it.
+                state = y + h * _combined(row, listed[:-1]) if listed[1:] else y
+                state = state + h * row[len(listed) - 1] * listed[-1]
                 listed.append(self._rates(t + node * h, state))
             return state, listed
         first, slopes = len(known), _zeros(len(known) + len(nodes), *y._type.shape)
         slopes[:first] = known
 
-        def stage(i: Tensor, _: Tensor) -> tuple[Tensor, bool]:
+        def stage(i: Tensor, carried: tuple[Tensor, Tensor]) -> tuple[Memory, bool]:
+            slopes = carried[1]
             state = y + h * (as_tensor(weights)[i] @ slopes)
             slopes[first + i] = self._rates(t + as_tensor(nodes)[i] * h, state)
-            return state, True
+            return (state, slopes), True
 
-        return repeat(stage, np.copy(y), iterations=len(nodes)), slopes
+        return loop(stage, (y, slopes), len(nodes)).state
 
     def _attempt(self, t: Tensor, y: Tensor, slope: Tensor, h: Tensor) -> Attempt:
         method, tolerances = self._method, self._tolerances
@@ -135,10 +138,10 @@ class Explicit:
             error, interpolant = tolerances.norm(weights * _combined(method.E, slopes)), by_powers
         else:  # in DOP853 two estimates, of orders 5 and 3, make one of order 7
             fine, coarse = (
-                tolerances.mean_squares(weights * _combined(row, slopes))
+                tolerances.mean_square(weights * _combined(row, slopes))
                 for row in (method.E5, method.E3)
             )
-            error = np.max(fine / np.sqrt(fine + 0.01 * coarse + 1e-300))
+            error = fine / np.sqrt(fine + 0.01 * coarse + 1e-300)
             interpolant = by_more_stages
         return Attempt(state, error, (np.copy(slopes[-1]),), method.n_stages, interpolant)
 
@@ -221,13 +224,13 @@ class Radau:
         enough = np.maximum(10 * np.finfo(float).eps / rtol, np.minimum(0.03, np.sqrt(rtol)))
 
         def iterate(i: Tensor, carried: tuple[Any, ...]) -> tuple[tuple[Any, ...], Tensor]:
-            changes, slopes = carried[0], _zeros(3, *y._type.shape)
+            changes = carried[0]
 
-            def stage(k: Tensor, _: None) -> tuple[None, bool]:
+            def stage(k: Tensor, slopes: Tensor) -> tuple[Tensor, bool]:
                 slopes[k] = self._rates(t + nodes[k] * h, y + changes[k])
-                return None, True
+                return slopes, True
 
-            repeat(stage, None, iterations=3)
+            slopes = loop(stage, _zeros(3, *y._type.shape), 3).state
             step = solved(slopes - method.inverse @ changes / h)
             size, before = tolerances.norm(step * weights), carried[3]
             # What is left of a geometric series. A tangent's second step may exceed its first.
@@ -235,4 +238,4 @@ class Radau:
             goes_on = ~is_done & (i + 1 < self._MOST_ITERATIONS) & ((i < 2) | (size < before))
             return (changes + step, is_done, i + 1, size), goes_on
 
-        return repeat(iterate, (guess, np.False_, np.int64(0), np.float64(0)))[:3]
+        return loop(iterate, (guess, False, 0, 0.0), True).state[:3]

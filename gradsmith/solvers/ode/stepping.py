@@ -14,22 +14,21 @@ import numpy as np
 from gradsmith.capture.runtime.appends import as_arrays
 from gradsmith.solvers.ode import ops
 from gradsmith.solvers.ode.integrating import SLACK
+from gradsmith.solvers.ode.loops import Ended, loop
 from gradsmith.solvers.ode.lsoda import FEW_STATES
 from gradsmith.solvers.ode.ops import Problem, holds_solver
-from gradsmith.solvers.ode.steppers import Attempt, Explicit, Field, Radau, Stepper, Tolerances
+from gradsmith.solvers.ode.steppers import Explicit, Field, Radau, Stepper, Tolerances
 from gradsmith.symbolic.ir.dims import Shape
 from gradsmith.symbolic.ir.graph import Body, all_nodes
 from gradsmith.symbolic.ir.leaves import new_variable, node_of
-from gradsmith.symbolic.ir.node import Node
 from gradsmith.symbolic.ir.types import FLOAT
 from gradsmith.symbolic.ops.shape import filled, join
-from gradsmith.symbolic.tracer.bodies import Loop, repeat
 from gradsmith.symbolic.tracer.scope import known_value
 from gradsmith.symbolic.tracer.tensor import Tensor, as_tensor
-from gradsmith.symbolic.trees import flatten_tree
 
 _EPS = np.finfo(float).eps
 _SAFETY, _LEAST_FACTOR, _MOST_FACTOR = 0.9, 0.2, 10.0
+_SMALL_STATE = 32
 _SHORT_RATES = 100  # nodes
 _TIGHT = 1e-8
 
@@ -41,12 +40,17 @@ class Span(NamedTuple):
     longest_step: Tensor
 
 
+class Table(NamedTuple):
+    values: Tensor  # a row for each time
+    filled: Any
+
+
 class Progress(NamedTuple):
     t: Tensor
     y: Tensor
     step: Tensor  # the next one's size
     memory: tuple[Tensor, ...]
-    reached: Any  # how many of the times
+    table: Table
     evaluations: Any
     attempts: Any
     is_sound: Any
@@ -68,12 +72,10 @@ def _first_step(
     return np.minimum(np.minimum(100 * trial, step), length)
 
 
-def _advanced(
-    stepper: Stepper, span: Span, now: Progress, marks: Tensor, values: Tensor
-) -> Progress:
+def _advanced(stepper: Stepper, span: Span, now: Progress, marks: Tensor) -> Progress:
     """After one step, shortened until its error passes or it is too short to move the time.
 
-    It fills the rows of `values` whose `marks`, which are times that rise, it passes.
+    It fills in the values for the `marks` that it passes, which are the times, signed to rise.
     """
     attempt_of = stepper.steps_from(now.t, now.y, now.memory)
     least = 10 * _EPS * np.abs(now.t) + 1e-300
@@ -81,24 +83,25 @@ def _advanced(
     def attempt(i: Tensor, last: Progress) -> tuple[Progress, Tensor]:
         t = now.t + span.sign * last.step
         t = np.where(span.sign * (t - span.end) > 0, span.end, t)
-        tried: Attempt = attempt_of(t - now.t)
+        tried = attempt_of(t - now.t)
         passes, factor = tried.error < 1, _SAFETY * tried.error ** (-1 / (stepper.order + 1))
         factor = np.where(factor > _LEAST_FACTOR, factor, _LEAST_FACTOR)  # NaN is not greater
         step = np.abs(t - now.t) * np.minimum(factor, np.where(i == 0, _MOST_FACTOR, 1.0))
 
-        def fill(_: Tensor, row: Tensor) -> tuple[Tensor, Tensor]:
+        def fill(_: Tensor, table: Table) -> tuple[Table, Tensor]:
+            values, row = table
             values[row] = tried.interpolant((span.sign * marks[row] - now.t) / (t - now.t))
-            return row + 1, marks[row + 1] <= span.sign * t
+            return Table(values, row + 1), marks[row + 1] <= span.sign * t
 
-        reached = now.reached
-        if values._type.shape[0] != 0:
-            reached = repeat(fill, reached, start=passes & (marks[reached] <= span.sign * t))
-        counts = reached, last.evaluations + tried.evaluations, last.attempts + 1
-        after = Progress(t, tried.state, step, tried.memory, *counts, passes)
+        table = last.table
+        if table.values._type.shape[0] != 0:
+            table = loop(fill, table, passes & (marks[table.filled] <= span.sign * t)).state
+        counts = last.evaluations + tried.evaluations, last.attempts + 1
+        after = Progress(t, tried.state, step, tried.memory, table, *counts, passes)
         return after, ~passes & (step >= least)
 
     step = np.maximum(np.minimum(now.step, span.longest_step), least)
-    return repeat(attempt, now._replace(step=step))
+    return loop(attempt, now._replace(step=step), True).state
 
 
 def _integrated(
@@ -111,27 +114,22 @@ def _integrated(
     first_step: Tensor | None = None,
     *,
     keeps_steps: bool = False,
-) -> tuple[Progress, Tensor, Loop]:
+) -> tuple[Ended, Tensor]:
     """How far it got, and the solution at times that are in order; NaN at those not reached."""
-    count = times._type.shape[0]
-    values = filled(np.nan, FLOAT.with_shape((count, *state._type.shape)))
     marks = join([span.sign * times, as_tensor(np.full(1, np.nan))], 0)
-    rows: list[Node] = []
 
-    def iteration(_: Tensor, leaves: list[Any]) -> tuple[list[Any], Tensor]:
-        after = _advanced(stepper, span, structure.build(leaves), marks, values)
-        rows[:] = [join([after.t[None], after.y], 0)._node] * keeps_steps
-        return flatten_tree(after)[0], after.is_sound & (after.t != span.end)
+    def iteration(_: Tensor, now: Progress) -> list[object]:
+        after = _advanced(stepper, span, now, marks)
+        rows = [join([after.t[None], after.y], 0)] * keeps_steps
+        return [after, after.is_sound & (after.t != span.end), *rows]
 
     slope = rates(span.start, state)
     step = _first_step(rates, span, state, slope, stepper.order, tolerances)
     step = step if first_step is None else np.where(np.isnan(first_step), step, first_step)
-    counts = np.int64(0), np.int64(2), np.int64(0)
-    first = Progress(span.start, state, step, stepper.first_memory(slope), *counts, np.True_)
-    leaves, structure = flatten_tree(first)
-    loop = Loop(iteration, leaves)
-    last = structure.build(loop.run(start=span.start != span.end, recorded=rows))
-    return last, np.where(span.start == span.end, state, values), loop
+    table = Table(filled(np.nan, FLOAT.with_shape((*times._type.shape, *state._type.shape))), 0)
+    first = Progress(span.start, state, step, stepper.first_memory(slope), table, 2, 0, True)
+    ended = loop(iteration, first, span.start != span.end)
+    return ended, np.where(span.start == span.end, state, ended.state.table.values)
 
 
 def _stepper(
@@ -146,7 +144,7 @@ def _stepper(
     rates = functools.partial(field, attrs["rates"])
     if name == "Radau":
         return Radau(rates, jacobian, tolerances), rates
-    is_small = attrs["rates"].outputs[0].type.size <= FEW_STATES
+    is_small = attrs["rates"].outputs[0].type.size <= _SMALL_STATE
     is_short = len(list(all_nodes(attrs["rates"].outputs))) <= _SHORT_RATES
     return Explicit(name, rates, tolerances, unrolls=is_small and is_short), rates
 
@@ -167,10 +165,10 @@ def _native_flow(*operands: Tensor, **attrs: Any) -> Tensor | None:
     order = np.argsort(marks)
     end = sign * np.max(join([marks, (sign * start)[None]], 0))
     span, in_order = Span(start, end, sign, longest), sign * marks[order]
-    last, values, _ = _integrated(stepper, rates, span, problem.state, in_order, tolerances)
+    ended, values = _integrated(stepper, rates, span, problem.state, in_order, tolerances)
     result = np.empty_like(values)
     result[order] = values
-    return np.where((is_valid & last.is_sound)[:, None], result, np.nan)
+    return np.where((is_valid & ended.state.is_sound)[:, None], result, np.nan)
 
 
 def _native_solve_ivp(*operands: Tensor, closed: int, **attrs: Any) -> list[Tensor] | None:
@@ -188,14 +186,14 @@ def _native_solve_ivp(*operands: Tensor, closed: int, **attrs: Any) -> list[Tens
     tolerances = Tolerances(np.maximum(rtol, 100 * _EPS), atol, size)
     stepper, rates = _stepper(name, operands[:closed], attrs, tolerances)
     span = Span(start, end, np.where(end < start, -1.0, 1.0), max_step)
-    last, values, loop = _integrated(
+    (last, steps, tapes), values = _integrated(
         stepper, rates, span, state, times, tolerances, first_step, keeps_steps=attrs["keeps_steps"]
     )
-    status, steps = np.where(last.is_sound, 0, -1), Tensor(loop.count)
+    status = np.where(last.is_sound, 0, -1)
     factorising = [0, 0] if is_explicit else [steps, 2 * last.attempts]
-    counts = [status, last.evaluations, *factorising, last.reached]
+    counts = [status, last.evaluations, *factorising, last.table.filled]
     counts += [steps + status] * attrs["keeps_steps"]  # a step that failed is not kept
-    return [np.stack(list(map(as_tensor, counts))), values, *map(Tensor, loop.tapes)]
+    return [np.stack(list(map(as_tensor, counts))), values, *tapes]
 
 
 def _native_rows(tape: Tensor, *, closed: int, shape: Shape) -> Tensor:
