@@ -49,8 +49,8 @@ class DenseOutput:
         values = coefficients[:, -1]
         for power in reversed(range(coefficients._type.shape[1] - 1)):
             values = values * x[:, None] + coefficients[:, power]
-        # Beyond its end the polynomials part from the solution, and so from its derivatives.
-        is_beyond = sign * (times - ts[-1]) > 1e-9 * np.abs(ts[-1] - ts[0])
+        # Beyond their ends the polynomials part from the solution, and so from its derivatives.
+        is_beyond = np.abs(2 * times - ts[0] - ts[-1]) > (1 + 1e-9) * np.abs(ts[-1] - ts[0])
         states = self._derivatives.states(values, times + np.where(is_beyond, np.nan, 0.0))
         return states.T if given.ndim else states[0]
 
@@ -186,7 +186,7 @@ def solve_ivp(name: str, given: Arguments) -> object:
     ]
     status = counts[0]
     derivatives = Derivatives(
-        system, (start, end), settings[:2], settings[2], np.zeros(0), status >= 0
+        system, (start, end), settings[:2], settings[2], np.zeros(0), status >= 0, counts[1]
     )
 
     t_events, y_events = [], []

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from gradsmith.rewrite.session import current_session
 from gradsmith.solvers.callbacks import Callback
 from gradsmith.solvers.ode import ops
 from gradsmith.solvers.ode.ops import Problem
@@ -169,6 +170,7 @@ class Derivatives:
         max_step: Tensor,
         breaks: Operand,
         succeeded: Tensor,
+        evaluations: Tensor,
     ) -> None:
         self._system, self._succeeded = system, succeeded
         state = in_reals(system.state)
@@ -179,7 +181,9 @@ class Derivatives:
         atol = np.where(atol > 0, atol, 1e-6 * rtol * np.where(largest > 0, largest, 1.0))
         copies = state._type.size // system.state._type.size
         length = span[1] - span[0]
-        step = np.minimum(np.abs(length) / _FEWEST_STEPS, max_step)
+        # Nor should it look much less often than the value's solve, which may have seen a pulse.
+        steps = np.maximum(evaluations / (32 if current_session().is_native else 4), _FEWEST_STEPS)
+        step = np.minimum(np.abs(length) / steps, max_step)
         self.problem = Problem(
             system.closed,
             span[0],
