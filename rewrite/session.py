@@ -8,7 +8,6 @@ import dataclasses
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from copy import copy
 from typing import Any, NamedTuple, TypeVar
 
 from gradsmith.rewrite.rule import Identity
@@ -57,8 +56,9 @@ class Session:
 
     def copy(self) -> Session:
         """A closed session with the same options, whose record goes on from this one's."""
-        records = self.rules_fired, self.seconds, self.saturations, self.passes
-        return Session(self.optimize, self.rules, self.without, self.is_native, *map(copy, records))
+        options = self.optimize, self.rules, self.without, self.is_native
+        counts = self.rules_fired.copy(), self.seconds.copy()
+        return Session(*options, *counts, self.saturations.copy(), self.passes.copy())
 
     @property
     def optimises(self) -> bool:

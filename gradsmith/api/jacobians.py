@@ -168,8 +168,8 @@ def _jvp(f: Function) -> Function:
         derivative = Derivative(list(map(_as_target, outputs)), list(directions), also=outputs)
         inputs, pushed = derivative.pushforward()
         trace.vary(directions)
-        pairs = zip(pushed, derivative.values, strict=False)
-        pushed = [trace.marked([slope], value, value.type.ndim)[0] for slope, value in pairs]
+        slopes = zip(pushed, derivative.values, strict=False)
+        pushed = [trace.marked([slope], y, y.type.ndim)[0] for slope, y in slopes]
         pushed = trace.substitute(pushed, dict(zip(inputs, directions.values(), strict=True)))
         values = trace.finish(derivative.values[len(outputs) :])
         return trace.build(values), _per_output(trace, list(map(result_tensor, pushed)))

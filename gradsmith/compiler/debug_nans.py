@@ -14,6 +14,7 @@ from gradsmith.compiler.program import Program
 from gradsmith.symbolic.errors import BackwardLocation
 from gradsmith.symbolic.ir.interpreter import evaluate
 from gradsmith.symbolic.ir.node import Node
+from gradsmith.symbolic.ir.types import Function
 from gradsmith.symbolic.ops.elementwise import Elementwise, where
 
 
@@ -63,7 +64,7 @@ def watching_for_nans(program: Program, is_rechecked: bool) -> Program:
     """The program, which interprets its graph: first, or else if the recheck leaves a NaN."""
     name, inputs, routine = f"{program.prefix}debug_nans", program.call.inputs, program.routine
     outputs = program.lowering.outputs[: len(routine.results)]
-    functions = {
+    functions: dict[str, Function] = {
         name: functools.partial(_raise_at_first_nan, inputs, outputs),
         f"{name}_in": lambda *results: any(map(_has_nan, results)),
     }

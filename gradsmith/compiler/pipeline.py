@@ -43,7 +43,7 @@ def compile_call(target: Transformed, trace: Callable[[], TracedCall]) -> Varian
         if rechecking.has_derivatives(call):
             chosen["recheck"] = options.recheck or call.recheck
         defaults = {name: getattr(DEFAULTS, name) for name, x in chosen.items() if x is None}
-        backend, recheck = (chosen | defaults).values()
+        backend, recheck = (x or defaults[name] for name, x in chosen.items())
         traced, names = session.copy(), _Names.of(target, call)
 
         # The code also counts the elements at which a finite derivative may be wrong, and tests

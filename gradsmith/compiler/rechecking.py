@@ -104,7 +104,11 @@ def with_recheck(program: Program, rechecker: Rechecker, tested: Sequence[int]) 
     listed = ", ".join(results)
     given = f"[{', '.join(program.call.inputs)}], [{listed}], {alarms[0] if alarms else 0}"
     lines = [f"if {' or '.join(tests)}:", f"    [{listed}] = {prefix}recheck({given})"]
-    own = {"recheck": rechecker, "all_finite": all_finite, "isfinite": cmath.isfinite}
+    own: dict[str, Function] = {
+        "recheck": rechecker,
+        "all_finite": all_finite,
+        "isfinite": cmath.isfinite,
+    }
     routine = dataclasses.replace(
         routine,
         body=[*routine.body, *map(Line, lines)],
@@ -145,7 +149,8 @@ class Rechecker:
     @functools.cached_property
     def _points(self) -> list[int]:
         """The inputs at which derivatives are taken; none unless moving them moves every point."""
-        inputs, sources = list(self._call.inputs.values()), {}
+        inputs = list(self._call.inputs.values())
+        sources: dict[tuple[int, Node], Node] = {}
         for point in [x for x in all_nodes(self._outputs) if x.op is varied]:
             source = point
             while source.op.moves >= Moves.PERMUTATION:
@@ -163,7 +168,7 @@ class Rechecker:
         return self._outputs.index(value) if value and has_loops else None
 
     def _is_needless(self, inputs: list[Any], results: list[Any], hits: float) -> bool:
-        from gradsmith.rewrite.recheck.sites import LASTING
+        from gradsmith.rewrite.recheck.hidden_zeros import LASTING
 
         if all(all_finite(results[i]) or np.isfinite(results[i]).all() for i in self._exposed):
             return not hits or (hits < LASTING and self._hits_nearby(inputs) == hits)

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import functools
 import operator
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
 import numpy as np
 
 from gradsmith.rewrite.recheck.regions import walk
 from gradsmith.rewrite.wide.suspects import COMPARISONS, is_step, tie_test
-from gradsmith.symbolic.ir.graph import bodies_of, with_nested
+from gradsmith.symbolic.ir.graph import bodies_of, users_of, with_nested
 from gradsmith.symbolic.ir.leaves import fill_value, parameter
 from gradsmith.symbolic.ir.node import Node
 from gradsmith.symbolic.ir.op import Moves
@@ -25,7 +25,7 @@ _MOST_ROOTS = 8
 
 
 def kink_hits(
-    order: Sequence[Node], active: Collection[Node], users: Mapping[Node, list[Node]], level: int
+    order: Sequence[Node], outputs: Collection[Node], active: Collection[Node], level: int
 ) -> Iterator[Tensor]:
     """Masks of the elements that are on a guard, or on kinks that may cancel."""
     kinks = [x for x in order if tie_test(x) and any(y in active for y in x.operands)]
@@ -33,7 +33,7 @@ def kink_hits(
     yield from _patched_quotients(order, active)
     if not kinks:
         return
-    touching, curved = _touching(order, active), _curved(order, active, users)
+    touching, curved = _touching(order, active), _curved(order, outputs, active)
     roots, above = _roots(order, active, set(kinks))
     signs = [x for x in kinks if x.op.name in _SIGNS]
     # A kink inside a branch or loop can cancel one outside it.
@@ -122,11 +122,15 @@ def _touching(order: Sequence[Node], active: Collection[Node]) -> set[Node]:
 
 
 def _curved(
-    order: Sequence[Node], active: Collection[Node], users: Mapping[Node, list[Node]]
+    order: Sequence[Node], outputs: Collection[Node], active: Collection[Node]
 ) -> set[Node]:
     """The values that go into a curved function of differentiated ones, element by element."""
     found: set[Node] = set()
+    users, is_body = users_of(order), any(x.op is parameter for x in order)
     for node in reversed(order):
+        # What goes into or out of a branch or loop may meet anything.
+        if any(map(bodies_of, users[node])) or (is_body and node in outputs):
+            found.add(node)
         for user in users[node]:
             if not (user.op.is_elementwise or user.op.moves >= Moves.COPY):
                 continue

@@ -157,12 +157,13 @@ class Machine:
     def _floats(
         self, node: Node, operands: list[Value], attrs: dict[str, Any], frame: Frame
     ) -> Any:
-        if node.op.function is None or bodies_of(node):
+        kernel = node.op.function
+        if kernel is None or bodies_of(node):
             given = {x: frame[x].floats[()] for x in node.inputs}
             pay = lambda *_: self.budget.spend(STEP, node)  # a solver calls its bodies many times
             found = evaluate(results_of(node), given, self.sizes, watch=pay)
             return found[0] if isinstance(node.type, TensorType) else found
-        found = node.op.function(*[x.floats[()] for x in operands], **attrs)
+        found = kernel(*[x.floats[()] for x in operands], **attrs)
         return np.asarray(found, node.type.dtype) if isinstance(node.type, TensorType) else found
 
     def _widen(self, step: Step, results: list[Value]) -> None:

@@ -138,7 +138,7 @@ class Numbers:
 
         return function, work
 
-    def _by_sympy(self, op: Any, attrs: dict[str, object], count: int) -> tuple[WideFunction, bool]:
+    def _by_sympy(self, op: Any, attrs: dict[str, Any], count: int) -> tuple[WideFunction, bool]:
         """The formula through SymPy, and whether it is elementary."""
         import sympy
 
