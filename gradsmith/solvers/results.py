@@ -49,6 +49,8 @@ class RunTimeText:
     def __repr__(self) -> str:
         if self._texts:
             return shown_choice(self._status, self._texts)
+        if self._status._storage.has_ended:  # as in an error that has left the trace
+            return "the solver's message is not known"
         return f"the solver ended with status {shown(self._status)}"
 
     def _refuse(self, *_: object) -> NoReturn:

@@ -35,6 +35,15 @@ def test_result_objects_are_scipys():
                 np.testing.assert_allclose(found[name], expected[name], 1e-6, 1e-9)
 
 
+def test_a_minimum_where_more_constraints_meet_than_are_needed():
+    def least_cost(returns):
+        budget = {"type": "eq", "fun": lambda w: np.sum(w) - 1}
+        cost = lambda w: 0.1 * w @ w - returns @ w
+        return optimize.minimize(cost, np.ones(3) / 3, bounds=[(0, 1)] * 3, constraints=budget).fun
+
+    np.testing.assert_allclose(gs.grad(least_cost)(POINT), [0, -1, 0], atol=1e-8)
+
+
 def test_errors_are_raised_by_the_call_that_meets_them():
     def checked(a):
         def residual(x):

@@ -12,6 +12,7 @@ from gradsmith.solvers.body_derivatives import derived_callback, gradient_of_sum
 from gradsmith.solvers.callbacks import (
     Arguments,
     Callback,
+    call_solver,
     in_double,
     numeric_callback,
     overloads_solver,
@@ -88,6 +89,22 @@ def _restriction(kind: str, f: Callback, rows: np.ndarray, limit: Tensor, sign: 
     return {"type": kind, "fun": Callback.traced(excess, f.arguments[0].tensor_type)}
 
 
+def _only(chosen: Tensor, rows: Tensor) -> Tensor:
+    return np.where(chosen[:, None], np.nan_to_num(rows), 0)
+
+
+def _pushes(normals: Tensor, equalities: Tensor, slopes: Tensor) -> Tensor:
+    """How hard each inequality pushes, along the equalities, to balance the objective's slopes.
+
+    Where more of them meet than are needed, as at a simplex's corner, independent ones are chosen.
+    """
+    across = np.linalg.pinv(equalities) @ equalities
+    along = normals - normals @ across
+    along = _only(np.sum(along**2, axis=1) > 1e-16, along)
+    arguments, kind = (along.T, np.nan_to_num(slopes - slopes @ across)), along[:, 0]._type
+    return call_solver("scipy.optimize.nnls", arguments, {}, {(0,): kind})[0,]
+
+
 def lagrangian(
     objective: Callback,
     constraints: Sequence[Arguments],
@@ -112,14 +129,13 @@ def lagrangian(
     lengths = np.where(is_flat, 1, lengths)
     normals, distances = normals / lengths[:, None], np.abs(values) / lengths
 
-    def pushes(is_active: Tensor) -> Tensor:
-        return slopes @ np.linalg.pinv(np.where(is_active[:, None], normals, 0))
-
     # As for a bound: a constraint holds the solution if a Newton step along its normal crosses it.
-    is_near = is_equality | (~is_flat & (distances <= relative_to(x, _NEAR)))
-    curvatures = np.sum(normals @ hessian * normals, axis=1)
-    is_active = is_equality | (is_near & (pushes(is_near) > np.maximum(curvatures, 0) * distances))
-    point = stop_gradient(np.concatenate([x, pushes(is_active) / lengths]))
+    is_near = ~is_flat & (distances <= relative_to(x, _NEAR))
+    pushes = _pushes(_only(is_near, normals), _only(is_equality, normals), slopes)
+    curvatures = np.maximum(np.sum(normals @ hessian * normals, axis=1), 0)
+    is_active = is_equality | (pushes > curvatures * distances)
+    multipliers = slopes @ np.linalg.pinv(_only(is_active, normals)) / lengths
+    point = stop_gradient(np.concatenate([x, multipliers]))
 
     def function(point: Tensor) -> Tensor:
         unknowns, multipliers = point[: x.shape[0]], point[x.shape[0] :]
