@@ -220,7 +220,9 @@ def _all_parts(op: Elementwise, count: int, *operands: Operand) -> tuple[Tensor,
 
 def _spherical(op: Elementwise) -> Callable[..., Tensor]:
     def call(n: Operand, z: Operand, derivative: bool = False) -> Tensor:
-        return op(n, z, derivative=True) if derivative else op(n, z)
+        assert op.function is not None
+        dtype = op.function(0, np.ones(1, as_tensor(z).dtype)).dtype  # it differs among the four
+        return cast_to(op(n, z, derivative=True) if derivative else op(n, z), dtype)
 
     return call
 

@@ -201,6 +201,22 @@ CALLS = {
         scipy.special.{softmax|log_softmax|logsumexp}(x, {None|1})
         scipy.special.logsumexp(x, 0, y, True, {True|False})
     """,
+    "scipy.special's families": """
+        scipy.special.{airy|airye|cosm1|dawsn|ellipe|ellipk|ellipkm1|exp1|expi|exprel|fresnel}(g)
+        scipy.special.{lambertw|ndtri_exp|shichi|sici|wrightomega|zeta|zetac}(g)
+        scipy.special.{boxcox|boxcox1p|inv_boxcox|inv_boxcox1p|powm1|chdtr|chdtrc|pdtr|pdtrc}(g, h)
+        scipy.special.{ellipeinc|ellipkinc|ellipj|elliprc|owens_t|stdtr|zeta}(g, h)
+        scipy.special.{chdtri|gammaincinv|gammainccinv|pdtri|stdtrit}(n % 9, p)
+        scipy.special.{betaincc|betaincinv|betainccinv|fdtri|bdtr|bdtrc|nbdtr|nbdtrc}(n % 9, 9, p)
+        scipy.special.{elliprd|elliprf|elliprg|fdtr|fdtrc|gdtr|gdtrc|voigt_profile}(p, 2, g)
+        scipy.special.elliprj(p, 1, 2, g), scipy.special.lambertw(g, -1, 1e-3)
+        scipy.special.spherical_{jn|yn|in|kn}(n % 9, g), scipy.special.spherical_jn(2, g, True)
+        scipy.special.eval_{chebyc|chebys|chebyt|chebyu|hermite|hermitenorm|laguerre}(n % 9, g)
+        scipy.special.eval_{legendre|sh_chebyt|sh_chebyu|sh_legendre}(n % 9, g)
+        scipy.special.{eval_gegenbauer|eval_genlaguerre|hyp1f1|lpmv}(n % 9, 3, p)
+        scipy.special.{eval_jacobi|eval_sh_jacobi|hyp2f1}(n % 9, 1.5, 2, p)
+        scipy.special.{expn|hyp0f1}(n % 9, p)
+    """,
     "scipy.ndimage": """
         scipy.ndimage.correlate1d(x, {u|v}, 0, mode={"reflect"|"mirror"|"nearest"|"wrap"}, origin=1)
         scipy.ndimage.uniform_filter1d(x, {1|2|5}, 1, {None|float}, "constant", 0.5)
@@ -248,6 +264,7 @@ NOT_COMPARED = [
     # The library overflows, wraps round or rounds on the way, and the result here is nearer.
     (r"gradient|unwrap|quantile.* in (i1|f2)|std.*mean=.* in [iu]|yn\(.* in i8", "huge tiny mixed"),
     (r"logsumexp.*y.* in [iu]", "equal"),
+    (r"spherical_kn.* in f2", ALL),
     (r"kl_div|(factorial|np.i0|stats).* in f[24]", "huge tiny mixed"),
     (r"stats.* in (\?|i1|u1)|softmax.* in (i1|u1)|np.fft.* in f2", ALL),
     # What the library makes of these is an accident of its arithmetic.
