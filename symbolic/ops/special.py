@@ -84,8 +84,8 @@ def _with_parts(
     return Elementwise(name, one_result, formula, resolve=resolve, checked_at=checked_at)
 
 
-def _in_double(*dtypes: OperandDType) -> np.dtype:
-    return np.dtype(complex if any(np.dtype(x).kind == "c" for x in dtypes) else float)
+def _complex_or_double(dtype: OperandDType) -> np.dtype:
+    return np.dtype(dtype) if np.dtype(dtype).kind == "c" else _F8
 
 
 def _spherical(kind: str, cylindrical: str) -> Elementwise:
@@ -95,7 +95,7 @@ def _spherical(kind: str, cylindrical: str) -> Elementwise:
         return (value.diff(u) if derivative else value).subs(u, x)
 
     name = f"spherical_{kind}n"
-    resolve = lambda n, x: (np.dtype(np.int64), _in_double(x), _in_double(x))
+    resolve = lambda n, x: (np.dtype(np.int64), *[_complex_or_double(x)] * 2)
     checked_at = lambda n, x: _moderate(x)
     return Elementwise(
         name, f"scipy.special.{name}", formula, resolve=resolve, checked_at=checked_at
