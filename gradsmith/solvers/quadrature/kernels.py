@@ -48,7 +48,7 @@ def nodes_of(function: Function, low: float, high: float) -> list[float]:
 
 def switching_points(label: Function, grid: Sequence[float]) -> list[tuple[float, float]]:
     """Tight brackets of the places where `label` changes between the points of a grid."""
-    found = []
+    found: list[tuple[float, float]] = []
     cells = list(itertools.pairwise([(t, label(t)) for t in grid]))
     floor = 1e-30 * (grid[-1] - grid[0])
     while cells and len(found) < _MOST_BREAKS:
