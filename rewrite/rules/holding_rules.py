@@ -5,11 +5,11 @@ from __future__ import annotations
 import numpy as np
 
 from gradsmith.rewrite.rule import Cotangents, Pair, decomposition, vjp_rule
-from gradsmith.rewrite.rules.arithmetic import gated
+from gradsmith.rewrite.rules.arithmetic import contract_vjp, gated
 from gradsmith.rewrite.rules.examples import Example, tried_on_each
 from gradsmith.symbolic.ir.op import Op
 from gradsmith.symbolic.ops import elementwise as ew
-from gradsmith.symbolic.ops.contraction import UNMASKED, Subscripts, contract, contract_by
+from gradsmith.symbolic.ops.contraction import UNMASKED, Subscripts, contract
 from gradsmith.symbolic.ops.holding import (
     Extreme,
     Gates,
@@ -65,11 +65,7 @@ def gated_divide_is_quotient(x: Tensor, y: Tensor) -> Tensor:
 def gated_contract_vjp(
     g: Tensor, out: Tensor, a: Tensor, b: Tensor, *, subscripts: Subscripts, gates: Gates
 ) -> Pair:
-    left, right, result = subscripts
-    return (
-        contract_by(g, result, b, right, left, (False, gates[1])),
-        contract_by(a, left, g, result, right, (gates[0], False)),
-    )
+    return contract_vjp._function(g, out, a, b, subscripts=subscripts, masks=gates)
 
 
 @tried_on_each(_CONTRACTIONS)

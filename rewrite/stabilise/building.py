@@ -10,7 +10,7 @@ from gradsmith.rewrite.folding import fold
 from gradsmith.rewrite.loops.parts import Carry, depending_on
 from gradsmith.symbolic.errors import BackwardLocation
 from gradsmith.symbolic.ir.graph import Body, bodies_of, topological_order
-from gradsmith.symbolic.ir.leaves import fill_value, filled_node, new_variable
+from gradsmith.symbolic.ir.leaves import fill_value, filled_node, new_variable, parameter
 from gradsmith.symbolic.ir.node import Node, make_node
 from gradsmith.symbolic.ir.op import Op
 from gradsmith.symbolic.ir.tuples import pack, results_of
@@ -33,7 +33,9 @@ def is_real_tape(node: Node) -> bool:
 
 def is_backward(node: Node) -> bool:
     """Whether a VJP rule wrote the node. Those are in the form that their rule chose."""
-    return isinstance(node.origin, BackwardLocation)
+    # An op on parameters alone is one node in many bodies, and its origin may be another's.
+    is_shared = all(x.op is parameter for x in node.operands)
+    return isinstance(node.origin, BackwardLocation) and not is_shared
 
 
 def number(node: Node) -> float | None:
@@ -117,7 +119,7 @@ class Widening:
         self, outputs: Mapping[str, Sequence[Node]], carries: Sequence[Carry] = ()
     ) -> tuple[Node, list[Node]]:
         """What stands for the node; and the results of the new carries, then of further outputs."""
-        node, attrs = self.node, dict(self.node.attrs)
+        node = self.node
         if not carries and all(tuple(outputs[n]) == x.outputs for n, x in self.bodies.items()):
             return node, []
         is_loop, count = node.op in LOOPS, len(node.item_types)
@@ -131,12 +133,11 @@ class Widening:
         inputs = list(zip(node.operands, self.parameters, strict=True))
         inputs[at:at] = [*[(carry.outer, carry.inner) for carry in carries], *tapes]
         inputs += [pair for pair in self._inner.items() if pair[1] in read]
-        for name, nodes in outputs.items():
-            attrs[name] = Body.of([inner for _, inner in inputs], nodes)
+        bodies = {n: Body.of([inner for _, inner in inputs], x) for n, x in outputs.items()}
+        attrs = node.attrs.replace(**bodies, types=tuple(types))
         if is_loop:
-            attrs["carries"] += len(carries)
-            attrs["tapes"] += len(tapes)
-        new = node.op.node(*[outer for outer, _ in inputs], **attrs | {"types": tuple(types)})
+            attrs = attrs.replace(carries=at - 1 + len(carries), tapes=attrs.tapes + len(tapes))
+        new = node.op.node(*[outer for outer, _ in inputs], **dict(attrs))
         new.origin = new.origin or node.origin
         if len(types) == count:
             return new, []

@@ -10,7 +10,7 @@ from gradsmith.rewrite.stabilise.building import CONTROL, is_backward, is_real
 from gradsmith.symbolic.ir.graph import Body, bodies_of, topological_order
 from gradsmith.symbolic.ir.leaves import parameter
 from gradsmith.symbolic.ir.node import Node
-from gradsmith.symbolic.ir.op import Moves
+from gradsmith.symbolic.ir.op import Moves, Op
 from gradsmith.symbolic.ir.tuples import get
 from gradsmith.symbolic.ops import activations as act
 from gradsmith.symbolic.ops import elementwise as ew
@@ -28,6 +28,7 @@ GROWING = (uf.exp, uf.exp2, uf.power, act.sigmoid, *HYPERBOLIC)
 LOGARITHMS = (uf.log, uf.log2, uf.log10, uf.log1p)
 POWERS = (ew.square, uf.sqrt, uf.cbrt, uf.reciprocal, uf.constant_power, uf.power)
 JOINING = (ew.where, concatenate, assign_out_)
+_EXPONENTS: dict[Op, float] = {ew.square: 2, uf.sqrt: 0.5, uf.cbrt: 1 / 3, uf.reciprocal: -1}
 _CARRYING = {
     *(ew.add, ew.subtract, ew.negative, ew.multiply, ew.divide, cast, contract),
     *(reduce_sum, reduce_prod, cumsum, *POWERS, *JOINING),
@@ -36,8 +37,7 @@ _CARRYING = {
 
 def exponent_of(node: Node) -> float | None:
     """The constant power that a node takes of its operand."""
-    known = {ew.square: 2, uf.sqrt: 0.5, uf.cbrt: 1 / 3, uf.reciprocal: -1}
-    return node.attrs.exponent if node.op is uf.constant_power else known.get(node.op)
+    return node.attrs.exponent if node.op is uf.constant_power else _EXPONENTS.get(node.op)
 
 
 def carries_scale(node: Node) -> bool:

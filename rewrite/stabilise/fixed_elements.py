@@ -13,7 +13,7 @@ from collections.abc import Callable, Collection, Sequence
 from gradsmith.rewrite.session import in_bodies
 from gradsmith.rewrite.stabilise.building import is_real
 from gradsmith.rewrite.stabilise.held_values import OVERFLOW, Flow, Site
-from gradsmith.symbolic.ir.graph import Body, rebuild, topological_order, transform
+from gradsmith.symbolic.ir.graph import Body, bodies_of, rebuild, topological_order, transform
 from gradsmith.symbolic.ir.node import Attrs, Node, make_node
 from gradsmith.symbolic.ir.op import Moves, Op
 from gradsmith.symbolic.ops import elementwise as ew
@@ -47,7 +47,7 @@ def guard_fixed_elements(outputs: Sequence[Node], is_source: Callable[[Node], bo
         for node in site.order:
             new = rebuild(node, moved)
             if inner := site.inner.get(node):
-                old = dict(node.attrs)
+                old = bodies_of(node)
                 bodies = {n: Body(old[n].parameters, guarded(x)) for n, x in inner.items()}
                 new = _like(new, new.op, new.operands, new.attrs.replace(**bodies))
             elif node in squares:

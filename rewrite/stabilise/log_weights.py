@@ -42,7 +42,7 @@ def _term(
     if node.op.moves >= Moves.VIEW:
         term = _term(node.operands[0], moved, active, depth)
         return term and term.mapped(lambda x: new.op.node(x, *new.operands[1:], **dict(new.attrs)))
-    for i in {ew.add: (0, 1), ew.subtract: (0,)}.get(node.op, ()):
+    for i in (0, 1) if node.op is ew.add else (0,) if node.op is ew.subtract else ():
         if term := _term(node.operands[i], moved, active, depth - 1):
             other = new.operands[1 - i]
             if term.exponent:

@@ -123,7 +123,7 @@ class _Walk:
         if not is_needed:
             return None
         result = sums.logarithm(terms)
-        base = {uf.log2: 2, uf.log10: 10}.get(node.op)
+        base = 2 if node.op is uf.log2 else 10 if node.op is uf.log10 else None
         return make(ew.divide, result, math.log(base)) if base else result
 
     # ---- branches and loops
@@ -140,9 +140,8 @@ class _Walk:
                 given[widening.parameters[i]] = terms
         for i in range(steady_inputs(old).start):
             if tapes := self._tapes.get(old.operands[i]):
-                given[widening.parameters[i]] = (
-                    sums.summed(*[widening.read(x, i) for x in tapes]),
-                )
+                weight, exponent = (widening.read(x, i) for x in tapes)
+                given[widening.parameters[i]] = (sums.summed(weight, exponent),)
         bodies = bodies_of(old)
         walks = {n: _Walk(demand_in(x, demanded), given, old) for n, x in bodies.items()}
         carries: list[Carry] = []
@@ -173,7 +172,7 @@ class _Walk:
         """Carries for the weights and exponents of others, if those are then needed no more."""
         body = loop.attrs.body
         plain = [body.parameters[i] for i in positions]
-        inner = [sums.summed(*[new_variable("part", x.type) for _ in range(2)]) for x in plain]
+        inner = [sums.summed(new_variable("m", x.type), new_variable("s", x.type)) for x in plain]
         walk = _Walk(
             demand, {**given, **{x: (y,) for x, y in zip(plain, inner, strict=True)}}, loop
         )

@@ -67,6 +67,7 @@ class Forms:
         return not (_has_offset(terms) and is_safe)
 
     def find(self, node: Node) -> None:
+        found: Term | Sum | None
         if self.known.keys().isdisjoint(
             node.operands[:1] if node.op is uf.power else node.operands
         ):

@@ -26,7 +26,7 @@ from gradsmith.symbolic.ir.tuples import get
 from gradsmith.symbolic.ir.types import BOOL, Function, TensorType
 from gradsmith.symbolic.ops import control
 from gradsmith.symbolic.ops import shape as ops
-from gradsmith.symbolic.ops.activations import log_softmax, logsumexp, softmax
+from gradsmith.symbolic.ops.activations import log_softmax, logsumexp, logsumexp_grad, softmax
 from gradsmith.symbolic.ops.contraction import contract
 from gradsmith.symbolic.ops.elementwise import Elementwise
 from gradsmith.symbolic.ops.indexing import add_at, assign_out_, index
@@ -220,11 +220,11 @@ class _Writer:
             terms = [last[position].ravel() for position in np.ndindex(node.type.shape)]
             found = np.fromiter((_REDUCTIONS[op.name](*x) for x in terms), object)
             return found.reshape(node.type.shape)
-        if op in (softmax, log_softmax, logsumexp):
+        if op in (softmax, log_softmax, logsumexp, logsumexp_grad):
             # Their decompositions shift by the maximum, which exact arithmetic does not need.
             powers = _each(sympy.exp, arrays[0])
             total = np.sum(powers, attrs["axes"], keepdims=op is not logsumexp)
-            if op is softmax:
+            if op in (softmax, logsumexp_grad):
                 return powers / total
             logarithm = _each(sympy.log, total)
             return logarithm if op is logsumexp else arrays[0] - logarithm
