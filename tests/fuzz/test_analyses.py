@@ -6,7 +6,7 @@ import pytest
 import gradsmith as gs
 from tests.fuzz.programs import define
 from tests.rewrite.stabilise import models
-from tests.rewrite.stabilise.reference import check
+from tests.rewrite.stabilise.reference import BACKENDS, check
 
 # Each keeps its value positive or 0, so that any may be an operand of any other.
 LEAVES = ["p", "p[0] * t", "t / p[1]", "np.exp(p)", "np.exp(-p[2] * t)", "np.exp(p[0] - t)"]
@@ -66,10 +66,10 @@ def test_values_stay_and_finite_gradients_are_right(seed):
         assert np.isclose(differences, slope, rtol=1e-5, atol=noise).any(), (t, slope, differences)
 
 
-@pytest.mark.native
-@pytest.mark.seeds(quick=4, long=len(models.ALL))
-def test_models_on_the_native_back_end(seed):
-    """`tests/rewrite/stabilise` has them all on the other one."""
-    name = list(models.ALL)[seed * 23 % len(models.ALL)]
+@pytest.mark.filterwarnings("ignore::gradsmith.RecompileWarning")
+@pytest.mark.parametrize("backend", BACKENDS)
+@pytest.mark.seeds(quick=3, long=len(models.ALL))
+def test_models(seed, backend):
+    name = list(models.ALL)[-1 - seed % len(models.ALL)]
     print(name)
-    check(*models.ALL[name], backend="native")
+    check(*models.ALL[name], backend=backend)

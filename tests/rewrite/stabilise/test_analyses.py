@@ -22,8 +22,9 @@ grad = functools.partial(gs.grad, recheck="never")
 ANALYSES = ("power normalisation", "exponential scaling", "fixed-element guarding")
 
 
-@pytest.mark.parametrize("name", models.ALL)
+@pytest.mark.parametrize("name", list(models.ALL)[::2])
 def test_two_orders_and_forward_mode(name):
+    """`make fuzz` tries every model, on both back ends."""
     check(*models.ALL[name])
 
 
