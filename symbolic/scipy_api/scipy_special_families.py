@@ -19,7 +19,6 @@ from gradsmith.symbolic.ops.elementwise import (
     Elementwise,
     maximum,
     overloads_ufunc,
-    promoted,
     promotion_dtype,
     where,
 )
@@ -241,7 +240,9 @@ def lambertw(z: Operand, k: Operand = 0, tol: float = 1e-8) -> Tensor:
 @overloads("scipy.special.zeta")
 def zeta(x: Operand, q: Operand | None = None) -> Tensor:
     operands = [as_tensor(value) for value in (x, q) if value is not None]
-    dtype = promoted(*map(promotion_dtype, operands), float)
-    refuse_unless(dtype.kind != "c", "scipy.special.zeta of complex numbers")
-    result = sp.riemann_zeta(x) if q is None else sp.zeta(x, q)
-    return cast_to(result, np.float32) if dtype.itemsize < 8 else result
+    refuse_unless(
+        all(y.dtype.kind != "c" for y in operands), "scipy.special.zeta of complex numbers"
+    )
+    resolve = sp.like_ufunc("zetac" if q is None else "poch")  # public ufuncs with the same loops
+    dtype = resolve(*map(promotion_dtype, operands))[-1]
+    return cast_to(sp.riemann_zeta(x) if q is None else sp.zeta(x, q), dtype)

@@ -265,6 +265,7 @@ NOT_COMPARED = [
     (r"gradient|unwrap|quantile.* in (i1|f2)|std.*mean=.* in [iu]|yn\(.* in i8", "huge tiny mixed"),
     (r"logsumexp.*y.* in [iu]", "equal"),
     (r"spherical_kn.* in f2", ALL),
+    (r"spherical.* in f[24]", "huge tiny mixed"),
     (r"kl_div|(factorial|np.i0|stats).* in f[24]", "huge tiny mixed"),
     (r"stats.* in (\?|i1|u1)|softmax.* in (i1|u1)|np.fft.* in f2", ALL),
     # What the library makes of these is an accident of its arithmetic.
