@@ -34,7 +34,7 @@ runs as usual.
 - Equal elements share the gradient of `median`, `quantile` and `maximum.accumulate`. In `sort`
   each keeps its own.
 - A NaN that a `nan*` reduction skips has the gradient 0.
-- The univariate distributions of `scipy.stats` work too, and are not
+- The univariate [distributions of `scipy.stats`](special.md#scipystats) work too, and are not
   listed here.
 - Splines, filters, cosine transforms, resampling and rotations are listed in
   [signals.md](signals.md).

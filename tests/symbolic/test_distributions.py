@@ -113,6 +113,10 @@ def test_quantiles_and_moments():
     check(f, X)
 
 
+def test_a_cdf_that_is_an_integral():
+    check(lambda p: [stats.geninvgauss.cdf(X, p[0], 2), stats.norminvgauss.sf(p[2], 2, p[1])], X)
+
+
 class Kumaraswamy(stats.rv_continuous):
     tilt = 1.0
 

@@ -13,8 +13,7 @@ from gradsmith.capture.outside.libraries import is_users_class
 from gradsmith.capture.outside.objects import class_member, is_traced
 from gradsmith.capture.outside.recording import current_recording
 from gradsmith.capture.pandas_objects import bare
-from gradsmith.capture.runtime.library_tracing import _source_of as source_of
-from gradsmith.capture.runtime.library_tracing import _through_source as through_source
+from gradsmith.capture.runtime.library_tracing import call_through_source, source_of
 from gradsmith.capture.runtime.run_time_calls import call_at_run_time
 from gradsmith.symbolic.errors import TraceError
 from gradsmith.symbolic.ir.types import Function
@@ -51,7 +50,7 @@ def call_distribution(
     may_wait = has_tensors and _is_public(function) and not is_users_class(type(owner))
     later = functools.partial(_call_later, function, *bare((args, kwargs)))
     try:
-        return through_source(function, source, args, kwargs, (), later if may_wait else None)
+        return call_through_source(function, source, args, kwargs, (), later if may_wait else None)
     except TraceError:
         if has_tensors:
             raise

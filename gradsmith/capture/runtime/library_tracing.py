@@ -74,13 +74,13 @@ def call_library(
     leaves = flatten_tree((args, kwargs))[0]
     if any(type(leaf) is RunTimeObject for leaf in leaves):
         return call_at_run_time(function, *bare((args, kwargs)))
-    source = _source_of(function, hooks)
+    source = source_of(function, hooks)
     if source is None:
         if _depend_on_arguments(leaves):
             return call_at_run_time(function, *bare((args, kwargs)))
         return call_numerical(function, args, kwargs)
     tensors = Snapshot([function, *leaves], NO_VARIABLES).tensors
-    through_source = functools.partial(_through_source, function, source, args, kwargs, tensors)
+    through_source = functools.partial(call_through_source, function, source, args, kwargs, tensors)
     if _depend_on_arguments([*leaves, *tensors]):
         return through_source(functools.partial(call_at_run_time, function, *bare((args, kwargs))))
     if not _IN_LIBRARY.get():
@@ -98,7 +98,7 @@ def call_library(
     return through_source(None) if is_random else result
 
 
-def _through_source(
+def call_through_source(
     function: Function,
     source: Function,
     args: Sequence[object],
@@ -200,13 +200,13 @@ def is_traceable(function: object) -> TypeGuard[types.FunctionType]:
     return home.startswith(_TRACED_PACKAGES)
 
 
-def _source_of(function: Any, hooks: types.ModuleType) -> Function | None:
+def source_of(function: Any, hooks: types.ModuleType) -> Function | None:
     """What runs the callable's Python code converted; None if it has none."""
     if substitute := substitute_for(function):
         return functools.partial(_call_converted, substitute, hooks)
     function = getattr(function, "_implementation", function)  # behind NumPy's dispatcher
     if isinstance(function, types.MethodType):
-        method = _source_of(function.__func__, hooks)
+        method = source_of(function.__func__, hooks)
         return method and types.MethodType(method, function.__self__)
     if isinstance(function, type):
         return _constructor(function, hooks)
@@ -216,7 +216,7 @@ def _source_of(function: Any, hooks: types.ModuleType) -> Function | None:
         return functools.partial(_call_converted, function, hooks)
     call = class_member(type(function), "__call__")
     has_source = is_traceable(call) or substitute_for(call)
-    return _source_of(types.MethodType(call, function), hooks) if has_source else None
+    return source_of(types.MethodType(call, function), hooks) if has_source else None
 
 
 def _require_finite(validator: Function, x: Tensor, **options: object) -> None:

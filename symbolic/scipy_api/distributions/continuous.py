@@ -23,7 +23,7 @@ from gradsmith.symbolic.scipy_api.distributions.logarithms import (
     log_difference,
     quiet_log,
 )
-from gradsmith.symbolic.scipy_api.distributions.methods import is_always, logarithm_of
+from gradsmith.symbolic.scipy_api.distributions.methods import is_always, logarithm_of, open_support
 from gradsmith.symbolic.scipy_api.distributions.standard_form import StandardForm, replaces
 from gradsmith.symbolic.tracer.registry import not_supported
 from gradsmith.symbolic.tracer.tensor import Operand, Tensor
@@ -134,6 +134,17 @@ def ncx2_logpdf(form: StandardForm, x: Tensor, df: Tensor, nc: Tensor) -> Tensor
     large = quiet_log(sp.ive(half - 1, 2 * root)) + 2 * root - (half - 1) * np.log(root)
     growth = where(is_small, np.log1p(series) - sp.gammaln(half), large)
     return sp.xlogy(half - 1, x) - 0.5 * (x + nc) - half * math.log(2) + growth
+
+
+@replaces("ncx2._support_mask")
+def ncx2_support(form: StandardForm, x: Tensor, df: Tensor, nc: Tensor) -> Tensor:
+    return (x < np.inf) & ((x > 0) | ((x == 0) & (nc == 0)))
+
+
+replaces("geninvgauss._cdf")(lambda form, *operands: form.cdfvec(*operands))
+replaces("norminvgauss._sf")(lambda form, x, a, b: form.cdf(-x, a, -b))
+replaces("norminvgauss._isf")(lambda form, q, a, b: -form.ppf(q, a, -b))
+replaces("ncf._support_mask")(open_support)
 
 
 @replaces("geninvgauss._logpdf")
@@ -315,7 +326,7 @@ def skewnorm_cdf(form: StandardForm, x: Tensor, a: Tensor) -> Tensor:
 def pearson3_logpdf(form: StandardForm, x: Tensor, skew: Tensor) -> Tensor:
     """A gamma density with Stirling's formula taken out, so that it is smooth at no skew."""
     c = 0.5 * skew
-    is_outside = c * x < -1
+    is_outside = np.isinf(x) | (c * where(np.isinf(x), 0, x) < -1)
     x = where(is_outside, 0, x)
     is_small = abs(c * x) < 0.02
     small, u, wide = where(is_small, c * x, 0), where(is_small, 1, c * x), where(is_small, 1, c)

@@ -124,6 +124,7 @@ def _density(method: str, form: StandardForm, x: Operand, /, *args: Any, **kwarg
     is_line = is_always(given.low, -np.inf) and is_always(given.high, np.inf)
     if form.is_discrete:
         is_inside = closed_support(form, z, *given.shapes) & form.nonzero(z, *given.shapes)
+        is_inside = is_inside & ~np.isinf(z)
     elif is_line and form.is_scipys and form.read("_support_mask").__name__ == "_support_mask":
         return given.finished(_scaled_density(given, method, z))
     else:
