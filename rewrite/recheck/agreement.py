@@ -45,7 +45,9 @@ def are_close(x: np.ndarray, y: np.ndarray, digits: float, floor: Any = 0) -> np
 def _judge(sides: Sides) -> Verdict:
     (value, *plain), shared = sides.plain, sides.region.marks[0].attrs.axis
     for signs in (Signs.SAME, Signs.INWARD):
-        runs = [sides.along(Direction(1, sign, COARSE, signs)) for sign in (1, -1)]
+        with sides.owner.budget.share(1 / 3):  # three more follow, so an expensive one fails early
+            runs = [sides.along(Direction(1, 1, COARSE, signs))]
+        runs.append(sides.along(Direction(1, -1, COARSE, signs)))
         stays_inside = [~np.isnan(run[0]) | ~np.isfinite(value) for run in runs]
         if any(_per_slice(np.all, x, shared).any() for x in stays_inside):
             break

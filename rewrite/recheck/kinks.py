@@ -44,9 +44,9 @@ def kink_hits(
     for kink in kinks:
         name = kink.op.name
         if name in ("equal", "not_equal", "cast"):
-            counts = True
+            counts = not _asks_if_real(kink)
         elif name in COMPARISONS:
-            counts = not touching.isdisjoint(kink.operands) or (level > 1 and kink in curved)
+            counts = _may_touch(kink, touching) or (level > 1 and kink in curved)
         elif name in _SIGNS:  # unless its own family has it, an even function may lie anywhere
             counts = not any(roots[x] == roots[kink] for x in kinks if x not in signs)
             counts = counts and (is_body or bool(touching))
@@ -82,6 +82,21 @@ def _ties(kink: Node) -> Tensor:
     test = tie_test(kink)
     assert test is not None
     return test(*map(Tensor, kink.operands))
+
+
+def _may_touch(test: Node, touching: Collection[Node]) -> bool:
+    """An absolute value turns back at 0 only, so it crosses any other bound."""
+    has_other_bound = any(fill_value(x) for x in test.operands)
+    parts = [
+        x.operands[0] if has_other_bound and x.op.name == "absolute" else x for x in test.operands
+    ]
+    return any(x in touching for x in parts)
+
+
+def _asks_if_real(test: Node) -> bool:
+    """A real matrix's real eigenvalues stay real, so such a test would tie on every call."""
+    parts = [x.operands[0] if x.op.name == "absolute" else x for x in test.operands]
+    return any(x.op.name == "imag" for x in parts)
 
 
 def _is_infinite(node: Node) -> bool:

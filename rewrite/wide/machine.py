@@ -231,15 +231,15 @@ class Machine:
         plain = floats.flat[places]
 
         def compute(*parts: list[Wide]) -> list[Wide]:
-            found = list(map(function, *parts))
-            if self.near_zero is not None:
-                for i in np.flatnonzero(~np.isfinite(plain)).tolist():
+            with numbers.paying(lambda amount: self.budget.spend(amount, node)):
+                found = list(map(function, *parts))
+                for i in np.flatnonzero(~np.isfinite(plain)).tolist() if self.near_zero else ():
                     given = [part[i] for part in parts]
                     is_indeterminate = len(given) > 1 and not any(given)
                     if not (step.mp.isfinite(found[i]) or is_indeterminate):
                         found[i] = function(*[x or self.near_zero for x in given])
-                if not self.off_by_rounding:
-                    self.off_by_rounding = is_off_by_rounding(step, places, plain, parts, found)
+            if self.near_zero and not self.off_by_rounding:
+                self.off_by_rounding = is_off_by_rounding(step, places, plain, parts, found)
             return found
 
         return Plan([(x, places) for x in step.operands], compute, work * len(places))

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import builtins
 import contextlib
 import functools
 import math
 import operator
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, TypeAlias
 
 import mpmath
@@ -22,6 +23,7 @@ FAILURES = (ArithmeticError, ValueError, TypeError, RecursionError, mpmath.libmp
 _ASTRONOMIC = 5000
 # What one element counts in the budget, where a product counts 1.
 _ELEMENTARY, _SPECIAL, _RARE = 20, 500, 10_000
+_UNBOUNDED = 10**9  # a search or a numerical derivative, which no budget could follow
 _ARITHMETIC = ("memory", "maximum", "divide", "reciprocal", "sign", "where", "sqrt")
 _TAME = {
     "log",
@@ -80,13 +82,29 @@ class _Spelling:
         return getattr(self._mp, name)
 
 
+class _Context(mpmath.MPContext):
+    """Pays as it sums a special function's series, whose length cannot be told beforehand."""
+
+    pay: Callable[[float], None] | None = None
+
+    def mag(self, x: Wide) -> Wide:  # each of mpmath's loops asks this of its last term
+        if self.pay:
+            self.pay(_ELEMENTARY)
+        return super().mag(x)
+
+    def hypsum(self, *args: object, **keywords: object) -> Wide:
+        if self.pay:
+            self.pay(_SPECIAL)
+        return super().hypsum(*args, **keywords)
+
+
 class Numbers:
     """One thread's mpmath context, which leaves the user's `mpmath.mp` alone."""
 
     _local = threading.local()
 
     def __init__(self) -> None:
-        self.mp = mpmath.MPContext()
+        self.mp = _Context()
         self._spelling = _Spelling(self.mp)
         self._form = functools.lru_cache(maxsize=512)(self._new_form)
 
@@ -116,13 +134,12 @@ class Numbers:
             work = _SPECIAL if self._spelling.used & _Spelling.SPECIAL else work
             is_tame = self._spelling.used <= _TAME and op.name not in _EXPONENT_LAST
         except AttributeError:
-            formula, is_elementary = self._by_sympy(op, keywords, count)
-            work = 5 * _ELEMENTARY if is_elementary else _RARE
+            formula, work = self._by_sympy(op, keywords, count)
             is_tame = False
         first = int(op.name == "power")  # any base will do
 
         def is_astronomic(x: Wide) -> bool:
-            return _ASTRONOMIC < mp.mag(x) < math.inf
+            return _ASTRONOMIC < mpmath.mag(x) < math.inf
 
         def function(*numbers: Wide) -> Wide:
             if not is_tame and any(map(is_astronomic, numbers[first:])):
@@ -138,8 +155,8 @@ class Numbers:
 
         return function, work
 
-    def _by_sympy(self, op: Any, attrs: dict[str, Any], count: int) -> tuple[WideFunction, bool]:
-        """The formula through SymPy, and whether it is elementary."""
+    def _by_sympy(self, op: Any, attrs: dict[str, Any], count: int) -> tuple[WideFunction, int]:
+        """The formula through SymPy, and its work."""
         import sympy
 
         mp, symbols = self.mp, sympy.symbols(f"x:{count}", real=True)
@@ -155,7 +172,18 @@ class Numbers:
                 return formula.xreplace(dict(zip(symbols, exact, strict=True))).evalf(mp.dps)
 
         modules = [str(type(f).__module__) for f in formula.atoms(sympy.Function)]
-        return function, all("elementary" in module for module in modules)
+        if not set(translated.__code__.co_names) <= {*translated.__globals__, *dir(builtins)}:
+            return function, _UNBOUNDED
+        is_elementary = all("elementary" in module for module in modules)
+        return function, 5 * _ELEMENTARY if is_elementary else _RARE
+
+    @contextlib.contextmanager
+    def paying(self, pay: Callable[[float], None]) -> Iterator[None]:
+        self.mp.pay = pay
+        try:
+            yield
+        finally:
+            self.mp.pay = None
 
     def rounded(self, x: Wide) -> complex | bool:
         """The nearest Python number, which is infinite or 0 out of range."""

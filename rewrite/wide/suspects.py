@@ -36,6 +36,7 @@ _CONTINUOUS = (
 _EDGES = dict.fromkeys((*_ROOTS, "power", "constant_power", "entr"), 0)
 _EDGES |= dict.fromkeys(("arcsin", "arccos", "arccosh"), 1)
 _DIFFERENCES = ("add", "subtract", "accumulate", "log", "one_minus_square", "sin", "cos", "tan")
+_MOST_KNOTS = 1000
 _FAR_BEYOND_A_STEP = -85  # a binary exponent
 
 
@@ -76,7 +77,10 @@ def suspect_elements(node: Node, operands: Sequence[Value], floats: np.ndarray) 
     suspect = _any([x.hot for x in operands if x.hot is not None])
     test = tie_test(node)
     if test and is_step(node) and any(x.moves for x in operands):
-        suspect = suspect | (test(*arrays) & np.isfinite(arrays[0]))
+        ties = test(*arrays) & np.isfinite(arrays[0])
+        # A whole grid on its knots, as in interpolation, keeps the slopes of one side.
+        if node.op.name != "floor" or np.count_nonzero(ties) <= _MOST_KNOTS:
+            suspect = suspect | ties
     if node.op.name in _EDGES and operands[0].moves and getattr(node.attrs, "exponent", 0.5) % 1:
         suspect = suspect | (abs(arrays[0]) == _EDGES[node.op.name])
     if node.op.name == "masked_divide":

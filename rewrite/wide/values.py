@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import heapq
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -38,6 +39,16 @@ class Budget:
 
     def __init__(self, operations: float) -> None:
         self.limit, self.spent = operations, 0.0
+
+    @contextlib.contextmanager
+    def share(self, part: float) -> Iterator[None]:
+        """Inside, only that part of what is left may be spent."""
+        whole = self.limit
+        self.limit = self.spent + part * (whole - self.spent)
+        try:
+            yield
+        finally:
+            self.limit = whole
 
     def spend(self, operations: float, node: Node) -> None:
         self.spent += operations
