@@ -128,7 +128,7 @@ def ncx2_logpdf(form: StandardForm, x: Tensor, df: Tensor, nc: Tensor) -> Tensor
     half, u = 0.5 * df, 0.25 * nc * x
     is_small = u < 1e-2
     small, root = where(is_small, u, 0), np.sqrt(where(is_small, 1, u))
-    series: Operand = 0
+    series: Tensor | float = 0
     for n in range(6, 0, -1):
         series = small / (n * (half + n - 1)) * (1 + series)
     large = quiet_log(sp.ive(half - 1, 2 * root)) + 2 * root - (half - 1) * np.log(root)
@@ -232,7 +232,7 @@ def _log1p_over(c: Tensor, x: Tensor) -> Tensor:
     u = where((c == 0) & np.isinf(x), 0, x) * c
     is_small = abs(u) < 1e-2
     small = where(is_small, u, 0)
-    series: Operand = 0
+    series: Tensor | float = 0
     for n in range(10, 0, -1):
         series = 1 / n - small * series
     large = sp.xlog1py(1, where(is_small, 1, u)) / where(is_small, 1, c)
@@ -330,7 +330,7 @@ def pearson3_logpdf(form: StandardForm, x: Tensor, skew: Tensor) -> Tensor:
     x = where(is_outside, 0, x)
     is_small = abs(c * x) < 0.02
     small, u, wide = where(is_small, c * x, 0), where(is_small, 1, c * x), where(is_small, 1, c)
-    series: Operand = 0
+    series: Tensor | float = 0
     for n in range(12, 1, -1):
         series = 1 / n - small * series
     direct = sp.xlog1py(wide**-2 - 1, u) - u / wide**2
@@ -400,6 +400,7 @@ def truncnorm_logsf(form: StandardForm, x: Tensor, a: Tensor, b: Tensor) -> Tens
     return -act.softplus(_log_normal_mass(a, x) - _log_normal_mass(x, b))
 
 
-@replaces("kstwo._pdf", "kstwo._cdf", "kstwo._sf")
-def refuse_kstwo(form: StandardForm, x: Tensor, n: Tensor) -> None:
-    raise TraceError(not_supported("the Kolmogorov-Smirnov distribution"))
+@replaces("kstwo._pdf", "kstwo._cdf", "kstwo._sf", "nct._pdf")
+def refuse(form: StandardForm, *operands: Tensor) -> None:
+    """Tracing these fails in a way that depends on SciPy's version, and says little."""
+    raise TraceError(not_supported(f"scipy.stats.{form.distribution.name}"))

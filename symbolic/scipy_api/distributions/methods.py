@@ -164,7 +164,7 @@ def _quantile(method: str, form: StandardForm, q: Operand, /, *args: Any, **kwar
         inside = form.by_scipy(method, q_inside, *given.shapes)
     else:
         inside = given.evaluate(method, q_inside)
-    low, high = given.support()
+    low, high = map(_real, given.support())
     ends = where(q == int(method == "isf"), low - 1 if form.is_discrete else low, high)
     z = _nan_unless(is_probability, where(is_end, ends, inside))
     return given.finished(z * given.scale + given.loc)
