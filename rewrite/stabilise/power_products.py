@@ -33,6 +33,7 @@ from gradsmith.symbolic.ir.op import Moves
 from gradsmith.symbolic.ops import elementwise as ew
 from gradsmith.symbolic.ops import ufuncs as uf
 from gradsmith.symbolic.ops.contraction import contract
+from gradsmith.symbolic.ops.shape import concatenate
 from gradsmith.symbolic.ops.solving import norm_root
 from gradsmith.symbolic.tracer.scope import Scope
 from gradsmith.symbolic.tracer.tensor import Tensor
@@ -112,10 +113,30 @@ def _viewed(view: Node, x: Node) -> Node:
     return view.op.node(x, *view.operands[1:], **dict(view.attrs))
 
 
+def _joined(new: Node, products: Sequence[Product]) -> Product | None:
+    """Parts that each have one root of the same kind are that root of the whole, times the rest."""
+    roots, rests = [], []
+    for product in products:
+        root = next((x for x in product if _is_root(x.base) and not x.is_below), None)
+        if root is None or product[root] != 1:
+            return None
+        rest = {x: exponent for x, exponent in product.items() if x != root}
+        roots.append(root.base)
+        rests.append(_written(rest, root.base) if rest else filled(1, root.base))
+    if len({(x.op, x.attrs, x.operands[0].type.dtype) for x in roots}) > 1:
+        return None
+    join = functools.partial(concatenate.node, axis=new.attrs.axis)
+    inside = [join(*parts) for parts in zip(*[x.operands for x in roots], strict=True)]
+    whole: Product = {Factor(roots[0].op.node(*inside, **dict(roots[0].attrs))): 1}
+    return whole if all(number(x) == 1 for x in rests) else {**whole, Factor(join(*rests)): 1}
+
+
 def _product_of(node: Node, new: Node, known: Mapping[Node, Product]) -> Product | None:
     first, *rest = [
         known.get(old) or {Factor(x): 1} for old, x in zip(node.operands, new.operands, strict=True)
     ]
+    if node.op is concatenate:
+        return _joined(new, [first, *rest])
     if node.op.moves >= Moves.VIEW:
         return _moved(first, functools.partial(_viewed, new))
     if node.op is ew.negative:

@@ -252,6 +252,7 @@ POWERS = {
     "fourth root": lambda m, x: (2 * np.sum(x**2) ** 0.25) ** 4,
     "huber": huber,
     "squares in a loop": squares_in_a_loop,
+    "stacked": lambda m, x: np.array([m.norm(x), 3 * m.norm(x[:1]) / (1 + x[1])]) ** 2,
 }
 
 # Each with its points and its data.
