@@ -33,7 +33,8 @@ class Integrator:
     ) -> None:
         import scipy
 
-        self.rates, self.entries, self.band = rates, entries, None
+        self.rates, self.entries = rates, entries
+        self.band: Band | None = None
         # At equal tolerances a multistep method ends further off than a Runge-Kutta method.
         tolerances = np.exp(accuracy)
         tighter = min(0.1, 1e-6 / tolerances[0])
@@ -168,55 +169,33 @@ class Trajectory:
         return x**self._powers @ self.pieces[i - 1]
 
 
-def ode_solution(
-    start: float,
-    state: Array,
-    accuracy: Array,
-    longest_step: float,
-    breaks: Array,
-    times: Array,
-    *,
-    rates: Function,
-    jacobian: Function | None,
-    block: int,
-    nested: bool,
-    smooth: bool,
-) -> Array:
-    entries = in_blocks(jacobian, block, len(state))
-    integrator = Integrator(rates, entries, accuracy, longest_step, breaks, nested)
-    return integrator.at(start, state, times)
+def forward_integrator(size: int, *settings: Any, **problem: Any) -> Integrator:
+    """From a problem's accuracy, longest step and breaks, and its op's attributes."""
+    entries = in_blocks(problem["jacobian"], problem["block"], size)
+    accuracy, longest_step, breaks = settings
+    return Integrator(problem["rates"], entries, accuracy, longest_step, breaks, problem["nested"])
+
+
+def ode_solution(start: float, state: Array, *operands: Any, **problem: Any) -> Array:
+    *settings, times = operands
+    return forward_integrator(len(state), *settings, **problem).at(start, state, times)
 
 
 def ode_cotangents(
-    start: float,
-    state: Array,
-    accuracy: Array,
-    longest_step: float,
-    breaks: Array,
-    times: Array,
-    weights: Array,
-    magnitudes: Array,
-    *,
-    rates: Function,
-    jacobian: Function | None,
-    block: int,
-    nested: bool,
-    smooth: bool,
-    adjoint: Function,
-    wanted: tuple[int, ...],
+    start: float, state: Array, *operands: Any, adjoint: Function, **problem: Any
 ) -> Array:
     """The gradient of `sum(weights * solution)`, for the state and then the wanted parameters.
 
     Only the adjoint runs backwards. It reads the state from a stored forward solution.
     """
+    accuracy, longest_step, breaks, times, weights, magnitudes = operands
     size, total = len(state), np.zeros(len(state) + len(magnitudes))
     counts = (weights != 0).any(axis=1)
     if not counts.any():
         return total
     times, weights, scale = times[counts], weights[counts], np.abs(weights).max()
-    entries = in_blocks(jacobian, block, size)
-    forward = Integrator(rates, entries, accuracy, longest_step, breaks, nested)
-    elapsed = forward.sign * (times - start)
+    forward = forward_integrator(size, accuracy, longest_step, breaks, **problem)
+    entries, elapsed = forward.entries, forward.sign * (times - start)
     if not (np.isfinite(scale) and np.all(elapsed >= -SLACK * forward.longest_step)):
         return total * np.nan
     path = Trajectory(forward, start, state, times[np.argmax(elapsed)])
@@ -237,7 +216,7 @@ def ode_cotangents(
         np.append(accuracy[0], allowed),
         -longest_step,
         breaks,
-        nested,
+        problem["nested"],
     )
     order = np.argsort(-elapsed)
     stops = np.append(np.where(elapsed > 0, times, start)[order], start)

@@ -92,10 +92,11 @@ def _flat_cotangents(*operands: TensorType, closed: int, **_: object) -> TensorT
 
 def _converged(*operands: Any, closed: int, event: Any, **attrs: Any) -> np.ndarray:
     """`crossing` by the secant method."""
-    assert flow.function is not None
+    solve = flow.function
+    assert solve is not None
 
     def distance(times: np.ndarray) -> np.ndarray:
-        states = flow.function(*operands[:-1], times, closed=closed, **attrs)
+        states = solve(*operands[:-1], times, closed=closed, **attrs)
         pairs = zip(times, states, strict=True)
         return np.array([event(*operands[:closed], t, y)[0] for t, y in pairs])
 

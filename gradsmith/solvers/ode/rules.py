@@ -69,7 +69,7 @@ def _pulled_back(
         found = _through_smooth_rates(problem, times, states, g, wanted)
         return [found[i] for i in asked]
 
-    def with_jumps() -> list[Tensor]:
+    def with_jumps() -> list[Maybe]:
         given = [x._node for x in (*operands, *pieces)]
         variables = [new_variable("x", x.type) for x in given]
         with Scope(isolated=True):
@@ -137,8 +137,8 @@ def _example(x: Tensor) -> tuple[Problem, Tensor]:
     y = new_variable("y", FLOAT.with_shape([1]))
     rates = Body.of([a, t, y], [(Tensor(a) * Tensor(t) - Tensor(y) * Tensor(y))._node])
     x = np.cos(x)
-    settings = np.log([1e-12, 1e-12]), np.float64(2), np.zeros(0)
-    problem = Problem([x[0]], x[1], 1 + x[2:] / 8, *map(as_tensor, settings), rates, None, 1)
+    accuracy, step, breaks = map(as_tensor, (np.log([1e-12, 1e-12]), np.float64(2), np.zeros(0)))
+    problem = Problem([x[0]], x[1], 1 + x[2:] / 8, accuracy, step, breaks, rates, None, 1)
     return problem, (x[1] + 0.25)[None]
 
 

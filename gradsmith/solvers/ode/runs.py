@@ -57,7 +57,7 @@ def run_solve_ivp(
     """See `ops.solve_ivp_run`."""
     import scipy.integrate
 
-    given = dict(options, rtol=rtol, atol=atol, max_step=max_step)
+    given: dict[str, Any] = dict(options, rtol=rtol, atol=atol, max_step=max_step)
     if not np.isnan(first_step):
         given["first_step"] = first_step
     places: Any = slice(None)

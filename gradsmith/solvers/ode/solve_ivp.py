@@ -13,7 +13,7 @@ from gradsmith.solvers.callbacks import Arguments, call_user, overloads_solver
 from gradsmith.solvers.ode import ops
 from gradsmith.solvers.ode.tracing import Derivatives, System, fixed, floats, insist, setting
 from gradsmith.solvers.results import RunTimeText
-from gradsmith.symbolic.ir.types import INT, TapeType
+from gradsmith.symbolic.ir.types import INT, Function, TapeType
 from gradsmith.symbolic.ops.library_kernels import with_value
 from gradsmith.symbolic.ops.shape import broadcast_to, cast_to, join, reshape_to, stop_gradient
 from gradsmith.symbolic.tracer.tensor import Tensor, as_dim, as_tensor
@@ -81,7 +81,7 @@ def _first_state(value: object, method: object) -> Tensor:
     return cast_to(state, complex if state.dtype.kind == "c" else float)
 
 
-def _event_rule(event: object) -> tuple[int, float]:
+def _event_rule(event: Function) -> tuple[int, float]:
     """How many occurrences end the solve, with 0 for none, and the direction that counts."""
     terminal = fixed(attribute_of_callback(event, "terminal", None), "terminal") or 0
     if int(terminal) != terminal or terminal < 0:

@@ -21,7 +21,7 @@ from gradsmith.solvers.ode.steppers import Explicit, Field, Radau, Stepper, Tole
 from gradsmith.symbolic.ir.dims import Shape
 from gradsmith.symbolic.ir.graph import Body, all_nodes
 from gradsmith.symbolic.ir.leaves import new_variable, node_of
-from gradsmith.symbolic.ir.types import FLOAT
+from gradsmith.symbolic.ir.types import FLOAT, TapeType
 from gradsmith.symbolic.ops.shape import filled, join
 from gradsmith.symbolic.tracer.scope import known_value
 from gradsmith.symbolic.tracer.tensor import Tensor, as_tensor
@@ -197,7 +197,9 @@ def _native_solve_ivp(*operands: Tensor, closed: int, **attrs: Any) -> list[Tens
 
 
 def _native_rows(tape: Tensor, *, closed: int, shape: Shape) -> Tensor:
-    row = new_variable("row", tape._node.type.element)
+    kind = tape._node.type
+    assert isinstance(kind, TapeType) and kind.element is not None
+    row = new_variable("row", kind.element)
     return as_arrays([tape._node], [row], node_of(shape[0]))[0]
 
 

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from gradsmith.solvers.ode.integrating import Integrator, Trajectory, in_blocks
+from gradsmith.solvers.ode.integrating import Trajectory, forward_integrator
 from gradsmith.symbolic.ir.types import Array, Function
 
 MOST_PIECES = 1000
@@ -81,23 +81,12 @@ class Search:
 
 
 def ode_pieces(
-    start: float,
-    state: Array,
-    accuracy: Array,
-    longest_step: float,
-    breaks: Array,
-    times: Array,
-    *,
-    rates: Function,
-    jacobian: Function | None,
-    block: int,
-    nested: bool,
-    smooth: bool,
-    switches: Function,
+    start: float, state: Array, *operands: Any, switches: Function, **problem: Any
 ) -> tuple[int, Array]:
     """See `ops.pieces`."""
-    entries = in_blocks(jacobian, block, len(state))
-    integrator = Integrator(rates, entries, accuracy, longest_step, breaks, nested)
+    accuracy, *settings, times = operands
+    integrator = forward_integrator(len(state), accuracy, *settings, **problem)
+    rates = integrator.rates
     end = integrator.sign * np.nanmax(integrator.sign * np.append(times, start))
     with np.errstate(all="ignore"):
         table = np.zeros((MOST_PIECES, 3 + len(switches(start, state)[0])))

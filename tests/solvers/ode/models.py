@@ -286,3 +286,12 @@ def subjects_in_a_loop(p):
         options = {"args": (p[i],), "t_eval": [1], "rtol": 1e-13, "atol": 1e-14}
         total += solve_ivp(rates, (0, 1), [1.0 + i], **options).y[0, 0]
     return total
+
+
+@model(2.0, 0.3)
+def clipped_and_interpolated(p):
+    def rates(y, t):
+        spring = np.interp(y[0], [-1, -0.2, 0.5, 1.5], [-1, -0.1, 0.2, 2]) + np.abs(y[0] - p[1])
+        return [y[1], -p[0] * spring - np.clip(y[1], -p[1], p[1])]
+
+    return np.sum(odeint(rates, [1.0, 0.0], TIMES, rtol=1e-12, atol=1e-13, mxstep=5000) ** 2)
