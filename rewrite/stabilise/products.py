@@ -153,6 +153,7 @@ def _axes_before_indexing(node: Node, axes: tuple[Axis, ...]) -> tuple[Axis, ...
             return None
         indexed = rest.pop(index_axes_start(node.attrs.key))
     below = []
+    pick: Span | Node
     for entry, length in zip(node.attrs.key, x.type.shape, strict=True):
         if isinstance(entry, Span):
             axis, pick = rest.pop(0), entry

@@ -175,7 +175,8 @@ class Machine:
         if only_moves(node) or node.op is where:
             if result.dtype.kind in "fc":
                 form = _where if node.op is where else array_form(node)
-                result.planner = functools.partial(form, step)  # type: ignore[arg-type]
+                assert form is not None
+                result.planner = functools.partial(form, step)
                 result.hot = moved(step, _hot_mask) if is_hot else None
             return None
         if node.op is cast or (isinstance(node.op, Elementwise) and node.op.formula is not None):

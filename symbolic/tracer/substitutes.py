@@ -10,11 +10,11 @@ from __future__ import annotations
 import functools
 import sys
 from collections.abc import Callable
+from types import FunctionType
 
-from gradsmith.symbolic.ir.types import Function
 from gradsmith.symbolic.tracer.registry import Overload
 
-SUBSTITUTES: dict[str, Function] = {}
+SUBSTITUTES: dict[str, FunctionType] = {}
 _by_last_name: dict[str, list[str]] = {}
 
 
@@ -22,6 +22,7 @@ def substitutes(*names: str) -> Callable[[Overload], Overload]:
     """Register the function for these functions, classes or methods of a subpackage."""
 
     def register(function: Overload) -> Overload:
+        assert isinstance(function, FunctionType)  # only that can be converted
         for name in names:
             SUBSTITUTES[name] = function
             _by_last_name.setdefault(name.rpartition(".")[2], []).append(name)
@@ -30,7 +31,7 @@ def substitutes(*names: str) -> Callable[[Overload], Overload]:
     return register
 
 
-def substitute_for(function: object) -> Function | None:
+def substitute_for(function: object) -> FunctionType | None:
     for name in _by_last_name.get(getattr(function, "__name__", ""), ()):
         package, subpackage, *path = name.split(".")
         module = sys.modules.get(f"{package}.{subpackage}")
