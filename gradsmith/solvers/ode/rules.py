@@ -139,7 +139,7 @@ def _example(x: Tensor) -> tuple[Problem, Tensor]:
     x = np.cos(x)
     accuracy, step, breaks = map(as_tensor, (np.log([1e-12, 1e-12]), np.float64(2), np.zeros(0)))
     problem = Problem([x[0]], x[1], 1 + x[2:] / 8, accuracy, step, breaks, rates, None, 1)
-    return problem, (x[1] + 0.25)[None]
+    return problem, (x[1] + 0.05)[None]
 
 
 def _solving(x: Tensor) -> Tensor:

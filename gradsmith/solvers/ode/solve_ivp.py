@@ -185,8 +185,11 @@ def solve_ivp(name: str, given: Arguments) -> object:
         for i, tape in enumerate(tapes)
     ]
     status = counts[0]
+    # With a break, the native back end leaves derivatives to SciPy too. Events need three solves,
+    # whose steppers would be slow to compile and would save little beside the value's.
+    breaks = start[None] if events else np.zeros(0)
     derivatives = Derivatives(
-        system, (start, end), settings[:2], settings[2], np.zeros(0), status >= 0, counts[1]
+        system, (start, end), settings[:2], settings[2], breaks, status >= 0, counts[1]
     )
 
     t_events, y_events = [], []
