@@ -38,6 +38,9 @@ Retrace = Callable[[Mapping[int, int]], tuple[TracedCall, Sequence[object]]]
 _HITS: contextvars.ContextVar[list[float] | None] = contextvars.ContextVar("hits", default=None)
 _RETRACE: contextvars.ContextVar[Retrace | None] = contextvars.ContextVar("retrace", default=None)
 _IN_ENTRY: contextvars.ContextVar[bool] = contextvars.ContextVar("in entry", default=True)
+# For small results `all_finite` is written out, since its call and NumPy's dispatch cost a third.
+_LARGEST_INLINE_TEST = 1000
+_VDOT = getattr(np.vdot, "__wrapped__", np.vdot)
 _MOST_DEPARTURES = 8  # guards at which one side may leave the traced path
 
 
@@ -99,14 +102,19 @@ def with_recheck(program: Program, rechecker: Rechecker, tested: Sequence[int]) 
     results, alarms = routine.results[: len(outputs)], routine.results[len(outputs) :]
     tests = ["True"] if rechecker.always else list(alarms)
     for i in tested:
-        test = "all_finite" if outputs[i].type.shape else "isfinite"
-        tests.append(f"not {prefix}{test}({results[i]})")
+        name, kind = results[i], outputs[i].tensor_type
+        if type(kind.size) is not int or kind.size > _LARGEST_INLINE_TEST:
+            tests.append(f"not {prefix}all_finite({name})")
+        else:
+            number = f"{prefix}vdot({name}, {name})" if kind.shape else name
+            tests.append(f"not {prefix}isfinite({number})")
     listed = ", ".join(results)
     given = f"[{', '.join(program.call.inputs)}], [{listed}], {alarms[0] if alarms else 0}"
     lines = [f"if {' or '.join(tests)}:", f"    [{listed}] = {prefix}recheck({given})"]
     own: dict[str, Function] = {
         "recheck": rechecker,
         "all_finite": all_finite,
+        "vdot": _VDOT,
         "isfinite": cmath.isfinite,
     }
     routine = dataclasses.replace(

@@ -27,7 +27,7 @@ both = pytest.mark.parametrize(
 
 def exprel(x):
     """1 + x / 2 + x**2 / 6 + x**3 / 24 + ..., in a spelling that no stability rule knows."""
-    return np.where(x == 0, 1.0, (np.exp(2 * x) - 1) / (np.exp(x) + 1) / x)
+    return np.where(x == 0, 1.0, (np.sinh(x) + np.cosh(x) - 1) / x)
 
 
 def exprel_slope(x):
