@@ -156,6 +156,8 @@ def _extreme(step: Step, places: Places) -> Plan:
     rows = _rows(x, step.attrs["axes"], places)
     best = getattr(np, step.node.op.name)(x.at(rows), 1, keepdims=True)
     is_tied = (x.at(rows) == best) | np.isnan(x.at(rows))
+    if step.jitter is not None:  # as for a long sum, the first few stand for a long tie
+        is_tied &= is_tied.cumsum(1) <= _LONG_SUM
     ends = np.cumsum(is_tied.sum(1)).tolist()
     spans = list(zip([0, *ends], ends, strict=False))
     return Plan([(x, rows[is_tied])], lambda found: [choose(found[i:j]) for i, j in spans])

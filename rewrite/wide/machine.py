@@ -42,7 +42,7 @@ from gradsmith.symbolic.ops.control import LOOPS, cond, custom_vjp, region, scan
 from gradsmith.symbolic.ops.elementwise import Elementwise, where
 from gradsmith.symbolic.ops.factorising import basis
 from gradsmith.symbolic.ops.recheck_marks import derivative, rounding_level
-from gradsmith.symbolic.ops.shape import cast
+from gradsmith.symbolic.ops.shape import cast, stop_gradient
 
 Frame = dict[Node, Any]  # a `Value` for each array, and a list for a tape or several results
 STEP = 10  # what running one op on floats counts in the budget
@@ -148,6 +148,9 @@ class Machine:
         )
         moves = any(x.moves for x in operands)
         results = [Value(node, x, moves=moves) for x in arrays]
+        if node.op is stop_gradient or all(x.is_stopped for x in operands if x.moves):
+            for value in results:
+                value.is_stopped = True
         if operands and any(x.dtype.kind in "fc" for x in (*operands, *results)):
             mp = self.numbers and self.numbers.mp
             step = Step(node, operands, attrs, arrays[0].shape, mp, self.budget, self.jitter)

@@ -76,7 +76,7 @@ def suspect_elements(node: Node, operands: Sequence[Value], floats: np.ndarray) 
     arrays = [x.floats for x in operands]
     suspect = _any([x.hot for x in operands if x.hot is not None])
     test = tie_test(node)
-    if test and is_step(node) and any(x.moves for x in operands):
+    if test and is_step(node) and any(x.moves and not x.is_stopped for x in operands):
         ties = test(*arrays) & np.isfinite(arrays[0])
         # A whole grid on its knots, as in interpolation, keeps the slopes of one side.
         if node.op.name != "floor" or np.count_nonzero(ties) <= _MOST_KNOTS:

@@ -75,7 +75,7 @@ class Value:
     floats cannot stand for, so that what is computed from them must be wide too.
     """
 
-    __slots__ = ("floats", "hot", "known", "moves", "node", "planner", "serial")
+    __slots__ = ("floats", "hot", "is_stopped", "known", "moves", "node", "planner", "serial")
 
     def __init__(
         self, node: Node, floats: object, planner: Planner | None = None, *, moves: bool = False
@@ -84,6 +84,7 @@ class Value:
         self.floats = np.asarray(floats)
         self.planner = planner
         self.moves = moves
+        self.is_stopped = False  # it moves only through `stop_gradient`
         self.hot: np.ndarray | None = None
         self.known: dict[int, Wide] = {}
         self.serial = next(_SERIALS)
