@@ -28,7 +28,7 @@ def is_real(node: Node) -> bool:
 
 def is_real_tape(node: Node) -> bool:
     element = node.type.element if isinstance(node.type, TapeType) else None
-    return element is not None and element.dtype.kind == "f"
+    return isinstance(element, TensorType) and element.dtype.kind == "f"
 
 
 def is_backward(node: Node) -> bool:
