@@ -29,6 +29,7 @@ from gradsmith.symbolic.ir.leaves import Literal
 from gradsmith.symbolic.ir.node import Attrs, Node, make_node
 from gradsmith.symbolic.ir.op import BUILT_IN_OPS, Op
 from gradsmith.symbolic.ir.types import Type
+from gradsmith.symbolic.tracer.registry import USERS_RULES
 
 FORMAT_VERSION = 2  # differs from 1 only in the modules that it names
 _MOVED = {  # from this module, since format 1
@@ -43,8 +44,18 @@ def reduce_to_payload(value: object) -> tuple[object, ...]:
     buffer = io.BytesIO()
     pickler = _Pickler(buffer)
     pickler.dump(value)
+    # Nothing refers to the rule of a function that is no op, so those follow the value.
+    pending = dict(USERS_RULES)
+    while needed := [x for x in pending if id(x) in pickler.seen or _is_importable(x)]:
+        pickler.dump([pending.pop(function) for function in needed])
     python = tuple(sys.version_info[:2]) if pickler.sources else None
     return restore, (FORMAT_VERSION, python, pickler.sources, buffer.getvalue())
+
+
+def _is_importable(function: object) -> bool:
+    """Whether pickled code may reach it through a module, without holding it."""
+    is_local = "<" in getattr(function, "__qualname__", "")
+    return not is_local and getattr(function, "__module__", None) != "__main__"
 
 
 def restore(version: int, *parts: Any) -> Any:
@@ -63,7 +74,13 @@ def restore(version: int, *parts: Any) -> Any:
     for file, lines in sources.items():
         if lines and not linecache.getlines(file):
             linecache.cache[file] = (sum(map(len, lines)), None, lines, file)
-    return _Unpickler(io.BytesIO(payload)).load()
+    stream = io.BytesIO(payload)
+    unpickler = _Unpickler(stream)
+    value = unpickler.load()
+    while stream.tell() < len(payload):
+        for rule in unpickler.load():
+            rule.install()
+    return value
 
 
 class _Unpickler(pickle.Unpickler):
@@ -83,8 +100,10 @@ class _Pickler(cloudpickle.Pickler):
     def __init__(self, file: io.BytesIO) -> None:
         super().__init__(file, protocol=4)
         self.sources: dict[str, list[str]] = {}
+        self.seen: set[int] = set()
 
     def reducer_override(self, value: Any) -> Any:
+        self.seen.add(id(value))
         if isinstance(value, types.CodeType):
             lines = linecache.getlines(value.co_filename) or typed_lines(value)
             self.sources[value.co_filename] = lines or self.sources.get(value.co_filename, [])

@@ -75,7 +75,7 @@ class Lowering:
         self._keep_egraphs = keep_egraphs
         self._session = current_session()
         self._costs = GraphCosts(cost)
-        self._rules = list(self._session.rules)
+        self._rules = [rule for rule in self._session.rules if rule.kind == "algebra"]
         if self._session.optimises:
             self._rules += identities("algebra")
         # Whether a solver proved each graph and body the cheapest in its e-graph.

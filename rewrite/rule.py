@@ -9,8 +9,8 @@ from __future__ import annotations
 
 import functools
 import inspect
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -28,7 +28,7 @@ from gradsmith.symbolic.ir.leaves import constant, fill_value
 from gradsmith.symbolic.ir.node import Node
 from gradsmith.symbolic.ir.op import Op
 from gradsmith.symbolic.ir.tuples import pack
-from gradsmith.symbolic.ir.types import FLOAT, Function, TensorType, Type
+from gradsmith.symbolic.ir.types import FLOAT, Function, Type
 from gradsmith.symbolic.ops.shape import broadcast_to, cast_to
 from gradsmith.symbolic.tracer.scope import Scope
 from gradsmith.symbolic.tracer.tensor import Operand, Tensor, as_tensor
@@ -43,6 +43,10 @@ Sides = tuple[Tensor | list[Tensor], Tensor]
 
 BUILT_IN_RULES: dict[str, Rule] = {}
 _HOMES = ("gradsmith.rewrite.", "gradsmith.solvers.")
+
+
+class Declined(ValueError):
+    """An equation's function gave None: it does not hold for these arguments."""
 
 
 class Rule:
@@ -95,6 +99,16 @@ class VjpRule(Rule):
 
     def _run(self, *args: object, **kwargs: object) -> Any:
         return self._function(*args, **kwargs)
+
+    def _apply(self, /, *operands: object) -> Any:
+        """What a traced call of the thing that it differentiates gives."""
+        return self._op(*operands)
+
+    def _operand_names(self) -> list[str]:
+        return self._parameters(skip=2)
+
+    def _governs(self, op: Op) -> bool:
+        return op is self._op
 
 
 class Decomposition(Rule):
@@ -173,6 +187,14 @@ class Identity(Rule):
             return self._fitted(right, left.type, "a left side")
 
 
+class Form(NamedTuple):
+    """A left side of an equation, as it was traced on some arguments."""
+
+    left: Node
+    place: int  # among the left sides that the function returns
+    arguments: list[Node]
+
+
 class Equation(Identity):
     """An identity whose `function(*variables)` returns both sides, as a user's rule does.
 
@@ -184,33 +206,61 @@ class Equation(Identity):
     def _arity(self) -> int:
         return len(inspect.signature(self._function).parameters)
 
-    def _sides(self, variables: Sequence[Node]) -> tuple[list[Node], Tensor]:
-        sides = self._function(*map(Tensor, variables))
+    def _arguments(self, variables: Sequence[Node]) -> list[object]:
+        return list(map(Tensor, variables))
+
+    def _sides(self, variables: Sequence[Node]) -> tuple[list[Node], Maybe]:
+        sides = self._function(*self._arguments(variables))
+        if sides is None:
+            raise Declined
         if not isinstance(sides, tuple) or len(sides) != 2:
             raise TraceError(f"the rule {self.name} must return a pair: (left side, right side)")
         lefts = sides[0] if isinstance(sides[0], list) else [sides[0]]
         return [as_tensor(left)._node for left in lefts], sides[1]
 
-    @functools.cached_property
-    def _left_sides(self) -> list[Node]:
-        """Traced on pattern variables of some type that they accept."""
-        failure: Exception | None = None
+    def _probes(self) -> Iterator[list[Node]]:
+        """Arguments on which to learn the left side, the best first."""
         for shape in ((), (3, 3), (3,)):
-            kind = TensorType(shape, FLOAT.dtype)
-            variables = [pattern_variable(i, kind) for i in range(self._arity)]
+            yield [pattern_variable(i, FLOAT.with_shape(shape)) for i in range(self._arity)]
+
+    def _is_pattern(self, left: Node, right: Node, variables: Sequence[Node]) -> bool:
+        needed = set(topological_order([right])) & {x for x in variables if not x.is_constant}
+        return bool(left.operands) and needed <= set(pattern_nodes(left))
+
+    def _forms_on(self, probes: Iterable[list[Node]]) -> Iterator[list[Form]]:
+        """The left sides on each of these arguments that the function accepts, which some must."""
+        failure: Exception | None = None
+        is_accepted = False
+        for variables in probes:
             try:
                 with Scope(isolated=True):
-                    lefts, right = self._sides(variables)
-                    needed = set(topological_order([as_tensor(right)._node])) & set(variables)
+                    lefts, given = self._sides(variables)
+                    right = as_tensor(0 if given is None else given)._node
             except (ValueError, IndexError) as error:
                 failure = failure or error
                 continue
-            if all(left.operands and needed <= set(pattern_nodes(left)) for left in lefts):
-                return lefts
+            if all(self._is_pattern(left, right, variables) for left in lefts):
+                is_accepted = True
+                yield [Form(left, place, variables) for place, left in enumerate(lefts)]
+        if is_accepted:
+            return
+        if isinstance(failure, Declined):
+            raise TraceError(
+                f"the rule {self.name} gave None for all that it was tried on, so its left side is "
+                "unknown; give its condition as when="
+            )
         raise TraceError(
             f"the left side of the rule {self.name} must be an op on tensors that uses every "
             f"argument that the right side uses{f' ({failure})' if failure else ''}"
         )
+
+    @functools.cached_property
+    def _forms(self) -> list[Form]:
+        return next(self._forms_on(self._probes()))
+
+    @functools.cached_property
+    def _left_sides(self) -> list[Node]:
+        return [form.left for form in self._forms]
 
     @functools.cached_property
     def _patterns(self) -> list[Pattern]:
@@ -219,10 +269,11 @@ class Equation(Identity):
     def _match(self, left: Node, number: int) -> Match | None:
         if not _same_constants(left, self._left_sides[number]):
             return None
-        nodes = pattern_nodes(left)
-        used = {variable_position(node): node for node in nodes}
-        variables = [used.get(i) or pattern_variable(i, left.type) for i in range(self._arity)]
-        return Match(nodes, variables)
+        return Match(pattern_nodes(left), self._variables_in(left))
+
+    def _variables_in(self, left: Node) -> list[Node]:
+        used = {variable_position(node): node for node in pattern_nodes(left)}
+        return [used.get(i) or pattern_variable(i, left.type) for i in range(self._arity)]
 
     def _replacement(self, match: Match, number: int) -> Maybe:
         try:

@@ -41,6 +41,8 @@ class Session:
     seconds: dict[str, float] = dataclasses.field(default_factory=dict)
     saturations: list[Saturation] = dataclasses.field(default_factory=list)
     passes: list[PassRun] = dataclasses.field(default_factory=list)
+    # The user's rules whose left side was met, and whether their conditions ever held.
+    matched: dict[Identity, bool] = dataclasses.field(default_factory=dict, kw_only=True)
     _memo: dict[object, Any] = dataclasses.field(default_factory=dict, repr=False)
     _tokens: list[contextvars.Token] = dataclasses.field(default_factory=list, repr=False)
     _stages: list[str] = dataclasses.field(default_factory=list, repr=False)
@@ -58,7 +60,13 @@ class Session:
         """A closed session with the same options, whose record goes on from this one's."""
         options = self.optimize, self.rules, self.without, self.is_native
         counts = self.rules_fired.copy(), self.seconds.copy()
-        return Session(*options, *counts, self.saturations.copy(), self.passes.copy())
+        return Session(
+            *options,
+            *counts,
+            self.saturations.copy(),
+            self.passes.copy(),
+            matched=self.matched.copy(),
+        )
 
     @property
     def optimises(self) -> bool:

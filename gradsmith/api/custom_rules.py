@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from gradsmith.api.order_limits import limited
 from gradsmith.capture import call_traced
 from gradsmith.capture.outside.kept_values import refusing_writes
 from gradsmith.capture.outside.recording import current_recording
@@ -16,7 +17,8 @@ from gradsmith.capture.tracing import Function, Trace, is_float, is_tracing, is_
 from gradsmith.compiler.cache import forget_all
 from gradsmith.compiler.closed_over import CLOSED_OVER
 from gradsmith.compiler.naming import positional_names
-from gradsmith.rewrite.rule import BUILT_IN_RULES, Equation, Rule, VjpRule
+from gradsmith.rewrite.rule import BUILT_IN_RULES, Rule, VjpRule
+from gradsmith.rewrite.user_identity import UserIdentity
 from gradsmith.solvers import load_solvers
 from gradsmith.symbolic.errors import ShapeError, TraceError
 from gradsmith.symbolic.ir.graph import Body
@@ -64,7 +66,8 @@ class UserOp(_Pickled, Op):
         return super().__call__(*operands)
 
     def _reduce_in_payload(self) -> tuple[object, ...]:
-        vjp = self.vjp_rule and self.vjp_rule._function
+        rule = self.vjp_rule
+        vjp = rule._declaration() if isinstance(rule, UserVjpRule) else None
         return restore_op, self.definition, vjp, None, None, restore_vjp_rule
 
 
@@ -74,8 +77,9 @@ def restore_op(
     return define_op(name, fn, differentiable=differentiable, elementwise=elementwise, infer=infer)
 
 
-def restore_vjp_rule(op: UserOp, function: Function) -> None:
-    vjp_rule(op)(function)
+def restore_vjp_rule(op: UserOp, state: Function | tuple[type, Function, int | None]) -> None:
+    kind, function, order = state if isinstance(state, tuple) else (UserVjpRule, state, None)
+    op.vjp_rule = kind(function, op, order)
 
 
 class _UserElementwise(UserOp, Elementwise):
@@ -155,31 +159,53 @@ def _inferred_dtypes(name: str, infer: Function, *dtypes: DTypeLike) -> tuple[np
 
 
 class UserVjpRule(_Pickled, VjpRule):
-    def _run(self, *args: Any, **kwargs: Any) -> Any:
-        """Trace it as any user's function, so that a change to what it reads compiles again."""
-        scope, recording = current_scope(), current_recording()
+    """`order` is the highest order of derivative that may come from it, if there is one."""
+
+    def __init__(self, function: Function, op: Op, order: int | None = None) -> None:
+        super().__init__(function, op)
+        self._order = order or None  # stored pickles pass ()
+
+    def _run(self, g: Any, out: Any, *operands: Tensor) -> Any:  # type: ignore[override]
+        scope = current_scope()
         assert scope is not None
         scope.may_raise = False
-        if recording is not None:
-            recording.fixed_origin(self._function)
-        return call_traced(self._function, args, kwargs)
+        found = self._traced(g, out, *operands)
+        if self._order is None:
+            return found
+        return [
+            None if x is None else limited(x, operands, self._op.name, self._order)
+            for x in (found if isinstance(found, tuple | list) else [found])
+        ]
+
+    def _traced(self, *args: Any) -> Any:
+        """Trace it as any user's function, so that a change to what it reads compiles again."""
+        current_recording().fixed_origin(self._function)
+        return call_traced(self._function, args, {})
+
+    def _declaration(self) -> tuple[type, Function, int | None]:
+        """What gives a restored op this rule."""
+        return UserVjpRule, self._function, self._order
 
     def _reduce_in_payload(self) -> tuple[object, ...]:
-        return UserVjpRule, (self._function, self._op)
+        return UserVjpRule, (self._function, self._op, self._order)
 
 
-class UserRule(_Pickled, Equation):
+class UserRule(_Pickled, UserIdentity):
     def _reduce_in_payload(self) -> tuple[object, ...]:
-        return rule, (self._function,)
+        return UserRule, (self._function, self.kind, self._when, self._constant_names)
 
 
-def vjp_rule(op: UserOp) -> Callable[[Function], Rule]:
-    """A decorator that declares `function(g, out, *operands)` as the VJP of an op.
+def vjp_rule(op: Function, *, order: int | None = None) -> Callable[[Function], Rule]:
+    """A decorator that declares `function(g, out, *operands)` as the VJP of an op or a function.
 
     Parameters
     ----------
-    op : op made by `define_op`
-        The function returns its operand's cotangent, or a tuple if it has several operands.
+    op : op made by `define_op`, or callable
+        The rule returns its operand's cotangent, or a tuple if it has several operands. Traced
+        calls of a function, such as a SciPy ufunc or your own, use the rule from then on.
+    order : int, optional
+        The highest order of derivative for which the rule holds. A higher one is a
+        MissingGradientError.
 
     Examples
     --------
@@ -188,31 +214,46 @@ def vjp_rule(op: UserOp) -> Callable[[Function], Rule]:
     >>> gs.grad(cube)(2.0)
     np.float64(12.0)
     """
+    from gradsmith.api.function_rules import declare_for, require_target
+
+    if order is not None and (type(order) is not int or order < 1):
+        raise ValueError(f"order must be a positive int or None, not {order!r}")
     if not isinstance(op, UserOp):
-        raise TypeError(
-            f"vjp_rule takes an op made by gs.define_op, not {op!r}; to change the gradient of "
-            "a function, use gs.custom_vjp"
-        )
+        require_target(op)
+        return lambda function: declare_for(op, function, order)
     if not op.differentiable:
         raise ValueError(f"the op {op.name} was defined with differentiable=False")
 
     def declare(function: Function) -> Rule:
         replaces = op.vjp_rule is not None
-        op.vjp_rule = UserVjpRule(function, op)
+        op.vjp_rule = declared = UserVjpRule(function, op, order)
         if replaces:
             forget_all()
-        return op.vjp_rule
+        return declared
 
     return declare
 
 
-def rule(function: Function) -> Rule:
+def rule(
+    function: Function | None = None,
+    *,
+    stability: bool = False,
+    when: Function | None = None,
+    constants: str | Sequence[str] = (),
+) -> Any:
     """Declare an identity, which applies where a transformation's `rules=` names it.
 
     Parameters
     ----------
     function : callable
-        From pattern variables, returns the left and the right side.
+        From pattern variables, returns the left and the right side, or None where it does not
+        hold. Without it, the result is a decorator.
+    stability : bool
+        The right side replaces the left before differentiation, whatever it costs.
+    when : callable, optional
+        From the same arguments, whether the rule holds. It may read shapes, dtypes and constants.
+    constants : str or sequence of str
+        The parameters that match only a constant, which they get as a Python number.
 
     Examples
     --------
@@ -220,7 +261,12 @@ def rule(function: Function) -> Rule:
     >>> gs.jit(lambda x: np.arcsinh(np.sinh(x)), rules=[undo]).lower(1.0).graph.op_counts()
     {}
     """
-    return UserRule(function, "algebra")
+    if function is None:
+        return functools.partial(rule, stability=stability, when=when, constants=constants)
+    if not callable(function) or not (when is None or callable(when)):
+        raise TypeError("rule takes a function, and as when= another of the same arguments")
+    names = [constants] if isinstance(constants, str) else constants
+    return UserRule(function, "stability" if stability else "algebra", when, names)
 
 
 def rules() -> list[Rule]:
@@ -310,7 +356,7 @@ def _trace_custom(f: Function, backward: Function, args: Sequence[Tree]) -> Tree
             like(as_tensor(leaves[i]), x) for i, x in zip(floats, trace.variables, strict=True)
         ]
         given = (as_result(seeds), as_result(outs), *arguments(stand_ins))
-        found = _cotangent_leaves(call_traced(backward, given, {}), args)
+        found = cotangent_leaves(call_traced(backward, given, {}), args)
         cotangents = [_fitted(found[i], x) for i, x in zip(floats, trace.variables, strict=True)]
     if scope.writes or set(writes) - {scope.effects}:
         raise TraceError(
@@ -336,7 +382,7 @@ def _trace_custom(f: Function, backward: Function, args: Sequence[Tree]) -> Tree
     return trace.build(nodes[: len(trace.outputs)], every=True)
 
 
-def _cotangent_leaves(found: Tree, args: Sequence[Tree]) -> list[Any]:
+def cotangent_leaves(found: Tree, args: Sequence[Tree]) -> list[Any]:
     """What a backward function returned, with one item for each leaf of the arguments."""
     if not isinstance(found, tuple | list) and len(args) == 1:
         found = (found,)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections import Counter
 from collections.abc import Callable
 
@@ -11,6 +12,7 @@ from gradsmith.compiler.program import Program
 from gradsmith.explain import html_page
 from gradsmith.explain.egraph_view import EGraphView
 from gradsmith.explain.picture import graph_html
+from gradsmith.explain.rule_outcomes import outcome_of
 from gradsmith.rewrite.lower import GraphCosts, lower
 from gradsmith.rewrite.session import Session
 from gradsmith.symbolic.ir.graph import Graph
@@ -48,6 +50,7 @@ class Report:
                 f"before: {_counted(lowering.given)}",
                 f"after:  {_counted(lowering.outputs)}",
             ],
+            "Your rules": [f"{name}: {outcome}" for name, outcome in self._users_rules],
             "Rules used": [
                 f"{count:6} {name}" for name, count in session.rules_fired.most_common()
             ],
@@ -84,10 +87,12 @@ class Report:
             "Time per stage": html_page.table(["Stage", "ms"], times),
             "Source": html_page.highlighted(self._source()),
         }
+        if self._users_rules:
+            sections["Your rules"] = html_page.table(["Rule", "Outcome"], self._users_rules)
         if program.routine.notes:
             sections["Back end"] = html_page.table(["Note"], zip(program.routine.notes))
         shown = [
-            html_page.section(title, markup, is_open=title == "Graph after")
+            html_page.section(title, markup, is_open=title in ("Graph after", "Your rules"))
             for title, markup in sections.items()
         ]
         advice = "".join(f"<p>{html_page.escaped(line)}</p>" for line in self._advice())
@@ -104,6 +109,10 @@ class Report:
         if gain < _MANY_TIMES:
             return []
         return [f'the cost model expects backend="native" to be about {gain:.0f} times as fast']
+
+    @functools.cached_property
+    def _users_rules(self) -> list[tuple[str, str]]:
+        return [(x.name, outcome_of(x, self._program)) for x in self._program.session.rules]
 
     def _passes(self) -> list[tuple[str, str]]:
         """Each pass outside the e-graph, in the order of first running, and what it did."""

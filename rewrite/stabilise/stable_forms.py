@@ -14,6 +14,7 @@ from gradsmith.rewrite.rules.algebra_scales import operands_commute
 from gradsmith.rewrite.session import current_session, in_bodies
 from gradsmith.rewrite.stabilise.power_products import normalise_powers
 from gradsmith.rewrite.stabilise.scaled_exponentials import scale_exponentials
+from gradsmith.rewrite.stabilise.user_rules import apply_user_rule
 from gradsmith.symbolic.ir.graph import topological_order
 from gradsmith.symbolic.ir.node import Node
 from gradsmith.symbolic.ir.op import Op
@@ -22,6 +23,9 @@ from gradsmith.symbolic.ir.op import Op
 def stabilise(outputs: Sequence[Node]) -> list[Node]:
     """`outputs` with each form that is known to overflow or cancel replaced by an accurate one."""
     session = current_session()
+    for rule in session.rules:  # first, while the forms are still as the user wrote them
+        if rule.kind == "stability":
+            outputs = session.run_pass(f"your rule {rule.name}", apply_user_rule, outputs, rule)
     if not session.optimises:
         return list(outputs)
     with session.stage("stabilise"):

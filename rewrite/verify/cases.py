@@ -12,14 +12,19 @@ import numpy as np
 from gradsmith.rewrite.patterns import op_signature, pattern_variable
 from gradsmith.rewrite.rule import Decomposition, Equation, Identity, VjpRule
 from gradsmith.rewrite.rules.examples import EXAMPLES, Example, examples_by_pattern
+from gradsmith.rewrite.user_identity import UserIdentity
+from gradsmith.rewrite.verify.points import AROUND_POINT, Operands, Point
 from gradsmith.rewrite.verify.trials import REFUSALS, Sampler, draw
 from gradsmith.symbolic.ir.graph import all_nodes, topological_order
 from gradsmith.symbolic.ir.interpreter import evaluate
+from gradsmith.symbolic.ir.leaves import constant_node, new_variable
 from gradsmith.symbolic.ir.node import Node
 from gradsmith.symbolic.ir.types import Array, TensorType
 from gradsmith.symbolic.ops.elementwise import Elementwise
 from gradsmith.symbolic.ops.shape import broadcast, reshape
 from gradsmith.symbolic.tracer.scope import Scope
+from gradsmith.symbolic.tracer.tensor import Tensor, as_tensor
+from gradsmith.symbolic.trees import flatten_tree
 
 _DTYPES = (np.float64, np.float32, np.complex128)
 _ELEMENTWISE_SHAPES = [(), (0,), (1,), (2, 12)]
@@ -34,8 +39,14 @@ class Case(NamedTuple):
     left: Node
     sources: dict[Node, Node]
     inputs: Sequence[Node]
+    point: Point | None = None  # if it is tried only at and near these values
+
+    def samplers(self, usual: Sequence[Sampler]) -> Sequence[Sampler]:
+        return usual if self.point is None else AROUND_POINT
 
     def sample(self, rng: np.random.Generator, sampler: Sampler) -> dict[Node, Array]:
+        if self.point is not None:
+            return self.point.sample(rng, sampler)
         drawn = {x: draw(rng, x.tensor_type, sampler) for x in self.inputs}
         values = evaluate(list(self.sources.values()), drawn, by_reference=True)
         return dict(zip(self.sources, values, strict=True))
@@ -115,9 +126,8 @@ def _operand_count(rule: VjpRule | Decomposition) -> int:
 
 def _guessed_op_cases(rule: VjpRule | Decomposition) -> Iterator[Case]:
     op = rule._op
-    for variables in _guessed_variables(
-        _operand_count(rule), elementwise=isinstance(op, Elementwise)
-    ):
+    is_elementwise = isinstance(op, Elementwise) and getattr(rule, "_is_elementwise", True)
+    for variables in _guessed_variables(_operand_count(rule), elementwise=is_elementwise):
         if variables[0].type.dtype.kind == "c" and not op.built_in:
             continue  # most functions accept complex numbers that their rule was never meant for
         # An operand such as the exponent of `ldexp` must be an integer.
@@ -127,7 +137,7 @@ def _guessed_op_cases(rule: VjpRule | Decomposition) -> Iterator[Case]:
             ]
             operands = [pattern_variable(i, kind) for i, kind in enumerate(kinds)]
             try:
-                results = Example(op).trace(operands)
+                results = Example(rule._apply if isinstance(rule, VjpRule) else op).trace(operands)
             except Exception:  # a user's `infer` may refuse in any way
                 continue
             for node in _applications(rule, results):
@@ -136,7 +146,31 @@ def _guessed_op_cases(rule: VjpRule | Decomposition) -> Iterator[Case]:
 
 
 def _applications(rule: VjpRule | Decomposition, results: Sequence[Node]) -> list[Node]:
-    return [node for node in topological_order(results) if node.op is rule._op]
+    order = topological_order(results)
+    if isinstance(rule, VjpRule):
+        return [node for node in order if rule._governs(node.op)]
+    return [node for node in order if node.op is rule._op]
+
+
+def op_cases_at(rule: VjpRule | Decomposition, at: Sequence[Operands]) -> Iterator[Case]:
+    """The rule's op at each of these operands, of which the integers do not move."""
+    for operands in at:
+        variables = {
+            i: new_variable("operand", TensorType(x.shape, x.dtype))
+            for i, x in enumerate(operands)
+            if isinstance(x, np.ndarray)
+        }
+        values = {x: operands[i] for i, x in variables.items()}
+        apply = rule._apply if isinstance(rule, VjpRule) else rule._op
+        with Scope(isolated=True):
+            given = [Tensor(variables[i]) if i in variables else x for i, x in enumerate(operands)]
+            results = [as_tensor(x)._node for x in flatten_tree(apply(*given))[0]]
+        for node in _applications(rule, results)[-1:]:
+            left = op_signature(node)
+            found = dict(zip(left.operands, evaluate(node.operands, values), strict=True))
+            pairs = zip(left.operands, node.operands, strict=True)
+            fixed = {x for x, source in pairs if source.is_constant or source.stopped}
+            yield _on_own_variables(left, left.operands)._replace(point=Point(found, fixed))
 
 
 def op_cases(rule: VjpRule | Decomposition) -> Iterator[Case]:
@@ -150,27 +184,68 @@ def op_cases(rule: VjpRule | Decomposition) -> Iterator[Case]:
                 yield Case(left, dict(zip(left.operands, node.operands, strict=True)), variables)
 
 
-def _equation_cases(rule: Equation, number: int) -> Iterator[Case]:
-    is_elementwise = not mixes_elements(rule._left_sides[number])
-    for variables in _guessed_variables(rule._arity, elementwise=is_elementwise):
-        try:
-            with Scope(isolated=True):
-                left = rule._sides(variables)[0][number]
-        except REFUSALS:
-            continue
-        yield _on_own_variables(left, [x for x in variables if x in set(all_nodes([left]))])
+def _on_arguments(rule: Equation, place: int, variables: Sequence[Node]) -> Iterator[Case]:
+    """One of the function's left sides on these, if the rule applies to it."""
+    try:
+        with Scope(isolated=True):
+            left = rule._sides(variables)[0][place]
+    except REFUSALS:
+        return
+    if _right_side(rule, left, place) is not None:
+        used = set(all_nodes([left]))
+        yield _on_own_variables(left, [x for x in variables if x in used and not x.is_constant])
 
 
-def rewrites(rule: Identity) -> Iterator[Rewrite]:
-    """The cases that the rule applies to."""
+def _right_side(rule: Equation, left: Node, place: int) -> Node | None:
+    numbers = [number for number, form in enumerate(rule._forms) if form.place == place]
+    return next(filter(None, (rule._right_side(left, number) for number in numbers)), None)
+
+
+def _guessed_cases(rule: Equation, place: int, constants: Sequence[float]) -> Iterator[Case]:
+    forms = [form for form in rule._forms if form.place == place]
+    is_elementwise = not any(mixes_elements(form.left) for form in forms)
+    guessed = list(_guessed_variables(rule._arity, elementwise=is_elementwise))
+    if isinstance(rule, UserIdentity):
+        guessed += [form.arguments for form in forms]  # which meet a condition on shapes
+        guessed = [rule._with_numbers(variables, constants) for variables in guessed]
+    for variables in dict.fromkeys(map(tuple, guessed)):
+        yield from _on_arguments(rule, place, variables)
+
+
+def _case_at(rule: Equation, place: int, operands: Operands) -> Iterator[Case]:
+    constants = rule._constants if isinstance(rule, UserIdentity) else ()
+    arrays = [np.asarray(x, float if type(x) is int else None) for x in operands]
+    variables = [
+        constant_node(x) if i in constants else pattern_variable(i, TensorType(x.shape, x.dtype))
+        for i, x in enumerate(arrays)
+    ]
+    values = dict(zip(variables, arrays, strict=True))
+    for case in _on_arguments(rule, place, variables):
+        yield case._replace(point=Point({x: values[x] for x in case.inputs}, set()))
+
+
+def _equation_rewrites(rule: Equation, at: Sequence[Operands] | None) -> Iterator[Rewrite]:
+    choices = rule._trial_numbers() if isinstance(rule, UserIdentity) else [()]
     forms: list[tuple[int, Iterable[Case]]] = []
-    if isinstance(rule, Equation):
-        forms += [(i, _limited(_equation_cases(rule, i))) for i in range(len(rule._patterns))]
-    else:
-        for number, example in examples_by_pattern(rule):
-            forms.append((number, [_on_own_variables(x, on) for on, (x,) in _traces(example)]))
-    for form, (number, cases) in enumerate(forms):
+    for place in dict.fromkeys(form.place for form in rule._forms):
+        if at is None:
+            forms += [(place, _limited(_guessed_cases(rule, place, x))) for x in choices]
+        else:
+            forms += [(place, _case_at(rule, place, operands)) for operands in at]
+    for form, (place, cases) in enumerate(forms):
         for case in cases:
-            right = rule._right_side(case.left, number)
-            if right is not None:
+            if right := _right_side(rule, case.left, place):
                 yield Rewrite(case, right, form)
+
+
+def rewrites(rule: Identity, at: Sequence[Operands] | None = None) -> Iterator[Rewrite]:
+    """The cases that the rule applies to."""
+    if isinstance(rule, Equation):
+        yield from _equation_rewrites(rule, at)
+        return
+    if at is not None:
+        raise TypeError(f"the built-in rule {rule.name} is a pattern, which takes no operands")
+    for form, (number, example) in enumerate(examples_by_pattern(rule)):
+        for variables, (left,) in _traces(example):
+            if right := rule._right_side(left, number):
+                yield Rewrite(_on_own_variables(left, variables), right, form)

@@ -14,7 +14,8 @@ from gradsmith.rewrite.egraph.rule_compiler import vjp_of
 from gradsmith.rewrite.patterns import pattern_variable
 from gradsmith.rewrite.rule import Decomposition, VjpRule
 from gradsmith.rewrite.verify import precise, trials
-from gradsmith.rewrite.verify.cases import Case, mixes_elements, op_cases
+from gradsmith.rewrite.verify.cases import Case, mixes_elements, op_cases, op_cases_at
+from gradsmith.rewrite.verify.points import Operands
 from gradsmith.rewrite.verify.precise import Real
 from gradsmith.rewrite.verify.trials import REFUSALS, Trial, Values, described, draw, is_float
 from gradsmith.symbolic.ir.interpreter import evaluate
@@ -69,7 +70,7 @@ def against_differences(
 ) -> Iterator[Trial]:
     """For each operand, its cotangent along a random direction against the change in value.
 
-    `results` are by their seeds, which `values` holds too. `only` marks the elements to move.
+    `results` are by their seeds, which `values` holds too. `only` says how far each element moves.
     """
     outputs = trials.opened(list(results.values()), trials.has_reference)
     rounding = trials.resolution(*[x.type for x in (*cotangents, *results)])
@@ -112,7 +113,7 @@ def against_differences(
                 f"random direction of operand {position} the rule gives the slope "
                 f"{np.asarray(slope)[at]}, and finite differences {np.asarray(expected)[at]}",
             )
-        yield Trial(bool(np.any(is_sound & np.isfinite(size)) and operand.type.size))
+        yield Trial(bool(np.any(is_sound & np.isfinite(size)) and np.any(direction)))
 
 
 def _samples(
@@ -133,7 +134,7 @@ def _samples(
 def _array_trials(case: Case, pullback: Vjp) -> Iterator[Trial]:
     rng = np.random.default_rng(0)
     # A user's op has no formula to try at extremes, so differences go further out.
-    samplers = trials.ORDINARY + ([] if case.left.op.built_in else trials.WIDE)
+    samplers = case.samplers(trials.ORDINARY + ([] if case.left.op.built_in else trials.WIDE))
     floats = [i for i, result in enumerate(results_of(case.left)) if is_float(result.type)]
     if not floats:
         return
@@ -155,7 +156,10 @@ def _array_trials(case: Case, pullback: Vjp) -> Iterator[Trial]:
         by_operand = dict(zip(case.left.operands, cotangents, strict=True))
         for values in samples:
             weights = {seed: draw(rng, seed.tensor_type) for seed in results}
-            yield from against_differences(results, by_operand, {**values, **weights}, rng)
+            for steps in case.point.steps() if case.point else [None]:
+                yield from against_differences(
+                    results, by_operand, {**values, **weights}, rng, steps
+                )
 
 
 def _singular_operands(node: Node) -> list[np.ndarray]:
@@ -260,13 +264,17 @@ def _singular_trials(like: Node, pullback: Vjp) -> Iterator[Trial]:
 def _trials(cases: Sequence[Case], pullback: Vjp) -> Iterator[Trial]:
     for case in cases:
         yield from _array_trials(case, pullback)
-    scalar = [c.left for c in cases if precise.has_formula(c.left) and is_float(c.left.type)]
+    lefts = [case.left for case in cases if case.point is None]
+    scalar = [left for left in lefts if precise.has_formula(left) and is_float(left.type)]
     for like in {(node.attrs, node.type.dtype): node for node in scalar}.values():
         yield from _singular_trials(like, pullback)
 
 
-def vjp_trials(rule: VjpRule) -> Iterator[Trial]:
-    yield from _trials(list(op_cases(rule)), lambda node, seeds: vjp_of(node, seeds, rule=rule))
+def vjp_trials(rule: VjpRule, at: Sequence[Operands] | None = None) -> Iterator[Trial]:
+    def pullback(node: Node, seeds: Sequence[Node]) -> list[Node | None]:
+        return vjp_of(node, seeds, rule=rule if node.op is rule._op else None)
+
+    yield from _trials(list(op_cases(rule) if at is None else op_cases_at(rule, at)), pullback)
 
 
 def cotangents_of(

@@ -10,8 +10,9 @@ import numpy as np
 
 from gradsmith.rewrite.rule import Decomposition, Identity, Rule
 from gradsmith.rewrite.verify import trials
-from gradsmith.rewrite.verify.cases import Case, mixes_elements, op_cases, rewrites
+from gradsmith.rewrite.verify.cases import Case, mixes_elements, op_cases, op_cases_at, rewrites
 from gradsmith.rewrite.verify.derivative_trials import against_differences, cotangents_of
+from gradsmith.rewrite.verify.points import Operands
 from gradsmith.rewrite.verify.precise import has_formula, true_value
 from gradsmith.rewrite.verify.trials import (
     REFUSALS,
@@ -96,6 +97,30 @@ def _acceptable(
     return good
 
 
+def _is_limit(left: Node, found: np.ndarray, expected: np.ndarray, values: Values) -> Any:
+    """Where the left side has no value, and the right side gives its limit, as for sin(x) / x."""
+    agreed, differed = np.False_, np.False_
+    for direction in (1, -1):
+        near = {
+            x: _beside(value, direction) if is_float(x.type) else value
+            for x, value in values.items()
+        }
+        truth = true_value(left, near, _DIGITS[0])
+        if truth is not None:
+            allowed = tolerance(left.type)
+            is_close = agree(found, truth.astype(found.dtype), allowed, allowed)
+            agreed, differed = agreed | is_close, differed | ~(is_close | np.isnan(truth))
+    return np.isnan(expected) & agreed & ~differed
+
+
+def _beside(value: Any, direction: int) -> Any:
+    """A few roundings away, or from 0 a very small step."""
+    step = np.finfo(value.dtype).eps
+    return (value + direction * np.where(value == 0, step**3, 4 * step * abs(value))).astype(
+        value.dtype
+    )
+
+
 def _has_input(test: Function, left: Node, values: Values) -> np.ndarray:
     """Which elements of `left` may depend on an input that passes the test."""
     apart = not mixes_elements(left)
@@ -142,6 +167,9 @@ def _compare(rule: Rule, case: Case, right: Node, latitude: Latitude) -> Iterato
         if latitude is not Latitude.REORDERS:
             repeats = 2 if max([x.type.size for x in case.inputs], default=0) > 9 else 1
             samplers += [(sampler, False) for sampler in trials.EXTREME * repeats]
+    if case.point is not None:
+        samplers = [(sampler, False) for sampler in case.samplers(())]
+    is_users_stability = is_users and rule.kind == "stability"
     for sampler, ordinary in samplers:
         try:
             values = case.sample(rng, sampler)
@@ -162,22 +190,27 @@ def _compare(rule: Rule, case: Case, right: Node, latitude: Latitude) -> Iterato
             new, old = np.asarray(new), np.asarray(old)
             if new.shape != old.shape:
                 yield Trial(True, f"at {described(values)}: shape {new.shape}, not {old.shape}")
-            if sampler is at_thresholds:  # these inputs are exact, so no jump is excused
+            # These inputs are exact, so no jump is excused, unless the left side is what is wrong.
+            if sampler is at_thresholds and not is_users_stability:
                 good = _acceptable(left, new, old, values, Latitude.EXACT, ordinary=True)
                 good = good | ~np.isfinite(old)
             else:
                 good = _acceptable(left, new, old, values, latitude, ordinary=ordinary)
+            if is_users_stability and not good.all():
+                good = good | _is_limit(left, new, old, values)
             if not good.all():
                 at = tuple(np.argwhere(~good)[0].tolist())
                 inputs = described(values, None if mixes_elements(left) else at, old.shape)
                 yield Trial(True, f"at {inputs}: the rule gives {new[at]}, not {old[at]}")
-            yield Trial(bool(np.isfinite(old).any()))
+            yield Trial(bool(np.isfinite(new if is_users_stability else old).any()))
 
 
-def decomposition_trials(rule: Decomposition) -> Iterator[Trial]:
+def decomposition_trials(
+    rule: Decomposition, at: Sequence[Operands] | None = None
+) -> Iterator[Trial]:
     op = rule._op
     is_own_definition = op.kernel is None and op.reference is None and rule is op.decompositions[0]
-    for case in op_cases(rule):
+    for case in op_cases(rule) if at is None else op_cases_at(rule, at):
         if is_own_definition and not has_formula(case.left):
             if getattr(op, "formula", None) is None:
                 yield Trial(False, f"{op.name} has no reference or formula to be checked against")
@@ -193,8 +226,8 @@ def decomposition_trials(rule: Decomposition) -> Iterator[Trial]:
             yield from _compare(rule, case, right, latitude)
 
 
-def identity_trials(rule: Identity) -> Iterator[Trial]:
-    for case, right, _ in rewrites(rule):
+def identity_trials(rule: Identity, at: Sequence[Operands] | None = None) -> Iterator[Trial]:
+    for case, right, _ in rewrites(rule, at):
         if rule._reorders or (not rule._built_in and mixes_elements(case.left)):
             latitude = Latitude.REORDERS
         elif rule.kind == "stability" or not rule._built_in:
@@ -289,10 +322,13 @@ def _case_trials(rule: Identity, case: Case, right: Node) -> Iterator[Trial]:
     delicate = [*trials.WIDE] if rule.kind == "stability" or not rule._built_in else []
     if rule.kind == "stability":
         delicate += [trials.TIES, trials.at_thresholds([case.left, right])]
+    samplers = case.samplers([*trials.ORDINARY, *trials.general_for(case.inputs), *delicate])
+    if case.point is not None and rule.kind == "stability":
+        delicate = list(samplers)
     (plain_left,) = trials.opened([case.left], trials.has_reference)
     for comparison in _comparisons(rule, case, right):
         weights |= {seed: draw(rng, seed.tensor_type) for seed in comparison.seeds}
-        for sampler in [*trials.ORDINARY, *trials.general_for(case.inputs), *delicate]:
+        for sampler in samplers:
             try:
                 values = case.sample(rng, sampler) | weights
                 respect_domains(case.left, values)
@@ -306,10 +342,14 @@ def _case_trials(rule: Identity, case: Case, right: Node) -> Iterator[Trial]:
                 yield from comparison.between_sides(values)
 
 
-def identity_derivative_trials(rule: Identity) -> Iterator[Trial]:
+def identity_derivative_trials(
+    rule: Identity, at: Sequence[Operands] | None = None
+) -> Iterator[Trial]:
     # Each case costs runs of the engine, so keep the largest of each kind.
     chosen: dict[object, tuple[Case, Node]] = {}
-    by_size = sorted(rewrites(rule), key=lambda found: -sum(x.type.size for x in found.case.inputs))
+    by_size = sorted(
+        rewrites(rule, at), key=lambda found: -sum(x.type.size for x in found.case.inputs)
+    )
     for case, right, form in by_size:
         kinds = [x.type for x in case.inputs]
         dtypes = {kind.dtype for kind in kinds if is_float(kind)}

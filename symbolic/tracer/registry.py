@@ -29,6 +29,8 @@ PROPERTIES: dict[str, Function] = {}
 UFUNC_METHODS: dict[str, Function] = {}  # "reduce" and its kin; they take the ufunc first
 # The overloaded calls that take functions, whose closures may be all that is traced.
 TAKE_FUNCTIONS: set[str] = set()
+# The user's VJP rules for functions that are no ops. A rule's `_apply` stands in for the function.
+USERS_RULES: dict[object, Any] = {}
 
 _by_object: dict[object, str] = {}
 _unresolved: dict[str, list[str]] = {}  # module name -> names waiting for its import
@@ -176,7 +178,16 @@ def _on_constants(
     return function(*args, **kwargs)
 
 
+def users_rule_for(function: object) -> Any:
+    try:
+        return USERS_RULES.get(function) if USERS_RULES else None
+    except TypeError:  # it has no hash
+        return None
+
+
 def call_function(function: Any, args: Arguments, kwargs: Keywords) -> Any:
+    if rule := users_rule_for(function):
+        return rule._apply(*args, **kwargs)
     name = name_of(function)
     if name is None:
         return _on_constants(None, function, args, kwargs)
