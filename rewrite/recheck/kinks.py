@@ -15,6 +15,7 @@ from gradsmith.symbolic.ir.leaves import fill_value, parameter
 from gradsmith.symbolic.ir.node import Node
 from gradsmith.symbolic.ir.op import Moves
 from gradsmith.symbolic.ops.elementwise import divide
+from gradsmith.symbolic.ops.ufuncs import reciprocal
 from gradsmith.symbolic.tracer.tensor import Tensor
 
 _EVEN = ("absolute", "square", "hypot", "norm_root", "sqrt", "cos", "cosh", "sin", "log_cosh")
@@ -71,11 +72,11 @@ def kink_hits(
 
 
 def _patched_quotients(order: Sequence[Node], active: Collection[Node]) -> Iterator[Tensor]:
-    """Where a test for NaN guards 0 / 0. A NaN in the data is no such place."""
+    """Where a test for NaN guards a division by 0. A NaN in the data is no such place."""
     tests = [x for x in order if x.op.name in ("isnan", "isfinite") and x.operands[0] in active]
     for node in walk(tests, lambda x: x.operands if _is_pointwise(x) else ()):
-        if node.op is divide and node.operands[1] in active:
-            yield (Tensor(node.operands[0]) == 0) & (Tensor(node.operands[1]) == 0)
+        if node.op in (divide, reciprocal) and node.operands[-1] in active:
+            yield Tensor(node.operands[-1]) == 0
 
 
 def _ties(kink: Node) -> Tensor:

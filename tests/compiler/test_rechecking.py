@@ -196,6 +196,7 @@ def test_guards_and_kinks_in_other_spellings():
 
     assert_close(gs.grad(f)(np.zeros(9)), np.ones(9))
     assert_close(gs.grad(three_ways)(0.0), 1)
+    assert_close(gs.grad(lambda x: np.nan_to_num(1 / np.tanh(x) - 1 / x))(0.0), 1 / 3)
     on_both_edges = gs.grad(lambda x: np.cos(np.sqrt(x[0])) + np.arccos(x[1]) ** 2)
     assert_close(on_both_edges(X), [-0.5, -2])
 
