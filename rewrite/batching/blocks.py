@@ -20,6 +20,7 @@ from gradsmith.symbolic.ir.node import Node
 from gradsmith.symbolic.ir.types import TensorType
 from gradsmith.symbolic.ops.control import LOOPS, check, cond, while_loop
 from gradsmith.symbolic.ops.indexing import OPERAND, Span, index, whole
+from gradsmith.symbolic.ops.recheck_marks import varied
 from gradsmith.symbolic.ops.shape import reshape
 from gradsmith.symbolic.tracer.scope import Scope
 
@@ -41,7 +42,9 @@ def _suits_blocks(outputs: Sequence[Node], variables: Sequence[Node]) -> bool:
     nodes = [*varying, *(node for body in bodies for node in all_nodes(body.outputs))]
     kinds = [node.type for node in nodes if isinstance(node.type, TensorType)]
     # The last block repeats an example, which an op with effects would show.
-    is_pure = all(node.op.foldable or node.op is check or bodies_of(node) for node in nodes)
+    is_pure = all(
+        node.op.foldable or node.op in (check, varied) or bodies_of(node) for node in nodes
+    )
     is_small = all(is_static(kind.shape) and kind.size <= _LARGEST for kind in kinds)
     return is_pure and is_small and any(map(_diverges, nodes))
 
