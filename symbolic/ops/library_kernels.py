@@ -75,6 +75,21 @@ def least_squares_fit(a: Array, b: Array, cutoff: Array, *, library: str) -> tup
     return x, residuals, rank, sizes
 
 
+def selected_vectors(
+    like: Array, *operands: Array, routine: str, options: tuple[tuple[str, object], ...]
+) -> Array:
+    """The eigenvectors that a routine of `scipy.linalg` finds for each problem of a stack."""
+    import scipy.linalg
+
+    result = np.full(like.shape, np.nan, like.dtype)
+    for at in np.ndindex(like.shape[:-2]):
+        given = [x[at] for x in operands]
+        if all(np.isfinite(x).all() for x in given):
+            solve, work = getattr(scipy.linalg, routine), 10 * like.shape[-2] ** 3
+            result[at] = on_one_thread(work, solve, *given, **dict(options))[1]
+    return result
+
+
 def standard_density(*operands: Array, of: str) -> Array:
     """A method of a distribution of `scipy.stats`, such as "binom.pmf"."""
     import scipy.stats
@@ -111,4 +126,6 @@ lstsq = Op(
     batches=True,
     raises=np.linalg.LinAlgError,
 )
+# Takes an array like its result, and then the routine's operands.
+eigenvectors = _kernel("eigenvectors", like_first, selected_vectors)
 density = _kernel("density", like_first, standard_density)

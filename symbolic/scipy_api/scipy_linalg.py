@@ -32,6 +32,7 @@ from gradsmith.symbolic.ops.solving import (
     norm_root,
     triangle,
 )
+from gradsmith.symbolic.scipy_api.eigen_subsets import index_range, selected_pairs
 from gradsmith.symbolic.tracer.registry import Overload, overloads
 from gradsmith.symbolic.tracer.tensor import Form, Operand, Tensor, snapshot
 
@@ -276,25 +277,24 @@ def eigh(
 ) -> Tensor | tuple[Tensor, ...]:
     lower = bool(lower)
     a, *metric = _operands(check_finite, a, *[] if b is None else [b])
-    refuse_unless(driver in (None, *(["gvd"] if metric else ["evd", "evr"])), f"driver={driver!r}")
+    given, subset = [a, *metric], None
+    drivers = ["gvd"] if metric else ["evd", "evr"]
+    if subset_by_index is not None:
+        subset, drivers = index_range(subset_by_index, a), ["gvx"] if metric else ["evr", "evx"]
+    refuse_unless(driver in (None, *drivers), f"driver={driver!r}")
     if metric:  # reduce the generalised problem to a standard one
         factor = in_numpy.cholesky_factor(matrices(metric[0]), lower=lower)
         divide = functools.partial(_substituted, factor, lower=lower, trans=0 if lower else 2)
         a = divide(adjoint(divide(_as_assumed(a, "her", lower=lower))))
-    # LAPACK's search for a subset picks its own signs, so only eigenvalues can be promised.
-    refuse_unless(
-        subset_by_index is None or eigvals_only, "subset_by_index with eigenvectors (slice them)"
-    )
     if eigvals_only:
         w = ops.eigvalsh(a, lower=lower)
-        if subset_by_index is None:
-            return w
-        first, last = map(int, subset_by_index)
-        if not 0 <= first <= last < a.shape[-1]:
-            raise ValueError("Requested eigenvalue indices are not valid.")
-        return w[..., first : last + 1]
-    w, v = ops.eigh(a, lower=lower, driver="evd" if metric else driver or "evr")
-    return w, _substituted(factor, v, lower=lower, trans=2 if lower else 0) if metric else v
+        return w[..., subset[0] : subset[1] + 1] if subset else w
+    w, v = ops.eigh(a, lower=lower, driver="evd" if metric or subset else driver or "evr")
+    v = _substituted(factor, v, lower=lower, trans=2 if lower else 0) if metric else v
+    if subset is None:
+        return w, v
+    options = {"lower": lower, "subset_by_index": subset, "driver": driver}
+    return selected_pairs(w, v, subset, "eigh", given, options)
 
 
 overloads("scipy.linalg.eigvalsh")(functools.partial(eigh, eigvals_only=True))
