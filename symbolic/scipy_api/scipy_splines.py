@@ -8,7 +8,13 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from gradsmith.symbolic.errors import TraceError
-from gradsmith.symbolic.numpy_api.arguments import as_array, checked, in_float64
+from gradsmith.symbolic.numpy_api.arguments import (
+    as_array,
+    checked,
+    checked_finite,
+    in_float64,
+    refuse_unless,
+)
 from gradsmith.symbolic.numpy_api.axes import laid_along
 from gradsmith.symbolic.ops.sequences import padded
 from gradsmith.symbolic.scipy_api.b_splines import Boundary, interpolating, spline_values
@@ -21,6 +27,7 @@ if TYPE_CHECKING:
 
 _DEGREES = {"linear": 1, "slinear": 1, "cubic": 3, "quintic": 5}
 _KINDS: dict[str | int, int] = {"quadratic": 2, "cubic": 3}
+_EXTRAPOLATIONS = ("extrapolate", "zeros", "raise", "const")
 
 
 def _after_axes(values: Tensor, rank: int, axis: int) -> Tensor:
@@ -128,6 +135,79 @@ def splev(
     if np.ndim(c) > 1:  # a curve
         return [_fitpack_values(x, t, row, k, der, ext) for row in as_array(c)]
     return _fitpack_values(x, t, c, k, der, ext)
+
+
+@substitutes("scipy.interpolate._fitpack_impl.splrep")
+def splrep(
+    x: Operand,
+    y: Operand,
+    w: Operand | None = None,
+    xb: float | None = None,
+    xe: float | None = None,
+    k: int = 3,
+    task: int = 0,
+    s: float | None = None,
+    t: Operand | None = None,
+    full_output: int = 0,
+    per: int = 0,
+    quiet: int = 1,
+) -> tuple[Tensor, Tensor, int]:
+    """Without smoothing, FITPACK's knots are those of the not-a-knot spline."""
+    is_exact = w is None if s is None else not isinstance(s, Tensor) and s == 0
+    is_plain = xb is None and xe is None and t is None and not (task or full_output or per)
+    refuse_unless(is_exact and is_plain, "a spline by FITPACK that does not just interpolate")
+    if not 1 <= k <= 5 or len(x) <= k:
+        raise TypeError(f"the degree must be from 1 to 5 and below the number of points, not {k}")
+    knots, coefficients = interpolating(x, np.ravel(y), k, 0)
+    return knots, padded(coefficients, 0, 0, k + 1), k
+
+
+@substitutes("scipy.interpolate.UnivariateSpline")
+def univariate_spline(
+    x: Operand,
+    y: Operand,
+    w: Operand | None = None,
+    bbox: Sequence[float | None] = (None, None),
+    k: int = 3,
+    s: float | None = None,
+    ext: int | str = 0,
+    check_finite: bool = False,
+) -> object:
+    from scipy.interpolate import InterpolatedUnivariateSpline, splrep
+
+    if check_finite:
+        x, y = checked_finite(as_array(x)), checked_finite(as_array(y))
+    refuse_unless(s is not None and not isinstance(s, Tensor) and s == 0, "a smoothing spline")
+    if ext not in (*_EXTRAPOLATIONS, *range(4)):
+        raise ValueError(f"Unknown extrapolation mode {ext}.")
+    mode = _EXTRAPOLATIONS.index(ext) if isinstance(ext, str) else ext
+    return InterpolatedUnivariateSpline._from_tck(splrep(x, y, w, *bbox, k, s=0), mode)
+
+
+@substitutes("scipy.interpolate.InterpolatedUnivariateSpline")
+def interpolated_spline(
+    x: Operand,
+    y: Operand,
+    w: Operand | None = None,
+    bbox: Sequence[float | None] = (None, None),
+    k: int = 3,
+    ext: int | str = 0,
+    check_finite: bool = False,
+) -> object:
+    from scipy.interpolate import UnivariateSpline
+
+    return UnivariateSpline(x, y, w, bbox, k, 0, ext, check_finite)
+
+
+@substitutes("scipy.interpolate._fitpack_impl.splint")
+def splint(
+    a: Operand, b: Operand, tck: tuple[Operand, Operand, int], full_output: int = 0
+) -> Tensor:
+    from scipy.interpolate import BSpline
+
+    t, c, k = tck
+    refuse_unless(np.ndim(c) == 1 and not full_output, "splint of a curve or with full_output")
+    return BSpline.construct_fast(t, c[: len(t) - k - 1], k).integrate(a, b, extrapolate=False)
 
 
 def _surface_values(

@@ -105,3 +105,20 @@ def test_bad_values_raise_as_in_scipy(f, message):
     for function in (f, gs.grad(f)):
         with pytest.raises(ValueError, match=message):
             function(X[::-1].copy())
+
+
+def test_fitpack_splines_that_interpolate():
+    def f(x, y, at):
+        tck = interpolate.splrep(x, y, k=2)
+        spline = interpolate.InterpolatedUnivariateSpline(X, y, ext="const")
+        return [
+            tck[0],
+            interpolate.splev(at, tck, der=1),
+            spline(2 * at),
+            spline.integral(-1, at[2]),
+            interpolate.UnivariateSpline(X, y, k=1, s=0).derivative()(at),
+        ]
+
+    check(f, X, Y, AT)
+    with pytest.raises(gs.TraceError, match="splrep|FITPACK"):
+        gs.grad(lambda y: interpolate.splev(1.0, interpolate.splrep(X, y, s=0.1)))(Y)
