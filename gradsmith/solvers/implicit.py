@@ -34,8 +34,9 @@ from gradsmith.symbolic.ops.shape import broadcast_to, cast_to, stop_gradient
 from gradsmith.symbolic.ops.solving import like_first
 from gradsmith.symbolic.tracer.tensor import Operand, Tensor
 
-_SINGULAR, _NO_ROOT, _UNSTEADY = 1, 2, 3  # the numbers of the messages in `Wording`
+_SINGULAR, _NO_ROOT, _UNSTEADY, _ROUGH = 1, 2, 3, 4  # the numbers of the messages in `Wording`
 _DRIFT_ALLOWED = 0.03  # of the Jacobian, between the solution and the true root
+_ERROR_ALLOWED = 0.03  # of a solution that is so small that any tolerance lets it pass
 
 
 class Wording(NamedTuple):
@@ -53,6 +54,8 @@ class Wording(NamedTuple):
             f"{self.subject} {self.unsolved}",
             f"the {self.matrix} changes within the error of {self.subject}, as where it is "
             "singular or has a jump, so the derivative is unreliable; solve to a tighter tolerance",
+            f"{self.subject} is so near 0 that it is mostly the solver's error, and the derivative "
+            "may be too; tighten the absolute tolerance, or rescale the unknowns",
         )
 
 
@@ -127,6 +130,21 @@ _EXAMPLES = [
 ]
 
 
+def _is_mostly_error(x: Tensor, step: Tensor, step_from: Function) -> Tensor:
+    """Whether the Newton step is a good share of a root that is not 0, whatever their scale.
+
+    At a root of 0, noise in the residual looks the same, but does not shrink along the step.
+    """
+
+    def size(vector: Tensor) -> Tensor:
+        return np.max(np.abs(vector), initial=0) if vector.ndim else np.abs(vector)
+
+    root, error, share = size(x - step), size(step), 1 / np.pi
+    noise = size(step_from(x - share * step) - (1 - share) * step)
+    is_resolved = root > np.maximum(_ERROR_ALLOWED * error, 1000 * noise)
+    return is_resolved & (error > _ERROR_ALLOWED * root)
+
+
 @tried_on_each(_EXAMPLES)
 @vjp_rule(implicit_root)
 def implicit_function_theorem(
@@ -147,10 +165,15 @@ def implicit_function_theorem(
         return [None] * len(request.wanted)
     matrix = jacobian_at(residual, closed, x, is_diagonal=is_diagonal)
 
-    step = matrix.solve(applied(residual, [*closed, x], [x._type])[0])
+    def step_from(point: Tensor) -> Tensor:
+        return matrix.solve(applied(residual, [*closed, point], [x._type])[0])
+
+    step = step_from(x)
     is_root = matrix.throughout(np.abs(step) <= tolerance)
-    drift = matrix.relative_to(x - np.where(is_root, step, 0)) - 1
-    doubt = np.where(matrix.throughout(np.abs(drift) <= _DRIFT_ALLOWED), 0, _UNSTEADY)
+    step = np.where(is_root, step, 0)
+    drift = matrix.relative_to(x - step) - 1
+    doubt = np.where(_is_mostly_error(x, step, step_from), _ROUGH, 0)
+    doubt = np.where(matrix.throughout(np.abs(drift) <= _DRIFT_ALLOWED), doubt, _UNSTEADY)
     doubt = np.where(matrix.is_regular, np.where(is_root, doubt, _NO_ROOT), _SINGULAR)
     is_usable = matrix.is_regular & is_root if must_solve else matrix.is_regular
     g = doubted(g, broadcast_to(doubt, x._type.shape), messages=messages)

@@ -139,3 +139,20 @@ def test_a_failure_that_the_function_handles_is_quiet():
         return found.x[0] if found.success else 3 * a
 
     np.testing.assert_allclose(gs.vmap(gs.grad(f))(np.array([-4.0, 4.0])), [-0.25, 3])
+
+
+def test_a_solution_below_the_absolute_tolerance_warns():
+    def place(scale, weight, xatol):
+        cost = lambda x: weight * (x - scale) ** 2
+        return optimize.minimize_scalar(cost, bounds=(0, 1e-5), options={"xatol": xatol}).x
+
+    slope = gs.grad(place, 1)
+    assert abs(slope(1e-6, 2.0, 1e-14)) < 1e-12
+    with pytest.warns(gs.AccuracyWarning, match="mostly the solver's error"):
+        slope(1e-6, 2.0, 1e-5)
+
+
+def test_noise_round_a_root_of_0_does_not_warn():
+    slope = gs.grad(lambda a, x: gs.implicit(lambda x: np.exp(x) - a, x))
+    for x in np.geomspace(1e-18, 1e-8, 200):
+        np.testing.assert_allclose([slope(1.0, x), slope(1.0, -x)], 1)
