@@ -26,7 +26,7 @@ from gradsmith.symbolic.ir.graph import Body, all_nodes, bodies_of, users_of
 from gradsmith.symbolic.ir.leaves import constant_node, new_variable
 from gradsmith.symbolic.ir.node import Node
 from gradsmith.symbolic.ir.tuples import get
-from gradsmith.symbolic.ir.types import INT, TapeType, carries_gradient
+from gradsmith.symbolic.ir.types import INT, TapeType, TensorType, carries_gradient
 from gradsmith.symbolic.ops import elementwise as ew
 from gradsmith.symbolic.ops.control import LOOPS, cond, region, scan
 from gradsmith.symbolic.ops.indexing import Span, index
@@ -174,10 +174,25 @@ def _cluster_hits(active: Collection[Node], order: Sequence[Node]) -> Iterator[T
         if not vectors or length in (0, 1):
             continue
         met = clusters(values)
-        if type(length) is int:  # only the pairs of which a vector is used
+        if node.op.name == "eig":  # as most uses pick out one simple pair, such as a steady state
+            if not _is_change_of_basis(vectors[0], order):
+                continue
+        elif type(length) is int:  # only the pairs of which a vector is used
             used = np.any([_used_vectors(x, users[x], length) for x in vectors], axis=0)
             met = met & (used[1:] | used[:-1])
         yield met
+
+
+def _is_change_of_basis(vectors: Node, order: Sequence[Node]) -> bool:
+    """Whether the vectors, as a matrix, reach a product, an inverse or a solve."""
+    matrices = {vectors}
+    for node in order:
+        if not matrices.isdisjoint(node.operands):
+            if node.op.name in ("contract", "inv", "pinv", "solve") or bodies_of(node):
+                return True
+            if isinstance(node.type, TensorType) and node.type.size == vectors.type.size:
+                matrices.add(node)
+    return False
 
 
 def _used_vectors(vectors: Node, readers: Sequence[Node], length: int) -> np.ndarray:

@@ -41,10 +41,12 @@ from gradsmith.symbolic.ir.types import TensorType
 from gradsmith.symbolic.ops.control import LOOPS, cond, custom_vjp, region, scan
 from gradsmith.symbolic.ops.elementwise import Elementwise, where
 from gradsmith.symbolic.ops.factorising import basis
+from gradsmith.symbolic.ops.library_kernels import eigenvectors
 from gradsmith.symbolic.ops.recheck_marks import derivative, rounding_level
 from gradsmith.symbolic.ops.shape import cast, stop_gradient
 
 Frame = dict[Node, Any]  # a `Value` for each array, and a list for a tape or several results
+_CONVENTIONS = (basis, eigenvectors)  # these fix a frame or signs, and any will do
 STEP = 10  # what running one op on floats counts in the budget
 ELEMENTS = 200  # and it counts 1 more for each so many of its elements
 
@@ -92,8 +94,9 @@ class Machine:
             return
         self.budget.spend(len(places), value.node)
         found, mag = self.wide(value, places), self.numbers.mp.mag
-        value.floats = np.array(value.floats, order="C")
+        plain, value.floats = value.floats, np.array(value.floats, order="C")
         value.floats.flat[places] = list(map(self.numbers.rounded, found))
+        value.is_overruled |= value.dtype == bool and not np.array_equal(plain, value.floats)
         is_hot = [self.extreme < abs(mag(x)) < math.inf for x in found]
         if any(is_hot):
             value.hot = np.zeros(value.floats.shape, bool)
@@ -139,6 +142,10 @@ class Machine:
             if node not in self._expansions:
                 self._expansions[node] = op.decompositions[0].expand(node)
             return self.run([self._expansions[node]], frame)[0]
+        is_overruled = any(x.is_overruled for x in operands)
+        if is_overruled and bodies_of(node):
+            # A solver would take the branch for beside the point, on floats that are still at it.
+            raise NoWideForm(node)
         attrs = self._attrs(node, frame)
         floats = self._floats(node, operands, attrs, frame)
         is_single = isinstance(node.type, TensorType)
@@ -148,6 +155,8 @@ class Machine:
         )
         moves = any(x.moves for x in operands)
         results = [Value(node, x, moves=moves) for x in arrays]
+        for value in results:
+            value.is_overruled = is_overruled and value.dtype.kind in "biu"
         if node.op is stop_gradient or all(x.is_stopped for x in operands if x.moves):
             for value in results:
                 value.is_stopped = True
@@ -292,7 +301,7 @@ def _without_form(node: Node, results: Sequence[Value], is_hot: bool) -> None:
 
     planner: Planner = refuse
     for value in results:
-        if value.dtype.kind in "fc" and node.op is not basis:  # any fixed frame will do
+        if value.dtype.kind in "fc" and node.op not in _CONVENTIONS:
             if is_hot:
                 raise NoWideForm(node)
             value.planner = planner if value.moves else None

@@ -34,9 +34,10 @@ def _hermitian(mp: Any, a: np.ndarray, lower: bool) -> Any:
     return mp.matrix((half + half.T.conj() + np.diag([mp.re(x) for x in a.diagonal()])).tolist())
 
 
-def _turns(mp: Any, vectors: np.ndarray, floats: np.ndarray, row: int) -> np.ndarray:
-    """For each column, the phase that makes `row` real and has LAPACK's sign."""
-    turns = np.array([mp.conj(mp.sign(x)) or 1 for x in vectors[row]], object)
+def _turns(mp: Any, vectors: np.ndarray, floats: np.ndarray, row: int | np.ndarray) -> np.ndarray:
+    """For each column, the phase that makes its `row` real and has LAPACK's sign."""
+    chosen = vectors[row, np.arange(vectors.shape[1])]
+    turns = np.array([mp.conj(mp.sign(x)) or 1 for x in chosen], object)
     overlaps = (vectors * turns * floats.conj().astype(object)).sum(0)
     return turns * [-1 if mp.re(x) < 0 else 1 for x in overlaps]
 
@@ -44,6 +45,33 @@ def _turns(mp: Any, vectors: np.ndarray, floats: np.ndarray, row: int) -> np.nda
 def _eigh(mp: Any, floats: Any, a: np.ndarray, *, lower: bool, driver: str) -> Sequence[Any]:
     w, v = map(_array, mp.eigh(_hermitian(mp, a, lower)))
     return w, v * _turns(mp, v, floats[1], 0 if lower else -1)
+
+
+def _eig(mp: Any, floats: Any, a: np.ndarray, *metric: np.ndarray, library: str) -> Sequence[Any]:
+    """The pairs in the order of the floats, with their length and phase."""
+    a = _inverse(mp, metric[0]) @ a if metric else a
+    values, vectors = mp.eig(mp.matrix(a.tolist()))
+    order: list[int] = []
+    for plain in floats[0].tolist():
+        order.append(min((abs(x - plain), i) for i, x in enumerate(values) if i not in order)[1])
+    w, v = np.array(values, object)[order], _array(vectors)[:, order]
+    v = v / [mp.norm(column.tolist()) for column in v.T]
+    v = v * _turns(mp, v, floats[1], abs(v).argmax(0))
+    # mpmath iterates on complex numbers, which leaves a real pair with imaginary rounding errors.
+    noise = mp.ldexp(1, -mp.prec // 2)
+    is_real = np.array([abs(mp.im(x)) <= noise * abs(w).max() for x in w])
+    is_real &= not any(map(mp.im, a.flat))
+    return [np.where(is_real, np.frompyfunc(mp.re, 1, 1)(x), x) for x in (w, v)]
+
+
+def _eigenpair_solve(mp: Any, _: Any, *operands: np.ndarray, transposed: bool) -> Sequence[Any]:
+    a, b, w, v, sides = operands
+    found = np.zeros(sides.shape, object)
+    for j in np.flatnonzero((sides != 0).any(0)):
+        border = v[:, j, None]
+        matrix = np.block([[a - b * w[j], -b @ border], [border.conj().T, np.zeros((1, 1))]])
+        found[:, j] = _inverse(mp, matrix.T if transposed else matrix) @ sides[:, j]
+    return [found]
 
 
 def _any_svd(mp: Any, a: np.ndarray) -> Sequence[np.ndarray]:
@@ -111,6 +139,8 @@ def _pinv(mp: Any, _: Any, a: np.ndarray, cutoff: Wide) -> Sequence[Any]:
 _FORMS: dict[str, tuple[Callable[..., Sequence[Any]], int]] = {
     "eigh": (_eigh, 150),
     "svd": (_svd, 200),
+    "eig": (_eig, 600),
+    "eigenpair_solve": (_eigenpair_solve, 30),
     "solve": (lambda mp, _, a, b, transposed: [_inverse(mp, a.T if transposed else a) @ b], 8),
     "inv": (lambda mp, _, a, checked: [_inverse(mp, a)], 8),
     "solve_triangular": (_triangular, 8),
@@ -135,6 +165,7 @@ def matrix_planners(step: Step, floats: Sequence[np.ndarray]) -> list[Planner]:
     count, extra = math.prod(batch), len(step.operands) - 1
     work *= max(rows, columns) ** 3
     work *= {_cofactor: rows ** (2 + extra), _expm: 8**extra}.get(function, 1)
+    work *= rows if function is _eigenpair_solve else 1
     done: dict[int, list[list[Wide]]] = {}
 
     def solved(number: int, parts: Sequence[list[Wide]], position: int) -> list[list[Wide]]:
@@ -173,11 +204,17 @@ def matrix_planners(step: Step, floats: Sequence[np.ndarray]) -> list[Planner]:
 
 def spectrum_item(node: Node) -> int | None:
     """Which result of `node` holds eigenvalues or singular values, if it gives vectors too."""
-    return {"eigh": 0, "svd": 1}.get(node.op.name) if node.op.built_in else None
+    return {"eigh": 0, "eig": 0, "svd": 1}.get(node.op.name) if node.op.built_in else None
 
 
 def clusters(values: Any) -> Any:
-    """For each pair of neighbours in sorted spectra, arrays or tensors, whether they meet."""
+    """For each value of spectra but the first, whether it meets an earlier one.
+
+    They are arrays or tensors, and real ones are sorted.
+    """
     largest = np.max(abs(values), axis=-1, keepdims=True, initial=0)
     share = math.sqrt(np.finfo(values.dtype).eps) if values.dtype.itemsize > 4 else _SINGLE_CLUSTER
+    if values.dtype.kind == "c":
+        gaps = abs(values[..., 1:, None] - values[..., None, :-1])
+        return np.any(np.tril(gaps <= share * largest[..., None]), axis=-1)
     return abs(values[..., 1:] - values[..., :-1]) <= share * largest

@@ -72,10 +72,14 @@ class Value:
     """One array of a run. Without a `planner`, its `floats` are exact.
 
     `moves` says that it depends on a point that has been moved. `hot` marks the elements that
-    floats cannot stand for, so that what is computed from them must be wide too.
+    floats cannot stand for, so that what is computed from them must be wide too. `is_overruled`
+    marks the outcome of a test that wide numbers decided against the floats.
     """
 
-    __slots__ = ("floats", "hot", "is_stopped", "known", "moves", "node", "planner", "serial")
+    __slots__ = (
+        "floats", "hot", "is_overruled", "is_stopped", "known", "moves", "node", "planner",
+        "serial",
+    )  # fmt: skip
 
     def __init__(
         self, node: Node, floats: object, planner: Planner | None = None, *, moves: bool = False
@@ -85,6 +89,7 @@ class Value:
         self.planner = planner
         self.moves = moves
         self.is_stopped = False  # it moves only through `stop_gradient`
+        self.is_overruled = False
         self.hot: np.ndarray | None = None
         self.known: dict[int, Wide] = {}
         self.serial = next(_SERIALS)

@@ -413,3 +413,38 @@ def test_real_nans_and_overflow_take_little_work(work):
         assert np.isnan(gs.grad(decay)(-1.0))
         assert np.isinf(gs.grad(lambda x: np.sum(np.exp(800 * x)))(x)).all()
     assert work.operations < 50_000
+
+
+def test_a_guard_inside_a_solver_warns():
+    def inverse_box_cox(power):
+        transform = lambda x: np.log(x) if power == 0 else (x**power - 1) / power
+        return scipy.optimize.brentq(lambda x: transform(x) - 0.7, 1, 9)
+
+    slope = gs.grad(inverse_box_cox)
+    assert_close(slope(1.0), 0.7 - 1.7 * np.log(1.7), 1e-9)  # of (1 + 0.7 * power) ** (1 / power)
+    with pytest.warns(gs.AccuracyWarning, match="singular point"):
+        slope(0.0)
+
+
+@pytest.mark.parametrize(
+    "change", [[[0, 1, 0], [2, 0, 1], [1, 1, 0]], np.eye(3, k=1) - np.eye(3, k=-1)]
+)
+def test_a_matrix_function_by_eig_at_a_repeated_eigenvalue(change):
+    """The second change makes a complex pair of it."""
+    a, change = np.diag([1.0, 1.0, 2.0]), np.array(change, float)
+
+    def element(x):
+        w, v = np.linalg.eig(a + x * change)
+        return (v * np.exp(w) @ np.linalg.inv(v))[0, 1].real
+
+    assert_close(gs.grad(element)(0.0), scipy.linalg.expm_frechet(a, change)[1][0, 1], 1e-9)
+
+
+def test_a_steady_state_beside_repeated_eigenvalues_is_not_rechecked(monkeypatch):
+    def share(rate):
+        w, v = np.linalg.eig(np.outer([rate, 1, 1], np.ones(3)) - (rate + 2) * np.eye(3))
+        steady = v[:, np.argmax(w.real)].real
+        return steady[0] / steady.sum()
+
+    monkeypatch.setattr(Rechecker, "_rechecked", lambda *_: pytest.fail("rechecked"))
+    assert_close(gs.grad(share)(2.0), 2 / 4**2)
