@@ -29,14 +29,23 @@ class BackwardLocation(Location):
         return f"the gradient of {self.file}:{self.line}"
 
 
-def user_location() -> Location | None:
-    """The innermost line on the stack that belongs to the user."""
+def user_frame() -> FrameType | None:
+    """The innermost frame on the stack that belongs to the user."""
     frame: FrameType | None = sys._getframe(1)
     while frame is not None:
         if str(frame.f_globals.get("__name__")).partition(".")[0] not in _LIBRARIES:
-            return Location(frame.f_code.co_filename, frame.f_lineno)
+            return frame
         frame = frame.f_back
     return None
+
+
+def location_of(frame: FrameType | None) -> Location | None:
+    return None if frame is None else Location(frame.f_code.co_filename, frame.f_lineno)
+
+
+def user_location() -> Location | None:
+    """The innermost line on the stack that belongs to the user."""
+    return location_of(user_frame())
 
 
 class GradsmithError(Exception):

@@ -25,16 +25,40 @@ from gradsmith.symbolic.tracer.paths import PathChanged
 DType: TypeAlias = np.dtype  # in `Module`, `np` is the name that the generated code has for NumPy
 # An array with more elements is supplied by the caller instead of being written out.
 _LARGEST_LITERAL = 64
+# Without what a prompt or a notebook adds, so that the text is the same there.
+BUILT_IN_NAMES = vars(builtins).keys() - {"_", "display", "get_ipython", "__IPYTHON__"}
 _LIBRARIES = frozenset({"numpy", "scipy", "llvmlite", *sys.stdlib_module_names})
 
 
-class Module:
-    """Hands out every name of the generated code, local ones too, so that none shadows another."""
+class Namespace:
+    """Hands out distinct identifiers, none of them a keyword or one of Python's built-in names."""
+
+    def __init__(self, used: Iterable[str]) -> None:
+        self._used = set(used)
+        self._counts: dict[str, int] = {}
+
+    def fresh(self, hint: str, *, numbered: bool = False) -> str:
+        """An identifier like `hint` that nothing else has."""
+        hint = unicodedata.normalize("NFKC", hint)  # as Python does to identifiers
+        stem = hint if hint.isidentifier() else re.sub(r"\W|^(?=\d)|^$", "_", hint, flags=re.ASCII)
+        name = None if numbered else f"{stem}_" if _is_pythons(stem) else stem
+        while name is None or name in self._used or _is_pythons(name):
+            self._counts[stem] = count = self._counts.get(stem, 0) + 1
+            name = f"{stem}{count}" if numbered else f"{stem}_{count + 1}"
+        self._used.add(name)
+        return name
+
+    def release(self, name: str) -> None:
+        self._used.discard(name)
+
+
+class Module(Namespace):
+    """The names, imports and definitions at the top level of the generated code."""
 
     def __init__(self, reserved: Iterable[str]) -> None:
         self._reserved = set(reserved)
-        self._used = set(self._reserved)
-        self._counts: dict[str, int] = {}
+        super().__init__(self._reserved)
+        self._tables: dict[str, tuple[int, dict[str, None]]] = {}
         self._known: dict[Hashable, str] = {}
         self.imports: list[str] = []
         self.definitions: list[str] = []
@@ -48,16 +72,9 @@ class Module:
             imports, self.definitions, body, results, self.arrays, self.functions, self.notes
         )
 
-    def fresh(self, hint: str, *, numbered: bool = False) -> str:
-        """An identifier like `hint` that nothing else has."""
-        hint = unicodedata.normalize("NFKC", hint)  # as Python does to identifiers
-        stem = hint if hint.isidentifier() else re.sub(r"\W|^(?=\d)|^$", "_", hint, flags=re.ASCII)
-        name = None if numbered else stem
-        while name is None or name in self._used or _is_pythons(name):
-            self._counts[stem] = count = self._counts.get(stem, 0) + 1
-            name = f"{stem}{count}" if numbered else f"{stem}_{count}"
-        self._used.add(name)
-        return name
+    def local_names(self) -> Namespace:
+        """Names for one function, which hide none that the module has so far."""
+        return Namespace(self._used)
 
     def once(self, key: Hashable, make: Callable[[], str]) -> str:
         if key not in self._known:
@@ -73,6 +90,20 @@ class Module:
             return name
 
         return self.once(("define", expression), make)
+
+    def zero_dimensional(self, number: str, dtype: DType) -> str:
+        """An expression for a 0-d array, made once, that shows its number."""
+        table = self.once(("table", dtype), lambda: self.fresh(f"F{8 * dtype.itemsize}"))
+        if table not in self._tables:
+            self._tables[table] = len(self.definitions), {}
+            self.definitions.append("")
+        position, numbers = self._tables[table]
+        numbers[number] = None
+        self.definitions[position] = (
+            "# On small arrays, NumPy is quicker with a 0-d array than with a Python number.\n"
+            f"{table} = {{x: {self.np}.array(x, {self.dtype(dtype)}) for x in {tuple_of(numbers)}}}"
+        )
+        return f"{table}[{number}]"
 
     @property
     def np(self) -> str:
@@ -164,14 +195,14 @@ class Module:
             return f"{self.supplied(np.array(value), 'CONSTANT')}[()]"
         return f"{self.dtype(value.dtype)}({self.number(value)})"
 
-    def array(self, literal: Literal) -> str:
+    def array(self, literal: Literal, hint: str = "CONSTANT") -> str:
         """The name of a global that holds a constant array."""
 
         def make() -> str:
             array = literal.array
             if not 0 < array.size <= _LARGEST_LITERAL or array.dtype.char in "gG":
-                return self.supplied(array, "CONSTANT")
-            return self.define("CONSTANT", self._listed(array))
+                return self.supplied(array, hint)
+            return self.define(hint, self._listed(array))
 
         return self.once(literal, make)
 
@@ -230,7 +261,7 @@ class Module:
 
 
 def _is_pythons(name: str) -> bool:
-    return keyword.iskeyword(name) or name in vars(builtins) or name == "ShapeError"
+    return keyword.iskeyword(name) or name in BUILT_IN_NAMES or name == "ShapeError"
 
 
 def tuple_of(items: Iterable[str]) -> str:

@@ -10,13 +10,18 @@ from typing import NamedTuple, Protocol, cast
 import numpy as np
 
 from gradsmith.symbolic.errors import Location
+from gradsmith.symbolic.ir.dims import Shape
 from gradsmith.symbolic.ir.node import Node
+from gradsmith.symbolic.ir.notes import Place
 from gradsmith.symbolic.ir.types import Function
 
 
 class Line(NamedTuple):
     text: str  # indented relative to the function's body
     origin: Location | None = None  # the user's line behind it
+    # For `comments.commented`.
+    place: Place | None = None
+    shape: Shape = ()  # of the array that it assigns
 
 
 @dataclasses.dataclass

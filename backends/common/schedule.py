@@ -6,12 +6,14 @@ import itertools
 from collections.abc import Container, Iterator, Sequence
 
 from gradsmith.symbolic.ir.graph import topological_order, users_of, with_nested
-from gradsmith.symbolic.ir.leaves import known_zeros, variable
+from gradsmith.symbolic.ir.leaves import known_zeros, parameter, variable
 from gradsmith.symbolic.ir.node import Node
+from gradsmith.symbolic.ir.notes import note_of
 from gradsmith.symbolic.ir.op import Moves
+from gradsmith.symbolic.ir.tuples import get
 from gradsmith.symbolic.ir.types import TensorType
 from gradsmith.symbolic.ops.control import LOOPS, check, cond, region, while_loop
-from gradsmith.symbolic.ops.indexing import add_at, assign_out_
+from gradsmith.symbolic.ops.indexing import add_at, assign_out_, index
 from gradsmith.symbolic.tracer.paths import PathChanged
 
 # The most nodes that may move ahead for the sake of one read, which keeps scheduling linear.
@@ -56,12 +58,37 @@ def waits_for_checks(node: Node) -> bool:
     )
 
 
+def _is_scalar_body(order: Sequence[Node], known: Container[Node]) -> bool:
+    """Whether the order is free: all is scalars, but for elements added to arrays nothing reads."""
+    read = {node.operands[0] for node in order if node.op is index}
+    for node in order:
+        if node not in known and not node.is_constant:
+            is_result = node.op is get and node.operands[0].op is cond
+            if _is_array(node) and not (is_result or node.op is add_at):
+                return False
+            if has_check(node) or node.op in LOOPS or not read.isdisjoint(overwritten(node)):
+                return False
+    return any(node.op is parameter for node in order)
+
+
+def _by_line(order: Sequence[Node]) -> list[Node]:
+    """The nodes as the user's lines run, and then back. Recomputed ones wait until needed."""
+    places = {x: place for x in order if (place := note_of(x).place) and place.location}
+    is_backward = any(place.is_backward for place in places.values())
+    lines = {
+        x: at.location.line for x, at in places.items() if at.location and at[1] == is_backward
+    }
+    return sorted(lines, key=lambda node: -lines[node] if is_backward else lines[node])
+
+
 def schedule(outputs: Sequence[Node], known: Container[Node]) -> list[Node]:
     """The nodes to compute, with checks early and each array's reads before its update."""
     order = topological_order(outputs, known)
     checks = [node for node in order if node.op is check or guards_path(node)]
     if checks:
         order = topological_order([*checks, *outputs], known)
+    elif _is_scalar_body(order, known):
+        order = topological_order([*_by_line(order), *outputs], known)
     # What follows a guard may fail, or never end, on another path. So nothing moves past one.
     guards = itertools.accumulate(map(guards_path, order), initial=0)
     guards_before = dict(zip(order, guards, strict=False))

@@ -21,6 +21,7 @@ from gradsmith.backends.native.complex_parts import in_parts
 from gradsmith.backends.native.costs import cost
 from gradsmith.backends.native.expanding import expanded
 from gradsmith.backends.numpy import emitter
+from gradsmith.symbolic.ir.names import Names, as_given
 from gradsmith.symbolic.ir.node import Node
 
 __all__ = ["cost", "emit"]
@@ -38,9 +39,10 @@ def emit(
     from gradsmith.backends.native.fusing import Fuser  # imports llvmlite
 
     module = Module([*inputs, *taken])
-    hints = {node: name for name, node in [*outputs, *inputs.items()]}
-    fuser = Fuser(module, hints)
-    fused = fuser.fuse(expanded(in_parts([node for _, node in outputs])))
+    nodes = expanded(in_parts([node for _, node in outputs]))
+    given = [*zip([name for name, _ in outputs], nodes, strict=True), *inputs.items()]
+    fuser = Fuser(module)
+    fused = fuser.fuse(nodes, Names(nodes, as_given(given)))
     fuser.library.finish()
     if left := +fuser.left:
         listed = ", ".join(f"{count} {name}" for name, count in left.items())

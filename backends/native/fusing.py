@@ -43,7 +43,9 @@ from gradsmith.symbolic.ir.graph import (
     topological_order,
     users_of,
 )
+from gradsmith.symbolic.ir.names import Names
 from gradsmith.symbolic.ir.node import Node
+from gradsmith.symbolic.ir.notes import Note, Rank, add_note
 from gradsmith.symbolic.ir.op import is_view
 from gradsmith.symbolic.ir.tuples import get
 from gradsmith.symbolic.ir.types import INT, TapeType, TensorType
@@ -57,18 +59,18 @@ _LOOP = 6  # terms that take as long to compile as one loop
 class Fuser:
     """Rewrites graphs for one module. `left` counts the ops that NumPy or SciPy still compute."""
 
-    def __init__(self, module: Module, hints: dict[Node, str]) -> None:
-        self.module, self.hints = module, hints
+    def __init__(self, module: Module) -> None:
+        self.module = module
         self.library = Library(module)
         self.left: Counter[str] = Counter()
         self._bodies: dict[Body, Body] = {}
 
-    def fuse(self, outputs: Sequence[Node], *, in_body: bool = False) -> list[Node]:
-        return _Graph(self, outputs, in_body).rewritten()
+    def fuse(self, outputs: Sequence[Node], names: Names, *, in_body: bool = False) -> list[Node]:
+        return _Graph(self, outputs, names, in_body).rewritten()
 
-    def fuse_body(self, body: Body) -> Body:
+    def fuse_body(self, body: Body, names: Names) -> Body:
         if body not in self._bodies:
-            self._bodies[body] = body.with_outputs(self.fuse(body.outputs, in_body=True))
+            self._bodies[body] = body.with_outputs(self.fuse(body.outputs, names, in_body=True))
         return self._bodies[body]
 
 
@@ -116,8 +118,8 @@ def _outside_nodes(order: Sequence[Node], outputs: Sequence[Node], in_body: bool
 
 
 class _Graph:
-    def __init__(self, fuser: Fuser, outputs: Sequence[Node], in_body: bool) -> None:
-        self.fuser, self.outputs = fuser, outputs
+    def __init__(self, fuser: Fuser, outputs: Sequence[Node], names: Names, in_body: bool) -> None:
+        self.fuser, self.outputs, self.names = fuser, outputs, names
         order = topological_order(outputs)
         self.outside = _outside_nodes(order, outputs, in_body)
         self.sizes = {x for node in order for x in sizes_needed(node)}
@@ -160,7 +162,9 @@ class _Graph:
     def _leave(self, node: Node) -> None:
         (rebuilt,) = self._in_python([node])
         if not getattr(node.attrs, "errstate", ()):  # only NumPy heeds an errstate
-            self.moved[node] = map_bodies(rebuilt, self.fuser.fuse_body)
+            self.moved[node] = map_bodies(
+                rebuilt, lambda body: self.fuser.fuse_body(body, self.names.inside(node, body))
+            )
         if node.operands and not (node.is_constant or is_view(node)):
             self.fuser.left[node.op.name] += name_of(node) not in ("get", "check")
 
@@ -191,8 +195,8 @@ class _Graph:
             yield run
 
     def _call_kernel(self, steps: Sequence[Node | Tiling]) -> None:
-        code = Builder(self.fuser.hints)
-        scope = Scope(code, inside=False)
+        code = Builder()
+        scope = Scope(code, self.names, inside=False)
         nodes = [
             node
             for step in steps
@@ -201,7 +205,7 @@ class _Graph:
         members = set(nodes)
         results = [node for node in nodes if not self.plan.is_local(node, members)]
         homes = {
-            x: code.buffer(code.variable_for(x), x.tensor_type) for x in results if is_array(x)
+            x: code.buffer(scope.variable_for(x), x.tensor_type) for x in results if is_array(x)
         }
         scope.homes = self._homes(homes, nodes)
         writer = StepWriter(scope, self.plan)
@@ -220,16 +224,22 @@ class _Graph:
         kinds = [INT if isinstance(x.type, TapeType) else x.type for x in scalars]
         call = native.node(
             *operands,
-            function=self.fuser.library.add(kernel),
+            function=self.fuser.library.add(kernel, self.names[(results or nodes)[-1]].name),
             types=move_sizes((*code.buffers.values(), *kinds), self.moved),
             buffers=tuple(range(len(code.buffers))),
             sizes=tuple(code.sizes),
         )
         call.origin = call.origin or nodes[-1].origin
+        add_note(call, Note(self.names[nodes[0]].place))
         items = {node: list(code.buffers).index(home) for node, home in homes.items()}
         items |= {node: len(code.buffers) + number for number, node in enumerate(scalars)}
+        for item, buffer in enumerate(code.buffers):
+            if item not in items.values():
+                add_note(get.node(call, item=item), Note(None, buffer.detail, Rank.DESCRIBED))
         for node, item in items.items():
             self.moved[node] = get.node(call, item=item)
+            note = self.names[node]
+            add_note(self.moved[node], note._replace(rank=note.rank or Rank.DESCRIBED))
 
     def _homes(self, homes: dict[Node, Expr], nodes: Sequence[Node]) -> dict[Node, Expr]:
         """A result that comes of updates in place starts out in the result's buffer."""
@@ -248,4 +258,6 @@ class _Graph:
     def _supplied(self, function: Callable[[], Any], kind: TensorType) -> Node:
         """The one result of a function of the runtime."""
         name = self.fuser.module.helper(function)
-        return get.node(native.node(function=name, types=(kind,), buffers=(), sizes=()), item=0)
+        result = get.node(native.node(function=name, types=(kind,), buffers=(), sizes=()), item=0)
+        add_note(result, Note(None, "heap" if kind.shape else "threads", Rank.DESCRIBED))
+        return result

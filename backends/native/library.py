@@ -21,9 +21,9 @@ class Library:
         self._decorator = module.fresh("compiled")
         self._definitions: list[str] = []
 
-    def add(self, kernel: ir.Kernel) -> str:
-        """The name by which the module calls the kernel."""
-        name = self._module.fresh("kernel", numbered=True)
+    def add(self, kernel: ir.Kernel, result: str) -> str:
+        """The name by which the module calls the kernel, whose last result is called `result`."""
+        name = self._module.fresh(f"kernel_{result}")
         symbol, failures = render(kernel, self._unit)
         args = [repr(symbol), repr(_letters(kernel.inputs)), str(len(kernel.buffers))]
         args += [f"results={_letters(kernel.results)!r}"] * bool(kernel.results)

@@ -17,7 +17,9 @@ from gradsmith.backends.numpy.emit_elementwise import SHORT_AXIS
 from gradsmith.symbolic.ir.dims import is_static
 from gradsmith.symbolic.ir.graph import Body, substitute, topological_order, users_of
 from gradsmith.symbolic.ir.leaves import constant_node, filled_node, new_serial, new_variable
+from gradsmith.symbolic.ir.names import Names
 from gradsmith.symbolic.ir.node import Node
+from gradsmith.symbolic.ir.notes import Note, Rank, add_note, inherit
 from gradsmith.symbolic.ir.op import Op, is_view
 from gradsmith.symbolic.ir.tuples import get
 from gradsmith.symbolic.ir.types import INT, TensorType
@@ -189,7 +191,7 @@ class _Group:
             else:
                 value = node.op.node(*operands, **dict(attrs))
                 parts[node] = accumulate.node(totals[node], value) if axis is None else value
-            parts[node].origin = parts[node].origin or node.origin
+            inherit(parts[node], node)
         after = []
         for node, total in zip(results, state, strict=True):
             value, axis = parts[node], self.splits[node][0]
@@ -214,11 +216,14 @@ class _Group:
         results = list(dict.fromkeys([*self.results, *[x for x in outputs if x in self.splits]]))
         rows = self.rows()
         iterations, rest = divmod(self.length, rows)
+        names = Names(outputs)
+        for node in results:
+            names.keep(node)
         iteration = new_variable("block", INT)
+        start = multiply.node(iteration, constant_node(rows, np.int64))
+        add_note(start, Note(None, "start", Rank.DESCRIBED))
         state = [new_variable("total", node.type) for node in results]
-        ends = self.block(
-            multiply.node(iteration, constant_node(rows, np.int64)), rows, state, results
-        )
+        ends = self.block(start, rows, state, results)
         outer = [x for node in self.splits for x in node.operands if x not in self.splits]
         read = set(topological_order(ends, set(outer)))
         outer = [node for node in dict.fromkeys(outer) if node in read]
@@ -232,9 +237,12 @@ class _Group:
             reverse=False,
             types=(INT, *[node.type for node in results]),
         )
+        add_note(loop, Note(names[next(iter(self.splits))].place, "block", Rank.DESCRIBED))
         values = [get.node(loop, item=1 + i) for i in range(len(results))]
         if rest:
             values = self.block(constant_node(iterations * rows, np.int64), rest, values, results)
+        for node, value in zip(results, values, strict=True):
+            inherit(value, node)
         return substitute(outputs, dict(zip(results, values, strict=True)))
 
 

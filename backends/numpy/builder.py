@@ -15,11 +15,14 @@ from gradsmith.backends.common.module import Module, tuple_of
 from gradsmith.backends.common.schedule import schedule
 from gradsmith.backends.common.sizes import print_dim, unbound_size
 from gradsmith.backends.numpy.steps import INT64, MENTION, Block, Kind, Step, Value, is_weakable
+from gradsmith.backends.numpy.style import hides_calls, tapes_that_only_loops_read
 from gradsmith.symbolic.errors import Location
 from gradsmith.symbolic.ir.dims import Dim, Shape, is_static
 from gradsmith.symbolic.ir.graph import Body
 from gradsmith.symbolic.ir.interpreter import quiet_value
+from gradsmith.symbolic.ir.names import Names
 from gradsmith.symbolic.ir.node import Node
+from gradsmith.symbolic.ir.notes import BLANK, Note, note_of
 from gradsmith.symbolic.ir.op import Op
 from gradsmith.symbolic.ir.types import INT, Function, TensorType, TupleType, Type
 from gradsmith.symbolic.ops.assumed_sizes import assumed_size
@@ -91,9 +94,33 @@ def _wanted_orders(order: Sequence[Node], outputs: Sequence[Node]) -> dict[Node,
     return wanted
 
 
+def _form_of(source: Value, text: str, shape: Sequence[Dim]) -> Note:
+    """The note of a view or conversion of `source`."""
+    if source.literal is not None:
+        return Note(None, filled_name(source))
+    if ".T" in text or ".transpose(" in text:
+        return Note(None, f"{source.note.name}_T")
+    if ".reshape(" in text:
+        return Note(None, f"{source.note.name}_{'reshaped' if shape[1:] else 'flat'}")
+    return source.note
+
+
+def filled_name(number: Value) -> str:
+    """A name for an array that is this literal everywhere."""
+    text = str(number.name).removesuffix(".0")
+    return {"0": "zeros", "1": "ones"}.get(text, f"all_{text}" if text.isdigit() else "filled")
+
+
 class Builder:
-    def __init__(self, module: Module, sizes: dict[Dim, str], outputs: Sequence[Node]) -> None:
+    def __init__(
+        self, module: Module, sizes: dict[Dim, str], outputs: Sequence[Node], names: Names
+    ) -> None:
         self.module = module
+        self.names = names  # of the graph or body being written
+        self.note = BLANK  # of the current node
+        self.columns: dict[Value, tuple[Value, int, int]] = {}  # see `emit_control`
+        self.packable: set[tuple[Node, int]] = set()
+        self._hides_calls = hides_calls(outputs)
         self.np = module.np
         self.sizes = sizes
         self.in_c_order = set(outputs)  # any other order would cost these a copy
@@ -112,22 +139,40 @@ class Builder:
 
     def run(self, outputs: Sequence[Node]) -> list[Placed]:
         """Add steps for `outputs` to the current block."""
-        known, block, outer = self.placed, self.block, (self.reads, self.origin)
+        known, block, outer = self.placed, self.block, (self.reads, self.origin, self.note)
         order = schedule(outputs, known)
         wanted = _wanted_orders(order, outputs)
         self.in_c_order.update(x for node in order if node.op is native for x in node.operands)
         self.reads = Counter([*outputs, *[source for node in order for source in node.inputs]])
+        self.packable |= tapes_that_only_loops_read(order, outputs)
         for node in order:
             operands = [known[operand] for operand in node.operands]
-            self.origin, self.hint = node.origin, wanted.get(node, ())
+            self.note, self.hint = self.names[node], wanted.get(node, ())
+            own = note_of(node).place
+            self.origin = (own and own.location) or node.origin
+            start = len(self.values)
             early = self._is_known_at_import(node, operands, block)
             self.block = self.setup if early else block
             handler = HANDLERS.get(node.op) or next(
                 HANDLERS[kind] for kind in type(node.op).__mro__ if kind in HANDLERS
             )
-            known[node] = handler(self, node, *operands)
-        self.block, (self.reads, self.origin) = block, outer
+            known[node] = placed = handler(self, node, *operands)
+            if isinstance(placed, Placed):
+                self._name(placed.value, start)
+        self.block, (self.reads, self.origin, self.note) = block, outer
         return [known[node] for node in outputs]
+
+    def _name(self, result: Value, start: int) -> None:
+        """Name the current node's value, unless an earlier node made it and has a better name."""
+        for value in (result, result.owner):
+            is_better = self.note.rank > value.note.rank and value.name is None
+            if value.number >= start or is_better or value.note is BLANK:
+                value.note = self.note
+
+    @property
+    def calls_are_free(self) -> bool:
+        """Whether a fraction of a microsecond more for this statement could never be measured."""
+        return self._hides_calls and not self.in_loop
 
     def _is_known_at_import(self, node: Node, operands: Sequence[object], block: Block) -> bool:
         # Work in a body may never run, so there it must not be able to raise or warn.
@@ -140,19 +185,20 @@ class Builder:
 
     @contextlib.contextmanager
     def entering(self, block: Block, *, repeats: bool = False) -> Iterator[None]:
-        outer = self.block, self.placed, self.in_loop, self.in_errstate
+        outer = self.block, self.placed, self.in_loop, self.in_errstate, self.names
         self.block = block
         self.in_loop |= repeats or block.repeats
         yield
-        self.block, self.placed, self.in_loop, self.in_errstate = outer
+        self.block, self.placed, self.in_loop, self.in_errstate, self.names = outer
 
     @contextlib.contextmanager
     def inside(
-        self, block: Block, body: Body, arguments: Sequence[Placed], *, errstate: bool = False
+        self, block: Block, node: Node, body: Body, arguments: Sequence[Placed]
     ) -> Iterator[list[Placed]]:
         """Add a body's steps to `block`, and give its outputs while their sizes have meaning."""
         with self.entering(block):
-            self.in_errstate |= errstate
+            self.in_errstate |= bool(getattr(node.attrs, "errstate", ()))
+            self.names = self.names.inside(node, body)
             self.placed = {
                 parameter: self.retyped(x, getattr(parameter.type, "shape", ()))
                 for parameter, x in zip(body.parameters, arguments, strict=True)
@@ -175,6 +221,7 @@ class Builder:
     def value(self, dtype: np.dtype | None, shape: Sequence[Dim] = (), **facts: Any) -> Value:
         """A new value, by default of the current block. `facts` are fields of `Value`."""
         facts.setdefault("block", self.block)
+        facts.setdefault("note", Note(None, self.note.name))
         value = Value(len(self.values), dtype=dtype, shape=tuple(shape), **facts)
         self.values.append(value)
         return value
@@ -185,7 +232,7 @@ class Builder:
     def add(self, kind: Kind, results: Sequence[Value], text: str, **parts: Any) -> Step:
         mentions = dict.fromkeys(self.mentioned(text + (parts.get("into") or "")))
         reads = [value for value in mentions if value not in results]
-        step = Step(kind, list(results), text, reads, self.origin, **parts)
+        step = Step(kind, list(results), text, reads, self.origin, self.note.place, **parts)
         step.reads += step.takes
         if kind is Kind.STATEMENT:
             for result, taken in zip(results, step.takes, strict=False):
@@ -207,11 +254,13 @@ class Builder:
         """The result of a function that takes `out`."""
         result, call = self.value(dtype, shape), f"{function}({', '.join(map(str, arguments))}"
         into = f"{call}, out={result})" if shape else None
-        self.add(Kind.EXPRESSION, [result], f"{call})", into=into)
+        self.add(Kind.EXPRESSION, [result], f"{call})", call=call, into=into)
         return result
 
     def shared(self, text: str, dtype: np.dtype, shape: Sequence[Dim] = (), **facts: Any) -> Value:
         """Like `compute`, for what cannot fail: it is made once, and outside loops if it can be."""
+        if sources := self.mentioned(text):
+            facts.setdefault("note", _form_of(sources[0], text, shape))
         return self._once(text, shape, lambda: self.compute(text, dtype, shape, **facts))
 
     def _once(self, text: str, shape: Sequence[Dim], make: Callable[[], Value]) -> Value:
@@ -334,7 +383,8 @@ class Builder:
     def copy(self, x: Placed, order: Sequence[int]) -> Value:
         """A new array with these axes, which include all of the value's."""
         dtype, shape, source = x.value.dtype, x.lengths(order), self.aligned(x, order)
-        result = self.value(dtype, shape, finite=source.finite)
+        note = Note(None, source.note.name if source.literal is None else filled_name(source))
+        result = self.value(dtype, shape, finite=source.finite, note=note)
         into = f"{result}[...] = {source}" if x.axes else f"{result}.fill({source})"
         if len(order) == len(x.axes):
             text = f"{source}.copy()"
@@ -389,6 +439,6 @@ class Builder:
         if not x.axes or any(axis not in x.axes and x.shape[axis] != 1 for axis in order):
             return self.copy(x, order)
         source = self.arranged(x, order)
-        result = self.value(source.dtype, x.lengths(order))
+        result = self.value(source.dtype, x.lengths(order), note=Note(None, x.value.note.name))
         self.add(Kind.OWN, [result], f"{source}.copy()", into=f"{result}[...] = {source}")
         return result

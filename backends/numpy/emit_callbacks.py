@@ -24,7 +24,8 @@ def call_solver(b: Builder, node: Node, *operands: Placed) -> tuple[Placed, ...]
         if leaf.source is Source.STATIC:
             return b.module.value(leaf.key[0], hint="option")
         if leaf.source is Source.CALLBACK:
-            return function_of(b, getattr(attrs, leaf.key), operands[: attrs.closed], leaf.results)
+            body = getattr(attrs, leaf.key)
+            return function_of(b, node, body, operands[: attrs.closed], leaf.results)
         x = operands[leaf.key]
         return str(b.owned(x))  # a solver may write into its arrays
 
@@ -37,7 +38,7 @@ def call_solver(b: Builder, node: Node, *operands: Placed) -> tuple[Placed, ...]
     routine = b.module.helper(attrs.routine) if is_ours else b.module.dotted(attrs.routine)
     call = f"{routine}({', '.join(listed)})"
     arrays = tuple(value for value in b.mentioned(call) if value.shape)  # which it may hand back
-    answer = b.compute(call, None, bases=arrays, name=b.module.fresh("answer"))
+    answer = b.compute(call, None, bases=arrays)
     pairs = zip(attrs.fields, attrs.types, strict=True)
     return tuple(b.place(_field(b, answer, path, kind), kind.shape) for path, kind in pairs)
 
@@ -64,14 +65,14 @@ def _field(b: Builder, answer: Value, path: Path, kind: TensorType) -> Value:
 
 
 def function_of(
-    b: Builder, body: Body, closed: Sequence[Placed] = (), results: int | None = None
+    b: Builder, node: Node, body: Body, closed: Sequence[Placed] = (), results: int | None = None
 ) -> str:
     """An expression for the body as a function of its parameters after the `closed` ones.
 
     It returns a tuple of all outputs; or else the first few `results`, and a single one bare.
     """
     nodes = list(all_nodes(body.outputs))
-    dims = expressions_in(tuple((node.attrs, node.type) for node in nodes))
+    dims = expressions_in(tuple((x.attrs, x.type) for x in nodes))
     symbols = {symbol for dim in dims for symbol in symbols_of(dim)}
     sizes = {symbol: name for symbol, name in b.sizes.items() if symbol in symbols}
     read = {*nodes, *[symbol.definer for symbol in symbols if hasattr(symbol, "definer")]}
@@ -79,19 +80,21 @@ def function_of(
     parameters = [*bound, *body.parameters[len(closed) :]]
 
     def define() -> str:
-        inner = Builder(b.module, dict(sizes), body.outputs)
+        inner = Builder(b.module, dict(sizes), body.outputs, b.names.inside(node, body))
         inner.in_loop, inner.in_errstate = True, b.in_errstate
-        names = [b.module.fresh("c" if x in bound else "x", numbered=True) for x in parameters]
-        for x, name in zip(parameters, names, strict=True):
-            inner.placed[x] = _parameter(inner, name, x.tensor_type, is_ours=x in bound)
+        given = []
+        for x in parameters:
+            inner.note = inner.names[x]._replace(place=None)
+            value, inner.placed[x] = _parameter(inner, x.tensor_type, is_ours=x in bound)
+            given.append(value)
         outputs = inner.run(body.outputs)[:results]
         inner.main.ends = [inner.owned(x) for x in outputs]
-        lines, returned = finished(inner, ["result"] * len(outputs))
-        name = b.module.fresh("callback")
+        lines, returned = finished(inner, ["result"] * len(outputs), given)
+        name, names = b.module.fresh("callback"), [str(value.name) for value in given]
         result = returned[0] if results == 1 else tuple_of(returned)
         texts = [*[line.text for line in lines], f"return {result}"]
         header = f"def {name}({', '.join([*sizes.values(), *names])}):"
-        b.module.definitions.append("\n    ".join([header, *texts]))
+        b.module.definitions.append("\n".join([header, *[f"    {x}".rstrip() for x in texts]]))
         return name
 
     name = b.module.once((body, len(closed), results, b.in_errstate), define)
@@ -102,10 +105,10 @@ def function_of(
     return f"{partial}({name}, {', '.join(arguments)})" if arguments else name
 
 
-def _parameter(b: Builder, name: str, kind: TensorType, *, is_ours: bool) -> Placed:
+def _parameter(b: Builder, kind: TensorType, *, is_ours: bool) -> tuple[Value, Placed]:
     is_weak = not kind.shape and is_weakable(kind.dtype)
-    value = b.value(kind.dtype, kind.shape, name=name, weak=is_weak and is_ours)
+    given = value = b.value(kind.dtype, kind.shape, weak=is_weak and is_ours, note=b.note)
     if not kind.shape and not is_ours:  # a solver passes any kind of number, or a 0-d array
         strong = f"{b.module.dtype(kind.dtype)}({value})"
         value = b.plain(value) if is_weak else b.shared(strong, kind.dtype)
-    return b.place(value, kind.shape)
+    return given, b.place(value, kind.shape)

@@ -13,12 +13,22 @@ from gradsmith.backends.numpy.builder import Builder, Placed, handles
 from gradsmith.backends.numpy.steps import Kind, Value, is_weakable
 from gradsmith.symbolic.errors import TraceError
 from gradsmith.symbolic.ir.node import Node
+from gradsmith.symbolic.ir.notes import note_of
 from gradsmith.symbolic.ir.op import Op
+from gradsmith.symbolic.ir.tuples import results_of
 from gradsmith.symbolic.ir.types import TensorType
+from gradsmith.symbolic.ops.solving import (
+    factored_inverse,
+    factored_solve,
+    factorise,
+    unless_singular,
+)
 
 # A kernel's result may be a view of any operand, and so keeps them all alive. One that would
 # keep more arrays than this is copied instead.
 _MOST_KEPT = 8
+# On float64, these give arrays of the right dtype as they are.
+_LAPACK_RESULTS = (factorise, unless_singular, factored_solve, factored_inverse)
 
 
 def kernel_name(b: Builder, op: Op) -> str:
@@ -62,7 +72,9 @@ def call_kernel(b: Builder, node: Node, *operands: Placed, kind: Any = None) -> 
             text = f"{dtype}({text})"
         elif _keeps_few(arrays):
             foreign = b.literal(np.False_)  # stands for memory that is not ours to write to
-            text, facts = f"{b.np}.asarray({text}, {dtype})", {"bases": (*arrays, foreign)}
+            facts = {"bases": (*arrays, foreign)}
+            if op not in _LAPACK_RESULTS or node.operands[0].type.dtype != np.float64:
+                text = f"{b.np}.asarray({text}, {dtype})"
         else:
             text = f"{b.np}.array({text}, {dtype})"
         return b.place(b.compute(text, item.dtype, item.shape, **facts), item.shape)
@@ -87,10 +99,10 @@ def call_native(b: Builder, node: Node, *operands: Placed) -> tuple[Placed, ...]
     arguments = [argument(x) for x in operands]
     buffers = {i: b.empty(types[i].dtype, types[i].shape) for i in attrs.buffers}
     results = [
-        b.value(item.dtype, item.shape, weak=not item.shape)
+        b.value(item.dtype, item.shape, weak=not item.shape, note=note_of(x))
         if isinstance(item, TensorType)
         else b.value(None)
-        for item in types
+        for item, x in zip(types, results_of(node), strict=True)
     ]
     listed = [*arguments, *map(b.dim, attrs.sizes)]
     call = f"{attrs.function}({', '.join([*listed, *map(str, buffers.values())])})"

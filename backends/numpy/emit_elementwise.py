@@ -101,12 +101,12 @@ class _Operands:
     def _quick(self, value: Value) -> Value:
         """A ufunc takes a 0-d array much faster than a number, which shows on small arrays."""
         is_small = self.lengths and is_static(self.lengths) and self.size < SMALL // 4
-        if value.literal is None or not value.weak or not is_small or value.dtype.kind != "f":
+        if value.literal is None or not value.weak or not is_small or value.dtype.char not in "efd":
             return value
         b, text = self.b, str(value.name)
-        hint = "C_" + text.removesuffix(".0").replace("-", "MINUS_").replace(f"{b.np}.", "")
-        name = b.module.define(hint, f"{b.np}.array({text}{b.dtype_argument(value.dtype)})")
-        return b.value(value.dtype, name=name)
+        if b.calls_are_free or text == "-0.0" or np.isnan(value.literal):  # no keys of a dict
+            return value
+        return b.value(value.dtype, name=b.module.zero_dimensional(text, value.dtype))
 
     def _has_long_rows(self) -> bool:
         """Whether NumPy would copy the rows of a broadcast or slice into buffers, at a loss."""

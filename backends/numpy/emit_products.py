@@ -18,6 +18,7 @@ from gradsmith.backends.numpy.emit_elementwise import (
 )
 from gradsmith.backends.numpy.emit_structure import is_run
 from gradsmith.backends.numpy.steps import Value
+from gradsmith.backends.numpy.style import LARGE
 from gradsmith.symbolic.ir.dims import Dim, is_static, product
 from gradsmith.symbolic.ir.node import Node
 from gradsmith.symbolic.ir.types import INT
@@ -32,6 +33,14 @@ TINY_MATRIX = 128
 _THREADED_DOT = 10_000
 # NumPy adds longer rows pairwise, which is as fast as BLAS and more accurate.
 LONGEST_SHORT_ROW = 128
+_METHODS = {
+    np.add: "sum",
+    np.multiply: "prod",
+    np.maximum: "max",
+    np.minimum: "min",
+    np.logical_or: "any",
+    np.logical_and: "all",
+}
 
 
 def _among(axes: Sequence[int], chosen: Container[int]) -> Axes:
@@ -223,12 +232,21 @@ def _reduced(b: Builder, ufunc: np.ufunc, x: Placed, axes: Axes) -> Placed:
     if is_short_vector and b.in_loop and ufunc is np.add and dtype.char in "fd":
         return _dotted_with_ones(b, x, axes, kept)  # a call that takes half as long
     positions = tuple(x.axes.index(axis) for axis in axes)
-    given: list[object] = [x.value]
-    if x.axes[1:]:
+    # A method goes through Python code on its way to `reduce`.
+    method = (
+        _METHODS.get(ufunc)
+        if is_static(x.shape) and (b.calls_are_free or x.size >= LARGE)
+        else None
+    )
+    given: list[object] = []
+    if x.axes[1:] and (kept or not method):
         given.append(f"axis={None if not kept else positions if positions[1:] else positions[0]}")
-    if dtype.kind in "biu" and dtype != np.int64:
+    if dtype.kind in "biu" and dtype != np.int64 and method in (None, "sum", "prod"):
         given.append(f"dtype={b.module.dtype(dtype)}")
-    return Placed(b.call(f"{b.module.value(ufunc)}.reduce", given, dtype, lengths), x.shape, kept)
+    if method:
+        return Placed(b.call(f"{x.value}.{method}", given, dtype, lengths), x.shape, kept)
+    function = f"{b.module.value(ufunc)}.reduce"
+    return Placed(b.call(function, [x.value, *given], dtype, lengths), x.shape, kept)
 
 
 def _counts_flags(node: Node) -> bool:

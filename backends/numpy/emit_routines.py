@@ -17,7 +17,7 @@ def call_routine(b: Builder, node: Node, *operands: Placed) -> Placed | tuple[Pl
 
     def keyword(name: str, value: object) -> str:
         if isinstance(value, Body):
-            return function_of(b, value, operands[:closed], None if value.outputs[1:] else 1)
+            return function_of(b, node, value, operands[:closed], None if value.outputs[1:] else 1)
         return b.module.value(value, b.dim, name)
 
     def result(text: str, kind: Type) -> Placed:
@@ -32,5 +32,5 @@ def call_routine(b: Builder, node: Node, *operands: Placed) -> Placed | tuple[Pl
     call = f"{b.module.helper(node.op.routine)}({', '.join(arguments)})"
     if isinstance(node.type, TensorType):
         return result(call, node.type)
-    answer = b.compute(call, None, name=b.module.fresh("answer"))
+    answer = b.compute(call, None)
     return tuple(result(f"{answer}[{i}]", kind) for i, kind in enumerate(node.item_types))

@@ -22,7 +22,8 @@ def given_constant(b: Builder, node: Node) -> Placed:
     array = node.attrs.value.array
     if not array.ndim:
         return Placed(b.literal(array[()]), node.type.shape, ())
-    name, finite = b.module.array(node.attrs.value), bool(np.isfinite(array).all())
+    name = b.module.array(node.attrs.value, b.note.name.lstrip("_").upper())
+    finite = bool(np.isfinite(array).all())
     value = b.value(array.dtype, array.shape, block=b.setup, name=name, finite=finite)
     return b.place(value, array.shape)
 
@@ -48,7 +49,10 @@ def arange(b: Builder, node: Node) -> Placed:
 
 @handles(get)
 def item(b: Builder, node: Node, results: Sequence[Placed]) -> Placed:
-    return results[node.attrs.item]
+    result = results[node.attrs.item]
+    if result.value.literal is None and b.note.rank >= result.value.note.rank:
+        result.value.note = result.value.owner.note = b.note
+    return result
 
 
 @handles(ops.stop_gradient)

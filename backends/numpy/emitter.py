@@ -19,6 +19,7 @@ from gradsmith.backends.numpy.blocking import in_blocks
 from gradsmith.backends.numpy.builder import Builder, Placed
 from gradsmith.backends.numpy.emit_elementwise import has_own_kernel
 from gradsmith.backends.numpy.finishing import finished
+from gradsmith.symbolic.ir.names import Names, as_given
 from gradsmith.symbolic.ir.node import Node
 
 
@@ -32,7 +33,8 @@ def emit(
     module = module or Module([*inputs, *taken])
     sizes, checks = bind_sizes(inputs, module)
     nodes = in_blocks(with_expansions([node for _, node in outputs], has_own_kernel))
-    b = Builder(module, sizes, nodes)
+    named = [*zip([name for name, _ in outputs], nodes, strict=True), *inputs.items()]
+    b = Builder(module, sizes, nodes, Names(nodes, as_given(named)))
     b.placed = {node: _argument(b, name, node) for name, node in inputs.items()}
     b.main.ends = [b.owned(x) if x.shape else b.strong(x.value) for x in b.run(nodes)]
     body, results = finished(b, [name for name, _ in outputs])
@@ -41,7 +43,7 @@ def emit(
 
 def _argument(b: Builder, name: str, node: Node) -> Placed:
     shape, dtype = node.tensor_type
-    value = b.value(dtype, shape, name=name)
+    value = b.value(dtype, shape, name=name, note=b.names[node])
     if shape:
         return b.place(value, shape)
     # The caller may pass a Python number or a 0-d array.

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
+from gradsmith.backends.common.comments import commented
 from gradsmith.backends.common.module import Module
 from gradsmith.backends.common.routine import Line
 from gradsmith.backends.numpy.builder import Builder
@@ -14,56 +15,58 @@ from gradsmith.backends.numpy.runtime import aligned_bytes
 from gradsmith.backends.numpy.steps import Value
 
 
-def finished(b: Builder, names: Sequence[str]) -> tuple[list[Line], list[str]]:
-    """The function's body, and the variables, named like `names`, that hold its results."""
+def finished(
+    b: Builder, names: Sequence[str], parameters: Sequence[Value] = ()
+) -> tuple[list[Line], list[str]]:
+    """The function's body, and the variables, named like `names`, that hold its results.
+
+    It also names the `parameters`.
+    """
     module = b.module
     needed: set[Value] = set()
     prune(b.main, needed)
     prune(b.setup, needed)
     workspace = plan(b.main)
 
-    printer = Printer(module, b.values, [b.setup, b.main])
-    setup, _ = printer.block(b.setup, "CONSTANT")
+    lent = module.once("workspace", lambda: module.fresh("workspace"))
+    # Locals avoid the globals that exist by now, so those that the body will use must come first.
+    borrow = module.fresh("borrow_workspace") if workspace.sizes else ""
+    idle = module.fresh("IDLE_WORKSPACES") if workspace.sizes else ""
+    printer = Printer(module, b.values, [b.setup, b.main], lent)
+    setup, _ = printer.block(b.setup)
     constants = set(printer.large)
-    body, results = printer.block(b.main, "t", names)
+    body, results = printer.block(b.main, names, parameters)
     body = printer.with_early_frees(body)
     if setup:
         used = {name for line in body for name in re.findall(r"\w+", line.text)}
         module.definitions += [line.text for line in setup]
         if constants - used:
             module.definitions.append(f"del {', '.join(sorted(constants - used))}")
+    body = commented(body)
     if printer.views:
-        body = _with_workspace(module, body, workspace.sizes, printer.views)
+        _define_workspaces(module, borrow, idle, workspace.sizes, list(printer.views))
+        body = [Line(f"{lent} = {borrow}()"), *body, Line(f"{idle}.append({lent})")]
     return body, results
 
 
-def _with_workspace(
-    module: Module, body: list[Line], sizes: Sequence[int], views: Mapping[SlotView, Value]
-) -> list[Line]:
-    """The body, borrowing a workspace that no other running call has."""
-    make, idle = module.fresh("new_workspace"), module.fresh("IDLE_WORKSPACES")
-    held, slots = module.fresh("workspace"), module.fresh("slots")
+def _define_workspaces(
+    module: Module, borrow: str, idle: str, sizes: Sequence[int], views: Sequence[SlotView]
+) -> None:
+    """A function that gives a workspace that no other running call has."""
     allocate = module.helper(aligned_bytes)
+    arrays = [
+        f"{module.np}.ndarray({shape}, {module.dtype(dtype)}, slots[{slot}])"
+        for slot, dtype, shape in views
+    ]
     lines = [
-        f"def {make}():",
+        f"def {borrow}():",
         '    """Memory for temporaries. Arrays that are never alive together share a slot."""',
-        f"    {slots} = [{allocate}(size) for size in {list(sizes)}]",
+        "    try:",
+        f"        return {idle}.pop()",
+        f"    except {module.builtin('IndexError')}:",
+        f"        slots = [{allocate}(size) for size in {list(sizes)}]",
         "    return (",
+        *[f"        {array}," for array in arrays],
+        "    )",
     ]
-    for (slot, _, shape), value in views.items():
-        dtype = module.dtype(value.dtype)
-        lines.append(
-            f"        {module.np}.ndarray({shape}, {dtype}, {slots}[{slot}]),  # {value.name}"
-        )
-    module.definitions += ["\n".join([*lines, "    )"]), f"{idle} = []"]
-    names = ", ".join(str(value.name) for value in views.values()) + (
-        "," if len(views) == 1 else ""
-    )
-    borrow = [
-        "try:",
-        f"    {held} = {idle}.pop()",
-        f"except {module.builtin('IndexError')}:",
-        f"    {held} = {make}()",
-        f"{names} = {held}",
-    ]
-    return [*map(Line, borrow), *body, Line(f"{idle}.append({held})")]
+    module.definitions += ["\n".join(lines), f"{idle} = []"]

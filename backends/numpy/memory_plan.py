@@ -108,8 +108,9 @@ class _Plan:
         )
 
     def _simple(self, step: Step) -> None:
-        if step.keeps is not None and step.keeps.buffer is not None:
-            step.keeps.buffer.escapes = True
+        for kept in step.keeps:
+            if kept.buffer is not None:
+                kept.buffer.escapes = True
         for result, taken in zip(step.results, step.takes, strict=False):
             self._replace(result, taken)
         for result in step.results[len(step.takes) :]:

@@ -6,12 +6,14 @@ import dataclasses
 import enum
 import math
 import re
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from gradsmith.symbolic.errors import Location
 from gradsmith.symbolic.ir.dims import Shape, is_static
+from gradsmith.symbolic.ir.notes import BLANK, Note, Place
 
 # How a value stands in the text of a step. No `repr` holds this character.
 MENTION = re.compile("\0(\\d+)\0")
@@ -28,6 +30,7 @@ class Value:
     dtype: Any  # None for a tape
     shape: Shape = ()
     name: str | None = None  # or the text of a literal
+    note: Note = BLANK  # what it would like to be called
     literal: np.generic | None = None  # what it equals, if that is known
     weak: bool = False  # it may be a Python number
     bounds: tuple[int, int] = INT64  # the least and greatest that an int64 scalar can be
@@ -78,12 +81,14 @@ class Step:
     text: str
     reads: list[Value]
     origin: Location | None
+    place: Place | None  # unlike `origin`, never one from an earlier compilation
+    call: str | None = None  # a call that takes `out` and returns it, without its last bracket
     into: str | None = None  # a statement to use instead when the result has memory already
     # Operands whose memory the result may have, each with the statement for that.
     reuses: dict[Value, str] = dataclasses.field(default_factory=dict)
     # Owned arrays that are updated in place: the k-th becomes the k-th result.
     takes: list[Value] = dataclasses.field(default_factory=list)
-    keeps: Value | None = None  # an owned array that outlives the step, unseen
+    keeps: Sequence[Value] = ()  # owned arrays that outlive the step, unseen
     bodies: list[Block] = dataclasses.field(default_factory=list)
 
 

@@ -25,6 +25,7 @@ from gradsmith.symbolic.ir.dims import Dim, map_expressions, symbols_of
 from gradsmith.symbolic.ir.graph import Body, bodies_of, rebuild, substitute, topological_order
 from gradsmith.symbolic.ir.leaves import dim_of, new_variable, numeric_array, variable
 from gradsmith.symbolic.ir.node import Node, make_node
+from gradsmith.symbolic.ir.notes import inherit
 from gradsmith.symbolic.ir.types import FLOAT, INT, Array, TensorType
 from gradsmith.symbolic.ops.shape import cast_to, conform
 from gradsmith.symbolic.tracer.tensor import Form, as_tensor, contains_tensor
@@ -162,6 +163,7 @@ def _with_sizes(outputs: Sequence[Node], sizes: dict[Dim, Dim]) -> list[Node]:
         kind = map_expressions(resize, node.type)
         moved[node] = make_node(node.op, operands, attrs, kind, node.label)
         moved[node].origin = node.origin
+        inherit(moved[node], node)
     return [moved[node] for node in outputs]
 
 

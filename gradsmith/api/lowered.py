@@ -14,6 +14,7 @@ import numpy as np
 from gradsmith.compiler.export import StandaloneWriter
 from gradsmith.compiler.program import Program
 from gradsmith.explain.report import Report
+from gradsmith.explain.source_view import Source
 from gradsmith.symbolic.errors import GradsmithError
 from gradsmith.symbolic.ir.graph import Graph
 
@@ -55,12 +56,14 @@ class Lowered:
     def source(self) -> str:
         """A whole module. Its function `name` is called as the compiled function is.
 
+        The function comes first, with the user's names and lines. A notebook shows it alone.
+
         Examples
         --------
         >>> "def grad_sin(" in gs.grad(np.sin).lower(0.0).source
         True
         """
-        return self._write(beside=False).text
+        return Source(self._write(beside=False).text)
 
     def save(self, path: str | os.PathLike[str]) -> Path:
         """Write the module, with its large arrays in a .npz of the same name, and return its path.
@@ -114,6 +117,9 @@ class Lowered:
         grad_sin, for numpy, optimize=default...
         """
         return Report(self._program, lambda: self.source)
+
+    def _repr_html_(self) -> str:
+        return Source(self.source)._repr_html_()
 
     def __repr__(self) -> str:
         return f"<lowered {self.name}: {sum(self.graph.op_counts().values())} ops>"

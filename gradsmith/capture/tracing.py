@@ -19,6 +19,7 @@ from gradsmith.symbolic.errors import Concern, Location, TraceError, user_locati
 from gradsmith.symbolic.ir.graph import substitute, topological_order
 from gradsmith.symbolic.ir.leaves import known_zeros, new_variable
 from gradsmith.symbolic.ir.node import Node
+from gradsmith.symbolic.ir.notes import Note, Rank, add_note, note_of
 from gradsmith.symbolic.ir.types import Function, Type, carries_gradient
 from gradsmith.symbolic.ops.control import check
 from gradsmith.symbolic.ops.recheck_marks import derivative, varied
@@ -147,6 +148,9 @@ class Trace:
         kinds = types or [node.type for node in self.operands]
         self.variables = [new_variable("x", kind) for kind in kinds]
         self._given = dict(zip(self.variables, self.operands, strict=True))
+        for stand_in, operand in self._given.items():
+            if name := note_of(operand).name:
+                add_note(stand_in, Note(None, name, Rank.ALIAS))
         with Scope(runs_once=True) as self.scope:
             if types is None:
                 self.scope.bound = dict(zip(self.variables, self.operands, strict=True))
@@ -155,6 +159,9 @@ class Trace:
             self.results = {i: as_tensor(x) for i, x in enumerate(self.leaves) if is_numeric(x)}
             self.outputs = {i: tensor._node for i, tensor in self.results.items()}
             self._kept = KeptValues(self.scope)
+        for stand_in, operand in self._given.items():
+            if not operand.operands:
+                add_note(operand, note_of(stand_in))
         self._copies = list(zip(tensors, stand_ins, strict=True))
         note_private_writes(tensors, stand_ins)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import builtins
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -21,6 +22,7 @@ from gradsmith.compiler.signature import Arguments, Traced, is_static_value
 from gradsmith.compiler.transformed import Transformed
 from gradsmith.symbolic.errors import TraceError
 from gradsmith.symbolic.ir.leaves import new_variable
+from gradsmith.symbolic.ir.notes import Note, Rank, add_note, note_of
 from gradsmith.symbolic.tracer.lengths import with_fixed_lengths_as_fallback
 from gradsmith.symbolic.tracer.path_joins import is_numeric
 from gradsmith.symbolic.tracer.paths import CallFails, Path
@@ -55,6 +57,7 @@ def trace_call(
             for i, (name, leaf) in enumerate(zip(names, signature.leaves, strict=True)):
                 if isinstance(leaf, Traced):
                     node = new_variable(name, leaf.type)
+                    add_note(node, Note(None, name, Rank.ALIAS))
                     ints.add_argument(node, i, given[i])
                     tensor = inputs[name] = Tensor(node, leaf.form, row_major=leaf.row_major)
                     given[i] = tensor if leaf.labels is None else labelled(tensor, leaf.labels)
@@ -74,6 +77,7 @@ def trace_call(
                 _refuse_changed_containers((args, kwargs), given, signature.structure)
                 write_back = plan_write_back(recording, inputs.values(), leaves)
 
+            inputs = {_input_name(name, x, parameters, namer): x for name, x in inputs.items()}
             inputs.update({namer.fresh(item.name): item.tensor for item in recording.inputs})
             variables = {name: x._storage.initial for name, x in inputs.items()}
             results = list(map(result_leaf, leaves))
@@ -93,6 +97,14 @@ def trace_call(
     finally:
         COMPILATION.reset(token)
         OPEN_OBJECTS.reset(objects_token)
+
+
+def _input_name(name: str, tensor: Tensor, parameters: Sequence[str], namer: Namer) -> str:
+    """A leaf of an argument takes the name that the function unpacks it into."""
+    note = note_of(tensor._storage.initial)
+    is_free = note.name not in namer.taken and not hasattr(builtins, note.name)
+    is_unpacked = name not in parameters and note.rank >= Rank.ASSIGNED
+    return namer.fresh(note.name) if is_unpacked and is_free else name
 
 
 def _note_inputs(call: TracedCall, inputs: Sequence[Tensor], compilation: Compilation) -> None:

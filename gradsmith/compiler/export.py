@@ -8,6 +8,7 @@ import hashlib
 import itertools
 import pickle
 import sys
+import textwrap
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
 
@@ -22,7 +23,7 @@ from gradsmith.symbolic.tracer.paths import PathChanged
 from gradsmith.symbolic.trees import Structure, is_registered
 
 FORMAT_VERSION = 1
-_LARGEST_LITERAL = 16
+_LARGEST_LITERAL, _LARGEST_LITERAL_SAVED = 1024, 16  # elements; a saved module has an .npz
 
 # Each is written into a module when first needed. `$` stands for the program's prefix.
 _HELPERS = {
@@ -119,6 +120,26 @@ def _importable_name(value: object) -> str | None:
     return None
 
 
+def _written_out(array: np.ndarray) -> str | None:
+    """Nested lists of Python numbers that give the array's very bits, if there are any."""
+    if array.dtype.char not in "?bhilqBHILQefdFD" or not array.dtype.isnative:
+        return None
+    parts = np.ravel([array.real, array.imag]) if array.dtype.kind == "c" else array.ravel()
+    nans = parts[np.isnan(parts)]
+    if nans.size and nans.tobytes() != np.full_like(nans, np.nan).tobytes():
+        return None
+
+    def text(x: object) -> str:
+        if isinstance(x, list):
+            return f"[{', '.join(map(text, x))}]"
+        if isinstance(x, complex):
+            return f"complex({text(x.real)}, {text(x.imag)})"
+        return repr(x) if not isinstance(x, float) or np.isfinite(x) else f"float('{x}')"
+
+    lines = textwrap.wrap(text(array.tolist()), 92, break_long_words=False, break_on_hyphens=False)
+    return "".join(f"\n    {line}" for line in lines) if lines[1:] else lines[0]
+
+
 class StandaloneWriter(ModuleWriter):
     """`arrays` are what goes in the .npz when `beside`; `missing` is what no text can stand for."""
 
@@ -133,6 +154,7 @@ class StandaloneWriter(ModuleWriter):
         self.missing: list[str] = []
         self._numbers = itertools.count()
         self._originals: list[str] = []  # each input as the caller holds it, before conversion
+        self._locals: list[str] = []  # what the function needs of its checks, beside the inputs
         self.text = self._write(iter(constants), bound)
 
     def helper(self, name: str) -> str:
@@ -183,9 +205,9 @@ class StandaloneWriter(ModuleWriter):
         return f"{self.helper('record')}({kind}, {keys}, [{', '.join(items)}])"
 
     def _array(self, array: np.ndarray) -> str:
-        is_short = 0 < array.size <= _LARGEST_LITERAL and array.dtype.char in "?bhilqBHILQefd"
-        if is_short and np.isfinite(array).all():
-            return f"{self.imported('numpy.asarray')}({array.tolist()}, {array.dtype.name!r})"
+        is_short = 0 < array.size <= (_LARGEST_LITERAL_SAVED if self._beside else _LARGEST_LITERAL)
+        if is_short and (listed := _written_out(array)):
+            return f"{self.imported('numpy.asarray')}({listed}, {array.dtype.name!r})"
         if self._beside:
             key = f"array{len(self.arrays)}"
             self.arrays[key] = array
@@ -208,6 +230,7 @@ class StandaloneWriter(ModuleWriter):
                 self._originals.append(name)
                 if len(self._originals) - 1 in self.program.call.overwritten:
                     self._originals[-1] = f"{self.program.prefix}given_{target}"
+                    self._locals.append(self._originals[-1])
                     yield f"{self._originals[-1]} = {name}"
                 checked = self.helper("checked")
                 yield f"{target} = {checked}({name}, {label!a}, {shape}, {leaf.type.dtype.name!r})"
@@ -218,6 +241,7 @@ class StandaloneWriter(ModuleWriter):
             yield f"{name} = {self.helper('compressed')}({name})"
         elif structure.kind not in (tuple, list) and not issubclass(structure.kind, dict):
             kind = self._kinds[structure.kind] = f"{self.program.prefix}kind{len(self._kinds)}"
+            self._locals.append(kind)
             yield f"{kind} = {name}.__class__"
         keys = structure.keys or tuple(range(len(structure.children)))
         items = f"{self.program.prefix}items{next(self._numbers)}"
@@ -255,17 +279,32 @@ class StandaloneWriter(ModuleWriter):
             before.append('raise RuntimeError("this code must be given a generator\'s state")')
         before += self._guards()
         result, written = self.results()
+        if call.structure.kind is tuple and call.structure.children[1:]:
+            result = result[1:-1]  # without its brackets
         after = [
             f"{self._originals[i]}[...] = {x}" for i, x in zip(call.written, written, strict=False)
         ]
         supplied = [f"{name} = {self._array(x)}" for name, x in program.routine.arrays.items()]
         supplied += [f"{name} = {self.value(x)}" for name, x in program.routine.functions.items()]
-        self.definitions = [*self._preamble(), *supplied, *self.definitions]
-        lines = self.lines(", ".join(parameters), before, [*after, f"return {result}"])
+        checks, accepting = self._accepting(parameters, before)
+        self.definitions = [*checks, *self._preamble(), *supplied, *self.definitions]
+        lines = self.lines(", ".join(parameters), accepting, [*after, f"return {result}"])
         header = (
             f'"""{program.name}: generated code, for the shapes and dtypes that it checks."""\n\n'
         )
         return header + "".join(f"{line.text}\n" for line in lines)
+
+    def _accepting(
+        self, parameters: Sequence[str], checks: Sequence[str]
+    ) -> tuple[list[str], list[str]]:
+        """The checks of the arguments as a function of their own, and the line that calls it."""
+        if not checks:
+            return [], []
+        name = f"{self.program.prefix}check_arguments"
+        given = ", ".join(x.lstrip("*") for x in parameters if x != "*")
+        found = ", ".join([*self.program.call.inputs, *self._locals])
+        definition = "\n    ".join([f"def {name}({given}):", *checks, f"return {found}".strip()])
+        return [definition], [f"{found} = {name}({given})".removeprefix(" = ")]
 
     def _guards(self) -> Iterator[str]:
         """Lines that refuse the values for which a call would have been compiled again."""

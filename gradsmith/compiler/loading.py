@@ -105,20 +105,20 @@ class ModuleWriter:
         return self.tree(call.structure, iter(call.leaves), results), list(results)
 
     def lines(self, parameters: str, before: Sequence[str], after: Sequence[str]) -> list[Line]:
+        """The imports, the function, and then all that it needs."""
         body = [*map(Line, before), *self.program.routine.body, *map(Line, after)]
-        blocks = ["\n".join(dict.fromkeys(self.imports)), *self.definitions]
-        top = ""
-        for previous, block in zip(["", *blocks], blocks, strict=False):
-            is_short = "\n" not in previous.strip() and "\n" not in block.strip()
-            top += "\n" if is_short and previous is not blocks[0] else "\n\n\n"
-            top += block.strip("\n")
-        lines = [*top.strip("\n").split("\n"), "", "", f"def {self.program.name}({parameters}):"]
+        rest = ""
+        for previous, block in zip(["\n", *self.definitions], self.definitions, strict=False):
+            is_short = "\n" not in previous and "\n" not in block
+            rest += ("\n" if is_short else "\n\n\n") + block.strip("\n")
+        imports = [*dict.fromkeys(self.imports), "", ""] if self.imports else []
+        lines = [*imports, f"def {self.program.name}({parameters}):"]
         indented = [
             Line(f"    {part}".rstrip(), line.origin)
             for line in body
             for part in line.text.split("\n")
         ]
-        return [*map(Line, lines), *indented]
+        return [*map(Line, lines), *indented, *map(Line, rest.split("\n")[1:])]
 
 
 def load(program: Program) -> Function:

@@ -20,7 +20,11 @@ from gradsmith.compiler.options import DEFAULTS, NATIVE, Options
 from gradsmith.compiler.program import Program, TracedCall, require_inputs
 from gradsmith.compiler.transformed import Transformed
 from gradsmith.rewrite.session import current_session
+from gradsmith.symbolic.errors import user_frame
+from gradsmith.symbolic.ir.graph import all_nodes
+from gradsmith.symbolic.ir.names import Names
 from gradsmith.symbolic.ir.node import Node
+from gradsmith.symbolic.ir.notes import Notes
 
 if TYPE_CHECKING:
     from gradsmith.rewrite.lower import Lowering
@@ -36,8 +40,10 @@ def compile_call(target: Transformed, trace: Callable[[], TracedCall]) -> Varian
         # Trace, and differentiate. These cannot take turns, since a function may use a gradient
         # and then go on. Each `grad` that the trace meets traces its own function, and has
         # `backpropagate` stabilise that graph and apply the VJP rules to it.
-        with session.stage("trace"):
+        with session.stage("trace"), Notes(user_frame()) as notes:
             call = trace()
+            Names(call.outputs()).keep_through_lowering()
+        notes = notes.only(all_nodes(call.outputs()))
         require_inputs(call.outputs(), call.inputs.values())
         chosen = {"backend": options.backend or call.backend, "recheck": "never"}
         if rechecking.has_derivatives(call):
@@ -51,14 +57,18 @@ def compile_call(target: Transformed, trace: Callable[[], TracedCall]) -> Varian
         hits = hit_count(call.outputs()) if recheck == "auto" else None
         tested = rechecking.exposed_positions(call) if recheck == "auto" else []
         fused = [i for i in tested if backend == NATIVE and rechecking.fits_kernels(call, i)]
-        program = _emit(names, call, _lower(call, backend, hits), backend, fused)
+        with notes.only(notes.of) as lowered:
+            program = _emit(names, call, _lower(call, backend, hits), backend, fused)
+        if not hits:
+            notes = lowered.only(all_nodes(program.lowering.outputs) if fused else ())
+        del lowered
 
     @functools.cache
     @finishing_imports()
     def without_recheck() -> Program:
         if not (hits or fused):
             return _watched(options, program)
-        with SHARED.turn(), traced if hits else session:
+        with SHARED.turn(), traced if hits else session, notes.only(notes.of):
             lowering = _lower(call, backend) if hits else program.lowering
             return _watched(options, _emit(names, call, lowering, backend))
 
@@ -99,7 +109,8 @@ class _Names(NamedTuple):
         taken = sorted(namer.taken - set(inputs))
         results = zip(target.result_names(call), call.leaves, strict=True)
         labels = ["checked"] if call.effects else []
-        labels += [label for label, leaf in results if isinstance(leaf, Node)]
+        renamed = {f"grad_{x.attrs.name}": f"grad_{name}" for name, x in call.inputs.items()}
+        labels += [renamed.get(label, label) for label, leaf in results if isinstance(leaf, Node)]
         labels += [f"new_{inputs[i]}" for i in call.written]
         labels += ["stored"] * len(call.stored)
         return cls(name, list(map(namer.fresh, [*labels, "hits"])), taken)

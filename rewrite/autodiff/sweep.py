@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from gradsmith.rewrite.autodiff.activity import active_nodes
+from gradsmith.rewrite.autodiff.cotangent_names import CotangentNames
 from gradsmith.rewrite.decompose import with_vjp_rules
 from gradsmith.rewrite.egraph.extraction import UnextractableError, extract_as_written
 from gradsmith.rewrite.egraph.rule_compiler import Request, traced_vjp
@@ -34,12 +35,16 @@ class Cotangent(NamedTuple):
 
 
 def sweep(
-    seeds: Iterable[tuple[Node, Cotangent]], sources: Sequence[Node]
+    seeds: Iterable[tuple[Node, Cotangent]], sources: Sequence[Node], body: Body | None = None
 ) -> list[Cotangent | None]:
-    """The cotangent of each source, given those of some targets; None where nothing reaches it."""
+    """The cotangent of each source, given those of some targets; None where nothing reaches it.
+
+    `body` is the one that the targets are from, if any.
+    """
     seeds = list(seeds)
     order = topological_order([target for target, _ in seeds])
     active = active_nodes(order, set(sources))
+    naming = CotangentNames([target for target, _ in seeds], body)
     # An empty list says that only known zeros have come.
     arrived: dict[Node, list[Cotangent]] = {}
     totals: dict[Node, Cotangent] = {}
@@ -61,15 +66,22 @@ def sweep(
         if isinstance(node.type, TupleType):
             parts = [items[node].get(i) for i in range(len(node.item_types))]
             given = [_total(part, part[0].node.type) if part else None for part in parts]
+            for i, (part, total) in enumerate(zip(parts, given, strict=True)):
+                if part and total:
+                    naming.name(get.node(node, item=i), [term.node for term in part], total.node)
         elif node.op is get:
             items.setdefault(node.operands[0], {}).setdefault(node.attrs.item, []).extend(terms)
             send(node.operands[0], None)
             continue
         else:
             totals[node] = _total(terms, node.type)
+            naming.name(node, [term.node for term in terms], totals[node].node)
             given = [totals[node] if terms else None]
         if not active.isdisjoint(node.operands) and node.op.differentiable:
+            naming.enter(node)
             for operand, cotangent in _pull_through(node, given, active):
+                if cotangent:
+                    naming.place(cotangent.node, node)
                 send(operand, cotangent)
     return [totals.get(source) for source in sources]
 
@@ -169,6 +181,7 @@ class Pullback:
         found = sweep(
             [(outputs[i], Cotangent(seed, masked[i])) for i, seed in self.seeds.items()],
             sources,
+            body,
         )
         self._found = {i: g for i, g in zip(positions, found, strict=True) if g is not None}
         self.reached = {i: g.masked for i, g in self._found.items()}

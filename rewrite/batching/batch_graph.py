@@ -16,6 +16,7 @@ from gradsmith.symbolic.ir.dims import Dim, definers_in
 from gradsmith.symbolic.ir.graph import Body, move_sizes, rebuild, topological_order
 from gradsmith.symbolic.ir.leaves import constant, constant_node, new_variable, node_of
 from gradsmith.symbolic.ir.node import Node
+from gradsmith.symbolic.ir.notes import inherit
 from gradsmith.symbolic.ir.tuples import get, pack, results_of
 from gradsmith.symbolic.ir.types import INT, TensorType, TupleType
 from gradsmith.symbolic.ops.control import scan
@@ -89,6 +90,7 @@ class _Batcher:
                 self.values[node] = value = self._value_of(node)
                 if isinstance(value, Value):
                     value.node.origin = node.origin or value.node.origin
+                    inherit(value.node, node)
         return [self.values[node] for node in outputs]
 
     def _value_of(self, node: Node) -> Any:

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from gradsmith.symbolic.errors import Location
 from gradsmith.symbolic.ir.graph import move_sizes
 from gradsmith.symbolic.ir.node import Node, make_node
+from gradsmith.symbolic.ir.notes import BLANK, Note, add_note, note_of
 from gradsmith.symbolic.ir.tuples import unpacked
 
 
@@ -55,6 +56,10 @@ class EGraph:
             for child in unplaced.intersection(chosen[number].children):
                 if type(origins.get(child)) is not Location:
                     origins[child] = origins.get(number) or origins.get(child)
+        notes: dict[int, Note] = {}
+        for node, number in self.class_of.items():
+            if (note := note_of(node)) is not BLANK:
+                notes[number] = notes[number].joined(note) if number in notes else note
         built: dict[int, Node] = {}
         has_sizes = any(node.symbol is not None for node in self.class_of)
         for number, (signature, children) in chosen.items():
@@ -69,5 +74,7 @@ class EGraph:
                 result = signature.op.infer(*[x.type for x in operands], **dict(attrs))
             node = unpacked(make_node(signature.op, operands, attrs, result, signature.label))
             node.origin = node.origin or origins.get(number)
+            if number in notes:
+                add_note(node, notes[number])
             built[number] = node
         return [built[root] for root in self.roots]

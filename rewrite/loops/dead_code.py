@@ -10,6 +10,7 @@ from gradsmith.rewrite.session import current_session, in_bodies
 from gradsmith.symbolic.ir.graph import Body, bodies_of, rebuild, topological_order
 from gradsmith.symbolic.ir.leaves import constant, known_zeros
 from gradsmith.symbolic.ir.node import Node
+from gradsmith.symbolic.ir.notes import inherit
 from gradsmith.symbolic.ir.tuples import get, pack
 from gradsmith.symbolic.ir.types import Type
 from gradsmith.symbolic.ops.control import LOOPS, cond, region
@@ -89,7 +90,7 @@ def _pruned_loop(old: Node, operands: dict[int, Node], results: set[int]) -> Nod
     loop.invariants = _distinct(invariants, replacing, inline=True)
     loop.records = {value: old.item_types[i] for i, value in recorded.items()}
     node = loop.node(replacing)
-    node.origin = node.origin or old.origin
+    inherit(node, old)
     kept = [0, *[i for i in carries if i not in unchanged]]
     items = {i: position for position, i in enumerate(kept)}
     items |= {i: len(kept) + list(loop.records).index(value) for i, value in recorded.items()}
@@ -130,6 +131,7 @@ def _prune_once(outputs: Sequence[Node]) -> list[Node]:
             pruned = _pruned_loop if node.op in LOOPS else _pruned_branches
             rebuilt = pruned(rebuilt, operands, needed[node])
         moved[node] = fold(rebuilt)
+        inherit(moved[node], node)
     return in_bodies([moved[node] for node in outputs], _prune_once)
 
 

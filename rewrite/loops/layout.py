@@ -20,6 +20,7 @@ from gradsmith.symbolic.ir.dims import is_static
 from gradsmith.symbolic.ir.graph import rebuild, topological_order, transform, users_of
 from gradsmith.symbolic.ir.leaves import fill_value, filled_node, known_zeros, new_variable
 from gradsmith.symbolic.ir.node import Node
+from gradsmith.symbolic.ir.notes import inherit
 from gradsmith.symbolic.ir.tuples import pack, results_of, unpacked
 from gradsmith.symbolic.ir.types import TensorType
 from gradsmith.symbolic.ops.elementwise import Elementwise
@@ -119,7 +120,7 @@ def _with_rows(node: Node) -> Node:
         if inner in accesses:
             *others, last = inner.attrs.key
             moved[inner] = inner.op.node(*[moved[x] for x in inner.operands], key=(last, *others))
-            moved[inner].origin = inner.origin
+            inherit(moved[inner], inner)
         elif inner not in moved:
             moved[inner] = rebuild(inner, moved)
 
@@ -132,7 +133,7 @@ def _with_rows(node: Node) -> Node:
     loop.invariants = [entering(*pair) for pair in loop.invariants]
     loop.records = {moved[value]: kind for value, kind in loop.records.items()}
     new = loop.node()
-    new.origin = node.origin
+    inherit(new, node)
     results = results_of(new)
     for item, is_turned in enumerate(carried, 1):
         if is_turned:

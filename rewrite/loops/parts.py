@@ -9,6 +9,7 @@ from typing import NamedTuple
 from gradsmith.symbolic.ir.graph import Body, bodies_of, rebuild, substitute
 from gradsmith.symbolic.ir.leaves import constant, fill_value, known_zeros
 from gradsmith.symbolic.ir.node import Node
+from gradsmith.symbolic.ir.notes import inherit
 from gradsmith.symbolic.ir.op import Op
 from gradsmith.symbolic.ir.tuples import get, pack, results_of, unpacked
 from gradsmith.symbolic.ir.types import INT, Type
@@ -84,7 +85,7 @@ class Loop:
     def standing_for(self, old: Node) -> Node:
         """The loop, with its results arranged as those of `old`, which had the same carries."""
         node = self.node()
-        node.origin = node.origin or old.origin
+        inherit(node, old)
         count = 1 + len(self.carries)
         positions = {value: count + i for i, value in enumerate(self.records)}
         items = [*range(count), *[positions[value] for value in old.attrs.body.outputs[count:]]]
@@ -115,7 +116,7 @@ class Branches:
         }
         attrs = self.old.attrs.replace(**bodies, types=tuple(self.types))
         node = self.old.op.node(*[pair.outer for pair in self.inputs], **dict(attrs))
-        node.origin = node.origin or self.old.origin
+        inherit(node, self.old)
         return results_of(node)
 
 
@@ -163,4 +164,5 @@ def replace_nodes(outputs: Sequence[Node], changes: Mapping[Node, Node]) -> list
                 stack += [node, *waiting]
             else:
                 moved[node] = unpacked(rebuild(node, moved)) if new is node else moved[new]
+                inherit(moved[node], node)
     return [moved[node] for node in outputs]

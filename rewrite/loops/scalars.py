@@ -34,6 +34,7 @@ from gradsmith.symbolic.ir.graph import (
 )
 from gradsmith.symbolic.ir.leaves import new_variable
 from gradsmith.symbolic.ir.node import Node
+from gradsmith.symbolic.ir.notes import inherit
 from gradsmith.symbolic.ir.tuples import results_of
 from gradsmith.symbolic.ir.types import FLOAT, TapeType, TensorType, Type
 from gradsmith.symbolic.ops.control import LOOPS, cond, region
@@ -149,7 +150,7 @@ class _Splitting:
             changes["tapes"] = sum(map(len, operands[carried.stop :][: node.attrs.tapes]))
         attrs = dict(node.attrs.replace(**changes))
         new = node.op.node(*[x for values in operands for x in values], **attrs)
-        new.origin = node.origin
+        inherit(new, node)
         results = iter(results_of(new))
         for i, result in enumerate(results_of(node)):
             self._arrive(result, results, is_carry=i in carried)

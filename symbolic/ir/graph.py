@@ -9,6 +9,7 @@ from typing import TypeVar
 from gradsmith.symbolic.ir.dims import definers_in, map_expressions
 from gradsmith.symbolic.ir.leaves import constant, dim_of, parameter, variable
 from gradsmith.symbolic.ir.node import Node, make_node
+from gradsmith.symbolic.ir.notes import inherit, renumbering
 from gradsmith.symbolic.ir.types import Type
 
 Sized = TypeVar("Sized")
@@ -52,7 +53,7 @@ def rebuild(node: Node, moved: Mapping[Node, Node], label: int | None = None) ->
     if operands == node.operands and attrs is node.attrs and label == node.label:
         return node
     result = make_node(node.op, operands, attrs, move_sizes(node.type, moved), label)
-    result.origin = result.origin or node.origin
+    inherit(result, node)
     return result
 
 
@@ -67,7 +68,7 @@ def transform(
         if node not in moved:
             rebuilt = rebuild(node, moved)
             moved[node] = result = change(rebuilt) if change else rebuilt
-            result.origin = result.origin or node.origin
+            inherit(result, node)
     return [moved[node] for node in outputs]
 
 
@@ -107,7 +108,8 @@ class Body:
         # Scalars first, since the types of the others may mention them.
         for position, node in sorted(enumerate(inputs), key=lambda p: bool(definers_in(p[1].type))):
             moved[node] = new_parameter(position, move_sizes(node.type, moved))
-        return cls([moved[node] for node in inputs], substitute(outputs, moved))
+        with renumbering():
+            return cls([moved[node] for node in inputs], substitute(outputs, moved))
 
     def inline(self, operands: Sequence[Node]) -> list[Node]:
         """The outputs, computed from `operands`."""
@@ -144,7 +146,9 @@ def map_bodies(node: Node, change: Callable[[Body], Body]) -> Node:
     changed = {name: change(body) for name, body in bodies_of(node).items()}
     if not changed:
         return node
-    return make_node(node.op, node.operands, node.attrs.replace(**changed), node.type, node.label)
+    new = make_node(node.op, node.operands, node.attrs.replace(**changed), node.type, node.label)
+    inherit(new, node)
+    return new
 
 
 def all_nodes(outputs: Iterable[Node]) -> Iterator[Node]:

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from gradsmith.symbolic.errors import Location
 from gradsmith.symbolic.ir.dims import Dim, definers_in, is_symbolic
+from gradsmith.symbolic.ir.notes import inherit
 from gradsmith.symbolic.ir.types import TensorType, TupleType, Type, carries_gradient
 
 if TYPE_CHECKING:
@@ -115,7 +116,7 @@ class Node:
     def with_operands(self, operands: Iterable[Node]) -> Node:
         """The same op on other operands of the same types."""
         node = make_node(self.op, tuple(operands), self.attrs, self.type, self.label)
-        node.origin = node.origin or self.origin
+        inherit(node, self)
         return node
 
     def __repr__(self) -> str:

@@ -25,6 +25,7 @@ from gradsmith.symbolic.ir.leaves import (
     variable,
 )
 from gradsmith.symbolic.ir.node import Node
+from gradsmith.symbolic.ir.notes import add_note, note_of
 from gradsmith.symbolic.ir.op import Op
 from gradsmith.symbolic.ir.types import BOOL, INT, TapeType
 from gradsmith.symbolic.ops import control as ops
@@ -358,6 +359,7 @@ class Loop:
             trial = Trial(operands, body, types, capacities, self._position_of_checks())
             operands, types = trial.with_sufficient_capacities(outer)
         count, *results = _run(op, operands, body=body, types=types, **layout)
+        add_note(count.operands[0], note_of(self.iteration))  # a loop is named for its counter
         self.count = count if iterations is None else control
         results, self.tapes = results[: len(initial)], results[len(initial) :]
         last_lengths = dict(zip(lengths, results[len(results) - len(lengths) :], strict=True))

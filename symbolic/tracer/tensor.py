@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, NoReturn, Protocol, TypeAlias
 
 import numpy as np
 
-from gradsmith.symbolic.errors import TraceError, user_location
+from gradsmith.symbolic.errors import TraceError
 from gradsmith.symbolic.ir.dims import (
     Dim,
     Shape,
@@ -26,6 +26,7 @@ from gradsmith.symbolic.ir.dims import (
 )
 from gradsmith.symbolic.ir.leaves import constant_node, dim_of, new_serial, node_of
 from gradsmith.symbolic.ir.node import Node, make_node
+from gradsmith.symbolic.ir.notes import note_traced
 from gradsmith.symbolic.ir.op import Moves, Op
 from gradsmith.symbolic.ir.tuples import results_of
 from gradsmith.symbolic.ir.types import Array, DTypeLike, Function, Number, TensorType, TupleType
@@ -385,8 +386,7 @@ def _new_tensor(node: Node, *, row_major: bool = True) -> Tensor:
             watcher.sources(node)
     elif node.operands and not node.is_constant:
         node = make_node(node.op, node.operands, node.attrs, node.type, new_serial())
-    if node.origin is None:
-        node.origin = user_location()
+    note_traced(node)
     return Tensor(node, row_major=row_major)
 
 
@@ -399,7 +399,7 @@ def apply(op: Op, values: Sequence[object], attrs: Mapping[str, object]) -> Any:
         scope.root.before_op(node)
     row_major = all(operand._row_major for operand in operands)
     if isinstance(node.type, TupleType):
-        node.origin = node.origin or user_location()
+        note_traced(node)
         return tuple(_new_tensor(item, row_major=row_major) for item in results_of(node))
     return _new_tensor(node, row_major=row_major)
 

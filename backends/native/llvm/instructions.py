@@ -204,7 +204,7 @@ class Expressions:
         return f.binary("and", *[f.binary("icmp ult", f.plain(x), length, BOOL) for x in ends])
 
     def _rarely(self, condition: Expr, rare: Expr, usual: Expr) -> Value:
-        f, flags, name = self.f, self._value(condition), self.f.name("rare")
+        f, flags, name = self.f, self._value(condition), self.f.name("%rare")
         f.write(name, otherwise := self._value(usual))
         known = dict(self._known)
         f.branch(

@@ -92,7 +92,9 @@ class GroupWriter:
             node = statement.node
             if self.chunk:
                 kind = node.type.with_dtype(_total_dtype(statement))
-                parts = self.code.fresh("parts", kind.dtype, is_pointer=True)
+                parts = self.code.fresh(
+                    f"{self.scope.name(node)}_parts", kind.dtype, is_pointer=True
+                )
                 offset = self._for_each(CHUNK, parts, kind)
                 self.places[node] = Place(parts, strides_of(kind.shape), offset)
             self.homes[statement] = self.places[node]
@@ -105,7 +107,9 @@ class GroupWriter:
     def _scratch(self, scratch: Scratch, *, is_private: bool = True) -> Place:
         kind = scratch.node.type.with_shape(scratch.shape(self.tile))
         hint = "copy" if scratch.row is None else "tile"
-        array = self.code.fresh(hint, kind.dtype, is_pointer=True)
+        array = self.code.fresh(
+            f"{self.scope.name(scratch.node)}_{hint}", kind.dtype, is_pointer=True
+        )
         strides, offset = strides_of(kind.shape, scratch.order), Index()
         if not (self.chunk and is_private):
             self.scope.room(array, kind)
@@ -187,7 +191,7 @@ class GroupWriter:
                 code.assign(self._part(self.places[node], self.chunk, i), identity_of(statement))
         else:
             start = ir.as_expr(identity_of(statement), _total_dtype(statement))
-            self.places[node] = Place(code.let("total", start), ())
+            self.places[node] = Place(code.let(f"{self.scope.name(node)}_total", start), ())
 
     def _end_total(self, statement: Statement) -> None:
         node, place, home = statement.node, self.places[statement.node], self.homes[statement]
@@ -203,11 +207,13 @@ class GroupWriter:
         combine, count = str(statement.combine), self.scope.dim(self.chunks)
         i, chunk = code.counter(0), code.counter(1)
         with (
-            code.block(ir.Nest(f"{node.op.name} of the chunks", volume(node.type.shape))),
+            code.block(
+                ir.Nest(f"{self.scope.name(node)}, from its chunks", volume(node.type.shape))
+            ),
             self._each_element(node, i) if is_array(node) else contextlib.nullcontext(),
         ):
             element = i if is_array(node) else 0
-            total = code.let("total", self._part(parts, 0, element))
+            total = code.let(f"{self.scope.name(node)}_total", self._part(parts, 0, element))
             with code.loop(chunk, 1, count):
                 code.assign(total, ir.apply(combine, total, self._part(parts, chunk, element)))
             target = self.scope[node][i] if is_array(node) else self.scope[node]

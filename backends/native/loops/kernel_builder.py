@@ -7,6 +7,7 @@ import functools
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
+from gradsmith.backends.common.comments import Quoter
 from gradsmith.backends.common.module import Module
 from gradsmith.backends.common.sizes import print_dim
 from gradsmith.backends.native import ir
@@ -16,7 +17,9 @@ from gradsmith.backends.native.planning.native_ops import is_array, name_of
 from gradsmith.backends.native.planning.plan import Plan
 from gradsmith.symbolic.ir.dims import Dim, is_static
 from gradsmith.symbolic.ir.graph import Body
+from gradsmith.symbolic.ir.names import Names
 from gradsmith.symbolic.ir.node import Node
+from gradsmith.symbolic.ir.notes import Place
 from gradsmith.symbolic.ir.types import TapeType, TensorType, Type
 
 _STACK_BYTES = 400_000
@@ -38,9 +41,9 @@ def scalar_dtype(kind: Type) -> ir.DType:
 class Builder:
     """A kernel takes `operands`, the heap and thread count if it uses them, `sizes`, `buffers`."""
 
-    def __init__(self, hints: dict[Node, str]) -> None:
-        self._hints = hints
+    def __init__(self) -> None:
         self.names = Module([*VOCABULARY, "filled", "heap", "threads"])
+        self.quote = Quoter()
         self.operands: dict[Node, Expr] = {}
         self.sizes: dict[Any, Expr] = {}
         self.buffers: dict[Expr, TensorType] = {}
@@ -60,7 +63,7 @@ class Builder:
         return ir.Kernel(inputs, list(self.buffers), body, results, is_brief, self.has_fine_loops)
 
     def fresh(self, hint: str, dtype: ir.DType = ir.INT, *, is_pointer: bool = False) -> Expr:
-        return ir.variable(self.names.fresh(hint, numbered=True), dtype, is_pointer=is_pointer)
+        return ir.variable(self.names.fresh(hint.lstrip("_")), dtype, is_pointer=is_pointer)
 
     def like(self, hint: str, other: Expr) -> Expr:
         return self.fresh(hint, other.dtype, is_pointer=other.is_pointer)
@@ -70,13 +73,13 @@ class Builder:
         name = self.names.once(depth, lambda: self.names.fresh("ijkl"[min(depth, 3)]))
         return ir.variable(name, ir.INT)
 
-    def variable_for(self, node: Node) -> Expr:
-        stem = "tape" if isinstance(node.type, TapeType) else "a" if is_array(node) else "s"
-        name = self.names.fresh(self._hints.get(node, stem), numbered=node not in self._hints)
-        return ir.variable(name, scalar_dtype(node.type), is_pointer=is_array(node))
-
     def add(self, statement: ir.Statement) -> None:
         self.body.append(statement)
+
+    def mention(self, place: Place | None) -> None:
+        """Say which line of the user's the next statements come from."""
+        if text := self.quote(place):
+            self.add(ir.Comment(text))
 
     def assign(self, target: Expr, value: Operand) -> None:
         self.add(ir.Assign([target], [ir.as_expr(value, target.dtype)]))
@@ -154,18 +157,25 @@ class Builder:
 class Scope:
     """The variables that hold a graph's nodes: the kernel's own graph, or a body `inside` it."""
 
-    def __init__(self, code: Builder, *, inside: bool) -> None:
+    def __init__(self, code: Builder, names: Names, *, inside: bool) -> None:
         self.code = code
+        self.names = names
         self.inside = inside
         self.values: dict[Node, Value] = {}
         self.homes: dict[Node, Expr] = {}  # the buffers that some arrays must be in
+
+    def name(self, node: Node) -> str:
+        return self.names[node].name
+
+    def variable_for(self, node: Node) -> Expr:
+        return self.code.fresh(self.name(node), scalar_dtype(node.type), is_pointer=is_array(node))
 
     def value(self, node: Node) -> Value:
         if node not in self.values:
             assert not self.inside or name_of(node) == "constant"
             operands = self.code.operands
             if node not in operands:
-                operands[node] = self.code.variable_for(node)
+                operands[node] = self.variable_for(node)
                 self.code.uses_heap |= isinstance(node.type, TapeType)  # keeps the tape alive
             self.values[node] = Value(operands[node])
         return self.values[node]
@@ -205,10 +215,10 @@ class Scope:
         """Where to compute a node."""
         if is_array(node):
             return self.new_array(node, self.homes.get(node))
-        return Value(self.code.variable_for(node))
+        return Value(self.variable_for(node))
 
     def new_array(self, like: Node, home: Expr | None = None) -> Value:
-        array = home or self.room(self.code.variable_for(like), like.tensor_type, _STACK_BYTES_EACH)
+        array = home or self.room(self.variable_for(like), like.tensor_type, _STACK_BYTES_EACH)
         return Value(array, True, frozenset([array]))
 
     def room(self, array: Expr, kind: TensorType, most_on_stack: int = _STACK_BYTES) -> Expr:

@@ -32,15 +32,16 @@ def _slot_bytes(tape: Type, kind: Type | None) -> Dim:
 class LoopWriter:
     def __init__(self, outer: Scope, plan: Plan, node: Node) -> None:
         self.outer, self.code, self.plan, self.node = outer, outer.code, plan, node
-        self.inner = Scope(self.code, inside=True)
         self.body: Body = node.attrs.body
+        self.inner = Scope(self.code, outer.names.inside(node, self.body), inside=True)
         self.count: int = node.attrs.carries
         self.step, self.steps = self.code.fresh("step"), self.code.fresh("steps")
         self.tape_types = [x for x in node.item_types[1 + self.count :] if isinstance(x, TapeType)]
         # Tapes that end with an outer loop's iteration leave their memory to the next one.
         around = self.code.open_loops[-1].outputs if self.code.open_loops else None
         self.reuses = around is not None and not any(isinstance(x.type, TapeType) for x in around)
-        self.tapes = [self.code.fresh("tape") for _ in self.tape_types]
+        recorded = self.body.outputs[1 + self.count :]
+        self.tapes = [self.code.fresh(f"{self.inner.name(x)}_tape") for x in recorded]
         self.slots: dict[Expr, Expr] = {}  # of the current iteration, by tape
 
     def write(self, write_body: Callable[[Body, Scope], list[Value]]) -> list[Value]:
@@ -85,7 +86,8 @@ class LoopWriter:
             results = (x for x in self.plan.readers[self.node] if x.attrs.item == position)
             value = self.outer.new_array(first, self.outer.homes.get(next(results, self.node)))
             self.outer.copy(value.variable, self.outer[first], first.tensor_type)
-        return Value(self.code.let("carry", value.variable), True, value.bases)
+        name = self.inner.name(self.body.parameters[position])
+        return Value(self.code.let(name, value.variable), True, value.bases)
 
     def _outer_slot_bytes(self) -> list[Expr]:
         return [self.outer.dim(_slot_bytes(kind, kind.element)) for kind in self.tape_types]
@@ -134,7 +136,7 @@ class LoopWriter:
         if is_array(parameter) and not _is_inline(tape.type):
             slot = ir.pointer(slot, ir.INT)[0]
         data = ir.pointer(slot, scalar_dtype(parameter.type))
-        variable = self.code.variable_for(parameter)
+        variable = self.inner.variable_for(parameter)
         self.code.assign(variable, data if is_array(parameter) else data[0])
         return Value(variable)
 
@@ -145,7 +147,9 @@ class LoopWriter:
             is_fixed = is_array(node) and _is_inline(kind) and is_static(node.type.shape)
             if is_fixed and node.operands and node.type.size > _LARGEST_COPIED:
                 slot = ir.pointer(self._slot(tape, kind, node), node.type.dtype)
-                self.slots[tape] = self.inner.homes[node] = self.code.let("slot", slot)
+                self.slots[tape] = self.inner.homes[node] = self.code.let(
+                    self.inner.name(node), slot
+                )
 
     def _record(self, values: Sequence[Value]) -> None:
         code, nodes = self.code, self.body.outputs[1 + self.count :]

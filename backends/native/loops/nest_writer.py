@@ -88,10 +88,11 @@ class NestWriter:
         self.assumed: Container[Term] = ()  # the guards that are known to hold
 
     def write(self) -> None:
+        self.code.mention(self.scope.names[self.nest.statements[0].node].place)
         if not self.loops:
             self._level(0)
             return
-        names = ", ".join(statement.node.op.name for statement in self.nest.statements[:8])
+        names = ", ".join(self.scope.name(statement.node) for statement in self.nest.statements[:8])
         with self.code.block(ir.Nest(names, self.nest.statements[0].work)):
             for statement in self.nest.statements:
                 is_total = self.rows is not None and self.rows.axis in statement.reduced
@@ -142,7 +143,7 @@ class NestWriter:
         held = [s for s in self.nest.statements if s.is_reduction and self._depth(s) == depth]
         for statement in held:
             start = ir.as_expr(identity_of(statement), statement.node.type.dtype)
-            self.sums[statement] = self.code.let("total", start)
+            self.sums[statement] = self.code.let(f"{self.scope.name(statement.node)}_total", start)
         with self._loop(axis):
             self._level(depth + 1)
         for statement in held:
@@ -316,11 +317,21 @@ class NestWriter:
                 total += self.scope.dim(factor) * atom
         return total
 
+    def _name(self, term: Term) -> str:
+        """That of its node, with the loop's counter for an element of an array."""
+        node = term.detail if term.is_load else term.node
+        if node is None:
+            part = term.detail if term.kind == "op" else "index"
+            return f"{part}_in_{self.scope.name(self.nest.statements[0].node)}"
+        counters = "".join("ijkl"[min(n, 3)] for n, x in enumerate(self.loops) if x in term.axes)
+        is_stored = any(node is statement.node for statement in self.nest.statements)
+        return f"{self.scope.name(node)}_{counters or 'value' * is_stored}".rstrip("_")
+
     def _named(self, term: Term) -> Expr:
         """A variable, or a number, that holds the term."""
         found = self.expr(term)
         if found.args:
-            found = self.known[term] = self.code.let("t", found)
+            found = self.known[term] = self.code.let(self._name(term), found)
             self.lengths[term] = 1
         return found
 
@@ -332,7 +343,7 @@ class NestWriter:
         found = self._written(term)
         self.lengths[term] = 1 + sum(self.lengths.get(arg, 1) for arg in term.args)
         if found.args and (self.uses[term] > 1 or self.lengths[term] > _LONGEST_EXPRESSION):
-            found = self.code.let("t", found)
+            found = self.code.let(self._name(term), found)
         if not found.args:
             self.known[term], self.lengths[term] = found, 1
         return found
@@ -378,7 +389,7 @@ class NestWriter:
         for part in walk([inside]):
             if part.is_load and _is_fixed_element(part):
                 self._named(part)  # outside the guard it is read once for the whole nest
-        result, known = self.code.let("t", self.expr(outside)), dict(self.known)
+        result, known = self.code.let(self._name(term), self.expr(outside)), dict(self.known)
         with self.code.block(ir.If(self._all_hold(tests))):
             self.code.assign(result, self.expr(inside))
         self.known = known

@@ -22,7 +22,7 @@ from gradsmith.backends.native.routines import ROUTINES
 from gradsmith.symbolic.errors import ShapeError
 from gradsmith.symbolic.ir.graph import Body
 from gradsmith.symbolic.ir.node import Node
-from gradsmith.symbolic.ir.tuples import get
+from gradsmith.symbolic.ir.tuples import get, results_of
 from gradsmith.symbolic.ir.types import TupleType
 
 
@@ -40,6 +40,8 @@ class StepWriter:
             GroupWriter(self.scope, self.plan.terms, tiling, chunks).write()
             return
         name = name_of(step)
+        if name != "get":
+            self.code.mention(self.scope.names[step].place)
         if name == "get":
             self.scope.values[step] = self.tuples[step.operands[0]][step.attrs.item]
         elif name == "check":
@@ -49,7 +51,7 @@ class StepWriter:
             if step in self.plan.stored:
                 self.write(Group([self.plan.terms.statement(step)], {}))
         elif name == "region":
-            self.tuples[step] = self._owned_results(step.attrs.body, self._arguments(step))
+            self.tuples[step] = self._owned_results(step, step.attrs.body, self._arguments(step))
         elif name == "cond":
             self._cond(step)
         elif name in LOOPS:
@@ -139,29 +141,30 @@ class StepWriter:
                 writer.write(step)
         return [inner.value(output) for output in body.outputs]
 
-    def _owned_results(self, body: Body, arguments: Sequence[Value]) -> list[Value]:
+    def _owned_results(self, node: Node, body: Body, arguments: Sequence[Value]) -> list[Value]:
         """The outputs of a body that runs once, each array in memory of its own."""
-        inner = Scope(self.code, inside=True)
+        inner = Scope(self.code, self.scope.names.inside(node, body), inside=True)
         inner.values.update(zip(body.parameters, arguments, strict=True))
         results = self.write_body(body, inner)
-        for position, (node, value) in enumerate(zip(body.outputs, results, strict=True)):
-            if is_array(node) and (not value.owned or node in body.outputs[:position]):
-                results[position] = inner.new_array(node)
-                inner.copy(results[position].variable, value.variable, node.tensor_type)
+        for position, (end, value) in enumerate(zip(body.outputs, results, strict=True)):
+            if is_array(end) and (not value.owned or end in body.outputs[:position]):
+                results[position] = inner.new_array(end)
+                inner.copy(results[position].variable, value.variable, end.tensor_type)
         return results
 
     def _cond(self, node: Node) -> None:
         code, arguments = self.code, self._arguments(node)
         code.add(branch := ir.If(arguments[0].variable))
+        names = map(self.scope.name, results_of(node))
         chosen = [
-            code.fresh("chosen", scalar_dtype(x.type), is_pointer=is_array(x))
-            for x in node.attrs.if_true.outputs
+            code.fresh(f"chosen_{name}", scalar_dtype(x.type), is_pointer=is_array(x))
+            for name, x in zip(names, node.attrs.if_true.outputs, strict=True)
         ]
         bases: list[frozenset[Expr]] = [frozenset()] * len(chosen)
         sides = [(branch.body, node.attrs.if_true), (branch.otherwise, node.attrs.if_false)]
         for statements, body in sides:
             with code.into(statements):
-                for position, value in enumerate(self._owned_results(body, arguments)):
+                for position, value in enumerate(self._owned_results(node, body, arguments)):
                     code.assign(chosen[position], value.variable)
                     bases[position] |= value.bases
         self.tuples[node] = [Value(x, True, of) for x, of in zip(chosen, bases, strict=True)]

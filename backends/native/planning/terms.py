@@ -110,6 +110,7 @@ class Term:
     detail: Any
     args: tuple[Term, ...]
     position: Position
+    node: Node | None = None  # the first that it was found to be an element of
 
     @property
     def is_load(self) -> bool:
@@ -248,7 +249,9 @@ class Terms:
             return Statement(
                 node, axes, target, self._summand(node, position), COMBINERS[node.op.name]
             )
-        return Statement(node, axes, target, self._computed(node, position))
+        term = self._computed(node, position)
+        term.node = term.node or node
+        return Statement(node, axes, target, term)
 
     def writes(self, node: Node) -> list[Statement]:
         """For a join, one statement a part; for an update, the destination and then the change."""
@@ -289,7 +292,8 @@ class Terms:
         if key not in self._elements:
             is_stored = node in self.stored and fill_value(node) is None
             make = self.load if is_stored else self._computed
-            self._elements[key] = make(node, position)
+            term = self._elements[key] = make(node, position)
+            term.node = term.node or node
         return self._elements[key]
 
     def _computed(self, node: Node, position: Position) -> Term:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import copy
 import dataclasses
+from collections.abc import Iterable
 
 from gradsmith.capture.convert.expressions import OPERATORS, ExpressionConverter, is_nested
 from gradsmith.capture.convert.jumps import JumpRemover
@@ -38,6 +39,14 @@ class _Function:
     live_after: dict[ast.AST, set[str]]
     flag_of: dict[ast.AST, str]
     read_by_closures: set[str]
+
+
+def _changed_by(target: ast.expr) -> list[str]:
+    """The variables that an assignment binds, or whose elements it sets."""
+    if isinstance(target, ast.Tuple | ast.List):
+        return [name for item in target.elts for name in _changed_by(item)]
+    variable = target.value if isinstance(target, ast.Subscript) else target
+    return [variable.id] if isinstance(variable, ast.Name) else []
 
 
 class Converter(ExpressionConverter):
@@ -108,7 +117,8 @@ class Converter(ExpressionConverter):
         start = [f"nonlocal {name}" for name in sorted(shared)]
         start += [f"{name}: None" for name in sorted(own - {*parameters})]
         with self.binding({*parameters, *own} - self.outliving):
-            node.body = statements("\n".join(start), node) + self.block(node.body)
+            naming = self._naming(parameters, node, is_alias=True)
+            node.body = statements("\n".join(start), node) + naming + self.block(node.body)
         self.function, self.outliving, self.first_parameter = before
         return node
 
@@ -257,12 +267,22 @@ class Converter(ExpressionConverter):
         node.value = (self.message if name in _REPORTING else self.visit)(node.value)
         return node
 
+    def _naming(self, names: Iterable[str], at: ast.stmt, *, is_alias: bool) -> list[ast.stmt]:
+        """A statement that tells the trace what these variables hold."""
+        own = tuple(x for x in names if self.is_local(x) and not x.startswith("_gs"))
+        values = [ast.copy_location(ast.Name(name, ast.Load()), at) for name in own]
+        return [hook_statement(hook("named", at, own, is_alias, *values))] if own else []
+
     def visit_Assign(self, node: ast.Assign) -> Converted:
+        names = [name for target in node.targets for name in _changed_by(target)]
+        is_alias = type(node.value) is type(node.targets[0]) and all(
+            isinstance(x, ast.Name) for x in getattr(node.value, "elts", [node.value])
+        )
         self.generic_visit(node)
         if any(isinstance(target, ast.Tuple | ast.List) for target in node.targets):
             nested = any(map(is_nested, node.targets))
             node.value = hook("unpacked", node.value, node.value, nested)
-        return node
+        return [node, *self._naming(names, node, is_alias=is_alias)]
 
     def visit_AnnAssign(self, node: ast.AnnAssign) -> Converted:
         if self.function is None:
@@ -275,6 +295,7 @@ class Converter(ExpressionConverter):
 
     def visit_AugAssign(self, node: ast.AugAssign) -> Converted:
         target, name = node.target, OPERATORS[type(node.op)]
+        naming = self._naming(_changed_by(target), node, is_alias=False)
         fillings = {"VALUE": self.visit(node.value)}
         if isinstance(target, ast.Name) and target.id in self.outliving:
             start, place = "", self._outer_variable(target.id)
@@ -290,7 +311,7 @@ class Converter(ExpressionConverter):
             start, place = "_gs_owner, _gs_key = OWNER, KEY; ", "_gs.Target(_gs_owner)[_gs_key]"
             old = "_gs.item(_gs_owner, _gs_key)"
         text = f"{start}{place} = _gs.in_place({name!r}, {old}, VALUE)"
-        return statements(text, node, **fillings)
+        return statements(text, node, **fillings) + naming
 
     def visit_ImportFrom(self, node: ast.ImportFrom) -> Converted:
         module = f"__import__({node.module or ''!r}, globals(), None, ['_'], {node.level})"

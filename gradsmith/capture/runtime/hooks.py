@@ -29,5 +29,6 @@ from gradsmith.capture.runtime.loops import loop_callee, run_for, run_while
 from gradsmith.capture.runtime.operators import binary, compare, in_place, unary
 from gradsmith.capture.runtime.state import UNBOUND, Variables, local
 from gradsmith.capture.runtime.values import plain
+from gradsmith.capture.runtime.variable_names import named
 
 KEY = np.s_  # gives back what it is subscripted with
