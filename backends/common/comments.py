@@ -13,6 +13,7 @@ from gradsmith.symbolic.ir.dims import Dim, Shape, definers_in
 from gradsmith.symbolic.ir.notes import Place
 
 _LONGEST_QUOTE = 88
+_WIDTH = 96  # a shape must not make a line too long
 _MOST_LINES = 12
 
 
@@ -86,5 +87,7 @@ def commented(lines: Sequence[Line]) -> list[Line]:
         if text := quote(line.place):
             indent = " " * (len(line.text) - len(line.text.lstrip()))
             result.append(Line(f"{indent}# {text}"))
-        result.append(Line(line.text + shape_comment(line.shape), line.origin))
+        shaped = line.text + shape_comment(line.shape)
+        is_short = len(shaped) <= _WIDTH or len(line.text) > _WIDTH
+        result.append(Line(shaped if is_short else line.text, line.origin))
     return result

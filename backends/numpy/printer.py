@@ -20,7 +20,7 @@ from gradsmith.backends.numpy.variables import Variables, may_be_large
 from gradsmith.symbolic.ir.dims import Shape
 
 _WIDTH = 100  # expressions are written into a line only while it stays this short
-_TARGET = 20  # room for the name that is assigned
+_MARGIN = 12  # the function's indent, an equals sign, and a number that tells namesakes apart
 _MOST_SEARCHED = 32
 _NAME = re.compile(r"\w+")
 _SHOWS_SHAPE = re.compile(r"\.(zeros|empty|reshape)\([\d(), ]+\)$")
@@ -50,9 +50,8 @@ def _may_join(inner: Step | None, outer: Step | None) -> bool:
     """Whether two steps may share a line, so that a traceback still names the user's own."""
     if inner is None or outer is None or inner.place is None or outer.place is None:
         return True
-    # A backward pass computes again what could not fail in the forward one.
-    is_repeat = outer.place.is_backward and not inner.place.is_backward
-    return inner.place.location == outer.place.location or (is_repeat and _is_scalar(inner))
+    cannot_fail = outer.place.is_backward and _is_scalar(inner)
+    return cannot_fail or inner.place.location == outer.place.location
 
 
 def _unplaced(step: Step) -> Step:
@@ -113,7 +112,7 @@ class Printer:
             source = converted.get(end)
             if source and self.variables.first(source).name is None:
                 self.variables.name_result(source, hint)
-                end.name = self._name(source)
+                end.name = self.variables.pin(source)
             else:
                 self.variables.name_result(end, hint)
         self._steps(block)
@@ -134,8 +133,9 @@ class Printer:
         return {
             step.results[0]: source
             for step in block.steps
-            if step.kind is Kind.EXPRESSION and len(step.reads) == 1 and not step.results[0].shape
+            if step.kind is Kind.EXPRESSION and len(step.reads) == 1
             if (source := step.reads[0]) in held and source.weak and self.reads[source] == 1
+            if step.text == f"{self.module.dtype(source.dtype)}({source})"
         }
 
     def _name(self, value: Value, may_overwrite: Callable[[Value], bool] | None = None) -> str:
@@ -170,7 +170,8 @@ class Printer:
         level, needs = levels(tuple(parts[::2]))
         values = [self.values[int(number)] for number in parts[1::2]]
         named = [x for x in values if x not in self.waiting and x not in self.fragile]
-        room = _WIDTH - len(self.indent) - _TARGET - sum(map(len, parts[::2]))
+        room = _WIDTH - len(self.indent) - _MARGIN - sum(map(len, parts[::2]))
+        room -= sum(len(x.note.name) for x in step.results[:1] if x not in named) if step else 0
         room -= sum(len(x.name or x.note.name) for x in named)
         is_fragile = False
         for i, (value, need) in enumerate(zip(values, needs, strict=True)):
@@ -180,7 +181,7 @@ class Printer:
                 filled, binds = waiting.text, waiting.level
                 room -= len(filled)
                 is_fragile |= waiting.is_fragile
-                step = waiting.step if step is None else step
+                step = step if step and step.origin else waiting.step or step
             else:
                 if waiting:
                     self._assign(value, waiting)
@@ -202,6 +203,9 @@ class Printer:
                 self._in_memory(step)
             else:
                 self._expression(step, step.results[0] in glue, is_free)
+            for result in step.results:
+                if result.replaces:  # another block may be the first to mention it
+                    self._name(result)
 
     def _is_free(self, block: Block, position: int, value: Value) -> bool:
         """Whether the step at `position` may assign another value to this one's variable."""

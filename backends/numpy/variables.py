@@ -83,6 +83,12 @@ class Variables:
         if first.name is None and self._best.get(first, first).note.rank < Rank.ASSIGNED:
             first.name = self.fresh(hint)
 
+    def pin(self, value: Value) -> str:
+        """The value's name, which no later value will take."""
+        name = self.name(value)
+        self._holders.pop(name, None)
+        return name
+
     def fresh(self, hint: str) -> str:
         return self._space.fresh(hint)
 
@@ -118,12 +124,11 @@ class Variables:
         """Let later values have the names from a body, but for those that the `kept` hold."""
         names = {self.first(value).name for value in kept}
         for name in self._owned.pop(body, ()):
+            self._holders.pop(name, None)
             if name in names:
-                self._holders.pop(name)
                 self._owned.setdefault(body.parent or body, []).append(name)
             else:
                 self._space.release(name)
-                del self._holders[name]
 
 
 def _weight(value: Value) -> int:

@@ -120,6 +120,8 @@ def by_role(node: Node, reader: Node | None, goal: str) -> str:
         return f"{prefix}indices"
     if own == "subtract" and (op == "square" or operands == [node, node]):
         return f"{prefix}residual"
+    if reader and reader.op.name == node.op.name == "accumulate":
+        return f"{goal}_so_far"
     if op == "exp":
         return f"{prefix}exponent"
     if op == "divide":
@@ -156,12 +158,12 @@ def spelt_out(node: Node, name_of: Callable[[Node], str]) -> str:
         return f"masked_{names[1]}" if len(names) == 2 else ""
     if op == "solve":
         return f"{x.removesuffix('_factors')}_inv_{names[-1]}"
-    if op in _SUFFIXES or (op == "multiply" and operands[0] is operands[1]):
+    if op in _SUFFIXES or (op == "multiply" and operands[0] is operands[-1]):
         return f"{x}_{_SUFFIXES.get(op, 'squared')}"
     if len(operands) == 2 and len(names) == 1:
         return _with_a_number(node, op, x, numbers)
-    if op in _BINARY:
-        return _idiom(op, *names[:2]) or f"_{_BINARY[op][0]}_".join(names)
+    if op in _BINARY and len(names) == 2:
+        return _idiom(op, *names) or f"_{_BINARY[op][0]}_".join(names)
     if op == "concatenate":
         return "_and_".join(dict.fromkeys(names)) + "_joined"
     if op in ("maximum", "minimum"):

@@ -71,6 +71,7 @@ class Names:
             note = self._own(node)
             here = self._places[node] = note.place or self._places.get(node)
             is_goal = note.rank >= Rank.USERS_COTANGENT and not bodies_of(node)
+            is_goal &= note.rank is not Rank.DESCRIBED or bool(node.op.decompositions)
             wanted = note.name if is_goal and len(note.name) < LONGEST else self._goals[node]
             for source in node.inputs:
                 self._goals[source], self._readers[source] = wanted, node
@@ -89,7 +90,7 @@ class Names:
     def _place_of(self, node: Node) -> Place | None:
         """A sum that algebra made of cotangents belongs with its terms, not with its reader."""
         place = self._places[node]
-        if place and place.is_backward and op_name(node) in ("add", "subtract"):
+        if place and place.is_backward and node.op.name in ("add", "subtract"):
             known = (self._noted.get(x, BLANK).place for x in (node, *node.operands))
             return next((x for x in known if x and x.is_backward), place)
         return place

@@ -156,7 +156,11 @@ class Converter(ExpressionConverter):
         needed = bound & self.function.live_after[node]
         cells = expression(f"lambda: [{', '.join(sorted(bound))}]", node)
         groups = (needed, bound & self.function.read_by_closures)
-        names = [tuple(map(self.mangled, sorted(group))) for group in groups]
+        # In the order of the source, so that renaming a variable changes nothing but names.
+        inside = own_nodes(statement for block in blocks for statement in block)
+        parts = [x for x in inside if isinstance(x, ast.Name)][::-1]
+        order = dict.fromkeys([*[x.id for x in parts], *sorted(bound)])
+        names = [tuple(self.mangled(x) for x in order if x in group) for group in groups]
         return hook("Variables", node, cells, *names)
 
     def visit_If(self, node: ast.If) -> Converted:

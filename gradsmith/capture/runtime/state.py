@@ -166,7 +166,8 @@ class Variables(NamedTuple):
                 carried.append(place)
             else:
                 others.append(place)
-        return carried, others
+        order = [*self.needed, *self.read_by_closures]
+        return sorted(carried, key=lambda place: order.index(place.key)), others
 
 
 NO_VARIABLES = Variables(lambda: None, (), ())
