@@ -237,7 +237,7 @@ class _Group:
             reverse=False,
             types=(INT, *[node.type for node in results]),
         )
-        add_note(loop, Note(names[next(iter(self.splits))].place, "block", Rank.DESCRIBED))
+        add_note(loop, Note(names[next(iter(self.splits))].place))
         values = [get.node(loop, item=1 + i) for i in range(len(results))]
         if rest:
             values = self.block(constant_node(iterations * rows, np.int64), rest, values, results)

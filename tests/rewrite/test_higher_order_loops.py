@@ -164,8 +164,9 @@ def whole_array_work(lowered, depth=0):
 
 
 def lines_in_loops(lowered):
-    body = lowered.source[lowered.source.rindex("\ndef ") :].splitlines()
-    lines = [line for line in body if line.startswith(" " * 8)]
+    body = lowered.source.split("\n\n\n")[1].splitlines()
+    assert body[0].startswith(f"def {lowered.name}(")
+    lines = [line for line in body if line.startswith(" " * 8) and line.lstrip()[0] != "#"]
     assert lines
     return lines
 
