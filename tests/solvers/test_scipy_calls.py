@@ -72,7 +72,8 @@ def test_a_comprehension_is_one_loop_that_solves_once():
     slopes = gs.grad(lambda a: sum([square_root(x) for x in a]))
     a = np.linspace(1, 9, 100)
     np.testing.assert_allclose(slopes(a), 0.5 / np.sqrt(a))
-    assert slopes.lower(a).source.count("brentq(") == 2  # the first item, and the loop
+    code = [line.partition("#")[0] for line in slopes.lower(a).source.splitlines()]
+    assert "".join(code).count("brentq(") == 2  # the first item, and the loop
 
 
 def test_a_comprehension_that_no_loop_can_serve_is_unrolled():
