@@ -104,6 +104,10 @@ class VjpRule(Rule):
         """What a traced call of the thing that it differentiates gives."""
         return self._op(*operands)
 
+    def _as_written(self) -> VjpRule:
+        """The rule without what limits its order, for display."""
+        return self
+
     def _operand_names(self) -> list[str]:
         return self._parameters(skip=2)
 

@@ -13,6 +13,7 @@ from gradsmith.api.order_limits import limited
 from gradsmith.capture import call_traced
 from gradsmith.capture.outside.kept_values import refusing_writes
 from gradsmith.capture.outside.recording import current_recording
+from gradsmith.capture.runtime.values import setting
 from gradsmith.capture.tracing import Function, Trace, is_float, is_tracing, is_written, like
 from gradsmith.compiler.cache import forget_all
 from gradsmith.compiler.closed_over import CLOSED_OVER
@@ -30,6 +31,7 @@ from gradsmith.symbolic.ops import control
 from gradsmith.symbolic.ops.elementwise import Elementwise, to_float
 from gradsmith.symbolic.ops.shape import cast_to, conform
 from gradsmith.symbolic.tracer.path_joins import is_numeric, outer_inputs
+from gradsmith.symbolic.tracer.registry import OP_OF_UFUNC
 from gradsmith.symbolic.tracer.scope import Scope, current_scope
 from gradsmith.symbolic.tracer.tensor import (
     Operand,
@@ -158,6 +160,19 @@ def _inferred_dtypes(name: str, infer: Function, *dtypes: DTypeLike) -> tuple[np
     return (*[x.dtype for x in operands], result.dtype)
 
 
+@functools.cache
+def _op_of_ufunc(ufunc: np.ufunc) -> UserOp | None:
+    """An op without a gradient, for a ufunc that is not supported."""
+    is_elementwise = ufunc.signature is None and ufunc.nout == 1
+    return define_op(free_name(ufunc), ufunc) if is_elementwise else None
+
+
+def free_name(function: Function) -> str:
+    """The function's name, changed if a built-in op has it."""
+    name = str(getattr(function, "__name__", "function")).strip("<>")
+    return f"{name}_custom" if name in BUILT_IN_OPS else name
+
+
 class UserVjpRule(_Pickled, VjpRule):
     """`order` is the highest order of derivative that may come from it, if there is one."""
 
@@ -169,7 +184,8 @@ class UserVjpRule(_Pickled, VjpRule):
         scope = current_scope()
         assert scope is not None
         scope.may_raise = False
-        found = self._traced(g, out, *operands)
+        with setting(OP_OF_UFUNC, _op_of_ufunc):
+            found = self._traced(g, out, *operands)
         if self._order is None:
             return found
         return [
@@ -181,6 +197,9 @@ class UserVjpRule(_Pickled, VjpRule):
         """Trace it as any user's function, so that a change to what it reads compiles again."""
         current_recording().fixed_origin(self._function)
         return call_traced(self._function, args, {})
+
+    def _as_written(self) -> VjpRule:
+        return UserVjpRule(self._function, self._op)
 
     def _declaration(self) -> tuple[type, Function, int | None]:
         """What gives a restored op this rule."""

@@ -19,6 +19,7 @@ from gradsmith.api.custom_rules import (
     _by_position,
     cotangent_leaves,
     define_op,
+    free_name,
 )
 from gradsmith.capture import call_traced
 from gradsmith.capture.outside.libraries import package_of
@@ -30,25 +31,24 @@ from gradsmith.rewrite.rule import VjpRule
 from gradsmith.symbolic.errors import TraceError
 from gradsmith.symbolic.ir.dims import is_static
 from gradsmith.symbolic.ir.interpreter import evaluate
-from gradsmith.symbolic.ir.op import BUILT_IN_OPS, Op
+from gradsmith.symbolic.ir.op import Op
 from gradsmith.symbolic.ir.types import Function
 from gradsmith.symbolic.tracer import registry
 from gradsmith.symbolic.tracer.tensor import Form, Tensor, as_tensor
 from gradsmith.symbolic.tracer.traced_ints import compile_ints_in
 from gradsmith.symbolic.trees import LEAF, Structure, Tree, flatten_tree
 
-Pair = tuple[tuple[int, ...], np.dtype]
+Pair = tuple[tuple[int | None, ...], np.dtype]  # None stands for a length that varies
+_MADE_UP_LENGTHS = (5, 7)
 
 
 class FunctionRule(UserVjpRule):
     """The VJP rule of `target`. Each call of it but an elementwise ufunc's has an op of its own."""
 
     def __init__(self, function: Function, target: Function, order: int | None) -> None:
-        name = str(getattr(target, "__name__", "function")).strip("<>")
-        name += "_custom" * (name in BUILT_IN_OPS)
         is_ufunc = isinstance(target, np.ufunc) and target.signature is None
         self._is_elementwise = is_ufunc and target.nout == 1  # type: ignore[attr-defined]
-        op = define_op(name, target, elementwise=True)
+        op = define_op(free_name(target), target, elementwise=True)
         super().__init__(function, op, order)
         op.vjp_rule = self
         self._target, self._declared_at = target, time.time_ns()
@@ -81,11 +81,7 @@ class FunctionRule(UserVjpRule):
         compile_ints_in(leaves)  # they may decide the result's shape
         call = _Call.of(self._target, leaves, structure)
         operands = [as_tensor(leaves[i]) for i in call.positions]
-        results, layout = flatten_tree(_tried(call, operands, self._op.name))
-        arrays = list(map(np.asarray, results))
-        if not arrays or any(x.dtype.kind not in "biufc" for x in arrays):
-            raise TraceError(f"{self._op.name} has a VJP rule, so it must return numbers or arrays")
-        types = tuple((x.shape, x.dtype) for x in arrays)
+        layout, types = _result_types(call, operands, self._op.name)
         key = (call, tuple(map(type, call.fixed)), layout, types)
         if key not in self._ops:
             self._ops[key] = self._op_for(call, layout, types)
@@ -96,7 +92,7 @@ class FunctionRule(UserVjpRule):
         # A saved module can import the function itself, but nothing that adapts it.
         is_flat = layout == LEAF or (layout.kind is tuple and set(layout.children) == {LEAF})
         kernel = self._target if call.is_direct and is_flat else functools.partial(_flat, call)
-        infer = functools.partial(_always, types[0] if layout == LEAF else list(types))
+        infer = functools.partial(_inferred, types, layout == LEAF)
         op = define_op(self._op.name, kernel, elementwise=False, infer=infer)
         adapted = _Backward(self._function, call, layout)
         op.vjp_rule = _CallRule(adapted, op, self._order)
@@ -156,17 +152,39 @@ def _flat(call: _Call, *values: object) -> object:
     return leaves[0] if structure == LEAF else tuple(leaves)
 
 
-def _always(types: Pair | list[Pair], *_: Tensor) -> Pair | list[Pair]:
-    return types
+def _inferred(types: Sequence[Pair], is_single: bool, *operands: Tensor) -> object:
+    varying = next((n for x in operands for n in x._type.shape if not is_static((n,))), None)
+    found = [(tuple(varying if n is None else n for n in shape), dtype) for shape, dtype in types]
+    return found[0] if is_single else found
 
 
-def _tried(call: _Call, operands: Sequence[Tensor], name: str) -> Tree:
+def _result_types(
+    call: _Call, operands: Sequence[Tensor], name: str
+) -> tuple[Structure, tuple[Pair, ...]]:
+    """How the results nest, and their types. The compiled code checks those on every call."""
+    is_fixed = all(is_static(x._type.shape) for x in operands)
+    tries = []
+    for length in _MADE_UP_LENGTHS[: 1 if is_fixed else None]:
+        leaves, layout = flatten_tree(_tried(call, operands, length, name))
+        tries.append(list(map(np.asarray, leaves)))
+        if not leaves or any(x.dtype.kind not in "biufc" for x in tries[-1]):
+            raise TraceError(f"{name} has a VJP rule, so it must return numbers or arrays")
+    types = []
+    for one, other in zip(tries[0], tries[-1], strict=True):
+        lengths = list(zip(one.shape, other.shape, strict=True))
+        if any(m != n and (m, n) != _MADE_UP_LENGTHS for m, n in lengths):
+            raise TraceError(
+                f"the shape of what {name} gives follows from a length known only at run time; "
+                "make it an op with gs.define_op and infer="
+            )
+        types.append((tuple(m if m == n else None for m, n in lengths), one.dtype))
+    return layout, tuple(types)
+
+
+def _tried(call: _Call, operands: Sequence[Tensor], length: int, name: str) -> Tree:
     """The result on the present values; or, as in a loop or a rule, on made-up ones."""
-    for x in operands:
-        if not is_static(x._type.shape):
-            tuple(map(int, x.shape))  # compiles for these lengths alone, or is refused
     failure = None
-    for values in _examples(operands):
+    for values in _examples(operands, length):
         try:
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore")
@@ -180,24 +198,29 @@ def _tried(call: _Call, operands: Sequence[Tensor], name: str) -> Tree:
     ) from failure
 
 
-def _examples(operands: Sequence[Tensor]) -> Iterator[list[Any]]:
-    compilation = COMPILATION.get() or Compilation()
-    present = [
-        evaluate([x._node])[0] if x._node.is_constant else compilation.present_value(x._node)
-        for x in operands
-    ]
+def _present(x: Tensor) -> Any:
+    if not is_static(x._type.shape):
+        return None
+    if x._node.is_constant:
+        return evaluate([x._node])[0]
+    return (COMPILATION.get() or Compilation()).present_value(x._node)
+
+
+def _examples(operands: Sequence[Tensor], length: int) -> Iterator[list[Any]]:
+    present = list(map(_present, operands))
     if all(value is not None for value in present):
         yield present
     random = np.random.default_rng(0)
     for low, high in ((0.1, 0.9), (1.2, 3.0)):
+        draw = functools.partial(random.uniform, low, high)
         pairs = zip(operands, present, strict=True)
-        yield [_made_up(x, random, low, high) if value is None else value for x, value in pairs]
+        yield [_made_up(x, length, draw) if value is None else value for x, value in pairs]
 
 
-def _made_up(like: Tensor, random: np.random.Generator, low: float, high: float) -> np.ndarray:
+def _made_up(like: Tensor, length: int, draw: Function) -> np.ndarray:
     """Increasing positive numbers; if they are square matrices, positive definite ones."""
-    shape = tuple(map(int, like.shape))
-    values = np.sort(random.uniform(low, high, shape), axis=None).reshape(shape)
+    shape = tuple(n if is_static((n,)) else length for n in like._type.shape)
+    values = np.sort(draw(shape), axis=None).reshape(shape)
     if len(shape) > 1 and shape[-1] == shape[-2]:
         values = values @ values.swapaxes(-1, -2) + np.eye(shape[-1])
     return values.astype(like.dtype)
@@ -215,7 +238,11 @@ class _Backward:
             g, out = self.layout.build(g), self.layout.build(out)
         args = self.call.arguments(operands)
         current_recording().fixed_origin(self.function)
-        found = cotangent_leaves(call_traced(self.function, (g, out, *args), {}), args)
+        given = call_traced(self.function, (g, out, *args), {})
+        entries = [given] if isinstance(given, Tensor) else given
+        if isinstance(entries, tuple | list) and len(entries) == len(args):
+            entries = list(map(_nested_as, args, entries))
+        found = cotangent_leaves(entries, args)
         pairs = zip(self.call.positions, operands, strict=True)
         return [None if found[i] is None else _summed_to(as_tensor(found[i]), x) for i, x in pairs]
 
@@ -228,12 +255,19 @@ class _CallRule(UserVjpRule):
         return _CallRule, self._function, self._order
 
 
+def _nested_as(argument: Tree, cotangent: Tree) -> Tree:
+    """An array may be the cotangent of a list of numbers, which the function took for an array."""
+    if type(argument) in (list, tuple) and isinstance(cotangent, Tensor):
+        return type(argument)(_nested_as(x, cotangent[i]) for i, x in enumerate(argument))
+    return cotangent
+
+
 def _summed_to(cotangent: Tensor, operand: Tensor) -> Tensor:
     """Summed over the axes along which the function broadcast the operand."""
     extra = cotangent.ndim - operand.ndim
     if extra < 0:
         return cotangent
-    pairs = enumerate(zip(operand.shape, cotangent.shape[extra:], strict=True))
+    pairs = enumerate(zip(operand._type.shape, cotangent._type.shape[extra:], strict=True))
     stretched = tuple(i for i, (own, given) in pairs if own == 1 and given != 1)
     total = np.sum(cotangent, tuple(range(extra))) if extra else cotangent
     return np.sum(total, stretched, keepdims=True) if stretched else total

@@ -5,6 +5,7 @@ Calls are registered by dotted name, so that naming one of SciPy's does not impo
 
 from __future__ import annotations
 
+import contextvars
 import functools
 import inspect
 import sys
@@ -31,6 +32,8 @@ UFUNC_METHODS: dict[str, Function] = {}  # "reduce" and its kin; they take the u
 TAKE_FUNCTIONS: set[str] = set()
 # The user's VJP rules for functions that are no ops. A rule's `_apply` stands in for the function.
 USERS_RULES: dict[object, Any] = {}
+# Set in a user's VJP rule, which has no place for the guards of other calls at run time.
+OP_OF_UFUNC = contextvars.ContextVar[Function | None]("op of ufunc", default=None)
 
 _by_object: dict[object, str] = {}
 _unresolved: dict[str, list[str]] = {}  # module name -> names waiting for its import
@@ -178,16 +181,21 @@ def _on_constants(
     return function(*args, **kwargs)
 
 
-def users_rule_for(function: object) -> Any:
+def users_op_for(function: object) -> Function | None:
+    """What a traced call of the function is because of a user's VJP rule, if anything."""
     try:
-        return USERS_RULES.get(function) if USERS_RULES else None
+        rule = USERS_RULES.get(function) if USERS_RULES else None
     except TypeError:  # it has no hash
         return None
+    if rule is not None:
+        return rule._apply
+    make_op = OP_OF_UFUNC.get() if isinstance(function, np.ufunc) else None
+    return make_op(function) if make_op and not name_of(function) else None
 
 
 def call_function(function: Any, args: Arguments, kwargs: Keywords) -> Any:
-    if rule := users_rule_for(function):
-        return rule._apply(*args, **kwargs)
+    if op := users_op_for(function):
+        return op(*args, **kwargs)
     name = name_of(function)
     if name is None:
         return _on_constants(None, function, args, kwargs)

@@ -142,7 +142,6 @@ def test_a_ufunc_gets_a_rule_and_compiled_code_follows():
         slope(X)
     gs.vjp_rule(scipy.special.itstruve0)(lambda g, out, x: g)
     assert np.allclose(slope(X), 2)
-    gs.vjp_rule(scipy.special.struve)(lambda g, out, v, x: (None, g * np.nan))
     rule = gs.vjp_rule(scipy.special.itstruve0)(lambda g, out, x: g * scipy.special.struve(0, x))
     assert np.allclose(slope(X), 2 * scipy.special.struve(0, 2 * X))
     assert gs.verify(rule, at=[X]).ok
@@ -190,6 +189,15 @@ def test_a_plain_function_with_keywords_several_results_and_broadcasting(backend
         curvature = gs.vmap(gs.hessian(lambda a: np.sum(wave(X, a)[0])))(X)
         assert np.allclose(curvature, [-np.sum(X**2 * np.sin(a * X)) for a in X])
         assert gs.verify(wave_vjp, at=[(X, 2.0, "cos")]).ok
+
+
+def test_a_function_of_lists_and_of_lengths_that_vary():
+    def reciprocal(x):
+        return np.array([1 / float(item) for item in x])
+
+    gs.vjp_rule(reciprocal)(lambda g, out, x: -g * out**2)
+    slope = gs.grad(lambda x: np.sum(reciprocal(x[x > 0.5])) + reciprocal([x[0], 2.0])[0])
+    assert np.allclose(slope(X), -1 / X**2)
 
 
 def test_a_library_function_of_matrices():

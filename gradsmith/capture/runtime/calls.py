@@ -63,7 +63,7 @@ from gradsmith.capture.runtime.values import (
 from gradsmith.symbolic.errors import TraceError
 from gradsmith.symbolic.ir.types import Function
 from gradsmith.symbolic.tracer.public_names import public_name
-from gradsmith.symbolic.tracer.registry import users_rule_for
+from gradsmith.symbolic.tracer.registry import users_op_for
 from gradsmith.symbolic.tracer.tensor import Tensor
 from gradsmith.symbolic.tracer.traced_ints import compile_ints_in
 from gradsmith.symbolic.trees import flatten_tree
@@ -95,16 +95,16 @@ def callee(function: Any) -> Function:
     """What to call in place of `function` while tracing."""
     if not is_capturing():
         return function
-    if users_rule_for(function):
-        return functools.partial(_call_by_users_rule, function)
+    if op := users_op_for(function):
+        return functools.partial(_call_users_op, function, op)
     return _traced_form(function)
 
 
-def _call_by_users_rule(function: Function, /, *args: object, **kwargs: object) -> object:
+def _call_users_op(function: Function, op: Function, /, *args: object, **kwargs: object) -> object:
     given: Any = with_stand_ins((args, kwargs))
     if not any(isinstance(leaf, Tensor) for leaf in flatten_tree(given)[0]):
         return _traced_form(function)(*args, **kwargs)
-    return as_held(users_rule_for(function)._apply(*given[0], **given[1]))
+    return as_held(op(*given[0], **given[1]))
 
 
 def _traced_form(function: Any) -> Function:
