@@ -10,16 +10,20 @@ NEWEST_PYTHON ?= 3.14
 LOWEST_VENV ?= .venv-lowest
 NEWEST_VENV ?= .venv-newest
 CORPUS_VENV ?= .venv-corpus
+FRAMEWORKS_VENV ?= .venv-frameworks
+PYMC_VENV ?= .venv-pymc
 UV := .venv-uv/bin/uv
+WITHOUT_FRAMEWORKS := -m "not frameworks" --ignore tests/api/frameworks
 # Packages are installed uncompiled, so without a cache each process would compile SymPy again.
 unexport PYTHONDONTWRITEBYTECODE
 
 ifeq ($(VENV),.venv)
 extra = .venv/installed-$(1)
+has_frameworks = $(if $(ARGS),,yes)
 endif
 
 .PHONY: help demo test test-lowest test-newest fuzz lint format types supported bench scaling \
-	science corpus wheel-check install-lowest install-newest
+	test-frameworks pymc science corpus wheel-check install-lowest install-newest
 
 help: ## list the targets
 	@sed -n 's/^\([a-z-]*\):.*## /\1: /p' Makefile
@@ -28,7 +32,15 @@ demo: $(call extra,demo) ## train a small network on the digits
 	"$(BIN)/python" examples/digits.py
 
 test: $(call extra,dev) ## run the tests
-	"$(BIN)/python" -m pytest -n 2 $(ARGS)
+	"$(BIN)/python" -m pytest -n 2 $(if $(has_frameworks),$(WITHOUT_FRAMEWORKS)) $(ARGS)
+	$(if $(has_frameworks),$(MAKE) test-frameworks)
+
+test-frameworks: $(FRAMEWORKS_VENV)/installed-frameworks ## test inside PyTorch, JAX and PyTensor
+	FRAMEWORKS=required "$(FRAMEWORKS_VENV)/bin/python" -m pytest -n 2 --dist loadfile -m frameworks \
+		tests/api/frameworks tests/api/test_docstrings.py tests/test_docs.py $(ARGS)
+
+pymc: $(PYMC_VENV)/installed-pymc ## sample an ODE model's parameters with PyMC
+	"$(PYMC_VENV)/bin/python" examples/pymc_ode.py $(ARGS)
 
 test-lowest: install-lowest ## run the tests on the oldest Python and the floors in pyproject.toml
 	$(MAKE) test VENV="$(LOWEST_VENV)"
@@ -97,4 +109,12 @@ $(UV):
 
 .venv/installed-%: pyproject.toml | .venv/bin/pip
 	.venv/bin/python -m pip install --quiet --no-compile --editable ".[$*]"
+	touch $@
+
+# PyTensor holds llvmlite back, so these extras go in environments of their own, on top of .venv.
+SITE_PACKAGES := -c 'import sysconfig; print(sysconfig.get_path("purelib"))'
+$(FRAMEWORKS_VENV)/installed-frameworks $(PYMC_VENV)/installed-pymc: .venv/installed-dev
+	.venv/bin/python -m venv --without-pip "$(@D)"
+	.venv/bin/python $(SITE_PACKAGES) > "$$("$(@D)/bin/python" $(SITE_PACKAGES))/base.pth"
+	"$(@D)/bin/python" -m pip install --quiet --no-compile --editable ".[$(@F:installed-%=%)]"
 	touch $@

@@ -36,6 +36,7 @@ _EXPORTS = {
     "api.defaults": ["set_defaults"],
     "api.vmap": ["vmap"],
     "api.implicit": ["implicit"],
+    "api.frameworks": ["as_jax", "as_pytensor", "as_torch"],
     "rewrite.verify": ["verify"],
     "symbolic.errors": [
         "AccuracyWarning",

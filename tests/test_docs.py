@@ -6,6 +6,8 @@ from pathlib import Path
 
 import pytest
 
+from tests.api.frameworks.simulator import framework
+
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
@@ -14,8 +16,15 @@ def examples(page):
     return re.findall(r"^```python\n(.*?)^```", page.read_text(encoding="utf-8"), re.M | re.S)
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if examples(page)], ids=lambda p: p.name)
+def marked(page):
+    marks = [pytest.mark.frameworks] if page.stem == "frameworks" else []
+    return pytest.param(page, marks=marks, id=page.name)
+
+
+@pytest.mark.parametrize("page", [marked(page) for page in PAGES if examples(page)])
 def test_the_examples_run(page, tmp_path, monkeypatch):
+    for name in ("torch", "jax", "pytensor") if page.stem == "frameworks" else ():
+        framework(name)
     monkeypatch.chdir(tmp_path)
     monkeypatch.syspath_prepend(tmp_path)
     script = tmp_path / f"{page.stem}_examples.py"  # a file, since loops are traced from source

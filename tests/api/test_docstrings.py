@@ -11,6 +11,7 @@ import gradsmith as gs
 from gradsmith.api.compiled import Compiled
 from gradsmith.api.lowered import Lowered
 from gradsmith.compiler.options import Keywords
+from tests.api.frameworks.simulator import framework
 
 PUBLIC = {name: getattr(gs, name) for name in gs.__all__ if name != "nn"}
 PUBLIC |= {f"nn.{name}": getattr(gs.nn, name) for name in gs.nn.__all__}
@@ -22,8 +23,14 @@ PUBLIC |= {
 }
 
 
-@pytest.mark.parametrize("name", PUBLIC)
+def marked(name):
+    return pytest.param(name, marks=pytest.mark.frameworks) if name.startswith("as_") else name
+
+
+@pytest.mark.parametrize("name", [marked(name) for name in PUBLIC])
 def test_the_example_runs(name, tmp_path, monkeypatch):
+    if name.startswith("as_"):
+        framework(name.removeprefix("as_"))
     monkeypatch.chdir(tmp_path)
     _, _, text = inspect.cleandoc(PUBLIC[name].__doc__).partition("\nExamples\n--------\n")
     example = doctest.DocTestParser().get_doctest(text, {"np": np, "gs": gs}, name, None, 0)
