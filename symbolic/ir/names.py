@@ -85,7 +85,7 @@ class Names:
             self._notes[node] = Note(self._place_of(node), note.name, note.rank)
 
     def __getitem__(self, node: Node) -> Note:
-        return self._notes.get(node) or self._given.get(node) or Note(None, "value")
+        return self._notes.get(node) or self._given.get(node) or Note(None, "unused")
 
     def _place_of(self, node: Node) -> Place | None:
         """A sum that algebra made of cotangents belongs with its terms, not with its reader."""
@@ -104,7 +104,8 @@ class Names:
     def inside(self, node: Node, body: Body) -> Names:
         """The names in one of a node's bodies."""
         if (node, body) not in self._bodies:
-            place, goal = self._places.get(node), self._goals.get(node, "value")
+            place = self._places.get(node)
+            goal = self._goals.get(node, "value") if _is_control(node) else "result"
             given = self.parameters(node, body)
             self._bodies[node, body] = Names(body.outputs, given, goal, place)
         return self._bodies[node, body]
@@ -166,6 +167,8 @@ class Names:
             return self[node.operands[0]]
         if node.op is get:
             return self._item(node)
+        if bodies_of(node):
+            return Note(None, f"{node.op.name}_result")
         varying = [x for x in node.operands if not x.is_constant]
         is_vague = len(varying) > 1 and not self._vague.isdisjoint(varying)
         return self._short(node, "" if is_vague else spelt_out(node, lambda x: self[x].name))
