@@ -60,6 +60,8 @@ def waits_for_checks(node: Node) -> bool:
 
 def _is_scalar_body(order: Sequence[Node], known: Container[Node]) -> bool:
     """Whether the order is free: all is scalars, but for elements added to arrays nothing reads."""
+    if not any(node.op is parameter for node in order):
+        return False
     read = {node.operands[0] for node in order if node.op is index}
     for node in order:
         if node not in known and not node.is_constant:
@@ -68,7 +70,7 @@ def _is_scalar_body(order: Sequence[Node], known: Container[Node]) -> bool:
                 return False
             if has_check(node) or node.op in LOOPS or not read.isdisjoint(overwritten(node)):
                 return False
-    return any(node.op is parameter for node in order)
+    return True
 
 
 def _by_line(order: Sequence[Node]) -> list[Node]:

@@ -181,7 +181,9 @@ class Printer:
                 filled, binds = waiting.text, waiting.level
                 room -= len(filled)
                 is_fragile |= waiting.is_fragile
-                step = step if step and step.origin else waiting.step or step
+                if step and waiting.step and step.origin is None:
+                    step = dataclasses.replace(step, origin=waiting.step.origin)
+                step = step or waiting.step
             else:
                 if waiting:
                     self._assign(value, waiting)

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import builtins
 from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 import gradsmith.solvers  # noqa: F401  (arranges for their late loading)
+from gradsmith.backends.common.module import BUILT_IN_NAMES
 from gradsmith.capture import Recording
 from gradsmith.capture.outside.generators import GeneratorState
 from gradsmith.capture.outside.write_back import plan_write_back
@@ -102,7 +102,7 @@ def trace_call(
 def _input_name(name: str, tensor: Tensor, parameters: Sequence[str], namer: Namer) -> str:
     """A leaf of an argument takes the name that the function unpacks it into."""
     note = note_of(tensor._storage.initial)
-    is_free = note.name not in namer.taken and not hasattr(builtins, note.name)
+    is_free = note.name not in namer.taken and note.name not in BUILT_IN_NAMES
     is_unpacked = name not in parameters and note.rank >= Rank.ASSIGNED
     return namer.fresh(note.name) if is_unpacked and is_free else name
 
