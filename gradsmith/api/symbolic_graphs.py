@@ -12,6 +12,7 @@ from gradsmith.api.symbolic_marks import note_gradients
 from gradsmith.capture.tracebacks import hides_our_frames
 from gradsmith.capture.tracing import result_tensor
 from gradsmith.compiler.interrupts import finishing_imports
+from gradsmith.explain.notebook import add_list_display
 from gradsmith.symbolic.errors import ShapeError, TraceError
 from gradsmith.symbolic.ir.dims import Dim
 from gradsmith.symbolic.ir.graph import Graph
@@ -58,6 +59,7 @@ def tensor(
         raise TypeError(f"a tensor holds numbers, not {kind.dtype}")
     if any(type(dim) is int and dim < 0 for dim in kind.shape):
         raise ShapeError(f"the shape {kind.shape} has a negative size; name a size that varies")
+    add_list_display()  # here, since IPython or SymPy's printing may have started after our import
     return Tensor(new_variable(name, kind, stopped=bool(stop_gradient)), Form.ARRAY)
 
 

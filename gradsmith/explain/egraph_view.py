@@ -8,9 +8,16 @@ from typing import NamedTuple
 
 from gradsmith.explain import html_page
 from gradsmith.explain.picture import describe
+from gradsmith.explain.mathematics import Writer, readable
+from gradsmith.explain.provenance import Provenance
 from gradsmith.rewrite.egraph.extraction import Selection
+from gradsmith.rewrite.egraph.firings import RecordedEGraph
+from gradsmith.symbolic.ir.leaves import new_variable
+from gradsmith.symbolic.ir.node import Node
+from gradsmith.symbolic.ir.types import Type
 
 _MOST_ALTERNATIVES = 4  # shown for one value
+_DEEPEST = 6  # ops within ops, in `Alternative.other`
 _MOST_VIEWED = 400  # e-nodes; the viewer's layout freezes a browser on many more
 
 
@@ -19,6 +26,8 @@ class Alternative(NamedTuple):
     chosen: str
     other: str
     extra_cost: float  # modelled nanoseconds that the whole graph would gain by this one change
+    formula: str  # `other`, as mathematics
+    rule: str  # that made it, or "as written"
 
 
 class EGraphView:
@@ -27,6 +36,8 @@ class EGraphView:
     def __init__(self, selection: Selection) -> None:
         self._selection = selection
         self._problem = selection.problem
+        assert isinstance(self._problem.egraph, RecordedEGraph)
+        self._provenance = Provenance(self._problem.egraph)
 
     def _name(self, number: int) -> str:
         if self._is_leaf(number):
@@ -41,19 +52,46 @@ class EGraphView:
         signature, children = self._problem.enodes[enode]
         selection = self._selection
         operands = [
-            self._written(selection.choice[child], depth - 1)
-            if depth and not selection.references[child]
-            else self._name(child)
+            self._name(child)
+            if selection.references[child] or self._is_leaf(child)
+            else (self._written(selection.choice[child], depth - 1) if depth else "...")
             for child in children
         ]
         return f"{describe(signature)}({', '.join(operands)})" if operands else describe(signature)
+
+    def _operand(self, number: int, kind: Type, built: dict[int, Node]) -> Node:
+        """A class as its name if the code computes it, and else as what it would be made of."""
+        if number not in built:
+            enode = self._selection.choice[number]
+            is_named = self._selection.references[number] and not self._is_leaf(number)
+            built[number] = new_variable(f"v{number}", kind) if is_named else self._node(enode, built)
+        return built[number]
+
+    def _node(self, enode: int, built: dict[int, Node]) -> Node:
+        signature, children = self._problem.enodes[enode]
+        pairs = zip(children, signature.operands, strict=False)
+        return signature.with_operands(self._operand(child, x.type, built) for child, x in pairs)
+
+    def _formula(self, enode: int) -> str:
+        nodes = readable([self._node(enode, {})], keeps_lowering=True)
+        (formula,), definitions = Writer(shortest=20, is_literal=True).write(nodes)
+        where = ", ".join(f"{name.text} = {term.text}" for name, term in definitions)
+        return f"{formula.text} where {where}" if where else formula.text
+
+    def _rule(self, enode: int) -> str:
+        return self._provenance.rule_of(self._problem.enodes[enode]) or "as written"
 
     def alternatives(self) -> list[Alternative]:
         """For each value that the code computes, other ways to get it, cheapest first."""
         chosen = self._selection.choice
         return [
             Alternative(
-                f"v{number}", self._written(chosen[number], 0), self._written(enode, 2), extra
+                f"v{number}",
+                self._written(chosen[number], 0),
+                self._written(enode, _DEEPEST),
+                extra,
+                self._formula(enode),
+                self._rule(enode),
             )
             for number, options in self._selection.alternatives().items()
             for extra, enode in options
@@ -62,12 +100,13 @@ class EGraphView:
     def _rows(self) -> list[list[str]]:
         others: dict[str, list[str]] = {}
         for item in self.alternatives():
-            others.setdefault(item.value, []).append(f"{item.other}  {item.extra_cost:+,.0f} ns")
+            line = f"{item.formula}  [{item.rule}]  {item.extra_cost:+,.0f} ns"
+            others.setdefault(item.value, []).append(line)
         rows = []
         for number in self._selection.live():
             if not self._is_leaf(number):
                 enode = self._selection.choice[number]
-                chosen = f"v{number} = {self._written(enode, 0)}"
+                chosen = f"v{number} = {self._formula(enode)}  [{self._rule(enode)}]"
                 passed = others.get(f"v{number}", [])[:_MOST_ALTERNATIVES]
                 rows.append([chosen, f"{self._problem.cost[enode]:,} ns", *passed])
         return rows
@@ -126,8 +165,9 @@ class EGraphView:
 
     def _repr_html_(self) -> str:
         rows = [[chosen, cost, _stacked(passed)] for chosen, cost, *passed in self._rows()]
-        headings = ["Chosen", "Own cost", "Passed over, with the change in total cost"]
-        return f"<p>{self._title()}</p>{html_page.table(headings, rows)}"
+        headings = ["Chosen", "Own cost", "Passed over, with its rule and the change in total cost"]
+        # Every row shows, since any may define a name that another uses.
+        return f"<p>{self._title()}</p>{html_page.table(headings, rows, most=len(rows))}"
 
 
 def _stacked(lines: Sequence[str]) -> html_page.Markup:

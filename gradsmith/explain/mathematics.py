@@ -1,147 +1,159 @@
-"""Nodes as LaTeX, through SymPy. This is notation for reading; `to_sympy` is for computing."""
+"""Graphs as mathematics, with shared terms named. This is for reading; `to_sympy` is for computing."""
 
 from __future__ import annotations
 
-import functools
-import re
-from collections.abc import Mapping, Sequence
+import itertools
+from collections import Counter
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from typing import NamedTuple
 
-import numpy as np
-import sympy
-
-from gradsmith.symbolic.ir.graph import Graph
-from gradsmith.symbolic.ir.leaves import constant, known_zeros, size_value, variable
+from gradsmith.explain import formulas as f
+from gradsmith.explain.formulas import Formula
+from gradsmith.explain.notation import Notation
+from gradsmith.symbolic.ir.graph import Graph, topological_order, transform
+from gradsmith.symbolic.ir.leaves import parameter, variable
 from gradsmith.symbolic.ir.node import Node
 from gradsmith.symbolic.ir.tuples import get
-from gradsmith.symbolic.ops.contraction import contract
-from gradsmith.symbolic.ops.elementwise import Elementwise
-from gradsmith.symbolic.ops.indexing import Span, index
-from gradsmith.symbolic.ops.reductions import Reduction, reduce_sum
-from gradsmith.symbolic.ops.shape import broadcast, cast, require_shape, reshape, transpose
-from gradsmith.symbolic.tracer.tensor import identity
+from gradsmith.symbolic.ir.types import TensorType
+from gradsmith.symbolic.ops import elementwise as ew
+from gradsmith.symbolic.ops import shape as ops
+from gradsmith.symbolic.ops.control import cond
+from gradsmith.symbolic.ops.library_kernels import anchored
+from gradsmith.symbolic.sympy_bridge.plain_forms import band_of, plain_forms
+from gradsmith.symbolic.sympy_bridge.tidying import tidy
+from gradsmith.symbolic.tracer.tensor import Tensor
 
-_MOST_TERMS = 120  # in one formula, with shared parts counted at each use
-_UNSEEN = (identity, broadcast, cast, reshape, require_shape)
-_MATRIX_PRODUCTS = ("ij,jk->ik", "ij,j->i", "i,ij->j", "i,i->")
-_PLAIN_NAME = re.compile(r"[A-Za-z]+[0-9]*(_[A-Za-z0-9]+)?")
-_latex = functools.partial(sympy.latex, mul_symbol=r"\,")
-
-
-def text(words: object) -> str:
-    """Any text as LaTeX that shows it, and can be nothing else to MathJax or a browser."""
-    shown = re.sub(r"[^\w .,:()\[\]+*/=-]", "?", str(words)[:200])
-    return r"\_".join(rf"\text{{{part}}}" for part in shown.split("_"))
+_MOST_NODES = 300  # in one display
+_LONGEST = 70  # characters; a longer term gets a name, though it be used once
+_LETTERS = ("abcst", "zuvrpq", "ZUVMPQ")  # for scalars, for vectors, and for the rest
+# These add next to nothing to their operand, which is the thing to name.
+_SLIGHT = (ops.transpose, ops.broadcast, ops.reshape, ops.cast, ew.negative, get)
 
 
-def name_latex(name: str) -> str:
-    return _latex(sympy.Symbol(name)) if _PLAIN_NAME.fullmatch(name) else text(name)
+class Written(NamedTuple):
+    formulas: list[Formula]
+    definitions: list[tuple[Formula, Formula]]  # of the names that are new, earliest first
 
 
-class _Verbatim(sympy.Symbol):
-    """A part that SymPy has no notation for, already written."""
+def _as_choice(node: Node) -> Node:
+    """A branch as a `where` of its arms, and a library's value as its formula."""
+    if node.op is anchored:
+        return node.operands[1]
+    if not (node.op is get and node.operands[0].op is cond and isinstance(node.type, TensorType)):
+        return node
+    branch, shape = node.operands[0], node.type.shape
+    arms = [arm.inline(branch.operands) for arm in (branch.attrs.if_true, branch.attrs.if_false)]
+    a, b = readable([arm[node.attrs.item] for arm in arms])
+    taken = ops.spread(Tensor(branch.operands[0]), range(len(shape)), shape)._node
+    return ew.where.node(taken, a, b) if a.type == b.type == node.type else node
 
-    def _latex(self, printer: object) -> str:
-        return self.name
+
+def readable(nodes: Sequence[Node], *, keeps_lowering: bool = False) -> list[Node]:
+    """Equal graphs of the ops that have a notation."""
+    return transform(plain_forms(nodes, keeps_lowering=keeps_lowering), _as_choice)
 
 
-def _grouped(expression: sympy.Basic) -> str:
-    latex = _latex(expression)
-    return latex if expression.is_Atom or expression.is_Function else rf"\left({latex}\right)"
+class Writer:
+    """Writes graphs, and remembers the names that it gave to their terms.
+
+    A shared term gets a name if it is longer than `shortest` characters, and the operands of an op
+    are written as they are if `is_literal`.
+    """
+
+    def __init__(
+        self,
+        names: Mapping[Node, Formula] | None = None,
+        taken: Iterable[str] = (),
+        *,
+        shortest: float = 0,
+        is_literal: bool = False,
+    ) -> None:
+        self.names = dict(names or {})
+        self._taken = {*taken, *[name.text for name in self.names.values()]}
+        self._shortest = shortest
+        self._is_literal = is_literal
+
+    def _new_name(self, node: Node) -> Formula:
+        letters = _LETTERS[min(len(getattr(node.type, "shape", "any")), 2)]
+        numbered = (f"{letters[0]}{i}" for i in itertools.count(1))
+        name = next(x for x in itertools.chain(letters, numbered) if x not in self._taken)
+        self._taken.add(name)
+        return f.symbol(name)
+
+    def write(self, roots: Sequence[Node], opened: Collection[Node] = ()) -> Written:
+        """The formulas of `readable` graphs. The `opened` nodes are written out, names or not."""
+        closed = {node for node in self.names if node not in opened}
+        order = topological_order(roots, stop=closed)
+        if len(order) > _MOST_NODES:
+            counts = [sum(Graph([root]).op_counts().values()) for root in roots]
+            return Written([f.words(f"an expression of {count} ops") for count in counts], [])
+        self._taken |= {node.attrs.name for node in order if node.op is variable}
+        self._taken |= {str(size) for node in order for size in getattr(node.type, "shape", ())}
+        uses = Counter(roots)
+        for node in reversed(order):
+            if uses[node] and node not in closed and not band_of(node):
+                for operand in node.operands:
+                    uses[operand] += uses[node] if node.op in _SLIGHT else 1
+        written: dict[Node, Formula] = {}
+        named = set(closed)
+        notation = Notation(written, named, is_literal=self._is_literal)
+        definitions = []
+        for node in order:
+            if node in closed:
+                written[node] = self.names[node]
+            elif node.op is variable:
+                written[node] = f.symbol(node.attrs.name)
+            elif node.op is parameter:
+                written[node] = f.symbol(f"in{node.attrs.position}")
+            else:
+                written[node] = formula = notation.of(node)
+                if self._deserves_name(node, formula, uses[node], is_root=node in roots):
+                    if node not in self.names:
+                        self.names[node] = self._new_name(node)
+                        definitions.append((self.names[node], formula))
+                    written[node] = self.names[node]
+                    named.add(node)
+        formulas = [written[root] for root in roots]
+        return Written(formulas, definitions)
+
+    def _deserves_name(self, node: Node, formula: Formula, uses: int, *, is_root: bool) -> bool:
+        if not uses or not node.operands or node.op in _SLIGHT or band_of(node):
+            return False
+        if node.op.name in ("slogdet", "pack"):
+            return False
+        if len(formula.text) > _LONGEST and not is_root:
+            return True
+        is_scale = node.op in (ew.multiply, ew.divide) and len(formula.text) < 6
+        is_element = node.op.name == "index" and len(formula.text) < 9
+        return uses > 1 and len(formula.text) > self._shortest and not (is_scale or is_element)
 
 
-def _number(node: Node) -> sympy.Basic:
-    array = node.attrs.value.array
-    if array.size > 9 or array.ndim > 2:
-        return _Verbatim(text(f"constant {node.type}"))
-    if array.dtype == bool and not array.ndim:
-        return sympy.true if array else sympy.false
-    numbers = [
-        sympy.Integer(int(x.real))
-        if np.isreal(x) and abs(x) < 1e6 and x == int(x.real)
-        else sympy.N(x, 6)
-        for x in array.ravel().tolist()
+def where_rows(definitions: Sequence[tuple[Formula, Formula]]) -> list[tuple[str, str]]:
+    return [
+        ((r"\text{where}\quad " if not i else "") + name.latex, f"= {formula.latex}")
+        for i, (name, formula) in enumerate(definitions)
     ]
-    if not array.ndim:
-        return numbers[0]
-    return _Verbatim(_latex(sympy.Matrix(numbers).reshape(len(array), array.size // len(array))))
 
 
-def _subscript(node: Node, indices: Sequence[sympy.Basic]) -> str:
-    remaining = iter(indices)
-    parts = []
-    for entry, size in zip(node.attrs.key, node.operands[0].type.shape, strict=True):
-        if not isinstance(entry, Span):
-            parts.append(_latex(next(remaining)) if entry is None else str(entry))
-        elif entry == Span(0, size):
-            parts.append(":")
-        else:
-            stop = entry.start + entry.length * entry.step
-            parts.append(text(f"{entry.start}:{stop}" + f":{entry.step}" * (entry.step != 1)))
-    return ", ".join(parts)
+def tidy_formulas(nodes: Sequence[Node]) -> Written:
+    """As a person would write them."""
+    if len(topological_order(nodes)) > 4 * _MOST_NODES:
+        return Writer().write(nodes)  # which only counts them
+    return Writer().write(tidy(readable(nodes)))
 
 
-def _expression(node: Node, operands: Sequence[sympy.Basic]) -> sympy.Basic:
-    op = node.op
-    if op is variable:
-        return _Verbatim(name_latex(node.attrs.name))
-    if op is constant:
-        return _number(node)
-    if op is known_zeros:
-        return sympy.Integer(0)
-    if op is size_value:
-        return _Verbatim(text(node.attrs.size))
-    if op in _UNSEEN:
-        return operands[0]
-    if isinstance(op, Elementwise) and op.formula and (op.kernel or not op.decompositions):
-        try:
-            with sympy.evaluate(op.name not in ("add", "subtract", "divide", "accumulate")):
-                formula = op.formula(sympy, *operands, **dict(node.attrs))
-            if sympy.count_ops(formula) <= 4 + sum(map(sympy.count_ops, operands)):
-                return formula
-        except (TypeError, ValueError):  # SymPy refuses, say, a number where it wants a truth value
-            pass
-    return _Verbatim(_notation(node, operands))
-
-
-def _notation(node: Node, operands: Sequence[sympy.Basic]) -> str:
-    op, grouped = node.op, [_grouped(operand) for operand in operands]
-    if op is contract and str(node.attrs.subscripts) in _MATRIX_PRODUCTS:
-        return rf"\left({grouped[0]} \cdot {grouped[1]}\right)"
-    if op is transpose and node.type.ndim == 2:
-        return rf"{{{grouped[0]}}}^{{\top}}"
-    if op is index:
-        return rf"{grouped[0]}\left[{_subscript(node, operands[1:])}\right]"
-    if op is get:
-        return rf"{{{grouped[0]}}}_{{{node.attrs.item}}}"
-    detail = ""
-    if op is contract:
-        detail = text(str(node.attrs.subscripts).replace("->", " to "))
-    elif isinstance(op, Reduction) and node.type.ndim:
-        detail = text("axis " + ", ".join(map(str, node.attrs.axes)))
-    name = r"\sum\nolimits" if op is reduce_sum else text(op.name)
-    arguments = ", ".join(map(_latex, operands))
-    subscript = f"_{{{detail}}}" if detail else ""
-    return rf"{{{name}}}{subscript}\left({arguments}\right)"
-
-
-def latex_of(root: Node, names: Mapping[Node, str] | None = None) -> str:
-    """The node as a formula, or a summary if that would be too long to read."""
-    budget = _MOST_TERMS
-
-    def write(node: Node) -> sympy.Basic:
-        nonlocal budget
-        budget -= 1
-        if budget < 0:
-            raise OverflowError
-        if names and node in names:
-            return _Verbatim(names[node])
-        return _expression(node, [write(operand) for operand in node.operands])
-
-    try:
-        return _latex(write(root))
-    except OverflowError:
-        return text(f"an expression of {sum(Graph([root]).op_counts().values())} ops")
-
-
-def tensor_latex(node: Node) -> str:
-    return rf"$\displaystyle {latex_of(node)} \quad : \quad {text(node.type)}$"
+def tensors_latex(nodes: Sequence[Node | None], *, is_list: bool) -> str:
+    """One tensor, or each of a list on its own line, with its type."""
+    formulas, definitions = tidy_formulas([node for node in nodes if node])
+    remaining = iter(formulas)
+    lines = [
+        rf"{next(remaining).latex} \quad : \quad {f.words(node.type).latex}"
+        if node
+        else f.words(None).latex
+        for node in nodes
+    ]
+    if not (is_list or definitions):
+        return rf"$\displaystyle {lines[0]}$"
+    rows = [(rf"[{i}]\quad" if is_list else "", line) for i, line in enumerate(lines)]
+    rows = [("{}" + label, line) for label, line in rows]  # a bracket after \\ would be its option
+    return rf"$\displaystyle {f.aligned(rows + where_rows(definitions))}$"

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
-from gradsmith.explain.mathematics import latex_of, name_latex, text
+from gradsmith.explain.formulas import Formula, symbol, words
+from gradsmith.explain.mathematics import Writer, readable
 from gradsmith.rewrite.egraph.rule_compiler import vjp_of
 from gradsmith.rewrite.patterns import (
     op_signature,
@@ -20,13 +21,22 @@ from gradsmith.symbolic.ir.node import Node
 from gradsmith.symbolic.ir.types import BOOL, FLOAT, TupleType, carries_gradient
 
 
-def _names(rule: Rule, skip: int, nodes: Sequence[Node]) -> dict[Node, str]:
+def _names(rule: Rule, skip: int, nodes: Sequence[Node]) -> dict[Node, Formula]:
     """The pattern variables among `nodes`, named as the rule's function names them."""
     given = rule._parameters(skip)
     variables = {
         node: position for node in nodes if (position := variable_position(node)) is not None
     }
-    return {node: name_latex(given[i]) for node, i in variables.items() if i < len(given)}
+    return {node: symbol(given[i]) for node, i in variables.items() if i < len(given)}
+
+
+def latex_of(node: Node, names: Mapping[Node, Formula]) -> str:
+    """One side of a rule, with the definitions of any terms that are too long to stand in it."""
+    root, *named = readable([node, *names], keeps_lowering=True)
+    writer = Writer(dict(zip(named[::-1], [*names.values()][::-1], strict=True)), shortest=20, is_literal=True)
+    (formula,), definitions = writer.write([root])
+    where = "".join(rf",\quad {name.latex} = {term.latex}" for name, term in definitions)
+    return formula.latex + where
 
 
 def _instance(rule: VjpRule | Decomposition, skip: int) -> Node:
@@ -61,7 +71,7 @@ def _lines(rule: Rule) -> list[str]:
     given = [g if carries_gradient(g.type) else known_zeros.node(type=g.type) for g in seeds]
     cotangents = vjp_of(node, given, rule=rule)
     definition = rf"\text{{out}} &= {latex_of(node, names)}"
-    names[node] = text("out")
+    names[node] = words("out")
     return [definition] + [
         rf"\overline{{{latex_of(operand, names)}}} &= {latex_of(cotangent, names)}"
         for operand, cotangent in zip(node.operands, cotangents, strict=True)
@@ -77,5 +87,5 @@ def rule_latex(rule: Rule) -> str:
         lines = []
     aligned = r" \\ ".join(lines)
     return (
-        rf"$\displaystyle {text(f'{rule.name}: ')} \quad \begin{{aligned}}{aligned}\end{{aligned}}$"
+        rf"$\displaystyle {words(f'{rule.name}: ').latex} \quad \begin{{aligned}}{aligned}\end{{aligned}}$"
     )

@@ -13,6 +13,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 from gradsmith.rewrite.egraph.contents import EGraph, ENode
+from gradsmith.rewrite.egraph.firings import LOG_TABLES, FiringLog, RecordedEGraph
 from gradsmith.rewrite.egraph.helper import HELPER
 from gradsmith.rewrite.egraph.rule_compiler import Template
 from gradsmith.rewrite.patterns import Pattern, Term, op_signature, pattern_variable
@@ -75,6 +76,7 @@ class _Engine:
         self.needs_met: set[tuple[int, ...]] = set()
         self.egglog_rules: dict[object, int] = {}
         self.rule_names: list[str] = []
+        self.firings = None if self.session.history is None else FiringLog()
         self.declared: set[str] = set()
         self.declarations = [
             "(sort E) (constructor Id (i64) E)",
@@ -235,6 +237,10 @@ class _Engine:
             # A left side that comes down to its own operand would only leave a cycle behind.
             one_way = isinstance(rule, Identity) and (rule._one_way or not made)
             actions = self._actions(left, template.pattern, one_way=one_way)
+            if self.firings is not None:
+                declaration, action = self.firings.watch(number, rule.name, left, template.pattern)
+                self.declarations.append(declaration)
+                actions += action
             self.declarations.append(
                 f'(rule ({query}) ({actions}) :ruleset {ruleset} :name "rule{number}")'
             )
@@ -265,7 +271,8 @@ class _Engine:
     def _read(
         self, nodes: Sequence[Node], loaded: Sequence[int], outputs: Sequence[Node]
     ) -> EGraph:
-        tables = HELPER.call("read", self.key, ("Id", "Op"))
+        tables = HELPER.call("read", self.key, ("Id", "Op", LOG_TABLES))
+        logs = {name: tables.pop(name) for name in list(tables) if name.startswith(LOG_TABLES)}
         signatures = list(self.signatures)
         class_of = {nodes[number]: found for number, found, _ in sorted(tables.pop("Id"))}
         rows = sorted(row for table in tables.values() for row in table)
@@ -281,14 +288,20 @@ class _Engine:
             if subsumed and self.stabilises:
                 unstable.add(classes[found][-1])
         written: list[ENode | None] = [None] * len(classes)
-        for node, signature in zip(reversed(nodes), reversed(loaded), strict=True):
-            first = enode(signatures[signature], [class_of[x] for x in node.operands])
+        as_loaded = {
+            node: enode(signatures[signature], [class_of[x] for x in node.operands])
+            for node, signature in zip(nodes, loaded, strict=True)
+        }
+        for node, first in reversed(as_loaded.items()):
             written[class_of[node]] = None if first in unstable else first
         for members in classes:
             _check_agreement(members)
         roots = [class_of[node] for node in outputs]
         constants = _constant_classes(classes, class_of)
-        return EGraph(classes, written, roots, class_of, constants, unstable)
+        contents = classes, written, roots, class_of, constants, unstable
+        if self.firings is None:
+            return EGraph(*contents)
+        return RecordedEGraph(*contents, loaded=as_loaded, firings=self.firings.read(logs, signatures))
 
 
 def _name(wire: int, prefix: str) -> str:

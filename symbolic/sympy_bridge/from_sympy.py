@@ -5,6 +5,7 @@ While a call list runs, a matrix has its two axes last, after any batch axes.
 
 from __future__ import annotations
 
+import functools
 import operator
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
@@ -101,6 +102,18 @@ def _matrix_product(factors: Sequence[sympy.Expr]) -> Plan:
     return function_table.scaled_matrix, [result, *scalars]
 
 
+def _parts_without(expression: sympy.Basic, x: sympy.Dummy) -> set[sympy.Expr]:
+    """The largest parts that depend on symbols, but not on `x`."""
+    if isinstance(expression, sympy.Expr) and not expression.has(x):
+        return {expression} if expression.free_symbols else set()
+    return {part for arg in expression.args for part in _parts_without(arg, x)}
+
+
+def _of_entries(calls: CallList, result: int, matrix: Value, *scalars: Value) -> Value:
+    inputs = [matrix, *map(function_table.for_each_entry, scalars)]
+    return calls.run(list(map(as_tensor, inputs)), [[result]])[0][0]
+
+
 _PLANS: dict[str, Callable[[sympy.Expr], Plan]] = {
     "Add": lambda e: (total, e.args),
     "Mul": lambda e: _product(e.args),
@@ -190,6 +203,8 @@ class ExpressionReader:
     def _known(self, name: str, expression: sympy.Expr) -> Plan | None:
         if name in _PLANS:
             return _PLANS[name](expression)
+        if name == "ElementwiseApplyFunction":
+            return self._applied(expression.function, expression.expr)
         if name == "hyper":
             function = function_table.HYPERGEOMETRIC.get((len(expression.ap), len(expression.bq)))
             return function and (function, [*expression.ap, *expression.bq, expression.argument])
@@ -201,6 +216,15 @@ class ExpressionReader:
         if name in _ARRAY_PLANS:
             return _ARRAY_PLANS[name](expression)
         return function_table.ON_MATRICES[name], expression.args
+
+    def _applied(self, function: sympy.Lambda, matrix: sympy.Expr) -> Plan:
+        """A function of each entry, which may mention the other inputs too."""
+        self._on_scalars = False
+        (x,) = function.variables
+        others = sorted(_parts_without(function.expr, x), key=sympy.default_sort_key)
+        inner = ExpressionReader([x, *others], self._functions)
+        result = inner.read(function.expr)
+        return functools.partial(_of_entries, inner.call_list()._replace(on_scalars=False), result), [matrix, *others]
 
     def _rewritten(self, expression: sympy.Expr) -> sympy.Expr | _Intermediate:
         """An equal expression that may be one we know."""

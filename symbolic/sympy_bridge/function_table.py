@@ -288,16 +288,16 @@ def _entry(a: Value, row: Value, column: Value) -> Value:
     return as_tensor(a)[..., row, column].copy()
 
 
-def _for_each_entry(x: Tensor | np.ndarray) -> Value:
+def for_each_entry(x: Tensor | np.ndarray) -> Value:
     return x[..., None, None] if np.ndim(x) else x
 
 
 def scaled_matrix(a: Value, *scalars: Value) -> Value:
-    return scaled_product(1, *map(_for_each_entry, scalars), a)
+    return scaled_product(1, *map(for_each_entry, scalars), a)
 
 
 def choose_matrix(condition: Value, a: Value, b: Value) -> Value:
-    return np.where(_for_each_entry(condition), a, b)
+    return np.where(for_each_entry(condition), a, b)
 
 
 def matrix(rows: int, columns: int, *entries: Value) -> Value:
@@ -334,6 +334,11 @@ def _trace(a: Value) -> Value:
     return np.trace(a, axis1=-2, axis2=-1)
 
 
+def _diagonal_matrix(vector: Value) -> Value:
+    vector = as_tensor(vector)
+    return embed_diagonal(vector[..., 0] if vector.shape[-1] == 1 else vector[..., 0, :])
+
+
 def _matrix_power(a: Value, exponent: Value) -> Value:
     if as_tensor(exponent).dtype.kind not in "iu":
         raise TraceError("a matrix power needs a whole exponent; write it with np.linalg.eigh")
@@ -355,6 +360,8 @@ ON_MATRICES: dict[str, Function] = {
     "Inverse": _inverse,
     "MatPow": _matrix_power,
     "HadamardPower": operator.pow,
+    "DiagMatrix": _diagonal_matrix,
+    "Cholesky": np.linalg.cholesky,
     "Trace": _trace,
     "Determinant": np.linalg.det,
     "Identity": _identity,

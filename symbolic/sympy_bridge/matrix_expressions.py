@@ -2,35 +2,90 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import TypeAlias
 
 import numpy as np
 import sympy
 
-from gradsmith.symbolic.ir.dims import is_static
-from gradsmith.symbolic.ir.leaves import fill_value
+from gradsmith.symbolic.ir.leaves import fill_value, variable
 from gradsmith.symbolic.ir.node import Node
-from gradsmith.symbolic.ir.types import Function
+from gradsmith.symbolic.ir.types import Function, TensorType
 from gradsmith.symbolic.ops import shape as ops
 from gradsmith.symbolic.ops.contraction import Subscripts
+from gradsmith.symbolic.sympy_bridge.cholesky import Cholesky
+from gradsmith.symbolic.sympy_bridge.plain_forms import IDENTITY, band_of
 
 # A node's value: an array of numbers or expressions, a matrix expression, or a list of values.
 Written: TypeAlias = "np.ndarray | sympy.Expr | list[Written] | None"
 
 _ON_MATRICES: dict[str, Function] = {
     "add": lambda a, b: a + b,
-    "accumulate": lambda a, b: a + b,
     "subtract": lambda a, b: a - b,
     "negative": lambda a: -a,
     "transpose": lambda a: a.T,
-    "inv": sympy.Inverse,
-    "solve": lambda a, b: sympy.Inverse(a) * b,
+}
+# These have no form entry by entry, so they take written-out matrices too.
+_ON_SQUARES: dict[str, Function] = {
+    "inv": lambda a, checked: sympy.Inverse(a),
+    "solve": lambda a, b, transposed: sympy.Inverse(a.T if transposed else a) * b,
+    "solve_triangular": lambda a, b, transposed, **part: _ON_SQUARES["solve"](
+        _triangle(a, **part), b, transposed
+    ),
     "det": sympy.Determinant,
+    "slogdet": lambda a: [
+        sympy.sign(sympy.Determinant(a), evaluate=False),
+        sympy.log(sympy.Abs(sympy.Determinant(a), evaluate=False), evaluate=False),
+    ],
+    "cofactor": lambda a, *more: None if more else sympy.Determinant(a) * sympy.Inverse(a.T),
+    "cholesky": Cholesky,
 }
 
 
-def _product(a: sympy.Expr, b: sympy.Expr, subscripts: Subscripts) -> sympy.Expr:
+def _triangle(a: sympy.MatrixExpr, *, lower: bool, unit: bool) -> sympy.MatrixExpr:
+    """The part of a matrix that a triangular solve reads."""
+    if isinstance(a if lower else a.T, Cholesky) and not unit:
+        return a
+    i, j = sympy.Dummy("i"), sympy.Dummy("j")
+    inside = (i - j if lower else j - i) >= int(unit)
+    mask = sympy.FunctionMatrix(*a.shape, sympy.Lambda((i, j), sympy.Piecewise((1, inside), (0, True))))
+    part = sympy.HadamardProduct(mask, a)
+    return part + sympy.Identity(a.rows) if unit else part
+
+
+def linear_algebra(node: Node, matrix: Callable[[Node], sympy.MatrixExpr]) -> Written:
+    """The value of a sum, transpose, solve or the like, given each operand's; else None."""
+    name = node.op.name
+    if name in _ON_MATRICES:
+        return _ON_MATRICES[name](*map(matrix, node.operands))
+    if name in _ON_SQUARES and node.operands[0].type.ndim == 2:
+        is_complex = node.operands[0].type.dtype.kind == "c"
+        if not (is_complex and name == "cholesky"):
+            return _ON_SQUARES[name](*map(matrix, node.operands), **dict(node.attrs))
+    return None
+
+
+def is_matrix_algebra(nodes: Sequence[Node]) -> bool:
+    """Whether a tidied graph has products or solves, and does nothing to single entries."""
+
+    def is_scalar(x: Node) -> bool:
+        source = x.operands[0] if x.op is ops.broadcast else x
+        return not source.type.shape or fill_value(source) is not None
+
+    def is_algebra(x: Node) -> bool:
+        if x.op is variable or x.op.name in _ON_SQUARES or band_of(x) == IDENTITY:
+            return len(getattr(x.type, "shape", ())) <= 2
+        if x.op.name in (*_ON_MATRICES, "contract"):
+            return not x.type.shape or not any(map(is_scalar, x.operands))
+        if x.op.name == "multiply":
+            return any(map(is_scalar, x.operands))
+        return isinstance(x.type, TensorType) and is_scalar(x) and x.op.name != "index"
+
+    has_product = any(x.op.name == "contract" or x.op.name in _ON_SQUARES for x in nodes)
+    return has_product and all(map(is_algebra, nodes))
+
+
+def matrix_product(a: sympy.Expr, b: sympy.Expr, subscripts: Subscripts) -> sympy.Expr:
     left, right, out = subscripts
     summed = [letter for letter in left if letter in right]
     if any(letter in out for letter in summed):
@@ -68,40 +123,19 @@ def as_matrix_expression(
     if name == "embed_diagonal" and node.type.ndim == 2:
         scale = scalar_in(node.operands[0])
         return None if scale is None else scale * sympy.Identity(node.type.shape[0])
-    if name in ("multiply", "masked_multiply", "divide") and sum(whole) == 1:
+    if name in ("multiply", "divide") and sum(whole) == 1:
         scale = scalar_in(node.operands[whole.index(False)])
         if scale is None or (name == "divide" and whole[1]):
             return None
         return operands[whole.index(True)] * (1 / scale if name == "divide" else scale)
-    if name in ("inv", "solve", "det") and node.operands[0].type.ndim == 2:
-        operands = [_as_matrix(value, number) for value in operands]
-    elif not all(whole):
+    if name not in _ON_SQUARES and not all(whole):
         return None
     if name == "contract":
-        return _product(operands[0], operands[1], node.attrs.subscripts)
-    if name in _ON_MATRICES:
-        return _ON_MATRICES[name](*operands)
-    # Where the entries can be written out, they read better than what follows.
-    return None if is_static(node.operands[0].type.shape) else _on_any_size(node, *operands)
+        return matrix_product(operands[0], operands[1], node.attrs.subscripts)
+    return linear_algebra(node, lambda x: as_matrix(values[x], number))
 
 
-def _on_any_size(node: Node, a: sympy.Expr, *others: sympy.Expr) -> sympy.Expr:
-    if node.op.name == "multiply":
-        return sympy.HadamardProduct(a, *others)
-    if node.op.name == "sum":
-        axes = node.attrs.axes
-        rows, columns = (sympy.OneMatrix(size, 1) for size in a.shape)
-        if node.type.shape:
-            return a.T * rows if axes == (0,) else a * columns
-        return (rows.T * a * columns)[0, 0]
-    formula = getattr(node.op, "formula", None)
-    if formula is None or others:
-        return None
-    x = sympy.Dummy("x")
-    return a.applyfunc(sympy.Lambda(x, formula(sympy, x, **dict(node.attrs))))
-
-
-def _as_matrix(value: Written, number: Callable[[object], sympy.Expr]) -> sympy.Expr:
+def as_matrix(value: Written, number: Callable[[object], sympy.Expr]) -> sympy.Expr:
     if not isinstance(value, np.ndarray):
         return value
     rows, columns = (*value.shape, 1)[:2]

@@ -1,7 +1,7 @@
 """From a graph to SymPy, by running it on arrays of expressions.
 
-A vector or matrix input is a `MatrixSymbol`. It stays whole through linear algebra, and is taken
-apart into its entries by the first op that needs them.
+A vector or matrix input is a `MatrixSymbol`. It stays whole through linear algebra. In a graph of
+small arrays, the first op that needs its entries takes it apart; in any other, few ops do.
 """
 
 from __future__ import annotations
@@ -28,18 +28,24 @@ from gradsmith.symbolic.ops import control
 from gradsmith.symbolic.ops import shape as ops
 from gradsmith.symbolic.ops.activations import log_softmax, logsumexp, logsumexp_grad, softmax
 from gradsmith.symbolic.ops.contraction import contract
-from gradsmith.symbolic.ops.elementwise import Elementwise
+from gradsmith.symbolic.ops.elementwise import Elementwise, divide, subtract
 from gradsmith.symbolic.ops.indexing import add_at, assign_out_, index
 from gradsmith.symbolic.ops.library_kernels import anchored
 from gradsmith.symbolic.ops.sequences import cumsum
+from gradsmith.symbolic.ops.reductions import reduce_sum
+from gradsmith.symbolic.ops.ufuncs import exp, log
+from gradsmith.symbolic.sympy_bridge.any_size import AnySize, Entrywise
 from gradsmith.symbolic.sympy_bridge.formula import SYMBOLS
-from gradsmith.symbolic.sympy_bridge.matrix_expressions import Written, as_matrix_expression
+from gradsmith.symbolic.sympy_bridge.matrix_expressions import Written, as_matrix_expression, is_matrix_algebra
+from gradsmith.symbolic.sympy_bridge.plain_forms import plain_forms
+from gradsmith.symbolic.sympy_bridge.tidying import tidy
 
 # SymPy walks an expression as a tree, and by recursion, whenever it builds on it. So one that
 # grows past these hides behind a placeholder, and is put back unevaluated at the end.
 _DEEPEST = 30
 _LARGEST = 2000
 _DEEPEST_LATER = 3  # once the result is too large to read anyway, speed is all that matters
+_MOST_ENTRIES = 64  # in each array of a graph that is written out entry by entry
 
 _LOGIC = {
     **dict.fromkeys(["add", "maximum", "bitwise_or"], sympy.Or),
@@ -91,10 +97,35 @@ def _cast(x: sympy.Expr, source: np.dtype, target: np.dtype) -> sympy.Expr:
     return sympy.sign(x) * sympy.floor(sympy.Abs(x)) if truncates else x
 
 
-class _Writer:
-    """Runs a graph on SymPy expressions."""
+def _on_numbers(node: Node) -> Function | None:
+    """What an elementwise op does to one entry of each operand, if it has a formula."""
+    op = node.op
+    if op is ops.cast:
+        return lambda x: _cast(x, node.operands[0].type.dtype, node.type.dtype)
+    if not isinstance(op, Elementwise):
+        return None
+    if node.type.dtype == bool and op.name in _LOGIC:
+        return _LOGIC[op.name]
+    return op.formula and functools.partial(op.formula, sympy, **dict(node.attrs))
 
-    def __init__(self) -> None:
+
+def _unshifted(node: Node) -> Node:
+    """A softmax or the like, without the shift by the maximum that only floats need."""
+    (x,), axes = node.operands, node.attrs.axes
+    total = reduce_sum.node(exp.node(x), axes=axes)
+    if node.op is logsumexp:
+        return log.node(total)
+    spread = functools.partial(ops.broadcast.node, axes=axes, shape=x.type.shape)
+    if node.op is log_softmax:
+        return subtract.node(x, spread(log.node(total)))
+    return divide.node(exp.node(x), spread(total))
+
+
+class _Writer:
+    """Runs a graph on SymPy expressions. `keeps_whole` avoids writing arrays out."""
+
+    def __init__(self, *, keeps_whole: bool) -> None:
+        self.keeps_whole = keeps_whole
         self.hidden: dict[Any, Any] = {}
         self.symbols: dict[Any, Node] = {}
         self.measures: dict[
@@ -114,7 +145,8 @@ class _Writer:
         return [values[node] for node in outputs]
 
     def _call(self, body: Body, operands: Sequence[Written]) -> list[Written]:
-        return self.run(body.outputs, dict(zip(body.parameters, operands, strict=True)))
+        outputs = plain_forms(body.outputs)
+        return self.run(outputs, dict(zip(body.parameters, operands, strict=True)))
 
     def _measured(self, x: sympy.Expr) -> tuple[sympy.Expr, int, int]:
         if id(x) not in self.measures:
@@ -184,14 +216,22 @@ class _Writer:
             choose = lambda a, b: sympy.Piecewise((a, taken), (b, True))
             results = zip(node.item_types, *arms, strict=True)
             return [_each(choose, _entries(kind, a), _entries(kind, b)) for kind, a, b in results]
-        if node.is_constant and isinstance(node.type, TensorType):
+        if node.is_constant and isinstance(node.type, TensorType) and is_static(node.type.shape):
             return np.asarray(evaluate([node])[0])
-        whole = as_matrix_expression(node, values, _number)
+        if self.keeps_whole:
+            whole = AnySize(values, _number, _on_numbers).of(node)
+        else:
+            whole = as_matrix_expression(node, values, _number)
         if whole is not None:
             return whole
+        if op in (softmax, log_softmax, logsumexp, logsumexp_grad):
+            return self.run([_unshifted(node)], values)[0]
+        if op.decompositions and not _on_numbers(node):
+            expanded = plain_forms([op.decompositions[0].expand(node)], keeps_lowering=True)
+            return self.run(expanded, values)[0]
         if not all(is_static(getattr(x.type, "shape", ())) for x in (node, *node.operands)):
             # An op further on may still see through it, as a product does with a broadcast scalar.
-            if op in (constant, known_zeros, ops.broadcast, ops.diagonal):
+            if op in (constant, known_zeros):
                 return None
             raise _refuse(node, "on arrays of symbolic size, it has no form as a matrix expression")
         return self._by_entry(node, values)
@@ -199,12 +239,8 @@ class _Writer:
     def _by_entry(self, node: Node, values: Mapping[Node, Written]) -> Written:
         op, attrs = node.op, dict(node.attrs)
         arrays = [_entries(x.tensor_type, values[x]) for x in node.operands]
-        if isinstance(op, Elementwise) and node.type.dtype == bool and op.name in _LOGIC:
-            return _each(_LOGIC[op.name], *arrays)
-        if isinstance(op, Elementwise) and op.formula is not None:
-            return _each(functools.partial(op.formula, sympy, **attrs), *arrays)
-        if op is ops.cast:
-            return _each(lambda x: _cast(x, node.operands[0].type.dtype, node.type.dtype), *arrays)
+        if function := _on_numbers(node):
+            return _each(function, *arrays)
         if op in (index, assign_out_, add_at):
             count = 1 if op is index else 2
             arrays[count:] = [values[x] for x in node.operands[count:]]
@@ -220,17 +256,6 @@ class _Writer:
             terms = [last[position].ravel() for position in np.ndindex(node.type.shape)]
             found = np.fromiter((_REDUCTIONS[op.name](*x) for x in terms), object)
             return found.reshape(node.type.shape)
-        if op in (softmax, log_softmax, logsumexp, logsumexp_grad):
-            # Their decompositions shift by the maximum, which exact arithmetic does not need.
-            powers = _each(sympy.exp, arrays[0])
-            total = np.sum(powers, attrs["axes"], keepdims=op is not logsumexp)
-            if op in (softmax, logsumexp_grad):
-                return powers / total
-            logarithm = _each(sympy.log, total)
-            return logarithm if op is logsumexp else arrays[0] - logarithm
-        if op.decompositions:
-            expanded = op.decompositions[0].expand(node)
-            return self.run([expanded], {x: values[x] for x in node.inputs})[0]
         if isinstance(op, Elementwise):
             return _each(sympy.Function(op.name), *arrays)
         raise _refuse(node, "it has no formula")
@@ -241,7 +266,9 @@ def _entries(kind: TensorType, value: sympy.Expr) -> np.ndarray:
         raise TraceError("to_sympy needs sizes that are ints to write an array entry by entry")
     if isinstance(value, np.ndarray):
         return value if value.dtype == object else _each(_number, value)
-    if isinstance(value, sympy.MatrixExpr):
+    if isinstance(value, Entrywise):
+        value = list(map(value.at, np.ndindex(kind.shape)))
+    elif isinstance(value, sympy.MatrixExpr):
         value = value.as_explicit()
     elif kind.shape:
         value = [value[position] for position in np.ndindex(kind.shape)]
@@ -250,10 +277,18 @@ def _entries(kind: TensorType, value: sympy.Expr) -> np.ndarray:
 
 def to_sympy(node: Node) -> sympy.Expr:
     """An expression for a scalar, a matrix for one or two axes, and an `Array` for more."""
-    writer = _Writer()
+    (node,) = plain_forms([node])
+    shapes = [getattr(x.type, "shape", ()) for x in topological_order([node])]
+    is_small = all(is_static(shape) and math.prod(shape) <= _MOST_ENTRIES for shape in shapes)
+    (tidied,) = tidy([node]) if any(shapes) else [node]
+    is_algebra = node.type.ndim in (1, 2) and is_matrix_algebra(topological_order([tidied]))
+    writer = _Writer(keeps_whole=is_algebra or not is_small)
+    node = tidied if writer.keeps_whole else node
     (value,) = writer.run([node], {})
-    if isinstance(value, sympy.MatrixExpr) and not writer.hidden:
-        return value
+    if value is None:  # one number, repeated
+        value = AnySize({}, _number, _on_numbers).matrix(node)
+    if isinstance(value, sympy.MatrixExpr):
+        return writer.revealed(np.fromiter([value], object))[0]
     entries = writer.revealed(_entries(node.tensor_type, value))
     if entries.ndim in (1, 2):
         return sympy.Matrix(*(*entries.shape, 1)[:2], list(entries.flat))
