@@ -13,6 +13,7 @@ from gradsmith.capture.tracebacks import hides_our_frames
 from gradsmith.capture.tracing import result_tensor
 from gradsmith.compiler.interrupts import finishing_imports
 from gradsmith.explain.notebook import add_list_display
+from gradsmith.rewrite.session import current_session
 from gradsmith.symbolic.errors import ShapeError, TraceError
 from gradsmith.symbolic.ir.dims import Dim
 from gradsmith.symbolic.ir.graph import Graph
@@ -118,11 +119,14 @@ def gradients(
     sources = [as_input(x) for x in listed(inputs)]
     stops = [as_input(x) for x in listed(() if no_grad_set is None else no_grad_set)]
     found: Sequence[Node | None] = [None] * len(sources)
-    if pairs:
-        _, found = backpropagate([p[0] for p in pairs], [p[1] for p in pairs], sources, stops=stops)
+    with current_session() as session:
+        if pairs:
+            _, found = backpropagate(
+                [p[0] for p in pairs], [p[1] for p in pairs], sources, stops=stops
+            )
     results = [None if node is None else result_tensor(node) for node in found]
     if slopes := [x._node for x in results if x is not None]:
-        note_gradients(slopes, [node for node, _ in pairs], sources)
+        note_gradients(slopes, [node for node, _ in pairs], sources, session.differentiations[-1])
     return results
 
 

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gradsmith.rewrite.session import Differentiation
 from gradsmith.symbolic.ir.graph import substitute, topological_order, transform
 from gradsmith.symbolic.ir.leaves import variable
 from gradsmith.symbolic.ir.node import Node
@@ -30,6 +31,7 @@ class _Taken(NamedTuple):
 
 
 _TAKEN: weakref.WeakKeyDictionary[Node, _Taken] = weakref.WeakKeyDictionary()
+_HISTORIES: weakref.WeakKeyDictionary[Node, list[Differentiation]] = weakref.WeakKeyDictionary()
 
 
 def as_one(values: Sequence[Node]) -> Node:
@@ -40,12 +42,22 @@ def as_one(values: Sequence[Node]) -> Node:
     return join([reshape_to(cast_to(Tensor(x), dtype), [x.type.size]) for x in values], 0)._node
 
 
-def note_gradients(slopes: Sequence[Node], values: Sequence[Node], sources: Sequence[Node]) -> None:
+def note_gradients(
+    slopes: Sequence[Node], values: Sequence[Node], sources: Sequence[Node], how: Differentiation
+) -> None:
     inner = [_TAKEN[x] for x in topological_order(values) if x in _TAKEN]
     identities = [x.identity for x in sources] + [x for taken in inner for x in taken.sources]
     level = 1 + max((taken.level for taken in inner), default=0)
     taken = _Taken(as_one(values), tuple(dict.fromkeys(identities)), level)
     _TAKEN.update({slope: taken for slope in slopes if slope.label})
+    history = [*differentiations_behind(values), how]
+    _HISTORIES.update({slope: history for slope in slopes if slope.label})
+
+
+def differentiations_behind(outputs: Sequence[Node]) -> list[Differentiation]:
+    """Those that `gs.gradients` did on the way to these values, earliest first."""
+    found = [how for x in topological_order(outputs) for how in _HISTORIES.get(x, ())]
+    return list({id(how): how for how in found}.values())
 
 
 def with_marks(outputs: Sequence[Node], inputs: Collection[object]) -> list[Node]:

@@ -21,8 +21,9 @@ from gradsmith.rewrite.egraph.firings import Extraction
 from gradsmith.rewrite.loops.tape_sums import expand_tape_sums
 from gradsmith.rewrite.lower import lower
 from gradsmith.rewrite.passes.indices import erase_picks
+from gradsmith.rewrite.patterns import pattern_variable
 from gradsmith.rewrite.session import PassChange
-from gradsmith.symbolic.ir.graph import move_sizes, rebuild, topological_order
+from gradsmith.symbolic.ir.graph import move_sizes, rebuild, substitute, topological_order
 from gradsmith.symbolic.ir.leaves import new_variable, parameter, variable
 from gradsmith.symbolic.ir.node import Node
 from gradsmith.symbolic.ir.tuples import results_of, unpacked
@@ -31,7 +32,7 @@ from gradsmith.symbolic.ops.recheck_marks import MARKS
 from gradsmith.symbolic.ops.shape import boundary
 from gradsmith.symbolic.tracer.tensor import Form, Tensor, identity
 
-_MOST_SHOWN = 100  # steps
+_MOST_PRINTED, _MOST_DISPLAYED = 500, 100  # steps
 _SHORTEST_NAMED = 14  # characters
 
 
@@ -82,6 +83,7 @@ class Derivation(Sequence[Step]):
             Step(rule, Tensor(before), Tensor(after), self._arguments)
             for rule, *sides in _rewrites(history)
             for before, after in ordinary.pairs(*sides)
+            if ordinary.is_new(rule, before, after)
         ]
         first = [x.targets for x in program.session.differentiations[:1]] or [lowering.given]
         self.inputs = [Tensor(node, Form.ARRAY) for node in self._arguments]
@@ -100,19 +102,19 @@ class Derivation(Sequence[Step]):
     def __getitem__(self, position: int | slice) -> Step | list[Step]:
         return self._steps[position]
 
-    def _lines(self) -> list[_Line]:
+    def _lines(self, most: int) -> list[_Line]:
         page = _Page(self._arguments)
         lines = [page.values("as written", self.written)]
-        lines += page.lines(self._steps[:_MOST_SHOWN], numbered=True)
-        if len(self) > _MOST_SHOWN:
-            lines.append((f"and {len(self) - _MOST_SHOWN} more steps", Written([], [])))
+        lines += page.lines(self._steps[:most], numbered=True)
+        if len(self) > most:
+            lines.append((f"and {len(self) - most} more steps", Written([], [])))
         return [*lines, page.values("runs as", self.result)]
 
     def __repr__(self) -> str:
-        return _text(self._lines())
+        return _text(self._lines(_MOST_PRINTED))
 
     def _repr_latex_(self) -> str:
-        return _latex(self._lines())
+        return _latex(self._lines(_MOST_DISPLAYED))
 
 
 def _rewrites(history: Sequence[object]) -> Iterator[Rewrite]:
@@ -131,6 +133,8 @@ class _Ordinary:
         self.arguments = [STANDS_FOR.get(node, node) for node in inputs.values()]
         self._moved = {node: node for node in self.arguments}
         self._namer = Namer([node.attrs.name for node in self.arguments])
+        self._seen: set[object] = set()
+        self._has_locals: set[Node] = set()  # among their inputs
         self._has_tapes: set[Node] = set()  # among their inputs, for which there is no tensor
 
     def of(self, root: Node) -> Node:
@@ -138,8 +142,8 @@ class _Ordinary:
         for node in topological_order([root], stop=moved):
             if node not in moved:
                 moved[node] = new = self._one(node)
-                if not self._has_tapes.isdisjoint(new.inputs):
-                    self._has_tapes.add(new)
+                for found in (self._has_locals, self._has_tapes):
+                    found.update([] if found.isdisjoint(new.inputs) else [new])
         return moved[root]
 
     def _one(self, node: Node) -> Node:
@@ -149,6 +153,7 @@ class _Ordinary:
         if node.op in (variable, parameter):
             name = node.attrs.name if node.op is variable else f"in{node.attrs.position}"
             new = new_variable(self._namer.fresh(name), move_sizes(node.type, self._moved))
+            self._has_locals.add(new)
             self._has_tapes.update([] if isinstance(new.type, TensorType) else [new])
         elif node.op in (identity, boundary, *MARKS):
             new = new.operands[0]
@@ -159,6 +164,16 @@ class _Ordinary:
         elif node.op.name == "tape_sum":
             (new,) = expand_tape_sums([new])
         return unpacked(new)
+
+    def is_new(self, rule: str, *sides: Node) -> bool:
+        """False for a step that was taken before. A body is swept again on each new request."""
+        if not self._has_locals.isdisjoint(sides):
+            own = [x for x in topological_order(sides) if not x.inputs and x in self._has_locals]
+            alike = {x: pattern_variable(i, x.type) for i, x in enumerate(own)}
+            sides = tuple(substitute(sides, alike))
+        count = len(self._seen)
+        self._seen.add((rule, *sides))
+        return len(self._seen) > count
 
     def pairs(self, before: Node, after: Node) -> Iterator[tuple[Node, Node]]:
         """The results of the two that are arrays, and that still differ."""
@@ -197,13 +212,15 @@ class _Page:
         if before is after:
             return Written([_UNCHANGED], [])
         changed = set(topological_order([before])) ^ set(topological_order([after]))
+        if before.op is pullback:  # of its operands, only the result has anything to show
+            changed = {before.operands[len(before.attrs.of.operands)]}
         formulas, definitions = self._writer.write([before, after], {before, *changed})
         if formulas[0].text == formulas[1].text:
             return Written([_UNCHANGED], definitions)
         return Written([f.filled(r"# \;\to\; #", "#  →  #", *formulas)], definitions)
 
 
-_UNCHANGED: Formula = f.words("(the formula stays the same)")
+_UNCHANGED: Formula = f.words("(same formula)")
 
 
 def _text(lines: Sequence[_Line]) -> str:

@@ -64,7 +64,9 @@ class EGraphView:
         if number not in built:
             enode = self._selection.choice[number]
             is_named = self._selection.references[number] and not self._is_leaf(number)
-            built[number] = new_variable(f"v{number}", kind) if is_named else self._node(enode, built)
+            built[number] = (
+                new_variable(f"v{number}", kind) if is_named else self._node(enode, built)
+            )
         return built[number]
 
     def _node(self, enode: int, built: dict[int, Node]) -> Node:

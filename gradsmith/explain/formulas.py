@@ -13,7 +13,7 @@ _PLAIN_NAME = re.compile(r"[A-Za-z]+[0-9]*(_[A-Za-z0-9]+)?")
 _SUPERSCRIPTS = str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹")
 # Factors that meet so can stand together in text, and still be read apart.
 _CLOSED_END = re.compile(r"(?<![^\Wᵀ¹])[^\W\d]$|[ᵀ¹)]$")
-_CLOSED_START = re.compile(r"[^\W\d]([ᵀ⁻]|(?![\w(]))|\(")
+_CLOSED_START = re.compile(r"[^\W\d]([ᵀ⁻]|(?![\w(\[]))|\(")
 
 
 class Binding(enum.IntEnum):
@@ -108,7 +108,7 @@ def negated(x: Formula) -> Formula:
 def scaled(scalar: Formula, x: Formula) -> Formula:
     scalar, x = scalar.within(Binding.SCALED), x.within(Binding.ELEMENTWISE)
     binding = min(x.binding, Binding.SCALED)
-    if x.text[0].isdigit():
+    if x.text[:1].isdigit() or scalar.text in ("1", "(−1)"):
         return filled(r"# \cdot #", "# · #", scalar, x, binding=binding)
     if "/" in scalar.text:  # or else the text would put `x` under the line
         scalar = scalar._replace(text=f"({scalar.text})")

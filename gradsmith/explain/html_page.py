@@ -21,14 +21,16 @@ def escaped(value: object) -> str:
     return value if isinstance(value, Markup) else plain
 
 
-def table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> Markup:
+def table(
+    headings: Sequence[str], rows: Iterable[Sequence[object]], most: int = _MOST_ROWS
+) -> Markup:
     def line(tag: str, cells: Sequence[object]) -> str:
         inside = "".join(f'<{tag} style="text-align:left">{escaped(c)}</{tag}>' for c in cells)
         return f"<tr>{inside}</tr>"
 
     rows = list(rows)
-    if len(rows) > _MOST_ROWS:
-        rows[_MOST_ROWS:] = [[f"and {len(rows) - _MOST_ROWS} more"]]
+    if len(rows) > most:
+        rows[most:] = [[f"and {len(rows) - most} more"]]
     body = "".join(line("td", row) for row in rows)
     return Markup(f'<table style="margin-left:0">{line("th", headings)}{body}</table>')
 

@@ -11,6 +11,7 @@ from gradsmith.explain import formulas as f
 from gradsmith.explain.formulas import Binding, Formula
 from gradsmith.explain.pullback import pullback
 from gradsmith.symbolic.ir.dims import Dim
+from gradsmith.symbolic.ir.graph import topological_order
 from gradsmith.symbolic.ir.leaves import constant, fill_value, known_zeros, size_value
 from gradsmith.symbolic.ir.node import Node
 from gradsmith.symbolic.ops import elementwise as ew
@@ -64,7 +65,7 @@ _TEMPLATES = {
     "relu_grad": (r"\left[# \gt 0\right]", "[# > 0]"),
 }
 # Attributes that are part of what a function means, and so are written as arguments.
-_PARAMETERS = ("order", "orders", "alpha", "slope", "at")
+_PARAMETERS = ("order", "orders", "alpha", "slope", "at", "transposed")
 
 
 def _is_scalar(node: Node) -> bool:
@@ -111,13 +112,17 @@ def _slice_end(end: Dim, size: Dim) -> object:
 
 def _pulled_back(node: Node, parts: Sequence[Formula]) -> Formula:
     """The transposed Jacobian of a result for one operand, applied to the result's cotangent."""
-    count = len(node.attrs.of.operands)
-    result, operand = (parts[i].within(Binding.ATOM) for i in (count, node.attrs.operand))
-    slope = f.filled(r"\frac{\partial #}{\partial #}", "∂#/∂#", result, operand, binding=Binding.SUM)
+    count, position = len(node.attrs.of.operands), node.attrs.operand
+    result, operand = (parts[i].within(Binding.ATOM) for i in (count, position))
+    others = ops.without(node.operands[:count], [position])
+    if node.operands[position] in topological_order(others):  # so only one place of it is meant
+        place = f.number(position + 1)
+        slope = f.filled(r"\partial_{#} #", "∂_# #", place, result, binding=Binding.SCALED)
+    else:
+        slope = f.fraction(*[f.filled(r"\partial #", "∂#", x) for x in (result, operand)])
     given = f.listed(parts[count + 1 :])._replace(binding=Binding.SUM)
     given = given if parts[count + 2 :] else parts[count + 1]
-    is_scalar = getattr(node.operands[count].type, "shape", None) == ()
-    if is_scalar:
+    if getattr(node.operands[count].type, "shape", None) == ():
         return f.scaled(slope, given)
     return f.matrix_product(f.transposed(slope), given, shows_grouping=True)
 
@@ -158,7 +163,9 @@ class Notation:
             if name in _TEMPLATES:
                 return f.filled(*_TEMPLATES[name], *parts)
             if name in _RELATIONS:
-                return f.infix(parts[0].within(Binding.SUM), *_RELATIONS[name], parts[1], Binding.RELATION)
+                return f.infix(
+                    parts[0].within(Binding.SUM), *_RELATIONS[name], parts[1], Binding.RELATION
+                )
             write = self._WRITERS.get(name)
             if write and (found := write(self, node, parts)):
                 return found
@@ -172,7 +179,11 @@ class Notation:
             parts = list(map(self._array, node.operands))
         more = [f.words(f"{key}={attrs[key]}") for key in _PARAMETERS if key in attrs]
         axes = attrs.get("axes", (attrs["axis"],) if "axis" in attrs else ())
-        if isinstance(axes, tuple) and axes and len(getattr(node.operands[0].type, "shape", ())) > 1:
+        if (
+            isinstance(axes, tuple)
+            and axes
+            and len(getattr(node.operands[0].type, "shape", ())) > 1
+        ):
             more.append(f.words(f"axis={axes[0] if len(axes) == 1 else axes}"))
         if "key" in attrs:
             count = len(parts) - attrs["key"].count(None)
@@ -315,7 +326,9 @@ class Notation:
         elif not node.type.ndim and source.op is ops.diagonal and source.type.ndim == 1:
             return _trace(self._array(source.operands[0]))
         elif not node.type.ndim and source.op is ew.square and source.type.dtype.kind == "f":
-            return f.raised(f.filled(r"\left\|#\right\|", "‖#‖", self._array(*source.operands)), _TWO)
+            return f.raised(
+                f.filled(r"\left\|#\right\|", "‖#‖", self._array(*source.operands)), _TWO
+            )
         elif not node.type.ndim and source.op is ew.multiply and not self._is_literal:
             for mask, other in (source.operands, source.operands[::-1]):
                 if band_of(mask) == IDENTITY:
@@ -335,7 +348,9 @@ class Notation:
         over = "".join(letter for letter in left if letter not in out)
         return f.summed(f.scaled(*map(self._entry, node.operands, (left, right))), over, out)
 
-    def _matrix_form(self, a: Formula, left: str, b: Formula, right: str, out: str) -> Formula | None:
+    def _matrix_form(
+        self, a: Formula, left: str, b: Formula, right: str, out: str
+    ) -> Formula | None:
         """The contraction as matrix algebra that starts with `a`, if there is such a form."""
 
         def turned(x: Formula, have: str, wanted: str) -> Formula:
@@ -414,7 +429,14 @@ class Notation:
             write.__name__[1:]: write
             for write in (
                 *(_add, _subtract, _negative, _multiply, _divide, _reciprocal, _exp, _cast, _where),
-                *(_one_minus_square, _tail, _exp_share, _over_exp_sum, _over_growth, _share_of_larger),
+                *(
+                    _one_minus_square,
+                    _tail,
+                    _exp_share,
+                    _over_exp_sum,
+                    _over_growth,
+                    _share_of_larger,
+                ),
                 *(_transpose, _broadcast, _reshape, _sum, _contract, _inv, _cofactor),
                 *(_get, _pack, _arange, _index),
             )

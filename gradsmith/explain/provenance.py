@@ -80,6 +80,12 @@ class Provenance:
                     queue.extend([other] if other else [])
         return paths.get(goal, paths.get(None, []))
 
+    def _origin(self, enode: ENode) -> ENode:
+        """The loaded e-node that it descends from."""
+        while enode in self._maker:
+            enode = _keys(self._maker[enode].left)[-1]
+        return enode
+
     def _needed(self, wanted: Iterable[tuple[int, ENode]]) -> list[Firing]:
         """What made these e-nodes, and what joined them to all that was loaded in their classes."""
         found: dict[Firing, None] = {}
@@ -88,13 +94,14 @@ class Provenance:
             number, enode = stack.pop()
             if enode not in seen:
                 seen.add(enode)
-                firings = [x for start in self._loaded[number] for x in self._path(start, enode)]
+                origin = self._origin(enode)
+                starts = [x for x in self._loaded[number] if x != origin]
+                firings = [x for start in starts for x in self._path(start, enode)]
                 firings += [self._maker[enode]] if enode in self._maker else []
                 for firing in firings:
                     found[firing] = None
-                    stack += list(zip(firing.left.classes, _keys(firing.left), strict=True))[:-1]
-                    root = _keys(firing.left)[-1]
-                    stack += [(firing.left.classes[-1], root)] if root in self._maker else []
+                    *inner, root = zip(firing.left.classes, _keys(firing.left), strict=True)
+                    stack += [*inner, root] if root[1] in self._maker else inner
         return list(found)
 
     def rewrites(self, choice: Sequence[ENode | None]) -> Iterator[Rewrite]:
@@ -136,9 +143,13 @@ class _Terms:
 
     def _instance(self, side: Side, variables: Mapping[int, Node]) -> Node:
         nodes = dict(variables)
-        for i, (term, signature) in enumerate(zip(side.pattern.terms, side.signatures, strict=True)):
+        for i, (term, signature) in enumerate(
+            zip(side.pattern.terms, side.signatures, strict=True)
+        ):
             operands = tuple(nodes[wire] for wire in term.wires)
-            nodes[i] = make_node(term.op, operands, signature.attrs, signature.type, signature.label)
+            nodes[i] = make_node(
+                term.op, operands, signature.attrs, signature.type, signature.label
+            )
             self._current.setdefault(side.classes[i], nodes[i])
         return nodes[side.pattern.root]
 

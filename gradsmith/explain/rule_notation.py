@@ -33,7 +33,9 @@ def _names(rule: Rule, skip: int, nodes: Sequence[Node]) -> dict[Node, Formula]:
 def latex_of(node: Node, names: Mapping[Node, Formula]) -> str:
     """One side of a rule, with the definitions of any terms that are too long to stand in it."""
     root, *named = readable([node, *names], keeps_lowering=True)
-    writer = Writer(dict(zip(named[::-1], [*names.values()][::-1], strict=True)), shortest=20, is_literal=True)
+    writer = Writer(
+        dict(zip(named[::-1], [*names.values()][::-1], strict=True)), shortest=20, is_literal=True
+    )
     (formula,), definitions = writer.write([root])
     where = "".join(rf",\quad {name.latex} = {term.latex}" for name, term in definitions)
     return formula.latex + where
@@ -86,6 +88,4 @@ def rule_latex(rule: Rule) -> str:
     except (TypeError, ValueError, IndexError):
         lines = []
     aligned = r" \\ ".join(lines)
-    return (
-        rf"$\displaystyle {words(f'{rule.name}: ').latex} \quad \begin{{aligned}}{aligned}\end{{aligned}}$"
-    )
+    return rf"$\displaystyle {words(f'{rule.name}: ').latex} \quad \begin{{aligned}}{aligned}\end{{aligned}}$"

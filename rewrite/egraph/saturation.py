@@ -301,7 +301,9 @@ class _Engine:
         contents = classes, written, roots, class_of, constants, unstable
         if self.firings is None:
             return EGraph(*contents)
-        return RecordedEGraph(*contents, loaded=as_loaded, firings=self.firings.read(logs, signatures))
+        return RecordedEGraph(
+            *contents, loaded=as_loaded, firings=self.firings.read(logs, signatures)
+        )
 
 
 def _name(wire: int, prefix: str) -> str:

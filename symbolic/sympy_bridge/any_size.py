@@ -226,7 +226,9 @@ class AnySize(NamedTuple):
             return entry([position[axis] for axis in ops.inverse(node.attrs.axes)])
         if op is ops.diagonal:
             return entry([*position, position[-1]])
-        if op is ops.reshape and [n for n in shape if n != 1] == [n for n in node.type.shape if n != 1]:
+        if op is ops.reshape and [n for n in shape if n != 1] == [
+            n for n in node.type.shape if n != 1
+        ]:
             long = (i for i, n in zip(position, node.type.shape, strict=True) if n != 1)
             return entry([sympy.S.Zero if n == 1 else next(long) for n in shape])
         if op is reduce_sum:
@@ -256,7 +258,9 @@ class AnySize(NamedTuple):
         if any(span.step != 1 for span in spans) or all(type(n) is int for n in array.type.shape):
             return None
         offsets = [i - span.start for i, span in zip(position, spans, strict=True)]
-        inside = sympy.And(*[(i >= 0) & (i < x.length) for i, x in zip(offsets, spans, strict=True)])
+        inside = sympy.And(
+            *[(i >= 0) & (i < x.length) for i, x in zip(offsets, spans, strict=True)]
+        )
         # SymPy looks an entry up even where its piece is not chosen, so it must be one that exists.
         at = [
             sympy.Max(0, sympy.Min(i, x.length - 1))

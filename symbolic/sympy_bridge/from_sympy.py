@@ -224,7 +224,9 @@ class ExpressionReader:
         others = sorted(_parts_without(function.expr, x), key=sympy.default_sort_key)
         inner = ExpressionReader([x, *others], self._functions)
         result = inner.read(function.expr)
-        return functools.partial(_of_entries, inner.call_list()._replace(on_scalars=False), result), [matrix, *others]
+        return functools.partial(
+            _of_entries, inner.call_list()._replace(on_scalars=False), result
+        ), [matrix, *others]
 
     def _rewritten(self, expression: sympy.Expr) -> sympy.Expr | _Intermediate:
         """An equal expression that may be one we know."""

@@ -48,7 +48,9 @@ def _triangle(a: sympy.MatrixExpr, *, lower: bool, unit: bool) -> sympy.MatrixEx
         return a
     i, j = sympy.Dummy("i"), sympy.Dummy("j")
     inside = (i - j if lower else j - i) >= int(unit)
-    mask = sympy.FunctionMatrix(*a.shape, sympy.Lambda((i, j), sympy.Piecewise((1, inside), (0, True))))
+    mask = sympy.FunctionMatrix(
+        *a.shape, sympy.Lambda((i, j), sympy.Piecewise((1, inside), (0, True)))
+    )
     part = sympy.HadamardProduct(mask, a)
     return part + sympy.Identity(a.rows) if unit else part
 

@@ -59,6 +59,8 @@ def _plain(node: Node, *, keeps_lowering: bool) -> Node:
         return _SYNONYMS[op.name].node(*operands)
     if op is contract or op.name == "gated_contract":
         return contract.node(*operands, subscripts=node.attrs.subscripts, masks=UNMASKED)
+    if op is solving.inv:
+        return op.node(*operands, checked=True)
     if op.name == "pick":
         return index.node(*operands, **dict(node.attrs))
     if op is ops.reshape:

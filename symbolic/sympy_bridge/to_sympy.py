@@ -36,7 +36,11 @@ from gradsmith.symbolic.ops.reductions import reduce_sum
 from gradsmith.symbolic.ops.ufuncs import exp, log
 from gradsmith.symbolic.sympy_bridge.any_size import AnySize, Entrywise
 from gradsmith.symbolic.sympy_bridge.formula import SYMBOLS
-from gradsmith.symbolic.sympy_bridge.matrix_expressions import Written, as_matrix_expression, is_matrix_algebra
+from gradsmith.symbolic.sympy_bridge.matrix_expressions import (
+    Written,
+    as_matrix_expression,
+    is_matrix_algebra,
+)
 from gradsmith.symbolic.sympy_bridge.plain_forms import plain_forms
 from gradsmith.symbolic.sympy_bridge.tidying import tidy
 
