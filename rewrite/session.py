@@ -29,6 +29,22 @@ class PassRun(NamedTuple):
     changed: bool  # whether the graph came out different
 
 
+class PassChange(NamedTuple):
+    """An event in a session's history."""
+
+    name: str
+    before: Sequence[Node]
+    after: Sequence[Node]
+
+
+class Differentiation(NamedTuple):
+    """Enough to do one again, which is how its steps are found."""
+
+    targets: Sequence[Node]
+    run: Callable[[], object]
+    options: Session
+
+
 @dataclasses.dataclass
 class Session:
     """`rules` are the user's; `without` names rules to leave out of the egglog program."""
@@ -43,6 +59,8 @@ class Session:
     passes: list[PassRun] = dataclasses.field(default_factory=list)
     # The user's rules whose left side was met, and whether their conditions ever held.
     matched: dict[Identity, bool] = dataclasses.field(default_factory=dict, kw_only=True)
+    differentiations: list[Differentiation] = dataclasses.field(default_factory=list, repr=False)
+    history: list[object] | None = dataclasses.field(default=None, repr=False)  # if it keeps one
     _memo: dict[object, Any] = dataclasses.field(default_factory=dict, repr=False)
     _tokens: list[contextvars.Token] = dataclasses.field(default_factory=list, repr=False)
     _stages: list[str] = dataclasses.field(default_factory=list, repr=False)
@@ -65,8 +83,22 @@ class Session:
             *counts,
             self.saturations.copy(),
             self.passes.copy(),
+            self.differentiations.copy(),
             matched=self.matched.copy(),
         )
+
+    def recording(self, history: list[object] | None) -> Session:
+        """A new session with the same options, which adds its events to `history`."""
+        return Session(self.optimize, self.rules, self.without, self.is_native, history=history)
+
+    def note(self, event: object) -> None:
+        if self.history is not None:
+            self.history.append(event)
+
+    def note_differentiation(self, targets: Sequence[Node], run: Callable[[], object]) -> None:
+        """One that a rule or a pass asks for comes about again with them, and is not listed."""
+        if not {"differentiate", "lower"} & set(self._stages):
+            self.differentiations.append(Differentiation(targets, run, self.recording(None)))
 
     @property
     def optimises(self) -> bool:
@@ -79,6 +111,7 @@ class Session:
         """`run(outputs, *more)`, recorded under this name."""
         result = run(outputs, *more)
         self.passes.append(PassRun(name, changed=result != list(outputs)))
+        self.note(PassChange(name, outputs, result))
         return result
 
     def remember(self, key: object, compute: Callable[[], Result]) -> Result:

@@ -121,7 +121,8 @@ def _rewrites(history: Sequence[object]) -> Iterator[Rewrite]:
     for event in history:
         if isinstance(event, Extraction):
             yield from Provenance(event.egraph).rewrites(event.choice)
-        elif isinstance(event, PassChange):
+        # The pass that applies a user's rule tells of each firing by itself.
+        elif isinstance(event, PassChange) and not event.name.startswith("your rule "):
             pairs = dict.fromkeys(zip(event.before, event.after, strict=True))
             yield from (Rewrite(event.name, before, after) for before, after in pairs)
 

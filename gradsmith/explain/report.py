@@ -10,6 +10,7 @@ from gradsmith.backends.common.routine import backend_named
 from gradsmith.compiler.options import NATIVE
 from gradsmith.compiler.program import Program
 from gradsmith.explain import html_page
+from gradsmith.explain.derivation import Derivation
 from gradsmith.explain.egraph_view import EGraphView
 from gradsmith.explain.picture import graph_html
 from gradsmith.explain.rule_outcomes import outcome_of
@@ -127,11 +128,22 @@ class Report:
 
         They are built again, since a compilation does not keep them; they come out the same.
         """
-        old = self._program.session
         backend = backend_named(self._program.backend)
-        with Session(old.optimize, old.rules, old.without):
+        with self._program.session.recording([]):
             lowering = lower(self._program.lowering.given, backend.cost, keep_egraphs=True)
         return list(map(EGraphView, lowering.selections))
+
+    def derivation(self) -> Derivation:
+        """The rules and passes that led from the function as written to the graph that runs.
+
+        Each step has the `rule`'s name, and `before` and `after`: equal tensors of its `inputs`.
+
+        Examples
+        --------
+        >>> [step.rule for step in gs.grad(np.sin).lower(0.0).explain().derivation()][0]
+        'sin_vjp'
+        """
+        return Derivation(self._program)
 
 
 def _counted(outputs: list[Node]) -> str:

@@ -11,7 +11,7 @@ from gradsmith.rewrite.folding import fold_constants
 from gradsmith.rewrite.patterns import Pattern
 from gradsmith.rewrite.rule import identities
 from gradsmith.rewrite.rules.algebra_scales import operands_commute
-from gradsmith.rewrite.session import current_session, in_bodies
+from gradsmith.rewrite.session import PassChange, current_session, in_bodies
 from gradsmith.rewrite.stabilise.power_products import normalise_powers
 from gradsmith.rewrite.stabilise.scaled_exponentials import scale_exponentials
 from gradsmith.rewrite.stabilise.user_rules import apply_user_rule
@@ -36,7 +36,9 @@ def stabilise(outputs: Sequence[Node]) -> list[Node]:
 
 
 def _with_identities(outputs: Sequence[Node]) -> list[Node]:
-    outputs = in_bodies(fold_constants(outputs), _with_identities)
+    folded = fold_constants(outputs)
+    current_session().note(PassChange("constant folding", outputs, folded))
+    outputs = in_bodies(folded, _with_identities)
     commuting = left_sides([operands_commute])
     known = left_sides(identities("stability"))
     tried: list[LeftSide] = []

@@ -11,7 +11,7 @@ from collections.abc import Iterator, Sequence
 from gradsmith.rewrite.folding import fold_constants
 from gradsmith.rewrite.patterns import Pattern, pattern_variable
 from gradsmith.rewrite.rule import Identity
-from gradsmith.rewrite.session import current_session, in_bodies
+from gradsmith.rewrite.session import PassChange, current_session, in_bodies
 from gradsmith.symbolic.ir.graph import rebuild, substitute, topological_order
 from gradsmith.symbolic.ir.node import Node, make_node
 from gradsmith.symbolic.ops.elementwise import COMMUTATIVE
@@ -43,7 +43,9 @@ def _replacement(rule: Identity, node: Node, moved: dict[Node, Node]) -> Node | 
             (placed,) = substitute([right], variables)
             for made in topological_order([placed], stop=moved):
                 made.origin = made.origin or node.origin
-            return substitute([placed], moved)[0]
+            (after,) = substitute([placed], moved)
+            current_session().note(PassChange(rule.name, [rebuild(node, moved)], [after]))
+            return after
     return None
 
 

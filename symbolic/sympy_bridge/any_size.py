@@ -21,6 +21,7 @@ from gradsmith.symbolic.ops import shape as ops
 from gradsmith.symbolic.ops.contraction import contract
 from gradsmith.symbolic.ops.indexing import Span, add_at, index
 from gradsmith.symbolic.ops.reductions import reduce_sum
+from gradsmith.symbolic.sympy_bridge import matrices
 from gradsmith.symbolic.sympy_bridge.matrix_expressions import (
     Written,
     as_matrix,
@@ -46,10 +47,6 @@ class _NoFormError(Exception):
     """An operand is known only entry by entry."""
 
 
-def _ones(size: sympy.Expr) -> sympy.MatrixExpr:
-    return sympy.OneMatrix(size, 1)
-
-
 def _total(term: sympy.Expr, ranges: Sequence[tuple[sympy.Expr, sympy.Expr]]) -> sympy.Expr:
     return sympy.Sum(term, *[(i, 0, size - 1) for i, size in ranges]) if ranges else term
 
@@ -62,6 +59,7 @@ class AnySize(NamedTuple):
     values: Mapping[Node, Written]
     number: Callable[[object], sympy.Expr]
     on_numbers: Callable[[Node], Function | None]  # what an elementwise node does to one entry
+    opaque: matrices.Opaque
 
     def of(self, node: Node) -> Written:
         """The node's value, or None if it has no such form."""
@@ -72,6 +70,20 @@ class AnySize(NamedTuple):
             return self._by_index(node) if found is None else found
         except _NoFormError:
             return None
+
+    def _ones(self, rows: sympy.Expr, columns: sympy.Expr = 1) -> sympy.MatrixExpr:
+        return self.opaque(matrices.OneMatrix(rows, columns))
+
+    def _identity(self, size: sympy.Expr) -> sympy.MatrixExpr:
+        return self.opaque(matrices.Identity(size))
+
+    def _hadamard(self, a: sympy.MatrixExpr, b: sympy.MatrixExpr) -> sympy.MatrixExpr:
+        return self.opaque(sympy.HadamardProduct(a, b))
+
+    def _applied(
+        self, x: sympy.Dummy, formula: sympy.Expr, a: sympy.MatrixExpr
+    ) -> sympy.MatrixExpr:
+        return a if formula == x else self.opaque(a.applyfunc(sympy.Lambda(x, formula)))
 
     def _scalar(self, node: Node) -> sympy.Expr | None:
         """The one value in all entries."""
@@ -88,9 +100,9 @@ class AnySize(NamedTuple):
         if node.type.ndim > 2 or node.type.dtype == bool:
             raise _NoFormError
         if band_of(node) == IDENTITY:
-            return sympy.Identity(shape[0])
+            return self._identity(shape[0])
         if (scalar := self._scalar(node)) is not None:
-            return scalar * sympy.OneMatrix(*shape) if scalar else sympy.ZeroMatrix(*shape)
+            return scalar * self._ones(*shape) if scalar else sympy.ZeroMatrix(*shape)
         return as_matrix(self.values[node], self.number)
 
     def _entry(self, node: Node, position: Position) -> sympy.Expr:
@@ -107,10 +119,7 @@ class AnySize(NamedTuple):
             return value.at(position)
         if isinstance(value, sympy.IndexedBase):
             return value[tuple(position)]
-        matrix = self.matrix(node)
-        if isinstance(matrix, sympy.FunctionMatrix):
-            return matrix.lamda(*(*position, 0)[:2])
-        return MatrixElement(matrix, *(*position, 0)[:2])
+        return MatrixElement(self.matrix(node), *(*position, 0)[:2])
 
     def _as_algebra(self, node: Node) -> Written:
         op, operands = node.op, node.operands
@@ -127,16 +136,20 @@ class AnySize(NamedTuple):
             return self._sum(node)
         if op is ops.broadcast:
             vector, (rows, columns) = self.matrix(operands[0]), shapes[0]
-            return _ones(rows) * vector.T if node.attrs.axes == (0,) else vector * _ones(columns).T
+            return (
+                self._ones(rows) * vector.T
+                if node.attrs.axes == (0,)
+                else vector * self._ones(columns).T
+            )
         if op is ops.diagonal:
             size = shapes[0][0]
-            return sympy.HadamardProduct(self.matrix(*operands), sympy.Identity(size)) * _ones(size)
+            return self._hadamard(self.matrix(*operands), self._identity(size)) * self._ones(size)
         if op is ops.embed_diagonal:
             scalar = self._scalar(*operands)
             if scalar is None:
-                return sympy.DiagMatrix(self.matrix(*operands))
-            return scalar * sympy.Identity(shapes[0][0])
-        return linear_algebra(node, self.matrix)
+                return self.opaque(matrices.DiagMatrix(self.matrix(*operands)))
+            return scalar * self._identity(shapes[0][0])
+        return linear_algebra(node, self.matrix, self.opaque)
 
     def _sum(self, node: Node) -> Written:
         (source,) = node.operands
@@ -144,9 +157,9 @@ class AnySize(NamedTuple):
             return sympy.Trace(self.matrix(*source.operands))
         a = self.matrix(source)
         if node.type.shape:
-            return a.T * _ones(a.rows) if node.attrs.axes == (0,) else a * _ones(a.cols)
-        total = _ones(a.rows).T * a
-        return MatrixElement(total * _ones(a.cols) if source.type.ndim == 2 else total, 0, 0)
+            return a.T * self._ones(a.rows) if node.attrs.axes == (0,) else a * self._ones(a.cols)
+        total = self._ones(a.rows).T * a
+        return MatrixElement(total * self._ones(a.cols) if source.type.ndim == 2 else total, 0, 0)
 
     def _contraction(self, node: Node, a: sympy.MatrixExpr, b: sympy.MatrixExpr) -> Written:
         left, right, out = node.attrs.subscripts
@@ -159,11 +172,15 @@ class AnySize(NamedTuple):
         if len(left) == len(right):
             if set(left) != set(right):
                 return None
-            product = sympy.HadamardProduct(a, b if left == right else b.T)
+            product = self._hadamard(a, b if left == right else b.T)
             product = product if out[0] == left[0] else product.T
-            return product if len(out) == len(left) else product * _ones(product.cols)
+            return product if len(out) == len(left) else product * self._ones(product.cols)
         a = a if left == out else a.T
-        return sympy.DiagMatrix(b) * a if right[0] == out[0] else a * sympy.DiagMatrix(b)
+        return (
+            self.opaque(matrices.DiagMatrix(b)) * a
+            if right[0] == out[0]
+            else a * self.opaque(matrices.DiagMatrix(b))
+        )
 
     def _elementwise(self, node: Node) -> Written:
         op, operands = node.op, node.operands
@@ -171,24 +188,24 @@ class AnySize(NamedTuple):
             return None
         if op is ew.where and (band := band_of(operands[0])) and is_zero(operands[2]):
             mask = self._by_index(ops.cast.node(operands[0], dtype=node.type.dtype))
-            mask = sympy.Identity(mask.rows) if band == IDENTITY else mask
-            return sympy.HadamardProduct(mask, self.matrix(operands[1]))
+            mask = self._identity(mask.rows) if band == IDENTITY else mask
+            return self._hadamard(mask, self.matrix(operands[1]))
         if any(x.type.dtype == bool for x in operands):
             return None
         scalars = list(map(self._scalar, operands))
         arrays = [x for x, scalar in zip(operands, scalars, strict=True) if scalar is None]
         if op in (ew.add, ew.subtract, ew.negative):
-            return linear_algebra(node, self.matrix)
+            return linear_algebra(node, self.matrix, self.opaque)
         if op is ew.multiply and len(arrays) == 1:
             return next(x for x in scalars if x is not None) * self.matrix(arrays[0])
         x, function = sympy.Dummy("x"), self.on_numbers(node)
         if op in (ew.multiply, ew.divide) and len(arrays) == 2:
             a, b = map(self.matrix, operands)
-            return sympy.HadamardProduct(a, b if op is ew.multiply else _applied(x, 1 / x, b))
+            return self._hadamard(a, b if op is ew.multiply else self._applied(x, 1 / x, b))
         if function is None or len(set(arrays)) != 1:
             return None
         formula = function(*[x if scalar is None else scalar for scalar in scalars])
-        return _applied(x, formula, self.matrix(arrays[0]))
+        return self._applied(x, formula, self.matrix(arrays[0]))
 
     def _by_index(self, node: Node) -> Written:
         if not hasattr(node.type, "shape") or (node.op.is_elementwise and not node.type.shape):
@@ -200,7 +217,8 @@ class AnySize(NamedTuple):
         if len(position) > 2 or node.type.dtype == bool:
             return Entrywise(position, entry)
         both = (*position, sympy.Dummy("j"))[:2]
-        return sympy.FunctionMatrix(*(*node.type.shape, 1)[:2], sympy.Lambda(both, entry))
+        shape = (*node.type.shape, 1)[:2]
+        return self.opaque(matrices.FunctionMatrix(*shape, sympy.Lambda(both, entry)))
 
     def _entry_from_operands(self, node: Node, position: Position) -> sympy.Expr | None:
         op, operands = node.op, node.operands
@@ -269,7 +287,3 @@ class AnySize(NamedTuple):
         ]
         added = sympy.Piecewise((self._entry(rest[0], at), inside), (0, True))
         return self._entry(array, position) + added
-
-
-def _applied(x: sympy.Dummy, formula: sympy.Expr, matrix: sympy.MatrixExpr) -> sympy.MatrixExpr:
-    return matrix if formula == x else matrix.applyfunc(sympy.Lambda(x, formula))

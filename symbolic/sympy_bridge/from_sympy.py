@@ -16,7 +16,7 @@ from sympy.core.function import AppliedUndef
 
 from gradsmith.symbolic.errors import TraceError
 from gradsmith.symbolic.ir.types import Function
-from gradsmith.symbolic.sympy_bridge import function_table
+from gradsmith.symbolic.sympy_bridge import function_table, matrices
 from gradsmith.symbolic.sympy_bridge.call_list import Call, CallList, scaled_product, total
 
 # A function, and the expressions that give its operands.
@@ -194,7 +194,7 @@ class ExpressionReader:
             return supplied, operands
         if getattr(expression, "is_numeric_formula", False):
             return function_table.written_by_to_sympy(name), operands
-        if type(expression).__module__ and type(expression).__module__.startswith("sympy."):
+        if (type(expression).__module__ or "").startswith(("sympy.", matrices.__name__)):
             found = None if isinstance(expression, AppliedUndef) else self._known(name, expression)
             if found is not None:
                 return found

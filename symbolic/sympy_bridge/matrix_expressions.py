@@ -13,7 +13,7 @@ from gradsmith.symbolic.ir.node import Node
 from gradsmith.symbolic.ir.types import Function, TensorType
 from gradsmith.symbolic.ops import shape as ops
 from gradsmith.symbolic.ops.contraction import Subscripts
-from gradsmith.symbolic.sympy_bridge.cholesky import Cholesky
+from gradsmith.symbolic.sympy_bridge import matrices
 from gradsmith.symbolic.sympy_bridge.plain_forms import IDENTITY, band_of
 
 # A node's value: an array of numbers or expressions, a matrix expression, or a list of values.
@@ -29,42 +29,41 @@ _ON_MATRICES: dict[str, Function] = {
 _ON_SQUARES: dict[str, Function] = {
     "inv": lambda a, checked: sympy.Inverse(a),
     "solve": lambda a, b, transposed: sympy.Inverse(a.T if transposed else a) * b,
-    "solve_triangular": lambda a, b, transposed, **part: _ON_SQUARES["solve"](
-        _triangle(a, **part), b, transposed
-    ),
     "det": sympy.Determinant,
     "slogdet": lambda a: [
         sympy.sign(sympy.Determinant(a), evaluate=False),
         sympy.log(sympy.Abs(sympy.Determinant(a), evaluate=False), evaluate=False),
     ],
     "cofactor": lambda a, *more: None if more else sympy.Determinant(a) * sympy.Inverse(a.T),
-    "cholesky": Cholesky,
 }
+_OF_SQUARES = (*_ON_SQUARES, "solve_triangular", "cholesky")
 
 
 def _triangle(a: sympy.MatrixExpr, *, lower: bool, unit: bool) -> sympy.MatrixExpr:
     """The part of a matrix that a triangular solve reads."""
-    if isinstance(a if lower else a.T, Cholesky) and not unit:
-        return a
     i, j = sympy.Dummy("i"), sympy.Dummy("j")
-    inside = (i - j if lower else j - i) >= int(unit)
-    mask = sympy.FunctionMatrix(
-        *a.shape, sympy.Lambda((i, j), sympy.Piecewise((1, inside), (0, True)))
-    )
-    part = sympy.HadamardProduct(mask, a)
-    return part + sympy.Identity(a.rows) if unit else part
+    entry = sympy.Piecewise((1, (i - j if lower else j - i) >= int(unit)), (0, True))
+    part = sympy.HadamardProduct(matrices.FunctionMatrix(*a.shape, sympy.Lambda((i, j), entry)), a)
+    return sympy.MatAdd(part, matrices.Identity(a.rows)) if unit else part
 
 
-def linear_algebra(node: Node, matrix: Callable[[Node], sympy.MatrixExpr]) -> Written:
+def linear_algebra(
+    node: Node, matrix: Callable[[Node], sympy.MatrixExpr], opaque: Function = lambda a: a
+) -> Written:
     """The value of a sum, transpose, solve or the like, given each operand's; else None."""
-    name = node.op.name
+    name, attrs = node.op.name, dict(node.attrs)
     if name in _ON_MATRICES:
         return _ON_MATRICES[name](*map(matrix, node.operands))
-    if name in _ON_SQUARES and node.operands[0].type.ndim == 2:
-        is_complex = node.operands[0].type.dtype.kind == "c"
-        if not (is_complex and name == "cholesky"):
-            return _ON_SQUARES[name](*map(matrix, node.operands), **dict(node.attrs))
-    return None
+    if name not in _OF_SQUARES or node.operands[0].type.ndim != 2:
+        return None
+    a, *others = map(matrix, node.operands)
+    if name == "cholesky":
+        return None if node.type.dtype.kind == "c" else opaque(matrices.Cholesky(a))
+    if name == "solve_triangular":
+        lower, unit = attrs.pop("lower"), attrs.pop("unit")
+        is_triangle = lower and not unit and node.operands[0].op.name == "cholesky"
+        name, a = "solve", a if is_triangle else opaque(_triangle(a, lower=lower, unit=unit))
+    return _ON_SQUARES[name](a, *others, **attrs)
 
 
 def is_matrix_algebra(nodes: Sequence[Node]) -> bool:
@@ -75,7 +74,7 @@ def is_matrix_algebra(nodes: Sequence[Node]) -> bool:
         return not source.type.shape or fill_value(source) is not None
 
     def is_algebra(x: Node) -> bool:
-        if x.op is variable or x.op.name in _ON_SQUARES or band_of(x) == IDENTITY:
+        if x.op is variable or x.op.name in _OF_SQUARES or band_of(x) == IDENTITY:
             return len(getattr(x.type, "shape", ())) <= 2
         if x.op.name in (*_ON_MATRICES, "contract"):
             return not x.type.shape or not any(map(is_scalar, x.operands))
@@ -83,7 +82,7 @@ def is_matrix_algebra(nodes: Sequence[Node]) -> bool:
             return any(map(is_scalar, x.operands))
         return isinstance(x.type, TensorType) and is_scalar(x) and x.op.name != "index"
 
-    has_product = any(x.op.name == "contract" or x.op.name in _ON_SQUARES for x in nodes)
+    has_product = any(x.op.name == "contract" or x.op.name in _OF_SQUARES for x in nodes)
     return has_product and all(map(is_algebra, nodes))
 
 
@@ -130,7 +129,7 @@ def as_matrix_expression(
         if scale is None or (name == "divide" and whole[1]):
             return None
         return operands[whole.index(True)] * (1 / scale if name == "divide" else scale)
-    if name not in _ON_SQUARES and not all(whole):
+    if name not in _OF_SQUARES and not all(whole):
         return None
     if name == "contract":
         return matrix_product(operands[0], operands[1], node.attrs.subscripts)

@@ -36,6 +36,7 @@ from gradsmith.symbolic.ops.reductions import reduce_sum
 from gradsmith.symbolic.ops.ufuncs import exp, log
 from gradsmith.symbolic.sympy_bridge.any_size import AnySize, Entrywise
 from gradsmith.symbolic.sympy_bridge.formula import SYMBOLS
+from gradsmith.symbolic.sympy_bridge.matrices import Opaque
 from gradsmith.symbolic.sympy_bridge.matrix_expressions import (
     Written,
     as_matrix_expression,
@@ -130,6 +131,7 @@ class _Writer:
 
     def __init__(self, *, keeps_whole: bool) -> None:
         self.keeps_whole = keeps_whole
+        self.opaque = Opaque()
         self.hidden: dict[Any, Any] = {}
         self.symbols: dict[Any, Node] = {}
         self.measures: dict[
@@ -168,6 +170,16 @@ class _Writer:
         return placeholder
 
     def revealed(self, entries: np.ndarray) -> np.ndarray:
+        """With all that was hidden put back."""
+        parts: dict[Any, Any] = {}
+        hidden = self._with_deep_parts(np.fromiter(self.opaque.stand_ins, object))
+        for stand_in, part in zip(self.opaque.stand_ins.values(), hidden, strict=True):
+            parts[stand_in] = part.xreplace(parts)
+        entries = self._with_deep_parts(entries)
+        found = (x.xreplace(parts) for x in entries.flat)
+        return np.fromiter(found, object).reshape(entries.shape) if parts else entries
+
+    def _with_deep_parts(self, entries: np.ndarray) -> np.ndarray:
         done: dict[Any, Any] = {}
 
         def rebuilt(x: sympy.Expr) -> sympy.Expr:
@@ -223,7 +235,7 @@ class _Writer:
         if node.is_constant and isinstance(node.type, TensorType) and is_static(node.type.shape):
             return np.asarray(evaluate([node])[0])
         if self.keeps_whole:
-            whole = AnySize(values, _number, _on_numbers).of(node)
+            whole = AnySize(values, _number, _on_numbers, self.opaque).of(node)
         else:
             whole = as_matrix_expression(node, values, _number)
         if whole is not None:
@@ -290,7 +302,7 @@ def to_sympy(node: Node) -> sympy.Expr:
     node = tidied if writer.keeps_whole else node
     (value,) = writer.run([node], {})
     if value is None:  # one number, repeated
-        value = AnySize({}, _number, _on_numbers).matrix(node)
+        value = AnySize({}, _number, _on_numbers, writer.opaque).matrix(node)
     if isinstance(value, sympy.MatrixExpr):
         return writer.revealed(np.fromiter([value], object))[0]
     entries = writer.revealed(_entries(node.tensor_type, value))

@@ -95,9 +95,19 @@ def test_the_steps_go_from_the_function_through_stabilising_and_algebra():
 
 
 def test_rules_that_matched_to_no_end_are_no_steps():
-    lowered = gs.jit(lambda a, v: a @ (a @ v)).lower(np.eye(30), np.ones(30))
+    lowered = gs.jit(lambda v, a, b: v @ a @ b).lower(np.ones(30), np.eye(30), np.eye(30))
     assert "contractions_regroup" in lowered.rules_fired
     assert "contractions_regroup" not in [step.rule for step in lowered.explain().derivation()]
+
+
+def test_a_users_rule_is_a_step_under_its_own_name():
+    @gs.rule(stability=True)
+    def half_angle(x):
+        return 1 - np.cos(x), 2 * np.sin(x / 2) ** 2
+
+    lowered = gs.grad(lambda x: np.exp(1 - np.cos(x)), rules=[half_angle]).lower(0.5)
+    step = lowered.explain().derivation()[0]
+    assert str(step) == "half_angle: 1 − cos(x)  →  2 sin(x/2)²"
 
 
 def test_a_symbolic_gradient_is_derived_in_the_users_own_tensors():

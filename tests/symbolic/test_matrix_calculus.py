@@ -10,19 +10,19 @@ from tests.symbolic import matrix_models as models
 
 def evaluated(expression, model, arrays, sizes):
     given = dict(zip(models.names_of(model), arrays))
-    values = {x: sp.Integer(sizes[x.name]) for x in expression.atoms(sp.Symbol) if x.name in sizes}
+    named = expression.atoms(sp.Symbol) - expression.atoms(sp.Dummy)
+    values = {x: sp.Integer(sizes[x.name]) for x in named if x.name in sizes}
     for x in expression.free_symbols - set(values):
         values[x] = sp.ImmutableMatrix(given[x.name]) if x.is_Matrix else sp.Float(given[x.name])
     found = expression.xreplace(values).doit()
-    return np.array(found.as_explicit().doit() if found.is_Matrix else found, float)
+    return np.array(found, float)
 
 
 @pytest.mark.parametrize("model", models.MODELS, ids=lambda model: model.__name__)
 def test_gradients_with_named_sizes(model):
-    sizes = {"n": 3, "d": 2, "k": 2} if "s" in models.names_of(model) else models.SIZES
+    sizes = models.SIZES
     tensors, arrays = models.tensors_for(model), models.arrays_for(model, sizes)
-    count = 1 if model in (models.gaussian_process_by_cholesky, models.radial_kernel) else 2
-    for i, found in enumerate(gs.to_sympy(gs.gradients(model(*tensors), tensors[:count]))):
+    for i, found in enumerate(gs.to_sympy(gs.gradients(model(*tensors), tensors[:2]))):
         assert isinstance(found, sp.MatrixExpr) == bool(tensors[i].ndim)
         expected = models.differences(model, arrays, i)
         value = evaluated(found, model, arrays, sizes).reshape(expected.shape)
