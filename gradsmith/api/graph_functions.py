@@ -9,9 +9,9 @@ import numpy as np
 
 from gradsmith.api.compiled import Compiled
 from gradsmith.api.symbolic_graphs import as_input, listed
-from gradsmith.api.symbolic_marks import with_marks
+from gradsmith.api.symbolic_marks import differentiations_behind, with_marks
 from gradsmith.capture.tracebacks import hides_our_frames
-from gradsmith.capture.tracing import result_tensor
+from gradsmith.capture.tracing import STANDS_FOR, result_tensor
 from gradsmith.compiler.cache import SHARED, Family, Variant, unshared_family
 from gradsmith.compiler.call_tracing import result_leaf
 from gradsmith.compiler.naming import Namer, signature_of
@@ -20,6 +20,7 @@ from gradsmith.compiler.pipeline import compile_call
 from gradsmith.compiler.program import TracedCall, require_inputs
 from gradsmith.compiler.signature import Signature, Traced
 from gradsmith.compiler.transformed import Transformed
+from gradsmith.rewrite.session import Differentiation, current_session
 from gradsmith.symbolic.errors import ShapeError
 from gradsmith.symbolic.ir.dims import Dim, map_expressions, symbols_of
 from gradsmith.symbolic.ir.graph import Body, bodies_of, rebuild, substitute, topological_order
@@ -65,6 +66,8 @@ def function(inputs: Tree, outputs: Tree, **keywords: Unpack[Keywords]) -> Compi
 class _Graph:
     """Outputs and their inputs. Called on tensors, it gives a copy of itself built on them."""
 
+    differentiations: Sequence[Differentiation] = ()  # by `gs.gradients`; a pickle has none
+
     def __init__(self, inputs: Sequence[Node], outputs: Tree) -> None:
         if len({node.identity for node in inputs}) < len(inputs):
             raise ValueError("a tensor is listed twice among the inputs")
@@ -73,9 +76,12 @@ class _Graph:
         for node in inputs:
             name = namer.fresh(node.attrs.name if node.op is variable else "x")
             self.inputs[name] = new_variable(name, node.type)
+            if node.op is variable:
+                STANDS_FOR[self.inputs[name]] = node
         leaves, self.structure = flatten_tree(outputs)
         leaves = [result_leaf(leaf) for leaf in leaves]
         nodes = [leaf for leaf in leaves if isinstance(leaf, Node)]
+        self.differentiations = differentiations_behind(nodes)
         fed = {node.identity: x for node, x in zip(inputs, self.inputs.values(), strict=True)}
         nodes = with_marks(nodes, fed)
         cuts = {n: fed[n.identity] for n in topological_order(nodes) if n.identity in fed}
@@ -92,12 +98,14 @@ class _Graph:
 
     def __getstate__(self) -> tuple[list[Node], dict[str, object]]:
         # With its operands listed before each node, pickle need not recurse on the depth.
-        return topological_order(x for x in self.leaves if isinstance(x, Node)), vars(self)
+        state = {name: x for name, x in vars(self).items() if name != "differentiations"}
+        return topological_order(x for x in self.leaves if isinstance(x, Node)), state
 
     def __setstate__(self, state: tuple[list[Node], dict[str, object]]) -> None:
         vars(self).update(state[1])
 
     def as_traced_call(self) -> TracedCall:
+        current_session().differentiations += self.differentiations
         # The arguments that need no conversion, and so take the quick way.
         forms = {FLOAT: Form.PYTHON, INT: Form.PYTHON}
         types = [node.tensor_type for node in self.inputs.values()]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextvars
 import dataclasses
+import weakref
 from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from typing import Any, TypeVar
 
@@ -33,6 +34,9 @@ from gradsmith.symbolic.trees import OPENED, Structure, flatten_tree, is_record
 T = TypeVar("T")
 Argnums = int | tuple[int, ...]
 Pairs = tuple[tuple[Any, Any], ...]
+
+# What each fresh variable is later replaced by, so that a derivation can speak of that instead.
+STANDS_FOR: weakref.WeakKeyDictionary[Node, Node] = weakref.WeakKeyDictionary()
 
 
 @dataclasses.dataclass
@@ -154,6 +158,7 @@ class Trace:
         with Scope(runs_once=True) as self.scope:
             if types is None:
                 self.scope.bound = dict(zip(self.variables, self.operands, strict=True))
+                STANDS_FOR.update(self._given)
             stand_ins = list(map(private_copy, tensors, self.variables))
             self.leaves, self.structure = flatten_tree(function(stand_ins))
             self.results = {i: as_tensor(x) for i, x in enumerate(self.leaves) if is_numeric(x)}

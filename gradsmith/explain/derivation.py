@@ -15,7 +15,7 @@ from gradsmith.explain import formulas as f
 from gradsmith.explain.formulas import Formula
 from gradsmith.explain.mathematics import Writer, Written, readable, where_rows
 from gradsmith.explain.provenance import Provenance, Rewrite
-from gradsmith.explain.pullback import pullback
+from gradsmith.explain.pullback import as_pullback, pullback
 from gradsmith.rewrite.autodiff.sweep import vjp
 from gradsmith.rewrite.egraph.firings import Extraction
 from gradsmith.rewrite.loops.tape_sums import expand_tape_sums
@@ -33,6 +33,7 @@ from gradsmith.symbolic.ops.shape import boundary
 from gradsmith.symbolic.tracer.tensor import Form, Tensor, identity
 
 _MOST_PRINTED, _MOST_DISPLAYED = 500, 100  # steps
+_MARKERS = (identity, boundary, *MARKS)
 _SHORTEST_NAMED = 14  # characters
 
 
@@ -156,10 +157,11 @@ class _Ordinary:
             new = new_variable(self._namer.fresh(name), move_sizes(node.type, self._moved))
             self._has_locals.add(new)
             self._has_tapes.update([] if isinstance(new.type, TensorType) else [new])
-        elif node.op in (identity, boundary, *MARKS):
+        elif node.op in _MARKERS:
             new = new.operands[0]
         elif node.op is vjp:
-            new = pullback.node(*new.operands, **dict(new.attrs))
+            is_marker = node.attrs.of.op in _MARKERS
+            new = new.operands[-1] if is_marker else self.of(as_pullback(node))
         elif node.op.name == "pick":
             (new,) = erase_picks([new])
         elif node.op.name == "tape_sum":
@@ -214,7 +216,7 @@ class _Page:
             return Written([_UNCHANGED], [])
         changed = set(topological_order([before])) ^ set(topological_order([after]))
         if before.op is pullback:  # of its operands, only the result has anything to show
-            changed = {before.operands[len(before.attrs.of.operands)]}
+            changed = {before.operands[len(before.attrs.request.wanted)]}
         formulas, definitions = self._writer.write([before, after], {before, *changed})
         if formulas[0].text == formulas[1].text:
             return Written([_UNCHANGED], definitions)

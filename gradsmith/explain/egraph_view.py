@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from gradsmith.explain import html_page
-from gradsmith.explain.picture import describe
 from gradsmith.explain.mathematics import Writer, readable
+from gradsmith.explain.picture import describe
 from gradsmith.explain.provenance import Provenance
 from gradsmith.rewrite.egraph.extraction import Selection
 from gradsmith.rewrite.egraph.firings import RecordedEGraph

@@ -1,4 +1,6 @@
-"""Formulas, as LaTeX and as text at once, and the ways to join them. They know nothing of graphs."""
+"""Formulas, as LaTeX and as text at once, and the ways to join them. They know no graphs."""
+
+# ruff: noqa: RUF001  (the signs of mathematics are meant)
 
 from __future__ import annotations
 

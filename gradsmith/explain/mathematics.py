@@ -1,4 +1,4 @@
-"""Graphs as mathematics, with shared terms named. This is for reading; `to_sympy` is for computing."""
+"""Graphs as mathematics to read, with shared terms named. `to_sympy` is for computing."""
 
 from __future__ import annotations
 

@@ -1,5 +1,7 @@
 """How each op is written, given the formulas of its operands. A vector is a column."""
 
+# ruff: noqa: RUF001  (the signs of mathematics are meant)
+
 from __future__ import annotations
 
 import string
@@ -112,7 +114,7 @@ def _slice_end(end: Dim, size: Dim) -> object:
 
 def _pulled_back(node: Node, parts: Sequence[Formula]) -> Formula:
     """The transposed Jacobian of a result for one operand, applied to the result's cotangent."""
-    count, position = len(node.attrs.of.operands), node.attrs.operand
+    count, position = len(node.attrs.request.wanted), node.attrs.operand
     result, operand = (parts[i].within(Binding.ATOM) for i in (count, position))
     others = ops.without(node.operands[:count], [position])
     if node.operands[position] in topological_order(others):  # so only one place of it is meant

@@ -2,23 +2,42 @@
 
 from __future__ import annotations
 
-from gradsmith.rewrite.autodiff.sweep import vjp
+from collections.abc import Sequence
+
 from gradsmith.rewrite.egraph.rule_compiler import Request, traced_vjp
 from gradsmith.rewrite.loops.tape_sums import expand_tape_sums
-from gradsmith.rewrite.patterns import pattern_variable
+from gradsmith.rewrite.patterns import op_signature, pattern_variable
 from gradsmith.rewrite.rule import decomposition
 from gradsmith.symbolic.ir.graph import substitute
-from gradsmith.symbolic.ir.node import Node
+from gradsmith.symbolic.ir.node import Attrs, Node, make_node
 from gradsmith.symbolic.ir.op import Op
 from gradsmith.symbolic.tracer.tensor import Tensor
 
-# As the sweep's placeholder `vjp`, which no back end may ever be able to compute.
-pullback = Op("pullback", vjp.infer, built_in=False)
+# Takes (*operands, result, *cotangents), as the sweep's placeholder does, which must stay without a
+# way to compute it. It holds the op and its attributes apart, so that sizes in those can move.
+pullback = Op("pullback", lambda *types, operand, **_: types[operand], built_in=False)
+
+
+def as_pullback(term: Node) -> Node:
+    """The sweep's placeholder, as that."""
+    of, position, request = term.attrs.of, term.attrs.operand, term.attrs.request
+    return pullback.node(
+        *term.operands, of=of.op, its=tuple(of.attrs), operand=position, request=request
+    )
+
+
+def differentiated(operands: Sequence[Node], of: Op, its: Attrs, request: Request) -> Node:
+    """The signature of the node that a pullback goes through."""
+    count = len(request.wanted)
+    return op_signature(make_node(of, tuple(operands[:count]), Attrs(its), operands[count].type))
 
 
 @decomposition(pullback)
-def pullback_by_vjp_rule(*operands: Tensor, of: Node, operand: int, request: Request) -> Tensor:
-    right = traced_vjp(of, request)[operand]
+def pullback_by_vjp_rule(
+    *operands: Tensor, of: Op, its: Attrs, operand: int, request: Request
+) -> Tensor:
+    nodes = [x._node for x in operands]
+    right = traced_vjp(differentiated(nodes, of, its, request), request)[operand]
     assert right is not None
-    filling = {pattern_variable(i, x._node.type): x._node for i, x in enumerate(operands)}
+    filling = {pattern_variable(i, node.type): node for i, node in enumerate(nodes)}
     return Tensor(expand_tape_sums(substitute([right], filling))[0])

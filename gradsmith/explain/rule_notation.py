@@ -88,4 +88,5 @@ def rule_latex(rule: Rule) -> str:
     except (TypeError, ValueError, IndexError):
         lines = []
     aligned = r" \\ ".join(lines)
-    return rf"$\displaystyle {words(f'{rule.name}: ').latex} \quad \begin{{aligned}}{aligned}\end{{aligned}}$"
+    name = words(f"{rule.name}: ").latex
+    return rf"$\displaystyle {name} \quad \begin{{aligned}}{aligned}\end{{aligned}}$"

@@ -12,7 +12,7 @@ from gradsmith.rewrite.patterns import Pattern
 from gradsmith.rewrite.session import current_session
 from gradsmith.symbolic.ir.node import Node
 
-# These are read after the e-nodes' tables, so that the classes get the same numbers as without them.
+# These are read after the e-nodes' tables, so the classes get the same numbers as without them.
 LOG_TABLES = "Trace"
 
 

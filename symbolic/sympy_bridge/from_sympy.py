@@ -17,7 +17,8 @@ from sympy.core.function import AppliedUndef
 from gradsmith.symbolic.errors import TraceError
 from gradsmith.symbolic.ir.types import Function
 from gradsmith.symbolic.sympy_bridge import function_table, matrices
-from gradsmith.symbolic.sympy_bridge.call_list import Call, CallList, scaled_product, total
+from gradsmith.symbolic.sympy_bridge.call_list import Call, CallList, Value, scaled_product, total
+from gradsmith.symbolic.tracer.tensor import as_tensor
 
 # A function, and the expressions that give its operands.
 Plan = tuple[Function, Sequence[sympy.Expr]]

@@ -21,8 +21,8 @@ from gradsmith.symbolic.ops import elementwise as ew
 from gradsmith.symbolic.ops import shape as ops
 from gradsmith.symbolic.ops.contraction import contract
 from gradsmith.symbolic.ops.reductions import reduce_sum
-from gradsmith.symbolic.ops.ufuncs import power
 from gradsmith.symbolic.ops.solving import cofactor, det, inv
+from gradsmith.symbolic.ops.ufuncs import power
 from gradsmith.symbolic.sympy_bridge.plain_forms import IDENTITY, band_of
 from gradsmith.symbolic.tracer.tensor import Tensor
 

@@ -31,8 +31,8 @@ from gradsmith.symbolic.ops.contraction import contract
 from gradsmith.symbolic.ops.elementwise import Elementwise, divide, subtract
 from gradsmith.symbolic.ops.indexing import add_at, assign_out_, index
 from gradsmith.symbolic.ops.library_kernels import anchored
-from gradsmith.symbolic.ops.sequences import cumsum
 from gradsmith.symbolic.ops.reductions import reduce_sum
+from gradsmith.symbolic.ops.sequences import cumsum
 from gradsmith.symbolic.ops.ufuncs import exp, log
 from gradsmith.symbolic.sympy_bridge.any_size import AnySize, Entrywise
 from gradsmith.symbolic.sympy_bridge.formula import SYMBOLS

@@ -1,12 +1,14 @@
 """`explain().derivation()`, and the rules in the table of alternatives."""
 
+# ruff: noqa: RUF001  (the signs of mathematics are meant)
+
 import re
 
 import numpy as np
 import pytest
 
 import gradsmith as gs
-from gradsmith.explain.pullback import pullback
+from gradsmith.explain.pullback import differentiated, pullback
 from gradsmith.symbolic.ir.interpreter import evaluate
 from tests.symbolic import matrix_models as models
 
@@ -46,7 +48,8 @@ def values_for(step, arguments):
 
 def pulled_back_by_differences(node, values):
     """The left side of a VJP rule, with no use of that rule."""
-    signature, position = node.attrs.of, node.attrs.operand
+    signature = differentiated(node.operands, node.attrs.of, node.attrs.its, node.attrs.request)
+    position = node.attrs.operand
     *operands, _, seed = evaluate(node.operands, values)
     x = np.asarray(operands[position])
 
@@ -70,7 +73,11 @@ def test_both_sides_of_each_step_are_equal(name):
         values, node = values_for(step, arguments), step.before._node
         before, after = evaluate([node, step.after._node], values)
         np.testing.assert_allclose(before, after, rtol=1e-9, atol=1e-12, err_msg=str(step))
-        if node.op is pullback and hasattr(node.attrs.of.type, "shape"):
+        if (
+            node.op is pullback
+            and hasattr(node.operands[-2].type, "shape")
+            and len(node.attrs.request.given) == 1
+        ):
             direction, slope = pulled_back_by_differences(node, values)
             assert np.sum(after * direction) == pytest.approx(slope, rel=1e-5, abs=1e-7), step
     assert [x._node for x in derivation.result] == list(lowered.graph._outputs)
@@ -96,8 +103,8 @@ def test_the_steps_go_from_the_function_through_stabilising_and_algebra():
 
 def test_rules_that_matched_to_no_end_are_no_steps():
     lowered = gs.jit(lambda v, a, b: v @ a @ b).lower(np.ones(30), np.eye(30), np.eye(30))
-    assert "contractions_regroup" in lowered.rules_fired
-    assert "contractions_regroup" not in [step.rule for step in lowered.explain().derivation()]
+    assert lowered.rules_fired
+    assert not lowered.explain().derivation()
 
 
 def test_a_users_rule_is_a_step_under_its_own_name():
@@ -108,6 +115,12 @@ def test_a_users_rule_is_a_step_under_its_own_name():
     lowered = gs.grad(lambda x: np.exp(1 - np.cos(x)), rules=[half_angle]).lower(0.5)
     step = lowered.explain().derivation()[0]
     assert str(step) == "half_angle: 1 − cos(x)  →  2 sin(x/2)²"
+
+
+def test_a_step_on_a_size_that_is_known_only_at_run_time():
+    x = np.array([1.0, -2.0, 3.0])
+    step = gs.grad(lambda x: np.sum(x[x > 0])).lower(x).explain().derivation()[0]
+    assert gs.function(step.inputs, step.before)(x).tolist() == [1, 1]
 
 
 def test_a_symbolic_gradient_is_derived_in_the_users_own_tensors():

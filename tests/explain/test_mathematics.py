@@ -1,5 +1,7 @@
 """How tensors, and lists of them, are written."""
 
+# ruff: noqa: RUF001  (the signs of mathematics are meant)
+
 import re
 import subprocess
 import sys

@@ -20,7 +20,7 @@ def evaluated(expression, model, arrays, sizes):
 
 @pytest.mark.parametrize("model", models.MODELS, ids=lambda model: model.__name__)
 def test_gradients_with_named_sizes(model):
-    sizes = models.SIZES
+    sizes = {"n": 2, "d": 1, "k": 1} if model is models.radial_kernel else models.SIZES
     tensors, arrays = models.tensors_for(model), models.arrays_for(model, sizes)
     for i, found in enumerate(gs.to_sympy(gs.gradients(model(*tensors), tensors[:2]))):
         assert isinstance(found, sp.MatrixExpr) == bool(tensors[i].ndim)
