@@ -71,7 +71,7 @@ def _lines(rule: Rule) -> list[str]:
     kinds = node.item_types if several else [node.type]
     seeds = [new_variable(f"g_{i}" if several else "g", kind) for i, kind in enumerate(kinds)]
     given = [g if carries_gradient(g.type) else known_zeros.node(type=g.type) for g in seeds]
-    cotangents = vjp_of(node, given, rule=rule)
+    cotangents = vjp_of(node, given, rule=rule._as_written())
     definition = rf"\text{{out}} &= {latex_of(node, names)}"
     names[node] = words("out")
     return [definition] + [
