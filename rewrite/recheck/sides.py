@@ -83,6 +83,9 @@ class AtThePoint(Machine):
     def value_of(self, node: Node, frame: Frame) -> Any:
         if node.op is varied:
             return self.moved(node, frame[node.operands[0]])
+        if node.op is anchored:  # its value is a stopped one, but it moves as its formula does
+            value, formula = (frame[x] for x in node.operands[:2])
+            return Value(node, value.floats, moves=formula.moves)
         if node.op.built_in and node.op.name == "doubted":  # a solver's verdict on its own result
             cotangent, doubt = (frame[x] for x in node.operands)
             if np.any((cotangent.floats != 0) & (doubt.floats != 0)):

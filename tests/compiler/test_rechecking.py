@@ -8,6 +8,7 @@ import warnings
 import mpmath
 import numpy as np
 import pytest
+import scipy.integrate
 import scipy.linalg
 import scipy.optimize
 import scipy.special
@@ -448,3 +449,18 @@ def test_a_steady_state_beside_repeated_eigenvalues_is_not_rechecked(monkeypatch
 
     monkeypatch.setattr(Rechecker, "_rechecked", lambda *_: pytest.fail("rechecked"))
     assert_close(gs.grad(share)(2.0), 2 / 4**2)
+
+
+def test_a_guard_that_holds_all_along_an_integral_or_an_ode_warns():
+    def integral(a):
+        return scipy.integrate.quad(lambda x: np.where(a * x == 0, 0, np.sin(a * x)), 1, 2)[0]
+
+    def at_rest(push):
+        rates = lambda y, t: push - np.sign(y) * np.log1p(abs(y))
+        return scipy.integrate.odeint(rates, 0.0, [0, 1], rtol=1e-11, atol=1e-11)[-1, 0]
+
+    for f in (integral, at_rest):
+        slope = gs.grad(f)
+        assert_close(slope(0.5), (f(0.501) - f(0.499)) / 0.002, 1e-5)
+        with pytest.warns(gs.AccuracyWarning, match="singular point"):
+            slope(0.0)

@@ -91,7 +91,7 @@ def odeint(name: str, given: Arguments) -> object:
     span, evaluations = (times[0], times[-1]), report[1][runs.REPORTED_INTS.index("nfe")]
     evaluations = np.sum(evaluations[-1:]) * (status > 0)
     derivatives = Derivatives(system, span, tolerances, max_step, breaks, status > 0, evaluations)
-    values = derivatives.states(values, times)
+    values = derivatives.solution(values, times)
     if not fixed(given.get("full_output"), "full_output"):
         return values
     groups = zip(

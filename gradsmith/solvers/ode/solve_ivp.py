@@ -211,7 +211,7 @@ def solve_ivp(name: str, given: Arguments) -> object:
     failure = "Unexpected istate in LSODA." if method == "LSODA" else OdeSolver.TOO_SMALL_STEP
     return OdeResult(
         t=np.copy(times),
-        y=derivatives.states(values, times).T,
+        y=derivatives.solution(values, times).T,
         sol=DenseOutput(start, records[-1], derivatives) if degree else None,
         t_events=t_events if "events" in given else None,
         y_events=y_events if "events" in given else None,

@@ -14,6 +14,7 @@ from gradsmith.solvers.ode import ops
 from gradsmith.solvers.ode.ops import Problem
 from gradsmith.solvers.ode.variational import jacobian_of, opened
 from gradsmith.solvers.real_vectors import flattened
+from gradsmith.solvers.samples import with_sample
 from gradsmith.symbolic.errors import TraceError
 from gradsmith.symbolic.ir.dims import definers_in, is_static
 from gradsmith.symbolic.ir.graph import Body, substitute
@@ -203,6 +204,19 @@ class Derivatives:
         """`found` has a row for each time."""
         formula = self.problem.at(self._valid(times))
         return with_value(found, from_reals(formula, self._system.state._type))
+
+    def solution(self, found: Tensor, times: Tensor) -> Tensor:
+        """As `states`, for the result of the solve. The recheck sees the rates at its end."""
+        states, problem = self.states(found, times), self.problem
+
+        def last_rates() -> Tensor:
+            last = np.sum(states[-1:], axis=0)
+            is_reached = (np.sum(np.isfinite(times[-1:])) > 0) & np.all(np.isfinite(last))
+            t = np.where(is_reached, np.sum(times[-1:]), problem.start)
+            y = np.where(is_reached, in_reals(last), problem.state)
+            return Tensor(problem.rates.inline([x._node for x in (*problem.closed, t, y)])[0])
+
+        return with_sample(states, problem.rates, last_rates)
 
     def event_times(self, number: int, found: Tensor) -> Tensor:
         event = self._system.event(number)

@@ -23,11 +23,13 @@ from gradsmith.solvers.callbacks import (
 from gradsmith.solvers.quadrature.integral import Scheme, integral_of
 from gradsmith.solvers.quadrature.switches import piece_label
 from gradsmith.solvers.results import TEXT, RunTimeText
+from gradsmith.solvers.samples import with_sample
 from gradsmith.symbolic.errors import TraceError
 from gradsmith.symbolic.ir.graph import topological_order
 from gradsmith.symbolic.ir.node import Node
 from gradsmith.symbolic.ir.types import FLOAT, INT, Function, TensorType
 from gradsmith.symbolic.ops.callbacks import Path
+from gradsmith.symbolic.ops.library_kernels import with_value
 from gradsmith.symbolic.ops.shape import cast_to, stop_gradient
 from gradsmith.symbolic.tracer.tensor import Form, Tensor, as_tensor
 
@@ -101,7 +103,17 @@ def _differentiable(value: Tensor, f: Callback, scheme: Scheme, weight: str | No
         f = Callback.traced(lambda x: given(x) * _algebraic_weight(x, old, name), FLOAT)
     if weight is None:
         f, scheme = _on_fixed_range(f, scheme)
-    return integral_of(value, f, scheme, weight)
+    result = integral_of(value, f, scheme, weight)
+    return with_sample(result, f.body(), lambda: f(_somewhere_inside(scheme, result)))
+
+
+def _somewhere_inside(scheme: Scheme, result: Tensor) -> Tensor:
+    """An ordinary place in the range. Like the result, it has no wide form."""
+    low, high = (np.where(scheme.low < scheme.high, *x) for x in (scheme[:2], scheme[1::-1]))
+    start = np.where(np.isfinite(low), low, np.where(np.isfinite(high), high, 1) - 1)
+    length = np.where(np.isfinite(high), high, start + 1) - start
+    x = start + length / np.e
+    return with_value(x, x + 0 * np.sum(np.where(np.isfinite(result), result, 0)).real)
 
 
 def _quad(f: Callback, given: Arguments) -> tuple[Any, ...]:
