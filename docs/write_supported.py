@@ -24,9 +24,9 @@ operators and every kind of subscript work too, as do [sparse matrices](sparse.m
 solvers, and the frozen forms of the distributions.
 
 `overwrite_*` and `workers` change no result, and may have any value. Any other argument may be
-given at its default. Otherwise it raises a `gs.TraceError` that names it, as does any other call,
-and `gs.define_op` adds a new one. A call whose arguments are all constants needs no support: it
-runs as usual.
+given at its default. Otherwise it raises a `gs.TraceError` that names it. A call that is not
+listed may be [traced through its source, or run without a gradient](libraries.md). One whose
+arguments are all constants needs no support: it runs as usual.
 
 - A length may depend on data (`nonzero`, `unique`, `bincount`, `x[mask]`). It is then a traced
   integer. Like a named size, it never broadcasts as 1. `squeeze` compiles apart for a length of 1;
@@ -41,7 +41,7 @@ runs as usual.
 - `empty` and `empty_like` give zeros.
 - `apply_along_axis`, and `reduce` or `accumulate` of an uncommon ufunc such as `subtract`, run
   as a loop over the slices. `gs.vmap` is much faster than the first.
-- Of the ufuncs, only `add` and `subtract` have `at`.
+- `ufunc.at` runs as a loop over the indices, except for `add` and `subtract`.
 - `ravel`, `flatten` and `reshape` refuse the orders "K" and "A", which depend on memory layout.
 """
 
