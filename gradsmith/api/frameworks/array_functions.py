@@ -14,10 +14,11 @@ import numpy as np
 from gradsmith.api.compiled import Compiled, compile_with
 from gradsmith.api.derivatives import _vjp
 from gradsmith.api.jacobians import _jvp
+from gradsmith.capture.outside.guards import same_numbers
 from gradsmith.compiler.dispatch import Dispatcher
 from gradsmith.compiler.signature import take_apart
 from gradsmith.compiler.transformed import Interface
-from gradsmith.symbolic.errors import TraceError
+from gradsmith.symbolic.errors import GradsmithError, TraceError
 from gradsmith.symbolic.ir.dims import is_static
 from gradsmith.symbolic.ir.node import Node
 from gradsmith.symbolic.ir.types import Function, TensorType
@@ -27,13 +28,29 @@ from gradsmith.symbolic.trees import Structure, Tree, flatten_tree
 Positions = tuple[int, ...]
 
 
+class OutsideState:
+    """What a call read from outside its arguments. Its derivatives run later, and read it again."""
+
+    def __init__(self, name: str, read: Callable[[], Sequence[object] | None]) -> None:
+        self._name, self._read = name, read
+        self._values = [np.array(x) for x in read() or ()]
+
+    def require_unchanged(self) -> None:
+        now = self._read()
+        if now is None or not all(map(same_numbers, now, self._values)):
+            raise GradsmithError(
+                f"something that {self._name} reads from outside has changed since the op was "
+                "applied; pass it as an argument"
+            )
+
+
 class Results(NamedTuple):
     """What a call gives, as its trace shows."""
 
     types: list[TensorType]  # of the arrays
     leaves: list[object]  # with a node for each array
     structure: Structure
-    outside: list[object]  # the values that it reads from outside its arguments
+    outside: OutsideState
 
     def build(self, arrays: Sequence[object]) -> Tree:
         remaining = iter(arrays)
@@ -81,8 +98,8 @@ class ArrayFunction:
     def results(self, arrays: Sequence[object]) -> Results:
         """It is compiled for these operands, but not run."""
         dispatcher = Dispatcher(self.compiled._target, self.compiled._family)
-        variant, inputs = dispatcher.match(take_apart(*self._arguments(arrays)))
-        call = variant.program.call
+        arguments = take_apart(*self._arguments(arrays))
+        call = dispatcher.match(arguments)[0].program.call
         if call.generators or call.write_back or call.written:
             raise TraceError(
                 f"{self.name} draws random numbers or changes something outside it, and another "
@@ -90,7 +107,8 @@ class ArrayFunction:
                 "return the new values"
             )
         types = [leaf.tensor_type for leaf in call.leaves if isinstance(leaf, Node)]
-        outside = list(inputs[len(inputs) - call.captured :])
+        subject = arguments.subject(self.compiled._function)
+        outside = OutsideState(self.name, lambda: call.reader(subject) if call.reader else ())
         return Results(types, call.leaves, call.structure, outside)
 
     def static_results(self, types: Sequence[TensorType]) -> Results:

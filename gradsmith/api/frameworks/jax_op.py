@@ -17,7 +17,7 @@ from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
 from gradsmith.api.compiled import Compiled
-from gradsmith.api.frameworks.array_functions import ArrayFunction, Positions
+from gradsmith.api.frameworks.array_functions import ArrayFunction, OutsideState, Positions
 from gradsmith.symbolic.ir.types import TensorType
 from gradsmith.symbolic.trees import Tree
 
@@ -28,6 +28,7 @@ _primitive.multiple_results = True
 class _Spec(NamedTuple):
     function: ArrayFunction
     types: tuple[TensorType, ...]  # of the results
+    outside: OutsideState
     # If it is a pushforward: of what, and for which operands and results.
     derivative_of: tuple[ArrayFunction, Positions, Positions] | None = None
 
@@ -38,7 +39,7 @@ def call(compiled: Compiled, /, *args: Tree, **kwargs: Tree) -> Tree:
     )
     results = function.static_results(list(map(_type_of, operands)))
     types = tuple(x.with_dtype(jax.dtypes.canonicalize_dtype(x.dtype)) for x in results.types)
-    return results.build(_primitive.bind(*operands, spec=_Spec(function, types)))
+    return results.build(_primitive.bind(*operands, spec=_Spec(function, types, results.outside)))
 
 
 def _type_of(x: Any) -> TensorType:
@@ -46,6 +47,7 @@ def _type_of(x: Any) -> TensorType:
 
 
 def _on_host(spec: _Spec, *operands: jax.Array) -> list[np.ndarray]:
+    spec.outside.require_unchanged()
     pairs = zip(spec.function(*operands), spec.types, strict=True)
     return [x.astype(kind.dtype, copy=False) for x, kind in pairs]
 
@@ -73,6 +75,7 @@ def _jvp(primals: Sequence[Any], tangents: Sequence[Any], *, spec: _Spec) -> tup
         linear = _Spec(
             spec.function.pushforward(tuple(moving), results),
             tuple(spec.types[i] for i in results),
+            spec.outside,
             (spec.function, tuple(moving), results),
         )
         pushed = _primitive.bind(*moving.values(), *primals, spec=linear)
@@ -93,6 +96,7 @@ def _transpose(cotangents: Sequence[Any], *operands: Any, spec: _Spec) -> list[A
         pullback = _Spec(
             function.pullback(tuple(moving[i] for i in wanted), tuple(given)),
             tuple(_type_of(operands[i].aval) for i in wanted),
+            spec.outside,
         )
         # JAX's cotangents are plain transposes, and ours their conjugates.
         pulled = _primitive.bind(*map(jnp.conj, given.values()), *primals, spec=pullback)

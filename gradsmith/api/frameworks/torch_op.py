@@ -9,7 +9,6 @@ import torch
 
 from gradsmith.api.compiled import Compiled
 from gradsmith.api.frameworks.array_functions import ArrayFunction, Results
-from gradsmith.symbolic.errors import GradsmithError
 from gradsmith.symbolic.trees import Tree
 
 
@@ -20,37 +19,22 @@ def call(compiled: Compiled, /, *args: Tree, **kwargs: Tree) -> Tree:
             raise TypeError(f"{function.name} runs on the CPU, and got a tensor on {x.device}")
     run = _Run(function)
     outputs = _Op.apply(run, *tensors)
+    assert run.results is not None
     return run.results.build(outputs)
 
 
 class _Run:
-    """One application of a function. A derivative's has the `origin` that it differentiates."""
+    """One application of a function. A derivative's has the `results` of the first."""
 
-    results: Results
-
-    def __init__(self, function: ArrayFunction, origin: _Run | None = None) -> None:
-        self.function, self._origin = function, origin
+    def __init__(self, function: ArrayFunction, results: Results | None = None) -> None:
+        self.function, self.results = function, results
 
     def __call__(self, arrays: list[np.ndarray]) -> list[np.ndarray]:
-        if self._origin is None:
+        if self.results is None:
             self.results = self.function.results(arrays)
-            self._outside = [np.array(x) for x in self.results.outside]
         else:
-            self._origin.require_unchanged(arrays)
+            self.results.outside.require_unchanged()
         return self.function(*arrays)
-
-    def derived(self, function: ArrayFunction) -> _Run:
-        return _Run(function, self._origin or self)
-
-    def require_unchanged(self, arrays: list[np.ndarray]) -> None:
-        """A derivative runs the function again, which must read what it read the first time."""
-        now = self.function.results(arrays[len(arrays) - len(self.function.slots) :]).outside
-        same = map(lambda a, b: np.array_equal(a, b, equal_nan=True), now, self._outside)
-        if len(now) != len(self._outside) or not all(same):
-            raise GradsmithError(
-                f"a value that {self.function.name} reads from outside has changed since the "
-                "forward pass; pass it as an argument"
-            )
 
 
 def _is_float(x: torch.Tensor) -> bool:
@@ -77,7 +61,7 @@ class _Op(torch.autograd.Function):
         given = {i: g for i, g in enumerate(cotangents) if g is not None and ctx.floats[i]}
         found = {}
         if given:
-            run = ctx.run.derived(ctx.run.function.pullback(operands, tuple(given)))
+            run = _Run(ctx.run.function.pullback(operands, tuple(given)), ctx.run.results)
             outputs = _Op.apply(run, *given.values(), *ctx.saved_tensors)
             found = dict(zip(operands, outputs, strict=True))
         return None, *map(found.get, range(len(ctx.needs_input_grad) - 1))

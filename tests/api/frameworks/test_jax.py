@@ -53,3 +53,12 @@ def test_complex_cotangents_follow_jax():
         for f in (ours, lambda z: z * jnp.exp(z))
     )
     assert close(found, expected)
+
+
+def test_a_setting_that_changes_before_the_backward_pass_is_refused():
+    settings = {"shape": "sin"}
+    layer = gs.as_jax(lambda x: np.sin(x) if settings["shape"] == "sin" else x)
+    _, pullback = jax.vjp(layer, 0.5)
+    settings["shape"] = "line"
+    with pytest.raises(gs.GradsmithError, match="has changed"):
+        pullback(1.0)
