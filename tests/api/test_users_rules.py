@@ -55,6 +55,15 @@ def test_a_stability_rule_may_hold_its_left_side_and_reaches_into_loops(optimize
     assert np.isclose(gs.hessian(lambda x: np.expm1(x) / x, **options)(0.0), 1 / 3)
 
 
+def test_a_stability_rule_cures_what_no_built_in_rule_does():
+    def f(x):
+        return (x - np.sin(x)) / x**3
+
+    series = gs.rule(stability=True)(lambda x: (f(x), np.where(x < 1e-3, 1 / 6 - x**2 / 120, f(x))))
+    plain, stable = (gs.grad(f, rules=rules)(6e-6) for rules in ([], [series]))
+    assert np.isclose(stable, -1e-7, atol=0) and not np.isclose(plain, -1e-7)
+
+
 def test_a_stability_rule_matches_commuted_operands_and_any_length():
     marked = gs.rule(lambda x: (np.sin(x) + 2, np.cos(x)), stability=True)  # false, so it shows
     f = gs.grad(
