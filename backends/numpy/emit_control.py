@@ -29,7 +29,7 @@ def _shape(kind: Type) -> Shape:
 def _standing_for(b: Builder, kind: Type, **facts: object) -> Value:
     """A value in the form in which values of this type cross the edge of a body."""
     if not isinstance(kind, TensorType):
-        return b.value(None, **facts)
+        return b.value(None, (), **facts)
     return b.value(kind.dtype, kind.shape, weak=not kind.shape and is_weakable(kind.dtype), **facts)
 
 

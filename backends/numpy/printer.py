@@ -121,8 +121,8 @@ class Printer:
         for end, hint, has_variable in zip(block.ends, results, is_own, strict=True):
             name = self._name(end)
             if name in names or not has_variable:
-                name, source = self.variables.fresh(hint), name
-                self._line(f"{name} = {source}", None)
+                name, holder = self.variables.fresh(hint), name
+                self._line(f"{name} = {holder}", None)
             self.large.pop(name, None)
             names.append(name)
         return self.lines, names

@@ -63,7 +63,7 @@ class Names:
         self._bodies: dict[tuple[Node, Body], Names] = {}
         # A node without a note serves the line, and the named value, that first read it.
         self._goals = dict.fromkeys(outputs, goal)
-        self._places = dict.fromkeys(outputs, place)
+        self._places: dict[Node, Place | None] = dict.fromkeys(outputs, place)
         self._readers: dict[Node, Node] = {}
         self._vague: set[Node] = set()  # named by their role, which is no part for a longer name
         self._notes: dict[Node, Note] = {}
