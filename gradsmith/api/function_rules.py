@@ -255,7 +255,7 @@ class _CallRule(UserVjpRule):
         return _CallRule, self._function, self._order
 
 
-def _nested_as(argument: Tree, cotangent: Tree) -> Tree:
+def _nested_as(argument: Any, cotangent: Tree) -> Tree:
     """An array may be the cotangent of a list of numbers, which the function took for an array."""
     if type(argument) in (list, tuple) and isinstance(cotangent, Tensor):
         return type(argument)(_nested_as(x, cotangent[i]) for i, x in enumerate(argument))

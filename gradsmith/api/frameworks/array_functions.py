@@ -86,7 +86,7 @@ class ArrayFunction:
     def name(self) -> str:
         return self.compiled._target.name.replace("on_copies_", "", 1)
 
-    def _arguments(self, arrays: Sequence[object]) -> Tree:
+    def _arguments(self, arrays: Sequence[object]) -> tuple[tuple[Tree, ...], dict[str, Tree]]:
         given = dict(zip(self.slots, [np.asarray(x)[()] for x in arrays], strict=True))
         return self.structure.build(given.get(i, leaf) for i, leaf in enumerate(self.leaves))
 
