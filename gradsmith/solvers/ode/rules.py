@@ -15,6 +15,7 @@ from gradsmith.rewrite.batching.batch_graph import stacked
 from gradsmith.rewrite.egraph.rule_compiler import Request
 from gradsmith.rewrite.rule import Cotangents, Maybe, decomposition, vjp_rule
 from gradsmith.rewrite.rules.examples import tried_on
+from gradsmith.solvers.body_derivatives import applied
 from gradsmith.solvers.ode import ops, variational
 from gradsmith.solvers.ode.ops import OWN_OPERANDS, Problem
 from gradsmith.solvers.ode.switches import found_pieces, moving_switches, piece_by_piece
@@ -24,6 +25,7 @@ from gradsmith.symbolic.ir.dims import definers_in, is_static
 from gradsmith.symbolic.ir.graph import Body, substitute
 from gradsmith.symbolic.ir.leaves import new_variable, node_of
 from gradsmith.symbolic.ir.types import FLOAT
+from gradsmith.symbolic.ops.contraction import contract_by
 from gradsmith.symbolic.ops.shape import filled, join
 from gradsmith.symbolic.tracer.bodies import branch, run_apart
 from gradsmith.symbolic.tracer.scope import Scope
@@ -96,7 +98,8 @@ def _through_smooth_rates(
     if is_static([tangents]) and tangents <= max(_FEW_TANGENTS, _FEW_NUMBERS // size):
         if tangents:
             states, slopes = variational.sensitivities(problem, positions, times, of_state=of_state)
-            total = np.einsum("tcn,tn->c", slopes, g)
+            # An element that does not move, as at the start, may have an infinite cotangent.
+            total = contract_by(slopes, "tcn", g, "tn", "c", masks=(True, False))
             parts = _split(total, [problem.state][:of_state] + parameters)
             found = dict(zip([count + 1][:of_state] + positions, parts, strict=True))
     else:
@@ -111,8 +114,9 @@ def _through_smooth_rates(
         parts = _split(total, [problem.state, *parameters])
         found = dict(zip([count + 1, *positions], parts, strict=True))
     if wanted[count]:  # to start later is to start from further back along the solution
-        given = [x._node for x in (*problem.closed, problem.start, problem.state)]
-        found[count] = -np.sum(found[count + 1] * Tensor(problem.rates.inline(given)[0]))
+        given = [*problem.closed, problem.start, problem.state]
+        (rates,) = applied(problem.rates, given, [problem.state._type])
+        found[count] = -np.sum(found[count + 1] * rates)
     if wanted[count + OWN_OPERANDS]:
         slopes = along_times(problem.rates, problem.closed, *_or_start(problem, times, states))
         found[count + OWN_OPERANDS] = np.sum(g * (slopes + _nan_in(states)), axis=1)

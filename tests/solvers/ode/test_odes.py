@@ -6,6 +6,7 @@ import runpy
 import numpy as np
 import pytest
 from scipy.integrate import ODEintWarning, odeint, solve_ivp
+from scipy.interpolate import interp1d
 
 import gradsmith as gs
 
@@ -142,3 +143,20 @@ def test_a_choice_that_cannot_be_followed_warns():
 
     with pytest.warns(gs.AccuracyWarning, match="makes a choice"):
         assert gs.grad(winner)(2.0) == pytest.approx(1)
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning", "error::gradsmith.AccuracyWarning")
+def test_a_root_of_a_solution_that_starts_at_0():
+    def total(k):
+        return np.sum(np.sqrt(odeint(lambda y, t: k, 0.0, [0, 1, 4], **TIGHT)))  # 3 * sqrt(k)
+
+    np.testing.assert_allclose(
+        [gs.grad(total)(4.0), gs.hessian(total)(4.0)], [3 / 4, -3 / 32], 1e-6
+    )
+
+
+def test_a_lag_in_a_table_of_steps():
+    """Its fill value is written through a mask, whose count is a size inside the rates."""
+    table = interp1d([0, 1, 9], [2, 5, 5], "previous", bounds_error=False, fill_value=0.0)
+    total = lambda lag: solve_ivp(lambda t, y: [table(t - lag)], (0, 3), [0.0], **TIGHT).y[0, -1]
+    np.testing.assert_allclose(gs.grad(total)(0.4), -5, 1e-6)
