@@ -159,8 +159,8 @@ def _without_defaults(
 
 def not_supported(name: str) -> str:
     return (
-        f"{name} is not supported on traced values; write it with supported calls, or wrap it "
-        "with gs.define_op"
+        f"{name} is not supported on traced values; write it with supported calls, give it a "
+        "gradient with gs.vjp_rule, or wrap it with gs.define_op"
     )
 
 
