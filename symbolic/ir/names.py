@@ -16,7 +16,7 @@ from gradsmith.symbolic.ir.descriptions import (
     spelt_out,
 )
 from gradsmith.symbolic.ir.graph import Body, bodies_of, topological_order
-from gradsmith.symbolic.ir.leaves import variable
+from gradsmith.symbolic.ir.leaves import parameter, variable
 from gradsmith.symbolic.ir.node import Node
 from gradsmith.symbolic.ir.notes import BLANK, Note, Place, Rank, add_note, current_notes
 from gradsmith.symbolic.ir.tuples import get
@@ -88,9 +88,14 @@ class Names:
         return self._notes.get(node) or self._given.get(node) or Note(None, "unused")
 
     def _place_of(self, node: Node) -> Place | None:
-        """A sum that algebra made of cotangents belongs with its terms, not with its reader."""
         place = self._places[node]
+        if place and place.is_backward and _is_control(node) and _runs_forwards(node):
+            # The VJP of a loop runs it again to record its tapes, which is still the forward pass.
+            inside = (self._noted.get(x, BLANK).place for x in node.attrs.body.outputs)
+            if not any(x and x.is_backward for x in inside):
+                place = self._places[node] = Place(place.location)
         if place and place.is_backward and node.op.name in ("add", "subtract"):
+            # A sum that algebra made of cotangents belongs with its terms, not with its reader.
             known = (self._noted.get(x, BLANK).place for x in (node, *node.operands))
             return next((x for x in known if x and x.is_backward), place)
         return place
@@ -145,7 +150,8 @@ class Names:
         pending = [node]
         for x in pending:
             if (note := self._noted.get(x, BLANK)).name or len(pending) > 16:
-                return note
+                is_summand = x is not node and node.op.name == "accumulate"
+                return note._replace(rank=min(note.rank, Rank.TERM)) if is_summand else note
             if x.op is get and _is_control(x.operands[0]):
                 pending += [y.outputs[x.attrs.item] for y in bodies_of(x.operands[0]).values()]
             elif x.op.name == "accumulate":
@@ -165,6 +171,9 @@ class Names:
             if node.operands[0] in self._vague:
                 self._vague.add(node)
             return self[node.operands[0]]
+        is_total = node.op.name == "accumulate" and node not in self._readers
+        if is_total and node.operands[0].op is parameter:
+            return self[node.operands[0]]  # a loop's running total
         if node.op is get:
             return self._item(node)
         if bodies_of(node):
@@ -221,6 +230,10 @@ class Names:
 
 def _is_control(node: Node) -> bool:
     return node.op.name in ("scan", "while_loop", "cond", "region")
+
+
+def _runs_forwards(node: Node) -> bool:
+    return not getattr(node.attrs, "reverse", True)
 
 
 def number_namesakes(outputs: Sequence[Node], given: Mapping[Node, Note]) -> None:

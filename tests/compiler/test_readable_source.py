@@ -18,6 +18,7 @@ V = np.array([0.5, -1.5, 2.0])
 HEADLINE = [name for name in workloads.WORKLOADS if name not in workloads.OTHER_FIELDS]
 # Words that place a value without saying what it is.
 VAGUE = {"term", "factor", "in", "far"}
+NOUNS = {"value", "residual", "workspace", "start", "ones"}
 
 
 def function_of(source):
@@ -42,7 +43,7 @@ def users_names(function):
 def says_something(name, known):
     """Whether it is a name of the user's, or one of those with words on what was done to it."""
     is_theirs = any(f"_{word}_" in f"_{name}_" for word in known)
-    return is_theirs or name == "value"
+    return is_theirs or name.removeprefix("grad_") in NOUNS
 
 
 def telling_share(sources):
@@ -74,7 +75,7 @@ def test_the_workloads_keep_their_names():
         sources.append((function, lowered.source))
         assert "C_MINUS" not in lowered.source and "b64decode" not in lowered.source
     telling, exact = telling_share(sources)
-    assert telling >= 0.8 and exact >= 2 / 3
+    assert telling >= 0.9 and exact >= 0.8
 
 
 @pytest.mark.parametrize("name", ["kalman", "reservoirs", "relaxation"])
