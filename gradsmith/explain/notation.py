@@ -85,6 +85,14 @@ def _diag(x: Formula) -> Formula:
     return f.call(f.operator("diag"), x)
 
 
+def _diagonal_matrix(vector: Formula) -> Formula:
+    return _diag(vector)._replace(transpose=_diag(vector))
+
+
+def _norm(x: Formula) -> Formula:
+    return f.filled(r"\left\|#\right\|", "‖#‖", x)
+
+
 def _trace(x: Formula) -> Formula:
     return f.call(f.operator("tr"), x)
 
@@ -328,9 +336,7 @@ class Notation:
         elif not node.type.ndim and source.op is ops.diagonal and source.type.ndim == 1:
             return _trace(self._array(source.operands[0]))
         elif not node.type.ndim and source.op is ew.square and source.type.dtype.kind == "f":
-            return f.raised(
-                f.filled(r"\left\|#\right\|", "‖#‖", self._array(*source.operands)), _TWO
-            )
+            return f.raised(_norm(self._array(*source.operands)), _TWO)
         elif not node.type.ndim and source.op is ew.multiply and not self._is_literal:
             for mask, other in (source.operands, source.operands[::-1]):
                 if band_of(mask) == IDENTITY:
@@ -374,8 +380,8 @@ class Notation:
         if len(left) == len(right) == 1:
             return self._times(a, f.transposed(b))
         if len(left) == 1:
-            return self._times(_diag(a), turned(b, right, out))
-        return self._times(turned(a, left, out), _diag(b)) if right == out[1] else None
+            return self._times(_diagonal_matrix(a), turned(b, right, out))
+        return self._times(turned(a, left, out), _diagonal_matrix(b)) if right == out[1] else None
 
     def _inv(self, node: Node, parts: Sequence[Formula]) -> Formula:
         return f.inverted(self._array(node.operands[0]))

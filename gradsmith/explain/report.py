@@ -14,6 +14,7 @@ from gradsmith.explain.derivation import Derivation
 from gradsmith.explain.egraph_view import EGraphView
 from gradsmith.explain.picture import graph_html
 from gradsmith.explain.rule_outcomes import outcome_of
+from gradsmith.explain.source_view import Source
 from gradsmith.rewrite.lower import GraphCosts, lower
 from gradsmith.rewrite.session import Session
 from gradsmith.symbolic.ir.graph import Graph
@@ -86,7 +87,7 @@ class Report:
                 ["Stage", "E-nodes, step by step", "Why it stopped"], growth
             ),
             "Time per stage": html_page.table(["Stage", "ms"], times),
-            "Source": html_page.highlighted(self._source()),
+            "Source": Source(self._source())._repr_html_(),
         }
         if self._users_rules:
             sections["Your rules"] = html_page.table(["Rule", "Outcome"], self._users_rules)

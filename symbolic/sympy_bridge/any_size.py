@@ -21,6 +21,7 @@ from gradsmith.symbolic.ops import shape as ops
 from gradsmith.symbolic.ops.contraction import contract
 from gradsmith.symbolic.ops.indexing import Span, add_at, index
 from gradsmith.symbolic.ops.reductions import reduce_sum
+from gradsmith.symbolic.ops.sequences import cumsum
 from gradsmith.symbolic.sympy_bridge import matrices
 from gradsmith.symbolic.sympy_bridge.matrix_expressions import (
     Written,
@@ -83,7 +84,10 @@ class AnySize(NamedTuple):
     def _applied(
         self, x: sympy.Dummy, formula: sympy.Expr, a: sympy.MatrixExpr
     ) -> sympy.MatrixExpr:
-        return a if formula == x else self.opaque(a.applyfunc(sympy.Lambda(x, formula)))
+        scale, rest = formula.as_independent(x, as_Add=False)
+        if rest == x:
+            return scale * a
+        return self.opaque(matrices.ElementwiseApplyFunction(sympy.Lambda(x, formula), a))
 
     def _scalar(self, node: Node) -> sympy.Expr | None:
         """The one value in all entries."""
@@ -242,6 +246,9 @@ class AnySize(NamedTuple):
         shape, entry = operands[0].type.shape, functools.partial(self._entry, operands[0])
         if op is ops.transpose:
             return entry([position[axis] for axis in ops.inverse(node.attrs.axes)])
+        if op is cumsum:
+            axis, (k,) = node.attrs.axis, _indices(1, "k")
+            return _total(entry(ops.replaced(position, axis, k)), [(k, position[axis] + 1)])
         if op is ops.diagonal:
             return entry([*position, position[-1]])
         if op is ops.reshape and [n for n in shape if n != 1] == [
@@ -273,9 +280,11 @@ class AnySize(NamedTuple):
             at = [x.start + x.step * next(kept) if isinstance(x, Span) else x for x in key]
             return self._entry(array, at)
         spans = [x if isinstance(x, Span) else Span(x, 1) for x in key]
-        if any(span.step != 1 for span in spans) or all(type(n) is int for n in array.type.shape):
+        if any(abs(span.step) != 1 for span in spans) or all(
+            type(n) is int for n in array.type.shape
+        ):
             return None
-        offsets = [i - span.start for i, span in zip(position, spans, strict=True)]
+        offsets = [(i - span.start) * span.step for i, span in zip(position, spans, strict=True)]
         inside = sympy.And(
             *[(i >= 0) & (i < x.length) for i, x in zip(offsets, spans, strict=True)]
         )

@@ -6,6 +6,7 @@ SymPy's own of these names stay as they are, and so does any trace or inverse ar
 from __future__ import annotations
 
 import sympy
+from sympy.matrices.expressions import applyfunc
 from sympy.matrices.expressions.matexpr import MatrixElement
 
 _MOST_ENTRIES = 10**4
@@ -46,6 +47,14 @@ class FunctionMatrix(sympy.FunctionMatrix):
             return entry.xreplace(dict(zip(self.lamda.variables, position, strict=True))).doit()
 
         return sympy.ImmutableMatrix(*self.shape, at)
+
+
+class ElementwiseApplyFunction(applyfunc.ElementwiseApplyFunction):
+    def doit(self, **hints: object) -> sympy.MatrixExpr:
+        function = sympy.Lambda(self.function.variables, self.function.expr.doit(**hints))
+        matrix = self.expr.doit(**hints)
+        is_written_out = isinstance(matrix, sympy.MatrixBase)
+        return matrix.applyfunc(function) if is_written_out else self.func(function, matrix)
 
 
 def _outermost_elements(expression: sympy.Basic) -> set[MatrixElement]:

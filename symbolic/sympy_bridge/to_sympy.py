@@ -294,10 +294,16 @@ def _entries(kind: TensorType, value: sympy.Expr) -> np.ndarray:
 def to_sympy(node: Node) -> sympy.Expr:
     """An expression for a scalar, a matrix for one or two axes, and an `Array` for more."""
     (node,) = plain_forms([node])
-    shapes = [getattr(x.type, "shape", ()) for x in topological_order([node])]
-    is_small = all(is_static(shape) and math.prod(shape) <= _MOST_ENTRIES for shape in shapes)
-    (tidied,) = tidy([node]) if any(shapes) else [node]
-    is_algebra = node.type.ndim in (1, 2) and is_matrix_algebra(topological_order([tidied]))
+    nodes = topological_order([node])
+    shapes = [getattr(x.type, "shape", ()) for x in nodes]
+    # Arrays that are built from scalars have no form but their entries, however many.
+    has_arrays = any(x.op is variable and x.type.shape for x in nodes)
+    most = _MOST_ENTRIES if has_arrays else math.inf
+    is_small = all(is_static(shape) and math.prod(shape) <= most for shape in shapes)
+    (tidied,) = tidy([node]) if has_arrays else [node]
+    is_algebra = (
+        has_arrays and node.type.ndim in (1, 2) and is_matrix_algebra(topological_order([tidied]))
+    )
     writer = _Writer(keeps_whole=is_algebra or not is_small)
     node = tidied if writer.keeps_whole else node
     (value,) = writer.run([node], {})

@@ -29,6 +29,25 @@ def test_gradients_with_named_sizes(model):
         np.testing.assert_allclose(value, expected, rtol=1e-6, atol=1e-7)
 
 
+@pytest.mark.parametrize(
+    "model",
+    [
+        lambda y, K: np.sum(np.sin(gs.nn.softmax(K @ y))),
+        lambda y, K: np.sum(np.cumsum(y) * np.maximum(y, K @ y)),
+        lambda y, K: np.linalg.norm(np.tril(K, -1) @ np.where(y > 0, y, 0.1 * y)),
+    ],
+)
+def test_ops_without_a_matrix_form_become_formulas_of_indices(model):
+    tensors, arrays = models.tensors_for(model), models.arrays_for(model)
+    (found,) = gs.to_sympy(gs.gradients(model(*tensors), tensors[0]))
+    value = evaluated(found, model, arrays, models.SIZES)[:, 0]
+    np.testing.assert_allclose(value, models.differences(model, arrays, 0), rtol=1e-6, atol=1e-8)
+
+
+def test_a_long_array_of_scalars_is_written_out():
+    assert gs.to_sympy(np.sin(gs.tensor("x") * np.arange(70.0)))[2] == sp.sin(2 * sp.Symbol("x"))
+
+
 def gradient_of(model, sizes=None):
     tensors = models.tensors_for(model, sizes)
     return gs.to_sympy(gs.gradients(model(*tensors), tensors[0])[0])
