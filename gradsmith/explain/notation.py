@@ -280,6 +280,10 @@ class Notation:
         gap = parts[0] if is_zero(node.operands[1]) else self._subtract(node, parts)
         return f.call(f.operator("H"), gap)
 
+    def _sigmoid_derivative(self, node: Node, parts: Sequence[Formula]) -> Formula:
+        order = f.number(node.attrs.order)
+        return f.call(f.filled(r"\sigma^{(#)}", "σ^(#)", order), *parts)
+
     def _first(self, node: Node, parts: Sequence[Formula]) -> Formula:
         return parts[0]
 
@@ -446,7 +450,7 @@ class Notation:
                     _share_of_larger,
                 ),
                 *(_transpose, _broadcast, _reshape, _sum, _contract, _inv, _cofactor),
-                *(_get, _pack, _arange, _index),
+                *(_get, _pack, _arange, _index, _sigmoid_derivative),
             )
         },
     }
