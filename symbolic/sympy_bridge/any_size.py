@@ -49,7 +49,8 @@ class _NoFormError(Exception):
 
 
 def _total(term: sympy.Expr, ranges: Sequence[tuple[sympy.Expr, sympy.Expr]]) -> sympy.Expr:
-    return sympy.Sum(term, *[(i, 0, size - 1) for i, size in ranges]) if ranges else term
+    limits = [(i, 0, size - 1) for i, size in ranges]
+    return sympy.Sum(matrices.sealed(term), *limits) if limits else term
 
 
 def _indices(count: int, letters: str = "ij") -> list[sympy.Dummy]:

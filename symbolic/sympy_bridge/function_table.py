@@ -277,6 +277,7 @@ ON_NUMBERS: dict[str, Function] = {
     "Not": np.logical_not,
     "Implies": _implies,
     "ITE": np.where,
+    "Where": np.where,
 }
 
 

@@ -5,6 +5,8 @@ SymPy's own of these names stay as they are, and so does any trace or inverse ar
 
 from __future__ import annotations
 
+from collections.abc import Mapping, Sequence
+
 import sympy
 from sympy.matrices.expressions import applyfunc
 from sympy.matrices.expressions.matexpr import MatrixElement
@@ -86,6 +88,32 @@ def _factor(matrix: sympy.MatrixExpr) -> sympy.ImmutableMatrix:
     return full.cholesky(hermitian=False)
 
 
+class Where(sympy.Function):
+    """`Where(condition, a, b)`: a `Piecewise` that stays where it is.
+
+    In a condition or a sum, SymPy moves a `Piecewise` outwards, even past what binds its variable.
+    """
+
+    @classmethod
+    def eval(cls, condition: sympy.Basic, a: sympy.Expr, b: sympy.Expr) -> sympy.Expr | None:
+        return {sympy.true: a, sympy.false: b}.get(condition)
+
+    def _eval_is_commutative(self) -> bool:
+        return True
+
+
+def sealed(expression: sympy.Basic) -> sympy.Basic:
+    """With a `Where` for each `Piecewise`."""
+
+    def chosen(*pieces: sympy.Tuple) -> sympy.Expr:
+        result = sympy.nan
+        for value, condition in reversed(pieces):
+            result = Where(condition, value, result)
+        return result
+
+    return expression.replace(sympy.Piecewise, chosen)
+
+
 class Opaque:
     """Stand-ins for the parts that algebra cannot simplify. SymPy would walk them at each step."""
 
@@ -95,3 +123,18 @@ class Opaque:
     def __call__(self, matrix: sympy.MatrixExpr) -> sympy.MatrixSymbol:
         name = f"opaque part {len(self.stand_ins)}"
         return self.stand_ins.setdefault(matrix, sympy.MatrixSymbol(name, *matrix.shape))
+
+    @staticmethod
+    def revealed(
+        expressions: Sequence[sympy.Basic], parts: Mapping[sympy.MatrixSymbol, sympy.MatrixExpr]
+    ) -> list[sympy.Basic]:
+        """With the parts, of which later ones may hold earlier stand-ins, in place of those."""
+        plain: dict[sympy.Basic, sympy.Basic] = {}
+        safe: dict[sympy.Basic, sympy.Basic] = {}
+
+        def filled(x: sympy.Basic) -> sympy.Basic:
+            return x.xreplace(safe if x.has(sympy.Piecewise, sympy.Sum) else plain)
+
+        for stand_in, part in parts.items():
+            plain[stand_in], safe[stand_in] = filled(part), sealed(part).xreplace(safe)
+        return list(map(filled, expressions))

@@ -171,13 +171,14 @@ class _Writer:
 
     def revealed(self, entries: np.ndarray) -> np.ndarray:
         """With all that was hidden put back."""
-        parts: dict[Any, Any] = {}
-        hidden = self._with_deep_parts(np.fromiter(self.opaque.stand_ins, object))
-        for stand_in, part in zip(self.opaque.stand_ins.values(), hidden, strict=True):
-            parts[stand_in] = part.xreplace(parts)
-        entries = self._with_deep_parts(entries)
-        found = (x.xreplace(parts) for x in entries.flat)
-        return np.fromiter(found, object).reshape(entries.shape) if parts else entries
+        entries, stand_ins = self._with_deep_parts(entries), self.opaque.stand_ins
+        if not stand_ins:
+            return entries
+        parts = self._with_deep_parts(np.fromiter(stand_ins, object))
+        found = Opaque.revealed(
+            list(entries.flat), dict(zip(stand_ins.values(), parts, strict=True))
+        )
+        return np.fromiter(found, object).reshape(entries.shape)
 
     def _with_deep_parts(self, entries: np.ndarray) -> np.ndarray:
         done: dict[Any, Any] = {}

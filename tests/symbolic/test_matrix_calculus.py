@@ -34,7 +34,8 @@ def test_gradients_with_named_sizes(model):
     [
         lambda y, K: np.sum(np.sin(gs.nn.softmax(K @ y))),
         lambda y, K: np.sum(np.cumsum(y) * np.maximum(y, K @ y)),
-        lambda y, K: np.linalg.norm(np.tril(K, -1) @ np.where(y > 0, y, 0.1 * y)),
+        lambda y, K: np.sum(np.where(np.tril(K) @ np.where(y > 0, y, 0.1 * y) > 0, y * y, y)),
+        lambda y, K: np.sum(gs.nn.leaky_relu(K @ gs.nn.leaky_relu(K @ y))),
     ],
 )
 def test_ops_without_a_matrix_form_become_formulas_of_indices(model):
