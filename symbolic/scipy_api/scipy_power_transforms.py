@@ -5,11 +5,11 @@ from __future__ import annotations
 import numpy as np
 
 from gradsmith.symbolic.tracer.substitutes import substitutes
-from gradsmith.symbolic.tracer.tensor import Operand, Tensor
+from gradsmith.symbolic.tracer.tensor import Tensor
 
 
 @substitutes("scipy.stats._morestats._yeojohnson_transform")
-def yeo_johnson(x: Tensor, lmbda: Operand, xp: object = None) -> Tensor:
+def yeo_johnson(x: Tensor, lmbda: Tensor | float, xp: object = None) -> Tensor:
     """SciPy's own has branches round the powers 0 and 2, in which the power has no effect."""
     from scipy.special import boxcox1p
 

@@ -156,7 +156,7 @@ def splrep(
     is_exact = w is None if s is None else not isinstance(s, Tensor) and s == 0
     is_plain = xb is None and xe is None and t is None and not (task or full_output or per)
     refuse_unless(is_exact and is_plain, "a spline by FITPACK that does not just interpolate")
-    if not 1 <= k <= 5 or len(x) <= k:
+    if not 1 <= k <= 5 or np.size(x) <= k:
         raise TypeError(f"the degree must be from 1 to 5 and below the number of points, not {k}")
     knots, coefficients = interpolating(x, np.ravel(y), k, 0)
     return knots, padded(coefficients, 0, 0, k + 1), k
@@ -205,8 +205,8 @@ def splint(
 ) -> Tensor:
     from scipy.interpolate import BSpline
 
-    t, c, k = tck
-    refuse_unless(np.ndim(c) == 1 and not full_output, "splint of a curve or with full_output")
+    t, c, k = as_array(tck[0]), as_array(tck[1]), tck[2]
+    refuse_unless(c.ndim == 1 and not full_output, "splint of a curve or with full_output")
     return BSpline.construct_fast(t, c[: len(t) - k - 1], k).integrate(a, b, extrapolate=False)
 
 
