@@ -48,8 +48,16 @@ def backpropagate(
     No gradient passes `stops`. `masked_seeds` says that zeros in the seeds discard their targets,
     and `linear` that the targets are a backward pass and the sources its seeds.
     """
-    keywords = {"stops": stops, "also": also, "masked_seeds": masked_seeds, "linear": linear}
-    again = functools.partial(backpropagate, targets, seeds, sources, **keywords)
+    again = functools.partial(
+        backpropagate,
+        targets,
+        seeds,
+        sources,
+        stops=stops,
+        also=also,
+        masked_seeds=masked_seeds,
+        linear=linear,
+    )
     current_session().note_differentiation(targets, again)
     # A source or seed whose size is rewritten becomes another node, so those sizes are hidden.
     sizes = definers_in(tuple(node.type for node in (*seeds, *sources)))

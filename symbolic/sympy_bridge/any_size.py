@@ -13,6 +13,7 @@ import numpy as np
 import sympy
 from sympy.matrices.expressions.matexpr import MatrixElement
 
+from gradsmith.symbolic.ir.dims import Shape
 from gradsmith.symbolic.ir.leaves import fill_value, known_zeros
 from gradsmith.symbolic.ir.node import Node
 from gradsmith.symbolic.ir.types import Function
@@ -128,7 +129,7 @@ class AnySize(NamedTuple):
 
     def _as_algebra(self, node: Node) -> Written:
         op, operands = node.op, node.operands
-        shapes = [getattr(x.type, "shape", ()) for x in (node, *operands)]
+        shapes: list[Shape] = [getattr(x.type, "shape", ()) for x in (node, *operands)]
         if max(map(len, shapes)) > 2 or getattr(node.type, "dtype", None) == np.dtype(bool):
             return None
         if band_of(node) == IDENTITY or (op is ops.broadcast and self._scalar(node) is not None):
@@ -193,7 +194,7 @@ class AnySize(NamedTuple):
             return None
         if op is ew.where and (band := band_of(operands[0])) and is_zero(operands[2]):
             mask = self._by_index(ops.cast.node(operands[0], dtype=node.type.dtype))
-            mask = self._identity(mask.rows) if band == IDENTITY else mask
+            mask = self._identity(node.type.shape[0]) if band == IDENTITY else mask
             return self._hadamard(mask, self.matrix(operands[1]))
         if any(x.type.dtype == bool for x in operands):
             return None
@@ -259,9 +260,11 @@ class AnySize(NamedTuple):
             return entry([sympy.S.Zero if n == 1 else next(long) for n in shape])
         if op is reduce_sum:
             kept = iter(position)
-            over = dict(zip(node.attrs.axes, _indices(len(node.attrs.axes), "k"), strict=True))
-            term = entry([over[axis] if axis in over else next(kept) for axis in range(len(shape))])
-            return _total(term, [(i, shape[axis]) for axis, i in over.items()])
+            summed = dict(zip(node.attrs.axes, _indices(len(node.attrs.axes), "k"), strict=True))
+            term = entry(
+                [summed[axis] if axis in summed else next(kept) for axis in range(len(shape))]
+            )
+            return _total(term, [(i, shape[axis]) for axis, i in summed.items()])
         return None
 
     def _keyed(self, node: Node, position: Position) -> sympy.Expr | None:

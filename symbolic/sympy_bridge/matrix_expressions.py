@@ -60,7 +60,7 @@ def linear_algebra(
     if name == "cholesky":
         return None if node.type.dtype.kind == "c" else opaque(matrices.Cholesky(a))
     if name == "solve_triangular":
-        lower, unit = attrs.pop("lower"), attrs.pop("unit")
+        lower, unit = bool(attrs.pop("lower")), bool(attrs.pop("unit"))
         is_triangle = lower and not unit and node.operands[0].op.name == "cholesky"
         name, a = "solve", a if is_triangle else opaque(_triangle(a, lower=lower, unit=unit))
     return _ON_SQUARES[name](a, *others, **attrs)

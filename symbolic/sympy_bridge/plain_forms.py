@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gradsmith.symbolic.ir.dims import Shape
 from gradsmith.symbolic.ir.graph import rebuild, topological_order
 from gradsmith.symbolic.ir.leaves import constant, fill_value, known_zeros
 from gradsmith.symbolic.ir.node import Node
@@ -109,7 +110,7 @@ def _index_offset(node: Node, axis: int) -> int | None:
 
 def band_of(node: Node) -> Band | None:
     """Which identity matrix or triangular mask this is, if it is one."""
-    shape = getattr(node.type, "shape", ())
+    shape: Shape = getattr(node.type, "shape", ())
     if len(shape) != 2 or shape[0] != shape[1] or shape[0] in (0, 1):
         return None
     if node.op is ops.cast:
