@@ -7,6 +7,7 @@ call's arguments, and what they read from their own modules is not guarded.
 from __future__ import annotations
 
 import bisect
+import builtins
 import contextlib
 import contextvars
 import functools
@@ -243,7 +244,7 @@ def _read_name(function: types.FunctionType, name: str, only_indexed: bool = Fal
     free = function.__code__.co_freevars
     if function.__closure__ and name in free:
         return function.__closure__[free.index(name)].cell_contents
-    for table in (function.__globals__, function.__builtins__):
+    for table in (function.__globals__, vars(builtins)):
         if name in table:
             return table[name]
     raise NameError(f"name {name!r} is not defined", name=name)
