@@ -37,7 +37,8 @@ test: $(call extra,dev) ## run the tests
 
 test-frameworks: $(FRAMEWORKS_VENV)/installed-frameworks ## test inside PyTorch, JAX and PyTensor
 	FRAMEWORKS=required "$(FRAMEWORKS_VENV)/bin/python" -m pytest -n 2 --dist loadfile -m frameworks \
-		tests/api/frameworks tests/api/test_docstrings.py tests/test_docs.py $(ARGS)
+		tests/api/frameworks tests/api/test_docstrings.py tests/test_docs.py \
+		tests/test_notebooks.py $(ARGS)
 
 pymc: $(PYMC_VENV)/installed-pymc ## sample an ODE model's parameters with PyMC
 	"$(PYMC_VENV)/bin/python" examples/pymc_ode.py $(ARGS)

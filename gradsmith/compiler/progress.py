@@ -7,26 +7,28 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
+from typing import TextIO
 
 _QUIET_SECONDS = 2.0
 _SECONDS_BETWEEN = 0.5
 
 
-def _is_watched() -> bool:
-    stream = sys.stderr
-    in_notebook = type(stream).__module__.startswith("ipykernel")
+def _watched_stream() -> TextIO | None:
+    if type(sys.stdout).__module__.startswith("ipykernel"):
+        return sys.stdout  # a notebook would keep a red bar for stderr, even once it is wiped
     with contextlib.suppress(AttributeError, ValueError):  # a closed or missing stream
-        return in_notebook or stream.isatty()
-    return False
+        return sys.stderr if sys.stderr.isatty() else None
+    return None
 
 
 @contextlib.contextmanager
 def shown(name: str, stage: Callable[[], str]) -> Iterator[None]:
     """Show `stage()` while the block runs, once that has taken a while, and then wipe the line."""
-    if not _is_watched():
+    stream = _watched_stream()
+    if stream is None:
         yield
         return
-    stream, start, done = sys.stderr, time.monotonic(), threading.Event()
+    start, done = time.monotonic(), threading.Event()
 
     def report() -> None:
         width = 0

@@ -185,6 +185,23 @@ def test_progress_shows_only_where_someone_watches(monkeypatch, is_terminal):
     assert bool(text) == is_terminal
 
 
+def test_progress_leaves_no_error_output_in_a_notebook(monkeypatch):
+    written = threading.Event()
+
+    class OutStream(io.StringIO):
+        __module__ = "ipykernel.iostream"
+
+        def flush(self):
+            written.set()
+
+    monkeypatch.setattr(progress, "_QUIET_SECONDS", 0)
+    monkeypatch.setattr(sys, "stdout", OutStream())
+    monkeypatch.setattr(sys, "stderr", OutStream())
+    with progress.shown("model", lambda: "saturate"):
+        written.wait(30)
+    assert "compiling 'model'" in sys.stdout.getvalue() and not sys.stderr.getvalue()
+
+
 def test_the_report_lists_the_passes_and_which_of_them_acted():
     def report(f):
         lines = str(gs.jit(f).lower(1.0).explain()).partition("Graph passes\n")[2]
