@@ -205,6 +205,7 @@ boxed_route("slot_wrapper", lambda x: (x,).__getitem__, lambda get: get(0))
 boxed_route("future", finished, lambda future: future.result())
 boxed_route("cell_of_a_series", lambda x: pd.Series([x]), lambda series: series[0])
 boxed_route("python_ufunc", lambda x: np.frompyfunc(lambda _: x, 1, 1), lambda ufunc: ufunc(0))
+copy.copy(Box(None))  # the first copy adds `__slotnames__` to the class, which is a change
 boxed_route("shallow_copy", Box, lambda box: copy.copy(box).content)
 boxed_route("dataclass_default", lambda x: dataclass_with(default=x), content_of_new)
 boxed_route("factory", lambda x: dataclass_with(default_factory=lambda: x), content_of_new)

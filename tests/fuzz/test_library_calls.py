@@ -25,6 +25,7 @@ import scipy.special
 import scipy.stats
 
 import gradsmith as gs
+from gradsmith.solvers import load_solvers
 from gradsmith.symbolic.tracer import registry
 from tests.fuzz.edge_values import OPERANDS, REGIMES, VARIANTS, Variant, samples
 from tests.fuzz.library_calls import CALLS, NO_ANSWER, NOT_COMPARED, PICKS_A_FACTORISATION, REGROUPS
@@ -222,10 +223,12 @@ def test_results_are_the_librarys(family, seed, tmp_path):
 
 
 def test_every_supported_call_has_an_entry():
+    gs.rules()  # with the next line, loads every overload
+    load_solvers()
     text = " ".join(call for family in CALLS for call in calls_of(family))
     hidden = ("operator.", "scipy.sparse.", "scipy.stats._")  # operators and frozen distributions
     hidden += ("scipy.interpolate._", "bottleneck.")  # only `make corpus` installs Bottleneck
-    hidden += (*registry.TAKE_FUNCTIONS,)  # solvers have tests of their own
+    hidden += (*registry.TAKE_FUNCTIONS, "scipy.optimize.")  # solvers have tests of their own
     public = [name for name in registry.OVERLOADS if not name.startswith(hidden)]
     patterns = [
         *[re.escape(name.replace("numpy.", "np.")) + r"[(\[,]" for name in public],

@@ -63,5 +63,5 @@ def test_kernels_inside_python_loops(check, seed, monkeypatch):
 def test_tiles_and_chunks(check, every_array_is_large):
     seeds = {*SEEDS, *range(25)}
     sources = [check(30_000 + seed, [1, 2, 5, 16 + seed % 3], 16, flow=False) for seed in seeds]
-    for sign in (" in shared(", "tile1", "parts1", "if 0 <= "):
+    for sign in (" in shared(", "_tile", "_parts", "if 0 <= "):
         assert any(sign in text for text in sources), sign
