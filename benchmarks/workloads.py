@@ -303,7 +303,7 @@ WORKLOADS = {
 }
 
 # From other fields, and written to see whether gains carry over. They count in no headline figure.
-# Nothing was tuned on the first six.
+# Nothing was tuned for speed on these six.
 UNTUNED = (
     *("yield_curve", "cox_hazards", "antenna_array"),
     *("denoising", "gravity_survey", "topic_model"),

@@ -63,7 +63,10 @@ def _judge(sides: Sides) -> Verdict:
         return [_common(*pair, inside, scale) for pair in zip(slopes, plain, strict=True)]
 
     limits = agreed(_largest(agreed(np.zeros(value.shape[:shared])), shared))
-    floor = 64 * np.finfo(value.dtype).eps * _spread(_largest([value, *limits], shared), value)
+    eps = np.finfo(value.dtype).eps
+    floor = 64 * eps * _spread(_largest([value, *limits], shared), value)
+    # A slope so steep that rounding moves the value far is a pole, as for tied eigenvectors.
+    floor = np.fmin(floor, eps**0.25 * np.maximum(_spread(_largest([value], shared), value), 1))
     is_near = are_close(values[:4], value, 0.75, floor) | np.isnan(values[:4])
     is_continuous = is_near.all(0) | _shrinks(abs(values - value))
     is_defined = _per_slice(np.all, np.isfinite(value), shared)

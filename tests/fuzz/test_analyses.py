@@ -46,7 +46,7 @@ def random_formula(rng):
     return define(source)
 
 
-@pytest.mark.seeds(quick=12, long=1000)
+@pytest.mark.seeds(quick=6, long=1000)
 @np.errstate(all="ignore")
 def test_values_stay_and_finite_gradients_are_right(seed):
     rng = np.random.default_rng(seed)

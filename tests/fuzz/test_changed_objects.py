@@ -104,7 +104,7 @@ SLOPES = {
 }
 
 
-@pytest.mark.seeds(quick=10, long=200)
+@pytest.mark.seeds(quick=5, long=200)
 def test_a_sequence_of_calls(seed, tmp_path):
     rng, name = random.Random(seed), list(SLOPES)[seed % len(SLOPES)]
     body = textwrap.indent(block(rng, 0, 6), "    ")

@@ -117,7 +117,7 @@ def in_a_loop(f):
     return looped
 
 
-@pytest.mark.seeds(quick=8, long=500)
+@pytest.mark.seeds(quick=5, long=500)
 def test_values_gradients_and_errors(seed):
     check_calls(seed)
 

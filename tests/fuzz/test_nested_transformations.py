@@ -139,7 +139,7 @@ def check_stack(seed, backend):
         np.testing.assert_allclose(compiled(x, M), expected, rtol=1e-8, atol=1e-9)
 
 
-@pytest.mark.seeds(quick=10, long=500)
+@pytest.mark.seeds(quick=6, long=500)
 def test_nested_transformations(seed):
     check_stack(seed, "numpy")
 

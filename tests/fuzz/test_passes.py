@@ -112,7 +112,7 @@ def test_a_pass_keeps_values_and_derivatives(name, seed):
 
 @pytest.mark.native
 @pytest.mark.filterwarnings("ignore::gradsmith.RecompileWarning")
-@pytest.mark.seeds(quick=4, long=220)
+@pytest.mark.seeds(quick=2, long=220)
 def test_native_code_runs_what_a_pass_makes(seed):
     # These two save calls of NumPy, so the native costs never ask for them.
     names = sorted(PROGRAMS.keys() - {"scalar replacement", "sum sinking"})

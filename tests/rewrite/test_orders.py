@@ -4,6 +4,8 @@ Each op moves along a line of its own. Its value is checked against its referenc
 derivative against finite differences of the one before.
 """
 
+import functools
+
 import numpy as np
 import pytest
 
@@ -80,12 +82,18 @@ def along_a_line(name, t):
     raise AssertionError(f"no example of {name} has a finite value")
 
 
-@np.errstate(invalid="ignore")
-def check_orders(names, order, backend):
+@functools.lru_cache(maxsize=1)  # the back ends take the same graph in turn
+def derivatives(names, order):
     t = gs.tensor("t", (len(names),))
     chain = [np.stack([along_a_line(name, t[i]) for i, name in enumerate(names)])]
     for _ in range(order):
         chain.append(gs.gradients(np.sum(chain[-1] + 0 * t), [t])[0])
+    return t, chain
+
+
+@np.errstate(invalid="ignore")
+def check_orders(names, order, backend):
+    t, chain = derivatives(tuple(names), order)
     function = gs.function([t], chain, backend=backend)
     at = lambda step: np.array(function(np.full(len(names), step)))
     (reference,) = evaluate([chain[0]._node], {t._node: np.zeros(len(names))}, by_reference=True)

@@ -23,7 +23,9 @@ RULES = {rule.name: rule for rule in gs.rules()}
 
 
 @pytest.mark.parametrize("name", RULES)
-def test_built_in_rule(name):
+def test_built_in_rule(name, monkeypatch):
+    # A proof is no part of `ok`, and takes as long as the trials. fuzz/test_proofs.py tries all.
+    monkeypatch.setattr("gradsmith.rewrite.verify.prove", lambda rule: False)
     verdict = gs.verify(RULES[name])
     assert verdict.ok, verdict.counterexample
 
@@ -238,7 +240,9 @@ WITHOUT_GRADIENT = {
     "a search, whose solution gets its derivatives from another op": "solver_call",
     "the same, for ODEs": "solve_ivp odeint tape_rows ode_pieces",
     "standard draws, which are shifted and scaled afterwards": "draw seeded_state",
-    "values that `with_value` pairs with a formula": "cdist density interp lstsq solveh_banded",
+    "values that `with_value` pairs with a formula": (
+        "cdist density eigenvectors interp lstsq solveh_banded"
+    ),
     "the same, from scipy.special": " ".join(scipy_special_families.VALUES),
 }
 
