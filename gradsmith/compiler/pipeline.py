@@ -55,7 +55,7 @@ def compile_call(target: Transformed, trace: Callable[[], TracedCall]) -> Varian
         # The code also counts the elements at which a finite derivative may be wrong, and tests
         # that the derivatives are finite. Kernels do that at less cost than Python.
         hits = hit_count(call.outputs()) if recheck == "auto" else None
-        tested = rechecking.exposed_positions(call) if recheck == "auto" else []
+        tested = rechecking.tested_positions(call) if recheck == "auto" else []
         fused = [i for i in tested if backend == NATIVE and rechecking.fits_kernels(call, i)]
         with notes.only(notes.of) as lowered:
             program = _emit(names, call, _lower(call, backend, hits), backend, fused)
@@ -73,7 +73,7 @@ def compile_call(target: Transformed, trace: Callable[[], TracedCall]) -> Varian
             return _watched(options, _emit(names, call, lowering, backend))
 
     # Load the lines as a function, behind an entry that tests whether it suits a later call.
-    if recheck == "never":
+    if recheck == "never" or (recheck == "auto" and not (hits or tested)):
         code = load(without_recheck())
     else:
         rechecker = rechecking.Rechecker(call, recheck)

@@ -18,12 +18,12 @@ from gradsmith.backends.numpy.runtime import all_finite
 from gradsmith.compiler.program import Program, TracedCall
 from gradsmith.symbolic.errors import Concern, Location, TraceError, user_location
 from gradsmith.symbolic.ir.graph import all_nodes
-from gradsmith.symbolic.ir.leaves import filled_node
+from gradsmith.symbolic.ir.leaves import fill_value, filled_node
 from gradsmith.symbolic.ir.node import Node
 from gradsmith.symbolic.ir.op import Moves
 from gradsmith.symbolic.ir.types import FLOAT, Function
 from gradsmith.symbolic.ops.control import LOOPS
-from gradsmith.symbolic.ops.elementwise import add, multiply
+from gradsmith.symbolic.ops.elementwise import accumulate, add, multiply, subtract
 from gradsmith.symbolic.ops.recheck_marks import derivative, varied
 from gradsmith.symbolic.ops.reductions import reduce_sum
 from gradsmith.symbolic.ops.shape import cast
@@ -40,6 +40,7 @@ _RETRACE: contextvars.ContextVar[Retrace | None] = contextvars.ContextVar("retra
 _IN_ENTRY: contextvars.ContextVar[bool] = contextvars.ContextVar("in entry", default=True)
 # For small results `all_finite` is written out, since its call and NumPy's dispatch cost a third.
 _LARGEST_INLINE_TEST = 1000
+_SUMS = (add, subtract, accumulate, reduce_sum, derivative)
 _VDOT = getattr(np.vdot, "__wrapped__", np.vdot)
 _MOST_DEPARTURES = 8  # guards at which one side may leave the traced path
 
@@ -73,6 +74,23 @@ def exposed_positions(call: TracedCall) -> list[int]:
     """Which of the call's outputs are derivatives."""
     outputs = call.outputs()
     return [outputs.index(node) for node in dict.fromkeys(outputs) if node.op is derivative]
+
+
+def tested_positions(call: TracedCall) -> list[int]:
+    """The derivatives to test for being finite. One that only scales and adds inputs is."""
+    from gradsmith.rewrite.recheck.regions import unmarked_inputs, walk
+
+    outputs = call.outputs()
+    degrees = dict.fromkeys(call.inputs.values(), 1)  # of the nodes that are polynomials
+    for node in walk(outputs, unmarked_inputs):
+        fill, below = fill_value(node), [degrees.get(x, 2) for x in unmarked_inputs(node)]
+        if fill is not None and np.isfinite(fill):
+            degrees[node] = 0
+        elif node.op is multiply:
+            degrees[node] = sum(below)
+        elif below and (node.op.moves or node.op in _SUMS):
+            degrees[node] = max(below)
+    return [i for i in exposed_positions(call) if degrees.get(outputs[i], 2) > 1]
 
 
 def fits_kernels(call: TracedCall, position: int) -> bool:
