@@ -9,6 +9,7 @@ Each carry must be one of these:
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -16,7 +17,7 @@ import numpy as np
 
 from gradsmith.rewrite.batching.batch_graph import stacked
 from gradsmith.rewrite.decompose import with_vjp_rules
-from gradsmith.rewrite.loops.groups import iterations_of
+from gradsmith.rewrite.loops.groups import iterations_of, source_of
 from gradsmith.rewrite.loops.parts import Carry, Loop, depending_on, replace_nodes
 from gradsmith.rewrite.loops.tapes import with_label_apart
 from gradsmith.rewrite.loops.updates import updates_after_branches
@@ -330,13 +331,34 @@ def _is_worth(loop: Loop, count: int) -> bool:
     return count >= (_FEWEST_ITERATIONS if _works_on_arrays(loop) else _FEWEST_FOR_SCALARS)
 
 
+def _fused_with_recorder(loop: Loop, count: int) -> Loop | None:
+    """A loop over tapes, such as those of an appended list, inside the loop that records them."""
+    sources = {source_of(tape.outer) for tape in loop.tapes}
+    source = sources.pop()
+    if sources or source is None or iterations_of(source) != count or loop.invariants:
+        return None
+    recorder = Loop.of(source)
+    if recorder.tapes or recorder.reverse or loop.reverse or loop.records:
+        return None
+    inside = {tape.inner: source.attrs.body.outputs[tape.outer.attrs.item] for tape in loop.tapes}
+    inside[loop.control.inner] = recorder.control.inner
+    inside |= {carry.inner: new_variable("carry", carry.inner.type) for carry in loop.carries}
+    ends = substitute([carry.next for carry in loop.carries], inside)
+    own = [Carry(x.outer, inside[x.inner], end) for x, end in zip(loop.carries, ends, strict=True)]
+    if not set(topological_order(ends)).isdisjoint(x.inner for x in recorder.carries):
+        return None
+    return dataclasses.replace(recorder, carries=own, records={})
+
+
 def _vectorised(node: Node, around: int = 1) -> Node:
     """`around` counts the iterations of the outer loops that are being vectorised too."""
     count = iterations_of(node)
     if not count or count * around > _LARGEST_STACK or count < 2:
         return unpacked(node)
     loop = Loop.of(node)
-    kinds = [x.type for x in node.attrs.body.parameters]
+    if loop.tapes:
+        loop = _fused_with_recorder(loop, count) or loop
+    kinds = [x.inner.type for x in loop.inputs]
     is_static_data = all(isinstance(x, TensorType) and is_static(x.shape) for x in kinds)
     if loop.records or loop.tapes or loop.reverse or not is_static_data:
         return node

@@ -284,3 +284,27 @@ def test_a_segment_that_is_computed_again_draws_the_same_numbers(monkeypatch):
     assert gradient(x, rng) @ step == pytest.approx(change, rel=1e-6)
     assert rng.random() == others[0].random()
     assert ops_of(gradient, x, rng)["scan"] > 2
+
+
+@pytest.mark.parametrize("is_independent", [True, False])
+def test_appended_items_that_are_independent_become_array_code(is_independent):
+    def f(x):
+        items, last, total = [], x[0], 0.0
+        for i in range(len(x) - 1):
+            last = np.sin(x[i + 1] if is_independent else last) * x[i]
+            items.append(last if x[i] > 0 else last**2)
+            total += x[i]
+        return np.array(items) @ np.arange(len(items)) + total * last
+
+    x = RNG.normal(size=60)
+    value, gradient = gs.value_and_grad(f)(x)
+    differences = [(f(x + h) - f(x - h)) / 2e-6 for h in 1e-6 * np.eye(60)]
+    np.testing.assert_allclose([value, *gradient], [f(x), *differences], rtol=1e-5, atol=1e-6)
+
+    def products(x):
+        items = [x[0]]
+        for i in range(len(x) - 1):
+            items.append(x[i] * (x[i + 1] if is_independent else items[-1]))
+        return np.sum(np.sin(items))
+
+    assert any(x.op in LOOPS for x in nodes_of(gs.grad(products), x)) != is_independent
