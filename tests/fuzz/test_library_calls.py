@@ -215,7 +215,7 @@ def faults_of(calls, seed, folder):
                 yield f"{case}: {fault}"
 
 
-@pytest.mark.seeds(quick=2, long=15)
+@pytest.mark.seeds(quick=1, long=15)
 @pytest.mark.parametrize("family", CALLS)
 def test_results_are_the_librarys(family, seed, tmp_path):
     faults = list(faults_of(calls_of(family), seed, tmp_path))

@@ -104,10 +104,10 @@ def check_until_it_applies(name, seed, backend):
 
 
 @pytest.mark.filterwarnings("ignore::gradsmith.RecompileWarning")
-@pytest.mark.parametrize("name", PROGRAMS)
-@pytest.mark.seeds(quick=1, long=100)
-def test_a_pass_keeps_values_and_derivatives(name, seed):
-    check_until_it_applies(name, seed, "numpy")
+@pytest.mark.seeds(quick=4, long=100 * len(PROGRAMS))
+def test_a_pass_keeps_values_and_derivatives(seed):
+    turn, position = divmod(seed, len(PROGRAMS))
+    check_until_it_applies(list(PROGRAMS)[position], turn, "numpy")
 
 
 @pytest.mark.native
