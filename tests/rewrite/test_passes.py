@@ -308,3 +308,17 @@ def test_appended_items_that_are_independent_become_array_code(is_independent):
         return np.sum(np.sin(items))
 
     assert any(x.op in LOOPS for x in nodes_of(gs.grad(products), x)) != is_independent
+
+
+def test_a_mask_in_a_branch_of_a_loop_on_small_arrays():
+    def f(x, count):
+        v = x.copy()
+        for i in range(count[0]):
+            if np.sum(v) > -0.4 + 0.07 * i:
+                v = np.sin(v + np.sum(x[:, x.sum(0) > -0.62 + 0.07 * i] ** 2))
+        return np.sum(np.sin(v + 0.5))
+
+    x, count = np.array([[0.7], [0.1]]), np.array([3])
+    steps = 1e-6 * np.eye(2).reshape(2, 2, 1)
+    differences = [[(f(x + h, count) - f(x - h, count)) / 2e-6] for h in steps]
+    np.testing.assert_allclose(gs.grad(f)(x, count), differences, rtol=1e-6)
