@@ -24,7 +24,7 @@ def test_subsets_of_dense_problems():
 def test_tridiagonal_problems():
     def f(d, e):
         return [
-            *linalg.eigh_tridiagonal(d, e),
+            *linalg.eigh_tridiagonal(d, e, lapack_driver="stev"),  # "stemr" flips signs at random
             *linalg.eigh_tridiagonal(d, e, select="i", select_range=(0, 2)),
             linalg.eigvalsh_tridiagonal(d, e, "i", (1, 1)),
         ]
