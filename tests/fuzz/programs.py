@@ -171,21 +171,13 @@ def may_alias_by_data(source):
     return any(line.startswith(rebinds) for line in inner)
 
 
-def _is_refused_fairly(source):
-    if not may_alias_by_data(source):
-        return False
-    try:
-        gs.jit(define(source), optimize="none").lower(np.ones(6), np.ones((3, 4)))
-    except gs.TraceError as error:
-        if "may share memory" not in str(error):
-            raise
-        return True
-    return False
-
-
-def traceable_program(rng, lines, most=3):
-    """As `random_program`, but never one that is rightly refused. A failing test shows it."""
-    while _is_refused_fairly(source := random_program(rng, lines, most)):
-        pass
-    print(source)
-    return source
+def check_a_program(check, rng, lines, most=3):
+    """Call `check` on a random source, and on another if that is rightly refused on some path."""
+    while True:
+        source = random_program(rng, lines, most)
+        print(source)  # a failing test shows it
+        try:
+            return check(source)
+        except gs.TraceError as error:
+            if not ("may share memory" in str(error) and may_alias_by_data(source)):
+                raise

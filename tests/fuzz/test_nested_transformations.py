@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 import gradsmith as gs
-from tests.fuzz.programs import define, random_arguments, traceable_program
+from tests.fuzz.programs import check_a_program, define, random_arguments
 
 # Every seed makes new closures of the same few layers.
 pytestmark = pytest.mark.filterwarnings("ignore::gradsmith.RecompileWarning")
@@ -127,7 +127,11 @@ def check_stack(seed, backend):
     layers = random_stack(rng)
     print(*[layer.__name__ for layer in reversed(layers)], sep=" of ")
     # Each order makes the graph several times larger.
-    source = traceable_program(rng, lines=14 - 2 * sum(map(ORDERS.get, layers)), most=2)
+    lines = 14 - 2 * sum(map(ORDERS.get, layers))
+    check_a_program(lambda source: compare_stack(source, layers, rng, backend), rng, lines, most=2)
+
+
+def compare_stack(source, layers, rng, backend):
     f, plain = define(source), define(source, PRECISE_NUMPY, mpmath)
     for layer in layers:
         f, plain = layer(f, plain, rng)

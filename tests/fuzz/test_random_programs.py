@@ -5,14 +5,17 @@ import pytest
 
 import gradsmith as gs
 from gradsmith.rewrite.session import Session
-from tests.fuzz.programs import define, may_alias_by_data, random_arguments, traceable_program
+from tests.fuzz.programs import check_a_program, define, may_alias_by_data, random_arguments
 
 LINES = 14
 
 
 def check_against_numpy(seed, backend):
     rng = np.random.default_rng(seed)
-    source = traceable_program(rng, LINES)
+    check_a_program(lambda source: compare_with_numpy(source, rng, backend), rng, LINES)
+
+
+def compare_with_numpy(source, rng, backend):
     program = define(source)
     compiled = gs.value_and_grad(program, (0, 1), backend=backend)
     for _ in range(2):
@@ -41,9 +44,12 @@ def test_native_values_and_gradients(seed):
 
 
 def check_optimiser_keeps_finite(seed, special):
-    """With a few special values in the arguments, what is finite as written must stay the same."""
     rng = np.random.default_rng(seed)
-    program = define(traceable_program(rng, LINES))
+    check_a_program(lambda source: compare_levels(define(source), rng, special), rng, LINES)
+
+
+def compare_levels(program, rng, special):
+    """With a few special values in the arguments, what is finite as written must stay the same."""
     numbers = rng.normal(size=18)
     count = rng.integers(1, 5)
     numbers[rng.integers(18, size=count)] = rng.choice(special, count)
