@@ -1,7 +1,7 @@
 """From a graph to SymPy, by running it on arrays of expressions.
 
 A vector or matrix input is a `MatrixSymbol`. It stays whole through linear algebra. In a graph of
-small arrays, the first op that needs its entries takes it apart; in any other, few ops do.
+vectors and small matrices, the first op that needs its entries takes it apart; elsewhere, few do.
 """
 
 from __future__ import annotations
@@ -50,7 +50,7 @@ from gradsmith.symbolic.sympy_bridge.tidying import tidy
 _DEEPEST = 30
 _LARGEST = 2000
 _DEEPEST_LATER = 3  # once the result is too large to read anyway, speed is all that matters
-_MOST_ENTRIES = 64  # in each array of a graph that is written out entry by entry
+_MOST_ENTRIES = 64  # in each matrix of a graph that is written out entry by entry
 
 _LOGIC = {
     **dict.fromkeys(["add", "maximum", "bitwise_or"], sympy.Or),
@@ -300,7 +300,7 @@ def to_sympy(node: Node) -> sympy.Expr:
     # Arrays that are built from scalars have no form but their entries, however many.
     has_arrays = any(x.op is variable and x.type.shape for x in nodes)
     most = _MOST_ENTRIES if has_arrays else math.inf
-    is_small = all(is_static(shape) and math.prod(shape) <= most for shape in shapes)
+    is_small = all(is_static(x) and (len(x) < 2 or math.prod(x) <= most) for x in shapes)
     (tidied,) = tidy([node]) if has_arrays else [node]
     is_algebra = (
         has_arrays and node.type.ndim in (1, 2) and is_matrix_algebra(topological_order([tidied]))

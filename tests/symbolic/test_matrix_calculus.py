@@ -65,6 +65,12 @@ def test_large_arrays_are_not_written_out():
     assert isinstance(gradient_of(models.logistic, models.SIZES), sp.Matrix)
 
 
+def test_a_graph_of_vectors_is_written_out_at_any_length():
+    x = gs.tensor("x", (100,))
+    entries = sp.MatrixSymbol("x", 100, 1).as_explicit().as_mutable()
+    assert gs.to_sympy(np.sin(x)).tolist() == entries.applyfunc(sp.sin).tolist()
+
+
 def test_a_transposed_solve_in_a_graph_that_is_written_out():
     model, sizes = models.gaussian_process, {"n": 2, "d": 1, "k": 1}
     arrays = models.arrays_for(model, sizes)
