@@ -21,13 +21,18 @@ _DEEPEST = 6  # ops within ops, in `Alternative.other`
 _MOST_VIEWED = 400  # e-nodes; the viewer's layout freezes a browser on many more
 
 
-class Alternative(NamedTuple):
+class _Change(NamedTuple):
     value: str  # the e-class
     chosen: str
     other: str
     extra_cost: float  # modelled nanoseconds that the whole graph would gain by this one change
-    formula: str  # `other`, as mathematics
-    rule: str  # that made it, or "as written"
+
+
+class Alternative(_Change):
+    """It unpacks to four values, so these two are attributes alone."""
+
+    formula = ""  # `other`, as mathematics
+    rule = ""  # that made it, or "as written"
 
 
 class EGraphView:
@@ -83,18 +88,16 @@ class EGraphView:
     def _rule(self, enode: int) -> str:
         return self._provenance.rule_of(self._problem.enodes[enode]) or "as written"
 
+    def _alternative(self, number: int, enode: int, extra_cost: float) -> Alternative:
+        chosen = self._written(self._selection.choice[number], 0)
+        found = Alternative(f"v{number}", chosen, self._written(enode, _DEEPEST), extra_cost)
+        found.formula, found.rule = self._formula(enode), self._rule(enode)
+        return found
+
     def alternatives(self) -> list[Alternative]:
         """For each value that the code computes, other ways to get it, cheapest first."""
-        chosen = self._selection.choice
         return [
-            Alternative(
-                f"v{number}",
-                self._written(chosen[number], 0),
-                self._written(enode, _DEEPEST),
-                extra,
-                self._formula(enode),
-                self._rule(enode),
-            )
+            self._alternative(number, enode, extra)
             for number, options in self._selection.alternatives().items()
             for extra, enode in options
         ]

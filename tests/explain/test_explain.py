@@ -97,7 +97,7 @@ def test_the_e_graph_shows_what_was_passed_over():
     (egraph,) = gs.jit(chain).lower(ONES, ONES, ONES[0]).explain().egraphs()
     as_written = [item for item in egraph.alternatives() if "ij,jk->ik(a, w)" in item.other]
     assert as_written
-    assert all(item.extra_cost > 0 for item in as_written)
+    assert all(extra_cost > 0 for _value, _chosen, _other, extra_cost in as_written)
     serialised = json.loads(egraph._serialised())
     nodes = serialised["nodes"]
     assert all(child in nodes for node in nodes.values() for child in node["children"])
