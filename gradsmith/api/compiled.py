@@ -116,7 +116,7 @@ class Compiled:
         variant, inputs = Dispatcher(self._target, self._family).match(take_apart(args, kwargs))
         for concern in variant.program.call.concerns:
             concern.warn()
-        return Lowered(variant.plain_program(), inputs, bound)
+        return Lowered(variant, inputs, bound)
 
     def cache_info(self) -> CacheInfo:
         """Calls that found a compilation (`hits`) and compilations made (`misses`).

@@ -215,7 +215,7 @@ class _CompiledGraph(Compiled):
     def _lower(self, args: tuple[Tree, ...], kwargs: dict[str, Tree], bound: int) -> Lowered:
         from gradsmith.api.lowered import Lowered
 
-        return Lowered(self._only_variant().plain_program())
+        return Lowered(self._only_variant())
 
     def _only_variant(self) -> Variant:
         family = self._family

@@ -11,8 +11,9 @@ from pathlib import Path
 
 import numpy as np
 
+from gradsmith.compiler.cache import Variant
 from gradsmith.compiler.export import StandaloneWriter
-from gradsmith.compiler.program import Program
+from gradsmith.compiler.singular_warning import with_singular_warning
 from gradsmith.explain.report import Report
 from gradsmith.explain.source_view import Source
 from gradsmith.symbolic.errors import GradsmithError
@@ -36,7 +37,8 @@ class Lowered:
         Whether a solver proved that cost the least in the e-graph.
     """
 
-    def __init__(self, program: Program, inputs: Sequence[object] = (), bound: int = 0) -> None:
+    def __init__(self, variant: Variant, inputs: Sequence[object] = (), bound: int = 0) -> None:
+        program = variant.plain_program()
         # A module by itself holds the values that its caller does not pass: those in the first
         # `bound` arguments (a method's instance), and those read from outside.
         signature = program.call.signature
@@ -45,7 +47,8 @@ class Lowered:
         held = [*inputs[:own], *inputs[len(inputs) - program.call.captured :]]
         constants = [np.array(value, order="C") for value in held]
         self._program = program
-        self._write = functools.partial(StandaloneWriter, program, constants, bound)
+        self._counting = variant.program if variant.program.counts_hits else None
+        self._write = functools.partial(StandaloneWriter, constants=constants, bound=bound)
         self.name = program.name
         self.graph = Graph(program.lowering.outputs)
         self.rules_fired = dict(program.session.rules_fired)
@@ -63,7 +66,7 @@ class Lowered:
         >>> "def grad_sin(" in gs.grad(np.sin).lower(0.0).source
         True
         """
-        return Source(self._write(beside=False).text)
+        return Source(self._write(self._program, beside=False).text)
 
     def save(self, path: str | os.PathLike[str]) -> Path:
         """Write the module, with its large arrays in a .npz of the same name, and return its path.
@@ -80,7 +83,7 @@ class Lowered:
         path = Path(path)
         if path.suffix == ".npz":
             raise ValueError("save() writes a Python module; give a path that ends in .py")
-        module = self._write(beside=True)
+        module = self._write(self._program, beside=True)
         if module.program.call.identities:
             raise GradsmithError(
                 "cannot save: the function tests an argument with `is`; pass a flag"
@@ -100,6 +103,8 @@ class Lowered:
                 f"cannot save: the code needs {', '.join(module.missing)}, which cannot be "
                 "imported by name; define an op's function at the top level of a module"
             )
+        if self._counting:
+            module = self._write(with_singular_warning(self._counting), beside=True)
         files = {}
         if module.arrays:
             buffer = io.BytesIO()

@@ -43,7 +43,7 @@ class Variant(NamedTuple):
         return all(getattr(DEFAULTS, name) == value for name, value in self.defaults.items())
 
     def plain_program(self) -> Program:
-        """The program as it is shown and saved."""
+        """The program as it is shown, without the recheck's test."""
         return dataclasses.replace(self.without_recheck(), call=self.program.call)
 
     @property

@@ -54,7 +54,7 @@ def compile_call(target: Transformed, trace: Callable[[], TracedCall]) -> Varian
 
         # The code also counts the elements at which a finite derivative may be wrong, and tests
         # that the derivatives are finite. Kernels do that at less cost than Python.
-        hits = hit_count(call.outputs()) if recheck == "auto" else None
+        hits = hit_count(call.outputs()) if recheck != "never" else None
         tested = rechecking.tested_positions(call) if recheck == "auto" else []
         fused = [i for i in tested if backend == NATIVE and rechecking.fits_kernels(call, i)]
         with notes.only(notes.of) as lowered:

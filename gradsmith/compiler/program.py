@@ -90,6 +90,11 @@ class Program:
     routine: Routine
     backend: str
 
+    @property
+    def counts_hits(self) -> bool:
+        """Whether a further result counts the elements at which a derivative may be wrong."""
+        return len(self.lowering.outputs) > len(self.call.outputs())
+
     @functools.cached_property
     def prefix(self) -> str:
         """Starts every name that the module adds around the routine, and no name of the user's."""

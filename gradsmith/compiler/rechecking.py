@@ -93,6 +93,20 @@ def tested_positions(call: TracedCall) -> list[int]:
     return [i for i in exposed_positions(call) if degrees.get(outputs[i], 2) > 1]
 
 
+def moved_inputs(call: TracedCall) -> list[int]:
+    """The inputs at which derivatives are taken; none unless moving them moves every point."""
+    inputs = list(call.inputs.values())
+    sources: dict[tuple[int, Node], Node] = {}
+    for point in [x for x in all_nodes(call.outputs()) if x.op is varied]:
+        source = point
+        while source.op.moves >= Moves.PERMUTATION:
+            source = source.operands[0]
+        key = point.attrs.level, source
+        if source not in inputs or sources.setdefault(key, point) is not point:
+            return []
+    return sorted({inputs.index(source) for _, source in sources})
+
+
 def fits_kernels(call: TracedCall, position: int) -> bool:
     return call.outputs()[position].type.dtype in (np.float32, np.float64)
 
@@ -174,17 +188,7 @@ class Rechecker:
 
     @functools.cached_property
     def _points(self) -> list[int]:
-        """The inputs at which derivatives are taken; none unless moving them moves every point."""
-        inputs = list(self._call.inputs.values())
-        sources: dict[tuple[int, Node], Node] = {}
-        for point in [x for x in all_nodes(self._outputs) if x.op is varied]:
-            source = point
-            while source.op.moves >= Moves.PERMUTATION:
-                source = source.operands[0]
-            key = point.attrs.level, source
-            if source not in inputs or sources.setdefault(key, point) is not point:
-                return []
-        return sorted({inputs.index(source) for _, source in sources})
+        return moved_inputs(self._call)
 
     @functools.cached_property
     def _looped_value(self) -> int | None:

@@ -91,12 +91,33 @@ def test_always_cures_cancellation_and_keeps_conventions():
     assert_close(slope(x), [1e-9 / 3 - 0.5, -0.5, exprel_slope(2.0)])
 
 
-@both
-def test_a_saved_module_gives_the_plain_result(backend, tmp_path):
-    slope = gs.grad(total, backend=backend)
-    saved = runpy.run_path(str(slope.lower(X).save(tmp_path / "slope.py")))["grad_total"]
-    assert_close(saved(X), [0, 1])
-    assert_close(slope(X), SLOPES)
+def saved(compiled, folder, *args):
+    lowered = compiled.lower(*args)
+    return runpy.run_path(str(lowered.save(folder / "saved.py")))[lowered.name]
+
+
+@pytest.mark.parametrize(
+    "keywords",
+    [{}, {"recheck": "always"}, pytest.param({"backend": "native"}, marks=pytest.mark.native)],
+)
+def test_a_saved_module_warns_at_a_singular_point(keywords, tmp_path):
+    slope = saved(gs.grad(total, **keywords), tmp_path, X)
+    assert_close(slope(X + 1), exprel_slope(X + 1))
+    with pytest.warns(gs.AccuracyWarning, match="saved module") as caught:
+        assert_close(slope(X), [0, 1])
+    assert [x.filename for x in caught if x.category is gs.AccuracyWarning] == [__file__]
+
+
+def test_a_saved_module_is_quiet_on_request_and_at_ties_that_never_part(tmp_path):
+    assert_close(saved(gs.grad(total, recheck="never"), tmp_path, X)(X), [0, 1])
+
+    def pairs(x):
+        return np.sum(exprel(x[:, None] - x))
+
+    slope = saved(gs.grad(pairs), tmp_path, X)
+    assert_close(slope(X), (exprel_slope(-1.0) - exprel_slope(1.0)) * np.array([1, -1]))
+    with pytest.warns(gs.AccuracyWarning, match="saved module"):
+        slope(np.ones(2))
 
 
 # ---- every order and transformation
