@@ -65,6 +65,12 @@ def numpy_is_at_least(version: str) -> bool:
     return bool(np.lib.NumpyVersion(np.__version__) >= version)
 
 
+def scipy_is_at_least(version: str) -> bool:
+    import scipy
+
+    return bool(np.lib.NumpyVersion(scipy.__version__) >= f"{version}.dev0")
+
+
 def in_float64(value: Operand, call: str) -> Tensor:
     """An argument of a call that works on real numbers, in double precision."""
     x = as_tensor(value)

@@ -17,6 +17,7 @@ from gradsmith.symbolic.numpy_api.arguments import (
     in_common,
     inexact,
     refuse_unless,
+    scipy_is_at_least,
 )
 from gradsmith.symbolic.numpy_api.axes import AxisLike
 from gradsmith.symbolic.numpy_api.linalg import NormOrder, matrices, solved, sum_of_squares
@@ -39,12 +40,6 @@ from gradsmith.symbolic.tracer.tensor import Form, Operand, Tensor, snapshot
 
 def _overload(function: Overload) -> Overload:
     return overloads(f"scipy.linalg.{function.__name__}")(function)
-
-
-def _scipy_is_at_least(major: int, minor: int) -> bool:
-    import scipy
-
-    return tuple(map(int, scipy.__version__.split(".")[:2])) >= (major, minor)
 
 
 def _operands(check_finite: bool, *arrays: Operand, square: bool = True) -> list[Tensor]:
@@ -113,7 +108,7 @@ def cho_factor(
 ) -> tuple[Tensor, bool | np.ndarray]:
     (a,) = _operands(check_finite, a)
     factor = in_numpy.cholesky_factor(a, lower=lower)
-    if not _scipy_is_at_least(1, 18):  # until then the other triangle keeps what it held
+    if not scipy_is_at_least("1.18.0"):  # until then the other triangle keeps what it held
         factor = ew.where(solving.in_triangle(a, lower=lower), factor, a)
     batch = a._type.shape[:-2]
     return factor, np.full(batch, lower) if batch and is_static(batch) else lower
@@ -307,7 +302,7 @@ def qr(
     refuse_unless(mode in ("full", "r", "economic"), f"qr with mode={mode!r}")
     (a,) = _operands(check_finite, a, square=False)
     q, r = in_numpy.qr(a, "reduced" if mode == "economic" else "complete")
-    if mode == "r" and a.ndim > 2 and not _scipy_is_at_least(1, 18):
+    if mode == "r" and a.ndim > 2 and not scipy_is_at_least("1.18.0"):
         return r  # SciPy unpacks the tuple for a stack
     return (r,) if mode == "r" else (q, r)
 
@@ -342,7 +337,7 @@ def lstsq(
     cutoff = np.finfo(a.dtype).eps if cond is None else cond
     fit = in_numpy.least_squares(a, b, cutoff, is_usual=cond is None, by="scipy")
     is_tall = a.shape[0] > a.shape[1]
-    if _scipy_is_at_least(1, 18) and is_tall:
+    if scipy_is_at_least("1.18.0") and is_tall:
         residues = cast_to(fit.squares.reshape(b.shape[1:]), a.dtype)
     elif not is_tall:
         residues = filled(0, a._type.with_shape([0]))

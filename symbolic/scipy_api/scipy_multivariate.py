@@ -16,6 +16,7 @@ from gradsmith.symbolic.numpy_api.arguments import (
     checked_finite,
     in_float64,
     refuse_unless,
+    scipy_is_at_least,
     static,
 )
 from gradsmith.symbolic.numpy_api.linalg import cholesky
@@ -226,14 +227,13 @@ def dirichlet_logpdf(x: Operand, alpha: Operand) -> Tensor:
 
 @_distribution("multinomial", lambda frozen: (frozen.n, frozen.p), "pmf")
 def multinomial_logpmf(x: Operand, n: Operand, p: Operand) -> Tensor:
-    import scipy
 
     tolerance = 10 * np.finfo(np.result_type(as_tensor(p).dtype, np.float32)).eps
     x, n, p = stop_gradient(_real(x)), np.trunc(_real(n)), _real(p)
     if not x.ndim or x._type.shape[-1] != p._type.shape[-1]:
         raise ShapeError("multinomial needs as many entries in the last axis of x as in that of p")
     is_off = abs(1 - p.sum(axis=-1, keepdims=True)) > tolerance
-    if np.lib.NumpyVersion(scipy.__version__) >= "1.18.0.dev0":
+    if scipy_is_at_least("1.18.0"):
         p = p * where(is_off, np.nan, 1)
     else:
         # Off the simplex SciPy replaces the last probability by what the others leave. Along it

@@ -9,7 +9,12 @@ import numpy as np
 
 from gradsmith.symbolic.errors import TraceError
 from gradsmith.symbolic.ir.types import Function
-from gradsmith.symbolic.numpy_api.arguments import checked, in_float64, refuse_unless
+from gradsmith.symbolic.numpy_api.arguments import (
+    checked,
+    in_float64,
+    refuse_unless,
+    scipy_is_at_least,
+)
 from gradsmith.symbolic.numpy_api.axes import AxisLike, some_axes, with_rank
 from gradsmith.symbolic.ops.shape import stop_gradient
 from gradsmith.symbolic.scipy_api import quaternions
@@ -31,12 +36,6 @@ def _rotation_class() -> type[Rotation]:
     from scipy.spatial.transform import Rotation
 
     return Rotation
-
-
-def _scipy_is_at_least(version: str) -> bool:
-    import scipy
-
-    return bool(np.lib.NumpyVersion(scipy.__version__) >= version)
 
 
 def _ending_in(value: Operand, name: str, *shape: int) -> Tensor:
@@ -180,7 +179,7 @@ def from_quat(quat: Operand, *, scalar_first: bool = False) -> TracedRotation:
 
 @substitutes(f"{_CLASS}.from_matrix")
 def from_matrix(matrix: Operand, *, assume_valid: bool = False) -> TracedRotation:
-    projects = not assume_valid and _scipy_is_at_least("1.15.0")
+    projects = not assume_valid and scipy_is_at_least("1.15.0")
     x = _ending_in(matrix, "matrix", 3, 3)
     return TracedRotation(quaternions.from_matrix(x, orthogonalises=projects))
 
@@ -199,7 +198,7 @@ def from_mrp(mrp: Operand) -> TracedRotation:
 @substitutes(f"{_CLASS}.from_euler")
 def from_euler(seq: str, angles: Operand, degrees: bool = False) -> TracedRotation:
     x = in_float64(angles, "a rotation")
-    if len(seq) == x.ndim == 1 and not _scipy_is_at_least("1.17.0"):
+    if len(seq) == x.ndim == 1 and not scipy_is_at_least("1.17.0"):
         x = x[:, None]  # a vector of angles was a stack of rotations
     x = _ending_in(with_rank(x, max(x.ndim, 1)), "angles", len(seq))
     return TracedRotation(quaternions.from_euler(seq, np.deg2rad(x) if degrees else x))
