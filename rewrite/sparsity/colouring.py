@@ -46,7 +46,7 @@ def colour(pattern: csr_array, *, forward: bool = True, reverse: bool = True) ->
     """
     lengths = np.diff(pattern.indptr)
     fullest = np.argsort(-lengths, kind="stable")
-    split_costs = np.arange(len(lengths) + 1) + np.append(lengths[fullest], 0)
+    split_costs = np.arange(len(lengths) + 1) + np.pad(lengths[fullest], (0, 1))
     count = int(np.argmin(split_costs)) if reverse else 0
     rows, columns = (np.full(size, UNUSED) for size in pattern.shape)
     reverse_cost = np.bincount(pattern.indices).max(initial=0)

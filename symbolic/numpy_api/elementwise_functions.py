@@ -9,7 +9,7 @@ import numpy as np
 
 from gradsmith.symbolic.ir.dims import is_static
 from gradsmith.symbolic.ir.leaves import fill_value
-from gradsmith.symbolic.numpy_api.arguments import inexact, refuse_unless
+from gradsmith.symbolic.numpy_api.arguments import inexact, numpy_is_at_least, refuse_unless
 from gradsmith.symbolic.numpy_api.registration import computes
 from gradsmith.symbolic.ops import elementwise as ew
 from gradsmith.symbolic.ops import special
@@ -137,7 +137,9 @@ def sinc(x: Operand) -> Tensor:
 @overloads("numpy.i0")
 def i0(x: Operand) -> Tensor:
     x = inexact(as_tensor(x))
-    return cast_to(special.i0(x), x.dtype)
+    values = cast_to(special.i0(x), x.dtype)
+    # At infinity earlier releases give NaN, as SciPy does.
+    return ew.where(np.isinf(x), np.inf, values) if numpy_is_at_least("2.6.0") else values
 
 
 class PartView(NamedTuple):
