@@ -15,6 +15,7 @@ from gradsmith.compiler.options import Keywords
 from gradsmith.symbolic.errors import ShapeError, TraceError
 from gradsmith.symbolic.ops.shape import common_dim, conform, inverse, permute, replaced, without
 from gradsmith.symbolic.tracer.path_joins import is_numeric
+from gradsmith.symbolic.tracer.scope import current_scope
 from gradsmith.symbolic.tracer.tensor import Form, Tensor, as_tensor
 from gradsmith.symbolic.trees import Structure, Tree, flatten_tree
 
@@ -125,6 +126,8 @@ class _Mapping:
         self.batches = [conform(x, replaced(x._type.shape, 0, self.size))._node for x in batches]
 
         def call(stand_ins: Sequence[Tensor]) -> Tree:
+            if scope := current_scope():
+                scope.is_mapped = True
             examples = dict(zip(orders, stand_ins, strict=True))
             for example in stand_ins:
                 example._form = Form.ARRAY if example.ndim else Form.SCALAR

@@ -25,7 +25,7 @@ from gradsmith.symbolic.ir.leaves import new_variable
 from gradsmith.symbolic.ir.notes import Note, Rank, add_note, note_of
 from gradsmith.symbolic.tracer.lengths import with_fixed_lengths_as_fallback
 from gradsmith.symbolic.tracer.path_joins import is_numeric
-from gradsmith.symbolic.tracer.paths import CallFails, Path
+from gradsmith.symbolic.tracer.paths import CallFails, Path, with_pathless_calls_as_fallback
 from gradsmith.symbolic.tracer.scope import Scope
 from gradsmith.symbolic.tracer.tensor import Form, Tensor, as_tensor
 from gradsmith.symbolic.trees import OPEN_OBJECTS, Structure, Tree, flatten_tree
@@ -34,6 +34,7 @@ from gradsmith.symbolic.trees import OPEN_OBJECTS, Structure, Tree, flatten_tree
 @with_fixed_lengths_as_fallback
 @with_unrolling_as_fallback
 @with_run_time_calls
+@with_pathless_calls_as_fallback
 def trace_call(
     target: Transformed,
     arguments: Arguments,

@@ -129,7 +129,4 @@ def _backpropagate(
         results = erase_picks(erase_guards(results) if is_guarded else results)
         results = transform(results, lambda x: x.operands[0] if x.op is boundary else x)
         totals = dict(zip(totals, results[len(values) :], strict=True))
-        values = results[: len(values)]
-        if not session.optimises and recognised != fenced:
-            values = [*targets, *also]  # as written: only the gradient needs the matrix functions
-        return values, [totals.get(named[node.identity]) for node in sources]
+        return results[: len(values)], [totals.get(named[node.identity]) for node in sources]

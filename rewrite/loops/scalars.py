@@ -163,8 +163,7 @@ class _Splitting:
             for element in self.parts[node].flat:
                 element.origin = element.origin or node.origin
         else:
-            moving = (*node.inputs, *definers_in(node.type))  # its own sizes must move too
-            self.wholes[node] = rebuild(node, {x: self.whole(x) for x in moving})
+            self.wholes[node] = rebuild(node, {x: self.whole(x) for x in node.inputs})
 
 
 def _best_size(group: Sequence[Node], cost: Cost) -> int | None:

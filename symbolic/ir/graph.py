@@ -52,7 +52,15 @@ def rebuild(node: Node, moved: Mapping[Node, Node], label: int | None = None) ->
     label = node.label if label is None else label
     if operands == node.operands and attrs is node.attrs and label == node.label:
         return node
-    result = make_node(node.op, operands, attrs, move_sizes(node.type, moved), label)
+    kind = node.type
+    if sizes := definers_in(kind):
+        # An operand brings its own sizes along, which `moved` need not hold.
+        types = [operand.type for operand in operands]
+        if all(size in moved for size in sizes) or types == [x.type for x in node.operands]:
+            kind = move_sizes(kind, moved)
+        else:
+            kind = node.op.infer(*types, **dict(attrs))
+    result = make_node(node.op, operands, attrs, kind, label)
     inherit(result, node)
     return result
 

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from gradsmith.symbolic.errors import Location
 from gradsmith.symbolic.ir.dims import Dim, definers_in, is_symbolic
-from gradsmith.symbolic.ir.notes import inherit
+from gradsmith.symbolic.ir.notes import current_notes, inherit
 from gradsmith.symbolic.ir.types import TensorType, TupleType, Type, carries_gradient
 
 if TYPE_CHECKING:
@@ -54,7 +54,9 @@ class Node:
 
     `label` tells apart equal values that a user holds as different symbolic tensors; lowering
     erases it. `inputs` are the operands and then the definers of the run-time integers in the
-    attributes: all that must be computed first.
+    attributes: all that must be computed first. A node `is_shared` if no variable is behind it,
+    as in a body, so that unrelated functions may hold it. `maker` is then the last compilation
+    to have made it, which gave it its `origin`.
     """
 
     __slots__ = (
@@ -62,7 +64,9 @@ class Node:
         "attrs",
         "inputs",
         "is_constant",
+        "is_shared",
         "label",
+        "maker",
         "op",
         "operands",
         "origin",
@@ -81,9 +85,13 @@ class Node:
         self.label = label
         self.symbol: sympy.Dummy | None = None  # set once its value is used as a size
         self.origin: Location | None = None
+        self.maker: object = None
         symbolic = bool(attrs) and is_symbolic(attrs)
         self.inputs = operands + definers_in(attrs) if symbolic else operands
         is_input = op.built_in and op.name in ("variable", "parameter")
+        self.is_shared: bool = not (label or (is_input and op.name == "variable")) and all(
+            source.is_shared for source in self.inputs
+        )
         self.is_constant: bool = (
             op.foldable
             and not (is_input or symbolic)
@@ -146,4 +154,7 @@ def make_node(
         node = _TABLE.nodes.get(key)
         if node is None:
             node = _TABLE.nodes[key] = Node(op, operands, attrs, result, label)
+    if node.is_shared and (notes := current_notes()) and node.maker is not notes.compilation:
+        # The analyses skip a backward pass, so another function's origin would change the result.
+        node.maker, node.origin = notes.compilation, None
     return node

@@ -74,6 +74,7 @@ class Notes:
         self.parameters: dict[Body, dict[Node, Note]] = {}  # for a body about to be differentiated
         self.caller = caller
         self.is_renumbering = False
+        self.compilation = object()  # the same in every copy
 
     def __enter__(self) -> Notes:
         self._token = _CURRENT.set(self)
@@ -86,6 +87,7 @@ class Notes:
     def only(self, nodes: Iterable[Node]) -> Notes:
         """A copy that holds on to no other nodes."""
         copy = Notes()
+        copy.compilation = self.compilation
         copy.of = {node: self.of[node] for node in nodes if node in self.of}
         return copy
 

@@ -6,13 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gradsmith.symbolic.errors import TraceError
 from gradsmith.symbolic.numpy_api.linalg import matrices
 from gradsmith.symbolic.ops import elementwise as ew
 from gradsmith.symbolic.ops import matrix_equations as ops
-from gradsmith.symbolic.tracer.paths import followed_value
+from gradsmith.symbolic.tracer.paths import ask_for_a_path, followed_value
 from gradsmith.symbolic.tracer.registry import overloads
-from gradsmith.symbolic.tracer.scope import current_scope
 from gradsmith.symbolic.tracer.tensor import Operand, Tensor
 
 
@@ -25,10 +23,9 @@ def comes_out_real(a: Tensor, result: Tensor, call: str) -> bool | None:
     """Whether a real `a` gives this call no imaginary parts; None if no one answer serves."""
     if a.dtype.kind == "c":
         return False
-    answer, scope = followed_value(~(abs(result.imag) > 0).any()), current_scope()
-    bodies = [each for each in scope.outwards() if not each.runs_once] if scope else []
-    if answer is None and bodies and not any(body.is_explicit for body in bodies):
-        raise TraceError(
+    answer = followed_value(~(abs(result.imag) > 0).any())
+    if answer is None:
+        ask_for_a_path(
             f"whether {call} is real depends on values that differ within one call; give it "
             "complex numbers, as in a.astype(complex)"
         )

@@ -8,9 +8,10 @@ fails a guard has simply not happened, and can be tried on other code or traced 
 from __future__ import annotations
 
 import contextlib
+import contextvars
 import functools
 from collections.abc import Callable, Iterable, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
 
 import numpy as np
 
@@ -28,6 +29,12 @@ from gradsmith.symbolic.tracer.traced_ints import is_one, traced_ints
 
 if TYPE_CHECKING:
     import sympy
+
+Parameters = ParamSpec("Parameters")
+Result = TypeVar("Result")
+# The user's lines at which an earlier attempt at this trace found that no path can be followed.
+_PATHLESS: contextvars.ContextVar[frozenset[Location | None]]
+_PATHLESS = contextvars.ContextVar("pathless", default=frozenset())
 
 
 class PathChanged(ValueError):
@@ -50,6 +57,10 @@ class CallFails(BaseException):
     def __init__(self, error: Exception) -> None:
         super().__init__(error)
         self.error = error
+
+
+class _PathWantedError(TraceError):
+    """A call under vmap asks for a path, which the examples may not share."""
 
 
 class Path:
@@ -149,6 +160,38 @@ def followed_value(x: Tensor) -> int | None:
     return scope.root.follow_value(x._node) if scope else None
 
 
+def ask_for_a_path(message: str) -> None:
+    """Raise, so that the branches and loops around this call are followed, unless none can be."""
+    scope = current_scope()
+    scopes = list(scope.outwards()) if scope else []
+    bodies = [each for each in scopes if not each.runs_once]
+    is_possible = bodies and not any(body.is_explicit for body in bodies)
+    if is_possible and user_location() not in _PATHLESS.get():
+        raise (_PathWantedError if any(x.is_mapped for x in scopes) else TraceError)(message)
+
+
+def with_pathless_calls_as_fallback(
+    trace: Callable[Parameters, Result],
+) -> Callable[Parameters, Result]:
+    """Where a call under vmap asks in vain, as in a `while`, trace again without its asking."""
+
+    @functools.wraps(trace)
+    def tracing(*args: Parameters.args, **kwargs: Parameters.kwargs) -> Result:
+        token = _PATHLESS.set(frozenset())
+        try:
+            while True:
+                try:
+                    return trace(*args, **kwargs)
+                except _PathWantedError as error:
+                    if error.location in _PATHLESS.get():
+                        raise
+                    _PATHLESS.set(_PATHLESS.get() | {error.location})
+        finally:
+            _PATHLESS.reset(token)
+
+    return tracing
+
+
 def has_length_one(dim: Dim) -> bool:
     """Whether a length is 1, for calls that then drop its axis. False if no path can tell."""
     scope, watcher = current_scope(), traced_ints()
@@ -156,9 +199,8 @@ def has_length_one(dim: Dim) -> bool:
     if type(dim) is int or is_guarded or not (scope and scope.root.runs_once):
         return is_one(dim)
     answer = followed_value(Tensor(node_of(dim)) == 1)
-    bodies = [each for each in scope.outwards() if not each.runs_once]
-    if answer is None and bodies and not any(body.is_explicit for body in bodies):
-        raise TraceError(
+    if answer is None:
+        ask_for_a_path(
             "the number of axes here depends on whether a length is 1, which differs between "
             "iterations or examples; name the axis, as in squeeze(axis=0), or use reshape"
         )

@@ -48,6 +48,7 @@ class Scope:
         self.isolated = isolated
         self.runs_once = runs_once
         self.is_explicit = False  # the body of a gs.cond or the like, which is never unrolled
+        self.is_mapped = False  # the function under a vmap
         self.bound: dict[Node, Node] = {}
         self.errstate: tuple[tuple[str, str], ...] = ()  # of the region that it is the body of
         self.root: Scope = parent.root if parent else self

@@ -271,3 +271,16 @@ def test_squeeze_keeps_a_run_time_length_where_no_path_can_be_followed():
     scanned = gs.jit(lambda rows: gs.scan(lambda total, x: (total + head(x), None), 0.0, rows)[0])
     np.testing.assert_allclose(gs.vmap(head)(rows), expected)
     np.testing.assert_allclose(scanned(rows), sum(expected))
+
+
+def test_a_loop_under_vmap_needs_no_path_for_a_squeeze_or_for_eigenvalues():
+    def repeated(x):
+        total = 0.0
+        while total < 20:
+            total += np.sum(x[: 2 + np.argmax(x)].squeeze() ** 2)
+            if x[0] > 2:
+                total += np.sum(abs(np.linalg.eigvals(x.reshape(2, 2))))
+        return total
+
+    rows = np.array([[3.0, 1.0, 2.0, 0.5], [1.0, 2.0, 4.0, 3.0]])
+    np.testing.assert_allclose(gs.vmap(repeated)(rows), [repeated(row) for row in rows])

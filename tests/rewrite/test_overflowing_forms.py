@@ -238,3 +238,15 @@ def test_a_distance_of_zero_hides_no_curvature():
     f = lambda x: np.cos(np.sqrt(np.sum(x**2)))
     assert gs.grad(f)(np.zeros(2)).tolist() == [0, 0]
     assert np.isnan(gs.hessian(f, recheck="never")(np.zeros(2)).diagonal()).all()
+
+
+def test_a_form_is_mended_though_it_is_in_the_backward_pass_of_another_function():
+    def earlier(x):
+        return np.exp(x) * np.log(np.sinh(x)) if x > 1 else x
+
+    def later(x, w):
+        return np.exp(x) * 0.0 + w if x < 1 else w * np.exp(x) / np.sinh(x)
+
+    kept = gs.grad(earlier, optimize="none")
+    kept(2.0)
+    assert gs.jit(later)(800.0, 3.0) == 6
