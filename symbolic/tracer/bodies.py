@@ -388,6 +388,10 @@ class Loop:
         """Whether an iteration may write into any of these outer arrays."""
         return any(storage in self._written or storage in self._invalidated for storage in memory)
 
+    def written(self) -> dict[Node, Node]:
+        """For each outer array that an iteration writes into, its value before and after one."""
+        return dict(zip(self._stand_ins, self._outputs, strict=True))
+
     def reads_outer_values(self) -> bool:
         return bool(self._scope.captured)
 

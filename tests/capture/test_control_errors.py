@@ -130,6 +130,46 @@ def test_an_int_that_outgrows_64_bits_at_run_time_is_an_error():
         gs.jit(f)(1e30)
 
 
+def grows_in_a_list(x):
+    counts = [1, 1]
+    for _ in range(100):
+        counts.append(counts[-1] + counts[-2])
+        x = np.sin(x)
+    return x * counts[-1]
+
+
+def grows_in_an_inner_loop(x):
+    count = 1
+    for _ in range(16):
+        step = count
+        for _ in range(20):
+            count += step
+    return x * count
+
+
+def grows_under_errstate(x):
+    count = 1
+    for _ in range(50):
+        with np.errstate(all="ignore"):
+            count *= 3
+    return x * count
+
+
+def grows_by_cubing(x):
+    count = 2
+    for i in range(12):
+        if i % 3 == 0:
+            count = count**3
+    return x * count
+
+
+@pytest.mark.parametrize(
+    "f", [grows_in_a_list, grows_in_an_inner_loop, grows_under_errstate, grows_by_cubing]
+)
+def test_an_int_may_outgrow_64_bits_in_a_short_loop(f):
+    assert gs.jit(f, optimize="none")(0.5) == pytest.approx(f(0.5))
+
+
 def test_assert_and_raise_act_at_run_time():
     def f(x):
         for i in range(12):

@@ -16,10 +16,12 @@ import numpy as np
 
 from gradsmith.capture.runtime.values import Int, setting
 from gradsmith.symbolic.errors import LimitError, TraceError
-from gradsmith.symbolic.ir.graph import topological_order
+from gradsmith.symbolic.ir.graph import bodies_of, topological_order
 from gradsmith.symbolic.ir.interpreter import evaluate
 from gradsmith.symbolic.ir.leaves import fill_value, variable
 from gradsmith.symbolic.ir.node import Node
+from gradsmith.symbolic.ir.types import INT
+from gradsmith.symbolic.ops.control import LOOPS, cond, region
 from gradsmith.symbolic.tracer.bodies import Loop, require
 from gradsmith.symbolic.tracer.int_guard import EXACT_INTS
 from gradsmith.symbolic.tracer.scope import current_scope
@@ -150,7 +152,10 @@ def _bits(op: str, operands: Sequence[Node], count_bits: float, depth: int = 8) 
 def _may_overflow(loop: Loop) -> bool:
     """Whether the loop multiplies or doubles a Python int from iteration to iteration."""
     ints = [i for i, s in loop.slots.items() if s.form is Form.PYTHON and s.type.dtype.kind == "i"]
-    return bool(ints) and _grows([loop.next[i] for i in ints], {loop.carried[i] for i in ints})
+    steps = {loop.carried[i]: loop.next[i] for i in ints}
+    # The last items of a list that the loop appends to are carried as writes.
+    steps |= {before: after for before, after in loop.written().items() if before.type == INT}
+    return bool(steps) and _grows(list(steps.values()), set(steps))
 
 
 def _grows(outputs: Sequence[Node], carried: set[Node]) -> bool:
@@ -164,16 +169,14 @@ def _grows(outputs: Sequence[Node], carried: set[Node]) -> bool:
         wraps = name in ("remainder", "bitwise_and")
         if wraps and _bits("remainder", node.operands, COUNT_BITS) <= COUNT_BITS + 2:
             continue
-        if name == "get" and node.operands[0].op.name == "cond":
-            branch = node.operands[0]
-            arms = (branch.attrs.if_true, branch.attrs.if_false)
+        if name == "get" and (holder := node.operands[0]).op in (cond, region, *LOOPS):
             level[node] = max(levels)
-            for arm in arms:
-                pairs = zip(arm.parameters, branch.operands, strict=True)
+            for body in bodies_of(holder).values():
+                pairs = zip(body.parameters, holder.operands, strict=True)
                 inner = {parameter for parameter, operand in pairs if operand in level}
-                if _grows([arm.outputs[node.attrs.item]], inner):
+                if _grows([body.outputs[node.attrs.item]], inner):
                     level[node] = 2
-        elif name in ("multiply", "square", "power", "left_shift"):
+        elif name in ("multiply", "square", "power", "constant_power", "left_shift"):
             level[node] = max(levels) if -1 in map(fill_value, node.operands) else 2
         elif name in ("add", "subtract"):
             level[node] = min(sum(levels), 2)
