@@ -6,12 +6,20 @@ import functools
 from collections.abc import Mapping, Sequence
 
 from gradsmith.rewrite.folding import drop_zeros, is_known_zero
-from gradsmith.rewrite.loops.parts import Branches, Input, Loop, depending_on, replace_nodes
+from gradsmith.rewrite.loops.parts import (
+    Branches,
+    Input,
+    Loop,
+    depending_on,
+    is_errstate,
+    replace_nodes,
+)
 from gradsmith.rewrite.session import in_bodies
 from gradsmith.symbolic.ir.graph import map_bodies, topological_order, transform, users_of
 from gradsmith.symbolic.ir.leaves import new_variable
 from gradsmith.symbolic.ir.node import Node
-from gradsmith.symbolic.ir.tuples import get, pack
+from gradsmith.symbolic.ir.tuples import get, pack, unpacked
+from gradsmith.symbolic.ir.types import INT
 from gradsmith.symbolic.ops.assumed_sizes import assumed_size
 from gradsmith.symbolic.ops.control import LOOPS, cond
 from gradsmith.symbolic.ops.elementwise import accumulate
@@ -144,8 +152,11 @@ def _next_to_sink(sums: Sums) -> Mapping[Node, Node]:
         results = [x for x in terms if x.op is get and sums.is_private(x)]
         for term in sorted(results, key=lambda x: -position[x.operands[0]]):
             source, item = term.operands[0], term.attrs.item
-            if source.op is cond or (source.op in LOOPS and only_adds_to(source, item)):
+            runs_once = source.op is cond or is_errstate(source)
+            if runs_once or (source.op in LOOPS and only_adds_to(source, item)):
                 later = depending_on(sums.order[position[source] :], [source])
+                if is_errstate(source):  # inside the block a sparse term would be a whole array
+                    later |= set(filter(sums.is_sparse, terms))
                 if earlier := [x for x in terms if x not in later]:
                     rest = sum_of([x for x in terms if x in later])
                     return {root: rest, source: _starting_from(sum_of(earlier), source, item)}
@@ -164,7 +175,18 @@ def _read_from_terms(outputs: Sequence[Node]) -> list[Node]:
     return _read_from_terms(replace_nodes(outputs, changes)) if changes else list(outputs)
 
 
+def _opened(node: Node) -> Node:
+    """What an `np.errstate` block gives, if it only scatters. Its sums can then see the parts."""
+    if is_errstate(node):
+        inside = [x for x in topological_order(node.attrs.body.outputs) if x.operands]
+        if all(_is_scatter(x) or x.op is accumulate or x.type == INT for x in inside):
+            return pack.node(*node.attrs.body.inline(node.operands))
+    return unpacked(node)
+
+
 def _inside_loops(outputs: Sequence[Node]) -> list[Node]:
+    if any(map(is_errstate, topological_order(outputs))):
+        outputs = transform(outputs, _opened)
     outputs = _read_from_terms(outputs)
     while changes := _next_to_sink(Sums(outputs)):
         outputs = replace_nodes(outputs, changes)

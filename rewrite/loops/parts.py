@@ -13,7 +13,7 @@ from gradsmith.symbolic.ir.notes import inherit
 from gradsmith.symbolic.ir.op import Op
 from gradsmith.symbolic.ir.tuples import get, pack, results_of, unpacked
 from gradsmith.symbolic.ir.types import INT, Type
-from gradsmith.symbolic.ops.control import LOOPS, scan, split_operands
+from gradsmith.symbolic.ops.control import LOOPS, region, scan, split_operands
 
 ASSUMED_ITERATIONS = 10  # of a loop whose count is not known
 
@@ -118,6 +118,11 @@ class Branches:
         node = self.old.op.node(*[pair.outer for pair in self.inputs], **dict(attrs))
         inherit(node, self.old)
         return results_of(node)
+
+
+def is_errstate(node: Node) -> bool:
+    """Whether it is the block of an `np.errstate`. The other regions are checkpoints."""
+    return node.op is region and bool(node.attrs.errstate)
 
 
 def closed(

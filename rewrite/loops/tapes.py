@@ -22,6 +22,7 @@ from gradsmith.rewrite.loops.parts import (
     absent,
     closed,
     depending_on,
+    is_errstate,
 )
 from gradsmith.rewrite.patterns import pattern_variable
 from gradsmith.symbolic.ir.dims import definers_in
@@ -111,7 +112,7 @@ class _Narrowing:
                 known.add(node)
                 if not expensive.isdisjoint(node.inputs):
                     expensive.add(node)
-            elif node.op is cond and node.operands[0] in known:
+            elif (node.op is cond and node.operands[0] in known) or is_errstate(node):
                 costs = {
                     x: self.storing(x) if x in expensive else 0 for x in node.operands if x in known
                 }

@@ -137,10 +137,18 @@ def customised(x):
     return y @ y
 
 
+def quietly(x):
+    y = x.copy()
+    for i in range(1, len(x)):
+        with np.errstate(all="ignore"):
+            y[i] = np.sin(y[i - 1]) * x[i]
+    return y @ y
+
+
 LOOPING = [
     recurrence, adding, two_arrays, rows, grid, window, inner_sum, searching, branching,
     branch_in_inner_loop, scattering, equal_cotangents, through_views, leaving_early,
-    customised,
+    customised, quietly,
 ]  # fmt: skip
 
 
