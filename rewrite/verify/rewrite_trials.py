@@ -10,6 +10,7 @@ import numpy as np
 
 from gradsmith.rewrite.rule import Decomposition, Identity, Rule
 from gradsmith.rewrite.verify import trials
+from gradsmith.rewrite.verify.branch_trials import branch_trials
 from gradsmith.rewrite.verify.cases import Case, mixes_elements, op_cases, op_cases_at, rewrites
 from gradsmith.rewrite.verify.derivative_trials import against_differences, cotangents_of
 from gradsmith.rewrite.verify.points import Operands
@@ -156,7 +157,9 @@ def _compare(rule: Rule, case: Case, right: Node, latitude: Latitude) -> Iterato
     is_users = is_identity and not rule._built_in
     plain_left, right = trials.opened([left, right], trials.has_reference)
     samplers = [(sampler, True) for sampler in (*trials.ORDINARY, trials.TIES)]
+    is_users_stability = is_users and rule.kind == "stability"
     general = trials.general_for(case.inputs) if is_identity else []
+    general += trials.singular_for(case.inputs) if is_users_stability else []
     samplers += [(sampler, True) for sampler in general]
     at_thresholds = trials.at_thresholds([left, right])
     if not any(x.type.dtype.kind == "c" for x in case.inputs):
@@ -169,7 +172,6 @@ def _compare(rule: Rule, case: Case, right: Node, latitude: Latitude) -> Iterato
             samplers += [(sampler, False) for sampler in trials.EXTREME * repeats]
     if case.point is not None:
         samplers = [(sampler, False) for sampler in case.samplers(())]
-    is_users_stability = is_users and rule.kind == "stability"
     for sampler, ordinary in samplers:
         try:
             values = case.sample(rng, sampler)
@@ -179,7 +181,7 @@ def _compare(rule: Rule, case: Case, right: Node, latitude: Latitude) -> Iterato
             else:
                 (expected,) = evaluate([plain_left], values, by_reference=True)
         except REFUSALS as error:
-            # These matrices are far from singular, so no rounding decided this.
+            # These matrices are far from singular or exactly so, and no rounding decided this.
             is_outside_domain = sampler in general and isinstance(error, np.linalg.LinAlgError)
             if is_outside_domain and _has_value(right, values):
                 yield Trial(True, f"at {described(values)}: the rule gives a value, not {error!r}")
@@ -340,6 +342,10 @@ def _case_trials(rule: Identity, case: Case, right: Node) -> Iterator[Trial]:
                 yield from comparison.settled_by_differences(values, rng)
             elif np.isfinite(value).all():
                 yield from comparison.between_sides(values)
+        if rule.kind == "stability" and not rule._built_in and case.point is None:
+            sides = comparison.left.cotangents, comparison.right.cotangents
+            slopes = dict(zip(comparison.operands, zip(*sides, strict=True), strict=True))
+            yield from branch_trials(case, right, slopes, weights, comparison.order)
 
 
 def identity_derivative_trials(

@@ -101,11 +101,34 @@ def general_for(operands: Sequence[Node]) -> list[Sampler]:
     return [_NEGATIVE, *_MATRICES] if has_matrix else [_NEGATIVE]
 
 
+def _singular(rng: np.random.Generator, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+    x = _MATRICES[0](rng, shape, dtype)
+    if _is_square(shape) and shape[-1]:
+        x[..., -1, :] = x[..., -1] = 0
+    return x
+
+
+def singular_for(operands: Sequence[Node]) -> list[Sampler]:
+    """Matrices that are singular whatever the rounding."""
+    return [_singular] if any(_is_square(x.type.shape) for x in operands) else []
+
+
+def _constants(roots: Sequence[Node]) -> list[float]:
+    filled = (fill_value(node) for node in topological_order(roots))
+    return [float(x) for x in filled if x is not None and x.dtype.kind in "iuf"]
+
+
 def at_thresholds(roots: Sequence[Node]) -> Sampler:
     """The expressions' own constants, where comparisons tie, and halves, where rounding does."""
-    filled = (fill_value(node) for node in topological_order(roots))
-    own = [float(x) for x in filled if x is not None and x.dtype.kind in "iuf" and abs(x) < 1e3]
+    own = [x for x in _constants(roots) if abs(x) < 1e3]
     return _sprinkled(lambda _: [*own, *own, -1.5, -0.5, 0.5, 1.5, 2.5], 1)
+
+
+def in_branches(roots: Sequence[Node]) -> list[float]:
+    """Points on both sides of each constant, and so in each branch that one of them may choose."""
+    sizes = {abs(x) for x in _constants(roots) if 1e-100 < abs(x) < 1e100}
+    near = [size * factor for size in sizes for factor in (0.4, 0.999, 1.001, 2.5)]
+    return sorted({0.0, *[sign * x for x in (*near, 1e-20, 45, 300) for sign in (1, -1)]})
 
 
 def draw(rng: np.random.Generator, kind: TensorType, sampler: Sampler = ORDINARY[0]) -> Any:

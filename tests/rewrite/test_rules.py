@@ -162,6 +162,9 @@ def log_of_cosh(x):
         (log_of_cosh, lambda x: log_cosh(np.where(x > 30, stop(x), x)), "first"),
         (np.sin, lambda x: stop(np.sin(x)) + stop(np.cos(x)) * (x - stop(x)), "second"),
         (np.sin, lambda x: np.where(x == 0, stop(x), np.sin(x)), "first"),
+        (np.sin, lambda x: np.sin(np.where((x > 50) & (x < 50.5), stop(x), x)), "first"),
+        (np.exp, lambda x: np.exp(np.where(x < -200, stop(x), x)), "first"),
+        (lambda x: np.sin(x) / x, lambda x: np.where(x == 0, 1, np.sin(x) / x), "second"),
         (log_of_cosh, lambda x: log_cosh(abs(x)), "second"),
         (lambda x: x * stop(x), lambda x: x * x, "first"),
         (lambda x: np.sum(x * x), lambda x: np.sum(x * stop(x)), "first"),
@@ -169,6 +172,10 @@ def log_of_cosh(x):
 )
 def test_a_stability_rule_must_keep_the_derivatives(left, right, order):
     assert f"{order} derivative" in assert_rejected(as_stability_rule(left, right))
+
+
+def test_a_stability_rule_may_not_invert_a_singular_matrix():
+    assert "LinAlgError" in assert_rejected(as_stability_rule(inv, np.linalg.pinv))
 
 
 def test_any_identity_must_keep_the_derivatives():
