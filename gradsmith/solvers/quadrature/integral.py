@@ -1,7 +1,7 @@
 """The op that stands for a definite integral, and Leibniz's rule.
 
-The derivative for a parameter is an integral of its own, which chooses its own nodes. It is this op
-again, so every order follows from the first.
+The derivative for a parameter is an integral of its own, which chooses its own nodes and also
+looks wherever the value did. It is this op again, so every order follows from the first.
 """
 
 from __future__ import annotations
@@ -40,6 +40,10 @@ _MESSAGES = (
         "the integrand jumps at a place that moves with a parameter, which the derivative misses "
         "(a kink does from the second order on); split the integral there, so that it is a limit"
     ),
+    (
+        "the integrand has a peak or window so narrow that the quadrature of its value can miss "
+        "it, though the derivative has found it; name its place in `points`, or split the integral"
+    ),
 )
 _WEIGHTS = {
     "sin": lambda x, w: np.sin(w * x),
@@ -69,7 +73,8 @@ def _reference(
 
 
 # Takes (value, *Scheme, *closed) and gives the value, which is the integral of the real
-# `integrand(*closed, x)`, times the `weight` that `quad` has by that name.
+# `integrand(*closed, x)`, times the `weight` that `quad` has by that name. In a derivative, the
+# body has a second output: the *guide*, a scalar with the features of the first integrand of all.
 integral = Op("integral", like_first, reference=_reference)
 
 
@@ -91,6 +96,13 @@ def integral_of(
     )
 
 
+def _blend(heights: Tensor) -> Tensor:
+    """One number for all the components. Unequal weights keep them from cancelling."""
+    if not heights.ndim:
+        return heights
+    return np.sum(heights.ravel() * (2 + np.cos(np.cumsum(np.ones_like(heights)))))
+
+
 class _Derivative(NamedTuple):
     """Integrates what a rule makes of an integrand's parameters, for which `operands` stand."""
 
@@ -108,22 +120,25 @@ class _Derivative(NamedTuple):
         def callback(node: Node | None) -> Callback | None:
             return None if node is None else Callback([x], [node], closed)
 
-        label = callback(piece_label([*self.integrand.outputs, result], [x]))
-        mover = callback(piece_label(self.integrand.outputs, [x], moving))
+        height, *inherited = self.integrand.outputs
+        guide = inherited[0] if inherited else _blend(Tensor(height))._node
+        label = callback(piece_label([height, result], [x]))
+        mover = callback(piece_label([height], [x], moving))
         arguments = (
             callback(result),
+            callback(guide),
             kind.size if type(kind.size) is int else Tensor(node_of(kind.size)),
             (scheme.low, scheme.high),
             scheme.settings,
             scheme.points,
             weight and (weight, scheme.wvar),
             label,
-            mover and (mover, callback(self.integrand.outputs[0])),
+            mover and (mover, callback(height)),
         )
         fields: dict[Path, TensorType] = {(0,): kind.with_shape([kind.size]), (1,): INT}
         found = call_solver(integral_of_derivative, arguments, {}, fields, self.operands)
         attrs = {"weight": weight, "messages": self.messages}
-        body = Body.of([*closed, x], [result])
+        body = Body.of([*closed, x], [result, guide])
         operands = (
             stop_gradient(reshape_to(found[0,], kind.shape)),
             *scheme,
@@ -179,7 +194,8 @@ def _at_limit(
     inwards = np.where(is_finite, np.sign(stop_gradient(other) - start), np.sign(held))
     nudge = inwards * np.where(is_finite, 2e-16 * np.abs(start) + 1e-100, 1)
     x = np.where(is_finite, limit, start) + stop_gradient(nudge)
-    (height,) = applied(derivative.integrand, [*derivative.operands.values(), x], [g._type])
+    body = derivative.integrand.with_outputs(derivative.integrand.outputs[:1])
+    (height,) = applied(body, [*derivative.operands.values(), x], [g._type])
     height = height * _WEIGHTS[weight](x, derivative.scheme.wvar) if weight else height
     return np.sum(g * np.where(is_finite, height, 0))
 
