@@ -25,6 +25,7 @@ from gradsmith.solvers.callbacks import Callback, call_solver
 from gradsmith.solvers.doubts import doubted, located
 from gradsmith.solvers.real_vectors import as_pairs, from_pairs
 from gradsmith.solvers.residual_jacobians import jacobian_at
+from gradsmith.solvers.small_unknowns import is_far_off
 from gradsmith.symbolic.errors import ShapeError
 from gradsmith.symbolic.ir.dims import is_static, is_symbolic
 from gradsmith.symbolic.ir.graph import Body, topological_order
@@ -36,7 +37,6 @@ from gradsmith.symbolic.tracer.tensor import Operand, Tensor
 
 _SINGULAR, _NO_ROOT, _UNSTEADY, _ROUGH = 1, 2, 3, 4  # the numbers of the messages in `Wording`
 _DRIFT_ALLOWED = 0.03  # of the Jacobian, between the solution and the true root
-_ERROR_ALLOWED = 0.03  # of a solution that is so small that any tolerance lets it pass
 
 
 class Wording(NamedTuple):
@@ -46,6 +46,7 @@ class Wording(NamedTuple):
     subject: str
     unsolved: str
     must_solve: bool = True
+    is_minimum: bool = False
 
     def messages(self) -> tuple[str, ...]:
         return located(
@@ -54,13 +55,13 @@ class Wording(NamedTuple):
             f"{self.subject} {self.unsolved}",
             f"the {self.matrix} changes within the error of {self.subject}, as where it is "
             "singular or has a jump, so the derivative is unreliable; solve to a tighter tolerance",
-            f"{self.subject} is so near 0 that it is mostly the solver's error, and the derivative "
-            "may be too; tighten the absolute tolerance, or rescale the unknowns",
+            f"{self.subject} has an unknown so small that it is mostly the solver's error, and the "
+            "derivative may be too; tighten the absolute tolerance, or rescale the unknowns",
         )
 
 
 def _nearest_root(
-    solution: Array, _: Array, *closed: Array, residual: Function, **__: object
+    solution: Array, tolerance: Array, floor: Array, *closed: Array, residual: Function, **_: object
 ) -> Array:
     import scipy.optimize
 
@@ -71,13 +72,18 @@ def _nearest_root(
     return root.reshape(solution.shape)
 
 
-# Takes (solution, tolerance, *closed) and gives the solution, which is within the tolerance of a
-# root of `residual(*closed, x)`. If it `is_diagonal`, each equation holds only its own unknown.
+# Takes (solution, tolerance, floor, *closed) and gives the solution, which is within the tolerance
+# of a root of `residual(*closed, x)`. If it `is_diagonal`, each equation has only its own unknown.
 implicit_root = Op("implicit_root", like_first, reference=_nearest_root)
 
 
-def root_of(residual: Callback, solution: Tensor, tolerance: Operand, wording: Wording) -> Tensor:
-    """`solution`, with the derivatives of the root of `residual` that is within `tolerance`."""
+def root_of(
+    residual: Callback, solution: Tensor, tolerance: Operand, wording: Wording, floor: Operand = 0
+) -> Tensor:
+    """`solution`, with the derivatives of the root of `residual` that is within `tolerance`.
+
+    An unknown whose root is no larger than `floor` needs no right digits, like one whose root is 0.
+    """
     kind, found = solution._type, residual.result_type
     if is_static(kind.shape + found.shape) and found.size != kind.size:
         raise ShapeError(
@@ -92,15 +98,16 @@ def root_of(residual: Callback, solution: Tensor, tolerance: Operand, wording: W
     if found != kind:
         given = residual
         residual = Callback.traced(lambda x: cast_to(given(x).reshape(x.shape), x.dtype), kind)
-    body = residual.body()
+    body, limits = residual.body(), (tolerance, floor)
     return implicit_root(
         solution,
-        stop_gradient(broadcast_to(cast_to(tolerance, kind.dtype), kind.shape)),
+        *[stop_gradient(broadcast_to(cast_to(x, kind.dtype), kind.shape)) for x in limits],
         *map(Tensor, residual.closed),
         residual=body,
         is_diagonal=kind.size == 1 or _is_elementwise(body),
         messages=wording.messages(),
         must_solve=wording.must_solve,
+        is_minimum=wording.is_minimum,
     )
 
 
@@ -130,21 +137,6 @@ _EXAMPLES = [
 ]
 
 
-def _is_mostly_error(x: Tensor, step: Tensor, step_from: Function) -> Tensor:
-    """Whether the Newton step is a good share of a root that is not 0, whatever their scale.
-
-    At a root of 0, noise in the residual looks the same, but does not shrink along the step.
-    """
-
-    def size(vector: Tensor) -> Tensor:
-        return np.max(np.abs(vector), initial=0) if vector.ndim else np.abs(vector)
-
-    root, error, share = size(x - step), size(step), 1 / np.pi
-    noise = size(step_from(x - share * step) - (1 - share) * step)
-    is_resolved = root > np.maximum(_ERROR_ALLOWED * error, 1000 * noise)
-    return is_resolved & (error > _ERROR_ALLOWED * root)
-
-
 @tried_on_each(_EXAMPLES)
 @vjp_rule(implicit_root)
 def implicit_function_theorem(
@@ -152,15 +144,17 @@ def implicit_function_theorem(
     x: Tensor,
     solution: Tensor,
     tolerance: Tensor,
+    floor: Tensor,
     *closed: Tensor,
     residual: Body,
     is_diagonal: bool,
     messages: tuple[str, ...],
     must_solve: bool,
+    is_minimum: bool,
     request: Request,
 ) -> Cotangents:
-    pullback = Pullback(residual, [*request.wanted[2:], False], {0: request.masked[0]})
-    wanted = [i for i, flag in enumerate(request.wanted[2:]) if flag]
+    pullback = Pullback(residual, [*request.wanted[3:], False], {0: request.masked[0]})
+    wanted = [i for i, flag in enumerate(request.wanted[3:]) if flag]
     if not wanted or x._type.size == 0:
         return [None] * len(request.wanted)
     matrix = jacobian_at(residual, closed, x, is_diagonal=is_diagonal)
@@ -172,7 +166,8 @@ def implicit_function_theorem(
     is_root = matrix.throughout(np.abs(step) <= tolerance)
     step = np.where(is_root, step, 0)
     drift = matrix.relative_to(x - step) - 1
-    doubt = np.where(_is_mostly_error(x, step, step_from), _ROUGH, 0)
+    is_rough = is_far_off(x, step, step_from, matrix, floor, is_minimum=is_minimum)
+    doubt = np.where(is_rough, _ROUGH, 0)
     doubt = np.where(matrix.throughout(np.abs(drift) <= _DRIFT_ALLOWED), doubt, _UNSTEADY)
     doubt = np.where(matrix.is_regular, np.where(is_root, doubt, _NO_ROOT), _SINGULAR)
     is_usable = matrix.is_regular & is_root if must_solve else matrix.is_regular
@@ -187,7 +182,7 @@ def implicit_function_theorem(
         i: steering if is_known_zero(node) else cotangent
         for i, node, cotangent in zip(wanted, backward.outputs, cotangents, strict=True)
     }
-    return [None, None, *map(found.get, range(len(closed)))]
+    return [None, None, None, *map(found.get, range(len(closed)))]
 
 
 @tried_on_each(_EXAMPLES)
@@ -202,7 +197,7 @@ def _batched(lanes: Lanes, *operands: Value, residual: Body, **attrs: object) ->
         (lanes.size, *[x.type for x in residual.parameters])
     ):
         return None
-    solution, tolerance, *closed = operands
+    own, closed = operands[:3], operands[3:]
     flags = [*[x.batched for x in closed], True]
     inside = Inside(lanes, residual.parameters, flags)
     pairs = list(zip(residual.parameters, inside.values, strict=True))
@@ -210,9 +205,7 @@ def _batched(lanes: Lanes, *operands: Value, residual: Body, **attrs: object) ->
     batches = {old: new.node for old, new in pairs if new.batched}
     body = inside.close(inside.variables, stacked(residual.inline(shared), batches, lanes.size))
     given = [Tensor(x.node) for x in closed]
-    return implicit_root(
-        lanes.full(solution), lanes.full(tolerance), *given, residual=body, **attrs
-    )
+    return implicit_root(*map(lanes.full, own), *given, residual=body, **attrs)
 
 
 ARRAY_RULES[implicit_root] = _batched

@@ -1,7 +1,8 @@
 """The Jacobian of a residual in its unknowns, held as its pattern allows: to solve with and test.
 
 `relative_to(point)` compares the Jacobian at another point with this one, and is all ones if they
-are equal. `throughout` widens a finding about one unknown to all that are coupled with it.
+are equal. `product(point, v)` applies the one at that point. `throughout` widens a finding about
+one unknown to all that are coupled with it.
 """
 
 from __future__ import annotations
@@ -31,7 +32,7 @@ _LARGE, _SPARSE = 300, 0.05  # the unknowns, and the share of nonzeros, that pay
 
 def jacobian_at(
     residual: Body, closed: Sequence[Tensor], x: Tensor, *, is_diagonal: bool
-) -> _Slopes | _Matrix | _Sparse:
+) -> Jacobian:
     size = x._type.size
     if not is_diagonal and is_static([size]) and size > _SMALL:
         from gradsmith.rewrite.sparsity.dependence import dependence
@@ -62,6 +63,9 @@ class _Slopes:
 
     solve_transposed = solve
 
+    def product(self, point: Tensor, v: Tensor) -> Tensor:
+        return self._at(point) * v
+
     def relative_to(self, point: Tensor) -> Tensor:
         return self._at(point) / self._slopes
 
@@ -89,6 +93,9 @@ class _Matrix:
 
     def solve_transposed(self, b: Tensor) -> Tensor:
         return reshape_to(b.ravel() @ self._inverse, b._type.shape)
+
+    def product(self, point: Tensor, v: Tensor) -> Tensor:
+        return reshape_to(self._at(point) @ v.ravel(), v._type.shape)
 
     def relative_to(self, point: Tensor) -> Tensor:
         return np.sum(self._inverse * self._at(point).T, axis=1)
@@ -124,11 +131,17 @@ class _Sparse:
     def solve_transposed(self, b: Tensor) -> Tensor:
         return self._solved(b, transposed=True)
 
-    def relative_to(self, point: Tensor) -> Tensor:
+    def product(self, point: Tensor, v: Tensor) -> Tensor:
         _, columns, indptr, shape = self._block
         matrix = self._at(point), columns, indptr
-        image = sparse_matmul(*matrix, self._probe, shape=shape, transposed=False)
+        return sparse_matmul(*matrix, v.ravel(), shape=shape, transposed=False).reshape(v.shape)
+
+    def relative_to(self, point: Tensor) -> Tensor:
+        image = self.product(point, self._probe)
         return 1 + (self._solved(image) - self._probe) / np.max(np.abs(self._probe))
 
     def throughout(self, holds: Tensor) -> Tensor:
         return np.all(holds)
+
+
+Jacobian = _Slopes | _Matrix | _Sparse

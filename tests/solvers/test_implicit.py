@@ -156,3 +156,37 @@ def test_noise_round_a_root_of_0_does_not_warn():
     slope = gs.grad(lambda a, x: gs.implicit(lambda x: np.exp(x) - a, x))
     for x in np.geomspace(1e-18, 1e-8, 200):
         np.testing.assert_allclose([slope(1.0, x), slope(1.0, -x)], 1)
+
+
+@pytest.mark.parametrize("count", [1, 20])
+def test_a_tiny_unknown_is_judged_beside_large_ones(count):
+    def tiny(a, found):
+        def residual(x):
+            return np.append(x[:-1] - 1e3 * a, a * x[-1] * (1 + 1e3 * x[-1]) - 1e-9 * x[0] / 2e3)
+
+        return gs.implicit(residual, np.append(np.full(count, 2e3), found))[-1]
+
+    slope = gs.grad(tiny)
+    assert abs(slope(2.0, 5e-10)) < 1e-15
+    for found in (0.0, 1e-9, 1e-6):
+        with pytest.warns(gs.AccuracyWarning, match="mostly the solver's error"):
+            slope(2.0, found)
+
+
+def test_an_unknown_far_from_its_root_of_0_warns_beside_large_ones():
+    residual = lambda x, a: np.array([x[0] - 1e6 * a, a * x[1]])
+    slope = gs.grad(lambda a, y: gs.implicit(lambda x: residual(x, a), np.array([2e6, y]))[1])
+    assert abs(slope(2.0, 1e-9)) < 1e-9
+    with pytest.warns(gs.AccuracyWarning, match="mostly the solver's error"):
+        slope(2.0, 50.0)
+
+
+def test_tails_and_tiny_bounds_do_not_warn():
+    data = np.exp(-np.arange(30.0))
+
+    def f(a):
+        field = optimize.minimize(lambda x: np.sum((x - a * data) ** 2) + x[0] ** 2, np.ones(30)).x
+        held = optimize.minimize_scalar(lambda x: (x + a) ** 2, bounds=(1e-8, 9)).x
+        return np.sum(field) + held
+
+    assert gs.grad(f)(2.0) == pytest.approx(np.sum(data) - 0.5)

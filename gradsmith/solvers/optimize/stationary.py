@@ -48,14 +48,18 @@ def minimum_of(
     residual = Callback(residual.arguments, residual.results, closed)
     rough = _SOLVED + 10 * stated_tolerance(given) ** 0.5
     tolerance = relative_to(x, np.where(parts["success"], rough, _ALL_BUT_SOLVED))
-    wording = Wording(
-        "KKT matrix" if constraints else "Hessian", f"the result of {name}", _UNSOLVED
-    )
+    matrix = "KKT matrix" if constraints else "Hessian"
+    wording = Wording(matrix, f"the result of {name}", _UNSOLVED, is_minimum=True)
+    # A bound such as 1e-8 stands for 0, and several methods stop a little short of it.
+    floor = 1.01 * np.maximum(np.maximum(limits[0], -limits[1]), 0) if limits else 0.0
     if not constraints:
-        return root_of(residual, x, tolerance, wording)
+        return root_of(residual, x, tolerance, wording, floor)
     count = x.shape[0]
-    tolerance = np.concatenate([np.full_like(x, tolerance), np.full_like(point[count:], np.inf)])
-    return root_of(residual, point, tolerance, wording)[:count].copy()
+    for_multipliers = np.full_like(point[count:], np.inf)
+    tolerance, floor = (
+        np.concatenate([np.full_like(x, limit), for_multipliers]) for limit in (tolerance, floor)
+    )
+    return root_of(residual, point, tolerance, wording, floor)[:count].copy()
 
 
 def _within(limits: Limits, gradient: Callback, x: Tensor) -> Callback:
