@@ -76,4 +76,6 @@ def implicit(residual: Function, solution: Tree) -> Any:
     tolerance = eps**0.25 * np.max(np.abs(unknowns), initial=0) + 64 * eps**0.5
     wording = Wording("Jacobian", "the solution given to gs.implicit", _UNSOLVED, must_solve=False)
     traced = Callback.traced(flat_residual, unknowns._type)
+    if traced.checks:  # no solver calls the residual, but the derivative relies on it here
+        flat_residual(unknowns.copy())
     return nested(root_of(traced, unknowns, tolerance, wording))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import inspect
 import pkgutil
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -22,9 +22,10 @@ from gradsmith.symbolic.ir.leaves import new_variable
 from gradsmith.symbolic.ir.node import Node
 from gradsmith.symbolic.ir.types import Function, TensorType
 from gradsmith.symbolic.ops.callbacks import Leaf, Path, Source, solver_call
+from gradsmith.symbolic.ops.control import Failure, check
 from gradsmith.symbolic.ops.shape import broadcast, cast_to, reshape_to
 from gradsmith.symbolic.tracer import registry
-from gradsmith.symbolic.tracer.scope import Scope
+from gradsmith.symbolic.tracer.scope import Scope, current_scope
 from gradsmith.symbolic.tracer.tensor import Operand, Tensor, as_tensor
 from gradsmith.symbolic.trees import flatten_tree
 
@@ -191,6 +192,18 @@ def numeric_callback(
     return Callback.traced(run, *kinds)
 
 
+def keep_checks(callbacks: Iterable[Callback], result: Tensor) -> None:
+    """If the callbacks have checks, let the solve that gives `result` run on every call.
+
+    It would else be dropped where nothing reads it, as the gradient of an integral does not.
+    """
+    scope = current_scope()
+    if scope is not None and any(callback.checks for callback in callbacks):
+        has_run = np.all((result == result) | (result != result))
+        failure = Failure(AssertionError, "the solver did not run")
+        scope.effects.write(check(Tensor(scope.effects.read()), has_run, failure=failure)._node)
+
+
 def call_solver(
     routine: str | Function,
     args: Sequence[object],
@@ -236,4 +249,6 @@ def call_solver(
         types=tuple(fields.values()),
         **bodies,
     )
+    if standing_for is None:
+        keep_checks(callbacks, results[0])
     return dict(zip(fields, results, strict=True))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from gradsmith.solvers.callbacks import Arguments, call_user, overloads_solver
+from gradsmith.solvers.callbacks import Arguments, call_user, keep_checks, overloads_solver
 from gradsmith.solvers.ode import ops, runs
 from gradsmith.solvers.ode.tracing import Derivatives, System, fixed, floats, insist, setting
 from gradsmith.solvers.results import RunTimeText
@@ -87,6 +87,7 @@ def odeint(name: str, given: Arguments) -> object:
             INT.with_shape([len(runs.REPORTED_ONCE)]),
         ),
     )
+    keep_checks(system.callbacks, status)
     max_step = np.where(steps[1] > 0, steps[1], np.inf)
     span, evaluations = (times[0], times[-1]), report[1][runs.REPORTED_INTS.index("nfe")]
     evaluations = np.sum(evaluations[-1:]) * (status > 0)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from gradsmith.capture.runtime.calls import attribute_of_callback
-from gradsmith.solvers.callbacks import Arguments, call_user, overloads_solver
+from gradsmith.solvers.callbacks import Arguments, call_user, keep_checks, overloads_solver
 from gradsmith.solvers.ode import ops
 from gradsmith.solvers.ode.tracing import Derivatives, System, fixed, floats, insist, setting
 from gradsmith.solvers.results import RunTimeText
@@ -185,6 +185,7 @@ def solve_ivp(name: str, given: Arguments) -> object:
         for i, tape in enumerate(tapes)
     ]
     status = counts[0]
+    keep_checks(system.callbacks, status)
     # With a break, the native back end leaves derivatives to SciPy too. Events need three solves,
     # whose steppers would be slow to compile and would save little beside the value's.
     breaks = start[None] if events else np.zeros(0)

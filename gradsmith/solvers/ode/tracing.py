@@ -102,14 +102,14 @@ class System:
         if not is_static(state._type.shape) or not state._type.size:
             raise TraceError("the state of an ODE must have a length that is fixed, and not 0")
         self.state, self._is_stiff = state, is_stiff
-        callbacks = [Callback.traced(f, FLOAT, state._type) for f in (rates, *events)]
-        outer = _closed_over(callbacks)
+        self.callbacks = [Callback.traced(f, FLOAT, state._type) for f in (rates, *events)]
+        outer = _closed_over(self.callbacks)
         self._t, self._y = new_variable("t", FLOAT), new_variable("y", state._type)
         self.closed: list[Tensor] = []
         self._variables: list[Node] = []
         moved = {x: self._close_over(x) for x in outer}
         self._plain, checked = [], []
-        for callback in callbacks:
+        for callback in self.callbacks:
             given = moved | dict(zip(callback.arguments, (self._t, self._y), strict=True))
             result, *checks = substitute([*callback.results, *callback.checks], given)
             self._plain.append(result)

@@ -16,7 +16,13 @@ from gradsmith.rewrite.egraph.rule_compiler import Request
 from gradsmith.rewrite.rule import Cotangents, Pair, decomposition, vjp_rule
 from gradsmith.rewrite.rules.examples import Example, tried_on_each
 from gradsmith.solvers.body_derivatives import applied
-from gradsmith.solvers.callbacks import Arguments, Callback, call_solver, overloads_solver
+from gradsmith.solvers.callbacks import (
+    Arguments,
+    Callback,
+    call_solver,
+    keep_checks,
+    overloads_solver,
+)
 from gradsmith.solvers.doubts import doubted, located
 from gradsmith.solvers.sparse.operators import Operator
 from gradsmith.symbolic.errors import MissingGradientError
@@ -78,7 +84,8 @@ def _by_gmres(*operands: Array, matrix: Function, closed: int, **_: object) -> t
 
 
 # Takes (*closed, b, x0, logs of rtol and atol, maxiter or 0) and gives (x, info). The bodies
-# `matrix` and, if there is one, `preconditioner` take (*closed, x), and are linear in x.
+# `matrix` and, if there is one, `preconditioner` take (*closed, x), and are linear in x. Any
+# output after the first is a chain of checks.
 krylov_solve = Op(
     "krylov_solve",
     lambda *operands, closed, **_: TupleType((operands[closed], INT)),
@@ -97,18 +104,18 @@ def _solved(
     method: str, maps: dict[str, Callback], vectors: Sequence[Tensor], options: Arguments
 ) -> Pair:
     closed = list(dict.fromkeys(x for callback in maps.values() for x in callback.closed))
-    bodies = {name: Body.of([*closed, *f.arguments], f.results) for name, f in maps.items()}
+    bodies = {
+        name: Body.of([*closed, *f.arguments], [*f.results, *f.checks]) for name, f in maps.items()
+    }
     (warning,) = located(f"{method} did not converge, so the derivative of its result is NaN")
-    return krylov_solve(
-        *map(Tensor, closed),
-        *vectors,
-        closed=len(closed),
-        method=method,
-        options=tuple(sorted(options.items())),
-        is_adjoint=False,
-        warning=warning,
-        **bodies,
-    )
+    operands = *map(Tensor, closed), *vectors
+    attrs = {"closed": len(closed), "method": method, "options": tuple(sorted(options.items()))}
+    attrs |= {"is_adjoint": False, "warning": warning, **bodies}
+    if any(f.checks for f in maps.values()):
+        _iterated(*operands, **attrs)  # only so that a `try` around it attempts the solve
+    x, info = krylov_solve(*operands, **attrs)
+    keep_checks(maps.values(), info)
+    return x, info
 
 
 def _limits(rtol: Operand, atol: Operand, maxiter: Operand) -> Pair:
@@ -161,12 +168,19 @@ def krylov_solve_vjp(
 @tried_on_each(_EXAMPLES)
 @decomposition(krylov_solve, keeps_derivatives=False)
 def krylov_solve_by_scipy(*operands: Tensor, **attrs: Any) -> Pair:
+    return _iterated(*operands, **attrs)
+
+
+def _iterated(*operands: Tensor, **attrs: Any) -> Pair:
     closed, vectors = operands[: attrs["closed"]], operands[attrs["closed"] :]
     bodies = {name: body for name, body in attrs.items() if isinstance(body, Body)}
     if attrs["method"] in ("bicg", "qmr"):
         bodies |= {f"{name}_transposed": _transposed(body) for name, body in bodies.items()}
     *parameters, x = attrs["matrix"].parameters
-    maps = {name: Callback([x], body.outputs, parameters) for name, body in bodies.items()}
+    maps = {
+        name: Callback([x], body.outputs[:1], parameters, body.outputs[1:])
+        for name, body in bodies.items()
+    }
     arguments = vectors, maps, attrs["method"], dict(attrs["options"]), attrs["is_adjoint"]
     standing_for = dict(zip(parameters, closed, strict=True))
     fields: dict[Path, TensorType] = {(0,): vectors[0]._type, (1,): INT}
