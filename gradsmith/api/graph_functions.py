@@ -169,8 +169,9 @@ def _with_sizes(outputs: Sequence[Node], sizes: dict[Dim, Dim]) -> list[Node]:
         attrs = map_expressions(resize, node.attrs).replace(**bodies)
         operands = tuple(moved[operand] for operand in node.operands)
         kind = map_expressions(resize, node.type)
+        origin = node.origin  # making the same node again may clear it
         moved[node] = make_node(node.op, operands, attrs, kind, node.label)
-        moved[node].origin = node.origin
+        moved[node].origin = origin
         inherit(moved[node], node)
     return [moved[node] for node in outputs]
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import math
 import traceback
 import warnings
 
@@ -163,9 +164,21 @@ def grows_by_cubing(x):
     return x * count
 
 
-@pytest.mark.parametrize(
-    "f", [grows_in_a_list, grows_in_an_inner_loop, grows_under_errstate, grows_by_cubing]
-)
+def grows_after_the_loop(x):
+    counts = []
+    for i in range(40):
+        counts.append(i + 1)
+        x = np.sin(x)
+    return x * math.prod(counts)
+
+
+GROWING = [
+    grows_in_a_list, grows_in_an_inner_loop, grows_under_errstate, grows_by_cubing,
+    grows_after_the_loop,
+]  # fmt: skip
+
+
+@pytest.mark.parametrize("f", GROWING)
 def test_an_int_may_outgrow_64_bits_in_a_short_loop(f):
     assert gs.jit(f, optimize="none")(0.5) == pytest.approx(f(0.5))
 

@@ -238,6 +238,9 @@ class GrowingList(ListStandIn):
 
     def extend_real(self, columns: Sequence[Tensor]) -> None:
         rows = [rows_of(x, slot.form) for x, slot in zip(columns, self.slots, strict=True)]
+        for x, slot in zip(columns, self.slots, strict=True):
+            if slot.form is Form.PYTHON and slot.type == INT and (trial := TRIAL.get()):
+                trial.counts[x._node] = len(x)
         is_tuple = self._kind is not None and self._kind.is_tuple
         self.real.extend(zip(*rows, strict=True) if is_tuple else rows[0])
 

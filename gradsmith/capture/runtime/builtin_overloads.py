@@ -247,6 +247,14 @@ def _sum(items: object, start: Operand = 0) -> object:
     return functools.reduce(functools.partial(binary, "add"), iterated(items), start)
 
 
+@overloads(math.prod)
+def _product(items: object, *, start: Operand = 1) -> object:
+    """Python ints go through the operator, which sees that 64 bits will hold them."""
+    if not isinstance(items, list | tuple) or not all(map(integers.is_python_int, items)):
+        return NotImplemented
+    return functools.reduce(functools.partial(binary, "mul"), iterated(items), start)
+
+
 def _extreme(real: Function, reduction: Function, beats: Function) -> None:
     @overloads(real, only_traced=False)
     def extreme(*args: object, key: Function | None = None, **default: object) -> object:
