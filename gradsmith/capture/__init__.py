@@ -28,6 +28,7 @@ def call_traced(function: object, args: Sequence[object], kwargs: Mapping[str, o
     """Call a user's function so that its branches, loops and outside reads are traced too."""
     from gradsmith.capture.runtime.calls import callee
     from gradsmith.capture.runtime.library_calls import blame_missing_source
+    from gradsmith.capture.runtime.library_tracing import name_package_call
     from gradsmith.capture.runtime.values import IN_TRACED_CALL
 
     recording = current_recording()
@@ -40,6 +41,7 @@ def call_traced(function: object, args: Sequence[object], kwargs: Mapping[str, o
         return with_stand_ins(callee(recording.stand_in(function))(*args, **kwargs))
     except Exception as error:
         blame_missing_source(error)
+        name_package_call(error)
         raise
     finally:
         IN_TRACED_CALL.reset(token)

@@ -9,6 +9,7 @@ from types import TracebackType
 from typing import ParamSpec, TypeVar
 
 from gradsmith.symbolic.errors import LimitError, MissingGradientError, ShapeError, TraceError
+from gradsmith.symbolic.tracer.scope import current_scope
 
 Parameters = ParamSpec("Parameters")
 Result = TypeVar("Result")
@@ -40,10 +41,17 @@ def _is_ours(entry: TracebackType) -> bool:
     return is_plumbing and module != "gradsmith.generated"
 
 
+def _is_for_tracing(error: TraceError) -> bool:
+    """Whether its class is one by which the parts of capture tell refusals apart."""
+    return type(error).__module__.startswith("gradsmith.capture.")
+
+
 def hide_our_frames(error: BaseException) -> None:
     """Take gradsmith's frames out of a refusal's traceback. A bare `raise` then adds none."""
     if not isinstance(error, _REFUSALS) or os.environ.get("GRADSMITH_TRACEBACK") == "full":
         return
+    if current_scope() is None and isinstance(error, TraceError) and _is_for_tracing(error):
+        error.__class__ = TraceError
     for link in causes(error):
         shown = None
         for entry in reversed([entry for entry in entries(link) if not _is_ours(entry)]):

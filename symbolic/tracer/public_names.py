@@ -33,7 +33,26 @@ def public_name(function: object) -> str:
     if inner and isinstance(kind := getattr(home, outer, None), type):  # a static method
         return f"{public_name(kind)}.{inner}"
     package = _package(function)
+    if _is_internal(function):
+        return f"the internal routine {own_name.lstrip('_')}"
     return f"{package}.{own_name}" if _is_public(package) else own_name
+
+
+def is_exported(function: object) -> bool:
+    return _path_to(function) is not None
+
+
+def is_internal(function: object) -> bool:
+    """Whether it is a function that its library keeps to itself, and so may check no argument."""
+    is_bound = not isinstance(getattr(function, "__self__", None), types.ModuleType | None)
+    return not is_bound and _is_internal(function) and not is_exported(function)
+
+
+def _is_internal(function: object) -> bool:
+    """Whether a function that no public module exports has a private name or home."""
+    module = str(getattr(function, "__module__", None)).partition(".")[2]
+    has_private_name = isinstance(function, np.ufunc) and function.__name__.startswith("_")
+    return has_private_name or (bool(module) and not _is_public(module))
 
 
 def _instance_name(instance: object) -> str:
@@ -68,16 +87,16 @@ def _exported(value: object, matches: Callable[[object], bool]) -> str | None:
 
     Other packages than its own only import it. Compiled ones may not know their own package.
     """
-    own_name = getattr(value, "__name__", None)
+    own_name, home = getattr(value, "__name__", None), getattr(value, "__module__", None)
     for package in (_package(value).lstrip("_"), "numpy", "scipy"):
         found = [
-            (name not in declared, name != own_name, module.count("."), f"{module}.{name}")
-            for module, members, declared in _public_modules(package)
+            (name not in listed, name != own_name, module.count("."), module != home, module, name)
+            for module, members, listed in _public_modules(package)
             for name, member in members
             if matches(member) and _is_public(name)
         ]
         if found:
-            return min(found)[-1].removeprefix("builtins.")
+            return ".".join(min(found)[-2:]).removeprefix("builtins.")
     return None
 
 

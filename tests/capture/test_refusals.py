@@ -4,7 +4,9 @@ import hashlib
 import math
 import re
 import struct
+import sys
 import traceback
+import types
 
 import numpy as np
 import pytest
@@ -37,6 +39,35 @@ def test_a_call_is_refused_by_its_public_name(name):
     named = f"^{re.escape(name)} is not supported|reached from {re.escape(name)} "
     with pytest.raises(gs.TraceError, match=named):
         gs.grad(lambda x: np.sum(np.abs(CALLS[name](x))))(X)
+
+
+def test_a_refusal_from_inside_a_library_names_nothing_private():
+    with pytest.raises(gs.TraceError, match=r"reached from scipy\.special\.ellip_harm ") as caught:
+        gs.grad(lambda x: np.sum(scipy.special.ellip_harm(5, 8, 1, 1, x)))(X)
+    assert not re.search(r"\b_", caught.value.message)
+    assert type(caught.value) is gs.TraceError
+
+
+def test_a_refusal_from_inside_another_package_names_the_call_into_it(monkeypatch):
+    package = types.ModuleType("wavelets")
+    monkeypatch.setitem(sys.modules, "wavelets", package)
+    exec("from scipy.special import spence\ndef transform(x): return spence(x)", vars(package))
+    with pytest.raises(gs.TraceError, match=r"spence .* reached from wavelets\.transform "):
+        gs.grad(lambda x: package.transform(x))(1.0)
+
+
+def test_the_frames_of_a_cython_function_are_not_taken_for_a_callback():
+    curves = pytest.importorskip("fontTools.misc.bezierTools")  # Matplotlib brings it
+    if not curves.COMPILED:
+        pytest.skip("this build of fontTools is plain Python")
+
+    def length(x):
+        return curves.calcQuadraticArcLengthC(0.0, 1j, x)
+
+    with pytest.raises(gs.TraceError, match="calcQuadraticArcLengthC is not supported"):
+        gs.grad(length)(1.0)
+    slope = gs.grad(lambda x: x * length(gs.stop_gradient(x)))
+    assert [slope(1.0), slope(2.0)] == [length(1.0), length(2.0)]
 
 
 def test_a_symbolic_call_is_refused_by_its_public_name():

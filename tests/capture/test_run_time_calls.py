@@ -168,3 +168,12 @@ def test_pickles_work_and_saving_is_refused(tmp_path):
     assert_array_equal(pickle.loads(pickle.dumps(slope))(OTHER), [0, 0, 2.5, 0])
     with pytest.raises(gs.GradsmithError, match="query at run time"):
         slope.lower(X).save(tmp_path / "slope.py")
+
+
+def test_an_internal_routine_is_not_tried_on_made_up_indices():
+    """The one behind `kendalltau` never returns if a rank is 0."""
+
+    def weighted(x):
+        return x[0] * stats.kendalltau(gs.stop_gradient(x), X).statistic
+
+    assert_allclose(gs.grad(weighted)(OTHER), [weighted(OTHER) / OTHER[0], 0, 0, 0])

@@ -40,7 +40,9 @@ _SEEDED = frozenset({
     "default_rng", "RandomState", "Generator", "Random", "SeedSequence", "PCG64", "PCG64DXSM",
     "MT19937", "Philox", "SFC64",
 })  # fmt: skip
+_SEEDS = ("seed", "entropy", "key", "bit_generator", "x")
 _RANDOM_CALLS = frozenset({"rvs", "urandom", "getrandom"})
+_DRAW_BY_NAME = ("scipy.sparse", "numpy.matlib", "mpmath", "sympy", "torch")  # as rand...
 
 _DRAWS = (
     "draws random numbers, which would repeat once compiled; draw them outside and pass them in"
@@ -144,18 +146,20 @@ def impurity(
         return _READS_CLOCK
     if name in _DATES and isinstance(owner, type):
         return _READS_CLOCK
-    if function is np.datetime64 and given and str(given[0]) in _DATES:
+    makes_date = function is np.datetime64 or name in ("Timestamp", "to_datetime")
+    if makes_date and given and isinstance(given[0], str) and given[0] in _DATES:
         return _READS_CLOCK
     is_sample = name == "sample" and module.startswith("pandas")
-    is_sparse_draw = name.startswith("rand") and module.startswith("scipy.sparse")
+    is_named_draw = name.startswith("rand") and module.startswith(_DRAW_BY_NAME)
     is_sampler = isinstance(function, type) and module == "scipy.stats._qmc"
-    if name in _RANDOM_CALLS or is_sample or is_sparse_draw or is_sampler:
+    if name in _RANDOM_CALLS or is_sample or is_named_draw or is_sampler:
         seeds = [kwargs.get(key) for key in ("random_state", "rng", "seed")]
         return _DRAWS if all(seed is None for seed in seeds) else None
     if is_random_generator(owner):
         return _DRAWS if is_global_generator(owner) else None
     if any(module == random or module.startswith(f"{random}.") for random in _RANDOM_MODULES):
-        return None if name in _SEEDED and given and given[0] is not None else _DRAWS
+        seed = args[0] if args else next((kwargs[key] for key in _SEEDS if key in kwargs), None)
+        return None if name in _SEEDED and seed is not None else _DRAWS
     return None
 
 

@@ -18,6 +18,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from gradsmith.capture.convert.conversion import is_converted
+from gradsmith.capture.outside.generators import kind_of
 from gradsmith.capture.outside.libraries import (
     QUERIES,
     holds_data,
@@ -189,6 +190,8 @@ def read_library_attribute(owner: object, origin: Origin, name: str) -> object:
     except AttributeError:
         recording.guards.require(f"not hasattr({origin.path}, {{}})", name)
         raise
+    if kind_of(value):
+        return recording.adopt_attribute(owner, name, origin)  # its draws must move it on
     if holds_data(owner) or name.startswith("__"):
         return value  # all that it holds is guarded already
     if is_constant(value):

@@ -91,7 +91,7 @@ def refuse_change(what: str) -> NoReturn:
     )
 
 
-class _Unusable:
+class Unusable:
     """Stands for an outside iterator or random generator: it may be passed on, but not used."""
 
     def __init__(self, value: object, label: str) -> None:
@@ -429,13 +429,13 @@ class Recording:
             self.generators.append(generators.stand_in(kind, make_state))
             return self.generators[-1]
         if is_stateful(value):
-            return _Unusable(value, origin.label)
+            return Unusable(value, origin.label)
         if is_users_function(value):
             guards.require(f"{path}.__code__ is {{0}} or {path}.__code__ == {{0}}", value.__code__)
         elif isinstance(value, types.MethodType):
             owner = origin.label.rpartition(".")[0] or origin.label
             bound = self.adopt(value.__self__, Origin(guards.attribute(path, "__self__"), owner))
-            if isinstance(bound, _Unusable):
+            if isinstance(bound, Unusable):
                 return bound
             if isinstance(bound, generators.TracedGenerator):
                 return getattr(bound, part("__name__"))

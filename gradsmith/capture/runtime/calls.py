@@ -18,6 +18,7 @@ from typing import Any
 import numpy as np
 
 from gradsmith.capture.convert.conversion import converted, is_converted, literal_defaults
+from gradsmith.capture.outside.generators import kind_of
 from gradsmith.capture.outside.libraries import (
     impurity,
     is_our_function,
@@ -241,7 +242,8 @@ def _as_callback(value: object) -> object:
     is_bound = isinstance(value, types.MethodType) and is_users_function(value.__func__)
     is_ours_to_trace = is_users_function(value) or is_bound or type(value) is functools.partial
     has_overload = isinstance(value, types.BuiltinFunctionType) and value in BUILTIN_OVERLOADS
-    if is_ours_to_trace or has_overload or type(value) in INSTANCE_CALLS:
+    draws = kind_of(bound_instance(value)) is not None
+    if is_ours_to_trace or has_overload or draws or type(value) in INSTANCE_CALLS:
         if (result := callee(value)) is not value:
             _ORIGINALS[result] = value
         return result

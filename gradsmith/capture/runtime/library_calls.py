@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import builtins
 import copy
+import importlib.machinery
 import types
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -16,6 +17,7 @@ from gradsmith.capture.outside.objects import is_traced, same_objects
 from gradsmith.capture.pandas_objects import PandasTensor, bare, is_pandas
 from gradsmith.capture.runtime import sparse_calls
 from gradsmith.capture.runtime.array_flags import ALLOCATING, allocated, shares_memory
+from gradsmith.capture.runtime.hidden_draws import call_unless_random
 from gradsmith.capture.runtime.pandas_constructors import construct, is_constructor, varies
 from gradsmith.capture.runtime.values import Int, as_frame, as_held, real_value
 from gradsmith.capture.tracebacks import causes, entries
@@ -43,6 +45,7 @@ _UNRELATED = (GradsmithError, LookupError, MemoryError, OSError, RecursionError,
               Warning)  # fmt: skip
 # Like the built-ins, these take any object, and fail on a tensor as they would on its value.
 _GENERIC = ("operator", "itertools", "functools", "collections")
+_COMPILED = tuple(importlib.machinery.EXTENSION_SUFFIXES)
 
 
 def call_numerical(
@@ -159,7 +162,7 @@ def call_on_values(
     given = [_real(leaf, name or function) for leaf in leaves]
     if not same_objects(given, leaves):
         args, kwargs = structure.build(given)
-    result = function(*args, **kwargs)
+    result = call_unless_random(function, args, kwargs)
     if isinstance(result, np.nditer) and is_traced(leaves):
         raise TraceError("np.nditer is not supported in a traced function; loop over np.ndindex")
     arrays = [(x, a) for x, a in zip(leaves, given, strict=True) if isinstance(a, np.ndarray)]
@@ -219,14 +222,16 @@ def call_opaque(function: Function, args: Sequence[object], kwargs: Mapping[str,
 
 
 def _rejects_tensors(function: object, error: Exception) -> bool:
-    modules = [entry.tb_frame.f_globals.get("__name__") for entry in entries(error)][1:]
+    homes = [entry.tb_frame.f_globals for entry in entries(error)][1:]
+    # Cython adds frames for its compiled functions.
+    modules = [x.get("__name__") for x in homes if not str(x.get("__file__")).endswith(_COMPILED)]
     is_from_callback = not all(map(is_library, modules))
     is_from_tensor = bool(modules) and str(modules[-1]).startswith("gradsmith.")
     is_unrelated = isinstance(error, _UNRELATED) or is_from_tensor
     if is_from_callback or (is_unrelated and not _needed_a_value(error)):
         return False
     home = public_name(function).partition(".")[0]
-    return home not in _GENERIC and not hasattr(builtins, home)
+    return function is memoryview or (home not in _GENERIC and not hasattr(builtins, home))
 
 
 def blame_missing_source(error: Exception) -> None:

@@ -11,6 +11,7 @@ import builtins
 import contextlib
 import contextvars
 import functools
+import sys
 import types
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -19,11 +20,17 @@ from typing import Any, TypeGuard
 import numpy as np
 
 from gradsmith.capture.convert.conversion import converted, is_converted
-from gradsmith.capture.outside.libraries import is_random_generator, is_users_function, package_of
+from gradsmith.capture.outside.libraries import (
+    is_library,
+    is_random_generator,
+    is_users_function,
+    package_of,
+)
 from gradsmith.capture.outside.objects import bound_instance, class_member, is_size
 from gradsmith.capture.outside.recording import current_recording
 from gradsmith.capture.pandas_objects import PandasTensor, bare
 from gradsmith.capture.runtime.failures import can_be_deferred, require_or_raise
+from gradsmith.capture.runtime.hidden_draws import RandomResult
 from gradsmith.capture.runtime.library_calls import call_numerical, call_opaque
 from gradsmith.capture.runtime.pure_calls import global_draws, is_for_effect
 from gradsmith.capture.runtime.run_time_calls import (
@@ -34,11 +41,12 @@ from gradsmith.capture.runtime.run_time_calls import (
 from gradsmith.capture.runtime.sparse_calls import has_traced_form
 from gradsmith.capture.runtime.state import NO_VARIABLES, Snapshot
 from gradsmith.capture.runtime.values import as_held, setting
+from gradsmith.capture.tracebacks import entries
 from gradsmith.symbolic.errors import TraceError
 from gradsmith.symbolic.ir.leaves import variable
 from gradsmith.symbolic.ir.types import Function
 from gradsmith.symbolic.tracer import registry
-from gradsmith.symbolic.tracer.public_names import public_name
+from gradsmith.symbolic.tracer.public_names import is_exported, public_name
 from gradsmith.symbolic.tracer.scope import current_scope
 from gradsmith.symbolic.tracer.stand_ins import holds_stand_in
 from gradsmith.symbolic.tracer.substitutes import substitute_for
@@ -64,6 +72,24 @@ def call_library(
     hooks: types.ModuleType,
 ) -> object:
     """Call a numerical library: by an overload, on known values, through its source, or later."""
+    try:
+        return _call_library(function, args, kwargs, hooks)
+    except RandomResult as refusal:
+        source = source_of(function, hooks)
+        if source is None or refusal.function is not function:
+            raise
+        try:
+            return call_through_source(function, source, args, kwargs, (), None)
+        except Exception:  # the call has worked on real values, so only tracing is at fault
+            raise refusal from None
+
+
+def _call_library(
+    function: Function,
+    args: Sequence[object],
+    kwargs: Mapping[str, object],
+    hooks: types.ModuleType,
+) -> object:
     if _has_overload(function, args):
         try:
             return call_numerical(function, args, kwargs)
@@ -268,6 +294,25 @@ def _constructor(kind: Any, hooks: types.ModuleType) -> Function | None:
     return construct
 
 
+def name_package_call(error: Exception) -> None:
+    """Let a refusal from inside a package that counts as the user's name the call into it."""
+    if not isinstance(error, TraceError) or "is not supported on traced" not in error.message:
+        return
+    frames = [x.tb_frame for x in entries(error) if not is_library(_home_of(x.tb_frame))]
+    packages = [_home_of(frame).partition(".")[0] for frame in frames]
+    if len(set(packages)) < 2 or _REACHED in error.message:
+        return
+    entry = frames[next(i for i, package in enumerate(packages) if package != packages[0])]
+    function = vars(sys.modules.get(_home_of(entry), builtins)).get(entry.f_code.co_name)
+    if function is not None and is_exported(function):
+        error.message += f"{_REACHED}{public_name(function)}"
+        error.args = (error.message,)
+
+
+def _home_of(frame: types.FrameType) -> str:
+    return str(frame.f_globals.get("__name__"))
+
+
 @contextlib.contextmanager
 def _tracing_into(function: Function) -> Iterator[None]:
     """Let a refusal from deep in a library also name the outermost call, which the user knows."""
@@ -279,8 +324,10 @@ def _tracing_into(function: Function) -> Iterator[None]:
         refusal.message = f"{cause}{_REACHED}{public_name(function)}"
         refusal.args = (refusal.message,)
         raise
-    except (TypeError, AttributeError) as error:
-        is_about_tensors = isinstance(error, AttributeError) or "Tensor" in str(error)
+    except (TypeError, AttributeError, ValueError) as error:
+        # A tensor has no memory layout, which a compiled routine may insist on.
+        clue = "contiguous" if isinstance(error, ValueError) else "Tensor"
+        is_about_tensors = isinstance(error, AttributeError) or clue in str(error)
         if can_be_deferred(error) or not is_about_tensors:
             raise
         raise TraceError(registry.not_supported(public_name(function))) from error

@@ -147,4 +147,7 @@ def _leaf_contents(leaf: object) -> object:
         return leaf.shape, leaf.dtype, leaf.tobytes()
     attributes = getattr(leaf, "__dict__", {})
     public = {name: value for name, value in attributes.items() if not name.startswith("_")}
-    return pickle.dumps(public or leaf)
+    try:
+        return pickle.dumps(public or leaf)
+    except (TypeError, AttributeError, pickle.PicklingError) as error:
+        raise TraceError(f"a {type(leaf).__name__} cannot be compared") from error

@@ -10,7 +10,7 @@ import numpy as np
 
 from gradsmith.capture.outside import generators
 from gradsmith.capture.outside.libraries import is_global_generator
-from gradsmith.capture.outside.recording import Origin, current_recording
+from gradsmith.capture.outside.recording import Origin, Unusable, current_recording
 from gradsmith.capture.runtime.values import as_held
 from gradsmith.symbolic.ir.types import Function
 from gradsmith.symbolic.tracer.scope import current_scope
@@ -40,6 +40,9 @@ def call_random(function: Function, args: Sequence[object], kwargs: Mapping[str,
     recording = current_recording()
     if not recording.is_watching or current_scope() is None:
         return NotImplemented
+    for given in (*args, *kwargs.values()):
+        if isinstance(given, Unusable):  # an outside bit generator or seed sequence
+            given()
     if name in _MADE_BY and len(args) + len(kwargs) <= 1 and set(kwargs) <= {"seed"}:
         return _new_generator(function, name, next(iter((*args, *kwargs.values())), None))
     if name in _GLOBAL_METHODS and function is getattr(np.random, name):

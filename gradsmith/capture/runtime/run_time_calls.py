@@ -34,7 +34,7 @@ from gradsmith.symbolic.ir.types import INT, Array, Function, TensorType, TupleT
 from gradsmith.symbolic.tracer import registry
 from gradsmith.symbolic.tracer.bodies import require
 from gradsmith.symbolic.tracer.paths import followed_value
-from gradsmith.symbolic.tracer.public_names import public_name
+from gradsmith.symbolic.tracer.public_names import is_internal, public_name
 from gradsmith.symbolic.tracer.scope import current_scope
 from gradsmith.symbolic.tracer.tensor import Form, Tensor
 from gradsmith.symbolic.trees import Structure, flatten_tree
@@ -121,7 +121,7 @@ def _results(
         call = PureCall(name, function, *_with_calls_for_objects(args, kwargs))
     except Exception as error:  # an argument that cannot be kept
         raise refusal from error
-    examples = _try_out(call, site, refusal)
+    examples = _try_out(call, site, refusal, is_internal(function))
     if len(set(map(_description, examples))) > 1:
         raise refusal  # the shapes depend on values that are not known here
     leaves, structure = _parts(examples[0])
@@ -141,11 +141,16 @@ def _with_calls_for_objects(
     return structure.build(x._call if type(x) is RunTimeObject else x for x in leaves)
 
 
-def _try_out(call: PureCall, site: Site, refusal: TraceError) -> list[object]:
-    """Its result in the present call; or, as in a loop, its results on two made-up inputs."""
+def _try_out(call: PureCall, site: Site, refusal: TraceError, is_trusting: bool) -> list[object]:
+    """Its result in the present call; or, as in a loop, its results on two made-up inputs.
+
+    A routine that trusts its caller gets no made-up indices, on which it may hang or crash.
+    """
     compilation = COMPILATION.get() or Compilation()
     present = [compilation.present_value(operand._node) for operand in call.operands]
     is_present = all(value is not None for value in present)
+    if is_trusting and not is_present and any(x.dtype.kind in "iu" for x in call.operands):
+        raise refusal
     try:
         if is_present:
             return [call.checked(present)]
