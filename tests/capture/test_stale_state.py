@@ -399,3 +399,19 @@ def test_a_callback_runs_only_in_a_copy_of_the_current_context():
     assert_sees(
         lambda x: x * contextvars.copy_context().run(read), lambda: setattr(settings, "rate", 3.0)
     )
+
+
+def test_a_librarys_object_may_override_a_default_of_its_class():
+    p = np.polynomial.Polynomial([1.0, 2.0, 3.0])
+    assert_sees(lambda x: p(x), lambda: setattr(p, "domain", np.array([0.0, 3.0])))
+
+
+def test_a_property_that_is_read_after_a_write_may_be_replaced():
+    class Model:
+        scaled = property(lambda self: 2 * self.last)
+
+        def __call__(self, x):
+            self.last = x
+            return self.scaled
+
+    assert_sees(Model(), lambda: setattr(Model, "scaled", property(lambda self: 7 * self.last)))

@@ -73,6 +73,13 @@ _PLAIN_CONTAINERS = ("collections", "weakref", "_weakrefset")
 _LONGEST_HINT = 200  # characters of a string that may name attributes
 
 
+def _defaults_in_use(value: object) -> set[str]:
+    """The public numbers and arrays that it gets from its class, until it is given its own."""
+    members = [item for base in type(value).__mro__[:-1] for item in vars(base).items()]
+    data = {name for name, x in members if isinstance(x, (*NUMBERS, int, np.ndarray))}
+    return {name for name in data - vars(value).keys() if not name.startswith("_")}
+
+
 class Freezer:
     """Walks from a value to all that it leads to, and guards each thing on the way."""
 
@@ -161,6 +168,8 @@ class Freezer:
         """Freeze all that a library's object stores."""
         for name, item in getattr(value, "__dict__", {}).items():
             self._visit(item, self._guards.step(f"{path}.__dict__[{{}}]", name))
+        if hasattr(value, "__dict__") and (defaults := _defaults_in_use(value)):
+            self._guards.require(f"{path}.__dict__.keys().isdisjoint({{}})", defaults)
         self._visit_attributes(value, path, *slots_of(value))
         self._visit_backing(value, path)
 

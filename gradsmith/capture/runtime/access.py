@@ -86,6 +86,7 @@ def attribute(owner: object, name: str, only_indexed: bool = False) -> object:
     else:
         # Run for real, by the guards too, the class's code would miss the changes made so far.
         if isinstance(member, property) and (recording.writes or recording.written_inputs()):
+            _guard_member(type(owner), name, member)
             return callee(member.fget)(owner)
         if isinstance(member, functools.cached_property) and recording.writes:
             return _cached_attribute(owner, name, member.func)
@@ -195,14 +196,18 @@ def _tensor_attribute(x: Tensor, name: str) -> object:
     return lambda *args, **kwargs: call_on_values(member, (x, *args), kwargs, f"ndarray.{name}")
 
 
+def _guard_member(kind: type, name: str, member: object) -> None:
+    guards = current_recording().guards
+    guards.same_object(guards.attribute(guards.constant(kind), name), member)
+
+
 def _class_attribute(owner: object, name: str) -> object:
     """An attribute that an object made while tracing gets from its class, which is outside."""
     kind = type(owner)
     member = class_member(kind, name)
     recording = current_recording()
     if isinstance(member, property | functools.cached_property):
-        path = recording.guards.attribute(recording.guards.constant(kind), name)
-        recording.guards.same_object(path, member)
+        _guard_member(kind, name, member)
     if isinstance(member, property):
         return callee(member.fget)(owner)
     if isinstance(member, functools.cached_property):
