@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import dataclasses
 import dis
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from gradsmith.capture.comparisons import Influence
+from gradsmith.capture.comparisons import Influence, Part, closing_in
 from gradsmith.symbolic.errors import Concern, Location, user_location
 from gradsmith.symbolic.ir.node import Node
 from gradsmith.symbolic.ir.types import carries_gradient
+from gradsmith.symbolic.tracer.paths import Comparison
 from gradsmith.symbolic.tracer.tensor import Tensor
 from gradsmith.symbolic.trees import OPENED, Structure, flatten_tree, is_record
 
@@ -75,14 +76,33 @@ def misplaced_gradients(
     yield from (x.derived for node, x in sources.items() if x.derived and node in reached)
     for target in targets:
         for part, location in influence.searches(target, differentiated).items():
-            element = str(list(part.element)) if part.element else ""
             yield Concern(
-                f"{sources[part.source].label}{element} steers a loop only through comparisons, "
+                f"{_label(sources, part)} steers a loop only through comparisons, "
                 "as in bisection, so the derivative misses how the loop's result moves with it; "
                 "return gs.implicit(residual, result), where residual(result) is 0; if no "
                 "derivative is meant, wrap the result in gs.stop_gradient",
                 location or user_location(),
             )
+
+
+def followed_searches(
+    sources: Mapping[Node, Source], results: Sequence[Node], comparisons: Iterable[Comparison]
+) -> Iterator[Concern]:
+    """Searches that left no trace in `results`, since their tests were followed."""
+    for location, sides in closing_in(comparisons).items():
+        influence = Influence(list(sources), [*results, *sides])
+        for part in influence.only_in(sides, results):
+            yield Concern(
+                f"{_label(sources, part)} steers a search only through comparisons, as in "
+                "bisection, so the derivative misses how the result moves with it; return "
+                "gs.implicit(residual, result), where residual(result) is 0; if no derivative is "
+                "meant, wrap what the search is given in gs.stop_gradient",
+                location or user_location(),
+            )
+
+
+def _label(sources: Mapping[Node, Source], part: Part) -> str:
+    return sources[part.source].label + (str(list(part.element)) if part.element else "")
 
 
 def attributes_in(tree: object) -> dict[tuple[int, str], tuple[object, list[object]]]:

@@ -8,6 +8,7 @@ approaches a smooth function of the input although its derivative stays zero.
 from __future__ import annotations
 
 import functools
+import itertools
 from collections.abc import Container, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
@@ -19,8 +20,10 @@ from gradsmith.symbolic.ir.types import TensorType, carries_gradient
 from gradsmith.symbolic.ops.control import LOOPS, cond, region
 from gradsmith.symbolic.ops.indexing import index
 from gradsmith.symbolic.ops.shape import stop_gradient
+from gradsmith.symbolic.tracer.paths import Comparison
 
 _SEARCH = 3  # rounds of feedback through one line's comparison that make a search
+_ROUNDS, _NARROWING = 8, 1e-2  # of the margins of followed tests that make a search
 _STEPS = ("sign", "heaviside")  # comparisons whose results are floats
 _MAGNITUDES = ("absolute", "square", "sqrt", "norm_root")
 _KEEP_MAGNITUDE = ("max", "sum", "mean", "divide", "maximum", "reshape", "cast")
@@ -93,17 +96,27 @@ class Influence:
 
     def searches(self, output: Node, also: Iterable[Node]) -> dict[Part, Location | None]:
         """The parts that only steer a search for `output`, and have no derivative in `also`."""
-        flow = self._flows[output]
-        direct = self._parts(_union(self._flows[x].direct for x in (output, *also)))
-        whole = {part.source for part in direct if part.element is None}
-        touched = {part.source for part in direct}
+        outputs = [output, *also]
         return {
             part: self._loops.get(line, line)
-            for line, rounds, parts in sorted(flow.compared, key=str)
+            for line, rounds, parts in sorted(self._flows[output].compared, key=str)
             if rounds == _SEARCH
+            for part in self._without_derivative(parts, outputs)
+        }
+
+    def only_in(self, values: Iterable[Node], outputs: Iterable[Node]) -> list[Part]:
+        """The parts that have a derivative in `values`, and none in `outputs`."""
+        return self._without_derivative(_union(self._flows[x].direct for x in values), outputs)
+
+    def _without_derivative(self, parts: int, outputs: Iterable[Node]) -> list[Part]:
+        direct = self._parts(_union(self._flows[x].direct for x in outputs))
+        whole = {part.source for part in direct if part.element is None}
+        touched = {part.source for part in direct}
+        return [
+            part
             for part in self._parts(parts)
             if part not in direct and part.source not in (whole if part.element else touched)
-        }
+        ]
 
     def _bit(self, part: Part) -> int:
         return self._bits.setdefault(part, 1 << len(self._bits))
@@ -131,8 +144,15 @@ class Influence:
             return _NONE
         if node.op is index and operands[0].source and all(type(i) is int for i in node.attrs.key):
             return Flow(self._bit(Part(operands[0].source, node.attrs.key)))
+        if node.op.name == "copysign":
+            return _merged([operands[0], self._compared(node, operands[1:])])
+        if carries_gradient(node.type) and node.op.name not in _STEPS:
+            return _merged(operands)
+        return self._compared(node, operands)
+
+    def _compared(self, node: Node, operands: Sequence[Flow]) -> Flow:
         flow = _merged(operands)
-        if not flow.direct or (carries_gradient(node.type) and node.op.name not in _STEPS):
+        if not flow.direct:
             return flow
         compared = flow.direct
         if len(operands) == 2:  # a tolerance only says when to stop
@@ -195,6 +215,28 @@ class Influence:
             if wider == carries:
                 return [steering, *carries, *outputs[len(carries) :]]
             carries = wider
+
+
+def closing_in(comparisons: Iterable[Comparison]) -> dict[Location | None, list[Node]]:
+    """The lines whose followed tests go both ways as their sides meet, and those sides.
+
+    A followed test picks constants, so the graph does not show that its outcome feeds back.
+    """
+    lines: dict[Location | None, list[Comparison]] = {}
+    for comparison in comparisons:
+        lines.setdefault(comparison.location, []).append(comparison)
+    return {
+        line: [side for test in tests for side in test.sides]
+        for line, tests in lines.items()
+        if _closes_in(tests)
+    }
+
+
+def _closes_in(tests: Sequence[Comparison]) -> bool:
+    margins = [test.margin for test in tests]
+    if len({*margins}) < _ROUNDS or not max(margins[-_SEARCH:]) < _NARROWING * max(margins):
+        return False
+    return sum(a.outcome != b.outcome for a, b in itertools.pairwise(tests)) >= _SEARCH
 
 
 def _is_float(node: Node) -> bool:

@@ -26,7 +26,7 @@ from gradsmith.symbolic.ops.control import check
 from gradsmith.symbolic.ops.recheck_marks import derivative, varied
 from gradsmith.symbolic.scipy_api.scipy_sparse import SparseMatrix
 from gradsmith.symbolic.tracer.path_joins import is_numeric
-from gradsmith.symbolic.tracer.paths import PathChanged
+from gradsmith.symbolic.tracer.paths import Comparison, PathChanged
 from gradsmith.symbolic.tracer.scope import Scope, Storage, current_scope
 from gradsmith.symbolic.tracer.tensor import Form, Tensor, as_tensor, snapshot
 from gradsmith.symbolic.trees import OPENED, Structure, flatten_tree, is_record
@@ -49,6 +49,7 @@ class Compilation:
     overwritten: set[Storage] = dataclasses.field(default_factory=set)
     given: Callable[[], dict[Storage, Any]] = dict  # this call's value of each input so far
     present_value: Callable[[Node], np.ndarray | None] = lambda _: None  # see `Path.value`
+    comparisons: Callable[[], Iterable[Comparison]] = tuple  # see `Path.comparisons`
     frozen: dict[Node, Any] = dataclasses.field(default_factory=dict)
     # By id: each private copy that a transformation made, and the tensor that it stands for.
     copies: dict[int, tuple[Tensor, Tensor]] = dataclasses.field(default_factory=dict)
@@ -339,6 +340,11 @@ class ArgumentTrace(Trace):
         pairs = zip(self.sources, self._described, strict=True)
         sources = {node: source for node, source in pairs if node not in fixed}
         _report(accuracy_warnings.misplaced_gradients(sources, targets, self._inner_points))
+        if compilation := COMPILATION.get():
+            results = [*targets, *self._inner_points]
+            _report(
+                accuracy_warnings.followed_searches(sources, results, compilation.comparisons())
+            )
 
     def per_argument(self, values: Sequence[object], *, as_copies: bool = False) -> list[object]:
         """One value for each source, nested as the arguments are, with None at other leaves.

@@ -53,6 +53,7 @@ def trace_call(
             scope.checks_sizes = True
             path = Path(compilation.input_values, corrections or {})
             scope.follow_value, compilation.present_value = path.follow, path.value
+            compilation.comparisons = path.comparisons
             inputs: dict[str, Tensor] = {}
             given = list(arguments.values)
             for i, (name, leaf) in enumerate(zip(names, signature.leaves, strict=True)):

@@ -10,8 +10,8 @@ from __future__ import annotations
 import contextlib
 import contextvars
 import functools
-from collections.abc import Callable, Iterable, Mapping
-from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple, ParamSpec, TypeVar
 
 import numpy as np
 
@@ -63,6 +63,13 @@ class _PathWantedError(TraceError):
     """A call under vmap asks for a path, which the examples may not share."""
 
 
+class Comparison(NamedTuple):
+    sides: Sequence[Node]
+    location: Location | None
+    outcome: int
+    margin: float  # between the sides, in the present call
+
+
 class Path:
     """The path of one trace. `given` tells this call's value of each input so far.
 
@@ -74,6 +81,7 @@ class Path:
         self, given: Callable[[], Mapping[Node, object]], corrections: Mapping[int, int]
     ) -> None:
         self.followed: list[Location | None] = []  # the user's line behind each guard
+        self._tests: list[tuple[Node, int]] = []  # what each guard tests, and the outcome
         self._given = given
         self._corrections = corrections
         self._values: dict[Node, Any] = {}
@@ -89,11 +97,22 @@ class Path:
         number = len(self.followed)
         self.followed.append(user_location())
         value = self._corrections.get(number, int(found.item()))
+        self._tests.append((node, value))
         tensor = Tensor(node).reshape(())
         holds = (tensor if value else ~tensor) if tensor.dtype == bool else tensor == value
         failure = Failure(PathChanged, PathChanged.MESSAGE.format(number=number, expected=value))
         add_check(scope, holds, failure, [tensor.astype(np.int64)])
         return bool(value) if tensor.dtype == bool else value
+
+    def comparisons(self) -> Iterator[Comparison]:
+        """The followed tests so far that compare two floats."""
+        for (node, outcome), location in zip(self._tests, self.followed, strict=True):
+            while len(node.operands) == 1:
+                node = node.operands[0]
+            sides = [np.asarray(self._values.get(x)) for x in node.operands]
+            if len(sides) == 2 and all(x.dtype.kind == "f" and x.size == 1 for x in sides):
+                margin = abs(sides[0].item() - sides[1].item())
+                yield Comparison(node.operands, location, outcome, margin)
 
     def value(self, node: Node) -> np.ndarray | None:
         """This call's value of a node, unguarded; None if it has not exactly one."""

@@ -152,6 +152,41 @@ def test_every_derivative_warns_and_names_the_loop(derive):
         assert {warning.lineno for warning in caught} == {line}
 
 
+def by_recursion(a, low=0.0, high=10.0):
+    middle = (low + high) / 2
+    if high - low < 1e-4:
+        return middle
+    if middle * middle > a:
+        return by_recursion(a, low, middle)
+    return by_recursion(a, middle, high)
+
+
+def test_a_search_whose_tests_are_followed_warns():
+    with pytest.warns(gs.AccuracyWarning, match=r"argument 0\[1\] steers") as caught:
+        gs.grad(lambda p: p[0] * by_recursion(p[1]))(np.array([2.0, 4.0]))
+    assert [warning.lineno for warning in caught] == [inspect.getsourcelines(by_recursion)[1] + 4]
+    slope = gs.grad(lambda a: gs.implicit(lambda x: x * x - a, by_recursion(a)))
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".*no root")
+        assert slope(4.0) == pytest.approx(0.25, rel=1e-3)
+
+
+def test_followed_tests_that_only_sort_values_do_not_warn():
+    knots = np.geomspace(1e3, 1e-3, 12).tolist()
+    assert gs.grad(lambda a: sum([knot for knot in knots if knot > a]))(2e-3) == 0
+
+
+def test_a_search_by_copysign_warns():
+    def root(a):
+        x, step = 0.0, 2.0
+        for _ in range(40):
+            x, step = x + np.copysign(step, a - x * x), step / 2
+        return x
+
+    with pytest.warns(gs.AccuracyWarning, match="comparisons"):
+        gs.grad(root)(2.0)
+
+
 def test_the_warning_names_the_parameter():
     with pytest.warns(gs.AccuracyWarning, match=r"argument 0\[1\]"):
         gs.grad(lambda p: p[0] * by_if(p[1]))(np.array([2.0, 4.0]))

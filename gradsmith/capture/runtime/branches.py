@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import contextlib
+import contextvars
+import dataclasses
 import types
 import weakref
-from collections.abc import Callable, Sequence, Sized
+from collections.abc import Callable, Iterator, Sequence, Sized
 from typing import Any
 
 import numpy as np
@@ -29,7 +31,7 @@ from gradsmith.capture.runtime.state import (
     local,
     split,
 )
-from gradsmith.capture.runtime.values import Block, Truth, as_number, is_capturing
+from gradsmith.capture.runtime.values import Block, Truth, as_number, is_capturing, setting
 from gradsmith.symbolic.errors import LimitError, ShapeError, TraceError
 from gradsmith.symbolic.tracer.bodies import as_predicate, join, require
 from gradsmith.symbolic.tracer.path_joins import ABSENT, Sharing, Slot, differ, matching_leaves
@@ -41,6 +43,20 @@ from gradsmith.symbolic.trees import Structure, flatten_tree
 
 # For each trace, the branches whose merging nested without end. Finding that out again is slow.
 _RECURSIVE: weakref.WeakKeyDictionary[Scope, set[types.CodeType]] = weakref.WeakKeyDictionary()
+# A recursion in one arm alone reaches the limit on nesting before it has this many.
+_DEEP, _MOST_DEEP_MERGES = 4, 200
+
+
+@dataclasses.dataclass
+class _Merge:
+    """A branch whose arms are being traced."""
+
+    site: object
+    scope: Scope | None
+    deep_merges: int = 0  # of the same branch, at least `_DEEP` levels inside this one
+
+
+_OPEN: contextvars.ContextVar[tuple[_Merge, ...]] = contextvars.ContextVar("open", default=())
 
 
 def truth(value: object) -> Truth:
@@ -98,7 +114,8 @@ def run_if(test: Truth, if_true: Block, if_false: Block, variables: Variables) -
         return if_true() if followed else if_false()
     state = Snapshot([if_true, if_false], variables)
     try:
-        return _traced_if(test, (if_true, if_false), state)
+        with _bounding_recursion(site):
+            return _traced_if(test, (if_true, if_false), state)
     except _OneArmError as only:
         outcome = only.outcome
     except Exception as error:  # if it is the program's own, the arm taken raises it again
@@ -110,6 +127,21 @@ def run_if(test: Truth, if_true: Block, if_false: Block, variables: Variables) -
             recursive.add(site)
     state.restore()
     return if_true() if outcome else if_false()
+
+
+@contextlib.contextmanager
+def _bounding_recursion(site: object) -> Iterator[None]:
+    """Give up merging a branch that recurses in both arms, as a bisection does, and so doubles."""
+    opened = _OPEN.get()
+    outer = [merge for merge in opened if merge.site is site]
+    if len(outer) >= _DEEP:
+        outer[0].deep_merges += 1
+        scopes = outer[0].scope.outwards() if outer[0].scope else ()
+        is_wide = outer[0].deep_merges > _MOST_DEEP_MERGES
+        if is_wide and all(each.runs_once and not each.is_mapped for each in scopes):
+            raise LimitError("a recursion has too many branches to trace them all")
+    with setting(_OPEN, (*opened, _Merge(site, current_scope()))):
+        yield
 
 
 def choose(test: Truth, if_true: Block, if_false: Block) -> object:
