@@ -13,6 +13,7 @@ from gradsmith.symbolic.numpy_api.axes import with_rank
 from gradsmith.symbolic.numpy_api.registration import computes
 from gradsmith.symbolic.ops.sequences import padded
 from gradsmith.symbolic.ops.shape import cast_to, filled, reshape_to
+from gradsmith.symbolic.tracer.paths import ask_for_a_path, followed_value
 from gradsmith.symbolic.tracer.tensor import Operand, Tensor, as_tensor
 
 
@@ -91,15 +92,25 @@ def polysub(a1: Tensor, a2: Tensor) -> Tensor:
 
 @computes("poly")
 def poly(seq_of_zeros: Tensor) -> Tensor:
-    is_real_vector = seq_of_zeros.ndim == 1 and seq_of_zeros.dtype.kind != "c"
-    refuse_unless(is_real_vector, "poly of a matrix or of complex roots")
+    refuse_unless(seq_of_zeros.ndim == 1, "poly of a matrix")
     if seq_of_zeros._type.size == 0:
         return as_tensor(1.0)
-    roots = cast_to(seq_of_zeros, np.float32 if seq_of_zeros.dtype == np.float32 else np.float64)
+    roots = cast_to(seq_of_zeros, np.mintypecode(seq_of_zeros.dtype.char))
     coefficients = filled(1, roots._type.with_shape([1]))
     for root in roots:
         coefficients = padded(coefficients, 0, 0, 1) - padded(root * coefficients, 0, 1, 0)
-    return coefficients
+    return coefficients.real.copy() if _come_in_pairs(roots) else coefficients
+
+
+def _come_in_pairs(roots: Tensor) -> bool:
+    """Whether complex roots are each other's conjugates; False if no one answer serves."""
+    if roots.dtype.kind != "c":
+        return False
+    equals, conjugates = (np.sum(roots[:, None] == x, axis=1) for x in (roots, roots.conj()))
+    answer = followed_value(np.all(equals == conjugates))
+    if answer is None:
+        ask_for_a_path("whether poly is real depends on values that differ within one call")
+    return bool(answer)
 
 
 @computes("polyder")

@@ -30,8 +30,8 @@ def evaluate(c: Operand, x: Operand, xp: Operand, dx: int, extrapolate: bool, ou
     piece = np.searchsorted(direction * x[1:-1], direction * xp, side="right")
     offset, coefficients = np.expand_dims(xp - x[piece], -1), c[:, piece]
     degree = static(c._type.shape[0], "a piecewise polynomial") - 1
-    result = np.zeros_like(coefficients[0])
-    for power in range(degree, dx - 1, -1):
+    result = math.perm(degree, dx) * coefficients[0] if dx <= degree else np.zeros_like(c[0, piece])
+    for power in range(degree - 1, dx - 1, -1):
         result = result * offset + math.perm(power, dx) * coefficients[degree - power]
     is_inside = (direction * xp >= direction * x[0]) & (direction * xp <= direction * x[-1])
     has_value = ~np.isnan(xp) if extrapolate else is_inside

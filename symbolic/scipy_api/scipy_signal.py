@@ -240,6 +240,12 @@ def lfilter_zi(b: Operand, a: Operand) -> Tensor:
     return _steady_state(b, a)
 
 
+@substitutes("scipy.signal._polyutils.poly")
+def poly(seq_of_zeros: Operand, *, xp: object = None) -> Tensor:
+    """SciPy's own takes the real part in a branch, whose arms would join as complex."""
+    return np.poly(np.atleast_1d(seq_of_zeros))
+
+
 def _sections(sos: Tensor) -> Tensor:
     sos = with_rank(sos, 2)
     if sos.shape[1:] != (6,):

@@ -112,7 +112,13 @@ class SparseMatrix(StoredMatrix):
     def astype(self, dtype: DTypeLike, casting: str = "unsafe", copy: bool = True) -> SparseMatrix:
         if np.dtype(dtype) == self.dtype:
             return self.copy() if copy else self
-        return self._entrywise(lambda data: data.astype(dtype, casting=casting))
+        entries = self.layout.triplets()
+        # SciPy casts the duplicates that it stores before it adds them up.
+        entries = entries if self.listing == "stored" else entries.coalesced()
+        layout = entries.mapped(lambda data: data.astype(dtype, casting=casting))
+        return self._with(
+            layout.coalesced() if self.listing == "stored" else layout, self.zeros_kept
+        )
 
     def transpose(self, axes: object = None, copy: bool = False) -> SparseMatrix:
         refuse_unless(axes in (None, (1, 0)), "a sparse transpose with axes")
@@ -239,6 +245,8 @@ class SparseMatrix(StoredMatrix):
                 return self._scaled(lambda data: data * x)
             entries = self.layout.triplets()
             factors = np.broadcast_to(x, self.shape)[entries.places]
+            if self.zeros_kept == "nonzero":  # SciPy has no entry there to meet an infinity
+                factors = np.where((entries.data == 0) & ~np.isfinite(factors), 0, factors)
             layout = entries.mapped(lambda data: data * factors)
             return _of_class(self.example().multiply(np.eye(2)), layout, self.zeros_kept)
         other = SparseMatrix.of(other)
@@ -329,7 +337,8 @@ class SparseMatrix(StoredMatrix):
 
     def mean(self, axis: int | None = None, dtype: DTypeArg = None) -> Any:
         count = self.shape[0] * self.shape[1] if axis is None else self.shape[axis]
-        return self.sum(axis, dtype) / count
+        mean = self.sum(axis) / count
+        return mean if dtype is None else mean.astype(dtype)
 
     def _diagonal_length(self, k: int) -> Any:
         rows, columns = self.layout.dims

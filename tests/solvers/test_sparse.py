@@ -196,3 +196,15 @@ def test_a_preconditioner_is_factorised_once(monkeypatch):
     monkeypatch.setattr(linalg, "spilu", lambda a, **k: calls.append(a) or spilu(a, **k))
     run[lowered.name](*args)
     assert len(calls) == 1
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+def test_edge_arguments_give_scipys_values():
+    def f(a):
+        twice = sparse.coo_array((a[0], ([0, 0], [1, 1])))
+        unsolved = linalg.cg(a @ a.T, a[0], a[1], maxiter=0)[0]
+        return sparse.csr_array(a).multiply(1 / a).toarray(), twice.astype(int).sum(), unsolved
+
+    a = np.array([[0.6, 0.7], [0.0, 2.0]])
+    for found, expected in zip(gs.jit(f)(a), f(a), strict=True):
+        np.testing.assert_allclose(found, expected)

@@ -135,3 +135,11 @@ def test_errors_are_scipys(f, error):
     for function in (f, gs.jit(f)):
         with pytest.raises(error):
             function(SERIES)
+
+
+def test_a_filter_that_is_designed_from_a_traced_cutoff_is_real():
+    def f(cutoff):
+        b, a = signal.butter(2, cutoff)
+        return [b, a, np.poly(cutoff * np.array([1j, -1j, 2])), np.poly(cutoff * np.array([1j, 2]))]
+
+    check(f, np.float64(0.3))

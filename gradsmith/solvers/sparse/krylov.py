@@ -67,7 +67,7 @@ def krylov_iteration(
 
     if not is_adjoint:
         options = options | ({} if method == "minres" else {"atol": atol})
-        options |= {"maxiter": int(most)} if most else {}
+        options |= {"maxiter": int(most)} if most >= 0 else {}
         return run(method, b, x0=start if start.any() else None, **options)
     size = np.linalg.norm(b)  # SciPy's tests for a breakdown are absolute
     if not 0 < size < np.inf:
@@ -83,7 +83,7 @@ def _by_gmres(*operands: Array, matrix: Function, closed: int, **_: object) -> t
     return krylov_iteration(operands[closed:], maps, "gmres", {}, False)
 
 
-# Takes (*closed, b, x0, logs of rtol and atol, maxiter or 0) and gives (x, info). The bodies
+# Takes (*closed, b, x0, logs of rtol and atol, maxiter or -1) and gives (x, info). The bodies
 # `matrix` and, if there is one, `preconditioner` take (*closed, x), and are linear in x. Any
 # output after the first is a chain of checks.
 krylov_solve = Op(
@@ -129,7 +129,7 @@ def _example(p: Tensor, b: Tensor) -> Pair:
 
     functions = {"matrix": matrix, "preconditioner": lambda x: x / 3}
     maps = {name: Callback.traced(function, b._type) for name, function in functions.items()}
-    return _solved("gmres", maps, [b, filled(0, b._type), *_limits(1e-13, 0, 0)], {})
+    return _solved("gmres", maps, [b, filled(0, b._type), *_limits(1e-13, 0, -1)], {})
 
 
 _EXAMPLES = [Example(_example, (3,), (3,), dtype=dtype) for dtype in (float, complex)]
@@ -218,7 +218,7 @@ def iterative_solver(name: str, given: Arguments) -> Pair:
     start = given.pop("x0", filled(0, b._type))
     if isinstance(start, str):  # "Mb"
         start = operators["preconditioner"].matvec(b) if "preconditioner" in operators else b
-    limits = [given.pop(*pair) for pair in (("rtol", 1e-5), ("atol", 0.0), ("maxiter", 0))]
+    limits = [given.pop(*pair) for pair in (("rtol", 1e-5), ("atol", 0.0), ("maxiter", -1))]
     vectors = [b, stop_gradient(_vector(start, matrix, dtype)), *_limits(*limits)]
     options = {key: x if isinstance(x, str) else np.asarray(x).item() for key, x in given.items()}
     x, info = _solved(method, {key: traced(key) for key in operators}, vectors, options)
