@@ -40,9 +40,10 @@ def _true_slope(slope: Node, values: Values, operands: list[Node], only: np.ndar
         steps = {x: direction * (1e-40 + 1e-14 * abs(values[x])) for x in operands}
         near = {**values, **{x: values[x] + step for x, step in steps.items()}}
         sides.append(true_value(slope, near, _DIGITS, only=only))
-    if sides[0] is None or sides[1] is None:
+    above, below = sides
+    if above is None or below is None:
         return np.nan
-    return np.where(agree(*sides, _RELATIVE / 10, 1e-30), (sides[0] + sides[1]) / 2, np.nan)
+    return np.where(agree(above, below, _RELATIVE / 10, 1e-30), (above + below) / 2, np.nan)
 
 
 def branch_trials(

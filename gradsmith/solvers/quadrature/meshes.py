@@ -71,7 +71,8 @@ def _weighted_pieces(function: Function, edges: Sequence[float], options: Option
             return function(x) * np.prod(gaps**powers * np.log(gaps) ** logs)
 
     pieces = [_by_quad(integrand, *ends, options)[:3] for ends in itertools.pairwise(edges)]
-    return *np.sum(pieces, axis=0), list(edges)
+    value, error, size = np.sum(pieces, axis=0)
+    return value, error, size, list(edges)
 
 
 def estimate(
