@@ -157,6 +157,11 @@ def is_record(value: object) -> bool:
     return hasattr(type(value), "__dataclass_fields__") or id(value) in (OPEN_OBJECTS.get() or ())
 
 
+def _is_read_only(kind: type, name: str) -> bool:
+    member = getattr(kind, name, None)
+    return isinstance(member, property) and member.fset is None
+
+
 def _new_instance(kind: Any, attributes: Mapping[str, object]) -> object:
     # Not through __init__: a __post_init__ must not run again, least of all on a gradient.
     instance = kind() if kind is types.SimpleNamespace else object.__new__(kind)
@@ -222,7 +227,7 @@ def split_node(tree: Any) -> Parts | None:
         is_opened = not hasattr(kind, "__dataclass_fields__")
         fields = [] if is_opened else [field.name for field in dataclasses.fields(tree)]
         # A cached property follows from the fields, and must go on doing so.
-        names = [name for name in fields if hasattr(tree, name)]
+        names = [name for name in fields if hasattr(tree, name) and not _is_read_only(kind, name)]
         keys = tuple(dict.fromkeys([*names, *stored_attributes(tree, cached=False)]))
         return Parts(keys, [getattr(tree, key) for key in keys], OPENED if is_opened else None)
     is_mapping = issubclass(kind, dict) and not kind.__module__.startswith("scipy.sparse")

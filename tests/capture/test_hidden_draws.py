@@ -47,7 +47,9 @@ def test_the_generator_of_a_librarys_object_moves_on():
 
 
 OWN = model_selection.KFold(shuffle=True, random_state=np.random.RandomState(1))
+METHOD = stats.PermutationMethod(n_resamples=30, random_state=np.random.default_rng(1))
 REFUSED = {
+    "from its argument's generator": lambda: stats.pearsonr(DATA, TABLE[:, 0], method=METHOD)[1],
     "as it is iterated": lambda: next(model_selection.KFold(shuffle=True).split(DATA))[1],
     "from its object's generator": lambda: next(OWN.split(DATA))[1],
     "for compiled code": lambda: cluster.vq.kmeans2(TABLE, 4, iter=1, minit="points")[0],

@@ -21,7 +21,7 @@ from gradsmith.capture.outside.generators import kind_of
 from gradsmith.capture.outside.libraries import is_global_generator, package_of
 from gradsmith.capture.outside.objects import bound_instance, instance_dict
 from gradsmith.capture.outside.recording import current_recording
-from gradsmith.symbolic.errors import TraceError
+from gradsmith.symbolic.errors import TraceError, user_location
 from gradsmith.symbolic.ir.types import Function
 from gradsmith.symbolic.ops.drawing import set_state_words, state_words
 from gradsmith.symbolic.tracer.public_names import public_name
@@ -105,6 +105,21 @@ def call_unless_random(
     if not _repeats(result, lambda: function(*args, **kwargs), (objects, args, kwargs)):
         raise watch.refusal(function)
     return result
+
+
+def refuse_if_outside(value: object, function: Function) -> None:
+    """For a real generator that is about to be used, and that an outside object may hold."""
+
+    def refuse(_: object) -> None:
+        raise TraceError(
+            f"{public_name(function)}() draws random numbers from a generator inside a library's "
+            "object, which would repeat once compiled; make that object in the function",
+            location,
+        )
+
+    if kind_of(value):
+        location = user_location()
+        current_recording().if_outside(value, refuse)
 
 
 def _may_draw(function: Function) -> bool:

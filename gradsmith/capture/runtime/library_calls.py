@@ -17,7 +17,7 @@ from gradsmith.capture.outside.objects import is_traced, same_objects
 from gradsmith.capture.pandas_objects import PandasTensor, bare, is_pandas
 from gradsmith.capture.runtime import sparse_calls
 from gradsmith.capture.runtime.array_flags import ALLOCATING, allocated, shares_memory
-from gradsmith.capture.runtime.hidden_draws import call_unless_random
+from gradsmith.capture.runtime.hidden_draws import call_unless_random, refuse_if_outside
 from gradsmith.capture.runtime.pandas_constructors import construct, is_constructor, varies
 from gradsmith.capture.runtime.values import Int, as_frame, as_held, real_value
 from gradsmith.capture.tracebacks import causes, entries
@@ -160,6 +160,8 @@ def call_on_values(
     """Call a library on the real values of its arguments, which must not depend on the call's."""
     leaves, structure = flatten_tree((tuple(args), dict(kwargs)))
     given = [_real(leaf, name or function) for leaf in leaves]
+    for leaf in leaves:
+        refuse_if_outside(leaf, function)
     if not same_objects(given, leaves):
         args, kwargs = structure.build(given)
     result = call_unless_random(function, args, kwargs)

@@ -11,6 +11,7 @@ import numpy as np
 from gradsmith.capture.outside import generators
 from gradsmith.capture.outside.libraries import is_global_generator
 from gradsmith.capture.outside.recording import Origin, Unusable, current_recording
+from gradsmith.capture.runtime.hidden_draws import refuse_if_outside
 from gradsmith.capture.runtime.values import as_held
 from gradsmith.symbolic.ir.types import Function
 from gradsmith.symbolic.tracer.scope import current_scope
@@ -52,6 +53,7 @@ def call_random(function: Function, args: Sequence[object], kwargs: Mapping[str,
     elif generators.kind_of(owner) and (origin := recording.origin(owner)):
         owner = recording.adopt(owner, origin)
     if not isinstance(owner, generators.TracedGenerator):
+        refuse_if_outside(owner, function)
         return NotImplemented
     return as_held(getattr(owner, name)(*args, **kwargs))
 
