@@ -164,7 +164,7 @@ def call_on_values(
         refuse_if_outside(leaf, function)
     if not same_objects(given, leaves):
         args, kwargs = structure.build(given)
-    result = call_unless_random(function, args, kwargs)
+    result: Any = call_unless_random(function, args, kwargs)
     if isinstance(result, np.nditer) and is_traced(leaves):
         raise TraceError("np.nditer is not supported in a traced function; loop over np.ndindex")
     arrays = [(x, a) for x, a in zip(leaves, given, strict=True) if isinstance(a, np.ndarray)]
