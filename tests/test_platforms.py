@@ -150,7 +150,7 @@ def test_ctrl_c_during_a_first_import_does_no_harm(backend, module, tmp_path):
         import signal
 
         def interrupt_at_end_of_module(frame, event, _):
-            if frame.f_code.co_name != "<module>" or frame.f_globals["__name__"] != {module!r}:
+            if frame.f_code.co_name != "<module>" or frame.f_globals.get("__name__") != {module!r}:
                 return None
             if event == "return":
                 sys.settrace(None)

@@ -317,7 +317,7 @@ def test_a_quasi_random_sampler_needs_a_seed():
     from scipy.stats import qmc
 
     def seeded(x):
-        return x * qmc.Sobol(1, rng=0).random(2).sum()
+        return x * qmc.Sobol(1, seed=0).random(2).sum()
 
     assert gs.grad(seeded)(2.0) == seeded(1.0)
     with pytest.raises(gs.TraceError, match="random"):

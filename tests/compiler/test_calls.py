@@ -373,11 +373,11 @@ def test_a_sparse_matrix_is_an_argument_like_any_other(kind):
     f.cache_clear()
     for rows in range(1, 5):
         dense = np.eye(rows, 3) * rows
-        matrix = getattr(scipy.sparse, kind)(dense)
+        matrix, twice = (getattr(scipy.sparse, kind)(x) for x in (dense, 2 * dense))
         lowered, module = f.lower(V, matrix), {}
         exec(lowered.source, module)
         assert_allclose(
-            [f(V, matrix), module[lowered.name](V, matrix * 2) / 4], [2 * dense.T @ dense @ V] * 2
+            [f(V, matrix), module[lowered.name](V, twice) / 4], [2 * dense.T @ dense @ V] * 2
         )
     with pytest.raises(gs.TraceError, match="sparse"):
         gs.grad(lambda a: np.sum(a @ V))(matrix)

@@ -22,7 +22,6 @@ from gradsmith.capture.runtime.iterables import Counted, python_int
 from gradsmith.capture.runtime.values import Int, as_held, setting
 from gradsmith.symbolic.errors import ShapeError, TraceError
 from gradsmith.symbolic.ir.dims import is_static
-from gradsmith.symbolic.ir.node import Node
 from gradsmith.symbolic.ops.indexing import whole
 from gradsmith.symbolic.tracer import registry
 from gradsmith.symbolic.tracer.bodies import require
@@ -45,14 +44,10 @@ _JOINING = (np.stack, np.vstack, np.hstack, np.concatenate, np.column_stack, sum
 
 @dataclasses.dataclass
 class Trial:
-    """One trace in which loops may append. `stand_ins` are all that it made for lists.
-
-    `counts` has the arrays of Python ints that loops of known length recorded, with that length.
-    """
+    """One trace in which loops may append. `stand_ins` are all that it made for lists."""
 
     is_used: bool = False
     stand_ins: list[weakref.ref[ListStandIn]] = dataclasses.field(default_factory=list)
-    counts: dict[Node, int] = dataclasses.field(default_factory=dict)
 
     def has_survivor(self) -> bool:
         return any(reference() is not None for reference in self.stand_ins)
