@@ -227,7 +227,6 @@ def dirichlet_logpdf(x: Operand, alpha: Operand) -> Tensor:
 
 @_distribution("multinomial", lambda frozen: (frozen.n, frozen.p), "pmf")
 def multinomial_logpmf(x: Operand, n: Operand, p: Operand) -> Tensor:
-
     tolerance = 10 * np.finfo(np.result_type(as_tensor(p).dtype, np.float32)).eps
     x, n, p = stop_gradient(_real(x)), np.trunc(_real(n)), _real(p)
     if not x.ndim or x._type.shape[-1] != p._type.shape[-1]:

@@ -164,3 +164,18 @@ def test_a_list_of_arrays_that_stays_empty_has_lost_their_shape(join):
     compiled = gs.jit(f)
     for p in (P, P / 10, 2 * P, P / 20):
         assert_allclose(compiled(p), f(p), strict=True)
+
+
+def test_listed_ints_and_flags_that_no_input_decides_give_fixed_lengths():
+    def f(x):
+        sizes, flags, y = [], [], x
+        for i in range(40):
+            sizes.append(i % 3 + 1)
+            flags.append(i == 3)
+            y = np.sin(y)
+        row = np.outer(x, y)[: sizes[0]].squeeze()
+        return np.ones(sizes[3]) * row.sum(axis=0) * x[np.array(flags)[1:4]] * y
+
+    xs = np.array([[0.3, 0.8, 0.6], [1.3, 0.2, 0.5]])
+    np.testing.assert_allclose(gs.vmap(f)(xs), [f(x) for x in xs])
+    assert gs.jit(f).lower(xs[0]).graph.op_counts()["sin"] < 4

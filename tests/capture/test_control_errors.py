@@ -172,9 +172,17 @@ def grows_after_the_loop(x):
     return x * math.prod(counts)
 
 
+def grows_by_a_product_of_items(x):
+    counts = []
+    for i in range(70):
+        counts.append(i * 10**8)
+        x = np.sin(x)
+    return x * (counts[-1] * counts[-2])
+
+
 GROWING = [
     grows_in_a_list, grows_in_an_inner_loop, grows_under_errstate, grows_by_cubing,
-    grows_after_the_loop,
+    grows_after_the_loop, grows_by_a_product_of_items,
 ]  # fmt: skip
 
 

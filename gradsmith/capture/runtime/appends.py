@@ -26,6 +26,7 @@ from gradsmith.capture.runtime.recorded_lists import (
 )
 from gradsmith.capture.runtime.state import Snapshot, about_to_change
 from gradsmith.capture.runtime.values import Int, Truth, setting
+from gradsmith.rewrite.loops.dead_code import prune
 from gradsmith.symbolic.errors import LimitError, TraceError
 from gradsmith.symbolic.ir.graph import Body
 from gradsmith.symbolic.ir.leaves import (
@@ -42,9 +43,10 @@ from gradsmith.symbolic.ops import control
 from gradsmith.symbolic.ops.indexing import OPERAND, assign_out_, whole
 from gradsmith.symbolic.tracer.bodies import Loop, require
 from gradsmith.symbolic.tracer.path_joins import ABSENT, Slot, memory_of, outer_inputs
-from gradsmith.symbolic.tracer.scope import Scope, Storage, current_scope
+from gradsmith.symbolic.tracer.scope import Scope, Storage, current_scope, known_value
 from gradsmith.symbolic.tracer.tensor import Form, Tensor, as_tensor
 
+_MOST_COMPUTED = 1000  # iterations whose ints are worked out while tracing
 _MOST_UNROLLED = 32  # iterations; the items of so short a loop are better kept apart
 _MOST_APPENDS = 16  # to one list in one iteration
 _MOST_RETYPINGS = 3  # of the items that are read, until they are as those that are appended
@@ -238,9 +240,6 @@ class GrowingList(ListStandIn):
 
     def extend_real(self, columns: Sequence[Tensor]) -> None:
         rows = [rows_of(x, slot.form) for x, slot in zip(columns, self.slots, strict=True)]
-        for x, slot in zip(columns, self.slots, strict=True):
-            if slot.form is Form.PYTHON and slot.type == INT and (trial := TRIAL.get()):
-                trial.counts[x._node] = len(x)
         is_tuple = self._kind is not None and self._kind.is_tuple
         self.real.extend(zip(*rows, strict=True) if is_tuple else rows[0])
 
@@ -275,7 +274,17 @@ def as_arrays(tapes: Sequence[Node], recorded: Sequence[Node], count: Node) -> l
     layout = {"carries": len(arrays), "tapes": len(tapes), "reverse": False}
     operands = [count, *map(_zeros, types), *tapes, *sizes]
     scan = control.scan.node(*operands, body=body, types=(INT, *types), **layout)
-    return list(map(Tensor, results_of(scan)[1:]))
+    return [Tensor(_known_if_possible(array)) for array in results_of(scan)[1:]]
+
+
+def _known_if_possible(array: Node) -> Node:
+    """Ints and flags that no input decides serve as lengths, and as Python's exact ints."""
+    length = array.type.shape[0]
+    if array.type.dtype.kind not in "biu" or type(length) is not int or length > _MOST_COMPUTED:
+        return array
+    (alone,) = prune([array])
+    value = known_value(alone) if alone.is_shared else None  # outside arrays stay inputs
+    return array if value is None else constant_node(value)
 
 
 class Appends:

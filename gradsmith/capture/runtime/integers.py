@@ -14,7 +14,6 @@ from typing import Any
 
 import numpy as np
 
-from gradsmith.capture.runtime.recorded_lists import TRIAL
 from gradsmith.capture.runtime.values import Int, setting
 from gradsmith.symbolic.errors import LimitError, TraceError
 from gradsmith.symbolic.ir.graph import bodies_of, topological_order
@@ -93,18 +92,7 @@ def check_range(name: str, left: Int, right: Int) -> None:
         watcher.refuse(operands)
     if _bits(op, operands, math.log2(_MOST_UNROLLED)) > 63:
         prefer_unrolling()
-    if _is_from_a_short_loops_list(operands):
-        raise TraceError("a Python int from a list that a loop appends to may outgrow 64 bits")
     _require_fit(grow(left * 1.0, right))
-
-
-def _is_from_a_short_loops_list(nodes: Sequence[Node]) -> bool:
-    """If so, raising has the call traced again with that loop unrolled, and real ints."""
-    trial = TRIAL.get()
-    if trial is None or not trial.counts:
-        return False
-    lengths = [trial.counts[x] for x in topological_order(nodes) if x in trial.counts]
-    return bool(lengths) and max(lengths) <= _MOST_UNROLLED
 
 
 def _is_guarded(watcher: TracedInts, name: str, left: object, right: object) -> bool:

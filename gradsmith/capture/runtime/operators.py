@@ -67,6 +67,8 @@ def binary(name: str, left: object, right: object, in_place: bool = False) -> ob
             return result
     if name not in _KEEP_SIZES or not all(type(x) is int or is_size(x) for x in (left, right)):
         left, right = as_number(left), as_number(right)
+    if integers.is_python_int(left) and integers.is_python_int(right):
+        left, right = as_held(left), as_held(right)  # a loop may have listed known ones
     if isinstance(left, str) and name == "mod" and is_traced(right):
         return failures.percent_formatted(left, right)
     if isinstance(left, Tensor | StandIn) or isinstance(right, Tensor | StandIn):
