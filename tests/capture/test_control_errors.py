@@ -180,15 +180,46 @@ def grows_by_a_product_of_items(x):
     return x * (counts[-1] * counts[-2])
 
 
+def grows_by_large_steps(x):
+    count = 0
+    for i in range(40):
+        for _ in range(20):
+            if i % 2:
+                count -= 10**7
+        x = np.sin(x)
+    return x * (count * count)
+
+
 GROWING = [
     grows_in_a_list, grows_in_an_inner_loop, grows_under_errstate, grows_by_cubing,
-    grows_after_the_loop, grows_by_a_product_of_items,
+    grows_after_the_loop, grows_by_a_product_of_items, grows_by_large_steps,
 ]  # fmt: skip
 
 
 @pytest.mark.parametrize("f", GROWING)
 def test_an_int_may_outgrow_64_bits_in_a_short_loop(f):
     assert gs.jit(f, optimize="none")(0.5) == pytest.approx(f(0.5))
+
+
+def test_a_running_sum_that_overflows_in_or_after_a_long_loop_is_an_error():
+    def after(x):
+        total = 0
+        for i in range(100_000):
+            total += i
+            x = 0.5 * x + 1
+        return x * (total * total)
+
+    def inside(x):
+        total = 0
+        while x < 40:
+            total += 10**18
+            x += 1
+        return x * total
+
+    assert gs.jit(inside)(35.0) == inside(35.0)
+    for f in (after, inside, lambda x: int(1e10 * x) * round(2e10 * x)):
+        with pytest.raises(OverflowError, match="64 bits"):
+            gs.jit(f)(0.5)
 
 
 def test_assert_and_raise_act_at_run_time():

@@ -174,3 +174,53 @@ def test_a_library_that_refuses_a_traced_int_with_its_own_error_gets_a_real_one(
     f = gs.jit(lambda x, n: x * count(n))
     f.cache_clear()
     assert [f(1.0, n) for n in range(1, 6)] == [count(n) for n in range(1, 6)]
+
+
+def squares_a_running_sum(x, n):
+    total = 0
+    for _ in range(n):
+        total += 10**8
+        x = np.sin(x)
+    return x * (total * total)
+
+
+def multiplies_listed_ints(x, n):
+    counts = []
+    for i in range(n):
+        counts.append(i * 10**8)
+        x = np.sin(x)
+    return x * (counts[-1] * counts[-2])
+
+
+def broadcasts_a_listed_length(x, n):
+    sizes = []
+    for i in range(n):
+        sizes.append(i % 3 + 1)
+        x = np.sin(x)
+    return x * np.ones(sizes[0])
+
+
+def counts_and_lists(x, n):
+    count, steps = 0, []
+    for i in range(n):
+        x = 1.2 * np.sin(x)
+        steps.append(i)
+        if x[0] > 0.5:
+            count += 1
+    return x * (100 * count / n + count * count) + np.sum(np.array(steps))
+
+
+@pytest.mark.parametrize(
+    ("f", "compilations"),
+    [
+        (squares_a_running_sum, 4),
+        (multiplies_listed_ints, 4),
+        (broadcasts_a_listed_length, 4),
+        (counts_and_lists, 3),
+    ],
+)
+def test_the_ints_that_a_loop_leaves_do_not_show_that_its_length_is_traced(f, compilations):
+    compiled, x = gs.jit(f, optimize="none"), np.array([0.3, 0.8])
+    for n in range(40, 44):
+        np.testing.assert_allclose(compiled(x, n), f(x, n))
+    assert compiled.cache_info().misses == compilations

@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from gradsmith.capture.runtime.int_bits import MOST_UNROLLED, note_as_large_as
 from gradsmith.capture.runtime.iterables import python_int
 from gradsmith.capture.runtime.recorded_lists import (
     TRIAL,
@@ -28,13 +29,14 @@ from gradsmith.capture.runtime.state import Snapshot, about_to_change
 from gradsmith.capture.runtime.values import Int, Truth, setting
 from gradsmith.rewrite.loops.dead_code import prune
 from gradsmith.symbolic.errors import LimitError, TraceError
-from gradsmith.symbolic.ir.graph import Body
+from gradsmith.symbolic.ir.graph import Body, topological_order
 from gradsmith.symbolic.ir.leaves import (
     constant_node,
     dim_of,
     fill_value,
     filled_node,
     new_variable,
+    variable,
 )
 from gradsmith.symbolic.ir.node import Node
 from gradsmith.symbolic.ir.tuples import results_of
@@ -45,9 +47,9 @@ from gradsmith.symbolic.tracer.bodies import Loop, require
 from gradsmith.symbolic.tracer.path_joins import ABSENT, Slot, memory_of, outer_inputs
 from gradsmith.symbolic.tracer.scope import Scope, Storage, current_scope, known_value
 from gradsmith.symbolic.tracer.tensor import Form, Tensor, as_tensor
+from gradsmith.symbolic.tracer.traced_ints import traced_ints
 
-_MOST_COMPUTED = 1000  # iterations whose ints are worked out while tracing
-_MOST_UNROLLED = 32  # iterations; the items of so short a loop are better kept apart
+_MOST_KEPT_APART = 32  # iterations; the items of so short a loop are better kept apart
 _MOST_APPENDS = 16  # to one list in one iteration
 _MOST_RETYPINGS = 3  # of the items that are read, until they are as those that are appended
 _MOST_LOOKBACK = 8  # items from the end of a list, which the loop carries
@@ -274,17 +276,25 @@ def as_arrays(tapes: Sequence[Node], recorded: Sequence[Node], count: Node) -> l
     layout = {"carries": len(arrays), "tapes": len(tapes), "reverse": False}
     operands = [count, *map(_zeros, types), *tapes, *sizes]
     scan = control.scan.node(*operands, body=body, types=(INT, *types), **layout)
-    return [Tensor(_known_if_possible(array)) for array in results_of(scan)[1:]]
+    pairs = zip(results_of(scan)[1:], recorded, strict=True)
+    return [Tensor(_of_ints(x, item) if x.type.dtype.kind in "biu" else x) for x, item in pairs]
 
 
-def _known_if_possible(array: Node) -> Node:
+def _of_ints(array: Node, item: Node) -> Node:
     """Ints and flags that no input decides serve as lengths, and as Python's exact ints."""
-    length = array.type.shape[0]
-    if array.type.dtype.kind not in "biu" or type(length) is not int or length > _MOST_COMPUTED:
+    length, watcher = array.type.shape[0], traced_ints()
+    note_as_large_as(array, item)
+    is_short = type(length) is int and length <= MOST_UNROLLED
+    if not (is_short or watcher):
         return array
     (alone,) = prune([array])
-    value = known_value(alone) if alone.is_shared else None  # outside arrays stay inputs
-    return array if value is None else constant_node(value)
+    # An outside array would give a known value too, but should stay an input.
+    if is_short and alone.is_shared and (value := known_value(alone)) is not None:
+        return constant_node(value)
+    inputs = [x for x in topological_order([alone]) if x.op is variable]
+    if watcher and not any(watcher.sources(x).data for x in inputs):
+        watcher.mark_counted(array)
+    return array
 
 
 class Appends:
@@ -310,7 +320,7 @@ class Appends:
         return not self._snapshot().holds(real)
 
     def _is_short(self, iterations: Int | None) -> bool:
-        return self.is_exact and type(iterations) is int and iterations <= _MOST_UNROLLED
+        return self.is_exact and type(iterations) is int and iterations <= _MOST_KEPT_APART
 
     def put_back(self, results: Sequence[object] = ()) -> None:
         """Replace the stand-ins by these results, or else by the real lists."""

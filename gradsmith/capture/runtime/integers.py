@@ -7,13 +7,19 @@ from __future__ import annotations
 
 import bisect
 import contextvars
-import math
 import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
+from gradsmith.capture.runtime.int_bits import (
+    MOST_UNROLLED,
+    SHORT_COUNT_BITS,
+    bits_of,
+    note_carried,
+    result_bits,
+)
 from gradsmith.capture.runtime.values import Int, setting
 from gradsmith.symbolic.errors import LimitError, TraceError
 from gradsmith.symbolic.ir.graph import bodies_of, topological_order
@@ -28,7 +34,6 @@ from gradsmith.symbolic.tracer.scope import current_scope
 from gradsmith.symbolic.tracer.tensor import Form, Tensor, as_tensor, is_python_number
 from gradsmith.symbolic.tracer.traced_ints import COUNT_BITS, TracedInts, traced_ints
 
-_MOST_UNROLLED = 1000  # iterations; a longer loop checks its ints as it runs instead
 # Python's operators, with their ops and the same arithmetic on floats.
 _GROWING = {
     "add": ("add", operator.add),
@@ -38,8 +43,8 @@ _GROWING = {
     "lshift": ("left_shift", lambda x, y: x * 2.0**y),
 }
 _DIVIDING = ("truediv", "floordiv", "mod")
-_ESTIMATED = {*[op for op, _ in _GROWING.values()], "square", "remainder", "floor_divide"}
 _INEQUALITIES = ("less", "less_equal", "greater", "greater_equal")
+_COUNTER_BITS = COUNT_BITS + 2  # a 32-bit hash passes for a counter too
 _LONGEST_RUN = 40  # as a power of two; no loop gets that far
 
 
@@ -47,18 +52,38 @@ _LONGEST_RUN = 40  # as a power of two; no loop gets that far
 _UNROLLS = contextvars.ContextVar("unrolls", default=False)
 # A loop around this code has ints that may grow without bound.
 _CHECKS_ALL = contextvars.ContextVar("checks all ints", default=False)
+Arithmetic = tuple[str, Sequence[Node]]  # an op's name, and its operands
+# What went unchecked in the innermost loop, while its carried ints were taken for counters.
+_UNCHECKED: contextvars.ContextVar[list[Arithmetic] | None]
+_UNCHECKED = contextvars.ContextVar("unchecked", default=None)
 
 
-def trace_exactly(trace: Callable[[], Loop], known_iterations: Int | None) -> Loop:
+def trace_exactly(
+    trace: Callable[[], Loop], initial: Callable[[], Sequence[Any]], known_iterations: Int | None
+) -> Loop:
     """Trace a loop, and do so again with every int checked if one of them may overflow."""
-    is_short = isinstance(known_iterations, int) and known_iterations <= _MOST_UNROLLED
+    is_short = isinstance(known_iterations, int) and known_iterations <= MOST_UNROLLED
+
+    def estimated() -> Loop:
+        loop, leaves = trace(), initial()
+        known = [i for i in python_ints(loop) if is_python_int(leaves[i])]
+        note_carried(_int_steps(loop), {loop.carried[i]: as_tensor(leaves[i])._node for i in known})
+        return loop
+
     with setting(_UNROLLS, is_short):
-        loop = trace()
-        if not _may_overflow(loop):
+        with setting(_UNCHECKED, unchecked := []):
+            loop = estimated()
+        if not _may_overflow(_int_steps(loop), unchecked, is_short):
+            _note_unchecked(unchecked)
             return loop
         prefer_unrolling()
         with setting(_CHECKS_ALL, True):
-            return trace()
+            return estimated()
+
+
+def _note_unchecked(arithmetic: Sequence[Arithmetic]) -> None:
+    if (found := _UNCHECKED.get()) is not None:
+        found += arithmetic
 
 
 def prefer_unrolling(reason: str = "a Python int may outgrow 64 bits") -> None:
@@ -86,11 +111,12 @@ def check_range(name: str, left: Int, right: Int) -> None:
         return
     op, grow = _GROWING[name]
     operands = [as_tensor(x)._node for x in (left, right)]
-    if _bits(op, operands, COUNT_BITS) <= 63 and not _CHECKS_ALL.get():
+    if result_bits(op, operands, COUNT_BITS) <= 63 and not _CHECKS_ALL.get():
+        _note_unchecked([(op, operands)])
         return
     if watcher:
         watcher.refuse(operands)
-    if _bits(op, operands, math.log2(_MOST_UNROLLED)) > 63:
+    if result_bits(op, operands, SHORT_COUNT_BITS) > 63:
         prefer_unrolling()
     _require_fit(grow(left * 1.0, right))
 
@@ -128,34 +154,27 @@ def _require_fit(estimate: Tensor) -> None:
     require(np.abs(estimate) < 2.0**63, OverflowError, message)
 
 
-def _bits(op: str, operands: Sequence[Node], count_bits: float, depth: int = 8) -> float:
-    """The base-2 logarithm of an op's largest result, if counters have `count_bits`."""
-
-    def bits_of(node: Node) -> float:
-        value = fill_value(node)
-        if value is not None:
-            return math.log2(max(abs(float(value)), 1))
-        if node.op.name == "constant_power":
-            return abs(node.attrs.exponent) * bits_of(node.operands[0])
-        is_known = depth and node.op.name in _ESTIMATED
-        return _bits(node.op.name, node.operands, count_bits, depth - 1) if is_known else count_bits
-
-    first, last = bits_of(operands[0]), bits_of(operands[-1])
-    exponent = 2 ** min(last, 8)
-    bits = {
-        "power": first * exponent, "left_shift": first + exponent, "multiply": first + last,
-        "square": first + last, "remainder": last, "floor_divide": first,
-    }  # fmt: skip
-    return bits.get(op, float(np.logaddexp2(first, last)))
+def _may_overflow(steps: dict[Node, Node], unchecked: Sequence[Arithmetic], is_short: bool) -> bool:
+    """Whether a loop's carried ints may outgrow 64 bits, or make some arithmetic do so."""
+    if not steps:
+        return False
+    count_bits = SHORT_COUNT_BITS if is_short else COUNT_BITS
+    # Unrolling keeps a large int exact for the code after the loop too.
+    if is_short and any(bits_of(x, count_bits) > _COUNTER_BITS for x in steps):
+        return True
+    is_too_large = any(result_bits(op, operands, count_bits) > 63 for op, operands in unchecked)
+    return is_too_large or _grows(list(steps.values()), set(steps))
 
 
-def _may_overflow(loop: Loop) -> bool:
-    """Whether the loop multiplies or doubles a Python int from iteration to iteration."""
-    ints = [i for i, s in loop.slots.items() if s.form is Form.PYTHON and s.type.dtype.kind == "i"]
-    steps = {loop.carried[i]: loop.next[i] for i in ints}
+def _int_steps(loop: Loop) -> dict[Node, Node]:
+    """Each Python int that the loop carries, before and after an iteration."""
+    steps = {loop.carried[i]: loop.next[i] for i in python_ints(loop)}
     # The last items of a list that the loop appends to are carried as writes.
-    steps |= {before: after for before, after in loop.written().items() if before.type == INT}
-    return bool(steps) and _grows(list(steps.values()), set(steps))
+    return steps | {before: after for before, after in loop.written().items() if before.type == INT}
+
+
+def python_ints(loop: Loop) -> list[int]:
+    return [i for i, slot in loop.slots.items() if slot.form is Form.PYTHON and slot.type == INT]
 
 
 def _grows(outputs: Sequence[Node], carried: set[Node]) -> bool:
@@ -167,7 +186,7 @@ def _grows(outputs: Sequence[Node], carried: set[Node]) -> bool:
         if not any(levels) or name == "index":
             continue
         wraps = name in ("remainder", "bitwise_and")
-        if wraps and _bits("remainder", node.operands, COUNT_BITS) <= COUNT_BITS + 2:
+        if wraps and result_bits("remainder", node.operands, COUNT_BITS) <= _COUNTER_BITS:
             continue
         if name == "get" and (holder := node.operands[0]).op in (cond, region, *LOOPS):
             level[node] = max(levels)

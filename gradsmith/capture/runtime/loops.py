@@ -21,6 +21,7 @@ from gradsmith.capture.runtime.branches import (
     short_circuit,
 )
 from gradsmith.capture.runtime.calls import callee, iterated
+from gradsmith.capture.runtime.int_bits import note_as_large_as
 from gradsmith.capture.runtime.integers import count_iterations, final_counts
 from gradsmith.capture.runtime.iterables import (
     COUNTED_FORMS,
@@ -50,12 +51,12 @@ from gradsmith.capture.runtime.values import (
     setting,
 )
 from gradsmith.symbolic.errors import LimitError, ShapeError, TraceError
-from gradsmith.symbolic.ir.types import INT, Function
+from gradsmith.symbolic.ir.types import Function
 from gradsmith.symbolic.tracer.bodies import Loop, require
 from gradsmith.symbolic.tracer.path_joins import ABSENT, DIFFERS, matching_leaves
 from gradsmith.symbolic.tracer.paths import followed_value
 from gradsmith.symbolic.tracer.scope import Scope, known_value
-from gradsmith.symbolic.tracer.tensor import Form, Tensor
+from gradsmith.symbolic.tracer.tensor import Tensor
 from gradsmith.symbolic.tracer.traced_ints import (
     SHORT_LOOP,
     IntKey,
@@ -95,7 +96,8 @@ class _LoopTrace:
 
     def run(self, iterations: Int | None, start: Truth, can_unroll: bool, can_peel: bool) -> None:
         refuse_irreversible(self._state)
-        loop = integers.trace_exactly(self._trace, iterations if can_unroll else None)
+        known_iterations = iterations if can_unroll else None
+        loop = integers.trace_exactly(self._trace, self._initial_leaves, known_iterations)
         if can_peel and loop.may_write_an_input():
             raise TraceError("its first iteration may write into an argument")
         if iterations is None and start is True and can_unroll:
@@ -107,9 +109,10 @@ class _LoopTrace:
         if type(iterations) is int and iterations > 0:
             for i, value in final_counts(loop, self._initial_leaves(), iterations).items():
                 leaves[i] = value
-        if watcher := traced_ints():
-            for i, slot in loop.slots.items():
-                if slot.form is Form.PYTHON and slot.type == INT and type(leaves[i]) is Tensor:
+        for i in integers.python_ints(loop):
+            if type(leaves[i]) is Tensor:
+                note_as_large_as(leaves[i]._node, loop.carried[i])
+                if watcher := traced_ints():
                     watcher.mark_counted(leaves[i]._node)
         self._appends.put_back(lists)
         self._state.commit(self._contents(leaves))
