@@ -70,8 +70,9 @@ def trace_exactly(
         note_carried(_int_steps(loop), {loop.carried[i]: as_tensor(leaves[i])._node for i in known})
         return loop
 
+    unchecked: list[Arithmetic] = []
     with setting(_UNROLLS, is_short):
-        with setting(_UNCHECKED, unchecked := []):
+        with setting(_UNCHECKED, unchecked):
             loop = estimated()
         if not _may_overflow(_int_steps(loop), unchecked, is_short):
             _note_unchecked(unchecked)
