@@ -190,9 +190,16 @@ def grows_by_large_steps(x):
     return x * (count * count)
 
 
+def grows_from_a_table(x):
+    table = [10**10 + i for i in range(40)]
+    for i in range(40):
+        x = np.sin(x) + table[i] * table[i]
+    return x
+
+
 GROWING = [
     grows_in_a_list, grows_in_an_inner_loop, grows_under_errstate, grows_by_cubing,
-    grows_after_the_loop, grows_by_a_product_of_items, grows_by_large_steps,
+    grows_after_the_loop, grows_by_a_product_of_items, grows_by_large_steps, grows_from_a_table,
 ]  # fmt: skip
 
 
@@ -216,8 +223,15 @@ def test_a_running_sum_that_overflows_in_or_after_a_long_loop_is_an_error():
             x += 1
         return x * total
 
+    def listed(x):
+        items = []
+        while x < 40:
+            items.append(10**18)
+            x += 1
+        return x * sum(items)
+
     assert gs.jit(inside)(35.0) == inside(35.0)
-    for f in (after, inside, lambda x: int(1e10 * x) * round(2e10 * x)):
+    for f in (after, inside, listed, lambda x: int(1e10 * x) * round(2e10 * x)):
         with pytest.raises(OverflowError, match="64 bits"):
             gs.jit(f)(0.5)
 

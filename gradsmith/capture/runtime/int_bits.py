@@ -12,7 +12,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from gradsmith.symbolic.ir.graph import bodies_of, topological_order
-from gradsmith.symbolic.ir.leaves import fill_value
+from gradsmith.symbolic.ir.leaves import constant
 from gradsmith.symbolic.ir.node import Node
 from gradsmith.symbolic.ir.types import INT
 from gradsmith.symbolic.ops.control import cond, region
@@ -26,6 +26,7 @@ _ARITHMETIC = (
 )  # fmt: skip
 _CHOOSING = ("where", "maximum", "minimum", "negative", "absolute", "cast")
 _DEPTH = 8
+_MORE_IN_DATA = 2  # bits in `int(x)` or an array's item, so that a product of two is checked
 # What loops carry and leave, which the graph does not show. By `count_bits`.
 _FROM_LOOPS: weakref.WeakKeyDictionary[Node, dict[float, float]] = weakref.WeakKeyDictionary()
 
@@ -80,15 +81,15 @@ def _bits(node: Node, count_bits: float, given: Mapping[Node, float], depth: int
 
     if node in given:
         return given[node]
-    if (value := fill_value(node)) is not None:
-        return math.log2(max(abs(float(value)), 1))
+    if node.op is constant:
+        return math.log2(np.max(np.abs(node.attrs.value.array.astype(float)), initial=1))
     if node in _FROM_LOOPS:
         return _FROM_LOOPS[node][count_bits]
     kind, name, operands = node.type.dtype.kind, node.op.name, node.operands
     if kind == "b":
         return 0
     if kind not in "iu":
-        return count_bits + 2  # from `int(x)`, and enough for a product of two to be checked
+        return count_bits + _MORE_IN_DATA
     if not depth:
         return count_bits
     if name == "constant_power":
@@ -110,4 +111,4 @@ def _bits(node: Node, count_bits: float, given: Mapping[Node, float], depth: int
             )
             for body in bodies_of(holder).values()
         )
-    return count_bits
+    return count_bits + _MORE_IN_DATA * bool(node.type.shape)

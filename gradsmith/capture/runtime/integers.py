@@ -143,6 +143,12 @@ def _is_guarded(watcher: TracedInts, name: str, left: object, right: object) -> 
     return False
 
 
+def check_sum(items: Tensor) -> None:
+    """Before Python's `sum` of the ints in an array."""
+    if bits_of(items._node, COUNT_BITS) + COUNT_BITS > 63:
+        _require_fit(np.sum(items, dtype=np.float64))
+
+
 def check_conversion(value: Tensor) -> None:
     """Before `int(value)`. A symbolic graph and a rule's body have no place for the check."""
     scope = current_scope()

@@ -18,6 +18,7 @@ from typing import Any, NoReturn, ParamSpec, TypeVar
 
 import numpy as np
 
+from gradsmith.capture.runtime.integers import check_sum
 from gradsmith.capture.runtime.iterables import Counted, python_int
 from gradsmith.capture.runtime.values import Int, as_held, setting
 from gradsmith.symbolic.errors import ShapeError, TraceError
@@ -266,6 +267,8 @@ def _summed(items: RecordedList | list[Any], rows: Tensor) -> object:
     if {slot.type.dtype for slot in slots if slot.form} - {rows.dtype} or rows.dtype == bool:
         return NotImplemented  # Python would add in other types than the array's
     form = min(max(slot.form for slot in slots), Form.SCALAR)
+    if form is Form.PYTHON and rows.dtype.kind == "i":
+        check_sum(rows)
     return Tensor(np.sum(rows, axis=0, dtype=rows.dtype)._node, form)
 
 
