@@ -73,8 +73,11 @@ def run(
     with contextlib.ExitStack() as files:
         # Loading by table is linear; a command for each row is quadratic.
         inputs = [f'(input {name} "{_table_file(rows, files)}")' for name, rows in tables.items()]
-        program = f"{declarations}\n{''.join(inputs)}\n{schedule}\n(print-size)"
-        *reports, sizes = graph.run_program(*graph.parse_program(program))
+        # A line at a time, since egglog 13 gives each term a copy of all the text parsed with it.
+        lines = [*declarations.splitlines(), *inputs, schedule, "(print-size)"]
+        *reports, sizes = [
+            x for line in lines for x in graph.run_program(*graph.parse_program(line))
+        ]
     matches: dict[str, int] = {}
     for output in reports:
         for name, count in output.report.num_matches_per_rule.items():
