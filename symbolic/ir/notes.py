@@ -156,7 +156,10 @@ def note_traced(node: Node) -> None:
 
 def inherit(new: Node, old: Node) -> None:
     """Let `new`, which takes the place of `old`, have its line and name."""
-    new.origin = new.origin or old.origin
+    # What the user wrote is forward code, even if another body's gradient holds the same node.
+    is_written = new.is_shared and type(old.origin) is Location
+    if new.origin is None or (is_written and type(new.origin) is not Location):
+        new.origin = old.origin
     if new is not old and (notes := current_notes()):
         notes.inherit(new, old)
 

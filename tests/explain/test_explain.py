@@ -238,3 +238,11 @@ f = gs.jit(lambda u: gs.scan(lambda u, _: (u + np.tanh(u), None), u, length=500)
 print(f.lower(np.ones(4)).explain())
 """
     assert 'backend="native"' in subprocess.check_output([sys.executable, "-c", script], text=True)
+
+
+def test_a_body_is_drawn_as_forward_although_an_earlier_gradient_holds_the_same_op():
+    x = gs.tensor("x")
+    slopes = gs.gradients(gs.cond(x > 0, np.cos, np.cosh, x), [x])
+    assert BACKWARD in Page(gs.graph(slopes)._repr_html_()).fills()
+    forward = gs.graph(gs.cond(x > 0, np.sin, np.sinh, x))
+    assert BACKWARD not in Page(forward._repr_html_()).fills()
