@@ -39,7 +39,7 @@ STEPS = [
     lambda x: special.wofz(x + 0.5j).imag,
     lambda x: linalg.toeplitz(x) @ ndimage.uniform_filter1d(x, 2),
 ]
-# The values choose a dtype, which cannot be followed for a batch.
+# The values choose a dtype. For a batch `emath` is refused, and roots are complex.
 FOLLOWED = [
     lambda x: np.emath.sqrt(x - 0.3).real + np.emath.arcsin(1.5 * x).imag,
     lambda x: x * np.abs(np.roots([1, x[0] + 2, 3 * x[1] + 0.1])).max(),
@@ -88,5 +88,8 @@ def test_chains_agree_with_the_plain_function(seed, backend):
 @pytest.mark.seeds(quick=1, long=8)
 def test_chains_whose_dtypes_depend_on_values(seed):
     f, points = check([random.Random(seed).choice(STEPS), FOLLOWED[seed % 2]], seed, "numpy")
-    with pytest.raises(gs.TraceError, match="depends on values"):
-        gs.vmap(f)(points)
+    if seed % 2:
+        assert_allclose(gs.vmap(f)(points), [f(x) for x in points])
+    else:
+        with pytest.raises(gs.TraceError, match="depends on values"):
+            gs.vmap(f)(points)
