@@ -2,7 +2,7 @@
 
 `sqrt(k * t)` at t = 0 has an infinite slope for the product and none for `k`. So the cotangent
 of `k` is dropped where `t` is 0. That of the holder itself never is: if it does move, its
-NaN or infinity shows. Values are not touched, and the marks go once the sweep is over.
+NaN or infinity shows. Values change by rounding at most, and the marks go once the sweep is over.
 """
 
 from __future__ import annotations
@@ -11,8 +11,8 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Sequence
 
 from gradsmith.rewrite.session import in_bodies
-from gradsmith.rewrite.stabilise.building import is_real
-from gradsmith.rewrite.stabilise.held_values import OVERFLOW, Flow, Site
+from gradsmith.rewrite.stabilise.building import filled, is_real
+from gradsmith.rewrite.stabilise.held_values import OVERFLOW, SCALED_QUOTIENTS, Flow, Site
 from gradsmith.symbolic.ir.graph import Body, bodies_of, rebuild, topological_order, transform
 from gradsmith.symbolic.ir.node import Attrs, Node, make_node
 from gradsmith.symbolic.ir.op import Moves, Op
@@ -78,6 +78,8 @@ def _guarded(node: Node, holders: Holders) -> Node:
         return _like(
             node, gated_contract, operands, _attrs(gates=gates, subscripts=attrs.subscripts)
         )
+    if op in SCALED_QUOTIENTS:
+        return _guarded_quotient(node, holders)
     if op is ew.multiply and any(gates):
         op, attrs = gated_multiply, _attrs(gates=gates)
     elif op is ew.divide and gates[0]:
@@ -95,6 +97,18 @@ def _guarded(node: Node, holders: Holders) -> Node:
     for operand in operands:
         operand.origin = operand.origin or (node.origin if operand.op is pin else None)
     return _like(node, op, operands, attrs)
+
+
+def _guarded_quotient(node: Node, holders: Holders) -> Node:
+    """Only the dividend holds a scaled quotient still. To gate, it becomes a factor."""
+    dividend, *others = node.operands
+    if (0, "infinity") in holders:
+        others = [pin.node(x, dividend, at="infinity") for x in others]
+    if (0, "zero") not in holders:
+        return _like(node, node.op, [dividend, *others], node.attrs)
+    inverse = node.op.node(filled(1, dividend), *others, **dict(node.attrs))
+    inverse.origin = inverse.origin or node.origin
+    return _like(node, gated_multiply, [dividend, inverse], _attrs(gates=(True, False)))
 
 
 def _attrs(**attrs: object) -> Attrs:

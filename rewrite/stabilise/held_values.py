@@ -51,6 +51,7 @@ _OVERFLOWING = (uf.exp, uf.exp2, uf.expm1, uf.cosh, uf.sinh)
 _LEVELLING = (act.logsumexp, act.logsumexp_grad, act.softmax, act.log_softmax, cumlogaddexp)
 _KEEPING = (cast, ew.where, reduce_max, reduce_min, reduce_prod, cumprod)
 _CLAMPING = (ew.maximum, ew.minimum, uf.fmax, uf.fmin)  # what these cut off is discarded already
+SCALED_QUOTIENTS = (act.over_growth, act.over_exp_sum)  # the dividend is the first operand
 OVERFLOW = -1  # in place of the operand that holds a node still
 
 
@@ -97,7 +98,9 @@ def _holds_still(node: Node, operand: int, value: float) -> bool:
     if node.op in (ew.add, ew.subtract):
         return math.isinf(value)
     is_factor = node.op in (ew.multiply, ew.divide, ew.masked_multiply)
-    return value in _EXTREMES and (is_factor or (node.op is uf.power and operand == 0))
+    return value in _EXTREMES and (
+        is_factor or (node.op in (uf.power, *SCALED_QUOTIENTS) and operand == 0)
+    )
 
 
 class Flow:
