@@ -22,6 +22,11 @@ def cases(seed, left_out=()):
     return [Case(name) for name in TRACED[(seed + 1) % SLICES :: SLICES] if name not in left_out]
 
 
+def second_differences(f, theta, step):
+    ahead, behind = (differences(f, theta + x, step) for x in (step, -step))
+    return (ahead - behind) / (2 * step)
+
+
 @pytest.mark.parametrize("backend", ["numpy", pytest.param("native", marks=pytest.mark.native)])
 def test_second_derivatives_of_a_batch(seed, backend):
     for case in cases(seed):
@@ -38,8 +43,8 @@ def test_second_derivatives_of_a_batch(seed, backend):
         slopes, bends = gs.vmap(along, backend=backend)(batch)
         name = case.distribution.name
         for theta, slope, bend in zip(batch, slopes, bends, strict=True):
-            rough = lambda t, total=total: differences(total, t, 1e-4)
-            expected = (rough(theta + 1e-4) - rough(theta - 1e-4)) / 2e-4
+            coarse, fine = (second_differences(total, theta, step) for step in (1e-4, 5e-5))
+            expected = (4 * fine - coarse) / 3  # a point may lie close to the edge of the support
             assert_allclose(slope, differences(total, theta), 1e-5, 1e-6, err_msg=name)
             assert_allclose(bend, expected, 1e-3, 1e-4 * (1 + abs(expected).max()), err_msg=name)
 
