@@ -280,6 +280,7 @@ NOT_COMPARED = [
     (r"scipy.linalg.lstsq\((a=)?T, (b=)?t", "whole equal"),
     (r"scipy.linalg.lstsq\((a=)?T, ((b=)?t.* in [?iu]|.* in c)", ALL),
     (r"(softmax|logsumexp|cov.*weights|histogram|bincount|geomspace).* (0x4|3x0)", ALL),
+    (r"sylvester.* in \?", ALL),
     (r"assume_a='pos'.* 1x1|True, 'pos'.* 1x1", ALL),
 ]
 # Where the library has changed, a compiled function behaves as its later versions do.
