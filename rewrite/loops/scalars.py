@@ -131,8 +131,7 @@ class _Splitting:
             inside._arrive(parameter, iter(variables), is_carry=i in carried)
             inputs += variables
         for node in topological_order(body.outputs):
-            if node not in inside.wholes and node not in inside.parts:
-                inside.add(node)
+            inside.add(node)
         outputs = [inside._leaving(x, is_carry=i in carried) for i, x in enumerate(body.outputs)]
         return Body.of(inputs, [x for values in outputs for x in values])
 
@@ -156,6 +155,8 @@ class _Splitting:
             self._arrive(result, results, is_carry=i in carried)
 
     def add(self, node: Node) -> None:
+        if node in self.wholes or node in self.parts:  # an input, or a result of a branch or loop
+            return
         if node.op in (*LOOPS, cond, region):
             self._add_with_bodies(node)
         elif _work_as_scalars(node, self.largest) is not None:
@@ -214,8 +215,7 @@ def by_elements(outputs: Sequence[Node], given: dict[Node, Elements]) -> list[El
     splitting = _Splitting(_LARGEST)
     splitting.parts.update(given)
     for node in topological_order(outputs, stop=given):
-        if node not in given:
-            splitting.add(node)
+        splitting.add(node)
     return list(map(splitting.elements, outputs))
 
 

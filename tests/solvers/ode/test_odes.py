@@ -37,6 +37,11 @@ def test_hessian(name):
     check(name, "numpy", order=2)
 
 
+@pytest.mark.native
+def test_native_tangents_through_a_branch():
+    check("kinks", "native")
+
+
 def test_the_result_is_scipys_at_default_tolerances():
     def solve(k):
         results = [
