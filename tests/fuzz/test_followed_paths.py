@@ -89,7 +89,9 @@ def check_calls(seed, wrap=lambda f: f, **options):
         try:
             expected = program(x)
         except FAILURES as error:
-            with pytest.raises(type(error)):
+            # Something further on may fail too, and run before the op that failed here.
+            is_from_a_check = type(error) in (ValueError, AssertionError)
+            with pytest.raises(type(error) if is_from_a_check else FAILURES):
                 compiled(x)
             continue
         value, gradient = compiled(x)

@@ -106,7 +106,10 @@ def test_splines(seed):
         values = [spline(at, nu, extrapolate) for spline in splines]
         return values + [spline.integrate(at[0, 0], at[1, 1], extrapolate) for spline in splines]
 
-    check(f, x, rng.normal(size=(count, 2)), rng.uniform(-1, x[-1] + 1, (2, 3)))
+    y, at = rng.normal(size=(count, 2)), rng.uniform(-1, x[-1] + 1, (2, 3))
+    if extrapolate is False:  # wholly beyond an end, SciPy's B-spline may give NaN for its stated 0
+        at[0, 0] = x.mean()
+    check(f, x, y, at)
 
 
 @pytest.mark.filterwarnings("ignore:Gimbal lock")
